@@ -1,0 +1,197 @@
+"""A batch of graphs that arrive with the input: entities with keys, and typed, weighted edges between them."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from jaxtyping import Bool, Float, Int64
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from tensegra.attention.networkx_graphs import read_edges, read_keys, read_nodes
+from tensegra.attention.shapes import Axes, check_positive, check_range
+from tensegra.batches import batched
+from tensegra.errors import InputError
+
+
+@batched
+class RuntimeGraph:
+    """Entities and a padded edge list. An edge from source to target means that the source reads the target.
+
+    The plain constructor checks nothing; the `from_*` constructors and `stack` do. An edge of weight 0 is padding,
+    an edge that touches an absent entity never counts, and parallel edges of one relation add up.
+    """
+
+    keys: Float[Tensor, "batch entity key_width"]
+    present: Bool[Tensor, "batch entity"]
+    identities: Int64[Tensor, "batch entity"]
+    source: Int64[Tensor, "batch edge"]
+    target: Int64[Tensor, "batch edge"]
+    relation: Int64[Tensor, "batch edge"]
+    weight: Float[Tensor, "batch edge"]
+    relation_names: tuple[str, ...]
+
+    @classmethod
+    def from_dense(
+        cls,
+        relations: Tensor,
+        keys: Tensor,
+        *,
+        present: Tensor | None = None,
+        identities: Tensor | None = None,
+        relation_names: Sequence[str] | None = None,
+    ) -> "RuntimeGraph":
+        """Build a batch from `relations [batch, relation, source, target]` and `keys [batch, entity, key_width]`."""
+        axes = Axes() if relation_names is None else Axes(relation=len(relation_names))
+        axes.check("keys", keys, "batch entity key_width")
+        axes.check("relations", relations, "batch relation entity entity")
+        axes.check("present", present, "batch entity", torch.bool)
+        axes.check("identities", identities, "batch entity", torch.long)
+        check_positive(batch=len(keys))
+        edges = pad_sequence([one.nonzero() for one in relations], batch_first=True)
+        weight = pad_sequence([one[one != 0] for one in relations], batch_first=True)
+        relation, source, target = edges.unbind(-1)
+        names = _names(relation_names, relations.shape[1])
+        return cls._checked(keys, present, identities, source, target, relation, weight, names)
+
+    @classmethod
+    def from_edge_index(
+        cls,
+        edge_index: Tensor,
+        keys: Tensor,
+        *,
+        relation: Tensor | None = None,
+        weight: Tensor | None = None,
+        identities: Tensor | None = None,
+        relation_names: Sequence[str] | None = None,
+    ) -> "RuntimeGraph":
+        """Build a batch of one from `edge_index [2, edge]` (sources, then targets) and `keys [entity, key_width]`."""
+        axes = Axes(ends=2)
+        axes.check("keys", keys, "entity key_width")
+        axes.check("edge_index", edge_index, "ends edge", torch.long)
+        axes.check("relation", relation, "edge", torch.long)
+        axes.check("weight", weight, "edge")
+        axes.check("identities", identities, "entity", torch.long)
+        source, target = edge_index
+        relation = torch.zeros_like(source) if relation is None else relation
+        weight = torch.ones_like(source) if weight is None else weight
+        identities = None if identities is None else identities[None]
+        names = _names(relation_names, int(relation.max()) + 1 if len(relation) else 1)
+        check_range("edge_index", edge_index, len(keys))
+        check_range("relation", relation, len(names))
+        edges = source[None], target[None], relation[None], weight[None]
+        return cls._checked(keys[None], None, identities, *edges, names)
+
+    @classmethod
+    def from_networkx(
+        cls,
+        graph: Any,
+        *,
+        nodes: Sequence[Hashable] | None = None,
+        relation_names: Sequence[str] | None = None,
+        relation: str = "relation",
+        weight: str = "weight",
+        key: str = "key",
+        key_width: int = 32,
+        generator: torch.Generator | None = None,
+    ) -> "RuntimeGraph":
+        """Build a batch of one from any NetworkX graph. An undirected edge is read both ways.
+
+        Entity `i` is `nodes[i]`, by default `list(graph)[i]`. `relation`, `weight` and `key` name attributes. If no
+        node has a key, each gets a fresh random one of `key_width`, drawn from `generator`.
+        """
+        entity_of = read_nodes(graph, nodes)
+        keys = read_keys(graph, entity_of, key)
+        if keys is None:
+            check_positive(key_width=key_width)
+            keys = torch.randn(len(entity_of), key_width, generator=generator)
+        edges, weights, names = read_edges(graph, entity_of, relation, weight, relation_names)
+        return cls.from_edge_index(edges[:2], keys, relation=edges[2], weight=weights, relation_names=names)
+
+    @classmethod
+    def stack(cls, graphs: Sequence["RuntimeGraph"]) -> "RuntimeGraph":
+        """Join batches into one, padded to the most entities and the most edges. A padded identity is -1."""
+        if not graphs:
+            raise InputError("there are no graphs to stack")
+        names, key_width = graphs[0].relation_names, graphs[0].keys.shape[-1]
+        for number, graph in enumerate(graphs):
+            Axes(key_width=key_width).check(f"the keys of graph {number}", graph.keys, "batch entity key_width")
+            if graph.relation_names != names:
+                raise InputError(
+                    f"graph {number} has the relations {graph.relation_names}, but graph 0 has {names}; "
+                    "build them with the same relation_names"
+                )
+
+        def padded(field: str, fill: int = 0) -> Tensor:
+            rows = [row for graph in graphs for row in getattr(graph, field)]
+            return pad_sequence(rows, batch_first=True, padding_value=fill)
+
+        edges = padded("source"), padded("target"), padded("relation"), padded("weight")
+        return cls(padded("keys"), padded("present"), padded("identities", -1), *edges, names)
+
+    def with_inverses(self) -> "RuntimeGraph":
+        """Add the reverse of every edge: of R relations, relation `R + r` is the inverse of `r`."""
+        return replace(
+            self,
+            source=torch.cat([self.source, self.target], 1),
+            target=torch.cat([self.target, self.source], 1),
+            relation=torch.cat([self.relation, self.relation + len(self.relation_names)], 1),
+            weight=torch.cat([self.weight, self.weight], 1),
+            relation_names=self.relation_names + tuple(f"inverse {name}" for name in self.relation_names),
+        )
+
+    def dense(self) -> Float[Tensor, "batch relation entity entity"]:
+        """The adjacency matrices A[relation, source, target]."""
+        batch, entities = self.present.shape
+        episode, relation, source, target, weight = live_edges(self)
+        empty = weight.new_zeros(batch, len(self.relation_names), entities, entities)
+        return empty.index_put_((episode, relation, source, target), weight, accumulate=True)
+
+    @classmethod
+    def _checked(
+        cls,
+        keys: Tensor,
+        present: Tensor | None,
+        identities: Tensor | None,
+        source: Tensor,
+        target: Tensor,
+        relation: Tensor,
+        weight: Tensor,
+        names: tuple[str, ...],
+    ) -> "RuntimeGraph":
+        batch, entities, _ = keys.shape
+        if not keys.is_floating_point():
+            raise InputError(f"keys must be floating point, but have type {keys.dtype}")
+        if present is None:
+            present = keys.new_ones(batch, entities, dtype=torch.bool)
+        if identities is None:
+            identities = torch.arange(entities, device=keys.device).repeat(batch, 1)
+        if not keys[present].isfinite().all():
+            raise InputError("keys must be finite, but hold NaN or infinity")
+        if not weight.isfinite().all():
+            raise InputError("edge weights must be finite, but hold NaN or infinity")
+        for episode, (row, real) in enumerate(zip(identities, present, strict=True)):
+            values, counts = row[real].unique(return_counts=True)
+            if (counts > 1).any():
+                raise InputError(f"graph {episode} gives the identity {int(values[counts > 1][0])} to several entities")
+        # Copies, so that writing to the caller's tensors later does not change the graph.
+        tensors = keys, present, identities, source, target, relation, weight.to(keys.dtype)
+        keys, present, identities, source, target, relation, weight = (tensor.clone() for tensor in tensors)
+        return cls(keys, present, identities, source, target, relation, weight, names)
+
+
+def live_edges(graph: RuntimeGraph) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """The episode, relation, source, target and weight of every edge that counts, flat."""
+    episode, edge = graph.weight.nonzero(as_tuple=True)
+    live = graph.present[episode, graph.source[episode, edge]] & graph.present[episode, graph.target[episode, edge]]
+    at = episode[live], edge[live]
+    return at[0], graph.relation[at], graph.source[at], graph.target[at], graph.weight[at]
+
+
+def _names(given: Sequence[str] | None, count: int) -> tuple[str, ...]:
+    if given is None:
+        return tuple(map(str, range(count)))
+    if isinstance(given, str) or len(set(given)) != len(given):
+        raise InputError(f"relation_names must be a sequence of different names, but is {given!r}")
+    return tuple(given)
