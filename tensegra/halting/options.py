@@ -23,7 +23,7 @@ def real_number(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise InputError(f"{name} must be a number, got {describe(value)}")
     # Phrased so that NaN fails too, and so that a huge int is refused before float() overflows on it.
-    if not abs(value) <= MAX_COUNT:
+    if value < -MAX_COUNT or not value <= MAX_COUNT:
         raise InputError(f"{name} must be finite and no larger than {MAX_COUNT:.0e} in size")
     return float(value)
 
