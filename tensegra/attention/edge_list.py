@@ -70,7 +70,7 @@ def edge_attention(
     q, k, v = (
         rearrange(x, "b h t d -> (b t h) d").index_select(0, lanes) for x, lanes in ((q, query), (k, key), (v, key))
     )
-    return attend_entries(q, k, v, plan, strength, sink).unflatten(0, (batch, tokens, heads)).transpose(1, 2)
+    return attend_entries(q, k, v, plan, strength, sink).view(batch, tokens, heads, v.shape[1]).transpose(1, 2)
 
 
 def attend_entries(

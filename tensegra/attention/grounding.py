@@ -6,15 +6,12 @@ import torch
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
-from torch.utils.checkpoint import checkpoint
 
 from tensegra.attention.graph import RuntimeGraph
 from tensegra.attention.shapes import Axes, check_positive
 from tensegra.attention.softmax import length_factor
+from tensegra.attention.top_k import softmax_top_k
 from tensegra.batches import batched
-
-# `top_k` holds about this many logits at once.
-CHUNK_LOGITS = 2**21
 
 
 @batched
@@ -93,13 +90,7 @@ class Grounding(nn.Module):
         check_positive(k=k)
         roles = torch.cat(self._roles(tokens, graph, present), 1)
         offset, entities = self._choices(graph)
-        chunks = roles.split(max(1, CHUNK_LOGITS // max(1, offset.numel())), 1)
-        if len(chunks) > 1 and torch.is_grad_enabled():
-            # The backward pass recomputes each chunk's logits, so that only one chunk's exist at a time.
-            best = [checkpoint(_likeliest, chunk, entities, offset, k, use_reentrant=False) for chunk in chunks]
-        else:
-            best = [_likeliest(chunk, entities, offset, k) for chunk in chunks]
-        weight, entity = (torch.cat(parts, 1) for parts in zip(*best, strict=True))
+        weight, entity = softmax_top_k(roles, entities, offset, k)
         weight = weight.masked_fill(entity == graph.present.shape[1], 0)
         weights = [_blank(role, present) for role in weight.tensor_split(2, 1)]
         query, key = (
@@ -122,13 +113,6 @@ class Grounding(nn.Module):
         scale = length_factor(graph.present.sum(1, keepdim=True)).to(self.threshold) / self.log_temperature.exp()
         offset = torch.cat([torch.where(graph.present, 0, -torch.inf).to(scale), self.threshold * scale], 1)
         return offset[:, None], pad(entities * scale[..., None], (0, 0, 0, 1)).mT
-
-
-def _likeliest(roles: Tensor, entities: Tensor, offset: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    probability = offset.baddbmm(roles, entities).softmax(-1)
-    weight, entity = probability.topk(min(k, probability.shape[-1]))
-    spare = (0, k - weight.shape[-1])
-    return pad(weight, spare), pad(entity, spare)
 
 
 def _unit(vectors: Tensor) -> Tensor:

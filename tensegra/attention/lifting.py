@@ -33,7 +33,7 @@ class TokenEdges:
         """P_q A_r P_kᵀ in full."""
         full = self.weight.new_zeros(self.batch * self.tokens, self.tokens, self.weight.shape[1])
         full[self.query, self.key % self.tokens] = self.weight
-        return full.unflatten(0, (self.batch, self.tokens)).permute(0, 3, 1, 2)
+        return full.view(self.batch, self.tokens, *full.shape[1:]).permute(0, 3, 1, 2)
 
 
 def lift_edges(graph: RuntimeGraph, query_binding: IndexBinding, key_binding: IndexBinding) -> TokenEdges:

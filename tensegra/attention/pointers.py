@@ -43,7 +43,6 @@ class EdgePointer:
     def _log_softmax(self) -> Tensor:
         """Log-probabilities, with 0 at a removed pair so that it adds nothing to a likelihood or an entropy."""
         shifted = self.logits - self._peak(self.logits.detach()).nan_to_num(neginf=0.0)
-        # The peak alone adds 1 to a total, so only a token with no key is lower.
         total = self._spread(self._sum(shifted.exp()))
         return (shifted - total.masked_fill(total == 0, 1).log()).masked_fill(self.logits.isneginf(), 0)
 
