@@ -22,7 +22,8 @@ def softmax_top_k(
     """`softmax(offset + rows @ columns).topk(k)`, padded with zeros if there are fewer than `k` columns."""
     exact = torch.promote_types(offset.dtype, torch.float32)
     found = min(k, columns.shape[2])
-    weight, index = _SoftmaxTopK.apply(rows.to(exact), columns.to(exact), offset.to(exact), found)
+    operands = rows.to(exact), columns.to(exact), offset.to(exact)
+    weight, index = _SoftmaxTopK.apply(*operands, found)  # type: ignore[no-untyped-call]
     return pad(weight.to(offset.dtype), (0, k - found)), pad(index, (0, k - found))
 
 

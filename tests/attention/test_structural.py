@@ -1,0 +1,150 @@
+import itertools
+import math
+
+import pytest
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+from torch.testing import assert_close
+
+from tensegra.attention import reference_attention, structural_attention
+from tensegra.errors import InputError
+
+
+def reference(**arguments):
+    return reference_attention(**arguments)[0]
+
+
+both_paths = pytest.mark.parametrize("attend", [structural_attention, reference])
+READS = torch.tensor([[True, False], [True, True], [False, False]])
+MASKS = [None, (7,), (5, 7), (2, 1, 1, 7), (2, 1, 5, 1), (3, 5, 7), (2, 3, 5, 7)]
+
+
+def inputs(queries=5, keys=7, value=6, sink=False):
+    tensors = {
+        "q": torch.randn(2, 3, queries, 4),
+        "k": torch.randn(2, 3, keys, 4),
+        "v": torch.randn(2, 3, keys, value),
+        "query_binding": torch.rand(2, queries, 4) * (torch.rand(2, queries, 4) < 0.5),
+        "key_binding": torch.rand(2, keys, 4) * (torch.rand(2, keys, 4) < 0.5),
+        "relations": torch.randn(2, 2, 4, 4) * (torch.rand(2, 2, 4, 4) < 0.4),
+        "strength": torch.randn(3, 2),
+    } | ({"sink": torch.randn(3)} if sink else {})
+    return {name: tensor.double().requires_grad_() for name, tensor in tensors.items()}
+
+
+def by_loops(tensors, allowed, hard, threshold, length_scaled):
+    q, k, v, pq, pk, a, strength = (tensor.tolist() for tensor in list(tensors.values())[:7])
+    out = torch.zeros(2, 3, 5, 6, dtype=torch.double)
+    for b, h, i in itertools.product(range(2), range(3), range(5)):
+        entries = []
+        for j in range(7):
+            links = {
+                r: sum(pq[b][i][s] * a[b][r][s][t] * pk[b][j][t] for s in range(4) for t in range(4))
+                for r in range(2)
+                if READS[h, r]
+            }
+            if allowed[i, j] and (not hard or any(abs(link) > threshold for link in links.values())):
+                content = sum(x * y for x, y in zip(q[b][h][i], k[b][h][j], strict=True)) / 2
+                entries.append((content + sum(strength[h][r] * link for r, link in links.items()), v[b][h][j]))
+        factor = 1 + math.log(len(entries)) if length_scaled and entries else 1
+        if "sink" in tensors:
+            entries.append((tensors["sink"][h].item(), [0.0] * 6))
+        total = sum(math.exp(factor * logit) for logit, _ in entries)
+        for logit, value in entries:
+            out[b, h, i] += math.exp(factor * logit) / total * torch.tensor(value, dtype=torch.double)
+    return out
+
+
+@pytest.mark.parametrize("sink", [False, True])
+@pytest.mark.parametrize("length_scaled", [False, True])
+@pytest.mark.parametrize(("hard", "threshold"), [(False, 0.0), (True, 0.0), (True, 0.2)])
+def test_the_reference_equals_the_formula_in_loops(sink, length_scaled, hard, threshold):
+    tensors = inputs(sink=sink)
+    options = {"allowed": torch.rand(5, 7) < 0.7, "hard": hard, "threshold": threshold, "length_scaled": length_scaled}
+    assert_close(reference(**tensors, **options, reads=READS), by_loops(tensors, **options), atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("mask", MASKS, ids=str)
+@pytest.mark.parametrize("hard", [False, True])
+def test_the_fused_path_equals_the_reference(mask, hard, assert_twins):
+    for sink, length_scaled, reads in itertools.product([False, True], [False, True], [None, READS]):
+        tensors = inputs(sink=sink)
+        options = {"hard": hard, "threshold": 0.1 * hard, "length_scaled": length_scaled, "reads": reads}
+        options["allowed"] = None if mask is None else torch.rand(mask) < 0.6
+        assert_twins(structural_attention(**tensors, **options), reference(**tensors, **options), [*tensors.values()])
+
+
+@pytest.mark.parametrize("sizes", [{"value": 1}, {"value": 19}, {"queries": 1}, {"keys": 1}], ids=str)
+def test_values_may_have_any_width_and_queries_any_count(sizes, assert_twins):
+    tensors = inputs(**sizes)
+    assert_twins(structural_attention(**tensors), reference(**tensors), [*tensors.values()])
+
+
+@both_paths
+def test_zero_strength_is_ordinary_attention(attend):
+    tensors = inputs() | {"strength": torch.zeros(3, 2)}
+    assert_close(attend(**tensors), scaled_dot_product_attention(tensors["q"], tensors["k"], tensors["v"]))
+
+
+@both_paths
+def test_one_boolean_graph_may_serve_the_whole_batch(attend):
+    tensors, shared = inputs(), torch.rand(1, 2, 4, 4) < 0.5
+    repeated = shared.double().repeat(2, 1, 1, 1)
+    assert_close(attend(**tensors | {"relations": shared}), attend(**tensors | {"relations": repeated}))
+
+
+@both_paths
+@pytest.mark.parametrize("sink", [False, True])
+def test_a_row_with_nothing_to_read_gives_zeros_and_finite_gradients(attend, sink):
+    tensors, allowed = inputs(sink=sink), torch.ones(5, 7, dtype=torch.bool)
+    allowed[2] = False
+    out = attend(**tensors, allowed=allowed, length_scaled=True)
+    assert out[:, :, 2].eq(0).all()
+    assert out[:, :, 1].ne(0).all()
+    assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(out.sum(), [*tensors.values()]))
+
+
+@both_paths
+def test_no_keys_at_all_give_zeros(attend):
+    assert_close(attend(**inputs(keys=0)), torch.zeros(2, 3, 5, 6, dtype=torch.double))
+
+
+def test_weights_sum_to_one_or_to_zero_on_an_empty_row():
+    allowed = torch.ones(5, 7, dtype=torch.bool).tril(-1)
+    _, weights = reference_attention(**inputs(), allowed=allowed)
+    assert weights[..., ~allowed].eq(0).all()
+    assert_close(weights.sum(-1), torch.tensor([0.0, 1, 1, 1, 1]).double().expand(2, 3, 5))
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_memory_is_linear_in_tokens(masked, largest_tensor):
+    def largest(tokens):
+        tensors = inputs(tokens, tokens, sink=True)
+        allowed = torch.rand(2, 1, 1, tokens) < 0.8 if masked else None
+        with largest_tensor() as seen:
+            structural_attention(**tensors, allowed=allowed, length_scaled=True).sum().backward()
+        return seen.bytes
+
+    assert largest(512) <= 4 * largest(128)
+
+
+@pytest.mark.usefixtures("unchecked")
+@both_paths
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"q": torch.zeros(2, 5, 4)}, r"q must have shape \[batch, head, query, dim\], but has \[2, 5, 4\]"),
+        ({"v": torch.zeros(2, 3, 6, 6)}, r"v must .*key=7.*\[2, 3, 6, 6\]"),
+        ({"query_binding": torch.zeros(2, 5, 5)}, r"query_binding must .*entity=4.*\[2, 5, 5\]"),
+        ({"relations": torch.zeros(2, 2, 4, 3)}, r"relations must .*\[2, 2, 4, 3\]"),
+        ({"strength": torch.zeros(2, 3)}, r"strength must have shape \[head=3, relation=2\]"),
+        ({"allowed": torch.ones(2, 7, dtype=torch.bool)}, "allowed must .*query=5 or 1"),
+        ({"allowed": torch.ones(5, 7)}, "allowed must have type torch.bool"),
+        ({"sink": torch.zeros(2)}, "sink must .*head=3"),
+        ({"threshold": 0.5}, "pass hard=True"),
+        ({"threshold": -1.0, "hard": True}, "at least 0"),
+    ],
+)
+def test_a_bad_argument_is_named(attend, change, message):
+    with pytest.raises(InputError, match=message):
+        attend(**inputs() | change)
