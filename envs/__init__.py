@@ -1,0 +1,1 @@
+"""The environments, one folder each, with their oracles and scripted policies."""

@@ -1,0 +1,8 @@
+"""Exact execution: the agent runs a small Python program, operation by operation, through the protected executor."""
+
+from .config import ProgramConfig
+from .env import ProgramEnv
+from .language import Program
+from .syntax import parse
+
+__all__ = ["Program", "ProgramConfig", "ProgramEnv", "parse"]

@@ -1,0 +1,39 @@
+"""The one loop, and everything that crosses it.
+
+An `Env` is a batched function from state to state. An `Agent` sees only its `Observation`. `rollout` joins them, asks a
+halting strategy when to stop, and lets the caller replace whatever crosses a named `Site`.
+"""
+
+from tensegra.rollout.agent import Agent, Context, Contract, Decision, PrivilegedAgent
+from tensegra.rollout.env import Env, Labels, Oracle, ReturnsVariants, Spec, Transition
+from tensegra.rollout.episodes import Episodes, Split
+from tensegra.rollout.evaluation import evaluate
+from tensegra.rollout.loop import Microstep, Trajectory, rollout
+from tensegra.rollout.messages import Action, Observation, Returns
+from tensegra.rollout.sites import Intervention, Moment, Site
+
+__all__ = [
+    "Action",
+    "Agent",
+    "Context",
+    "Contract",
+    "Decision",
+    "Env",
+    "Episodes",
+    "Intervention",
+    "Labels",
+    "Microstep",
+    "Moment",
+    "Observation",
+    "Oracle",
+    "PrivilegedAgent",
+    "Returns",
+    "ReturnsVariants",
+    "Site",
+    "Spec",
+    "Split",
+    "Trajectory",
+    "Transition",
+    "evaluate",
+    "rollout",
+]

@@ -1,0 +1,71 @@
+"""A value as the features that an agent sees, in a literal's token or in a return."""
+
+import math
+from enum import IntEnum
+from fractions import Fraction
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from .language import Value
+
+SMALL = 16
+"""Integers from -SMALL to SMALL are shown exactly. Of other numbers, only the sign and rough size."""
+
+_BITS = (2 * SMALL).bit_length()
+
+
+class Feature(IntEnum):
+    """Positions in the encoding. The binary digits of `value + SMALL` follow them, as ±1."""
+
+    IS_NUMBER = 0
+    IS_BOOLEAN = 1
+    IS_FAILURE = 2
+    TRUTH = 3
+    SIGN = 4
+    MAGNITUDE = 5
+    IS_SMALL = 6
+
+
+WIDTH = len(Feature) + _BITS
+
+
+def small_class(value: Value | None) -> int:
+    """`value + SMALL` for a small integer, else -1."""
+    small = isinstance(value, Fraction) and value.denominator == 1 and abs(value.numerator) <= SMALL
+    return value.numerator + SMALL if small and isinstance(value, Fraction) else -1
+
+
+def encode(value: Value) -> list[float]:
+    """The features of one value."""
+    features = [0.0] * WIDTH
+    if isinstance(value, bool):
+        features[Feature.IS_BOOLEAN], features[Feature.TRUTH] = 1.0, 1.0 if value else -1.0
+    elif isinstance(value, Fraction):
+        features[Feature.IS_NUMBER] = 1.0
+        features[Feature.SIGN] = (value.numerator > 0) - (value.numerator < 0)
+        features[Feature.MAGNITUDE] = math.tanh((value.numerator.bit_length() - value.denominator.bit_length()) / 8)
+        if (small := small_class(value)) >= 0:
+            features[Feature.IS_SMALL :] = [1.0, *(1.0 if small >> bit & 1 else -1.0 for bit in range(_BITS))]
+    else:
+        features[Feature.IS_FAILURE] = 1.0
+    return features
+
+
+def decode_small(content: Float[Tensor, "*batch content"]) -> Tensor:
+    """`small_class` of the values behind these features."""
+    digits = (content[..., len(Feature) :] > 0) << torch.arange(_BITS)
+    return torch.where(content[..., Feature.IS_SMALL] > 0, digits.sum(-1), -1)
+
+
+def falsify(content: Float[Tensor, "*batch content"]) -> Float[Tensor, "*batch content"]:
+    """The features of another value of the same type: the other truth value, or another small integer.
+
+    A failure has no other value, and stays as it is.
+    """
+    integers = torch.tensor([encode(Fraction(value)) for value in range(-SMALL, SMALL + 1)], device=content.device)
+    other = integers[(decode_small(content) + SMALL + 1) % len(integers)]
+    flipped = content.clone()
+    flipped[..., Feature.TRUTH] *= -1
+    return torch.where(content[..., Feature.IS_NUMBER, None] > 0, other, flipped)

@@ -1,0 +1,188 @@
+"""Random programs with an exact number of executed operations.
+
+A program grows from its result down. Each operand is built before its consumer is chosen, so a conditional knows which
+branch will run, and an arithmetic operation can be one that keeps the numbers small.
+"""
+
+from fractions import Fraction
+from random import Random
+
+from tensegra import InputError
+from tensegra.symbolic import BOOLEAN, NUMBER, Failure, Type
+
+from .config import ProgramConfig
+from .encoding import SMALL
+from .language import BRANCHES, OPERATION_OF, Node, Program, Recursion, Symbol, Value, evaluate, executed, same, unwind
+from .shapes import SHAPES, Branching, Shape
+
+_ARITHMETIC = (Symbol.ADD, Symbol.SUB, Symbol.MUL, Symbol.DIV, Symbol.FLOORDIV, Symbol.MOD, Symbol.MIN, Symbol.MAX)
+_SIGNS = (Symbol.NEG, Symbol.POS, Symbol.ABS)
+_COMPARISONS = (Symbol.LT, Symbol.LE, Symbol.GT, Symbol.GE, Symbol.EQ, Symbol.NE)
+_LARGEST = 10**9
+_ATTEMPTS = 2_000
+
+
+def generate(config: ProgramConfig, random: Random) -> Program:
+    """One program that meets the config."""
+    for _ in range(_ATTEMPTS):
+        shape = SHAPES[random.choice(list(SHAPES)) if config.shape == "any" else config.shape]
+        ratio = random.uniform(0, shape.dead)
+        if config.executed is None:
+            total = random.randint(*config.operations)
+            dead = round(total * ratio / (1 + ratio))
+            live = total - dead
+        else:
+            live, dead = config.executed, round(config.executed * ratio)
+        if config.delay is not None and not live:
+            continue
+        program = _Builder(shape, random, dead).program(live, small_result=config.delay is not None)
+        # A condition that fails skips both of its branches.
+        if config.executed is not None and executed(program, evaluate(program)) != live:
+            continue
+        if not config.conditional or turns_on_condition(program):
+            return program
+    raise InputError(f"no program of shape {config.shape!r} and this size turns on a computed condition")
+
+
+def turns_on_condition(program: Program) -> bool:
+    """Whether some computed condition would change the result by going the other way."""
+    values, nodes = evaluate(program), program.nodes
+    result = len(nodes) - 1
+    return any(
+        nodes[index].symbol in BRANCHES
+        and nodes[nodes[index].operands[0]].symbol is not Symbol.LITERAL
+        and not same(evaluate(program, flip=index)[result], values[result])
+        for index in reversed(values)
+    )
+
+
+class _Builder:
+    def __init__(self, shape: Shape, random: Random, dead: int) -> None:
+        self.shape, self.random, self.dead = shape, random, dead
+        self.nodes: list[Node] = []
+        self.values: list[Value] = []
+        self.results: dict[tuple[Type, bool], list[int]] = {(k, live): [] for k in (NUMBER, BOOLEAN) for live in (True, False)}
+        self.zero_division = 0.0
+        self.branch_size = 1
+
+    def program(self, live: int, *, small_result: bool) -> Program:
+        self.branch_size = 2 + self.dead // 8
+        if small_result:
+            left = unwind(self.expression(NUMBER, live - 1, True))
+            value = self.values[left]
+            assert isinstance(value, Fraction)
+            root = self.add(Symbol.SUB, left, self.literal(value - self.random.randint(-SMALL, SMALL)))
+        else:
+            self.zero_division = 2 / (live + 1) if self.chance(0.15) else 0.0
+            root = unwind(self.expression(BOOLEAN if self.chance(0.25) else NUMBER, live, True))
+        while self.dead:
+            self.unused_statement()
+        self.add(Symbol.RESULT, root)
+        return Program(tuple(self.nodes))
+
+    def unused_statement(self) -> None:
+        if self.chance(0.4):
+            # Operands of any type: without these, the head that judges types would never meet a misfit.
+            self.dead -= 1
+            symbol = self.random.choice((*_ARITHMETIC, *_SIGNS, *_COMPARISONS, Symbol.NOT))
+            operands = [self.leaf(self.any_type(), False) for _ in OPERATION_OF[symbol].inputs]
+            self.nodes.append(Node(symbol, tuple(operands)))
+            self.values.append(False)
+        else:
+            unwind(self.dead_expression(self.any_type(), self.random.randint(1, self.dead)))
+
+    def dead_expression(self, kind: Type, size: int) -> Recursion[int]:
+        size = min(size, self.dead)
+        self.dead -= size
+        return self.expression(kind, size, False)
+
+    def expression(self, kind: Type, size: int, live: bool) -> Recursion[int]:
+        """A node of this type that needs `size` new operations."""
+        if size == 0:
+            return self.leaf(kind, live)
+        if self.chance(self.shape.lazy):
+            index: int = yield self.lazy(kind, size - 1, live)
+        elif self.chance(0.15):
+            operand = yield self.expression(kind, size - 1, live)
+            index = self.add(self.random.choice(_SIGNS) if kind == NUMBER else Symbol.NOT, operand)
+        else:
+            operand_kind = BOOLEAN if kind == BOOLEAN and self.chance(0.2) else NUMBER
+            first = self.share(size - 1)
+            left = yield self.expression(operand_kind, first, live)
+            right = yield self.expression(operand_kind, size - 1 - first, live)
+            if kind == BOOLEAN:
+                symbols = _COMPARISONS if operand_kind == NUMBER else (Symbol.EQ, Symbol.NE)
+                index = self.add(self.random.choice(symbols), left, right)
+            elif first == size - 1 and self.chance(self.zero_division):
+                index = self.add(self.random.choice(_ARITHMETIC[3:6]), left, self.literal(Fraction(0)))
+            else:
+                index = self.arithmetic(left, right)
+        self.results[kind, live].append(index)
+        return index
+
+    def lazy(self, kind: Type, size: int, live: bool) -> Recursion[int]:
+        first = self.share(size)
+        if first == 0 and size and self.chance(0.9):
+            first = 1
+        condition = yield self.expression(BOOLEAN, first, live)
+        truth = self.values[condition] is True
+        skipped = self.random.randint(0, self.branch_size) if live else 0
+        if kind == BOOLEAN and self.chance(0.7):
+            if first == size and self.chance(0.7):
+                second = yield self.dead_expression(kind, skipped)
+                return self.add(Symbol.OR if truth else Symbol.AND, condition, second)
+            second = yield self.expression(kind, size - first, live)
+            return self.add(Symbol.AND if truth else Symbol.OR, condition, second)
+        taken = yield self.expression(kind, size - first, live)
+        other = yield self.dead_expression(kind, skipped)
+        return self.add(Symbol.IF, condition, *((taken, other) if truth else (other, taken)))
+
+    def arithmetic(self, left: int, right: int) -> int:
+        operands = (self.values[left], self.values[right])
+        while True:
+            symbol = self.random.choice(_ARITHMETIC)
+            value = OPERATION_OF[symbol].apply(operands, -1)
+            small = isinstance(value, Fraction) and max(abs(value.numerator), value.denominator) <= _LARGEST
+            if small or value in operands:
+                return self.add(symbol, left, right)
+
+    def leaf(self, kind: Type, live: bool) -> int:
+        # Executed code reads only what is executed anyway, so that the count stays exact.
+        computed = self.results[kind, True]
+        if computed and self.chance(self.shape.hub if live else self.shape.dead_hub):
+            return computed[0]
+        earlier = computed if live or self.chance(0.5) else self.results[kind, False]
+        if earlier and self.chance(self.shape.reuse):
+            return self.random.choice(earlier)
+        if kind == BOOLEAN:
+            return self.literal(self.chance(0.5))
+        spread = self.random.choice((3, 20, 20, 10**3, 10**6, _LARGEST))
+        return self.literal(Fraction(self.random.randint(-spread, spread), self.random.choice((1, 1, 1, 2, 10, 100))))
+
+    def literal(self, value: Fraction | bool) -> int:
+        self.nodes.append(Node(Symbol.LITERAL, value=value))
+        self.values.append(value)
+        return len(self.nodes) - 1
+
+    def add(self, symbol: Symbol, *operands: int) -> int:
+        values = [self.values[operand] for operand in operands]
+        if symbol in BRANCHES and not isinstance(values[0], Failure):
+            values = [values[BRANCHES[symbol][bool(values[0])]]]
+        self.nodes.append(Node(symbol, operands))
+        self.values.append(OPERATION_OF[symbol].apply(values, len(self.values)))
+        return len(self.nodes) - 1
+
+    def share(self, size: int) -> int:
+        match self.shape.branching:
+            case Branching.ONE_SIDE:
+                return self.random.choice((0, size))
+            case Branching.EVEN:
+                return (size + self.chance(0.5)) // 2
+            case Branching.RANDOM:
+                return self.random.randint(0, size)
+
+    def any_type(self) -> Type:
+        return BOOLEAN if self.chance(0.4) else NUMBER
+
+    def chance(self, probability: float) -> bool:
+        return self.random.random() < probability

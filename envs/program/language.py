@@ -1,0 +1,148 @@
+"""A program as a graph of nodes, and what it means."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from fractions import Fraction
+from typing import Any, TypeVar
+
+from tensegra.symbolic import ARITHMETIC, GENERIC, Failure, Operation
+
+T = TypeVar("T")
+
+Value = Fraction | bool | Failure
+
+ANSWER = Operation("answer", (GENERIC,), GENERIC, lambda value: value)
+OPERATIONS = (*ARITHMETIC, ANSWER)
+MAX_OPERATIONS = 10_000
+MAX_OPERANDS = 3
+
+
+class Symbol(IntEnum):
+    """What a node is, as written. The agent sees this, and must choose an operation for it."""
+
+    LITERAL = 0
+    RESULT = auto()
+    IF = auto()
+    AND = auto()
+    OR = auto()
+    ADD = auto()
+    SUB = auto()
+    MUL = auto()
+    DIV = auto()
+    FLOORDIV = auto()
+    MOD = auto()
+    MIN = auto()
+    MAX = auto()
+    NEG = auto()
+    POS = auto()
+    ABS = auto()
+    LT = auto()
+    LE = auto()
+    GT = auto()
+    GE = auto()
+    EQ = auto()
+    NE = auto()
+    NOT = auto()
+
+
+BRANCHES = {Symbol.IF: (2, 1), Symbol.AND: (0, 1), Symbol.OR: (1, 0)}
+"""For each lazy symbol, the operand that it copies when its first is false, and when it is true.
+
+The executor has no conditional. Were there one, it would choose the branch, and the agent would not need the return.
+"""
+
+_NAMED = {operation.name: operation for operation in OPERATIONS}
+OPERATION_OF = {
+    **{symbol: _NAMED[symbol.name.lower()] for symbol in Symbol if symbol.name.lower() in _NAMED},
+    **dict.fromkeys(BRANCHES, _NAMED["copy"]),
+    Symbol.RESULT: ANSWER,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A literal, or a symbol applied to earlier nodes."""
+
+    symbol: Symbol
+    operands: tuple[int, ...] = ()
+    value: Fraction | bool | None = None
+    line: int = 0
+
+
+@dataclass(frozen=True)
+class Program:
+    """Nodes in an order in which each reads only earlier ones. The last is the `RESULT`, which reads the root."""
+
+    nodes: tuple[Node, ...]
+
+    @property
+    def operations(self) -> int:
+        """How many operations are written, needed or not."""
+        return sum(node.symbol is not Symbol.LITERAL for node in self.nodes) - 1
+
+    @property
+    def depth(self) -> int:
+        """The number of edges on the longest path from the result to a literal."""
+        depths: list[int] = []
+        for node in self.nodes:
+            depths.append(1 + max((depths[operand] for operand in node.operands), default=-1))
+        return depths[-1]
+
+
+Recursion = Generator[Any, Any, T]
+
+
+def unwind(call: Recursion[T]) -> T:
+    """Run a recursion that is written as generators, which yield their sub-calls. Programs outgrow Python's stack."""
+    stack, result = [call], None
+    while True:
+        try:
+            stack.append(stack[-1].send(result))
+            result = None
+        except StopIteration as returned:
+            stack.pop()
+            result = returned.value
+            if not stack:
+                return returned.value  # type: ignore[no-any-return]
+
+
+def evaluate(program: Program, flip: int | None = None) -> dict[int, Value]:
+    """The value of each node that the result demands. This scores agents; none is ever shown it.
+
+    The lazy node `flip` takes its other branch.
+    """
+    values: dict[int, Value] = {}
+
+    def demand(index: int) -> Recursion[Value]:
+        if index in values:
+            return values[index]
+        node = program.nodes[index]
+        if node.value is not None:
+            value: Value = node.value
+        elif node.symbol in BRANCHES:
+            value = yield demand(node.operands[0])
+            if not isinstance(value, Failure):
+                value = yield demand(node.operands[BRANCHES[node.symbol][bool(value) != (index == flip)]])
+        else:
+            operands = []
+            for operand in node.operands:
+                operands.append((yield demand(operand)))
+            value = OPERATION_OF[node.symbol].apply(operands, index)
+        values[index] = value
+        return value
+
+    unwind(demand(len(program.nodes) - 1))
+    return values
+
+
+def executed(program: Program, values: dict[int, Value]) -> int:
+    """The fewest commits that give the result, from what `evaluate` gave. Pointing at the answer is not one."""
+    return sum(program.nodes[index].symbol is not Symbol.LITERAL for index in values) - 1
+
+
+def same(left: Value | None, right: Value | None) -> bool:
+    """Equal in type and value. Python's own `==` has `True == 1`, and a failure's origin depends on the layout."""
+    if isinstance(left, Failure) and isinstance(right, Failure):
+        return left.cause == right.cause
+    return type(left) is type(right) and left == right

@@ -1,0 +1,211 @@
+"""Reading a program: a subset of Python, parsed with `ast` and never run by the host."""
+
+import ast
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+from fractions import Fraction
+
+from tensegra import InputError
+from tensegra.symbolic import BOOLEAN, GENERIC, MAX_DIGITS, NUMBER, Type
+
+from .language import MAX_OPERATIONS, OPERATION_OF, Node, Program, Recursion, Symbol, unwind
+
+MAX_CHARACTERS = 2_000_000
+
+_SYMBOLS: dict[type[ast.AST], Symbol] = {
+    **{ast.Add: Symbol.ADD, ast.Sub: Symbol.SUB, ast.Mult: Symbol.MUL, ast.Div: Symbol.DIV},
+    **{ast.FloorDiv: Symbol.FLOORDIV, ast.Mod: Symbol.MOD, ast.USub: Symbol.NEG, ast.UAdd: Symbol.POS},
+    **{ast.Lt: Symbol.LT, ast.LtE: Symbol.LE, ast.Gt: Symbol.GT, ast.GtE: Symbol.GE, ast.Eq: Symbol.EQ},
+    **{ast.NotEq: Symbol.NE, ast.Not: Symbol.NOT, ast.And: Symbol.AND, ast.Or: Symbol.OR},
+}
+_FUNCTIONS = {"abs": Symbol.ABS, "min": Symbol.MIN, "max": Symbol.MAX}
+_EITHER = Type("number or boolean, depending on a condition", object)
+
+
+def parse(source: str) -> Program:
+    """The program in `source`. Anything outside the language is an `InputError` that gives the line and column."""
+    if len(source) > MAX_CHARACTERS:
+        raise InputError(f"the program is longer than the limit of {MAX_CHARACTERS:,} characters")
+    if "\0" in source:
+        raise InputError("the program contains null characters; save it as UTF-8, not UTF-16")
+    source = source.replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        with _roomy_parser():
+            module = ast.parse(source)
+    except SyntaxError as error:
+        too_long = "integer string conversion" in error.msg
+        cause = f"a number is past the limit of {MAX_DIGITS:,} digits" if too_long else f"syntax error: {error.msg}"
+        column = f", column {error.offset}" if error.offset and error.offset > 0 else ""
+        raise InputError(f"line {error.lineno}{column}: {cause}") from None
+    except (RecursionError, MemoryError):
+        raise InputError("an expression is nested past the limit of Python's parser; split it into statements") from None
+    return _Compiler(source).program(module.body)
+
+
+@contextmanager
+def _roomy_parser() -> Iterator[None]:
+    """By default Python refuses 4,300 digits, and a sum of some 3,000 terms."""
+    digits, depth = sys.get_int_max_str_digits(), sys.getrecursionlimit()
+    sys.set_int_max_str_digits(MAX_DIGITS)
+    sys.setrecursionlimit(depth + MAX_OPERATIONS // 2)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        sys.set_int_max_str_digits(digits)
+        sys.setrecursionlimit(depth)
+
+
+class _Compiler:
+    """Resolves names and checks types. It folds and prunes nothing: all evaluation is the agent's."""
+
+    def __init__(self, source: str) -> None:
+        self.lines = source.encode(errors="replace").split(b"\n")
+        self.nodes: list[Node] = []
+        self.types: list[Type] = []
+        self.names: dict[str, int] = {}
+        self.operations = 0
+
+    def program(self, statements: list[ast.stmt]) -> Program:
+        if not statements:
+            raise InputError("the program is empty: it needs a last expression, which is its result")
+        for statement in statements:
+            result = self.statement(statement)
+        if not isinstance(statements[-1], ast.Expr):
+            raise self.error(statements[-1], "the program ends in an assignment; end it with the expression to give")
+        return Program((*self.nodes, Node(Symbol.RESULT, (result,), line=statements[-1].lineno)))
+
+    def statement(self, statement: ast.stmt) -> int:
+        match statement:
+            case ast.Expr(value=expression):
+                return unwind(self.expression(expression))
+            case ast.Assign(targets=targets, value=expression):
+                pass
+            case ast.AugAssign(target=target, op=operator, value=value):
+                targets, expression = [target], ast.copy_location(ast.BinOp(target, operator, value), statement)
+            case _:
+                raise self.unsupported(statement, statement)
+        index = unwind(self.expression(expression))
+        for name in targets:
+            if not isinstance(name, ast.Name):
+                raise self.error(name, f"unsupported construct: assignment to a {type(name).__name__}")
+            self.names[name.id] = index
+        return index
+
+    def expression(self, node: ast.expr) -> Recursion[int]:
+        match node:
+            case ast.Constant():
+                return self.literal(node)
+            case ast.Name(id=name):
+                if name not in self.names:
+                    raise self.error(node, f"undefined name {name!r}")
+                return self.names[name]
+            case ast.UnaryOp(op=operator, operand=operand):
+                return self.add(node, self.symbol(node, operator), (yield self.expression(operand)))
+            case ast.BinOp(left=left, op=operator, right=right):
+                return self.add(node, self.symbol(node, operator), *(yield self.each([left, right])))
+            case ast.IfExp(test=test, body=body, orelse=orelse):
+                return self.add(node, Symbol.IF, *(yield self.each([test, body, orelse])))
+            case ast.BoolOp(op=operator, values=values):
+                return self.short_circuit(node, self.symbol(node, operator), (yield self.each(values)))
+            case ast.Compare(left=left, ops=operators, comparators=others):
+                symbols = [self.symbol(node, operator) for operator in operators]
+                terms = yield self.each([left, *others])
+                links = [self.add(node, symbol, *terms[at : at + 2]) for at, symbol in enumerate(symbols)]
+                return self.short_circuit(node, Symbol.AND, links)
+            case ast.Call(func=ast.Name(id=name)):
+                return (yield from self.call(node, name))
+        raise self.unsupported(node, node)
+
+    def call(self, node: ast.Call, name: str) -> Recursion[int]:
+        if name in self.names:
+            raise self.error(node, f"type error: {name!r} was assigned a value, so it cannot be called")
+        if name not in _FUNCTIONS:
+            raise self.error(node, f"unsupported construct: a call of {name!r}; the functions are abs, min and max")
+        if node.keywords:
+            raise self.error(node, f"unsupported construct: a keyword argument of {name}")
+        terms: list[int] = yield self.each(node.args)
+        if len(terms) != 1 if name == "abs" else len(terms) < 2:
+            expected = "one argument" if name == "abs" else "two or more arguments"
+            raise self.error(node, f"type error: {name} takes {expected}, got {len(terms)}")
+        if name == "abs":
+            return self.add(node, Symbol.ABS, *terms)
+        while len(terms) > 1:  # A balanced tree has the same operations as a chain, and takes fewer microsteps.
+            pairs = [terms[at : at + 2] for at in range(0, len(terms), 2)]
+            terms = [self.add(node, _FUNCTIONS[name], *pair) if len(pair) == 2 else pair[0] for pair in pairs]
+        return terms[0]
+
+    def each(self, nodes: list[ast.expr]) -> Recursion[list[int]]:
+        indices = []
+        for node in nodes:
+            indices.append((yield self.expression(node)))
+        return indices
+
+    def short_circuit(self, node: ast.expr, symbol: Symbol, terms: list[int]) -> int:
+        rest = terms[-1]
+        for term in reversed(terms[:-1]):
+            rest = self.add(node, symbol, term, rest)
+        return rest
+
+    def literal(self, node: ast.Constant) -> int:
+        value: Fraction | bool
+        if isinstance(node.value, bool):
+            value = node.value
+        elif isinstance(node.value, int | float):
+            value = Fraction(node.value) if isinstance(node.value, int) else self.decimal(node)
+            if max(value.numerator, value.denominator).bit_length() > MAX_DIGITS * 3.3220:
+                raise self.error(node, f"a number is past the limit of {MAX_DIGITS:,} digits")
+        else:
+            kind = "None" if node.value is None else f"a {type(node.value).__name__} literal"
+            raise self.error(node, f"unsupported construct: {kind}")
+        self.nodes.append(Node(Symbol.LITERAL, value=value, line=node.lineno))
+        self.types.append(BOOLEAN if isinstance(value, bool) else NUMBER)
+        return len(self.nodes) - 1
+
+    def decimal(self, node: ast.Constant) -> Fraction:
+        """From the text, as Python has already rounded the value. The size is checked before it is built."""
+        text = self.lines[node.lineno - 1][node.col_offset : node.end_col_offset].decode().replace("_", "")
+        digits, _, exponent = text.lower().partition("e")
+        exponent = re.sub(r"^[+-]?0*", "", exponent) or "0"
+        if len(digits) > MAX_DIGITS + 1 or len(exponent) > 9 or int(exponent) > MAX_DIGITS:
+            raise self.error(node, f"a number is past the limit of {MAX_DIGITS:,} digits")
+        return Fraction(Decimal(text))
+
+    def add(self, at: ast.expr, symbol: Symbol, *operands: int) -> int:
+        self.operations += 1
+        if self.operations > MAX_OPERATIONS:
+            raise self.error(at, f"the program is past the limit of {MAX_OPERATIONS:,} operations")
+        self.types.append(self.result_type(at, symbol, [self.types[operand] for operand in operands]))
+        self.nodes.append(Node(symbol, operands, line=at.lineno))
+        return len(self.nodes) - 1
+
+    def result_type(self, at: ast.expr, symbol: Symbol, given: list[Type]) -> Type:
+        if symbol is Symbol.IF:
+            inputs, output = [BOOLEAN], given[1] if given[1] == given[2] else _EITHER
+        elif symbol in (Symbol.AND, Symbol.OR):
+            inputs, output = [BOOLEAN, BOOLEAN], BOOLEAN
+        else:
+            operation, shared = OPERATION_OF[symbol], NUMBER if given[0] == _EITHER else given[0]
+            inputs, output = [shared if kind == GENERIC else kind for kind in operation.inputs], operation.output
+        for expected, actual in zip(inputs, given, strict=False):
+            if actual != expected:
+                raise self.error(at, f"type error: {symbol.name.lower()} needs a {expected.name}, got a {actual.name}")
+        return output
+
+    def symbol(self, at: ast.expr, operator: ast.AST) -> Symbol:
+        if type(operator) not in _SYMBOLS:
+            raise self.unsupported(at, operator)
+        return _SYMBOLS[type(operator)]
+
+    def unsupported(self, at: ast.expr | ast.stmt, construct: ast.AST) -> InputError:
+        text = self.lines[at.lineno - 1][at.col_offset : at.end_col_offset if at.end_lineno == at.lineno else None]
+        return self.error(at, f"unsupported construct: {type(construct).__name__} in {text.decode().strip()[:40]!r}")
+
+    def error(self, at: ast.expr | ast.stmt, cause: str) -> InputError:
+        # `ast` counts columns in UTF-8 bytes.
+        column = len(self.lines[at.lineno - 1][: at.col_offset].decode()) + 1
+        return InputError(f"line {at.lineno}, column {column}: {cause}")

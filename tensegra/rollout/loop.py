@@ -1,0 +1,145 @@
+"""The one loop. Training, evaluation, audits and `tensegra run` all go through it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
+from typing import Any
+
+import torch
+from jaxtyping import Bool
+from torch import Tensor, nn
+
+from tensegra.batches import move
+from tensegra.halting import Conclusion, Counter, ModelView, MontyIsDone, Result, Strategy
+from tensegra.rollout.agent import Agent, Context, Decision, PrivilegedAgent
+from tensegra.rollout.env import Env, Transition
+from tensegra.rollout.episodes import Episodes
+from tensegra.rollout.messages import Action, Observation
+from tensegra.rollout.sites import LOOP_SITES, Intervention, Moment, Site, check_sites, pass_site
+
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Microstep:
+    """Everything that happened in one microstep."""
+
+    moment: Moment
+    observation: Observation
+    """As the agent saw it, after any intervention."""
+    decision: Decision
+    action: Action
+    """As the environment got it."""
+    transition: Transition
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """How a batch of episodes went."""
+
+    metrics: dict[str, Tensor]
+    """One figure an episode: the environment's own, and `utility`, `microsteps`, `truncated` and `flops`."""
+    state: Any
+    """The state after the last microstep of the longest episode."""
+
+
+def rollout(
+    env: Env,
+    agent: Agent | PrivilegedAgent,
+    episodes: Episodes,
+    *,
+    halting: Strategy | None = None,
+    interventions: Mapping[str, Intervention] | None = None,
+    watch: Callable[[Microstep], None] | None = None,
+    explore: bool = False,
+    training: bool = False,
+) -> Trajectory:
+    """Play a batch of episodes to their ends.
+
+    Nothing is kept of the microsteps unless `watch` keeps it, so memory does not grow with their number. Gradients
+    flow as the caller's grad mode allows. `halting` defaults to stopping when the agent concludes.
+    """
+    interventions = interventions or {}
+    check_sites(interventions, (*LOOP_SITES, *agent.sites))
+    halt = _Halting(halting or MontyIsDone(), len(episodes), training)
+    device = next((weight.device for weight in agent.parameters()), CPU) if isinstance(agent, nn.Module) else CPU
+    state, memory = env.reset(episodes), None
+    live = torch.ones(len(episodes), dtype=torch.bool)
+    totals = {name: torch.zeros(len(episodes), dtype=torch.double) for name in ("utility", "microsteps", "flops")}
+    final: dict[str, Tensor] = {}
+
+    for microstep in count():
+        moment = Moment(microstep, episodes, live, state)
+        site = partial(pass_site, interventions, moment)
+        observation = _observe(env, state, site, device)
+        context = Context(microstep, partial(_uniform, episodes, microstep, device), site, explore)
+        decision = agent.act(state if isinstance(agent, PrivilegedAgent) else observation, memory, context)
+
+        halted = halt(decision)
+        action = decision.action if device == CPU else move(decision.action, CPU)
+        # A strategy that times out ends the episode on the agent's behalf, with whatever it has committed by now.
+        action = site(Site.PROPOSAL, replace(action, stop=halted.is_done))
+        action = replace(action, commit=action.commit & live[:, None])
+        transition = env.step(state, action)
+        if watch is not None:
+            watch(Microstep(moment, observation, decision, action, transition))
+
+        state, memory = transition.state, decision.memory
+        totals["utility"] += transition.reward * live
+        totals["microsteps"] += live
+        if decision.flops is not None:
+            totals["flops"] += decision.flops.cpu() * live
+        ended = live & (transition.terminated | transition.truncated | action.stop)
+        if ended.any():
+            for name, figure in {**env.metrics(state), "truncated": ~transition.terminated}.items():
+                final[name] = torch.where(ended, figure.double(), final.get(name, torch.nan))
+            live = live & ~ended
+        if not live.any():
+            break
+    return Trajectory(final | totals, state)
+
+
+def _observe(env: Env, state: Any, site: Callable[[str, Any], Any], device: torch.device) -> Observation:
+    observation = env.observe(state)
+    if observation.verdicts is not None:
+        observation = replace(observation, verdicts=site(Site.VERDICT, observation.verdicts))
+    if observation.returns is not None:
+        observation = replace(observation, returns=site(Site.EVENT, observation.returns))
+    return observation if device == CPU else move(observation, device)
+
+
+def _uniform(episodes: Episodes, microstep: int, device: torch.device, stream: str, shape: tuple[int, ...]) -> Tensor:
+    return episodes.uniform(f"agent/{stream}", microstep, shape).to(device)
+
+
+class _Halting:
+    """Keeps the counters that a strategy reads. They include the microstep that is being decided."""
+
+    def __init__(self, strategy: Strategy, batch: int, training: bool) -> None:
+        zeros = torch.zeros(batch, dtype=torch.long)
+        self.strategy = strategy
+        self.counter = Counter(step=zeros, matching_steps=zeros, exploring_steps=zeros, training=training)
+        self.exploring: Bool[Tensor, " batch"] = zeros.bool()
+
+    def __call__(self, decision: Decision) -> Result:
+        counter, exploring = self.counter, self.exploring
+        self.counter = counter = Counter(
+            step=counter.step + 1,
+            matching_steps=counter.matching_steps + ~exploring,
+            exploring_steps=counter.exploring_steps + exploring,
+            training=counter.training,
+        )
+        conclusions = counter.step.new_zeros(len(exploring), 0) if decision.conclusions is None else decision.conclusions
+        concluded = conclusions.cpu() != Conclusion.NONE
+        view = ModelView(
+            is_done=concluded.all(1) & concluded.any(1),
+            is_exploring=exploring,
+            matching_steps=counter.matching_steps,
+            conclusions=conclusions.cpu(),
+            belief_change=None if decision.belief_change is None else decision.belief_change.cpu(),
+            expected_gain=None if decision.expected_gain is None else decision.expected_gain.cpu(),
+        )
+        result = self.strategy(view, counter)
+        self.exploring = exploring | result.start_exploring
+        return result

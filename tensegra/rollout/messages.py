@@ -1,0 +1,44 @@
+"""What passes between an environment and an agent. All of it is public."""
+
+from jaxtyping import Bool, Float, Int64
+from torch import Tensor
+
+from tensegra.attention import RuntimeGraph
+from tensegra.batches import batched
+from tensegra.symbolic import Proposals
+
+
+@batched
+class Returns:
+    """The results that came back at this microstep. Each is shown once; holding it is the agent's business."""
+
+    arrived: Bool[Tensor, "batch candidate"]
+    content: Float[Tensor, "batch candidate content"]
+    """The result's type and value as features; zeros where nothing arrived."""
+
+
+@batched
+class Observation:
+    """One token a candidate. An environment with a flat action space has one token, and sets little else."""
+
+    features: Float[Tensor, "batch candidate feature"]
+    present: Bool[Tensor, "batch candidate"]
+    """False on padding."""
+    keys: Float[Tensor, "batch candidate key"] | None = None
+    """Opaque identities, to be matched with the graph's. Like the graph, they are fixed for the episode."""
+    graph: RuntimeGraph | None = None
+    verdicts: Int64[Tensor, "batch candidate"] | None = None
+    """The executor's `Verdict` on each proposal of the last microstep."""
+    returns: Returns | None = None
+    available: Bool[Tensor, "batch candidate operation"] | None = None
+    """The operations that the public rules allow now; None allows all."""
+
+
+@batched
+class Action(Proposals):
+    """Typed proposals under a commit mask. A flat action is one candidate with no operands."""
+
+    report: Int64[Tensor, "batch candidate"] | None = None
+    """A class read out of each candidate's state, where `Spec.reports` asks for one."""
+    stop: Bool[Tensor, " batch"] | None = None
+    """This microstep is the last, by the agent's choice. The loop sets it from the halting strategy."""

@@ -1,0 +1,143 @@
+"""The executor: the only writer of a store. It admits or refuses proposals, and never repairs one."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from jaxtyping import Int64
+from torch import Tensor
+
+from tensegra.errors import InputError
+from tensegra.symbolic.admissibility import Check, Proposals, Signatures, Verdict
+from tensegra.symbolic.events import Event, read_log
+from tensegra.symbolic.operations import FAILURE, GENERIC, Failure, Operation, Type
+from tensegra.symbolic.store import Records, Store, append, empty_store
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What a commit would do. `value` is None when the proposal would be refused."""
+
+    verdict: Verdict
+    value: Any = None
+
+
+class Executor:
+    """Pure functions from store to store, over a fixed tuple of operations.
+
+    A store is never changed in place, so a commit happens whole or not at all, and an old snapshot is a branch point.
+    Stores live on the CPU, beside their Python values.
+    """
+
+    def __init__(self, operations: Sequence[Operation]) -> None:
+        if not operations:
+            raise InputError("an executor needs at least one operation")
+        self.operations = tuple(operations)
+        mentioned = [kind for operation in operations for kind in (*operation.inputs, operation.output)]
+        self.types = tuple(dict.fromkeys(kind for kind in [FAILURE, *mentioned] if kind != GENERIC))
+        for what, names in (("operations", [o.name for o in operations]), ("types", [t.name for t in self.types])):
+            name, count = Counter(names).most_common(1)[0]
+            if count > 1:
+                raise InputError(f"{count} {what} are named {name!r}")
+        self._signatures = Signatures(self.operations, self.types)
+        self._latency = torch.tensor([operation.latency for operation in operations])
+        self.arity = self._signatures.arity
+
+    def new_store(self, batch: int, slots: int) -> Store:
+        """An empty store for `batch` independent episodes."""
+        return empty_store(batch, slots, self.arity)
+
+    def define(self, store: Store, values: Mapping[tuple[int, int], Any], kind: Type | None = None) -> Store:
+        """Give each `(episode, slot)` a value, available at once. Its type is inferred unless `kind` is given."""
+        if not values:
+            return store
+        places = sorted(values)
+        episode, slot = torch.tensor(places).unbind(1)
+        objects = [values[place] for place in places]
+        now = store.clock[episode]
+        records = Records(
+            slot=slot,
+            version=store.column(store.records.version)[episode, slot] + 1,
+            type=torch.tensor([self._infer(value, kind) for value in objects]),
+            operation=torch.full_like(slot, -1),
+            reads=torch.full((len(slot), self.arity), -1),
+            checks=torch.full_like(slot, int(Check.TYPES)),
+            committed_at=now,
+            returns_at=now,
+        )
+        return append(store, episode, records, objects)
+
+    def check(self, store: Store, proposals: Proposals) -> Int64[Tensor, "batch candidate"]:
+        """The `Verdict` on each proposal under the commit mask. Nothing is executed."""
+        episode, slot = self._chosen(store, proposals)
+        verdict, _, _ = self._signatures.judge(store, proposals, episode, slot)
+        return torch.zeros_like(proposals.operation).index_put((episode, slot), verdict)
+
+    def dry_run(self, store: Store, proposals: Proposals) -> dict[tuple[int, int], Preview]:
+        """The verdict and value of each proposal under the commit mask, by `(episode, slot)`. Nothing is stored."""
+        after, verdicts = self.commit(store, proposals)
+        previews = {}
+        for episode, slot in proposals.commit.nonzero().tolist():
+            verdict = Verdict(int(verdicts[episode, slot]))
+            value = after.values[episode, int(after.latest[episode, slot])] if verdict is Verdict.ADMITTED else None
+            previews[episode, slot] = Preview(verdict, value)
+        return previews
+
+    def commit(
+        self, store: Store, proposals: Proposals, latency: Int64[Tensor, "batch candidate"] | None = None
+    ) -> tuple[Store, Int64[Tensor, "batch candidate"]]:
+        """One microstep: execute the admissible proposals and advance the clock.
+
+        Every proposal reads the store as it was before the microstep, so their order does not matter.
+        `latency` overrides the operations' own.
+        """
+        episode, slot = self._chosen(store, proposals)
+        verdicts = torch.zeros_like(proposals.operation)
+        if len(episode):
+            verdict, reads, checks = self._signatures.judge(store, proposals, episode, slot)
+            verdicts[episode, slot] = verdict
+            admitted = verdict == Verdict.ADMITTED
+            episode, slot, reads, checks = episode[admitted], slot[admitted], reads[admitted], checks[admitted]
+        if len(episode):
+            operation, now = proposals.operation[episode, slot], store.clock[episode]
+            values, kinds = self._execute(store, episode, slot, operation, reads)
+            wait = self._latency[operation] if latency is None else latency[episode, slot].clamp(min=1)
+            version = store.column(store.records.version)[episode, slot] + 1
+            records = Records(slot, version, kinds, operation, reads, checks, now, now + wait)
+            store = append(store, episode, records, values)
+        return replace(store, clock=store.clock + 1), verdicts
+
+    def log(self, store: Store, episode: int = 0) -> list[Event]:
+        """The event log of one episode, oldest first."""
+        return read_log(store, episode, self.operations, self.types)
+
+    def _chosen(self, store: Store, proposals: Proposals) -> tuple[Tensor, ...]:
+        expected = (*store.latest.shape, self.arity)
+        if proposals.operands.shape != expected:
+            raise InputError(f"operands: expected shape {expected}, got {tuple(proposals.operands.shape)}")
+        return proposals.commit.nonzero().unbind(1)
+
+    def _execute(
+        self, store: Store, episode: Tensor, slot: Tensor, operation: Tensor, reads: Tensor
+    ) -> tuple[list[Any], Tensor]:
+        read_types = store.records.type[episode[:, None], reads.clamp(min=0)]
+        values, kinds = [], []
+        for row, target, index, records, types in zip(
+            *(column.tolist() for column in (episode, slot, operation, reads, read_types)), strict=True
+        ):
+            chosen = self.operations[index]
+            value = chosen.apply([store.values[row, record] for record in records if record >= 0], target)
+            kind = FAILURE if isinstance(value, Failure) else chosen.output_type([self.types[t] for t in types])
+            values.append(value)
+            kinds.append(self.types.index(kind))
+        return values, torch.tensor(kinds)
+
+    def _infer(self, value: Any, kind: Type | None) -> int:
+        fits = [i for i, known in enumerate(self.types) if isinstance(value, known.python) and kind in (None, known)]
+        if len(fits) != 1:
+            names = ", ".join(f"{known.name} ({known.python.__name__})" for known in self.types)
+            problem = "fits several types, so give `kind`" if fits else "does not fit the type"
+            raise InputError(f"a {type(value).__name__} {problem}; the types are {names}")
+        return fits[0]

@@ -1,0 +1,64 @@
+"""Types, typed operations, and the failure that an operation gives when it has no result."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensegra.errors import InputError
+
+
+@dataclass(frozen=True)
+class Type:
+    """A named kind of value. Values are instances of `python`: exact objects, tensors, anything."""
+
+    name: str
+    python: type
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The value of an operation that raised. It fits any operand, and whatever reads it fails the same way."""
+
+    cause: str
+    origin: int
+    """The slot of the operation that raised."""
+
+
+FAILURE = Type("failure", Failure)
+
+GENERIC = Type("generic", object)
+"""A type variable: the generic operands of one call share a type, and a generic output has that type."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A function with a signature. Its result stays pending for `latency` microsteps."""
+
+    name: str
+    inputs: tuple[Type, ...]
+    output: Type
+    function: Callable[..., Any]
+    latency: int = 1
+
+    def __post_init__(self) -> None:
+        if self.latency < 1:
+            raise InputError(f"operation {self.name!r}: latency must be at least 1, got {self.latency}")
+        if self.output == GENERIC and GENERIC not in self.inputs:
+            raise InputError(f"operation {self.name!r}: a generic output needs a generic input")
+
+    def output_type(self, operands: Sequence[Type]) -> Type:
+        """The type of the result, for operands of these types."""
+        return operands[self.inputs.index(GENERIC)] if self.output == GENERIC else self.output
+
+    def apply(self, operands: Sequence[Any], slot: int) -> Any:
+        """The result, or a `Failure`: the first among the operands, else one that originates at `slot`."""
+        for operand in operands:
+            if isinstance(operand, Failure):
+                return operand
+        try:
+            result = self.function(*operands)
+        except Exception as error:  # A user's function may raise anything; the store must stay whole.
+            return Failure(str(error) or type(error).__name__, slot)
+        if not isinstance(result, self.output.python):
+            return Failure(f"{self.name} gave a {type(result).__name__}, not a {self.output.name}", slot)
+        return result

@@ -1,0 +1,115 @@
+"""The trainer: the optimiser, its schedule, the stream of training episodes, and the choice of checkpoint."""
+
+import math
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+
+from tensegra.errors import InputError
+from tensegra.halting import Strategy
+from tensegra.rollout import Agent, Env, Episodes, Split, evaluate
+
+
+class Algorithm(Protocol):
+    """A way to turn episodes into gradient steps."""
+
+    def supervision(self, env: Env) -> tuple[str, ...]:
+        """What it tells the agent, for the information contract."""
+
+    def update(
+        self,
+        env: Env,
+        agent: Agent,
+        episodes: Episodes,
+        halting: Strategy | None,
+        progress: float,
+        descend: Callable[[Tensor], None],
+    ) -> dict[str, float]:
+        """Play the episodes, call `descend(loss)` once or more, and give figures to log. `progress` runs from 0 to 1."""
+
+
+@dataclass(frozen=True)
+class TrainerConfig:
+    """AdamW, with a linear warm-up and a cosine decay."""
+
+    steps: int = 600
+    """The number of updates. With 0, the result is the untrained agent."""
+    episodes: int = 32
+    """In each update."""
+    learning_rate: float = 0.01
+    weight_decay: float = 0.01
+    clip: float = 1.0
+    select_every: int = 100
+    select_episodes: int = 256
+    success_floor: float = 0.98
+    """The checkpoint kept has the best utility among those this successful, else the best success."""
+
+    def __post_init__(self) -> None:
+        for name in ("episodes", "learning_rate", "clip", "select_every", "select_episodes"):
+            if not 0 < getattr(self, name) < math.inf:
+                raise InputError(f"{name} must be positive, got {getattr(self, name)}")
+        for name in ("steps", "weight_decay", "success_floor"):
+            if not 0 <= getattr(self, name) < math.inf:
+                raise InputError(f"{name} must not be negative, got {getattr(self, name)}")
+
+
+@dataclass(frozen=True)
+class Update:
+    """One update's figures. Those named `selection/…` come from the agent's own greedy play on the selection split."""
+
+    step: int
+    figures: dict[str, float]
+
+
+def train(
+    env: Env,
+    agent: Agent,
+    algorithm: Algorithm,
+    config: TrainerConfig | None = None,
+    *,
+    seed: int = 0,
+    halting: Strategy | None = None,
+    watch: Callable[[Update], None] | None = None,
+) -> int:
+    """Train the agent in place, leave it at the selected checkpoint, and give that checkpoint's step."""
+    if not isinstance(agent, nn.Module):
+        raise InputError(f"{type(agent).__name__} has nothing to train")
+    config = config or TrainerConfig()
+    optimiser = torch.optim.AdamW(
+        agent.parameters(), config.learning_rate, betas=(0.9, 0.98), weight_decay=config.weight_decay, fused=True
+    )
+
+    def descend(loss: Tensor) -> None:
+        optimiser.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(agent.parameters(), config.clip, error_if_nonfinite=True)
+        optimiser.step()
+
+    best_score, best_step, best_weights = (-math.inf, -math.inf), 0, deepcopy(agent.state_dict())
+    selection = Episodes.range(config.select_episodes, seed=seed, split=Split.SELECTION)
+    for step in range(1, config.steps + 1):
+        progress = (step - 1) / config.steps
+        optimiser.param_groups[0]["lr"] = config.learning_rate * _schedule(step, config.steps)
+        episodes = Episodes.range(config.episodes, seed=seed, split=Split.TRAIN, start=(step - 1) * config.episodes)
+        agent.train()
+        figures = algorithm.update(env, agent, episodes, halting, progress, descend)
+        if step % config.select_every == 0 or step == config.steps:
+            means = {name: values.nanmean().item() for name, values in evaluate(env, agent, selection, halting=halting).items()}
+            figures |= {f"selection/{name}": mean for name, mean in means.items() if not math.isnan(mean)}
+            # Giving up early must never win. In a tie, the checkpoint that has trained for longer does.
+            score = (min(means.get("success", 1.0), config.success_floor), round(means["utility"], 9))
+            if score >= best_score:
+                best_score, best_step, best_weights = score, step, deepcopy(agent.state_dict())
+        if watch is not None:
+            watch(Update(step, figures))
+    agent.load_state_dict(best_weights)
+    agent.eval()
+    return best_step
+
+
+def _schedule(step: int, steps: int) -> float:
+    return min(1.0, step / (0.03 * steps)) * (0.02 + 0.98 * math.cos(math.pi / 2 * step / steps) ** 2)

@@ -1,0 +1,36 @@
+"""The recurrent cell: H' = F(H, inputs), with one round of reading between rows."""
+
+from collections.abc import Callable
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+
+class WorkspaceCell(nn.Module):
+    """Each row reads its neighbours, then moves part of the way to a new, bounded value.
+
+    The bound keeps the state within what training has seen, thousands of microsteps on. The gate lets a row keep what
+    it was shown once.
+    """
+
+    def __init__(self, width: int, expansion: int = 2) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.expand = nn.Linear(width, expansion * width)
+        self.proposal = nn.Linear(expansion * width, width)
+        self.gate = nn.Linear(expansion * width, width)
+        # A spread of time constants from the start: some channels must follow at once, and others hold for long.
+        with torch.no_grad():
+            self.gate.bias.copy_(torch.linspace(-3, 3, width))
+
+    def forward(
+        self,
+        state: Float[Tensor, "batch row width"],
+        inputs: Float[Tensor, "batch row width"],
+        read: Callable[[Tensor], Tensor],
+    ) -> Float[Tensor, "batch row width"]:
+        """`read` gives each row what it attends to, such as an `EdgeAttention` with its plan."""
+        rows = self.norm(state + inputs)
+        hidden = self.expand(rows + read(rows)).relu()
+        return torch.lerp(state, self.proposal(hidden).tanh(), self.gate(hidden).sigmoid())

@@ -1,0 +1,89 @@
+"""The heads that turn each workspace row into a typed proposal."""
+
+import torch
+from einops import einsum
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
+
+from tensegra.attention import DensePointer, EdgePointer, TokenEdges
+from tensegra.rollout import Observation, Spec
+from tensegra.workspace.gates import NEVER, Gate, LocalGate, OpenGate
+from tensegra.workspace.policy import Policy
+
+_POINTER_WIDTH = 8
+
+
+class OperandHead(nn.Module):
+    """For each operand position, a row scores others by their content and by the relation that leads to them."""
+
+    def __init__(self, width: int, arity: int, relations: int) -> None:
+        super().__init__()
+        self.arity = arity
+        self.query = nn.Linear(width, arity * (_POINTER_WIDTH + relations))
+        self.key = nn.Linear(width, _POINTER_WIDTH)
+
+    def forward(
+        self, rows: Float[Tensor, "batch row width"], present: Bool[Tensor, "batch row"], edges: TokenEdges | None
+    ) -> EdgePointer | DensePointer:
+        """Over each row's neighbours; or, with no edges, over all rows."""
+        query, key = self.query(rows).unflatten(-1, (self.arity, -1)), self.key(rows) / _POINTER_WIDTH
+        if edges is None:
+            logits = einsum(query[..., :_POINTER_WIDTH], key, "b q a d, b k d -> b q a k")
+            return DensePointer(logits.masked_fill(~present[:, None, None], -torch.inf))
+        offered = torch.cat([key.flatten(0, 1).index_select(0, edges.key), edges.weight.to(key)], 1)
+        return EdgePointer(edges, (query.flatten(0, 1).index_select(0, edges.query) * offered[:, None]).sum(-1))
+
+
+class Proposer(nn.Module):
+    """A head each for the operation, its ordered operands, whether their types fit, and readiness.
+
+    Where the environment asks for them, there are also heads that stop, read a value out, and predict hints.
+    """
+
+    takes: Tensor
+
+    def __init__(self, spec: Spec, width: int, gate: type[Gate] = LocalGate) -> None:
+        super().__init__()
+        self.gate = gate if spec.gated else OpenGate
+        self.norm = nn.LayerNorm(width)
+        self.operation = nn.Linear(width, len(spec.operations))
+        self.operands = OperandHead(width, spec.arity, len(spec.relations)) if spec.arity else None
+        self.fit = _binary_head(width, 1.0) if spec.arity and spec.gated else None
+        # At most microsteps, few candidates are ready and the episode goes on.
+        self.readiness = _binary_head(width, -3.0)
+        self.stop = _binary_head(width, -4.0) if spec.stoppable else None
+        self.report = nn.Linear(width, spec.reports) if spec.reports else None
+        self.hints = nn.Linear(width, len(spec.hints)) if spec.hints else None
+        self.register_buffer("takes", operand_mask(spec), persistent=False)
+
+    def forward(
+        self, state: Float[Tensor, "batch row width"], observation: Observation, edges: TokenEdges | None = None
+    ) -> Policy:
+        """`edges` limits each candidate's operands to its neighbours."""
+        rows, present = self.norm(state), observation.present
+        operation = self.operation(rows)
+        if observation.available is not None:
+            operation = operation.masked_fill(~observation.available, NEVER)
+        return Policy(
+            present=present,
+            operation=operation,
+            takes=self.takes,
+            gate=self.gate(self.readiness(rows)[..., 0], present),
+            pointer=None if self.operands is None else self.operands(rows, present, edges),
+            fit=None if self.fit is None else self.fit(rows)[..., 0],
+            # A maximum, unlike a mean or a sum, means the same over 3 rows and over 3,000.
+            stop=None if self.stop is None else self.stop(rows)[..., 0].masked_fill(~present, NEVER).amax(1),
+            report=None if self.report is None else self.report(rows),
+            hints=None if self.hints is None else self.hints(rows),
+        )
+
+
+def operand_mask(spec: Spec) -> Bool[Tensor, "operation operand"]:
+    """The operand positions that each operation takes."""
+    return torch.arange(spec.arity) < torch.tensor(spec.arities or (0,) * len(spec.operations))[:, None]
+
+
+def _binary_head(width: int, prior: float) -> nn.Linear:
+    head = nn.Linear(width, 1)
+    nn.init.constant_(head.bias, prior)
+    return head
