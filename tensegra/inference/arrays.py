@@ -1,0 +1,112 @@
+"""Turn what a caller brings (nested lists, NumPy arrays, tensors) into tensors, or say what is wrong with it."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tensegra.errors import InputError
+
+Array: TypeAlias = Tensor | np.ndarray | np.generic | Sequence[Any] | int | float
+Scalar: TypeAlias = Tensor | np.generic | int | float
+
+# Probabilities are raised to this before a logarithm. Its square is still a normal float32.
+FLOOR = 1e-16
+# How far from 1 a distribution may sum: tables printed to four decimals pass.
+TOLERANCE = 5e-4
+# The most numbers that one plan or derived table may take: 4 GiB in float32.
+MAX_ENTRIES = 2**30
+
+
+def as_tensor(name: str, value: Any) -> Tensor:
+    """A tensor is passed through; anything else is copied, keeping its precision."""
+    if isinstance(value, Tensor):
+        if value.is_complex():
+            raise InputError(f"{name} must hold real numbers, got {value.dtype}")
+        return value
+    if isinstance(value, list | tuple) and value and all(isinstance(row, Tensor) for row in value):
+        if len({row.shape for row in value}) > 1:
+            raise InputError(f"{name} is ragged: its rows differ in length")
+        return torch.stack(tuple(value))
+    try:
+        array = np.array(value, order="C")
+    except ValueError:
+        raise InputError(f"{name} is ragged: its rows differ in length") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold only real numbers, got {value!r:.60}")
+    return torch.from_numpy(array)
+
+
+def nesting(value: Any) -> int:
+    """The number of axes of a nest of lists and arrays, read along its first entries."""
+    if isinstance(value, list | tuple):
+        return 1 + (nesting(value[0]) if value else 0)
+    return int(getattr(value, "ndim", 0))
+
+
+def check_finite(name: str, array: Tensor) -> None:
+    if not array.isfinite().all():
+        raise InputError(f"{name} contains {'NaN' if array.isnan().any() else 'an infinite value'}")
+
+
+def check_non_negative(name: str, array: Tensor) -> None:
+    check_finite(name, array)
+    if (array < 0).any():
+        where = (array < 0).nonzero()[0].tolist()
+        raise InputError(f"{name} has a negative entry, {array[tuple(where)].item():.6g} at {where}")
+
+
+def check_distribution(name: str, array: Tensor, axis: int) -> None:
+    """Require probabilities that sum to 1 along `axis`."""
+    array = array.detach()
+    totals = array.sum(axis)
+    low, high = totals.aminmax()
+    if 1 - TOLERANCE <= low.item() <= high.item() <= 1 + TOLERANCE and array.min().item() >= 0:
+        return
+    check_non_negative(name, array)
+    worst = (totals - 1).abs().argmax()
+    where = [str(int(index)) for index in np.unravel_index(int(worst), totals.shape)]
+    where.insert(axis % array.ndim, ":")
+    total = totals.flatten()[worst].item()
+    raise InputError(f"{name} is not normalised: {name}[{', '.join(where)}] sums to {total:.6g}, expected 1")
+
+
+def check_size(what: str, entries: int | float, cure: str) -> None:
+    if entries > MAX_ENTRIES:
+        size = f"{entries:.3g}" if entries < 1e30 else "more than 1e30"
+        raise InputError(f"{what} is too large for memory: {size} numbers, and the limit is {MAX_ENTRIES:,}; {cure}")
+
+
+def whole_number(name: str, value: Any, least: int, most: int | float = math.inf) -> int:
+    if isinstance(value, Tensor | np.ndarray) and value.ndim == 0:
+        value = value.item()
+    whole = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
+    if not (whole and least <= value <= most):
+        span = f"of at least {least}" if most == math.inf else f"in the range {least} to {most}"
+        raise InputError(f"{name} must be a whole number {span}, got {value!r:.60}")
+    return int(value)
+
+
+def real_number(name: str, value: Any, least: int | float, most: int | float = math.inf) -> float:
+    if isinstance(value, Tensor | np.ndarray) and value.ndim == 0:
+        value = value.item()
+    real = type(value) is float or (isinstance(value, Real) and not isinstance(value, bool))
+    if not (real and math.isfinite(value) and least <= value <= most):
+        span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise InputError(f"{name} must be a finite number {span}, got {value!r:.60}")
+    return float(value)
+
+
+def scalar(name: str, value: Any, least: int | float, most: int | float = math.inf) -> Tensor | float:
+    """Like `real_number`, but a tensor stays a tensor so that it can receive a gradient."""
+    number = real_number(name, value, least, most)
+    return value if isinstance(value, Tensor) else number
+
+
+def safe_log(probability: Tensor) -> Tensor:
+    """A logarithm whose value and gradient are finite at 0."""
+    return probability.clamp_min(FLOOR).log()

@@ -1,0 +1,131 @@
+"""Beliefs over time: predict through an action, condition on an observation, and score the result."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from tensegra.batches import batched
+from tensegra.errors import InputError
+from tensegra.inference.arrays import Array, Scalar, as_tensor, safe_log, scalar, whole_number
+from tensegra.inference.batch import Batch, for_action, pick
+from tensegra.inference.model import GenerativeModel
+from tensegra.inference.tables import Tables, apply
+
+
+def predict(
+    model: GenerativeModel, belief: Array, action: Array, mixing: Scalar = 0.0
+) -> Float[Tensor, "*batch state"]:
+    """The prior after an action: (1 − α) B_u q + α / K, where α is `mixing`."""
+    share = scalar("mixing", mixing, 0, 1)
+    batch = Batch(model, belief)
+    taken = batch.read_action(action)
+    prior = [for_action(options, taken) for options in Tables.of(model).advance(batch.belief)]
+    if isinstance(share, Tensor) or share:
+        prior = [(1 - share) * marginal + share / marginal.shape[-2] for marginal in prior]
+    return batch.restore_belief(prior)
+
+
+def infer(
+    model: GenerativeModel, prior: Array, observation: Array, action: Array | None = None, iterations: int = 16
+) -> Float[Tensor, "*batch state"]:
+    """The posterior, softmax(ln A[o] + ln prior). A distribution over observations weighs ln A.
+
+    `action` is the one just taken, and only an action-dependent likelihood needs it. Factors that share a modality
+    are updated together by mean-field iteration from a uniform start, as in pymdp.
+    """
+    iterations = whole_number("iterations", iterations, 1)
+    batch = Batch(model, prior, "prior")
+    log_prior = [safe_log(marginal) for marginal in batch.belief]
+    coupled = []
+    for evidence, parents in zip(_evidence(batch, observation, action), model.A_dependencies, strict=True):
+        if len(parents) == 1:
+            log_prior[parents[0]] = log_prior[parents[0]] + evidence
+        else:
+            coupled.append((evidence, parents))
+    if not coupled:
+        return batch.restore_belief([logits.softmax(-2) for logits in log_prior])
+
+    posterior = [torch.full_like(logits, 1 / logits.shape[-2]) for logits in log_prior]
+    for _ in range(iterations):
+        totals = list(log_prior)
+        for evidence, parents in coupled:
+            for factor in parents:
+                totals[factor] = totals[factor] + _average(evidence, posterior, parents, keep=factor)
+        posterior = [logits.softmax(-2) for logits in totals]
+    return batch.restore_belief(posterior)
+
+
+def variational_free_energy(
+    model: GenerativeModel, posterior: Array, prior: Array, observation: Array, action: Array | None = None
+) -> Float[Tensor, "*batch"]:
+    """KL(q ‖ prior) − E_q ln A[o]: at least the surprise −ln P(o), and equal to it at the exact posterior."""
+    batch = Batch(model, posterior, "posterior")
+    beliefs = zip(batch.belief, batch.read_belief("prior", prior), strict=True)
+    terms = [(q * (safe_log(q) - safe_log(p))).sum(-2, keepdim=True) for q, p in beliefs]
+    for evidence, parents in zip(_evidence(batch, observation, action), model.A_dependencies, strict=True):
+        terms.append(-_average(evidence, batch.belief, parents))
+    return batch.restore(reduce(torch.add, terms)).squeeze(-1)
+
+
+@batched
+class Filtered:
+    belief: Float[Tensor, "batch time state"]
+    free_energy: Float[Tensor, "batch time"]
+
+
+def filter_sequence(model: GenerativeModel, observations: Array, actions: Array, mixing: Scalar = 0.0) -> Filtered:
+    """Filter `[batch, time]` observations from D. With one factor, the free energies sum to −ln P(observations).
+
+    `actions` is `[batch, time − 1]` when an observation comes first, and `[batch, time]` when an action does.
+    """
+    listed = len(model.observations) > 1 and isinstance(observations, list | tuple)
+    given: Any = observations if listed else [observations]
+    streams, taken = [as_tensor("observations", stream) for stream in given], as_tensor("actions", actions)
+    shapes = [list(stream.shape) for stream in streams]
+    if len({tuple(shape[:2]) for shape in shapes}) != 1 or len(shapes[0]) < 2 or 0 in shapes[0]:
+        raise InputError(f"observations must all lead with the same [batch, time], got {shapes}")
+    rows, steps = shapes[0][:2]
+    if taken.shape not in ((rows, steps - 1), (rows, steps)):
+        raise InputError(f"actions has shape {list(taken.shape)}, expected {[rows, steps - 1]} or {[rows, steps]}")
+
+    belief, beliefs, energies = model.initial_belief(rows), [], []
+    for time, action in enumerate([None] * (steps - taken.shape[1]) + list(taken.unbind(1))):
+        observation = [stream[:, time] for stream in streams] if listed else streams[0][:, time]
+        prior = belief if action is None else predict(model, belief, action, mixing)
+        belief = infer(model, prior, observation, action)
+        beliefs.append(belief)
+        energies.append(variational_free_energy(model, belief, prior, observation, action))
+    return Filtered(torch.stack(beliefs, 1), torch.stack(energies, 1))
+
+
+def _evidence(batch: Batch, observation: Array, action: Array | None) -> list[Tensor]:
+    """ln A[o] for each modality, `[..., parents, node]`."""
+    taken = None
+    if batch.model.action_dependent:
+        if action is None:
+            raise InputError("this model's likelihood depends on the action just taken: pass action")
+        taken = batch.read_action(action)
+    evidence = []
+    for table, seen in zip(Tables.of(batch.model).log_likelihoods, batch.read_observation(observation), strict=True):
+        if seen.is_floating_point():
+            options = apply(table, seen)
+            evidence.append(options.squeeze(-2) if taken is None else for_action(options, taken))
+        else:
+            evidence.append(pick(table.flatten(-2), seen if taken is None else taken * table.shape[-1] + seen))
+    return evidence
+
+
+def _average(evidence: Tensor, belief: Sequence[Tensor], parents: Sequence[int], keep: int | None = None) -> Tensor:
+    """Average `[..., parents, node]` under the belief, over every factor but `keep`."""
+    inner = evidence.shape[-2]
+    for factor in parents:
+        size = belief[factor].shape[-2]
+        inner //= size
+        if factor != keep:
+            spread = evidence.unflatten(-2, (-1, size, inner))
+            evidence = (spread * belief[factor][..., None, :, None, :]).sum(-3).flatten(-3, -2)
+    return evidence

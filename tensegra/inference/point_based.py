@@ -1,0 +1,159 @@
+"""Leaf values that know what information is worth, from backups at a sample of reachable beliefs.
+
+A plan's return is linear in the belief, so a set of plans gives a lower bound on the optimal value everywhere. Each
+round finds beliefs by simulation, then alternates choosing the best plan at each of them (a point-based backup) with
+cheap sweeps that lengthen the chosen plans.
+"""
+
+import math
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from tensegra.errors import InputError
+from tensegra.inference.arrays import check_size, real_number, whole_number
+from tensegra.inference.batch import joint
+from tensegra.inference.leaves import LeafValues, fully_observed_values, net_payoff
+from tensegra.inference.model import GenerativeModel
+from tensegra.inference.objective import Objective
+from tensegra.inference.scoring import Scorer
+
+ROUNDS = 4
+WALKS = 4
+BACKUPS = 12
+WALKERS = 256
+PIECE_ENTRIES = 2**20
+
+
+@torch.no_grad()
+def point_based_values(model: GenerativeModel, objective: Objective, points: int = 512, seed: int = 0) -> LeafValues:
+    """Solve one model from its D, at up to `points` beliefs. The same seed gives the same values on any device."""
+    points, seed = whole_number("points", points, 1), whole_number("seed", seed, 0, 2**63 - 1)
+    discount = real_number("discount", objective.gamma, 0, 1)
+    if discount == 1:
+        raise InputError("point-based values need a discount below 1")
+    exact = model.replace(validate=False).to("cpu", torch.float64)
+    scorer = Scorer(exact, Objective(discount, 0.0, objective.charge), join=True)
+    if model.rows or scorer.rows or model.available is not None:
+        raise InputError("point-based values need one model and cost for the batch, with every action available")
+    branches = math.prod(model.observations) * (math.prod(model.states) + model.actions)
+    check_size(f"a point-based backup at {points:,} beliefs", points * max(branches, points), "use fewer points")
+
+    solver = _Solver(scorer, discount, torch.Generator().manual_seed(seed))
+    beliefs = joint([prior.unsqueeze(-1) for prior in exact.D], range(len(exact.D))).T
+    guide = torch.cat(fully_observed_values(exact, Objective(discount, 0.0, objective.charge)).vectors)
+    for round_ in range(1, ROUNDS + 1):
+        wanted = math.ceil(points * round_ / ROUNDS)
+        for _ in range(WALKS):
+            known = len(beliefs)
+            beliefs = _farthest(beliefs, solver.explore(beliefs, guide), wanted)
+            if len(beliefs) in (known, wanted):
+                break
+        solver.improve(beliefs)
+    return LeafValues(tuple(solver.plans[solver.first == u] for u in range(model.actions))).for_model(model)
+
+
+class _Solver:
+    """`plans` holds the returns `[plan, state]` of real plans, and `first` the action that each starts with."""
+
+    def __init__(self, scorer: Scorer, discount: float, generator: torch.Generator) -> None:
+        self.discount, self.generator = discount, generator
+        self.payoff = net_payoff(scorer)
+        actions, states = self.payoff.shape
+        transition, likelihood = scorer.tables.transitions[0], scorer.tables.joint_likelihood
+        # Columns that sum to a little over 1 would compound over a long horizon.
+        self.transition = (transition / transition.sum(0)).permute(1, 2, 0).contiguous()  # [action, state, next]
+        self.likelihood = (likelihood / likelihood.sum(0)).expand(-1, actions, -1).transpose(0, 1).contiguous()
+        self.steps = min(max(math.ceil(2 / (1 - discount)), 10), 200)
+        # Repeating one action for ever is a plan, and keeping those gives every action a value.
+        self.blind = torch.linalg.solve(torch.eye(states) - discount * self.transition, self.payoff.unsqueeze(-1))[
+            ..., 0
+        ]
+        self.plans, self.first = self.blind, torch.arange(actions)
+
+    def explore(self, known: Tensor, guide: Float[Tensor, "action state"]) -> Float[Tensor, "point state"]:
+        """Beliefs met by walkers. Half follow the plans; the rest act at random or as if they saw the state.
+
+        Half of each kind set out from the first known belief and half from any, so that each walk gets further.
+        """
+        walker = torch.arange(WALKERS)
+        origin = torch.randint(len(known), (WALKERS,), generator=self.generator)
+        belief, found = known[origin * (walker < WALKERS // 2)], []
+        state = self._draw(belief)
+        randomness = torch.tensor([0.02, 0.2, 0.2, 1.0])[walker % 4]
+        for _ in range(self.steps):
+            action = self.first[(belief @ self.plans.T).argmax(-1)]
+            action = torch.where(walker % 4 == 2, guide.argmax(0)[state], action)
+            chance = torch.randint(len(guide), (WALKERS,), generator=self.generator)
+            action = torch.where(torch.rand(WALKERS, generator=self.generator) < randomness, chance, action)
+            state = self._draw(self.transition[action, state])
+            seen = self._draw(self.likelihood[action, :, state])
+            belief = (belief @ self.transition)[action, walker] * self.likelihood[action, seen]
+            belief = belief / belief.sum(-1, keepdim=True)
+            found.append(belief)
+        return torch.cat(found)
+
+    def improve(self, beliefs: Float[Tensor, "point state"]) -> None:
+        scale = float(self.payoff.max() - self.payoff.min())
+        for _ in range(BACKUPS):
+            before, held = (beliefs @ self.plans.T).max(-1)
+            action, successor = self._choose(beliefs)
+            value = self._lengthen(beliefs, action, successor, held)
+            if (value - before).max() <= 1e-6 * scale:
+                return
+
+    def _choose(self, beliefs: Tensor) -> tuple[Int[Tensor, " point"], Int[Tensor, "point observation"]]:
+        """The best action at each belief, and the plan to go on with after each observation."""
+        actions, observations, _ = self.likelihood.shape
+        size = max(PIECE_ENTRIES // (actions * observations * max(self.plans.shape)), 1)
+        # Nearly all the time goes here, and single precision is enough to rank plans.
+        likelihood, plans = self.likelihood.float().unsqueeze(1), self.plans.float().T
+        chosen, successors = [], []
+        for piece in beliefs.split(size):
+            children = (piece @ self.transition).float().unsqueeze(2) * likelihood
+            worth = children @ plans  # [action, point, observation, plan]
+            action = (self.payoff @ piece.T + self.discount * worth.amax(-1).sum(-1)).argmax(0)
+            chosen.append(action)
+            successors.append(worth[action, torch.arange(len(piece))].argmax(-1))
+        return torch.cat(chosen), torch.cat(successors)
+
+    def _lengthen(self, beliefs: Tensor, action: Tensor, successor: Tensor, held: Tensor) -> Tensor:
+        """Back up repeatedly with the choices fixed, keeping at each belief the best plan seen. Gives their values."""
+        point = torch.arange(len(beliefs))
+        best, first = self.plans[held], self.first[held]
+        value: Tensor = (best * beliefs).sum(-1)
+        # After the first sweep, an old plan is replaced by the new plan of a belief where it was the best.
+        heir = torch.arange(len(self.plans)) + len(beliefs)
+        heir = heir.scatter_reduce(0, held, point, "amin")
+        likelihood, payoff, following = self.likelihood[action], self.payoff[action], self.plans[successor]
+        for _ in range(self.steps // 2):
+            onward = (likelihood * following).sum(1)
+            plans = payoff + self.discount * (onward @ self.transition.mT)[action, point]
+            worth = (plans * beliefs).sum(-1)
+            better = worth > value
+            if not better.any():
+                break
+            best, first = torch.where(better[:, None], plans, best), torch.where(better, action, first)
+            value = torch.maximum(value, worth)
+            following = torch.cat([best, self.plans])[heir[successor]]
+        useful = (beliefs @ best.T).argmax(-1).unique()
+        self.plans = torch.cat([best[useful], self.blind])
+        self.first = torch.cat([first[useful], torch.arange(len(self.blind))])
+        return value
+
+    def _draw(self, weights: Tensor) -> Tensor:
+        return torch.multinomial(weights, 1, generator=self.generator).squeeze(-1)
+
+
+def _farthest(kept: Tensor, candidates: Tensor, count: int) -> Tensor:
+    """Grow `kept` to `count` beliefs, adding each time the candidate farthest from all of them."""
+    gap = torch.cdist(candidates, kept).amin(-1).square()
+    lengths, added = candidates.square().sum(-1), []
+    for _ in range(count - len(kept)):
+        index = int(gap.argmax())
+        if gap[index] < 1e-8:
+            break
+        added.append(index)
+        gap = torch.minimum(gap, lengths + lengths[index] - 2 * candidates @ candidates[index])
+    return torch.cat([kept, candidates[added]])

@@ -1,0 +1,145 @@
+"""A model's arrays as matrices that act on nodes. Each is derived when first needed."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property, reduce
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from tensegra.inference.arrays import check_size, safe_log
+from tensegra.inference.batch import joint
+from tensegra.inference.model import GenerativeModel
+
+
+class Tables:
+    """In these shapes `parents` runs over the joint states of the factors that an array depends on.
+
+    A likelihood always has an action axis here, of length 1 unless the model is action-dependent.
+    """
+
+    def __init__(self, model: GenerativeModel) -> None:
+        self.model = model
+
+    @staticmethod
+    def of(model: GenerativeModel) -> "Tables":
+        """Kept between calls unless the model is being learned, when they would go stale and hold a spent graph."""
+        if not model.constant:
+            return Tables(model)
+        # Autograd refuses tensors that were made in inference mode.
+        key = Tables, torch.is_inference_mode_enabled()
+        if key not in model.derived:
+            model.derived[key] = Tables(model.replace(validate=False))
+        tables: Tables = model.derived[key]
+        return tables
+
+    @cached_property
+    def likelihoods(self) -> list[Tensor]:
+        """`[..., observation, action, parents]` for each modality."""
+        return self.like_A(self.model.A)
+
+    @cached_property
+    def transitions(self) -> list[Tensor]:
+        """`[..., next, action, parents]` for each factor."""
+        return self.like_B(self.model.B)
+
+    @cached_property
+    def log_likelihoods(self) -> list[Tensor]:
+        """`[..., parents, action, observation]` for each modality."""
+        return [safe_log(likelihood).transpose(-1, -3).contiguous() for likelihood in self.likelihoods]
+
+    @cached_property
+    def ambiguities(self) -> list[Tensor]:
+        """The entropy of each likelihood column, `[..., 1, action, parents]`."""
+        return [-(likelihood * safe_log(likelihood)).sum(-3, keepdim=True) for likelihood in self.likelihoods]
+
+    @cached_property
+    def outcomes(self) -> list[Tensor]:
+        """With one factor, P(o | s, u) across the transition: `[..., observation, action, state]`."""
+        return [self.before_transition(likelihood) for likelihood in self.likelihoods]
+
+    @cached_property
+    def ambiguity(self) -> Float[Tensor, "... action state"]:
+        """With one factor, the ambiguity to expect after each action."""
+        return self.before_transition(reduce(torch.add, self.ambiguities)).squeeze(-3)
+
+    @cached_property
+    def payoff(self) -> Float[Tensor, "... action state"]:
+        """With one factor, the preference and reward to expect from each action."""
+        preferred = [
+            (c[..., None, None] * a).sum(-3, True) for c, a in zip(self.model.C, self.likelihoods, strict=True)
+        ]
+        payoff = self.before_transition(reduce(torch.add, preferred)).squeeze(-3)
+        return payoff if self.reward is None else payoff + self.reward
+
+    @cached_property
+    def reward(self) -> Float[Tensor, "... action state"] | None:
+        return None if self.model.R is None else self._by_action(self.model.R)
+
+    @cached_property
+    def forbidden(self) -> Float[Tensor, "... action state"] | None:
+        available = self.model.available
+        return None if available is None else self._by_action(~available).to(self.model.dtype)
+
+    @cached_property
+    def joint_likelihood(self) -> Float[Tensor, "... observation action state"]:
+        """With one factor, the likelihood of every combination of the modalities."""
+        entries = math.prod(self.model.observations) * max(table[..., 0, :, :].numel() for table in self.likelihoods)
+        check_size("the likelihood of all modalities together", entries, "plan open-loop, or drop a modality")
+        return reduce(lambda a, b: (a.unsqueeze(-3) * b.unsqueeze(-4)).flatten(-4, -3), self.likelihoods)
+
+    @cached_property
+    def settings(self) -> list[Tensor]:
+        """For each factor, the setting of its control under each action."""
+        sizes = self.model.control_sizes
+        actions = torch.arange(self.model.actions, device=self.model.device)
+        return [actions // math.prod(sizes[c + 1 :]) % sizes[c] for c in self.model.controls]
+
+    def like_A(self, arrays: Sequence[Tensor]) -> list[Tensor]:
+        arrays = arrays if self.model.action_dependent else [array.unsqueeze(-1) for array in arrays]
+        pairs = zip(arrays, self.model.A_dependencies, strict=True)
+        return [array.flatten(-1 - len(parents), -2).mT.contiguous() for array, parents in pairs]
+
+    def like_B(self, arrays: Sequence[Tensor]) -> list[Tensor]:
+        actions, tables = self.model.actions, []
+        for factor, (array, parents) in enumerate(zip(arrays, self.model.B_dependencies, strict=True)):
+            table = array.flatten(-1 - len(parents), -2).mT
+            if table.shape[-2] != actions:
+                check_size("B over joint actions", table[..., 0, :].numel() * actions, "let factors share a control")
+                table = table.index_select(-2, self.settings[factor])
+            tables.append(table.contiguous())
+        return tables
+
+    def before_transition(self, table: Tensor) -> Float[Tensor, "... height action state"]:
+        """With one factor, turn a function of the next state into one of the present state."""
+        return (table.transpose(-2, -3) @ self.transitions[0].transpose(-2, -3)).transpose(-2, -3).contiguous()
+
+    def advance(self, belief: Sequence[Tensor]) -> list[Tensor]:
+        """Each factor's belief after each action, `[..., state, action, node]`."""
+        pairs = zip(self.transitions, self.model.B_dependencies, strict=True)
+        return [apply(table, joint(belief, parents)) for table, parents in pairs]
+
+    def _by_action(self, array: Tensor) -> Tensor:
+        return array.flatten(-1 - len(self.model.states), -2).mT
+
+
+def apply(table: Tensor, nodes: Tensor) -> Float[Tensor, "... height action node"]:
+    """`[..., height, action, state]` times `[..., state, node]`."""
+    return torch.unflatten(table.flatten(-3, -2) @ nodes, -2, table.shape[-3:-1])
+
+
+def emit(table: Tensor, after: Tensor) -> Float[Tensor, "... height action node"]:
+    """`[..., height, action, state]` times `[..., state, action, node]`, each action with its own beliefs."""
+    if table.shape[-2] == 1:
+        return torch.unflatten(table.squeeze(-2) @ after.flatten(-2), -1, after.shape[-2:])
+    return (table.transpose(-2, -3) @ after.transpose(-2, -3)).transpose(-2, -3)
+
+
+def parent_index(model: GenerativeModel, parents: Sequence[int]) -> Int[Tensor, " state"]:
+    """For each joint state of all factors, the joint state of `parents` alone."""
+    states = torch.arange(math.prod(model.states), device=model.device)
+    index = torch.zeros_like(states)
+    for factor in parents:
+        index = index * model.states[factor] + states // math.prod(model.states[factor + 1 :]) % model.states[factor]
+    return index
