@@ -28,3 +28,8 @@ def take(batch: T, episodes: Tensor) -> T:
 def move(batch: T, device: torch.device) -> T:
     """Put every tensor of a batch on `device`."""
     return cast(T, pytree.tree_map_only(Tensor, lambda leaf: leaf.to(device), batch))
+
+
+def detach(batch: T) -> T:
+    """Cut every tensor of a batch from its autograd graph."""
+    return cast(T, pytree.tree_map_only(Tensor, Tensor.detach, batch))

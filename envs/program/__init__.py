@@ -2,7 +2,8 @@
 
 from .config import ProgramConfig
 from .env import ProgramEnv
+from .execution import Execution, execute
 from .language import Program
 from .syntax import parse
 
-__all__ = ["Program", "ProgramConfig", "ProgramEnv", "parse"]
+__all__ = ["Execution", "Program", "ProgramConfig", "ProgramEnv", "execute", "parse"]

@@ -1,8 +1,9 @@
 """The program environment's settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensegra import InputError
+from tensegra.rollout import Split
 
 from .language import MAX_OPERATIONS
 from .shapes import SHAPES
@@ -16,6 +17,8 @@ class ProgramConfig:
     """How many operations a program has, dead code included."""
     executed: int | None = None
     """In place of `operations`: every program executes exactly this many, and has dead code besides."""
+    curriculum: int = 0
+    """Over this many first episodes of the training split, the largest size grows from 3 to that of `operations`."""
     shape: str = "any"
     conditional: bool = False
     """Only programs whose result turns on a computed condition."""
@@ -44,6 +47,7 @@ class ProgramConfig:
             ("delay", self.delay or (0, 0), 0, 10_000),
             ("frames", (self.frames,) * 2, 1, 10_000),
             ("max_steps", (1 if self.max_steps is None else self.max_steps,) * 2, 1, 10**9),
+            ("curriculum", (self.curriculum,) * 2, 0, 10**12),
             ("distractors", (self.distractors,) * 2, 0, 10),
             ("key_noise", (self.key_noise,) * 2, 0, 100),
             ("commit_price", (self.commit_price,) * 2, 0, 100),
@@ -53,3 +57,10 @@ class ProgramConfig:
             if not least <= low <= high <= most:
                 got = low if span[0] is span[1] else f"[{low}, {high}], which must also be in order"
                 raise InputError(f"{name} must be between {least:,} and {most:,}, got {got}")
+
+    def at(self, split: Split, episode: int) -> "ProgramConfig":
+        """The settings of one episode, under the curriculum."""
+        if split is not Split.TRAIN or episode >= self.curriculum:
+            return self
+        low, high = self.operations
+        return replace(self, operations=(low, min(high, max(low, 3 + (high - 3) * episode // self.curriculum))))

@@ -22,11 +22,13 @@ from .state import Ending, Limits, ProgramState, Tally
 
 _ANSWER = OPERATIONS.index(ANSWER)
 # One row for each pair of a symbol and a status.
-_KINDS = torch.cat([torch.eye(len(Symbol)).repeat_interleave(len(Status), 0), torch.eye(len(Status)).repeat(len(Symbol), 1)], 1)
+_KINDS = torch.cat(
+    [torch.eye(len(Symbol)).repeat_interleave(len(Status), 0), torch.eye(len(Status)).repeat(len(Symbol), 1)], 1
+)
 
 
 class ProgramEnv:
-    """Generated programs, scored; or the given `programs` in turn, which are not evaluated by anything but the agent."""
+    """Generated programs, scored; or the given `programs` in turn, which nothing but the agent evaluates."""
 
     spec = Spec(
         features=len(Symbol) + len(Status) + 1 + encoding.WIDTH,
@@ -44,12 +46,15 @@ class ProgramEnv:
     def __init__(self, config: ProgramConfig | None = None, *, programs: Sequence[Program] = ()) -> None:
         self.config, self.programs = config or ProgramConfig(), programs
         self.executor = Executor(OPERATIONS)
+        # A few thousand rows at a time stay in the CPU's cache.
+        self.batch_size = max(1, 1024 // (self.config.executed or self.config.operations[1]))
 
     def reset(self, episodes: Episodes) -> ProgramState:
         if self.programs:
             programs = [self.programs[index % len(self.programs)] for index in episodes.index.tolist()]
         else:
-            programs = [generate(self.config, Random(seed)) for seed in episodes.seeds("program")]
+            seeds = zip(episodes.index.tolist(), episodes.seeds("program"), strict=True)
+            programs = [generate(self.config.at(episodes.split, index), Random(seed)) for index, seed in seeds]
         tokens, layout = lay_out(programs, episodes, self.config)
         shape, zeros = tokens.symbol.shape, torch.zeros(len(programs), dtype=torch.long)
         state = ProgramState(
@@ -114,7 +119,7 @@ class ProgramEnv:
         return scoring.metrics(state, recall=self.config.delay is not None)
 
     def labels(self, state: ProgramState) -> Labels:
-        return label(state, self.executor)
+        return label(state, self.executor, recall=self.config.delay is not None)
 
     def where_returns_matter(self) -> "ProgramEnv":
         # With a delay, every episode asks for a return.
@@ -144,7 +149,9 @@ class ProgramEnv:
         return self._take_in(replace(state, store=self.executor.define(state.store, values)), literals)[0]
 
     @staticmethod
-    def _take_in(state: ProgramState, written: Bool[Tensor, "batch token"]) -> tuple[ProgramState, Int64[Tensor, " batch"]]:
+    def _take_in(
+        state: ProgramState, written: Bool[Tensor, "batch token"]
+    ) -> tuple[ProgramState, Int64[Tensor, " batch"]]:
         """Encode the values just written, and count those that differ from the reference."""
         row, token = written.nonzero().unbind(1)
         if not len(row):

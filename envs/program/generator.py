@@ -61,7 +61,9 @@ class _Builder:
         self.shape, self.random, self.dead = shape, random, dead
         self.nodes: list[Node] = []
         self.values: list[Value] = []
-        self.results: dict[tuple[Type, bool], list[int]] = {(k, live): [] for k in (NUMBER, BOOLEAN) for live in (True, False)}
+        self.results: dict[tuple[Type, bool], list[int]] = {
+            (k, live): [] for k in (NUMBER, BOOLEAN) for live in (True, False)
+        }
         self.zero_division = 0.0
         self.branch_size = 1
 

@@ -50,7 +50,10 @@ class Layout:
 
 def lay_out(programs: Sequence[Program], episodes: Episodes, config: ProgramConfig) -> tuple[Tokens, Layout]:
     """Shuffle each program's tokens and entities independently, give them fresh keys, and add distractors."""
-    rows = [_one(program, np.random.default_rng(seed), config) for program, seed in zip(programs, episodes.seeds("layout"), strict=True)]
+    rows = [
+        _one(program, np.random.default_rng(seed), config)
+        for program, seed in zip(programs, episodes.seeds("layout"), strict=True)
+    ]
 
     def stack(name: str, padding: int = 0) -> Tensor:
         return pad_sequence([torch.from_numpy(row[name]) for row in rows], batch_first=True, padding_value=padding)
@@ -123,4 +126,4 @@ def _distractor(symbol: Symbol) -> Node:
 
 
 def _unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-    return np.divide(vectors, np.linalg.norm(vectors, axis=1, keepdims=True), dtype=np.float32)
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), dtype=np.float32)

@@ -1,7 +1,7 @@
 """The teacher: evaluation by demand, as a local rule that moves one edge a microstep.
 
 It could know at once which nodes the result needs, but an agent that reads its neighbours once a microstep could not,
-and would learn to guess. It takes branches by the values in the store, so it can label any state that a learner reaches.
+and would learn to guess. It takes branches by the values in the store, so it can label any state a learner reaches.
 """
 
 import torch
@@ -45,7 +45,7 @@ class Demand:
         self.needs = read & self.demanded[..., None]
 
 
-def label(state: ProgramState, executor: Executor) -> Labels:
+def label(state: ProgramState, executor: Executor, *, recall: bool) -> Labels:
     """The teacher's target for every head."""
     demand, symbol, layout = Demand(state), state.tokens.symbol, state.layout
     operation = _OPERATION[symbol].masked_fill(layout.node < 0, -1)
@@ -62,7 +62,7 @@ def label(state: ProgramState, executor: Executor) -> Labels:
         ready=ready,
         fit=(verdict != Verdict.TYPE_MISMATCH).long().masked_fill(~demand.supplied, -1),
         stop=(ready & is_result).any(1) | (state.answer >= 0) & ~state.withheld,
-        report=decode_small(state.content).masked_fill(~returned, -1),
+        report=decode_small(state.content).masked_fill(~returned, -1) if recall else None,
         hints=torch.cat([demand.demanded[..., None], demand.needs], -1),
         entity=layout.entity,
     )

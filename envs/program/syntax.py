@@ -42,7 +42,9 @@ def parse(source: str) -> Program:
         column = f", column {error.offset}" if error.offset and error.offset > 0 else ""
         raise InputError(f"line {error.lineno}{column}: {cause}") from None
     except (RecursionError, MemoryError):
-        raise InputError("an expression is nested past the limit of Python's parser; split it into statements") from None
+        raise InputError(
+            "an expression is nested past the limit of Python's parser; split it into statements"
+        ) from None
     return _Compiler(source).program(module.body)
 
 

@@ -12,7 +12,7 @@ from tensegra.symbolic import Verdict
 
 
 class Perception(nn.Module):
-    """Embeds each candidate's features and its last verdict. Keys are left out, so that nothing depends on their values."""
+    """Embeds each candidate's features and its last verdict. Keys are left out: their values mean nothing."""
 
     def __init__(self, spec: Spec, width: int) -> None:
         super().__init__()
@@ -47,12 +47,19 @@ class KeyGrounding(nn.Module):
         keys, graph = observation.keys, observation.graph
         assert keys is not None
         assert graph is not None
-        query, key = map(_hardened, self.grounding.top_k(keys, graph, present=observation.present))
+        with torch.no_grad():
+            query, key = map(_hardened, self.grounding.top_k(keys, graph, present=observation.present))
         logits = self.grounding.logits(keys, graph) if self.training else ()
         return Structure(lift_edges(graph, query, key), lift_edges(graph.with_inverses(), query, key), logits)
 
+    def flops(self, observation: Observation) -> Tensor:
+        """Three projections, and each role of each token against each entity."""
+        assert observation.graph is not None
+        tokens, entities = observation.present.sum(1), observation.graph.present.sum(1)
+        width = self.grounding.entity.in_features
+        return 2 * width * (width * (2 * tokens + entities) + 2 * tokens * entities)
+
 
 def _hardened(binding: IndexBinding) -> IndexBinding:
-    """Weight 1, with the soft weight's gradient. Confidence falls as graphs grow; what is read should not follow it."""
-    weight = binding.weight
-    return IndexBinding(binding.entity, torch.sign(weight.detach()) + (weight - weight.detach()))
+    """Confidence falls as graphs grow, and what a token reads should not follow it."""
+    return IndexBinding(binding.entity, binding.weight.sign())

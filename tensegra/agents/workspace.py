@@ -8,8 +8,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from tensegra.agents.perception import KeyGrounding, Perception, Structure
-from tensegra.attention import EdgeAttention, EdgePlan
+from tensegra.agents.flops import row_flops
+from tensegra.agents.perception import KeyGrounding, Perception
+from tensegra.attention import EdgeAttention, EdgePlan, TokenEdges
+from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spec
 from tensegra.workspace import (
@@ -51,7 +53,12 @@ class WorkspaceConfig:
     """Added to the carried state in training, so that the cell learns to pull a drifting state back."""
 
     def __post_init__(self) -> None:
-        for name, choices in (("gate", _GATES), ("compute", _CARRIES), ("transitions", _TRANSITIONS), ("returns", _HOLDS)):
+        for name, choices in (
+            ("gate", _GATES),
+            ("compute", _CARRIES),
+            ("transitions", _TRANSITIONS),
+            ("returns", _HOLDS),
+        ):
             if getattr(self, name) not in choices:
                 raise InputError(f"unknown {name} {getattr(self, name)!r}; choose {' or '.join(choices)}")
         for name, least, most in (("width", 1, 8192), ("depth", 1, 256), ("state_noise", 0, 10)):
@@ -59,11 +66,11 @@ class WorkspaceConfig:
                 raise InputError(f"{name} must be between {least} and {most:,}, got {getattr(self, name)}")
 
 
-@dataclass(frozen=True)
+@batched
 class _Memory:
     state: Float[Tensor, "batch row width"]
     held: Float[Tensor, "batch row content"] | None
-    structure: Structure
+    neighbours: TokenEdges
     plan: EdgePlan
 
 
@@ -85,14 +92,14 @@ class WorkspaceAgent(nn.Module):
         # Made last, so that arms of one seed start from the same weights in every part that they share.
         self.transitions = _TRANSITIONS[self.config.transitions](spec.return_width, width)
         self.carry = _CARRIES[self.config.compute]
-        self.supervision: tuple[str, ...] = ()
+        once = (self.perception, self.encoder, self.transitions, self.proposer)
+        self._row_flops = row_flops(*once) + self.config.depth * row_flops(self.attention, self.cell)
 
     @property
     def contract(self) -> Contract:
         shown = "each return as it arrives" if self.config.transitions == "protected" else "when a return arrives"
         return Contract(
             inputs=("token features", "identity keys", "the relation graph", "verdicts", shown),
-            supervision=self.supervision,
             priors=(
                 "attention and operand pointers reach graph neighbours only",
                 "one attention head a relation and an inverse relation",
@@ -104,9 +111,13 @@ class WorkspaceAgent(nn.Module):
     def act(self, observation: Observation, memory: _Memory | None, context: Context) -> Decision:
         tokens = context.site(Site.TOKENS, self.perception(observation))
         first = memory is None
+        grounding: tuple[Tensor, ...] = ()
         if memory is None:
             structure = self.grounding(observation)
-            memory = _Memory(torch.zeros_like(tokens), None, structure, self.attention.plan(structure.both_ways))
+            grounding = structure.logits
+            memory = _Memory(
+                torch.zeros_like(tokens), None, structure.forward, self.attention.plan(structure.both_ways)
+            )
         returns, prediction_error = self.transitions(observation.returns, memory.state)
         encoded, held = self.encoder(returns, memory.held)
 
@@ -117,9 +128,14 @@ class WorkspaceAgent(nn.Module):
             state = self.cell(state, inputs, partial(self.attention, plan=memory.plan))
         state = context.site(Site.WORKSPACE, state)
 
-        policy = self.proposer(state, observation, memory.structure.forward)
-        policy = replace(policy, grounding=memory.structure.logits if first else (), self_supervised=prediction_error)
+        # The tokens bypass the cell, which so need not carry what is always in view. Returns have no such bypass.
+        policy = self.proposer(state + tokens, observation, memory.neighbours)
+        policy = replace(policy, grounding=grounding, self_supervised=prediction_error)
         policy = context.site(Site.POLICY, policy)
         action, conclusions = policy.choose(context.uniform if context.explore else None)
         memory = replace(memory, state=state, held=held)
-        return Decision(action, memory, conclusions, policy=policy)
+        return Decision(action, memory, conclusions, flops=self._flops(observation, first), policy=policy)
+
+    def _flops(self, observation: Observation, first: bool) -> Tensor:
+        rows = observation.present.sum(1)
+        return rows * self._row_flops + (self.grounding.flops(observation) if first else 0)

@@ -9,7 +9,6 @@ from jaxtyping import Float, Int64
 from torch import Tensor
 
 from tensegra.batches import batched
-from tensegra.rollout.episodes import Episodes
 from tensegra.rollout.messages import Action, Observation
 
 

@@ -18,12 +18,16 @@ def evaluate(
     agent: Agent | PrivilegedAgent,
     episodes: Episodes,
     *,
-    batch_size: int = 64,
+    batch_size: int | None = None,
     halting: Strategy | None = None,
     interventions: Mapping[str, Intervention] | None = None,
     watch: Callable[[Microstep], None] | None = None,
 ) -> dict[str, Tensor]:
-    """Each metric of each episode. The result does not depend on `batch_size`, beyond rounding."""
+    """Each metric of each episode. The result does not depend on `batch_size`, beyond rounding.
+
+    By default that is the environment's own `batch_size`, if it has one.
+    """
+    batch_size = batch_size or int(getattr(env, "batch_size", 256))
     if isinstance(agent, nn.Module):
         agent.eval()
     with torch.no_grad():

@@ -33,6 +33,12 @@ class Microstep:
     """As the environment got it."""
     transition: Transition
 
+    @property
+    def ended(self) -> Bool[Tensor, " batch"]:
+        """The episodes whose last microstep this is."""
+        over = self.transition.terminated | self.transition.truncated
+        return self.moment.live & (over if self.action.stop is None else over | self.action.stop)
+
 
 @dataclass(frozen=True)
 class Trajectory:
@@ -52,13 +58,15 @@ def rollout(
     halting: Strategy | None = None,
     interventions: Mapping[str, Intervention] | None = None,
     watch: Callable[[Microstep], None] | None = None,
+    carry: Callable[[Any], Any] | None = None,
     explore: bool = False,
     training: bool = False,
 ) -> Trajectory:
     """Play a batch of episodes to their ends.
 
     Nothing is kept of the microsteps unless `watch` keeps it, so memory does not grow with their number. Gradients
-    flow as the caller's grad mode allows. `halting` defaults to stopping when the agent concludes.
+    flow as the caller's grad mode allows, and `carry` may cut them: it maps the agent's memory between microsteps.
+    `halting` defaults to stopping when the agent concludes.
     """
     interventions = interventions or {}
     check_sites(interventions, (*LOOP_SITES, *agent.sites))
@@ -82,15 +90,16 @@ def rollout(
         action = site(Site.PROPOSAL, replace(action, stop=halted.is_done))
         action = replace(action, commit=action.commit & live[:, None])
         transition = env.step(state, action)
+        step = Microstep(moment, observation, decision, action, transition)
         if watch is not None:
-            watch(Microstep(moment, observation, decision, action, transition))
+            watch(step)
 
-        state, memory = transition.state, decision.memory
+        state, memory = transition.state, decision.memory if carry is None else carry(decision.memory)
         totals["utility"] += transition.reward * live
         totals["microsteps"] += live
         if decision.flops is not None:
             totals["flops"] += decision.flops.cpu() * live
-        ended = live & (transition.terminated | transition.truncated | action.stop)
+        ended = step.ended
         if ended.any():
             for name, figure in {**env.metrics(state), "truncated": ~transition.terminated}.items():
                 final[name] = torch.where(ended, figure.double(), final.get(name, torch.nan))
@@ -130,7 +139,9 @@ class _Halting:
             exploring_steps=counter.exploring_steps + exploring,
             training=counter.training,
         )
-        conclusions = counter.step.new_zeros(len(exploring), 0) if decision.conclusions is None else decision.conclusions
+        conclusions = (
+            counter.step.new_zeros(len(exploring), 0) if decision.conclusions is None else decision.conclusions
+        )
         concluded = conclusions.cpu() != Conclusion.NONE
         view = ModelView(
             is_done=concluded.all(1) & concluded.any(1),

@@ -3,17 +3,21 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from jaxtyping import Bool
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from tensegra.batches import move
+from tensegra.batches import detach, move
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Action, Agent, Env, Episodes, Labels, Microstep, Moment, Oracle, Site, rollout
 from tensegra.workspace import Policy
+
+# These heads have a label on nearly every row at every microstep, and are easy. The others have weight 1.
+_WEIGHTS = {"operation": 0.1, "operands": 0.3, "report": 0.2, "grounding": 0.5}
 
 
 @dataclass(frozen=True)
@@ -22,14 +26,14 @@ class Imitation:
 
     guided: float = 0.5
     """The share of training over which the oracle's share of the episodes falls from all to none."""
-    report_weight: float = 0.1
-    """The weight of the read-out's loss. The other heads have weight 1."""
+    window: int = 3
+    """Microsteps between gradient steps. No gradient reaches further back, so make it longer than any delay."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.guided <= 1:
             raise InputError(f"guided must be between 0 and 1, got {self.guided}")
-        if not self.report_weight >= 0:
-            raise InputError(f"report_weight must not be negative, got {self.report_weight}")
+        if self.window < 1:
+            raise InputError(f"window must be positive, got {self.window}")
 
     def supervision(self, env: Env) -> tuple[str, ...]:
         spec = env.spec
@@ -40,7 +44,7 @@ class Imitation:
             "readiness": spec.gated,
             "stopping": spec.stoppable,
             "each token's entity": spec.key_width,
-            "the read-out": spec.reports and self.report_weight,
+            "the read-out": spec.reports,
             f"hints ({', '.join(spec.hints)})": spec.hints,
         }
         labelled = ", ".join(head for head, used in heads.items() if used)
@@ -59,23 +63,33 @@ class Imitation:
         if not isinstance(env, Oracle):
             raise InputError(f"imitation needs an oracle, and {type(env).__name__} has none")
         driven = episodes.uniform("guided") * self.guided > progress
-        lesson = _Lesson(env, driven)
-        trajectory = rollout(
-            env, agent, episodes, halting=halting, interventions={Site.PROPOSAL: lesson.guide}, watch=lesson.score, training=True
+        lesson = _Lesson(env, driven, self.window, descend)
+        rollout(
+            env,
+            agent,
+            episodes,
+            halting=halting,
+            interventions={Site.PROPOSAL: lesson.guide},
+            watch=lesson.score,
+            carry=lesson.carry,
+            training=True,
         )
-        losses = {head: lesson.totals[head] / lesson.counts[head].clamp(min=1) for head in lesson.totals}
-        descend(torch.stack([loss * (self.report_weight if head == "report" else 1) for head, loss in losses.items()]).sum())
-        figures = {f"loss/{head}": loss.item() for head, loss in losses.items()}
-        return figures | {"microsteps": trajectory.metrics["microsteps"].mean().item()}
+        lesson.learn()
+        return {f"loss/{head}": float(total) / lesson.microsteps for head, total in lesson.totals.items()}
 
 
 class _Lesson:
-    """Labels each microstep of one rollout, and adds up each head's loss."""
+    """Labels each microstep of one rollout, and takes a gradient step after each window of them."""
 
-    def __init__(self, oracle: Oracle, driven: Bool[Tensor, " batch"]) -> None:
-        self.oracle, self.driven = oracle, driven
+    def __init__(
+        self, oracle: Oracle, driven: Bool[Tensor, " batch"], window: int, descend: Callable[[Tensor], None]
+    ) -> None:
+        self.oracle, self.driven, self.descend = oracle, driven, descend
+        # Counted in live episodes, so that the few long ones at the end of a batch do not get noisy steps of their own.
+        self.window = window * len(driven)
+        self.microsteps = self.learned = 0
+        self.losses: list[Tensor] = []
         self.totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(()))
-        self.counts: dict[str, Tensor] = defaultdict(lambda: torch.zeros(()))
 
     def guide(self, action: Action, moment: Moment) -> Action:
         self.labels = self.oracle.labels(moment.state)
@@ -94,15 +108,25 @@ class _Lesson:
         policy: Policy = step.decision.policy
         labels, live = move((self.labels, step.moment.live), policy.present.device)
         for head, losses, counted in head_losses(policy, labels, live):
-            self.totals[head] = self.totals[head] + (losses * counted).sum()
-            self.counts[head] = self.counts[head] + counted.sum()
+            loss = (losses * counted).sum()
+            self.losses.append(loss * _WEIGHTS.get(head, 1.0))
+            self.totals[head] = self.totals[head] + loss.detach()
+        self.microsteps += int(step.moment.live.sum())
+
+    def carry(self, memory: Any) -> Any:
+        if self.microsteps - self.learned < self.window:
+            return memory
+        self.learn()
+        return detach(memory)
+
+    def learn(self) -> None:
+        if self.losses:
+            self.descend(torch.stack(self.losses).sum() / self.window)
+        self.losses, self.learned = [], self.microsteps
 
 
 def head_losses(policy: Policy, labels: Labels, live: Bool[Tensor, " batch"]) -> Iterator[tuple[str, Tensor, Tensor]]:
-    """Each head's name, its losses, and a mask of those that count.
-
-    Readiness and hints are summed over an episode's candidates, not averaged: one wrong candidate spoils the episode.
-    """
+    """Each head's name, its losses, and a mask of those that count."""
     rows = policy.present & live[:, None]
     yield "operation", *_classes(policy.operation, labels.operation, rows)
     yield "readiness", -policy.gate.log_prob(labels.ready), live

@@ -1,4 +1,4 @@
-"""The trainer: the optimiser, its schedule, the stream of training episodes, and the choice of checkpoint."""
+"""The trainer: the stream of training episodes and the choice of checkpoint."""
 
 import math
 from collections.abc import Callable
@@ -6,12 +6,12 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Protocol
 
-import torch
 from torch import Tensor, nn
 
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Agent, Env, Episodes, Split, evaluate
+from tensegra.training.optimiser import Optimiser
 
 
 class Algorithm(Protocol):
@@ -29,22 +29,24 @@ class Algorithm(Protocol):
         progress: float,
         descend: Callable[[Tensor], None],
     ) -> dict[str, float]:
-        """Play the episodes, call `descend(loss)` once or more, and give figures to log. `progress` runs from 0 to 1."""
+        """Play the episodes, call `descend(loss)` once or more, and give figures to log. `progress` is 0 to 1."""
 
 
 @dataclass(frozen=True)
 class TrainerConfig:
-    """AdamW, with a linear warm-up and a cosine decay."""
+    """An update is one batch of episodes. The algorithm may take several gradient steps on it."""
 
-    steps: int = 600
+    steps: int = 250
     """The number of updates. With 0, the result is the untrained agent."""
     episodes: int = 32
     """In each update."""
     learning_rate: float = 0.01
+    matrix_learning_rate: float = 0.03
+    """For Muon, which trains the weight matrices. With 0, AdamW trains those too."""
     weight_decay: float = 0.01
     clip: float = 1.0
-    select_every: int = 100
-    select_episodes: int = 256
+    select_every: int = 50
+    select_episodes: int = 128
     success_floor: float = 0.98
     """The checkpoint kept has the best utility among those this successful, else the best success."""
 
@@ -52,7 +54,7 @@ class TrainerConfig:
         for name in ("episodes", "learning_rate", "clip", "select_every", "select_episodes"):
             if not 0 < getattr(self, name) < math.inf:
                 raise InputError(f"{name} must be positive, got {getattr(self, name)}")
-        for name in ("steps", "weight_decay", "success_floor"):
+        for name in ("steps", "matrix_learning_rate", "weight_decay", "success_floor"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise InputError(f"{name} must not be negative, got {getattr(self, name)}")
 
@@ -79,26 +81,20 @@ def train(
     if not isinstance(agent, nn.Module):
         raise InputError(f"{type(agent).__name__} has nothing to train")
     config = config or TrainerConfig()
-    optimiser = torch.optim.AdamW(
-        agent.parameters(), config.learning_rate, betas=(0.9, 0.98), weight_decay=config.weight_decay, fused=True
-    )
-
-    def descend(loss: Tensor) -> None:
-        optimiser.zero_grad()
-        loss.backward()
-        nn.utils.clip_grad_norm_(agent.parameters(), config.clip, error_if_nonfinite=True)
-        optimiser.step()
-
+    optimiser = Optimiser(agent, config.learning_rate, config.matrix_learning_rate, config.weight_decay, config.clip)
     best_score, best_step, best_weights = (-math.inf, -math.inf), 0, deepcopy(agent.state_dict())
     selection = Episodes.range(config.select_episodes, seed=seed, split=Split.SELECTION)
     for step in range(1, config.steps + 1):
         progress = (step - 1) / config.steps
-        optimiser.param_groups[0]["lr"] = config.learning_rate * _schedule(step, config.steps)
+        optimiser.schedule(step, config.steps)
         episodes = Episodes.range(config.episodes, seed=seed, split=Split.TRAIN, start=(step - 1) * config.episodes)
         agent.train()
-        figures = algorithm.update(env, agent, episodes, halting, progress, descend)
+        figures = algorithm.update(env, agent, episodes, halting, progress, optimiser.descend)
         if step % config.select_every == 0 or step == config.steps:
-            means = {name: values.nanmean().item() for name, values in evaluate(env, agent, selection, halting=halting).items()}
+            means = {
+                name: values.nanmean().item()
+                for name, values in evaluate(env, agent, selection, halting=halting).items()
+            }
             figures |= {f"selection/{name}": mean for name, mean in means.items() if not math.isnan(mean)}
             # Giving up early must never win. In a tie, the checkpoint that has trained for longer does.
             score = (min(means.get("success", 1.0), config.success_floor), round(means["utility"], 9))
@@ -109,7 +105,3 @@ def train(
     agent.load_state_dict(best_weights)
     agent.eval()
     return best_step
-
-
-def _schedule(step: int, steps: int) -> float:
-    return min(1.0, step / (0.03 * steps)) * (0.02 + 0.98 * math.cos(math.pi / 2 * step / steps) ** 2)

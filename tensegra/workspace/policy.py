@@ -42,7 +42,9 @@ class Policy:
         commit = self.gate.choose(uniform)
         if self.fit is not None:
             commit = commit & (self.fit > 0)
-        action = Action(operation, operands, commit, report=None if self.report is None else self.report.max(-1).indices)
+        action = Action(
+            operation, operands, commit, report=None if self.report is None else self.report.max(-1).indices
+        )
         if self.stop is None:
             return action, None
         stops = self.stop > (0 if uniform is None else uniform("stop", ()).logit())

@@ -1,0 +1,40 @@
+"""Gradient steps: Muon for the weight matrices, and AdamW for the rest."""
+
+import math
+
+from torch import Tensor, nn, optim
+
+_SMALLEST_MATRIX = 16
+_WARM_UP = 0.03
+
+
+class Optimiser:
+    """The wiring that carries demand and branches has small gradients beside the rest.
+
+    AdamW alone is slow to find it. Muon gives every direction of a matrix the same step.
+    """
+
+    def __init__(self, model: nn.Module, rate: float, matrix_rate: float, weight_decay: float, clip: float) -> None:
+        self.model, self.clip = model, clip
+        layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear) and matrix_rate]
+        matrices = [layer.weight for layer in layers if min(layer.weight.shape) >= _SMALLEST_MATRIX]
+        others = [weight for weight in model.parameters() if not any(weight is matrix for matrix in matrices)]
+        self.parts: list[optim.Optimizer] = []
+        if others:
+            self.parts.append(optim.AdamW(others, rate, betas=(0.9, 0.98), weight_decay=weight_decay, fused=True))
+        if matrices:
+            self.parts.append(optim.Muon(matrices, matrix_rate, weight_decay=weight_decay, momentum=0.9))
+
+    def schedule(self, step: int, steps: int) -> None:
+        """Set the rates for this update: a linear warm-up, then a cosine decay."""
+        factor = min(1.0, step / (_WARM_UP * steps)) * (0.02 + 0.98 * math.cos(math.pi / 2 * step / steps) ** 2)
+        for part in self.parts:
+            part.param_groups[0]["lr"] = part.defaults["lr"] * factor
+
+    def descend(self, loss: Tensor) -> None:
+        """One step down the loss."""
+        self.model.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.model.parameters(), self.clip, error_if_nonfinite=True)
+        for part in self.parts:
+            part.step()
