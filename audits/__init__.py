@@ -1,0 +1,5 @@
+"""Causal audits: each replaces what crosses a site, lets the closed loop run on, and measures what changes."""
+
+from .returns import ReturnsAudit
+
+__all__ = ["ReturnsAudit"]

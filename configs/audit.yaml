@@ -1,0 +1,4 @@
+defaults:
+  - eval
+  - audit: returns
+  - _self_

@@ -1,0 +1,31 @@
+defaults:
+  - _self_
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+episodes: 1000  # evaluated; after training, too
+split: held_out  # or selection, for choosing settings
+batch_size: null  # episodes evaluated at once; null leaves it to the environment
+device: auto
+threads: 1  # on the CPU; these networks are small, so cores are better spent on more jobs
+out: outputs/${now:%Y-%m-%d_%H-%M-%S}
+
+# A job claims its own folder, so Hydra must write nothing there.
+hydra:
+  run:
+    dir: .
+  sweep:
+    dir: ${out}
+    subdir: .
+  output_subdir: null
+  help:
+    template: |
+      Settings are KEY=VALUE. With -m, KEY=A,B runs one job for each value, each in a folder under out.
+
+      == Groups (GROUP=OPTION) ==
+
+      $APP_CONFIG_GROUPS
+      == Settings ==
+
+      $CONFIG

@@ -1,0 +1,7 @@
+# @package _global_
+# The episode ends after this many microsteps, whatever the agent concludes.
+halting:
+  _target_: MaxTotalSteps
+  max_total_steps: 32
+env:
+  max_steps: ${halting.max_total_steps}

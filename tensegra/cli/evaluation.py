@@ -1,0 +1,46 @@
+"""`tensegra eval` and `tensegra audit`."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tensegra.analysis.intervals import summarise
+from tensegra.cli.console import episode_progress
+from tensegra.cli.jobs import Job, prepare
+from tensegra.rollout import evaluate
+from tensegra.runs import Kind, build
+from tensegra.runs.audit import Audit
+from tensegra.runs.folder import RunFolder
+
+
+def eval_job(settings: dict[str, Any], out: Path) -> None:
+    """Play free-running episodes."""
+    job = prepare(settings)
+    job.run("eval", out, partial(finish_with_evaluation, job))
+
+
+def finish_with_evaluation(job: Job, folder: RunFolder, **details: Any) -> None:
+    """Evaluate the job's agent, and end its run with the records and the summary."""
+    with episode_progress("evaluating", len(job.episodes)) as watch:
+        metrics = evaluate(
+            job.env, job.agent, job.episodes, batch_size=job.batch_size, halting=job.halting, watch=watch
+        )
+    folder.record(job.episodes, {"intact": metrics})
+    folder.finish(summarise(metrics), contract=asdict(job.contract), split=job.episodes.split, **details)
+
+
+def audit_job(settings: dict[str, Any], out: Path) -> None:
+    """Play the same episodes under each of an audit's conditions."""
+    job = prepare(settings)
+    audit: Audit = build(Kind.AUDIT, settings["audit"])
+    env = audit.population(job.env)
+
+    def work(folder: RunFolder) -> None:
+        with episode_progress("auditing", len(job.episodes) * len(audit.conditions)) as watch:
+            play = partial(evaluate, env, job.agent, batch_size=job.batch_size, halting=job.halting, watch=watch)
+            findings = audit.run(env, play, job.episodes)
+        folder.record(job.episodes, findings.records)
+        folder.finish(findings.metrics, contract=asdict(job.contract), split=job.episodes.split)
+
+    job.run("audit", out, work)

@@ -1,0 +1,86 @@
+"""The experiment verbs: Hydra composes the settings, and each job gets them as plain data."""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from difflib import get_close_matches
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any, cast
+from unittest.mock import patch
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
+from yaml import YAMLError
+
+from tensegra.errors import InputError
+
+_INHERITED = ("env", "halting")
+
+
+def launch(verb: str, job: str, arguments: Sequence[str]) -> int:
+    """Run `job`, given as `module:function`, on `configs/{verb}.yaml` under the overrides. Only a job imports torch."""
+
+    def task(config: DictConfig) -> None:
+        settings = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+        sweeping = HydraConfig.get().mode == RunMode.MULTIRUN
+        module, _, function = job.partition(":")
+        getattr(import_module(module), function)(settings, _folder(settings, sweeping))
+
+    if verb != "train":
+        arguments = _over_checkpoint(arguments)
+    # Hydra's entry point reads the process's arguments, and prints a traceback unless told to raise.
+    with patch.object(sys, "argv", [f"tensegra-{verb}", *arguments]), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+        try:
+            hydra.main(config_path="pkg://tensegra.configs", config_name=verb, version_base="1.3")(task)()
+        except (HydraException, OmegaConfBaseException, YAMLError) as error:
+            raise InputError(_explain(error)) from None
+    return 0
+
+
+def _over_checkpoint(arguments: Sequence[str]) -> list[str]:
+    """With no `env=`, `env.x=…` changes the checkpoint's environment. Its keys are new to Hydra, so add them."""
+    chosen = {argument.partition("=")[0] for argument in arguments}
+    inherited = tuple(f"{group}." for group in _INHERITED if group not in chosen)
+    return [f"++{argument}" if argument.startswith(inherited) else argument for argument in arguments]
+
+
+def _folder(settings: dict[str, Any], sweeping: bool) -> Path:
+    """Each job of a sweep is named by its settings. With Hydra's numbering, a second sweep overwrites a first."""
+    out = Path(str(settings["out"])).expanduser()
+    if not sweeping:
+        return out
+    from tensegra.runs.identity import config_hash
+
+    return out / f"seed{settings['seed']}-{config_hash(settings)[:12]}"
+
+
+def _explain(error: Exception) -> str:
+    lines = str(error).strip().splitlines()
+    cause = error.__cause__
+    if isinstance(error, MissingMandatoryValue):
+        return f"give {error.full_key}=..."
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        return f"unknown {group} {name!r}; choose from {', '.join(error.options)}"
+    if isinstance(error, OverrideParseException):
+        return (
+            f"cannot read {error.override!r}: settings are KEY=VALUE, with a value that has spaces or signs in 'quotes'"
+        )
+    if isinstance(cause, ConfigAttributeError | ConfigKeyError) and cause.parent_node is not None:
+        close = get_close_matches(str(cause.key), [str(key) for key in cause.parent_node], n=1)
+        return f"{lines[0].rstrip('.')}: there is no setting {cause.full_key!r}" + (
+            f"; did you mean {close[0]!r}?" if close else ""
+        )
+    return re.sub(r"\s+", " ", " ".join(lines[:4]))
+
+
+train = partial(launch, "train", "tensegra.cli.training:train_job")
+evaluate = partial(launch, "eval", "tensegra.cli.evaluation:eval_job")
+audit = partial(launch, "audit", "tensegra.cli.evaluation:audit_job")

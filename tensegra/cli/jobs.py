@@ -1,0 +1,105 @@
+"""What every experiment job shares: its common settings, its subject, and its folder."""
+
+import hashlib
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from tensegra.cli.console import show_summary
+from tensegra.errors import InputError
+from tensegra.halting import Strategy, from_config
+from tensegra.rollout import Agent, Contract, Env, Episodes, PrivilegedAgent, Split
+from tensegra.runs import Kind, build, load_checkpoint, select_device
+from tensegra.runs.devices import configure_cpu
+from tensegra.runs.folder import RunFolder, claim
+from tensegra.runs.identity import identity
+from tensegra.runs.registry import configure
+
+MAX_EPISODES = 10_000_000
+_LEARNED_HALTING = {"_target_": "MontyIsDone"}
+
+
+@dataclass(frozen=True)
+class Common:
+    """The settings of `configs/common.yaml`."""
+
+    seed: int
+    episodes: int
+    split: Split
+    batch_size: int | None
+    device: str
+    threads: int
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**63:
+            raise InputError(f"seed must be between 0 and 2**63 - 1, got {self.seed}")
+        if not 1 <= self.episodes <= MAX_EPISODES:
+            raise InputError(f"episodes must be between 1 and {MAX_EPISODES:,}, got {self.episodes}")
+        if self.batch_size is not None and self.batch_size < 1:
+            raise InputError(f"batch_size must be positive, got {self.batch_size}")
+
+
+@dataclass(frozen=True)
+class Job:
+    """An agent in an environment, built and checked before any folder is touched."""
+
+    settings: dict[str, Any]
+    """With what came from the checkpoint filled in."""
+    inputs: dict[str, str]
+    env: Env
+    agent: Agent | PrivilegedAgent
+    contract: Contract
+    halting: Strategy
+    episodes: Episodes
+    batch_size: int | None
+
+    def run(self, verb: str, out: Path, work: Callable[[RunFolder], None]) -> None:
+        """Claim the folder, do the work unless it is already done, and show the result."""
+        with claim(out, identity(verb, self.settings, self.inputs)) as folder:
+            if folder.summary() is None:
+                work(folder)
+            else:
+                print(f"{out} already holds this run, finished; nothing was changed.", file=sys.stderr)
+            show_summary(out, folder.summary() or {})
+
+
+def prepare(settings: Mapping[str, Any], *, untrained: bool = False) -> Job:
+    """Build a job from `checkpoint` or from `agent`. Unless `untrained`, weights must come from a checkpoint."""
+    common = configure(Common, {field.name: settings[field.name] for field in fields(Common)}, "settings")
+    device = select_device(common.device)
+    configure_cpu(common.threads)
+    torch.manual_seed(common.seed)
+
+    settings, source = dict(settings), settings.get("checkpoint")
+    if (source is None) == (not settings.get("agent")):
+        raise InputError("give either checkpoint=C or, for an agent that needs no training, agent=NAME")
+    checkpoint = None if source is None else load_checkpoint(str(source))
+    inherited = {"env": {}, "halting": _LEARNED_HALTING} if checkpoint is None else vars(checkpoint.settings)
+    for group, marker in (("env", "name"), ("halting", "_target_")):
+        given = settings.get(group) or {}
+        settings[group] = given if marker in given else {**inherited[group], **given}
+    if "name" not in settings["env"]:
+        raise InputError("give env=NAME, such as env=program")
+
+    env = build(Kind.ENVIRONMENT, settings["env"])
+    file = settings["env"].get("file")
+    inputs = {} if file is None else {"env.file": hashlib.sha256(Path(file).expanduser().read_bytes()).hexdigest()}
+    if checkpoint is None:
+        agent = build(Kind.AGENT, settings["agent"], spec=env.spec, env=env)
+        if isinstance(agent, nn.Module):
+            if not untrained and any(True for _ in agent.parameters()):
+                raise InputError(
+                    f"agent {settings['agent']['name']} needs training here: `tensegra train`, then checkpoint=C"
+                )
+            agent.to(device)
+        contract = agent.contract
+    else:
+        agent, contract = checkpoint.agent(env, device), checkpoint.settings.contract
+        inputs["checkpoint"] = checkpoint.digest
+    episodes = Episodes.range(common.episodes, seed=common.seed, split=common.split)
+    return Job(settings, inputs, env, agent, contract, from_config(settings["halting"]), episodes, common.batch_size)

@@ -1,0 +1,37 @@
+"""Finding a verb, and reporting a user's mistake."""
+
+import sys
+from collections.abc import Sequence
+from importlib.metadata import entry_points, version
+
+from tensegra.errors import InputError
+
+_SUMMARIES = {
+    "run": "execute program files with a trained agent: run FILE... [--checkpoint C] [--json] [--trace]",
+    "train": "train an agent: train env=program agent=workspace seed=0 out=DIR",
+    "eval": "evaluate one on held-out episodes: eval checkpoint=C episodes=N out=DIR",
+    "audit": "intervene on one, and measure the effect: audit audit=returns checkpoint=C out=DIR",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line, and give its exit status."""
+    verb, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    verbs = {entry.name: entry for entry in entry_points(group="tensegra.verbs")}
+    if verb in ("-h", "--help"):
+        names = [*_SUMMARIES, *sorted(verbs.keys() - _SUMMARIES.keys())]
+        listing = "\n".join(f"  {name:<10}{_SUMMARIES.get(name, '')}" for name in names)
+        print(f"usage: tensegra VERB ...\n\n{listing}\n\n`tensegra VERB --help` lists a verb's settings.")
+        return 0
+    if verb == "--version":
+        print(version("tensegra"))
+        return 0
+    try:
+        if verb not in verbs:
+            raise InputError(f"unknown verb {verb!r}; choose from {', '.join(sorted(verbs))}")
+        return int(verbs[verb].load()(rest))
+    except (InputError, OSError) as error:
+        print(f"tensegra: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
