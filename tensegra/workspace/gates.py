@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, one_hot, pad, softplus
+from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid, one_hot, pad, softplus
 
 Uniform = Callable[[str, tuple[int, ...]], Tensor]
 
@@ -18,6 +18,11 @@ NEVER = -1e4
 def gumbel(uniform: Tensor) -> Tensor:
     """Added to logits, this makes their argmax a sample."""
     return -(-uniform.log()).log()
+
+
+def binary_entropy(logits: Tensor) -> Tensor:
+    """In nats, of a coin with these logits."""
+    return softplus(logits) - logits * logits.sigmoid()
 
 
 class Gate(Protocol):
@@ -32,6 +37,12 @@ class Gate(Protocol):
         """Of this mask; or, where the gate cannot open that wide, of any part of it that the gate can give."""
 
     def entropy(self) -> Float[Tensor, " batch"]: ...
+
+    def marginal(self) -> Float[Tensor, "batch candidate"]:
+        """The probability that each candidate commits."""
+
+    def vetoed(self, fit: Float[Tensor, "batch candidate"]) -> "Gate":
+        """The distribution that is left when each commit stands only with probability `sigmoid(fit)`."""
 
 
 @dataclass(frozen=True)
@@ -50,13 +61,22 @@ class LocalGate:
         return -(binary_cross_entropy_with_logits(self.readiness, target, reduction="none") * self.present).sum(1)
 
     def entropy(self) -> Float[Tensor, " batch"]:
-        return ((softplus(self.readiness) - self.readiness * self.readiness.sigmoid()) * self.present).sum(1)
+        return (binary_entropy(self.readiness) * self.present).sum(1)
+
+    def marginal(self) -> Float[Tensor, "batch candidate"]:
+        return self.readiness.sigmoid() * self.present
+
+    def vetoed(self, fit: Float[Tensor, "batch candidate"]) -> "LocalGate":
+        # The odds against a commit are those of not ready, of not fit, and of neither.
+        against = torch.stack([-self.readiness, -fit, -self.readiness - fit]).logsumexp(0)
+        return LocalGate(-against, self.present)
 
 
 class GlobalGate:
     """One decision for the whole workspace: the single candidate that commits, or none."""
 
     def __init__(self, readiness: Float[Tensor, "batch candidate"], present: Bool[Tensor, "batch candidate"]) -> None:
+        self.present = present
         self.log_p = pad(readiness.masked_fill(~present, NEVER), (1, 0)).log_softmax(1)  # "None" comes first.
 
     def choose(self, uniform: Uniform | None) -> Bool[Tensor, "batch candidate"]:
@@ -69,6 +89,13 @@ class GlobalGate:
 
     def entropy(self) -> Float[Tensor, " batch"]:
         return -(self.log_p.exp() * self.log_p).sum(1)
+
+    def marginal(self) -> Float[Tensor, "batch candidate"]:
+        return self.log_p[:, 1:].exp()
+
+    def vetoed(self, fit: Float[Tensor, "batch candidate"]) -> "GlobalGate":
+        none = (self.log_p + pad(logsigmoid(-fit), (1, 0))).logsumexp(1, keepdim=True)
+        return GlobalGate(self.log_p[:, 1:] + logsigmoid(fit) - none, self.present)
 
 
 @dataclass(frozen=True)
@@ -86,3 +113,9 @@ class OpenGate:
 
     def entropy(self) -> Float[Tensor, " batch"]:
         return self.readiness.new_zeros(len(self.present))
+
+    def marginal(self) -> Float[Tensor, "batch candidate"]:
+        return self.present.to(self.readiness)
+
+    def vetoed(self, fit: Float[Tensor, "batch candidate"]) -> LocalGate:
+        return LocalGate(fit, self.present)

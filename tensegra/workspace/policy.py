@@ -1,15 +1,16 @@
 """A distribution over actions, head by head, with the auxiliary outputs that trainers supervise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from tensegra.attention import DensePointer, EdgePointer
 from tensegra.halting import Conclusion
 from tensegra.rollout import Action
-from tensegra.workspace.gates import Gate, Uniform, gumbel
+from tensegra.workspace.gates import NEVER, Gate, Uniform, binary_entropy, gumbel
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Policy:
     """`[batch, candidate, entity + 1]` for each role, when the agent has just grounded its tokens in training."""
     self_supervised: Float[Tensor, " batch"] | None = None
     """A loss that needs no labels, for any trainer to add."""
+    value: Float[Tensor, " batch"] | None = None
+    """A critic's estimate of the return from here on, in whatever units its trainer sets."""
 
     def choose(self, uniform: Uniform | None = None) -> tuple[Action, Int64[Tensor, "batch module"] | None]:
         """An action and the stop head's conclusion: a sample, or with None the mode."""
@@ -39,16 +42,47 @@ class Policy:
         operation = logits.max(-1).indices
         takes = torch.embedding(self.takes, operation)
         operands = takes.long() if self.pointer is None else self._point(self.pointer, uniform).masked_fill(~takes, -1)
-        commit = self.gate.choose(uniform)
-        if self.fit is not None:
-            commit = commit & (self.fit > 0)
+        if uniform is None:
+            commit = self.gate.choose(None) if self.fit is None else self.gate.choose(None) & (self.fit > 0)
+        else:
+            commit = self._commits().choose(uniform)
         action = Action(
             operation, operands, commit, report=None if self.report is None else self.report.max(-1).indices
         )
         if self.stop is None:
             return action, None
         stops = self.stop > (0 if uniform is None else uniform("stop", ()).logit())
-        return action, (stops * int(Conclusion.MATCH))[:, None]
+        return replace(action, stop=stops), (stops * int(Conclusion.MATCH))[:, None]
+
+    def log_prob(self, action: Action) -> Float[Tensor, " batch"]:
+        """Of the commit mask, the operations and operands of the candidates that commit, and `stop` if it is set.
+
+        What the other candidates propose has no effect, so it is summed out. The report is never sampled.
+        """
+        proposal = self._log_operation().gather(-1, action.operation[..., None])[..., 0]
+        if self.pointer is not None:
+            proposal = proposal + self.pointer.log_prob(action.operands).sum(-1)
+        total = self._commits().log_prob(action.commit) + proposal.where(action.commit & self.present, 0).sum(1)
+        if self.stop is None or action.stop is None:
+            return total
+        return total + logsigmoid(self.stop.where(action.stop, -self.stop))
+
+    def entropy(self) -> Float[Tensor, " batch"]:
+        """Of the distribution that `log_prob` scores, exactly, in nats."""
+        log_p, commits = self._log_operation(), self._commits()
+        p = log_p.exp()
+        proposal = -(p * log_p).sum(-1)
+        if self.pointer is not None:
+            proposal = proposal + ((p @ self.takes.to(p)) * self.pointer.entropy()).sum(-1)
+        total = commits.entropy() + (commits.marginal() * proposal).sum(1)
+        return total if self.stop is None else total + binary_entropy(self.stop)
+
+    def _log_operation(self) -> Tensor:
+        return self.operation.clamp(min=NEVER).log_softmax(-1)
+
+    def _commits(self) -> Gate:
+        """A candidate commits if it is ready and its operands fit. A sample draws both."""
+        return self.gate if self.fit is None else self.gate.vetoed(self.fit)
 
     def _point(self, pointer: EdgePointer | DensePointer, uniform: Uniform | None) -> Tensor:
         if uniform is None:
