@@ -1,0 +1,1 @@
+name: probe_then_large

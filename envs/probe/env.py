@@ -1,0 +1,71 @@
+"""The probe environment."""
+
+import torch
+from jaxtyping import Int64
+from torch import Tensor
+
+from tensegra.errors import InputError
+from tensegra.rollout import Action, Episodes, Labels, Observation, Spec, Transition
+
+from .config import ProbeConfig
+from .features import FEATURES, Public
+from .histories import histories
+from .rules import MAX_QUERIES, Move
+from .state import ProbeState, begin, draw_types, play
+from .terms import Terms, draw_terms
+
+# More than any episode can take, unless its agent does not commit its moves.
+_BUDGET = 2 * len(Move) * MAX_QUERIES
+
+
+class ProbeEnv:
+    """Answer a few queries of hidden type, by computations whose prices change from episode to episode."""
+
+    spec = Spec(features=len(FEATURES), operations=tuple(move.name.lower() for move in Move))
+    batch_size = 512
+
+    def __init__(self, config: ProbeConfig | None = None) -> None:
+        self.config = config or ProbeConfig()
+
+    def reset(self, episodes: Episodes) -> ProbeState:
+        return self.start(episodes, draw_terms(self.config, episodes))
+
+    def start(self, episodes: Episodes, terms: Terms, types: Int64[Tensor, "_ _"] | None = None) -> ProbeState:
+        """`reset` under other terms and, if given, with these types `[batch, 8]`. The rest of the luck is unchanged."""
+        if len(terms.queries) != len(episodes):
+            raise InputError(f"terms has {len(terms.queries)} rows, expected {len(episodes)}, one an episode")
+        if types is not None and types.shape != (len(episodes), MAX_QUERIES):
+            raise InputError(f"types has shape {list(types.shape)}, expected {[len(episodes), MAX_QUERIES]}")
+        return begin(terms, draw_types(terms, episodes) if types is None else types, episodes)
+
+    def observe(self, state: ProbeState) -> Observation:
+        graph = histories()
+        features = Public(state.terms, state.revealed, graph.facts[state.node]).features()
+        present = torch.ones(len(features), 1, dtype=torch.bool)
+        return Observation(features[:, None], present, available=graph.available[state.node, None])
+
+    def step(self, state: ProbeState, action: Action) -> Transition:
+        if action.operation.shape != (len(state.node), 1):
+            raise InputError(f"operation has shape {list(action.operation.shape)}, expected [{len(state.node)}, 1]")
+        move = action.operation[:, 0]
+        if (unknown := (move < 0) | (move >= len(Move))).any():
+            raise InputError(f"operation must be between 0 and {len(Move) - 1}, got {int(move[unknown][0])}")
+        state, reward = play(state, move, action.commit[:, 0])
+        over = state.over()
+        return Transition(state, reward, over, ~over & (state.microstep >= (self.config.max_steps or _BUDGET)))
+
+    def metrics(self, state: ProbeState) -> dict[str, Tensor]:
+        tally = state.tally
+        return {
+            "success": tally.right / state.terms.queries,
+            "cost": tally.cost,
+            "gap_regret": tally.regret,
+            "optimal_actions": tally.optimal / tally.moves,
+        }
+
+    def labels(self, state: ProbeState) -> Labels:
+        """The public oracle's best move, and what each move loses against it."""
+        regret = state.regret()
+        best = regret.masked_fill(~histories().available[state.node], torch.inf).argmin(1, keepdim=True)
+        ready = torch.ones_like(best, dtype=torch.bool)
+        return Labels(best, best.new_zeros(len(best), 1, 0), ready, regret=regret[:, None])
