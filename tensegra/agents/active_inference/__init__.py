@@ -1,5 +1,7 @@
 """Active inference as an agent: on the environment's public generative model, or else on a learned one."""
 
+from tensegra.agents.active_inference.config import ActiveInferenceConfig
+from tensegra.agents.active_inference.factory import active_inference
 from tensegra.agents.active_inference.public_model import Evidence, OffersPublicModel, Planning, PublicModel
 
-__all__ = ["Evidence", "OffersPublicModel", "Planning", "PublicModel"]
+__all__ = ["ActiveInferenceConfig", "Evidence", "OffersPublicModel", "Planning", "PublicModel", "active_inference"]

@@ -1,0 +1,72 @@
+"""The neural front of the learned agent: from an observation to a distribution over each modality's outcomes."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from tensegra.agents.flops import row_flops
+from tensegra.agents.perception import KeyGrounding
+from tensegra.attention import EdgeAttention, EdgePlan, TokenEdges
+from tensegra.batches import batched
+from tensegra.errors import InputError
+from tensegra.rollout import Observation, Spec
+from tensegra.workspace import ReturnEncoder
+
+
+@batched
+class Surroundings:
+    """What the encoder keeps between microsteps. None of it is learned state: that is all in the beliefs."""
+
+    held: Float[Tensor, "batch candidate content"] | None = None
+    neighbours: TokenEdges | None = None
+    plan: EdgePlan | None = None
+
+
+class OutcomeEncoder(nn.Module):
+    """Each candidate's outcomes come from its token and return and, where there is a graph, from its neighbours."""
+
+    def __init__(self, spec: Spec, width: int, factors: int, outcomes: int) -> None:
+        super().__init__()
+        self.factors, heads = factors, 2 * len(spec.relations) if spec.key_width else 0
+        if heads and width % heads:
+            raise InputError(f"width must be a multiple of {heads}, one head a relation and an inverse, got {width}")
+        self.returns = ReturnEncoder(spec.return_width, width) if spec.return_width else None
+        self.grounding = KeyGrounding(spec.key_width) if heads else None
+        self.attention = EdgeAttention(width, heads, heads) if heads else None
+        self.beliefs = nn.Linear(factors * outcomes, width, bias=False) if heads else None
+        self.norm = nn.LayerNorm(width)
+        self.outcomes = nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, factors * outcomes))
+        parts = (self.returns, self.attention, self.beliefs, self.outcomes)
+        self._row_flops = row_flops(*(part for part in parts if part is not None))
+
+    def survey(self, observation: Observation) -> tuple[Surroundings, tuple[Tensor, ...]]:
+        """Ground the tokens in the graph, once an episode. Also gives the grounding logits, for a trainer."""
+        if self.grounding is None or self.attention is None:
+            return Surroundings(), ()
+        structure = self.grounding(observation)
+        return Surroundings(None, structure.forward, self.attention.plan(structure.both_ways)), structure.logits
+
+    def forward(
+        self,
+        tokens: Float[Tensor, "batch candidate width"],
+        belief: Float[Tensor, "batch candidate factor state"],
+        observation: Observation,
+        kept: Surroundings,
+    ) -> tuple[Float[Tensor, "batch candidate factor outcome"], Surroundings]:
+        """`belief` is the last microstep's, which each candidate shows to its neighbours."""
+        held = None
+        if self.returns is not None:
+            encoded, held = self.returns(observation.returns, kept.held)
+            tokens = tokens + encoded
+        rows = self.norm(tokens)
+        if self.attention is not None and self.beliefs is not None:
+            rows = rows + self.attention(rows + self.beliefs(belief.flatten(2)), kept.plan)
+        logits: Tensor = self.outcomes(rows)
+        # With the short axis in front, the softmax vectorises over the candidates.
+        outcome = torch.unflatten(logits, -1, (self.factors, -1)).permute(2, 3, 0, 1).softmax(1).permute(2, 3, 0, 1)
+        return outcome, Surroundings(held, kept.neighbours, kept.plan)
+
+    def flops(self, observation: Observation, first: bool) -> Tensor:
+        """Of each episode at this microstep."""
+        grounding = self.grounding.flops(observation) if first and self.grounding is not None else 0
+        return observation.present.sum(1) * self._row_flops + grounding

@@ -1,0 +1,142 @@
+"""Active inference on an environment's public generative model. Nothing is learned."""
+
+import math
+from dataclasses import replace
+
+import torch
+from einops import einsum
+from jaxtyping import Float
+from torch import Tensor
+
+from tensegra.agents.active_inference.config import BELIEF, EXPECTED_FREE_ENERGY, PRIOR, ActiveInferenceConfig
+from tensegra.agents.active_inference.public_model import Planning, PublicModel
+from tensegra.batches import batched
+from tensegra.errors import InputError
+from tensegra.inference import (
+    GenerativeModel,
+    LeafValues,
+    Objective,
+    action_log_probabilities,
+    closed_loop_free_energy,
+    fully_observed_values,
+    infer,
+    predict,
+)
+from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spec
+from tensegra.workspace import Policy
+from tensegra.workspace.gates import NEVER, OpenGate
+from tensegra.workspace.proposer import operand_mask
+
+
+@batched
+class _Memory:
+    belief: Float[Tensor, "batch state"]
+    observation: Observation
+    """Kept in place of the model that follows from it, so that memory can be branched like any other record."""
+
+
+class ModelBasedAgent:
+    """Filters outcomes into a belief, and takes the action of least expected free energy under closed-loop plans."""
+
+    sites: tuple[str, ...] = (PRIOR, BELIEF, EXPECTED_FREE_ENERGY, Site.POLICY)
+
+    def __init__(self, spec: Spec, public: PublicModel, config: ActiveInferenceConfig | None = None) -> None:
+        if spec.arity or spec.gated or spec.stoppable:
+            raise InputError(
+                "a public model covers flat actions only, with no operands, gate or stop; use a learned one"
+            )
+        self.public, self.config = public, config or ActiveInferenceConfig()
+        self.planning = _planning(public.planning, self.config)
+        self.objective = Objective(self.planning.discount, self.planning.beta)
+        self._takes = operand_mask(spec)
+
+    @property
+    def contract(self) -> Contract:
+        plan = self.planning
+        return Contract(
+            inputs=("token features", "which operations are available"),
+            priors=(
+                "the environment's public generative model, its rewards included",
+                f"closed-loop plans of depth {plan.depth}, with discount {plan.discount:g} and beta {plan.beta:g}",
+                f"leaf values: {self.config.leaves}",
+            ),
+        )
+
+    def act(self, observation: Observation, memory: _Memory | None, context: Context) -> Decision:
+        model, present = self.public.model(observation), observation.present
+        if memory is None:
+            belief = context.site(PRIOR, model.initial_belief(len(present)))
+            change = torch.full_like(belief[:, 0], math.inf)
+        else:
+            belief, change = self._filter(memory, observation, context)
+        belief = context.site(BELIEF, belief)
+
+        leaves = self._leaves(observation, model)
+        free_energy = closed_loop_free_energy(model, belief, self.planning.depth, self.objective, leaves)
+        available = None if observation.available is None else observation.available[:, 0]
+        if available is not None:
+            free_energy = free_energy.masked_fill(~available, math.inf)
+        free_energy = context.site(EXPECTED_FREE_ENERGY, free_energy)
+
+        logits = action_log_probabilities(model, free_energy, self.config.precision, available).clamp_min(NEVER / 2)
+        if available is not None:
+            logits = logits.masked_fill(~available, NEVER)
+        policy = Policy(present, logits[:, None], self._takes, OpenGate(logits[:, :1], present))
+        policy = context.site(Site.POLICY, policy)
+        action, _ = policy.choose(context.uniform if context.explore else None)
+        return Decision(
+            action,
+            _Memory(belief, observation),
+            belief_change=change,
+            # Stopping earns nothing more, so going on is worth the whole of the best plan.
+            expected_gain=-free_energy.amin(1),
+            flops=_flops(model, leaves, self.planning, filtered=memory is not None).expand(len(present)),
+            policy=policy,
+        )
+
+    def _filter(self, memory: _Memory, observation: Observation, context: Context) -> tuple[Tensor, Tensor]:
+        """The new belief, and its total variation from the last one, averaged over the factors."""
+        model, evidence = self.public.model(memory.observation), self.public.evidence(memory.observation, observation)
+        prior = context.site(PRIOR, predict(model, memory.belief, evidence.action))
+        belief = infer(model, prior, evidence.outcome, evidence.action)
+        change = (belief - memory.belief).abs().sum(1) / (2 * len(model.states))
+        if evidence.renewal is not None:
+            if len(model.states) > 1:
+                raise InputError(f"a renewal needs a model of one factor, got {len(model.states)}")
+            belief = einsum(evidence.renewal.to(belief), belief, "b n s, b s -> b n")
+        return belief, change
+
+    def _leaves(self, observation: Observation, model: GenerativeModel) -> LeafValues | None:
+        if self.config.leaves == "public":
+            return self.public.leaves(observation, model, self.objective)
+        return fully_observed_values(model, self.objective) if self.config.leaves == "fully_observed" else None
+
+
+def _planning(suited: Planning, config: ActiveInferenceConfig) -> Planning:
+    planning = replace(suited, **{n: getattr(config, n) for n in vars(suited) if getattr(config, n) is not None})
+    if planning.depth == 0 and (planning.beta or config.leaves == "none"):
+        if config.depth == 0:
+            raise InputError("depth 0 reads the leaf values alone, so it needs leaves and a beta of 0; raise the depth")
+        return replace(planning, depth=1)
+    return planning
+
+
+def _flops(model: GenerativeModel, leaves: LeafValues | None, planning: Planning, *, filtered: bool) -> Tensor:
+    """The filter, and a tree with every outcome that the likelihood allows. Finding the leaf values is not counted."""
+    states, outcomes, actions = math.prod(model.states), math.prod(model.observations), model.actions
+    ways = torch.ones(actions, dtype=torch.double, device=model.device)
+    for likelihood, parents in zip(model.A, model.A_dependencies, strict=True):
+        by_action = likelihood if model.action_dependent else likelihood[..., None]
+        ways = ways * (by_action.flatten(-1 - len(parents), -2).amax(-2) > 0).sum(-2)
+    branches = ways.sum(-1)
+    scoring = 2 * actions * states * (1 + (sum(model.observations) if planning.beta else 0))
+    expanding = 2 * actions * states * (states + outcomes)
+
+    if leaves is None:
+        total, levels = torch.full_like(branches, scoring), planning.depth - 1
+    else:
+        plans = sum(vectors.shape[-2] for vectors in leaves.vectors)
+        total, levels = torch.full_like(branches, 2 * plans * states), planning.depth
+    for _ in range(levels):
+        total = scoring + expanding + branches * total
+    return total + filtered * 2 * actions * sum(size**2 for size in model.states)
