@@ -1,0 +1,112 @@
+"""The POMDP environment: a hidden state moves by a file's tables, and the agent sees one observation a step."""
+
+import math
+from dataclasses import dataclass
+from importlib.resources import files
+
+import torch
+from jaxtyping import Float, Float64, Int64
+from torch import Tensor
+
+from tensegra import InputError
+from tensegra.batches import batched
+from tensegra.rollout import Action, Episodes, Observation, Spec, Transition
+
+from .public_model import PublicPomdp
+from .reader import load, parse
+
+PROBLEMS = ("tiger", "tmaze")
+MAX_STEPS = 1_000_000
+_TAIL, _LONGEST_DEFAULT, _UNDISCOUNTED_DEFAULT = 1e-3, 10_000, 100
+
+
+@dataclass(frozen=True)
+class PomdpConfig:
+    """Which problem, and for how long."""
+
+    problem: str = "tiger"
+    """A built-in problem."""
+    file: str | None = None
+    """In place of `problem`: a file in Cassandra's format."""
+    max_steps: int | None = None
+    """By default, until the discount has fallen to a thousandth."""
+
+    def __post_init__(self) -> None:
+        if self.problem not in PROBLEMS:
+            raise InputError(f"unknown problem {self.problem!r}; choose {' or '.join(PROBLEMS)}, or give file=PATH")
+        if self.max_steps is not None and not 1 <= self.max_steps <= MAX_STEPS:
+            raise InputError(f"max_steps must be between 1 and {MAX_STEPS:,}, got {self.max_steps}")
+
+
+@batched
+class PomdpState:
+    """Before the first step there is no action and no outcome, and both are -1."""
+
+    episodes: Episodes
+    steps: Int64[Tensor, " batch"]
+    hidden: Int64[Tensor, " batch"]
+    action: Int64[Tensor, " batch"]
+    outcome: Int64[Tensor, " batch"]
+    discounted_return: Float64[Tensor, " batch"]
+
+
+class PomdpEnv:
+    """One token, whose features are the last observation and then the last action, each one-hot. Rewards are unseen."""
+
+    def __init__(self, config: PomdpConfig | None = None) -> None:
+        self.config = config = config or PomdpConfig()
+        built_in = files(__package__).joinpath(f"problems/{config.problem}.pomdp")
+        self.problem = problem = parse(built_in.read_text("utf-8")) if config.file is None else load(config.file)
+        self.max_steps = config.max_steps or _default_steps(problem.discount)
+        states, actions, observations = len(problem.states), len(problem.actions), len(problem.observations)
+        self.spec = Spec(features=observations + actions, operations=problem.actions)
+        # Large enough to hide the cost of each call, and small enough that beliefs stay in the CPU's cache.
+        self.batch_size = max(16, min(8192, 2**19 // max(states * actions, self.spec.features)))
+        self._start, self._move, self._see = map(_Sampler, (problem.start, problem.transitions, problem.likelihood))
+        self._rewards = problem.rewards.expand(actions, states, states, observations)
+
+    def reset(self, episodes: Episodes) -> PomdpState:
+        zeros = torch.zeros(len(episodes), dtype=torch.long)
+        hidden = self._start.draw(zeros, episodes.uniform("start"))
+        return PomdpState(episodes, zeros, hidden, zeros - 1, zeros - 1, zeros.double())
+
+    def observe(self, state: PomdpState) -> Observation:
+        shown = torch.stack([state.outcome, len(self.problem.observations) + state.action], 1)
+        features = torch.zeros(len(shown), self.spec.features).scatter(1, shown.clamp_min(0), 1.0)
+        features *= (state.steps > 0)[:, None]
+        return Observation(features[:, None], torch.ones(len(shown), 1, dtype=torch.bool))
+
+    def step(self, state: PomdpState, action: Action) -> Transition:
+        taken, draws = action.operation[:, 0], state.episodes.uniform("step", state.steps, (2,))
+        rows = taken * len(self.problem.states)
+        hidden = self._move.draw(rows + state.hidden, draws[:, 0])
+        outcome = self._see.draw(rows + hidden, draws[:, 1])
+        reward = self._rewards[taken, state.hidden, hidden, outcome]
+        total = state.discounted_return + reward * self.problem.discount ** state.steps.double()
+        after = PomdpState(state.episodes, state.steps + 1, hidden, taken, outcome, total)
+        truncated = after.steps >= self.max_steps
+        return Transition(after, reward.float(), torch.zeros_like(truncated), truncated)
+
+    def metrics(self, state: PomdpState) -> dict[str, Tensor]:
+        return {"discounted_return": state.discounted_return}
+
+    def public_model(self) -> PublicPomdp:
+        return PublicPomdp(self.problem, self.max_steps)
+
+
+class _Sampler:
+    """Draws from any rows of a table in one binary search: row r's cumulative sums are laid out from r to r + 1."""
+
+    def __init__(self, table: Float64[Tensor, "... outcome"]) -> None:
+        self.outcomes = table.shape[-1]
+        sums = table.reshape(-1, self.outcomes).cumsum(1)
+        self.bounds = (sums / sums[:, -1:] + torch.arange(len(sums))[:, None]).flatten()
+
+    def draw(self, row: Int64[Tensor, " batch"], uniform: Float[Tensor, " batch"]) -> Int64[Tensor, " batch"]:
+        return torch.searchsorted(self.bounds, row + uniform.double()) - row * self.outcomes
+
+
+def _default_steps(discount: float) -> int:
+    if discount == 1:
+        return _UNDISCOUNTED_DEFAULT
+    return min(math.ceil(math.log(_TAIL) / math.log(discount)), _LONGEST_DEFAULT) if discount else 1
