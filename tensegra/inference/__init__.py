@@ -1,28 +1,39 @@
 """Active inference on discrete models: one batched, differentiable engine.
 
 Filtering is `predict` and `infer`. Planning is open-loop (`expected_free_energy`) or closed-loop with leaf values.
-Learning is by counts (`Dirichlet`) or by gradient (`LearnableModel`).
+Learning is by counts (`Dirichlet`) or by gradient (`LearnableModel`). `AgentRuntime` steps one agent in plain numbers.
 """
 
 from tensegra.inference.choice import action_log_probabilities, best_action
 from tensegra.inference.closed_loop import closed_loop_free_energy
+from tensegra.inference.config import AgentConfig
 from tensegra.inference.dirichlet import Dirichlet
 from tensegra.inference.filtering import Filtered, filter_sequence, infer, predict, variational_free_energy
 from tensegra.inference.learnable import LearnableModel
 from tensegra.inference.leaves import LeafValues, fully_observed_values
+from tensegra.inference.matrices import free_energy, kl_divergence
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import Objective, action_cost
 from tensegra.inference.open_loop import Decision, decide, expected_free_energy
 from tensegra.inference.point_based import point_based_values
+from tensegra.inference.records import AgentStep, EpisodeMetrics, EpisodeResult, MultiEpisodeResult, RunMetrics
+from tensegra.inference.runtime import AgentRuntime, run_n_steps, run_until_convergence
 
 __all__ = [
+    "AgentConfig",
+    "AgentRuntime",
+    "AgentStep",
     "Decision",
     "Dirichlet",
+    "EpisodeMetrics",
+    "EpisodeResult",
     "Filtered",
     "GenerativeModel",
     "LeafValues",
     "LearnableModel",
+    "MultiEpisodeResult",
     "Objective",
+    "RunMetrics",
     "action_cost",
     "action_log_probabilities",
     "best_action",
@@ -30,9 +41,13 @@ __all__ = [
     "decide",
     "expected_free_energy",
     "filter_sequence",
+    "free_energy",
     "fully_observed_values",
     "infer",
+    "kl_divergence",
     "point_based_values",
     "predict",
+    "run_n_steps",
+    "run_until_convergence",
     "variational_free_energy",
 ]

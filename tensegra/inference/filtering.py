@@ -15,48 +15,28 @@ from tensegra.inference.batch import Batch, for_action, pick
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.tables import Tables, apply
 
+ITERATIONS = 16
+
 
 def predict(
     model: GenerativeModel, belief: Array, action: Array, mixing: Scalar = 0.0
 ) -> Float[Tensor, "*batch state"]:
     """The prior after an action: (1 − α) B_u q + α / K, where α is `mixing`."""
-    share = scalar("mixing", mixing, 0, 1)
     batch = Batch(model, belief)
-    taken = batch.read_action(action)
-    prior = [for_action(options, taken) for options in Tables.of(model).advance(batch.belief)]
-    if isinstance(share, Tensor) or share:
-        prior = [(1 - share) * marginal + share / marginal.shape[-2] for marginal in prior]
-    return batch.restore_belief(prior)
+    return batch.restore_belief(predict_nodes(Tables.of(model), batch.belief, batch.read_action(action), mixing))
 
 
 def infer(
-    model: GenerativeModel, prior: Array, observation: Array, action: Array | None = None, iterations: int = 16
+    model: GenerativeModel, prior: Array, observation: Array, action: Array | None = None, iterations: int = ITERATIONS
 ) -> Float[Tensor, "*batch state"]:
     """The posterior, softmax(ln A[o] + ln prior). A distribution over observations weighs ln A.
 
     `action` is the one just taken, and only an action-dependent likelihood needs it. Factors that share a modality
     are updated together by mean-field iteration from a uniform start, as in pymdp.
     """
-    iterations = whole_number("iterations", iterations, 1)
     batch = Batch(model, prior, "prior")
-    log_prior = [safe_log(marginal) for marginal in batch.belief]
-    coupled = []
-    for evidence, parents in zip(_evidence(batch, observation, action), model.A_dependencies, strict=True):
-        if len(parents) == 1:
-            log_prior[parents[0]] = log_prior[parents[0]] + evidence
-        else:
-            coupled.append((evidence, parents))
-    if not coupled:
-        return batch.restore_belief([logits.softmax(-2) for logits in log_prior])
-
-    posterior = [torch.full_like(logits, 1 / logits.shape[-2]) for logits in log_prior]
-    for _ in range(iterations):
-        totals = list(log_prior)
-        for evidence, parents in coupled:
-            for factor in parents:
-                totals[factor] = totals[factor] + _average(evidence, posterior, parents, keep=factor)
-        posterior = [logits.softmax(-2) for logits in totals]
-    return batch.restore_belief(posterior)
+    evidence = _read_evidence(batch, observation, action)
+    return batch.restore_belief(infer_nodes(model, batch.belief, evidence, whole_number("iterations", iterations, 1)))
 
 
 def variational_free_energy(
@@ -66,7 +46,7 @@ def variational_free_energy(
     batch = Batch(model, posterior, "posterior")
     beliefs = zip(batch.belief, batch.read_belief("prior", prior), strict=True)
     terms = [(q * (safe_log(q) - safe_log(p))).sum(-2, keepdim=True) for q, p in beliefs]
-    for evidence, parents in zip(_evidence(batch, observation, action), model.A_dependencies, strict=True):
+    for evidence, parents in zip(_read_evidence(batch, observation, action), model.A_dependencies, strict=True):
         terms.append(-_average(evidence, batch.belief, parents))
     return batch.restore(reduce(torch.add, terms)).squeeze(-1)
 
@@ -102,21 +82,55 @@ def filter_sequence(model: GenerativeModel, observations: Array, actions: Array,
     return Filtered(torch.stack(beliefs, 1), torch.stack(energies, 1))
 
 
-def _evidence(batch: Batch, observation: Array, action: Array | None) -> list[Tensor]:
+def predict_nodes(tables: Tables, belief: Sequence[Tensor], action: Tensor, mixing: Scalar) -> list[Tensor]:
+    share = scalar("mixing", mixing, 0, 1)
+    prior = [for_action(options, action) for options in tables.advance(belief)]
+    if isinstance(share, Tensor) or share:
+        return [(1 - share) * marginal + share / marginal.shape[-2] for marginal in prior]
+    return prior
+
+
+def evidence_nodes(tables: Tables, observation: Sequence[Tensor], action: Tensor | None) -> list[Tensor]:
     """ln A[o] for each modality, `[..., parents, node]`."""
-    taken = None
-    if batch.model.action_dependent:
-        if action is None:
-            raise InputError("this model's likelihood depends on the action just taken: pass action")
-        taken = batch.read_action(action)
+    taken = action if tables.model.action_dependent else None
     evidence = []
-    for table, seen in zip(Tables.of(batch.model).log_likelihoods, batch.read_observation(observation), strict=True):
+    for table, seen in zip(tables.log_likelihoods, observation, strict=True):
         if seen.is_floating_point():
             options = apply(table, seen)
             evidence.append(options.squeeze(-2) if taken is None else for_action(options, taken))
         else:
             evidence.append(pick(table.flatten(-2), seen if taken is None else taken * table.shape[-1] + seen))
     return evidence
+
+
+def infer_nodes(
+    model: GenerativeModel, prior: Sequence[Tensor], evidence: Sequence[Tensor], iterations: int = ITERATIONS
+) -> list[Tensor]:
+    settled = [safe_log(marginal) for marginal in prior]
+    coupled = []
+    for table, parents in zip(evidence, model.A_dependencies, strict=True):
+        if len(parents) == 1:
+            settled[parents[0]] = settled[parents[0]] + table
+        else:
+            coupled.append((table, parents))
+    if not coupled:
+        return [logits.softmax(-2) for logits in settled]
+
+    posterior = [torch.full_like(logits, 1 / logits.shape[-2]) for logits in settled]
+    for _ in range(iterations):
+        totals = list(settled)
+        for table, parents in coupled:
+            for factor in parents:
+                totals[factor] = totals[factor] + _average(table, posterior, parents, keep=factor)
+        posterior = [logits.softmax(-2) for logits in totals]
+    return posterior
+
+
+def _read_evidence(batch: Batch, observation: Array, action: Array | None) -> list[Tensor]:
+    if batch.model.action_dependent and action is None:
+        raise InputError("this model's likelihood depends on the action just taken: pass action")
+    taken = batch.read_action(action) if batch.model.action_dependent else None
+    return evidence_nodes(Tables.of(batch.model), batch.read_observation(observation), taken)
 
 
 def _average(evidence: Tensor, belief: Sequence[Tensor], parents: Sequence[int], keep: int | None = None) -> Tensor:

@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -10,12 +9,11 @@ from torch import Tensor
 from tensegra.batches import batched
 from tensegra.inference.arrays import Array, Scalar, check_size, whole_number
 from tensegra.inference.batch import Batch
-from tensegra.inference.choice import best_action
-from tensegra.inference.filtering import infer, predict
+from tensegra.inference.filtering import evidence_nodes, infer_nodes, predict_nodes
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import DEFAULT_OBJECTIVE, Objective
 from tensegra.inference.scoring import Scorer
-from tensegra.inference.single import single_agent, single_index
+from tensegra.inference.unrolled import unrolled
 
 MAX_HORIZON = 1000
 
@@ -28,31 +26,14 @@ def expected_free_energy(
     A policy that takes an unavailable action scores infinity. With the default objective G is minus pymdp's score.
     """
     steps = whole_number("horizon", horizon, 1, MAX_HORIZON)
-    if single := single_agent(model, belief, steps, objective):
-        tree, vector = single
-        return torch.from_numpy(tree.score(vector, objective.charge)[None])
+    tree = unrolled(model, steps, objective)
+    if tree and (single := tree.single) and (row := single.read(belief, objective.charge)) is not None:
+        return torch.from_numpy(single.score(row, objective.charge))
 
     scorer = Scorer(model, objective)
     batch = Batch(model, belief, rows=scorer.rows)
     _check_plan(model, batch.size, steps)
-    nodes, roots = batch.belief, batch.belief[0].shape[-1]
-
-    def grow(children: Tensor) -> Tensor:
-        """`[..., action, prefix × root]` to `[..., prefix, action, root]`."""
-        return torch.unflatten(children, -1, (-1, roots)).transpose(-2, -3)
-
-    total = None
-    for level in range(steps):
-        score = scorer.score(nodes)
-        if level and (isinstance(scorer.discount, Tensor) or scorer.discount != 1):
-            score = scorer.discount**level * score
-        if (allowed := scorer.allowed(nodes)) is not None:
-            score = score.masked_fill(~allowed, math.inf)
-        total = (grow(score) if total is None else total.unsqueeze(-2) + grow(score)).flatten(-3, -2)
-        if level + 1 < steps:
-            nodes = [grow(after).flatten(-3) for after in scorer.tables.advance(nodes)]
-    assert total is not None
-    return batch.restore(total)
+    return batch.restore(tree.score(batch.belief[0], scorer.charge) if tree else _expand(scorer, batch.belief, steps))
 
 
 @batched
@@ -73,18 +54,40 @@ def decide(
 ) -> Decision:
     """One whole step from the last belief and action: `predict`, `infer`, `expected_free_energy`, `best_action`."""
     steps = whole_number("horizon", horizon, 1, MAX_HORIZON)
-    if type(mixing) is float and 0 <= mixing <= 1 and (single := single_agent(model, belief, steps, objective)):
-        tree, vector = single
-        taken, seen = single_index(action, model.actions), single_index(observation, model.observations[0])
-        if taken is not None and seen is not None:
-            vector = tree.filter(vector, taken, seen, mixing)
-            scores = tree.score(vector, objective.charge)
-            best = np.array([int(scores.argmin()) // tree.stride])
-            return Decision(torch.from_numpy(vector[None]), torch.from_numpy(scores[None]), torch.from_numpy(best))
+    tree = unrolled(model, steps, objective)
+    if tree and tree.single and (step := tree.single.step(belief, action, observation, objective.charge, mixing)):
+        return Decision(*step)
 
-    posterior = infer(model, predict(model, belief, action, mixing), observation, action)
-    free_energy = expected_free_energy(model, posterior, steps, objective)
-    return Decision(posterior, free_energy, best_action(model, free_energy))
+    scorer = Scorer(model, objective)
+    batch = Batch(model, belief, rows=scorer.rows)
+    _check_plan(model, batch.size, steps)
+    taken, seen = batch.read_action(action), batch.read_observation(observation)
+    prior = predict_nodes(scorer.tables, batch.belief, taken, mixing)
+    posterior = infer_nodes(model, prior, evidence_nodes(scorer.tables, seen, taken))
+    scores = tree.score(posterior[0], scorer.charge) if tree else _expand(scorer, posterior, steps)
+    best = batch.restore(torch.unflatten(scores, -2, (model.actions, -1)).amin(-2)).argmin(-1)
+    return Decision(batch.restore_belief(posterior), batch.restore(scores), best)
+
+
+def _expand(scorer: Scorer, nodes: list[Tensor], horizon: int) -> Float[Tensor, "... policy root"]:
+    """Grow the prefix tree a level at a time. Within a level, nodes are ordered by prefix and then by root."""
+    roots = nodes[0].shape[-1]
+
+    def by_prefix(children: Tensor) -> Tensor:
+        """`[..., action, node]` to `[..., prefix, action, root]`."""
+        return torch.unflatten(children, -1, (-1, roots)).transpose(-2, -3)
+
+    total = nodes[0].new_zeros(1, 1)
+    for level in range(horizon):
+        if level:
+            nodes = [by_prefix(after).flatten(-3) for after in scorer.tables.advance(nodes)]
+        score = scorer.score(nodes)
+        if level and (isinstance(scorer.discount, Tensor) or scorer.discount != 1):
+            score = scorer.discount**level * score
+        if (allowed := scorer.allowed(nodes)) is not None:
+            score = score.masked_fill(~allowed, math.inf)
+        total = (total.unsqueeze(-2) + by_prefix(score)).flatten(-3, -2)
+    return total
 
 
 def _check_plan(model: GenerativeModel, batch: int, horizon: int) -> None:

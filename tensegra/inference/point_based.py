@@ -10,6 +10,7 @@ import math
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from tensegra.errors import InputError
 from tensegra.inference.arrays import check_size, real_number, whole_number
@@ -21,7 +22,7 @@ from tensegra.inference.scoring import Scorer
 
 ROUNDS = 4
 WALKS = 4
-BACKUPS = 12
+BACKUPS = 10
 WALKERS = 256
 PIECE_ENTRIES = 2**20
 
@@ -98,34 +99,36 @@ class _Solver:
         scale = float(self.payoff.max() - self.payoff.min())
         for _ in range(BACKUPS):
             before, held = (beliefs @ self.plans.T).max(-1)
-            action, successor = self._choose(beliefs)
-            value = self._lengthen(beliefs, action, successor, held)
-            if (value - before).max() <= 1e-6 * scale:
+            if (self._lengthen(beliefs, held, *self._choose(beliefs, held)) - before).max() <= 1e-6 * scale:
                 return
 
-    def _choose(self, beliefs: Tensor) -> tuple[Int[Tensor, " point"], Int[Tensor, "point observation"]]:
-        """The best action at each belief, and the plan to go on with after each observation."""
+    def _choose(self, beliefs: Tensor, held: Int[Tensor, " point"]) -> list[Tensor]:
+        """The best action at each belief and, for each observation, the plan to go on with and that plan's heir.
+
+        The heir is the belief nearest to the posterior among those whose best plan, `held`, is that one. Where there
+        is none it is the plan itself, numbered after the beliefs.
+        """
         actions, observations, _ = self.likelihood.shape
-        size = max(PIECE_ENTRIES // (actions * observations * max(self.plans.shape)), 1)
+        size = max(PIECE_ENTRIES // (actions * observations * max(*self.plans.shape, len(beliefs))), 1)
         # Nearly all the time goes here, and single precision is enough to rank plans.
-        likelihood, plans = self.likelihood.float().unsqueeze(1), self.plans.float().T
-        chosen, successors = [], []
+        likelihood, plans, points = self.likelihood.float().unsqueeze(1), self.plans.float().T, beliefs.float()
+        chosen = []
         for piece in beliefs.split(size):
             children = (piece @ self.transition).float().unsqueeze(2) * likelihood
             worth = children @ plans  # [action, point, observation, plan]
             action = (self.payoff @ piece.T + self.discount * worth.amax(-1).sum(-1)).argmax(0)
-            chosen.append(action)
-            successors.append(worth[action, torch.arange(len(piece))].argmax(-1))
-        return torch.cat(chosen), torch.cat(successors)
+            taken = action, torch.arange(len(piece))
+            successor = worth[taken].argmax(-1)
+            distance = torch.cdist(normalize(children[taken], 1, -1), points)
+            gap, nearest = distance.masked_fill(held != successor.unsqueeze(-1), math.inf).min(-1)
+            chosen.append((action, successor, torch.where(gap.isinf(), len(beliefs) + successor, nearest)))
+        return [torch.cat(column) for column in zip(*chosen, strict=True)]
 
-    def _lengthen(self, beliefs: Tensor, action: Tensor, successor: Tensor, held: Tensor) -> Tensor:
-        """Back up repeatedly with the choices fixed, keeping at each belief the best plan seen. Gives their values."""
+    def _lengthen(self, beliefs: Tensor, held: Tensor, action: Tensor, successor: Tensor, heir: Tensor) -> Tensor:
+        """Back up once, then repeatedly through the heirs, keeping each belief's best plan. Gives their values."""
         point = torch.arange(len(beliefs))
         best, first = self.plans[held], self.first[held]
         value: Tensor = (best * beliefs).sum(-1)
-        # After the first sweep, an old plan is replaced by the new plan of a belief where it was the best.
-        heir = torch.arange(len(self.plans)) + len(beliefs)
-        heir = heir.scatter_reduce(0, held, point, "amin")
         likelihood, payoff, following = self.likelihood[action], self.payoff[action], self.plans[successor]
         for _ in range(self.steps // 2):
             onward = (likelihood * following).sum(1)
@@ -136,7 +139,7 @@ class _Solver:
                 break
             best, first = torch.where(better[:, None], plans, best), torch.where(better, action, first)
             value = torch.maximum(value, worth)
-            following = torch.cat([best, self.plans])[heir[successor]]
+            following = torch.cat([best, self.plans])[heir]
         useful = (beliefs @ best.T).argmax(-1).unique()
         self.plans = torch.cat([best[useful], self.blind])
         self.first = torch.cat([first[useful], torch.arange(len(self.blind))])

@@ -1,14 +1,14 @@
 """The expected free energy of one step, for every action at every node. Both planners are built on it."""
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import reduce
 
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import FLOOR, safe_log
+from tensegra.inference.arrays import safe_log
 from tensegra.inference.batch import joint
 from tensegra.inference.joining import joined, spread_A, spread_B
 from tensegra.inference.model import GenerativeModel
@@ -81,24 +81,35 @@ class Scorer:
 
     def folded(self, belief: Float[Tensor, "... state node"]) -> Tensor:
         """With one factor, every term but H[p(o)] is linear in the belief, and so is p(o): no states are predicted."""
-        score = self._linear @ belief
         if not self.curious:
-            return score
-        for outcomes in self._outcomes:
-            width = max(CACHE_ENTRIES // outcomes.shape[-2], 1) if belief.is_cpu else belief.shape[-1]
-            pieces = [self._negentropy(outcomes @ piece) for piece in belief.split(width, -1)]
-            score = score + self.beta * torch.cat(pieces, -1)
+            return -self.tables.payoff @ belief
+        score = (self.beta * self.tables.ambiguity - self.tables.payoff) @ belief
+        for outcomes in self.tables.outcomes:
+            term = negentropy(outcomes, belief)
+            score = score + self.beta * term if isinstance(self.beta, Tensor) else score.add(term, alpha=self.beta)
         return score
 
-    def _negentropy(self, outcome: Tensor) -> Tensor:
-        terms = outcome * outcome.log() if outcome.requires_grad else outcome.log().mul_(outcome)
-        return torch.unflatten(terms, -2, (-1, self.model.actions)).sum(-3)
 
-    @cached_property
-    def _linear(self) -> Tensor:
-        return self.beta * self.tables.ambiguity - self.tables.payoff if self.curious else -self.tables.payoff
+def negentropy(outcomes: Tensor, belief: Tensor) -> Float[Tensor, "... action node"]:
+    """Σ_o p ln p, for p = `[..., observation, action, state]` times `[..., state, node]`, with p above 0."""
+    table, (observations, actions, states) = outcomes.flatten(-3, -2), outcomes.shape[-3:]
+    entries = observations * actions * belief.numel() // states
+    learning = torch.is_grad_enabled() and (table.requires_grad or belief.requires_grad)
+    if learning or entries <= CACHE_ENTRIES or not belief.is_cpu:
+        outcome = table @ belief
+        return torch.unflatten(outcome * outcome.log(), -2, (observations, actions)).sum(-3)
 
-    @cached_property
-    def _outcomes(self) -> list[Tensor]:
-        # A floor on the table is a floor on every prediction, which saves clamping those.
-        return [outcomes.flatten(-3, -2) + FLOOR for outcomes in self.tables.outcomes]
+    # Pieces are runs of nodes under a shared model, or else runs of rows.
+    axis = -1 if belief.ndim == 2 else 0
+    size = max(CACHE_ENTRIES * belief.shape[axis] // entries, 16 if belief.ndim == 2 else 1)
+    size = 1 << (size.bit_length() - 1)
+    beliefs = belief.split(size, axis)
+    tables = [table] * len(beliefs) if belief.ndim == 2 else table.expand(len(belief), -1, -1).split(size)
+    outcome, terms, pieces = belief.new_empty(0), belief.new_empty(0), []
+    for left, right in zip(tables, beliefs, strict=True):
+        if outcome.shape[axis] != right.shape[axis]:
+            outcome, terms = belief.new_empty(2, *left.shape[:-1], right.shape[-1])
+            by_observation = terms.unflatten(-2, (observations, actions))
+        torch.log(torch.matmul(left, right, out=outcome), out=terms).mul_(outcome)
+        pieces.append(by_observation.sum(-3))
+    return torch.cat(pieces, axis)

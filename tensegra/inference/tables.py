@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from tensegra.inference.arrays import check_size, safe_log
+from tensegra.inference.arrays import FLOOR, check_size, safe_log
 from tensegra.inference.batch import joint
 from tensegra.inference.model import GenerativeModel
 
@@ -56,8 +56,11 @@ class Tables:
 
     @cached_property
     def outcomes(self) -> list[Tensor]:
-        """With one factor, P(o | s, u) across the transition: `[..., observation, action, state]`."""
-        return [self.before_transition(likelihood) for likelihood in self.likelihoods]
+        """With one factor, P(o | s, u) across the transition: `[..., observation, action, state]`.
+
+        A floor here is a floor on every prediction, which saves clamping those.
+        """
+        return [self.before_transition(likelihood) + FLOOR for likelihood in self.likelihoods]
 
     @cached_property
     def ambiguity(self) -> Float[Tensor, "... action state"]:

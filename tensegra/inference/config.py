@@ -1,0 +1,104 @@
+"""The settings of an `AgentRuntime`, and their YAML form."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tensegra.errors import InputError
+from tensegra.inference.arrays import Scalar, real_number, whole_number
+
+FORMAT = 1
+SELECTIONS = ("preference", "entropy", "expected_free_energy")
+MAX_FILE_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class AgentConfig:
+    """How a runtime acts, and for how long.
+
+    Attributes:
+        max_steps: The length of an episode, unless its environment ends it sooner.
+        convergence_threshold: `run_until_convergence` stops when successive beliefs are this close, in nats of KL.
+        action_selection: `preference` (largest C · p(o)), `entropy` (least expected posterior entropy),
+            `expected_free_energy`, or a function from the belief, as a list, to an action.
+        seed: Seeds the hidden process that supplies observations when nothing else does.
+    """
+
+    max_steps: int = 100
+    convergence_threshold: Scalar = 1e-4
+    action_selection: str | Callable[..., Any] = "preference"
+    seed: int = 42
+
+    def __post_init__(self) -> None:
+        selection = self.action_selection
+        if not callable(selection):
+            selection = str(selection).strip().lower()
+            if selection not in SELECTIONS:
+                options = ", ".join(SELECTIONS)
+                raise InputError(f"action_selection must be {options} or a function, got {self.action_selection!r:.60}")
+        plain = {
+            "max_steps": whole_number("max_steps", self.max_steps, 1),
+            "convergence_threshold": real_number("convergence_threshold", self.convergence_threshold, 0),
+            "action_selection": selection,
+            "seed": whole_number("seed", self.seed, 0),
+        }
+        for name, value in plain.items():
+            object.__setattr__(self, name, value)
+
+    @classmethod
+    def with_defaults(cls, /, **changes: Any) -> "AgentConfig":
+        """The defaults, apart from `changes`."""
+        known = [field.name for field in fields(cls)]
+        if unknown := changes.keys() - known:
+            raise InputError(f"unknown setting {', '.join(sorted(unknown))}; the settings are {', '.join(known)}")
+        return cls(**changes)
+
+    @classmethod
+    def from_yaml(cls, source: str | os.PathLike[str]) -> "AgentConfig":
+        """Read a file, or text of several lines such as `to_yaml` returns. Settings left out keep their defaults."""
+        if isinstance(source, str) and "\n" in source:
+            name, content = "the YAML text", source.encode()
+        else:
+            name = os.fspath(source)
+            try:
+                with open(source, "rb") as file:
+                    content = file.read(MAX_FILE_BYTES + 1)
+            except OSError as error:
+                raise InputError(f"cannot read {name}: {error.strerror}") from error
+        if len(content) > MAX_FILE_BYTES:
+            raise InputError(f"{name} is longer than {MAX_FILE_BYTES:,} bytes")
+        try:
+            # With every scalar read as text, 1e-4 is not lost to YAML 1.1's rule that a float needs a dot.
+            document = yaml.load(content, yaml.BaseLoader) or {}
+        except (yaml.YAMLError, RecursionError) as error:
+            raise InputError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
+        if not isinstance(document, Mapping) or not all(isinstance(value, str) for value in document.values()):
+            raise InputError(f"{name} must map each setting to one value")
+        settings = {key.lower(): _number(value) for key, value in document.items()}
+        if (version := settings.pop("format", FORMAT)) != FORMAT:
+            raise InputError(f"{name} has format {version!r}, and this version reads format {FORMAT}")
+        try:
+            return cls.with_defaults(**settings)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+
+    def to_yaml(self, path: str | os.PathLike[str] | None = None) -> str:
+        """The settings as YAML, also written to `path` if one is given."""
+        if callable(self.action_selection):
+            raise InputError("action_selection is a function, which YAML cannot hold")
+        text: str = yaml.safe_dump({"format": FORMAT, **vars(self)}, sort_keys=False)
+        if path is not None:
+            Path(path).write_text(text, encoding="utf-8")
+        return text
+
+
+def _number(text: str) -> int | float | str:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text

@@ -1,0 +1,119 @@
+"""One agent's matrices, in double precision, with the functions that may stand in for them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from tensegra.errors import InputError
+from tensegra.inference.arrays import Array, as_tensor, check_distribution, real_number, safe_log
+from tensegra.inference.filtering import predict, variational_free_energy
+from tensegra.inference.model import GenerativeModel, parts
+from tensegra.inference.open_loop import expected_free_energy
+
+HOOKS = ("likelihood", "transition", "preference_score")
+RANKS = {"A": 2, "B": 3, "C": 1, "D": 1}
+
+
+class Matrices:
+    """A model with one factor and one modality. Each hook is called in place of the product that it is named for."""
+
+    def __init__(self, model: GenerativeModel, hooks: Mapping[str, Callable[..., Any]]) -> None:
+        self.model, self.hooks = model, dict(hooks)
+        # With no preferences, expected free energy is minus the information gain.
+        self._indifferent = model.replace(C=None)
+
+    @classmethod
+    def read(cls, source: Any) -> "Matrices":
+        """From a mapping or an object. Hooks are evaluated on each pure state, to give the A and B that they imply."""
+        found: dict[str, Any] = {
+            name: source.get(name) if isinstance(source, Mapping) else getattr(source, name, None)
+            for name in (*RANKS, *HOOKS)
+        }
+        if missing := [name for name in RANKS if found[name] is None]:
+            raise InputError(f"the matrices lack {', '.join(missing)}: A, B, C and D are all needed")
+        if isinstance(source, GenerativeModel) and (source.R is not None or source.available is not None):
+            raise InputError("AgentRuntime has no rewards or availability: plan with the engine's functions")
+        hooks = {name: found[name] for name in HOOKS if found[name] is not None}
+        if uncallable := [name for name, hook in hooks.items() if not callable(hook)]:
+            raise InputError(f"{', '.join(uncallable)} must be a function")
+        model = GenerativeModel(*(matrix(name, found[name], rank) for name, rank in RANKS.items()))
+        given, pure = cls(model, hooks), torch.eye(model.states[0], dtype=model.dtype)
+        if "likelihood" in hooks:
+            model = model.replace(A=torch.stack([given.outcome(state) for state in pure], 1))
+        if "transition" in hooks:
+            model = model.replace(B=torch.stack([given.priors(state).T for state in pure], 1))
+        return cls(model, hooks)
+
+    def with_array(self, name: str, value: Array) -> "Matrices":
+        """With A or D replaced. A new A supersedes the `likelihood` hook."""
+        array, shape = matrix(name, value, RANKS[name]), getattr(self.model, name)[0].shape
+        if array.shape != shape:
+            raise InputError(f"{name} has shape {list(array.shape)}, expected {list(shape)}")
+        hooks = {key: hook for key, hook in self.hooks.items() if (name, key) != ("A", "likelihood")}
+        return Matrices(self.model.replace(**{name: array}), hooks)
+
+    def prior(self, belief: Tensor, action: int) -> Float[Tensor, " state"]:
+        if "transition" not in self.hooks:
+            return predict(self.model, belief, action)
+        return distribution("the result of transition", self.hooks["transition"](belief.tolist(), action), len(belief))
+
+    def priors(self, belief: Tensor) -> Float[Tensor, "action state"]:
+        return torch.stack([self.prior(belief, action) for action in range(self.model.actions)])
+
+    def outcome(self, belief: Tensor) -> Float[Tensor, " observation"]:
+        if "likelihood" not in self.hooks:
+            return self.model.A[0] @ belief
+        outcome = self.hooks["likelihood"](belief.tolist())
+        return distribution("the result of likelihood", outcome, self.model.observations[0])
+
+    def preference(self, outcome: Tensor) -> float:
+        if "preference_score" not in self.hooks:
+            return float(self.model.C[0] @ outcome)
+        return real_number("the result of preference_score", self.hooks["preference_score"](outcome.tolist()), -1e300)
+
+    def best_action(self, belief: Tensor, selection: str) -> int:
+        priors = self.priors(belief)
+        if selection == "entropy":
+            worth = (priors * safe_log(priors)).sum(-1)
+        else:
+            worth = priors.new_tensor([self.preference(self.outcome(prior)) for prior in priors])
+        if selection != "preference":
+            worth = worth - expected_free_energy(self._indifferent, belief[None], 1)[0]
+        # Rounding must not decide between equally good actions: the first of them wins.
+        return int((worth >= worth.max() - 1e-12 * (1 + worth.abs().max())).nonzero()[0])
+
+
+def matrix(name: str, value: Any, rank: int) -> Tensor:
+    """A private copy in double precision."""
+    group = parts(value, rank)
+    array = as_tensor(name, group[0])
+    if len(group) > 1 or array.ndim != rank or array.numel() == 0:
+        shape = list(array.shape) if len(group) == 1 else [len(group), *array.shape]
+        raise InputError(f"{name} has shape {shape}, expected {rank} non-empty axes (one factor and one modality)")
+    return array.detach().to("cpu", torch.float64, copy=True)
+
+
+def distribution(name: str, value: Any, size: int | None = None) -> Float[Tensor, " size"]:
+    vector = matrix(name, value, 1)
+    if size not in (None, len(vector)):
+        raise InputError(f"{name} has shape {list(vector.shape)}, expected [{size}]")
+    check_distribution(name, vector, 0)
+    return vector
+
+
+def kl_divergence(p: Array, q: Array) -> float:
+    """KL(p ‖ q) in nats. A zero in q counts as 1e-16, so the result is always finite."""
+    left = distribution("p", p)
+    return max(float(left @ (safe_log(left) - safe_log(distribution("q", q, len(left))))), 0.0)
+
+
+def free_energy(state_dist: Array, obs_idx: Array, A: Array, C: Array | None, D: Array) -> float:
+    """Variational free energy with D as the prior, KL(q ‖ D) − E_q ln A[o]. Preferences, C, play no part in it."""
+    likelihood = matrix("A", A, 2)
+    states = likelihood.shape[1]
+    model = GenerativeModel(likelihood, torch.eye(states).unsqueeze(-1))
+    posterior, prior = distribution("state_dist", state_dist, states), distribution("D", D, states)
+    return float(variational_free_energy(model, posterior, prior, obs_idx))
