@@ -14,8 +14,18 @@ imitation:
   guided: 0.5
   window: 3
 
+ppo:
+  discount: 0.99
+  gae_lambda: 0.95
+  clip: 0.2
+  entropy_weight: 0.01
+  value_weight: 0.5
+  epochs: 2
+  minibatches: 2
+  window: 64
+
 trainer:
-  steps: 250
+  steps: 200
   episodes: 32
   learning_rate: 0.01
   matrix_learning_rate: 0.03

@@ -6,3 +6,5 @@ compute: recurrent  # or fixed
 transitions: protected  # or learned
 returns: held  # or once
 state_noise: 0.1
+history: 32  # with no graph: past observations kept as rows, beside the first
+critic: null  # a value head, for PPO; null gives one only where there is no graph

@@ -1,6 +1,17 @@
 """Agents, all behind `tensegra.rollout.Agent`."""
 
+from tensegra.agents.gru import GRUAgent, GRUConfig
 from tensegra.agents.scripted import OracleAgent, RandomAgent
+from tensegra.agents.transformer import TransformerAgent, TransformerConfig
 from tensegra.agents.workspace import WorkspaceAgent, WorkspaceConfig
 
-__all__ = ["OracleAgent", "RandomAgent", "WorkspaceAgent", "WorkspaceConfig"]
+__all__ = [
+    "GRUAgent",
+    "GRUConfig",
+    "OracleAgent",
+    "RandomAgent",
+    "TransformerAgent",
+    "TransformerConfig",
+    "WorkspaceAgent",
+    "WorkspaceConfig",
+]

@@ -9,7 +9,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from tensegra.agents.flops import row_flops
-from tensegra.agents.perception import KeyGrounding, Perception
+from tensegra.agents.options import MAX_DEPTH, MAX_HISTORY, MAX_WIDTH, check_bindable, check_ranges
+from tensegra.agents.perception import KeyGrounding, Perception, public_inputs
 from tensegra.attention import EdgeAttention, EdgePlan, TokenEdges
 from tensegra.batches import batched
 from tensegra.errors import InputError
@@ -23,7 +24,9 @@ from tensegra.workspace import (
     ReturnEncoder,
     WorkspaceCell,
 )
+from tensegra.workspace.critic import Critic
 from tensegra.workspace.gates import Gate
+from tensegra.workspace.history import HistoryAttention
 
 _GATES: dict[str, type[Gate]] = {"local": LocalGate, "global": GlobalGate}
 _CARRIES: dict[str, Callable[[Tensor], Tensor]] = {"recurrent": lambda state: state, "fixed": torch.zeros_like}
@@ -40,7 +43,7 @@ class WorkspaceConfig:
 
     width: int = 48
     depth: int = 1
-    """Applications of the one shared cell in a microstep."""
+    """Applications of the one shared cell in a microstep. With no graph, perception has as many layers too."""
     gate: str = "local"
     """`local`: each candidate decides whether to commit. `global`: the workspace picks at most one."""
     compute: str = "recurrent"
@@ -50,7 +53,14 @@ class WorkspaceConfig:
     returns: str = "held"
     """`held`: a return is read again at every microstep. `once`: only as it arrives."""
     state_noise: float = 0.1
-    """Added to the carried state in training, so that the cell learns to pull a drifting state back."""
+    """Added to the carried state in training, so that the cell learns to pull a drifting state back.
+
+    Not while the agent explores: a sampled action must have the same probability when its episode is replayed.
+    """
+    history: int = 32
+    """With no graph: how many past observations stay in the workspace as rows, beside the first."""
+    critic: bool | None = None
+    """Whether there is a value head. By default there is one only where there is no graph."""
 
     def __post_init__(self) -> None:
         for name, choices in (
@@ -61,81 +71,111 @@ class WorkspaceConfig:
         ):
             if getattr(self, name) not in choices:
                 raise InputError(f"unknown {name} {getattr(self, name)!r}; choose {' or '.join(choices)}")
-        for name, least, most in (("width", 1, 8192), ("depth", 1, 256), ("state_noise", 0, 10)):
-            if not least <= getattr(self, name) <= most:
-                raise InputError(f"{name} must be between {least} and {most:,}, got {getattr(self, name)}")
+        check_ranges(self, width=(1, MAX_WIDTH), depth=(1, MAX_DEPTH), state_noise=(0, 10), history=(1, MAX_HISTORY))
 
 
 @batched
 class _Memory:
     state: Float[Tensor, "batch row width"]
-    held: Float[Tensor, "batch row content"] | None
-    neighbours: TokenEdges
-    plan: EdgePlan
+    held: Float[Tensor, "batch row content"] | None = None
+    past: Float[Tensor, "batch row time content_and_key"] | None = None
+    neighbours: TokenEdges | None = None
+    plan: EdgePlan | None = None
 
 
 class WorkspaceAgent(nn.Module):
-    """One workspace row a candidate, and one attention head for each relation and for each inverse."""
+    """One workspace row a candidate, and one attention head for each relation and for each inverse.
+
+    Where the environment has no graph, past observations are rows too, and the relations are those of time.
+    """
 
     sites: tuple[str, ...] = (Site.TOKENS, Site.WORKSPACE, Site.POLICY)
 
     def __init__(self, spec: Spec, config: WorkspaceConfig | None = None) -> None:
         super().__init__()
-        self.spec, self.config = spec, config or WorkspaceConfig()
-        width, relations = self.config.width, 2 * len(spec.relations)
-        self.perception = Perception(spec, width)
-        self.grounding = KeyGrounding(spec.key_width)
-        self.encoder = ReturnEncoder(spec.return_width, width, hold=_HOLDS[self.config.returns])
-        self.attention = EdgeAttention(width, relations, relations)
+        config = config or WorkspaceConfig()
+        self.spec, self.config = spec, config
+        width, relations = config.width, 2 * len(spec.relations)
+        check_bindable(spec)
+        if not spec.return_width and (config.transitions, config.returns) != ("protected", "held"):
+            raise InputError("this environment has no returns, so the options transitions and returns do not apply")
+        self.perception = Perception(spec, width, 0 if relations else config.depth)
+        self.grounding = KeyGrounding(spec.key_width) if relations else None
+        hold = _HOLDS[config.returns]
+        self.encoder = ReturnEncoder(spec.return_width, width, hold=hold) if spec.return_width else None
+        self.attention = EdgeAttention(width, relations, relations) if relations else None
+        self.history = None if relations else HistoryAttention(width, config.history)
         self.cell = WorkspaceCell(width)
-        self.proposer = Proposer(spec, width, _GATES[self.config.gate])
+        self.proposer = Proposer(spec, width, _GATES[config.gate])
         # Made last, so that arms of one seed start from the same weights in every part that they share.
-        self.transitions = _TRANSITIONS[self.config.transitions](spec.return_width, width)
-        self.carry = _CARRIES[self.config.compute]
+        self.critic = Critic(width) if (not relations if config.critic is None else config.critic) else None
+        self.transitions = _TRANSITIONS[config.transitions](spec.return_width, width)
+        self.carry = _CARRIES[config.compute]
         once = (self.perception, self.encoder, self.transitions, self.proposer)
-        self._row_flops = row_flops(*once) + self.config.depth * row_flops(self.attention, self.cell)
+        self._row_flops = row_flops(*once) + config.depth * row_flops(self.attention, self.cell)
 
     @property
     def contract(self) -> Contract:
-        shown = "each return as it arrives" if self.config.transitions == "protected" else "when a return arrives"
-        return Contract(
-            inputs=("token features", "identity keys", "the relation graph", "verdicts", shown),
-            priors=(
-                "attention and operand pointers reach graph neighbours only",
-                "one attention head a relation and an inverse relation",
-                "an operation is given as many operands as its signature takes",
-                *(("a register holds each candidate's last return",) if self.encoder.hold else ()),
-            ),
-        )
+        spec, config = self.spec, self.config
+        shown = "each return as it arrives" if config.transitions == "protected" else "when a return arrives"
+        priors = {
+            "attention and operand pointers reach graph neighbours only": spec.relations,
+            "one attention head a relation and an inverse relation": spec.relations,
+            f"the first observation and the last {config.history} are kept as workspace rows": self.history,
+            "one attention head starts on the first row, and one on each doubling range of ages": self.history,
+            "an operation is given as many operands as its signature takes": spec.arity,
+            "a register holds each candidate's last return": self.encoder and self.encoder.hold,
+        }
+        return Contract(public_inputs(spec, shown), priors=tuple(prior for prior, has in priors.items() if has))
 
     def act(self, observation: Observation, memory: _Memory | None, context: Context) -> Decision:
-        tokens = context.site(Site.TOKENS, self.perception(observation))
-        first = memory is None
+        inputs = tokens = context.site(Site.TOKENS, self.perception(observation))
+        first, prediction_error = memory is None, None
         grounding: tuple[Tensor, ...] = ()
         if memory is None:
-            structure = self.grounding(observation)
-            grounding = structure.logits
-            memory = _Memory(
-                torch.zeros_like(tokens), None, structure.forward, self.attention.plan(structure.both_ways)
-            )
-        returns, prediction_error = self.transitions(observation.returns, memory.state)
-        encoded, held = self.encoder(returns, memory.held)
+            memory, grounding = self._begin(observation, tokens)
+        if self.encoder is not None:
+            returns, prediction_error = self.transitions(observation.returns, memory.state)
+            encoded, held = self.encoder(returns, memory.held)
+            inputs, memory = tokens + encoded, replace(memory, held=held)
+        memory, read = self._reader(memory, inputs)
 
-        state, inputs = self.carry(memory.state), tokens + encoded
-        if self.training and self.config.state_noise:
+        state = self.carry(memory.state)
+        if self.training and self.config.state_noise and not context.explore:
             state = state + self.config.state_noise * torch.randn_like(state)
         for _ in range(self.config.depth):
-            state = self.cell(state, inputs, partial(self.attention, plan=memory.plan))
+            state = self.cell(state, inputs, read)
         state = context.site(Site.WORKSPACE, state)
 
         # The tokens bypass the cell, which so need not carry what is always in view. Returns have no such bypass.
-        policy = self.proposer(state + tokens, observation, memory.neighbours)
-        policy = replace(policy, grounding=grounding, self_supervised=prediction_error)
+        seen = state + tokens
+        policy = self.proposer(seen, observation, memory.neighbours)
+        value = None if self.critic is None else self.critic(seen, observation.present)
+        policy = replace(policy, grounding=grounding, self_supervised=prediction_error, value=value)
         policy = context.site(Site.POLICY, policy)
         action, conclusions = policy.choose(context.uniform if context.explore else None)
-        memory = replace(memory, state=state, held=held)
-        return Decision(action, memory, conclusions, flops=self._flops(observation, first), policy=policy)
+        flops = self._flops(observation, memory, first)
+        return Decision(action, replace(memory, state=state), conclusions, flops=flops, policy=policy)
 
-    def _flops(self, observation: Observation, first: bool) -> Tensor:
-        rows = observation.present.sum(1)
-        return rows * self._row_flops + (self.grounding.flops(observation) if first else 0)
+    def _begin(self, observation: Observation, tokens: Tensor) -> tuple[_Memory, tuple[Tensor, ...]]:
+        """An empty workspace with the graph carried onto it, and the grounding logits."""
+        if self.grounding is None or self.attention is None:
+            return _Memory(torch.zeros_like(tokens)), ()
+        structure = self.grounding(observation)
+        plan = self.attention.plan(structure.both_ways)
+        return _Memory(torch.zeros_like(tokens), neighbours=structure.forward, plan=plan), structure.logits
+
+    def _reader(self, memory: _Memory, inputs: Tensor) -> tuple[_Memory, Callable[[Tensor], Tensor]]:
+        """What a row attends to in this microstep: its neighbours in the graph, or else its own past."""
+        if self.attention is not None:
+            return memory, partial(self.attention, plan=memory.plan)
+        assert self.history is not None
+        past = self.history.write(memory.past, inputs)
+        return replace(memory, past=past), partial(self.history, past=past)
+
+    def _flops(self, observation: Observation, memory: _Memory, first: bool) -> Tensor:
+        each = self._row_flops
+        if self.history is not None and memory.past is not None:
+            each += self.history.flops(memory.past.shape[2], self.config.depth)
+        grounding = self.grounding.flops(observation) if first and self.grounding is not None else 0
+        return observation.present.sum(1) * each + grounding

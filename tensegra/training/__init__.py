@@ -1,6 +1,7 @@
 """Learning: one trainer, and the algorithms that give it losses."""
 
 from tensegra.training.imitation import Imitation
+from tensegra.training.ppo import PPO
 from tensegra.training.trainer import Algorithm, TrainerConfig, Update, train
 
-__all__ = ["Algorithm", "Imitation", "TrainerConfig", "Update", "train"]
+__all__ = ["PPO", "Algorithm", "Imitation", "TrainerConfig", "Update", "train"]

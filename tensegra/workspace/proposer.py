@@ -10,25 +10,25 @@ from tensegra.rollout import Observation, Spec
 from tensegra.workspace.gates import NEVER, Gate, LocalGate, OpenGate
 from tensegra.workspace.policy import Policy
 
-_POINTER_WIDTH = 8
+_KEY_SCALE = 8
 
 
 class OperandHead(nn.Module):
     """For each operand position, a row scores others by their content and by the relation that leads to them."""
 
-    def __init__(self, width: int, arity: int, relations: int) -> None:
+    def __init__(self, width: int, arity: int, relations: int, pointer_width: int) -> None:
         super().__init__()
-        self.arity = arity
-        self.query = nn.Linear(width, arity * (_POINTER_WIDTH + relations))
-        self.key = nn.Linear(width, _POINTER_WIDTH)
+        self.arity, self.pointer_width = arity, pointer_width
+        self.query = nn.Linear(width, arity * (pointer_width + relations))
+        self.key = nn.Linear(width, pointer_width)
 
     def forward(
         self, rows: Float[Tensor, "batch row width"], present: Bool[Tensor, "batch row"], edges: TokenEdges | None
     ) -> EdgePointer | DensePointer:
         """Over each row's neighbours; or, with no edges, over all rows."""
-        query, key = self.query(rows).unflatten(-1, (self.arity, -1)), self.key(rows) / _POINTER_WIDTH
+        query, key = self.query(rows).unflatten(-1, (self.arity, -1)), self.key(rows) / _KEY_SCALE
         if edges is None:
-            logits = einsum(query[..., :_POINTER_WIDTH], key, "b q a d, b k d -> b q a k")
+            logits = einsum(query[..., : self.pointer_width], key, "b q a d, b k d -> b q a k")
             return DensePointer(logits.masked_fill(~present[:, None, None], -torch.inf))
         offered = torch.cat([key.flatten(0, 1).index_select(0, edges.key), edges.weight.to(key)], 1)
         return EdgePointer(edges, (query.flatten(0, 1).index_select(0, edges.query) * offered[:, None]).sum(-1))
@@ -42,12 +42,12 @@ class Proposer(nn.Module):
 
     takes: Tensor
 
-    def __init__(self, spec: Spec, width: int, gate: type[Gate] = LocalGate) -> None:
+    def __init__(self, spec: Spec, width: int, gate: type[Gate] = LocalGate, *, pointer_width: int = 8) -> None:
         super().__init__()
         self.gate = gate if spec.gated else OpenGate
         self.norm = nn.LayerNorm(width)
         self.operation = nn.Linear(width, len(spec.operations))
-        self.operands = OperandHead(width, spec.arity, len(spec.relations)) if spec.arity else None
+        self.operands = OperandHead(width, spec.arity, len(spec.relations), pointer_width) if spec.arity else None
         self.fit = _binary_head(width, 1.0) if spec.arity and spec.gated else None
         # At most microsteps, few candidates are ready and the episode goes on.
         self.readiness = _binary_head(width, -3.0)

@@ -1,0 +1,128 @@
+"""Anyone's Gymnasium environment, behind our `Env` protocol."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from jaxtyping import Float, Int64
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tensegra import InputError
+from tensegra.batches import batched
+from tensegra.rollout import Action, Episodes, Observation, Spec, Transition
+
+from .lookup import look_up
+from .spaces import Actions, Observations
+
+DEFAULT_MAX_STEPS = 10_000
+
+
+@dataclass(frozen=True)
+class GymnasiumConfig:
+    """Which environment to make."""
+
+    id: str
+    """A registered id; or `module:id`, to import the package that registers it."""
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    """For its constructor."""
+    max_steps: int | None = None
+    """In place of the registered limit. With neither, episodes are cut off after 10,000 steps."""
+
+    def __post_init__(self) -> None:
+        if self.max_steps is not None and self.max_steps < 1:
+            raise InputError(f"max_steps must be positive, got {self.max_steps}")
+
+
+@dataclass
+class _Running:
+    """One episode's own instance. It changes in place, so it counts its steps to notice a stale or copied state."""
+
+    env: gymnasium.Env[Any, Any] | None
+    clock: int = 0
+
+
+@batched
+class GymnasiumState:
+    """Unlike our own states, this cannot be branched: each row can be stepped once only."""
+
+    running: NDArray[np.object_]
+    clock: Int64[Tensor, " batch"]
+    features: Float[Tensor, "batch feature"]
+    total: Float[Tensor, " batch"]
+
+
+class GymnasiumEnv:
+    """One candidate, whose features are the flattened observation and then the last action.
+
+    `trusted` says that the config is the caller's own, not one read from a checkpoint. Only then may it import a module
+    or pass text to a constructor.
+    """
+
+    def __init__(self, config: GymnasiumConfig, *, trusted: bool = False) -> None:
+        self.config, self._registration = config, look_up(config.id, config.kwargs, trusted)
+        self._max_steps = config.max_steps or self._registration.max_episode_steps or DEFAULT_MAX_STEPS
+        try:
+            sample = self._make()
+        except (gymnasium.error.Error, ImportError, TypeError, ValueError, KeyError) as error:
+            raise InputError(f"cannot make {config.id} with kwargs {config.kwargs}: {error}") from None
+        with sample:
+            self._actions = Actions(sample.action_space, config.id)
+            self._observations = Observations(sample.observation_space, config.id)
+        self.spec = Spec(self._observations.width + self._actions.width, self._actions.names)
+
+    def reset(self, episodes: Episodes) -> GymnasiumState:
+        # A fresh instance each, since many keep something from one episode to the next, such as the order of a deck.
+        envs, observations = [self._make() for _ in range(len(episodes))], []
+        for env, key in zip(envs, episodes.seeds("gymnasium"), strict=True):
+            seed = key % 2**32  # NumPy's legacy generator takes no more.
+            env.action_space.seed(seed ^ 1)
+            env.observation_space.seed(seed ^ 2)
+            observations.append(env.reset(seed=seed)[0])
+        features = np.pad(self._observations.features(observations), ((0, 0), (0, self._actions.width)))
+        running, zeros = np.array([_Running(env) for env in envs], dtype=object), torch.zeros(len(envs))
+        return GymnasiumState(running, zeros.long(), torch.from_numpy(features), zeros.double())
+
+    def observe(self, state: GymnasiumState) -> Observation:
+        return Observation(state.features[:, None], torch.ones(len(state.clock), 1, dtype=torch.bool))
+
+    def step(self, state: GymnasiumState, action: Action) -> Transition:
+        count, operations = len(state.clock), action.operation[:, 0].numpy()
+        if len(set(map(id, state.running))) < count or [each.clock for each in state.running] != state.clock.tolist():
+            raise InputError(f"{self.config.id} is a Gymnasium environment, whose state cannot be branched or replayed")
+        if operations.min() < 0 or operations.max() >= len(self.spec.operations):
+            raise InputError(f"operations must be between 0 and {len(self.spec.operations) - 1}, got {operations}")
+        stop = [False] * count if action.stop is None else action.stop.tolist()
+        reward, terminated, truncated = np.zeros(count), np.zeros(count, dtype=bool), np.zeros(count, dtype=bool)
+        rows, observations = [], []
+        for row, running in enumerate(state.running):
+            running.clock += 1
+            if running.env is None:
+                continue
+            native = self._actions.native(int(operations[row]))
+            observation, reward[row], terminated[row], truncated[row], _ = running.env.step(native)
+            rows.append(row)
+            observations.append(observation)
+            if terminated[row] or truncated[row] or stop[row]:
+                running.env.close()
+                running.env = None
+        if not np.isfinite(reward).all():
+            raise InputError(f"{self.config.id} gave a reward that is NaN or infinite")
+        features = state.features.numpy().copy()
+        if rows:
+            features[rows] = np.hstack(
+                [self._observations.features(observations), self._actions.features(operations[rows])]
+            )
+        rewards = torch.from_numpy(reward)
+        after = GymnasiumState(state.running, state.clock + 1, torch.from_numpy(features), state.total + rewards)
+        return Transition(after, rewards.float(), torch.from_numpy(terminated), torch.from_numpy(truncated))
+
+    def metrics(self, state: GymnasiumState) -> dict[str, Tensor]:
+        return {"return": state.total}
+
+    def _make(self) -> gymnasium.Env[Any, Any]:
+        return gymnasium.make(
+            self._registration, max_episode_steps=self._max_steps, disable_env_checker=True, **self.config.kwargs
+        )
