@@ -1,0 +1,1 @@
+"""Experiments that join several runs into one result."""

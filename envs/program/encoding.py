@@ -44,7 +44,7 @@ def encode(value: Value) -> list[float]:
         features[Feature.IS_BOOLEAN], features[Feature.TRUTH] = 1.0, 1.0 if value else -1.0
     elif isinstance(value, Fraction):
         features[Feature.IS_NUMBER] = 1.0
-        features[Feature.SIGN] = (value.numerator > 0) - (value.numerator < 0)
+        features[Feature.SIGN] = float((value.numerator > 0) - (value.numerator < 0))
         features[Feature.MAGNITUDE] = math.tanh((value.numerator.bit_length() - value.denominator.bit_length()) / 8)
         if (small := small_class(value)) >= 0:
             features[Feature.IS_SMALL :] = [1.0, *(1.0 if small >> bit & 1 else -1.0 for bit in range(_BITS))]

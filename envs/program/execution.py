@@ -38,7 +38,7 @@ def execute(
     program: Program, agent: Agent | PrivilegedAgent, *, watch: Callable[[Microstep], None] | None = None
 ) -> Execution:
     """Let the agent run the program, with no noise and no distractors."""
-    env = ProgramEnv(ProgramConfig(distractors=0), programs=[program])
+    env = ProgramEnv(ProgramConfig(distractors=0.0), programs=[program])
     with torch.no_grad():
         state: ProgramState = rollout(env, agent, Episodes.range(1), watch=watch).state
     counts = (int(state.tally.commits), int(state.tally.rejected), int(state.store.clock))

@@ -84,3 +84,4 @@ def _explain(error: Exception) -> str:
 train = partial(launch, "train", "tensegra.cli.training:train_job")
 evaluate = partial(launch, "eval", "tensegra.cli.evaluation:eval_job")
 audit = partial(launch, "audit", "tensegra.cli.evaluation:audit_job")
+headroom = partial(launch, "headroom", "tensegra.cli.headroom:headroom_job")

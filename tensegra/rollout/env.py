@@ -85,6 +85,8 @@ class Labels:
     hints: Bool[Tensor, "batch candidate hint"] | None = None
     entity: Int64[Tensor, "batch candidate"] | None = None
     """The entity that each token stands for; the number of entities stands for null."""
+    regret: Float[Tensor, "batch candidate operation"] | None = None
+    """What each operation loses against the best, where the oracle knows."""
 
     def action(self) -> Action:
         """The oracle's own action."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from torch import Tensor
 
@@ -21,6 +21,7 @@ class Findings:
     metrics: dict[str, Interval]
 
 
+@runtime_checkable
 class Audit(Protocol):
     """Plays the same episodes under several conditions."""
 

@@ -43,8 +43,8 @@ def look_up(kind: Kind, name: object) -> Any:
 def build(kind: Kind, settings: Mapping[str, Any], **offered: Any) -> Any:
     """The part that `settings["name"]` names, with the other settings as its config.
 
-    A part is a config dataclass itself, or a class whose `config` argument is one. Of `offered`, it gets those that
-    its constructor names: a learned agent asks for the `spec` alone, and so never holds the environment.
+    A part is a config dataclass itself, or a class or function whose `config` argument is one. Of `offered`, it gets
+    those that it names: a learned agent asks for the `spec` alone, and so never holds the environment.
     """
     options = dict(settings)
     part = look_up(kind, options.pop("name", None))
@@ -54,7 +54,7 @@ def build(kind: Kind, settings: Mapping[str, Any], **offered: Any) -> Any:
     wanted = inspect.signature(part).parameters
     arguments = {name: value for name, value in offered.items() if name in wanted}
     if "config" in wanted:
-        hint = get_type_hints(part.__init__)["config"]
+        hint = get_type_hints(part.__init__ if isinstance(part, type) else part)["config"]
         schema = next(option for option in get_args(hint) or (hint,) if option is not NoneType)
         arguments["config"] = configure(schema, options, label)
     elif options:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
@@ -14,6 +14,7 @@ from tensegra.rollout import Agent, Env, Episodes, Split, evaluate
 from tensegra.training.optimiser import Optimiser
 
 
+@runtime_checkable
 class Algorithm(Protocol):
     """A way to turn episodes into gradient steps."""
 
@@ -36,7 +37,7 @@ class Algorithm(Protocol):
 class TrainerConfig:
     """An update is one batch of episodes. The algorithm may take several gradient steps on it."""
 
-    steps: int = 250
+    steps: int = 200
     """The number of updates. With 0, the result is the untrained agent."""
     episodes: int = 32
     """In each update."""

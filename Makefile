@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := outputs/demo-$(shell date +%Y%m%d-%H%M%S)
+
+.PHONY: setup test lint demo
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench,dev]'
+	touch $@
+
+test: setup
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy tensegra envs audits experiments
+	$(BIN)/pytest --quiet tests/test_layout.py
+
+demo: setup
+	$(BIN)/tensegra train env=program agent=workspace seed=0 episodes=100 out=$(DEMO)/train
+	$(MAKE) --no-print-directory --jobs 2 --output-sync demo-checks demo-sizes DEMO=$(DEMO)
+
+# The two halves of the demo after training, one for each core.
+.PHONY: demo-checks demo-sizes
+
+demo-checks:
+	$(BIN)/tensegra eval checkpoint=$(DEMO)/train/checkpoint episodes=1000 out=$(DEMO)/eval
+	$(BIN)/tensegra audit audit=returns checkpoint=$(DEMO)/train/checkpoint episodes=200 out=$(DEMO)/audit
+	$(BIN)/tensegra run examples/programs/discount.py --checkpoint $(DEMO)/train/checkpoint --trace
+
+demo-sizes:
+	$(BIN)/tensegra eval -m checkpoint=$(DEMO)/train/checkpoint env.executed=4,16,48,160 episodes=24 \
+		out=$(DEMO)/sizes > /dev/null
+	$(BIN)/python -m tensegra.experiments.size_curve $(DEMO)/sizes $(DEMO)/success_by_size.png

@@ -1,0 +1,50 @@
+from functools import partial
+
+import pytest
+import torch
+
+from tensegra import InputError
+from tensegra.agents import OracleAgent
+from tensegra.audits import ReturnsAudit
+from tensegra.audits.returns import Shuffler
+from tensegra.envs.program import ProgramEnv
+from tensegra.rollout import Episodes, Moment, Returns, evaluate
+from tensegra.runs import load_checkpoint
+
+CORRUPTIONS = ("drop", "shuffle", "wrong_value")
+
+
+def audit(agent, count, **options):
+    env = ReturnsAudit().population(ProgramEnv())
+    return ReturnsAudit().run(env, partial(evaluate, env, agent, **options), Episodes.range(count))
+
+
+def test_each_corruption_breaks_an_agent_that_reads_its_returns():
+    metrics = audit(load_checkpoint("builtin:program").agent(), 64).metrics
+    assert metrics["success/intact"].mean == 1
+    for corruption in CORRUPTIONS:
+        assert metrics[f"effect/{corruption}"].mean == metrics[f"success/{corruption}"].mean - 1 <= -0.4
+
+
+def test_the_store_is_untouched_so_an_agent_that_reads_it_directly_is_unharmed():
+    metrics = audit(OracleAgent(ProgramEnv()), 8).metrics
+    assert [metrics[f"effect/{corruption}"].mean for corruption in CORRUPTIONS] == [0, 0, 0]
+
+
+def test_the_shuffle_gives_each_candidate_anothers_return_on_time():
+    shuffler, moment = Shuffler(), Moment(0, Episodes.range(1), torch.tensor([True]), None)
+    one_by_one = [Returns(row[None].bool(), (row * torch.arange(1.0, 6))[None, :, None]) for row in torch.eye(5)]
+    for returns in one_by_one:
+        shuffler.record(returns, moment)
+    dealt = [shuffler.deal(returns, moment).content[0, :, 0] for returns in one_by_one]
+    values = torch.stack(dealt).diagonal()
+    assert sorted(values.tolist()) == [1, 2, 3, 4, 5]
+    assert (values != torch.arange(1, 6)).all()
+
+
+def test_it_says_when_it_does_not_apply():
+    class Plain:
+        spec = reset = observe = step = metrics = print
+
+    with pytest.raises(InputError, match="does not apply"):
+        ReturnsAudit().population(Plain())

@@ -1,0 +1,94 @@
+import json
+import shutil
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from tensegra import InputError
+from tensegra.envs.program.command import CHECKPOINT
+from tensegra.runs import load_checkpoint, save_checkpoint
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(CHECKPOINT, tmp_path / "c")
+
+
+def edit(folder, change):
+    config = json.loads((folder / "config.json").read_text())
+    change(config)
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def test_a_checkpoint_round_trips(tmp_path):
+    first = load_checkpoint("builtin:program")
+    parts = {name: getattr(first.settings, name) for name in ("agent", "env", "halting", "training")}
+    save_checkpoint(tmp_path, first.agent(), env=first.env(), settings=parts, contract=first.settings.contract)
+    second = load_checkpoint(tmp_path)
+    assert second.settings == first.settings
+    torch.testing.assert_close(second.agent().state_dict(), first.weights, atol=0, rtol=0)
+
+
+def test_a_config_saved_on_windows_loads(folder):
+    config = folder / "config.json"
+    config.write_text(config.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert load_checkpoint(folder).settings == load_checkpoint("builtin:program").settings
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_a_missing_or_truncated_file_is_named(folder, name):
+    content = (folder / name).read_bytes()
+    for length in (0, len(content) // 2, len(content) - 3):
+        (folder / name).write_bytes(content[:length])
+        with pytest.raises(InputError, match=f"{name} is truncated"):
+            load_checkpoint(folder)
+    (folder / name).unlink()
+    with pytest.raises(InputError, match=f"{name} is missing"):
+        load_checkpoint(folder)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda c: c.update(format=2), "format 2.*upgrade"),
+        (lambda c: c.pop("format"), "no format version"),
+        (lambda c: c.pop("agent"), "agent: field required"),
+        (lambda c: c["agent"].update(width=96), "does not match config.json.*has shape"),
+        (lambda c: c["agent"].update(transitions="learned"), "transitions.* is missing"),
+        (lambda c: c["agent"].update(width="wide"), "width: input should be a valid integer"),
+        (lambda c: c["agent"].update(name="this.s"), "unknown agent 'this.s'"),
+        (lambda c: c["agent"].update(_target_="this.s"), "no option '_target_'"),
+        (lambda c: c.update(agent={"name": "oracle"}), "no weights"),
+        (lambda c: c["spec"].update(features=3), "does not fit this environment: features"),
+    ],
+)
+def test_a_mismatched_config_is_refused_and_imports_nothing(folder, change, message):
+    edit(folder, change)
+    with pytest.raises(InputError, match=message):
+        load_checkpoint(folder).agent()
+    assert "this" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda w: w.pop("cell.gate.bias"), "cell.gate.bias is missing"),
+        (lambda w: w.update(stray=torch.ones(1)), "stray is unexpected"),
+        (lambda w: w["cell.gate.bias"].fill_(torch.nan), "NaN"),
+    ],
+)
+def test_weights_are_loaded_strictly(folder, change, message):
+    weights = {name: weight.clone() for name, weight in load_file(folder / "model.safetensors").items()}
+    change(weights)
+    save_file(weights, folder / "model.safetensors")
+    with pytest.raises(InputError, match=message):
+        load_checkpoint(folder).agent()
+
+
+def test_an_unknown_source_is_named(tmp_path):
+    with pytest.raises(InputError, match="does not exist"):
+        load_checkpoint(tmp_path / "nowhere")
+    with pytest.raises(InputError, match=r"unknown checkpoint 'prog'.*program"):
+        load_checkpoint("builtin:prog")

@@ -1,0 +1,69 @@
+"""Imports go one way."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+OUTER = ("configs", "envs", "experiments", "audits")
+ALONE = ("attention", "symbolic", "inference", "halting")
+
+
+def imported(source, depth):
+    """The absolute names that a module imports. A relative import that climbs out of its top folder is '..'."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.level > depth:
+            yield ".."
+
+
+def violations(path, source):
+    package = path.parts[1] if path.parts[0] == "tensegra" else None
+    for name in imported(source, depth=0 if package else len(path.parts) - 1):
+        top, second, *_ = [*name.split("."), None]
+        if name == ".." or top in OUTER or (top == "tensegra" and second in OUTER):
+            yield f"{path} imports {name}"
+        if package in ALONE and top == "tensegra" and second not in (package, "errors", "batches"):
+            yield f"{path} imports {name}, but {package} must be usable alone"
+
+
+def test_imports_go_one_way():
+    files = [file for folder in ("tensegra", *OUTER) for file in (ROOT / folder).rglob("*.py")]
+    assert files
+    assert [v for file in files for v in violations(file.relative_to(ROOT), file.read_text(encoding="utf-8"))] == []
+
+
+@pytest.mark.parametrize(
+    ("path", "source"),
+    [
+        ("tensegra/agents/a.py", "from tensegra.envs.program import parse"),
+        ("tensegra/agents/a.py", "from tensegra import audits"),
+        ("audits/a.py", "import tensegra.envs"),
+        ("audits/a.py", "from ..envs import program"),
+        ("envs/program/a.py", "from tensegra.envs.program import parse"),
+        ("tensegra/halting/a.py", "from tensegra.rollout import Env"),
+    ],
+)
+def test_a_wrong_import_is_caught(path, source):
+    assert list(violations(Path(path), source))
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"], ["train", "--help"]])
+def test_help_does_not_import_torch(arguments):
+    script = f"""
+import sys
+from tensegra.cli import main
+try:
+    main({arguments!r})
+finally:
+    assert "torch" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert "checkpoint" in done.stdout or "trainer" in done.stdout

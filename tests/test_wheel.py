@@ -1,0 +1,56 @@
+"""The wheel is whole, and works away from the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+FOLDERS = ("tensegra", "configs", "envs", "experiments", "audits")
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
+    for folder in FOLDERS:
+        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / file, source)
+    build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
+    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
+    with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as wheel:
+        wheel.extractall(site)
+    return site
+
+
+def test_the_wheel_holds_every_file_under_one_name(installed):
+    assert [entry.name for entry in installed.iterdir() if entry.suffix != ".dist-info"] == ["tensegra"]
+    missing = [
+        file
+        for folder in FOLDERS
+        for file in (ROOT / folder).rglob("*")
+        if file.is_file() and not {"__pycache__", "results"} & set(file.relative_to(ROOT).parts)
+        if not (installed / "tensegra" / file.relative_to(ROOT / folder if folder == "tensegra" else ROOT)).exists()
+    ]
+    assert missing == []
+
+
+def test_the_wheel_trains_and_runs_from_another_folder(installed, tmp_path):
+    (tmp_path / "p.py").write_text("7 / 2 if 1 < 2 else 0")
+    script = f"""
+import tensegra.configs, tensegra.envs
+from tensegra.cli import main
+assert all(module.__file__.startswith({str(installed)!r}) for module in (tensegra, tensegra.configs, tensegra.envs))
+assert main("train trainer.steps=1 trainer.episodes=2 trainer.select_episodes=2 episodes=2 out=run".split()) == 0
+assert main(["run", "p.py", "--json"]) == 0
+"""
+    environment = os.environ | {"PYTHONPATH": str(installed)}
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout.splitlines()[-1])["value"] == "7/2"
+    assert (tmp_path / "run/checkpoint/model.safetensors").exists()
