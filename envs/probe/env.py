@@ -1,16 +1,23 @@
 """The probe environment."""
 
+from statistics import fmean
+
 import torch
 from jaxtyping import Int64
 from torch import Tensor
 
+from tensegra.agents import OracleAgent
+from tensegra.analysis.headroom import Baselines
 from tensegra.errors import InputError
 from tensegra.rollout import Action, Episodes, Labels, Observation, Spec, Transition
 
+from .ceiling import Clairvoyant
 from .config import ProbeConfig
-from .features import FEATURES, Public
+from .features import EPISODE_FEATURES, FEATURES, Public
 from .histories import histories
-from .rules import MAX_QUERIES, Move
+from .public_model import ProbeModel
+from .rules import MAX_QUERIES, REWARD, Move, QueryType
+from .scripted import RULES
 from .state import ProbeState, begin, draw_types, play
 from .terms import Terms, draw_terms
 
@@ -36,6 +43,12 @@ class ProbeEnv:
             raise InputError(f"terms has {len(terms.queries)} rows, expected {len(episodes)}, one an episode")
         if types is not None and types.shape != (len(episodes), MAX_QUERIES):
             raise InputError(f"types has shape {list(types.shape)}, expected {[len(episodes), MAX_QUERIES]}")
+        if types is not None and ((types < 0) | (types >= len(QueryType))).any():
+            raise InputError(f"types must be between 0 and {len(QueryType) - 1}, got {types.unique().tolist()}")
+        if ((terms.queries < 1) | (terms.queries > MAX_QUERIES)).any():
+            raise InputError(
+                f"terms.queries must be between 1 and {MAX_QUERIES}, got {terms.queries.unique().tolist()}"
+            )
         return begin(terms, draw_types(terms, episodes) if types is None else types, episodes)
 
     def observe(self, state: ProbeState) -> Observation:
@@ -69,3 +82,17 @@ class ProbeEnv:
         best = regret.masked_fill(~histories().available[state.node], torch.inf).argmin(1, keepdim=True)
         ready = torch.ones_like(best, dtype=torch.bool)
         return Labels(best, best.new_zeros(len(best), 1, 0), ready, regret=regret[:, None])
+
+    def public_model(self) -> ProbeModel:
+        """The rules as a generative model, for active inference."""
+        return ProbeModel()
+
+    def baselines(self) -> Baselines:
+        """What `tensegra headroom` compares."""
+        return Baselines(
+            simple={name: rule() for name, rule in RULES.items()},
+            describe=lambda observation: observation.features[:, 0, :EPISODE_FEATURES],
+            success_reward=REWARD * fmean(self.config.queries),
+            oracle=OracleAgent(self),
+            ceiling=Clairvoyant(),
+        )

@@ -7,7 +7,7 @@ from torch import Tensor
 from tensegra.batches import batched
 from tensegra.rollout import Observation
 
-from .rules import COMPUTATIONS, Fact, Move, QueryType
+from .rules import COMPUTATIONS, EVIDENCE, Fact, Move, QueryType
 from .terms import Terms
 
 # Typical sizes under the default ranges. They are fixed, so that a checkpoint reads any config's features alike.
@@ -30,6 +30,8 @@ _GROUPS = (
 )
 FEATURES = tuple(name for group in _GROUPS for name in group)
 """The name of each feature."""
+TERM_FEATURES = FEATURES.index("queries_left")
+"""How many leading features stay the same throughout an episode."""
 EPISODE_FEATURES = FEATURES.index("revealed/heuristic")
 """How many leading features differ between episodes at their start."""
 
@@ -49,6 +51,14 @@ class Public:
     def has(self, facts: Fact) -> Bool[Tensor, " batch"]:
         """Whether any of the facts holds."""
         return self.facts[:, [fact.bit_length() - 1 for fact in facts]].any(1)
+
+    def ran(self) -> Bool[Tensor, "batch computation"]:
+        """The computations that cannot run again."""
+        return self.facts[:, EVIDENCE : EVIDENCE + COMPUTATIONS]
+
+    def counts(self) -> tuple[Int64[Tensor, "batch 1"], Int64[Tensor, "batch 1"]]:
+        """How many finished queries were heuristic, and how many were not."""
+        return self.revealed[:, :1], self.revealed[:, 1:].sum(1, keepdim=True)
 
     def features(self) -> Float[Tensor, "batch feature"]:
         terms, left = self.terms, self.left()

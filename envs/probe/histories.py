@@ -85,4 +85,5 @@ def _consistent() -> Bool[np.ndarray, " evidence"]:
     yes = rules.chance_of_yes(*torch.full((3, 1), 0.5))[0].numpy()
     ruled_out = np.stack([yes == 0, yes == 1], 1).reshape(EVIDENCE, -1)
     bits = (np.arange(2**EVIDENCE)[:, None] >> np.arange(EVIDENCE)) & 1 == 1
-    return np.logical_and((~(bits @ ruled_out)).any(1), ~(bits[:, 0::2] & bits[:, 1::2]).any(1))
+    contradictory = (bits[:, 0::2] & bits[:, 1::2]).any(1)
+    return np.where(contradictory, False, (~(bits @ ruled_out)).any(1))

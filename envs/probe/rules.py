@@ -116,7 +116,7 @@ def chance_of_yes(
 
 def has(history: Int64[np.ndarray, " history"], facts: Fact) -> Bool[np.ndarray, " history"]:
     """Whether any of the facts holds."""
-    return np.not_equal(history & int(facts), 0)
+    return (history & int(facts)).astype(bool)
 
 
 def available(history: Int64[np.ndarray, " history"]) -> Bool[np.ndarray, "history move"]:
@@ -136,10 +136,11 @@ def question(history: Int64[np.ndarray, " history"], move: Move) -> Int64[np.nda
 
 def advance(history: Int64[np.ndarray, " history"], move: Move, yes: bool) -> Int64[np.ndarray, " history"]:
     """The history after a computation and its answer."""
-    ran = np.bitwise_or(history, 1 << (EVIDENCE + move))
-    if move not in _ASKS:
-        return ran
-    return np.bitwise_or(ran, 1 << (2 * question(history, move) + (not yes)) | int(_ASKS[move][1]) * yes)
+    after = history | 1 << (EVIDENCE + move)
+    if move in _ASKS:
+        after |= 1 << (2 * question(history, move) + (not yes))
+        after |= int(_ASKS[move][1]) * yes
+    return after
 
 
 def expire(history: Int64[np.ndarray, " history"]) -> Int64[np.ndarray, " history"]:

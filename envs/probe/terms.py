@@ -41,14 +41,18 @@ class Terms:
         others = self.prior[:, None, 1:]
         return torch.cat([heuristic, (1 - heuristic) * others / others.sum(-1, keepdim=True)], -1)
 
+    def bit_posterior(
+        self, heuristic: Int64[Tensor, "#batch case"], other: Int64[Tensor, "#batch case"]
+    ) -> Float[Tensor, "batch case 2"]:
+        """The distribution of the hidden bit, after so many heuristic queries and so many others."""
+        chance = self.shifted_priors()[:, None, :, 0]
+        return (heuristic[..., None] * chance.log() + other[..., None] * (-chance).log1p()).softmax(-1)
+
     def forecast(
         self, heuristic: Int64[Tensor, "#batch case"], other: Int64[Tensor, "#batch case"]
     ) -> Float[Tensor, "batch case type"]:
         """The distribution of the next type, after so many heuristic queries and so many others."""
-        priors = self.shifted_priors()
-        chance = priors[:, None, :, 0]
-        bit = (heuristic[..., None] * chance.log() + other[..., None] * (-chance).log1p()).softmax(-1)
-        return (bit[..., None] * priors[:, None]).sum(-2)
+        return (self.bit_posterior(heuristic, other)[..., None] * self.shifted_priors()[:, None]).sum(-2)
 
 
 def draw_terms(config: ProbeConfig, episodes: Episodes) -> Terms:
