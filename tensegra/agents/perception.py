@@ -25,7 +25,7 @@ def public_inputs(spec: Spec, returns: str = "each return as it arrives") -> tup
 
 def feed_forward(width: int) -> nn.Sequential:
     """The branch of a pre-norm residual block."""
-    return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
+    return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.SiLU(), nn.Linear(2 * width, width))
 
 
 class Perception(nn.Module):
