@@ -52,7 +52,7 @@ def statements(text: str) -> list[Statement]:
     try:
         parsed: list[Statement] = _parser().parse(text)  # type: ignore[assignment]
     except UnexpectedToken as error:
-        found = "the end of the file" if error.token.type == "$END" else f"{error.token.value.strip()!r:.40}"
+        found = "end of file" if error.token.type == "$END" else f"{error.token.value.strip()!r:.40}"
         line = text.split("\n")[error.line - 1].strip()
         expected = (
             "a name, an index or *"

@@ -53,7 +53,7 @@ class OutcomeEncoder(nn.Module):
         observation: Observation,
         kept: Surroundings,
     ) -> tuple[Float[Tensor, "batch candidate factor outcome"], Surroundings]:
-        """`belief` is the last microstep's, which each candidate shows to its neighbours."""
+        """The outcomes' logits. `belief` is the last microstep's, which each candidate shows to its neighbours."""
         held = None
         if self.returns is not None:
             encoded, held = self.returns(observation.returns, kept.held)
@@ -61,10 +61,8 @@ class OutcomeEncoder(nn.Module):
         rows = self.norm(tokens)
         if self.attention is not None and self.beliefs is not None:
             rows = rows + self.attention(rows + self.beliefs(belief.flatten(2)), kept.plan)
-        logits: Tensor = self.outcomes(rows)
-        # With the short axis in front, the softmax vectorises over the candidates.
-        outcome = torch.unflatten(logits, -1, (self.factors, -1)).permute(2, 3, 0, 1).softmax(1).permute(2, 3, 0, 1)
-        return outcome, Surroundings(held, kept.neighbours, kept.plan)
+        logits = torch.unflatten(self.outcomes(rows), -1, (self.factors, -1))
+        return logits, Surroundings(held, kept.neighbours, kept.plan)
 
     def flops(self, observation: Observation, first: bool) -> Tensor:
         """Of each episode at this microstep."""

@@ -4,15 +4,14 @@ import math
 from dataclasses import replace
 
 import torch
-from einops import rearrange
-from jaxtyping import Float, Int64
+from jaxtyping import Bool, Float, Int64
 from torch import Tensor, nn
 
 from tensegra.agents.active_inference.config import BELIEF, EXPECTED_FREE_ENERGY, PRIOR, ActiveInferenceConfig
 from tensegra.agents.active_inference.encoder import OutcomeEncoder, Surroundings
 from tensegra.agents.active_inference.options import Options, ReadOuts
 from tensegra.agents.flops import row_flops
-from tensegra.agents.perception import Perception
+from tensegra.agents.perception import Perception, public_inputs
 from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.inference import (
@@ -37,6 +36,26 @@ class _Memory:
     belief: Float[Tensor, "batch candidate factor state"]
     option: Int64[Tensor, "batch candidate"]
     surroundings: Surroundings
+
+
+class _Rows:
+    """Padding is about half of a batch of graphs, so the engine is given only the candidates that are present."""
+
+    def __init__(self, present: Bool[Tensor, "batch candidate"]) -> None:
+        self.shape, self.index = present.shape, present.flatten().nonzero()[:, 0]
+
+    def pack(self, values: Tensor) -> Tensor:
+        return values.flatten(0, 1).index_select(0, self.index)
+
+    def unpack(self, values: Tensor, padding: Tensor | None = None) -> Tensor:
+        whole = values.new_zeros(*self.shape, *values.shape[1:]) if padding is None else padding
+        return whole.flatten(0, 1).index_copy(0, self.index, values).view(whole.shape)
+
+    def by_factor(self, values: Float[Tensor, "batch candidate factor state"]) -> Float[Tensor, "factor row state"]:
+        return self.pack(values).transpose(0, 1)
+
+    def by_candidate(self, values: Float[Tensor, "factor row state"], padding: Tensor) -> Tensor:
+        return self.unpack(values.transpose(0, 1), padding)
 
 
 class LearnedAgent(nn.Module):
@@ -67,13 +86,6 @@ class LearnedAgent(nn.Module):
     @property
     def contract(self) -> Contract:
         spec, graph = self.spec, self.encoder.attention is not None
-        inputs = {
-            "token features": True,
-            "identity keys": graph,
-            "the relation graph": graph,
-            "verdicts": spec.gated,
-            "each return as it arrives": spec.return_width,
-        }
         priors = {
             f"a learned model of {self.config.factors} independent factors, and one belief a candidate": True,
             f"operations, commits and stopping follow expected free energy at depth {self.depth}": True,
@@ -83,31 +95,33 @@ class LearnedAgent(nn.Module):
             "an operation is given as many operands as its signature takes": spec.arity,
             "a register holds each candidate's last return": spec.return_width,
         }
-        return Contract(tuple(n for n in inputs if inputs[n]), priors=tuple(n for n in priors if priors[n]))
+        return Contract(public_inputs(spec), priors=tuple(prior for prior, holds in priors.items() if holds))
 
     def act(self, observation: Observation, memory: _Memory | None, context: Context) -> Decision:
-        model, present, factors = self.model(), observation.present, self.config.factors
+        model, present, rows = self.model(), observation.present, _Rows(observation.present)
         tokens = context.site(Site.TOKENS, self.perception(observation))
         if memory is None:
             surroundings, grounding = self.encoder.survey(observation)
             last = prior = model.D[0].expand(*present.shape, -1, -1)
         else:
             surroundings, grounding, last = memory.surroundings, (), memory.belief
-            option = self.options.confirmed(memory.option, observation).expand(factors, -1, -1)
-            prior = _by_candidate(predict(model, _by_factor(last), option, _MIXING))
-        prior = _by_factor(context.site(PRIOR, prior))
+            option = rows.pack(self.options.confirmed(memory.option, observation)).expand(self.config.factors, -1)
+            prior = rows.by_candidate(predict(model, rows.by_factor(last), option, _MIXING), last)
+        prior = context.site(PRIOR, prior)
 
-        outcome, surroundings = self.encoder(tokens, last, observation, surroundings)
-        posterior = infer(model, prior, _by_factor(outcome))
-        belief = context.site(BELIEF, _by_candidate(posterior))
-        plans = expected_free_energy(model, _by_factor(belief), self.depth, self.objective).sum(0)
-        plans = context.site(EXPECTED_FREE_ENERGY, plans)
+        logits, surroundings = self.encoder(tokens, last, observation, surroundings)
+        # With the candidates last, the softmax vectorises over them.
+        expected, outcome = rows.by_factor(prior), rows.by_factor(logits).mT.softmax(-2).mT
+        posterior = infer(model, expected, outcome)
+        belief = context.site(BELIEF, rows.by_candidate(posterior, prior))
+        plans = expected_free_energy(model, rows.by_factor(belief), self.depth, self.objective).sum(0)
+        plans = context.site(EXPECTED_FREE_ENERGY, rows.unpack(plans))
 
         log_p = action_log_probabilities(model, plans, self.log_precision.exp())
         policy = self.read_outs(self.options.policy(log_p, observation), belief, tokens, surroundings.neighbours)
         # The model is fitted to the outcomes, and not they to it: a constant outcome would surprise it least of all.
-        surprise = variational_free_energy(model, posterior.detach(), prior, _by_factor(outcome.detach())).mean(0)
-        fitting = self.config.free_energy_weight * (surprise * present).sum(1) / present.sum(1).clamp_min(1)
+        surprise = variational_free_energy(model, posterior.detach(), expected, outcome.detach()).mean(0)
+        fitting = self.config.free_energy_weight * rows.unpack(surprise).sum(1) / present.sum(1).clamp_min(1)
         policy = context.site(Site.POLICY, replace(policy, grounding=grounding, self_supervised=fitting))
         action, conclusions = policy.choose(context.uniform if context.explore else None)
 
@@ -140,11 +154,3 @@ def _engine_flops(config: ActiveInferenceConfig, options: Options, depth: int) -
     return (
         2 * config.factors * config.states * (config.states * (2 * options.count * nodes + 1) + options.count * nodes)
     )
-
-
-def _by_factor(values: Tensor) -> Tensor:
-    return rearrange(values, "batch candidate factor state -> factor batch candidate state")
-
-
-def _by_candidate(values: Tensor) -> Tensor:
-    return rearrange(values, "factor batch candidate state -> batch candidate factor state")

@@ -14,6 +14,8 @@ from tensegra.workspace import LocalGate, Policy
 from tensegra.workspace.gates import NEVER, OpenGate
 from tensegra.workspace.proposer import OperandHead, operand_mask
 
+_POINTER_WIDTH = 8
+
 
 class Options(nn.Module):
     """What one candidate can do: commit each operation; then, where the environment has them, wait and stop."""
@@ -72,7 +74,7 @@ class ReadOuts(nn.Module):
         self.beliefs = nn.Linear(states, width)
         nn.init.normal_(self.beliefs.weight, std=0.5)
         self.norm = nn.LayerNorm(width)
-        self.operands = OperandHead(width, spec.arity, len(spec.relations)) if spec.arity else None
+        self.operands = OperandHead(width, spec.arity, len(spec.relations), _POINTER_WIDTH) if spec.arity else None
         self.report = nn.Linear(width, spec.reports) if spec.reports else None
         self.hints = nn.Linear(width, len(spec.hints)) if spec.hints else None
         self.value = nn.Linear(width, 1)
