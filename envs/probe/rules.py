@@ -116,7 +116,7 @@ def chance_of_yes(
 
 def has(history: Int64[np.ndarray, " history"], facts: Fact) -> Bool[np.ndarray, " history"]:
     """Whether any of the facts holds."""
-    return (history & int(facts)).astype(bool)
+    return np.asarray(history & int(facts), dtype=bool)
 
 
 def available(history: Int64[np.ndarray, " history"]) -> Bool[np.ndarray, "history move"]:
@@ -136,7 +136,7 @@ def question(history: Int64[np.ndarray, " history"], move: Move) -> Int64[np.nda
 
 def advance(history: Int64[np.ndarray, " history"], move: Move, yes: bool) -> Int64[np.ndarray, " history"]:
     """The history after a computation and its answer."""
-    after = history | 1 << (EVIDENCE + move)
+    after: np.ndarray = history | 1 << (EVIDENCE + move)
     if move in _ASKS:
         after |= 1 << (2 * question(history, move) + (not yes))
         after |= int(_ASKS[move][1]) * yes
