@@ -15,9 +15,6 @@ out: outputs/${now:%Y-%m-%d_%H-%M-%S}
 hydra:
   run:
     dir: .
-  sweep:
-    dir: ${out}
-    subdir: .
   output_subdir: null
   help:
     template: |

@@ -3,38 +3,41 @@
 Usage: python -m tensegra.experiments.size_curve SWEEP PICTURE
 """
 
-import csv
 from argparse import ArgumentParser
 from collections import defaultdict
 from pathlib import Path
 
 from tensegra import InputError
-from tensegra.analysis import Interval, interval
+from tensegra.analysis import Interval
 from tensegra.analysis.plots import plot_proportions
+from tensegra.runs import load_checkpoint
 from tensegra.runs.files import read_json
-from tensegra.runs.folder import EPISODES, FORMAT, RUN, SUMMARY
+from tensegra.runs.folder import FORMAT, RUN, SUMMARY
 
 
 def size_curves(sweep: Path) -> tuple[dict[str, dict[int, Interval]], int]:
-    """For each shape, the share of exact episodes at each size, pooled over jobs; and the largest size in training."""
-    pooled: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-    trained = 0
-    for run in sorted(sweep.rglob(RUN)):
-        env = read_json(run, FORMAT)["config"]["env"]
-        if env.get("executed") is None:
-            continue
-        if not run.with_name(SUMMARY).exists():
-            raise InputError(f"{run.parent} is unfinished")
-        with run.with_name(EPISODES).open(encoding="utf-8-sig", newline="") as records:
-            pooled[env["shape"]][env["executed"]] += [float(row["exact"]) for row in csv.DictReader(records)]
-        trained = max(trained, env["operations"][1])
-    if not pooled:
-        raise InputError(f"{sweep} holds no evaluation with env.executed set")
-    curves = {
-        shape: {size: interval(exact, proportion=True) for size, exact in sorted(sizes.items())}
-        for shape, sizes in sorted(pooled.items())
+    """The share of exact episodes at each size, by shape and checkpoint; and the largest size in training."""
+    runs = {run.parent: read_json(run, FORMAT) for run in sorted(sweep.rglob(RUN))}
+    configs = {
+        folder: run["config"]
+        for folder, run in runs.items()
+        if run["verb"] == "eval" and run["config"]["checkpoint"] and run["config"]["env"].get("executed")
     }
-    return curves, trained
+    if not configs:
+        raise InputError(f"{sweep} holds no evaluation of a checkpoint with env.executed set")
+    checkpoints = {config["checkpoint"] for config in configs.values()}
+    curves: dict[str, dict[int, Interval]] = defaultdict(dict)
+    for folder, config in configs.items():
+        shape, size = config["env"]["shape"], config["env"]["executed"]
+        name = "all shapes" if shape == "any" else shape.replace("_", " ")
+        name += f", {config['checkpoint']}" if len(checkpoints) > 1 else ""
+        if not (folder / SUMMARY).exists():
+            raise InputError(f"{folder} is unfinished")
+        if size in curves[name]:
+            raise InputError(f"{sweep} holds two evaluations of {name} at size {size}")
+        curves[name][size] = Interval(**read_json(folder / SUMMARY, FORMAT)["metrics"]["exact"])
+    trained = [load_checkpoint(checkpoint).settings.env for checkpoint in checkpoints]
+    return curves, max(env["executed"] or env["operations"][1] for env in trained)
 
 
 def main() -> None:
@@ -46,12 +49,12 @@ def main() -> None:
         curves, trained = size_curves(options.sweep)
     except InputError as error:
         parser.error(str(error))
-    for shape, curve in curves.items():
-        for size, point in curve.items():
-            print(f"{shape} shape, {size:,} operations executed: {round(point.mean * point.n)} of {point.n} exact")
+    for name, curve in curves.items():
+        for size, point in sorted(curve.items()):
+            print(f"{name}, {size:,} operations executed: {round(point.mean * point.n)} of {point.n} exact")
     plot_proportions(
         options.picture,
-        {"all shapes" if shape == "any" else shape.replace("_", " "): curve for shape, curve in curves.items()},
+        curves,
         x_label="operations executed",
         y_label="share of programs exact, with 95% interval",
         shaded=("sizes in training", trained),

@@ -1,6 +1,5 @@
 # @package _global_
-imitation:
-  window: 64  # the gradient has to reach from the question back to the return
 trainer:
-  steps: 300
-  episodes: 16
+  steps: 130
+  episodes: 48
+  select_every: 26

@@ -40,6 +40,10 @@ class ProgramConfig:
     def __post_init__(self) -> None:
         if self.shape not in ("any", *SHAPES):
             raise InputError(f"unknown shape {self.shape!r}; choose any, {', '.join(SHAPES)}")
+        if self.conditional and self.shape != "any" and not SHAPES[self.shape].lazy:
+            raise InputError(f"no program of shape {self.shape!r} turns on a computed condition")
+        if self.conditional and (self.executed or self.operations[1]) < 2:
+            raise InputError("it takes two operations to turn on a computed condition")
         size = self.operations if self.executed is None else (self.executed, self.executed)
         for name, span, least, most in (
             ("operations" if self.executed is None else "executed", size, 1, MAX_OPERATIONS),

@@ -113,7 +113,8 @@ class ProgramEnv:
         after = replace(after, ending=_ending(after, action.stop))
         cost = self.config.commit_price * (commits + rejected) + self.config.microstep_price
         terminated = (after.ending == Ending.ANSWERED) | (after.ending == Ending.NO_ANSWER)
-        return Transition(after, scoring.correct(after).float() - cost, terminated, after.ending >= Ending.STALLED)
+        won = scoring.correct(after) & (after.tally.recalled | (self.config.delay is None))
+        return Transition(after, won.float() - cost, terminated, after.ending >= Ending.STALLED)
 
     def metrics(self, state: ProgramState) -> dict[str, Tensor]:
         return scoring.metrics(state, recall=self.config.delay is not None)

@@ -15,7 +15,8 @@ from .encoding import SMALL
 from .language import BRANCHES, OPERATION_OF, Node, Program, Recursion, Symbol, Value, evaluate, executed, same, unwind
 from .shapes import SHAPES, Branching, Shape
 
-_ARITHMETIC = (Symbol.ADD, Symbol.SUB, Symbol.MUL, Symbol.DIV, Symbol.FLOORDIV, Symbol.MOD, Symbol.MIN, Symbol.MAX)
+_DIVISIONS = (Symbol.DIV, Symbol.FLOORDIV, Symbol.MOD)
+_ARITHMETIC = (Symbol.ADD, Symbol.SUB, Symbol.MUL, *_DIVISIONS, Symbol.MIN, Symbol.MAX)
 _SIGNS = (Symbol.NEG, Symbol.POS, Symbol.ABS)
 _COMPARISONS = (Symbol.LT, Symbol.LE, Symbol.GT, Symbol.GE, Symbol.EQ, Symbol.NE)
 _LARGEST = 10**9
@@ -64,6 +65,7 @@ class _Builder:
         self.results: dict[tuple[Type, bool], list[int]] = {
             (k, live): [] for k in (NUMBER, BOOLEAN) for live in (True, False)
         }
+        self.literals: dict[Type, list[int]] = {NUMBER: [], BOOLEAN: []}
         self.zero_division = 0.0
         self.branch_size = 1
 
@@ -75,7 +77,7 @@ class _Builder:
             assert isinstance(value, Fraction)
             root = self.add(Symbol.SUB, left, self.literal(value - self.random.randint(-SMALL, SMALL)))
         else:
-            self.zero_division = 2 / (live + 1) if self.chance(0.15) else 0.0
+            self.zero_division = 2 / (live + 1) if self.chance(0.2) else 0.0
             root = unwind(self.expression(BOOLEAN if self.chance(0.25) else NUMBER, live, True))
         while self.dead:
             self.unused_statement()
@@ -116,7 +118,7 @@ class _Builder:
                 symbols = _COMPARISONS if operand_kind == NUMBER else (Symbol.EQ, Symbol.NE)
                 index = self.add(self.random.choice(symbols), left, right)
             elif first == size - 1 and self.chance(self.zero_division):
-                index = self.add(self.random.choice(_ARITHMETIC[3:6]), left, self.literal(Fraction(0)))
+                index = self.divide_by_zero(left)
             else:
                 index = self.arithmetic(left, right)
         self.results[kind, live].append(index)
@@ -126,8 +128,13 @@ class _Builder:
         first = self.share(size)
         if first == 0 and size and self.chance(0.9):
             first = 1
-        condition = yield self.expression(BOOLEAN, first, live)
-        truth = self.values[condition] is True
+        if self.zero_division and size >= 2 and self.chance(0.7):
+            first = max(first, 2)
+            condition = yield self.failing_condition(first, live)
+        else:
+            condition = yield self.expression(BOOLEAN, first, live)
+        value = self.values[condition]
+        truth = value if isinstance(value, bool) else self.chance(0.5)
         skipped = self.random.randint(0, self.branch_size) if live else 0
         if kind == BOOLEAN and self.chance(0.7):
             if first == size and self.chance(0.7):
@@ -138,6 +145,14 @@ class _Builder:
         taken = yield self.expression(kind, size - first, live)
         other = yield self.dead_expression(kind, skipped)
         return self.add(Symbol.IF, condition, *((taken, other) if truth else (other, taken)))
+
+    def failing_condition(self, size: int, live: bool) -> Recursion[int]:
+        """Left to chance, these are too rare to learn from, and an agent takes a failure for false."""
+        failure = self.divide_by_zero((yield self.expression(NUMBER, size - 2, live)))
+        return self.add(self.random.choice(_COMPARISONS), failure, self.leaf(NUMBER, live))
+
+    def divide_by_zero(self, dividend: int) -> int:
+        return self.add(self.random.choice(_DIVISIONS), dividend, self.literal(Fraction(0)))
 
     def arithmetic(self, left: int, right: int) -> int:
         operands = (self.values[left], self.values[right])
@@ -156,12 +171,15 @@ class _Builder:
         earlier = computed if live or self.chance(0.5) else self.results[kind, False]
         if earlier and self.chance(self.shape.reuse):
             return self.random.choice(earlier)
+        if self.literals[kind] and self.chance(self.shape.reuse):
+            return self.random.choice(self.literals[kind])
         if kind == BOOLEAN:
             return self.literal(self.chance(0.5))
         spread = self.random.choice((3, 20, 20, 10**3, 10**6, _LARGEST))
         return self.literal(Fraction(self.random.randint(-spread, spread), self.random.choice((1, 1, 1, 2, 10, 100))))
 
     def literal(self, value: Fraction | bool) -> int:
+        self.literals[BOOLEAN if isinstance(value, bool) else NUMBER].append(len(self.nodes))
         self.nodes.append(Node(Symbol.LITERAL, value=value))
         self.values.append(value)
         return len(self.nodes) - 1

@@ -20,7 +20,7 @@ class Shape:
     lazy: float = 0.0
     """That an operation is a conditional, `and` or `or`."""
     reuse: float = 0.0
-    """That a leaf is an earlier result rather than a fresh literal."""
+    """That a leaf is an earlier result or literal rather than a fresh literal."""
     hub: float = 0.0
     """That a leaf is the first result of its type, which so gains many consumers."""
     dead_hub: float = 0.0

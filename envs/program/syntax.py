@@ -23,6 +23,7 @@ _SYMBOLS: dict[type[ast.AST], Symbol] = {
     **{ast.NotEq: Symbol.NE, ast.Not: Symbol.NOT, ast.And: Symbol.AND, ast.Or: Symbol.OR},
 }
 _FUNCTIONS = {"abs": Symbol.ABS, "min": Symbol.MIN, "max": Symbol.MAX}
+_TOO_LARGE = 10**MAX_DIGITS
 _EITHER = Type("number or boolean, depending on a condition", object)
 
 
@@ -159,7 +160,7 @@ class _Compiler:
             value = node.value
         elif isinstance(node.value, int | float):
             value = Fraction(node.value) if isinstance(node.value, int) else self.decimal(node)
-            if max(value.numerator, value.denominator).bit_length() > MAX_DIGITS * 3.3220:
+            if max(value.numerator, value.denominator) >= _TOO_LARGE:
                 raise self.error(node, f"a number is past the limit of {MAX_DIGITS:,} digits")
         else:
             kind = "None" if node.value is None else f"a {type(node.value).__name__} literal"

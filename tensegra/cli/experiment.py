@@ -8,11 +8,13 @@ from difflib import get_close_matches
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, cast
 from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -22,43 +24,77 @@ from yaml import YAMLError
 from tensegra.errors import InputError
 
 _INHERITED = ("env", "halting")
+_SWEEP = ("-m", "--multirun")
 
 
 def launch(verb: str, job: str, arguments: Sequence[str]) -> int:
     """Run `job`, given as `module:function`, on `configs/{verb}.yaml` under the overrides. Only a job imports torch."""
 
-    def task(config: DictConfig) -> None:
-        settings = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
-        sweeping = HydraConfig.get().mode == RunMode.MULTIRUN
-        module, _, function = job.partition(":")
-        getattr(import_module(module), function)(settings, _folder(settings, sweeping))
+    mistakes: list[str] = []
 
-    if verb != "train":
-        arguments = _over_checkpoint(arguments)
-    # Hydra's entry point reads the process's arguments, and prints a traceback unless told to raise.
-    with patch.object(sys, "argv", [f"tensegra-{verb}", *arguments]), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+    def task(config: DictConfig) -> None:
+        module, _, function = job.partition(":")
         try:
-            hydra.main(config_path="pkg://tensegra.configs", config_name=verb, version_base="1.3")(task)()
-        except (HydraException, OmegaConfBaseException, YAMLError) as error:
-            raise InputError(_explain(error)) from None
+            settings = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+            getattr(import_module(module), function)(settings, _folder(settings))
+        except (InputError, OSError) as error:  # Hydra would add a message of its own, and report a sweep's first only.
+            mistakes.append(str(error))
+        except OmegaConfBaseException as error:
+            mistakes.append(_explain(error))
+
+    sweep = [argument for argument in arguments if argument in _SWEEP]
+    rest = [_as_typed(argument, bool(sweep)) for argument in arguments if argument not in _SWEEP]
+    with TemporaryDirectory() as scratch:
+        # Hydra overwrites a file in its sweep folder, so that is not the user's.
+        line = [*sweep, _as_typed(f"hydra.sweep.dir={scratch}"), *(rest if verb == "train" else _over_checkpoint(rest))]
+        # Hydra's entry point reads the process's arguments, and prints a traceback unless told to raise.
+        with patch.object(sys, "argv", [f"tensegra-{verb}", *line]), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+            try:
+                hydra.main(config_path="pkg://tensegra.configs", config_name=verb, version_base="1.3")(task)()
+            except (HydraException, OmegaConfBaseException, YAMLError) as error:
+                raise InputError(_explain(error)) from None
+            except ValueError as error:
+                if not str(error).startswith("Config group override must be"):
+                    raise
+                raise InputError("a group such as env or agent takes a name, not a number") from None
+    if mistakes:
+        raise InputError("\n".join(dict.fromkeys(mistakes)))
     return 0
+
+
+def _as_typed(argument: str, sweeping: bool = False) -> str:
+    """Quote a path, which Hydra would read as a value: `out=1.10` as 1.1. In a sweep, commas separate the inputs."""
+    key, _, text = argument.partition("=")
+    if key not in ("out", "hydra.sweep.dir", "checkpoint", "env.file") or text.startswith(("'", '"')):
+        return argument
+    if key != "out" and text == "null":
+        return argument
+    paths = text.split(",") if sweeping and key != "out" else [text]
+    return f"{key}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
 
 
 def _over_checkpoint(arguments: Sequence[str]) -> list[str]:
     """With no `env=`, `env.x=…` changes the checkpoint's environment. Its keys are new to Hydra, so add them."""
     chosen = {argument.partition("=")[0] for argument in arguments}
+    if "checkpoint" in chosen and "agent" not in chosen and any(key.startswith("agent.") for key in chosen):
+        raise InputError("a checkpoint fixes its agent's options; train another to change them")
     inherited = tuple(f"{group}." for group in _INHERITED if group not in chosen)
     return [f"++{argument}" if argument.startswith(inherited) else argument for argument in arguments]
 
 
-def _folder(settings: dict[str, Any], sweeping: bool) -> Path:
+def _folder(settings: dict[str, Any]) -> Path:
     """Each job of a sweep is named by its settings. With Hydra's numbering, a second sweep overwrites a first."""
+    if not settings.get("out"):
+        raise InputError("give out=DIR")
     out = Path(str(settings["out"])).expanduser()
-    if not sweeping:
+    if HydraConfig.get().mode != RunMode.MULTIRUN:
         return out
+    from tensegra.runs.folder import RUN
     from tensegra.runs.identity import config_hash
 
-    return out / f"seed{settings['seed']}-{config_hash(settings)[:12]}"
+    if (out / RUN).exists():
+        raise InputError(f"{out} already holds another run; choose another out")
+    return out / f"seed{settings.get('seed')}-{config_hash(settings)[:12]}"
 
 
 def _explain(error: Exception) -> str:

@@ -70,7 +70,7 @@ class Job:
 
 def prepare(settings: Mapping[str, Any], *, untrained: bool = False) -> Job:
     """Build a job from `checkpoint` or from `agent`. Unless `untrained`, weights must come from a checkpoint."""
-    common = configure(Common, {field.name: settings[field.name] for field in fields(Common)}, "settings")
+    common = configure(Common, {field.name: settings.get(field.name) for field in fields(Common)}, "settings")
     device = select_device(common.device)
     configure_cpu(common.threads)
     torch.manual_seed(common.seed)

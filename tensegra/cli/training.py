@@ -1,7 +1,7 @@
 """`tensegra train`."""
 
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +21,12 @@ from tensegra.training import Algorithm, TrainerConfig, Update, train
 def train_job(settings: dict[str, Any], out: Path) -> None:
     """Train from random weights, keep the selected checkpoint, and evaluate it."""
     job = prepare(settings, untrained=True)
-    agent, name = job.agent, settings["algorithm"]
+    agent, name = job.agent, settings.get("algorithm")
     if not (isinstance(agent, nn.Module) and isinstance(agent, Agent) and list(agent.parameters())):
         raise InputError(f"agent {settings['agent']['name']} has nothing to train here; use `tensegra eval`")
-    config = configure(TrainerConfig, settings["trainer"], "trainer")
-    options = {"name": name, **settings.get(str(name), {})}
+    config = configure(TrainerConfig, settings.get("trainer", {}), "trainer")
+    section = settings.get(str(name), {})
+    options = {"name": name, **section} if isinstance(section, dict) else section
     algorithm: Algorithm = build(Kind.ALGORITHM, options)
     supervision = algorithm.supervision(job.env)
     job = replace(job, contract=replace(job.contract, supervision=supervision if config.steps else ()))
@@ -44,7 +45,7 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
         training = {
             "seed": job.episodes.seed,
             "selected_step": step,
-            "trainer": settings["trainer"],
+            "trainer": asdict(config),
             "algorithm": options,
         }
         parts = {part: job.settings[part] for part in ("agent", "env", "halting")} | {"training": training}

@@ -73,8 +73,10 @@ class Checkpoint:
                 raise InputError(
                     f"{mismatch}: {name} has shape {list(weight.shape)}, expected {list(expected[name].shape)}"
                 )
-            if weight.isnan().any():
-                raise InputError(f"{self.source}: {name} holds NaN")
+            if weight.dtype != expected[name].dtype:
+                raise InputError(f"{mismatch}: {name} is {weight.dtype}, expected {expected[name].dtype}")
+            if not weight.isfinite().all():
+                raise InputError(f"{self.source}: {name} holds NaN or infinity")
 
 
 def save_checkpoint(

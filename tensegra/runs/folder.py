@@ -73,6 +73,11 @@ def claim(path: Path, identity: Mapping[str, Any]) -> Iterator[RunFolder]:
             write_json(path / RUN, FORMAT, identity)
             (path / CURVE).unlink(missing_ok=True)
         yield RunFolder(path)
+    except InputError:
+        # A mistake that left no result must not keep the corrected command out.
+        if [entry.name for entry in path.iterdir() if not entry.name.startswith(".")] == [RUN]:
+            (path / RUN).unlink()
+        raise
     finally:
         lock.release()
 

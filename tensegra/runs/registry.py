@@ -46,7 +46,7 @@ def build(kind: Kind, settings: Mapping[str, Any], **offered: Any) -> Any:
     A part is a config dataclass itself, or a class or function whose `config` argument is one. Of `offered`, it gets
     those that it names: a learned agent asks for the `spec` alone, and so never holds the environment.
     """
-    options = dict(settings)
+    options = dict(_group(settings, kind.name.lower()))
     part = look_up(kind, options.pop("name", None))
     label = f"{kind.name.lower()} {settings['name']}"
     if is_dataclass(part) and isinstance(part, type):
@@ -65,7 +65,7 @@ def build(kind: Kind, settings: Mapping[str, Any], **offered: Any) -> Any:
 def configure(schema: type[T], options: Mapping[str, Any], label: str) -> T:
     """A dataclass from plain data, with its types checked and nothing ignored."""
     known = [field.name for field in fields(schema)]  # type: ignore[arg-type]
-    for name in options:
+    for name in _group(options, label):
         if name not in known:
             raise InputError(f"{label} has no option {name!r}; {suggest(str(name), known)}")
     try:
@@ -73,8 +73,15 @@ def configure(schema: type[T], options: Mapping[str, Any], label: str) -> T:
     except ValidationError as invalid:
         first = invalid.errors()[0]
         place = ".".join(map(str, first["loc"]))
-        cause = first.get("ctx", {}).get("error") or f"{place}: {first['msg'].lower()}, got {first['input']!r:.60}"
+        expected = first["msg"].lower().replace("a valid tuple", "a list, such as [1,8]")
+        cause = first.get("ctx", {}).get("error") or f"{place}: {expected}, got {first['input']!r:.60}"
         raise InputError(f"{label}: {cause}") from None
+
+
+def _group(settings: object, label: str) -> Mapping[str, Any]:
+    if not isinstance(settings, Mapping):
+        raise InputError(f"{label} is a group of settings, but got {settings!r:.60}")
+    return settings
 
 
 def suggest(name: str, known: list[str]) -> str:

@@ -1,6 +1,7 @@
 """The executor for one computation, with slots and operations by name."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -39,8 +40,10 @@ class Machine:
 
     def dry_run(self, name: str, operation: str, *operands: str, versions: Mapping[str, int] | None = None) -> Preview:
         """What `commit` would do with the same arguments."""
-        proposals = self._propose(name, operation, operands, versions or {})
-        return self._executor.dry_run(self._store, proposals)[0, self._slots[name]]
+        trial = copy(self)
+        trial._slots = dict(self._slots)
+        proposals = trial._propose(name, operation, operands, versions or {})
+        return self._executor.dry_run(trial._store, proposals)[0, trial._slots[name]]
 
     def commit(self, name: str, operation: str, *operands: str, versions: Mapping[str, int] | None = None) -> Verdict:
         """Propose `name = operation(*operands)`, optionally only if the operands have the stated versions."""

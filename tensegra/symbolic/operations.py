@@ -32,7 +32,7 @@ GENERIC = Type("generic", object)
 
 @dataclass(frozen=True)
 class Operation:
-    """A function with a signature. Its result stays pending for `latency` microsteps."""
+    """A function that leaves its operands as they are, and its signature. A result is pending for `latency` microsteps."""
 
     name: str
     inputs: tuple[Type, ...]

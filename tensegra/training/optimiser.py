@@ -4,6 +4,8 @@ import math
 
 from torch import Tensor, nn, optim
 
+from tensegra.errors import InputError
+
 _SMALLEST_MATRIX = 16
 _WARM_UP = 0.03
 
@@ -35,6 +37,7 @@ class Optimiser:
         """One step down the loss."""
         self.model.zero_grad()
         loss.backward()
-        nn.utils.clip_grad_norm_(self.model.parameters(), self.clip, error_if_nonfinite=True)
+        if not nn.utils.clip_grad_norm_(self.model.parameters(), self.clip).isfinite():
+            raise InputError("training diverged: a gradient is not finite; lower the learning rates")
         for part in self.parts:
             part.step()

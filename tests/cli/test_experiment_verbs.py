@@ -39,6 +39,19 @@ def test_a_run_is_never_overwritten(tensegra):
     assert contents("a") == before
 
 
+def test_a_sweep_leaves_other_runs_and_files_alone(tensegra):
+    line = "eval agent=oracle env=program episodes=1"
+    tensegra(f"{line} out=1.10")
+    Path("1.10/multirun.yaml").write_text("mine")
+    before = contents("1.10")
+    assert "another run" in tensegra(f"{line} -m seed=1,2 out=1.10").err
+    assert contents("1.10") == before
+
+
+def test_divergence_is_named(tensegra):
+    assert "diverged" in tensegra(f"{TRAIN} trainer.learning_rate=1e30 out=a").err
+
+
 def test_the_summary_follows_from_the_raw_records(tensegra):
     assert tensegra("audit audit=returns checkpoint=builtin:program episodes=12 out=a").status == 0
     summary, records = read("a/summary.json"), list(csv.DictReader(Path("a/episodes.csv").read_text().splitlines()))
@@ -54,7 +67,9 @@ def test_a_sweep_changes_the_checkpoints_environment_and_can_be_extended(tensegr
     for sizes in ("2,3", "3,5"):
         assert tensegra(f"eval -m checkpoint=builtin:program env.executed={sizes} episodes=2 out=s").status == 0
     curves, trained = size_curves(Path("s"))
-    assert {size: (point.mean, point.n) for size, point in curves["any"].items()} == dict.fromkeys((2, 3, 5), (1, 2))
+    assert {size: (point.mean, point.n) for size, point in curves["all shapes"].items()} == dict.fromkeys(
+        (2, 3, 5), (1, 2)
+    )
     assert trained == 16
 
 
@@ -86,6 +101,14 @@ def test_agents_that_need_no_training(tensegra, agent, success):
         ("train seed=-1", "seed"),
         ("train 'seed=(('", "cannot read"),
         ("train seed=0,1", "multirun"),
+        ("train trainer=3", "group of settings"),
+        ("train imitation=3", "group of settings"),
+        ("train env.operations=8", "such as [1,8]"),
+        ("eval env=3", "takes a name"),
+        ("eval checkpoint=builtin:program agent.returns=once", "fixes its agent"),
+        ("audit checkpoint=builtin:program env.shape=chain", "computed condition"),
+        ("audit agent=oracle env=program", "hidden state"),
+        ("eval agent=oracle env=program -m env.shape=a,a", "unknown shape"),
         ("eval", "checkpoint=C"),
         ("eval agent=random", "env=NAME"),
         ("eval agent=workspace env=program", "needs training"),

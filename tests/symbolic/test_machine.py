@@ -57,7 +57,7 @@ def test_a_refusal_has_a_reason_and_writes_nothing(machine, call, verdict):
 def test_a_dry_run_gives_the_value_and_stores_nothing(machine):
     assert machine.dry_run("x", "slow", "seven").value == 8
     assert machine["x"] is None
-    assert len(machine.log()) == 4
+    assert len(machine.log()) == len(machine.names) == 4
 
 
 def test_a_pending_result_is_hidden_until_its_latency_has_passed(machine):

@@ -22,7 +22,7 @@ def test_training_programs_are_small_and_cover_the_language():
     assert {node.symbol for program in sample for node in program.nodes} == set(Symbol)
     results = Counter(type(evaluate(program)[len(program.nodes) - 1]) for program in sample)
     assert len(results) == 3
-    assert results[Failure] < 40
+    assert 20 < results[Failure] < 80
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -91,6 +91,14 @@ def test_one_live_consumer_is_heard_among_hundreds_of_dead_ones(agent):
     assert (result.value, result.commits) == (43, 2)
 
 
+@pytest.mark.parametrize(
+    "last",
+    ["100 if 10 / n > 5 else 0", "n + 1 if 10 // n > 2 else n - 1", "10 % n == 0 and n < 1", "1 / n < 0 or True"],
+)
+def test_a_condition_that_fails_is_an_error_and_not_a_branch(agent, last):
+    assert execute(parse(f"n = 0\n{last}"), agent).error == "line 2: division by zero"
+
+
 def test_a_guarded_division_is_never_executed(agent):
     steps, source = [], (Path(__file__).parents[3] / "examples/programs/guarded_division.py").read_text()
     assert execute(parse(source), agent, watch=steps.append).value == -1
