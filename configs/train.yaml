@@ -13,6 +13,7 @@ algorithm: imitation
 imitation:
   guided: 0.5
   window: 3
+  temperature: 4.0
 
 ppo:
   discount: 0.99

@@ -15,6 +15,7 @@ from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Action, Agent, Env, Episodes, Labels, Microstep, Moment, Oracle, Site, rollout
 from tensegra.workspace import Policy
+from tensegra.workspace.gates import NEVER
 
 # These heads have a label on nearly every row at every microstep, and are easy. The others have weight 1.
 _WEIGHTS = {"operation": 0.1, "operands": 0.3, "report": 0.2, "grounding": 0.5}
@@ -27,18 +28,21 @@ class Imitation:
     guided: float = 0.5
     """The share of training over which the oracle's share of the episodes falls from all to none."""
     window: int = 3
-    """Microsteps between gradient steps. No gradient reaches further back, so make it longer than any delay."""
+    """Microsteps between gradient steps. No gradient reaches further back, so what must be kept for longer needs labels."""
+    temperature: float = 4.0
+    """Where the oracle gives each operation's regret, the target is `softmax(-regret / temperature)`."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.guided <= 1:
             raise InputError(f"guided must be between 0 and 1, got {self.guided}")
-        if self.window < 1:
-            raise InputError(f"window must be positive, got {self.window}")
+        for name in ("window", "temperature"):
+            if not getattr(self, name) > 0:
+                raise InputError(f"{name} must be positive, got {getattr(self, name)}")
 
     def supervision(self, env: Env) -> tuple[str, ...]:
         spec = env.spec
         heads = {
-            "operation": True,
+            "the operation (with each one's regret, where the oracle knows it)": True,
             "operands": spec.arity,
             "type fit": spec.arity and spec.gated,
             "readiness": spec.gated,
@@ -63,7 +67,7 @@ class Imitation:
         if not isinstance(env, Oracle):
             raise InputError(f"imitation needs an oracle, and {type(env).__name__} has none")
         driven = episodes.uniform("guided") * self.guided > progress
-        lesson = _Lesson(env, driven, self.window, descend)
+        lesson = _Lesson(env, driven, self, descend)
         rollout(
             env,
             agent,
@@ -82,11 +86,12 @@ class _Lesson:
     """Labels each microstep of one rollout, and takes a gradient step after each window of them."""
 
     def __init__(
-        self, oracle: Oracle, driven: Bool[Tensor, " batch"], window: int, descend: Callable[[Tensor], None]
+        self, oracle: Oracle, driven: Bool[Tensor, " batch"], config: Imitation, descend: Callable[[Tensor], None]
     ) -> None:
         self.oracle, self.driven, self.descend = oracle, driven, descend
         # Counted in live episodes, so that the few long ones at the end of a batch do not get noisy steps of their own.
-        self.window = window * len(driven)
+        self.window = config.window * len(driven)
+        self.temperature = config.temperature
         self.microsteps = self.learned = 0
         self.losses: list[Tensor] = []
         self.totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(()))
@@ -107,7 +112,7 @@ class _Lesson:
     def score(self, step: Microstep) -> None:
         policy: Policy = step.decision.policy
         labels, live = move((self.labels, step.moment.live), policy.present.device)
-        for head, losses, counted in head_losses(policy, labels, live):
+        for head, losses, counted in head_losses(policy, labels, live, self.temperature):
             loss = (losses * counted).sum()
             self.losses.append(loss * _WEIGHTS.get(head, 1.0))
             self.totals[head] = self.totals[head] + loss.detach()
@@ -125,10 +130,15 @@ class _Lesson:
         self.losses, self.learned = [], self.microsteps
 
 
-def head_losses(policy: Policy, labels: Labels, live: Bool[Tensor, " batch"]) -> Iterator[tuple[str, Tensor, Tensor]]:
+def head_losses(
+    policy: Policy, labels: Labels, live: Bool[Tensor, " batch"], temperature: float
+) -> Iterator[tuple[str, Tensor, Tensor]]:
     """Each head's name, its losses, and a mask of those that count."""
     rows = policy.present & live[:, None]
-    yield "operation", *_classes(policy.operation, labels.operation, rows)
+    if labels.regret is None:
+        yield "operation", *_classes(policy.operation, labels.operation, rows)
+    else:
+        yield "regret", _regret(policy.operation, labels.regret / temperature), rows
     yield "readiness", -policy.gate.log_prob(labels.ready), live
     if policy.pointer is not None:
         yield "operands", -policy.pointer.log_prob(labels.operands), rows[..., None] & (labels.operands >= 0)
@@ -150,6 +160,14 @@ def head_losses(policy: Policy, labels: Labels, live: Bool[Tensor, " batch"]) ->
 def _classes(logits: Tensor, target: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
     losses = cross_entropy(logits.flatten(0, 1), target.flatten(), ignore_index=-1, reduction="none")
     return losses.view_as(target), rows & (target >= 0)
+
+
+def _regret(logits: Tensor, regret: Tensor) -> Tensor:
+    """One label would count a near tie as a blunder. This target ranks every available operation by what it loses."""
+    target = (-regret).masked_fill(logits <= NEVER, NEVER).log_softmax(-1)
+    gap = logits.log_softmax(-1) - target
+    # Both directions of the divergence: the reverse one charges for probability on a costly mistake by its cost.
+    return ((logits.softmax(-1) - target.exp()) * gap).sum(-1)
 
 
 def _binary(logits: Tensor, target: Tensor) -> Tensor:
