@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -35,28 +35,16 @@ class AgentConfig:
     seed: int = 42
 
     def __post_init__(self) -> None:
-        selection = self.action_selection
-        if not callable(selection):
-            selection = str(selection).strip().lower()
-            if selection not in SELECTIONS:
-                options = ", ".join(SELECTIONS)
-                raise InputError(f"action_selection must be {options} or a function, got {self.action_selection!r:.60}")
-        plain = {
-            "max_steps": whole_number("max_steps", self.max_steps, 1),
-            "convergence_threshold": real_number("convergence_threshold", self.convergence_threshold, 0),
-            "action_selection": selection,
-            "seed": whole_number("seed", self.seed, 0),
-        }
-        for name, value in plain.items():
+        for name, value in _checked(**vars(self)).items():
             object.__setattr__(self, name, value)
 
     @classmethod
     def with_defaults(cls, /, **changes: Any) -> "AgentConfig":
         """The defaults, apart from `changes`."""
-        known = [field.name for field in fields(cls)]
-        if unknown := changes.keys() - known:
-            raise InputError(f"unknown setting {', '.join(sorted(unknown))}; the settings are {', '.join(known)}")
-        return cls(**changes)
+        defaults = vars(cls())
+        if unknown := changes.keys() - defaults.keys():
+            raise InputError(f"unknown setting {', '.join(sorted(unknown))}; the settings are {', '.join(defaults)}")
+        return cls(**_checked(**(defaults | changes)))
 
     @classmethod
     def from_yaml(cls, source: str | os.PathLike[str]) -> "AgentConfig":
@@ -95,6 +83,18 @@ class AgentConfig:
         if path is not None:
             Path(path).write_text(text, encoding="utf-8")
         return text
+
+
+def _checked(max_steps: Any, convergence_threshold: Any, action_selection: Any, seed: Any) -> dict[str, Any]:
+    selection = action_selection if callable(action_selection) else str(action_selection).strip().lower()
+    if not callable(selection) and selection not in SELECTIONS:
+        raise InputError(f"action_selection must be {', '.join(SELECTIONS)} or a function, got {selection!r:.60}")
+    return {
+        "max_steps": whole_number("max_steps", max_steps, 1),
+        "convergence_threshold": real_number("convergence_threshold", convergence_threshold, 0),
+        "action_selection": selection,
+        "seed": whole_number("seed", seed, 0),
+    }
 
 
 def _number(text: str) -> int | float | str:

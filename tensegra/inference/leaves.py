@@ -64,7 +64,7 @@ def fully_observed_values(model: GenerativeModel, objective: Objective, horizon:
         raise InputError("values over all time need a discount below 1; lower it, or give a horizon")
     # Policy iteration. A policy's value is one linear solve, and gradients flow through the last of them.
     transitions = tables.transitions[0].transpose(-1, -3)  # [..., state, action, next]
-    lead = torch.broadcast_shapes(transitions.shape[:-3], payoff.shape[:-2])
+    lead = transitions.shape[:-3] or payoff.shape[:-2]
     identity = torch.eye(payoff.shape[-1], dtype=payoff.dtype, device=payoff.device)
     returns, previous = payoff.expand(*lead, -1, -1), None
     for _ in range(MAX_SWEEPS):
