@@ -1,0 +1,127 @@
+import itertools
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from tensegra.errors import InputError
+from tensegra.inference import (
+    GenerativeModel,
+    Objective,
+    action_cost,
+    action_log_probabilities,
+    best_action,
+    decide,
+    expected_free_energy,
+    infer,
+    predict,
+    scoring,
+    unrolled,
+)
+
+
+def by_enumeration(textbook, model, belief, horizon, cost, **options):
+    policies = list(itertools.product(range(model.actions), repeat=horizon))
+    rows = []
+    for row, (q, charge) in enumerate(zip(belief, cost.expand(len(belief), -1), strict=True)):
+        plain = textbook(model, row)
+        rows.append(torch.stack([plain.open_loop(q.split(model.states), p, cost=charge, **options) for p in policies]))
+    return torch.stack(rows)
+
+
+@pytest.mark.parametrize(
+    ("rows", "cost_rows", "beta"), [(None, (), 0.7), (None, (2,), 0.7), (2, (), 0.0), (2, (2,), 2)]
+)
+def test_scores_match_enumeration(structure, rows, cost_rows, beta, make_model, make_belief, textbook):
+    model = make_model(**structure, rows=rows)
+    belief, cost, penalty = make_belief(model, 2), torch.rand(*cost_rows, model.actions), torch.rand(model.actions)
+    scores = expected_free_energy(model, belief, 3, Objective(0.9, beta, cost, penalty))
+    assert_close(scores, by_enumeration(textbook, model, belief, 3, (cost + penalty).double(), discount=0.9, beta=beta))
+
+
+@pytest.mark.parametrize("action_dependent", [False, True])
+@pytest.mark.parametrize(("batch", "rows"), [(1, None), (1, 1), (37, None), (5, 5)])
+@pytest.mark.parametrize("limits", [(2**18, 2**16), (2**18, 50), (0, 50), (0, 2**16)])
+def test_every_fast_path_takes_the_same_step(
+    limits, batch, rows, action_dependent, monkeypatch, make_model, make_belief, textbook
+):
+    monkeypatch.setattr(unrolled, "MAX_UNROLLED", limits[0])
+    monkeypatch.setattr(scoring, "CACHE_ENTRIES", limits[1])
+    model = make_model([3], [4], [2], rows=rows, action_dependent=action_dependent)
+    belief, cost = make_belief(model, batch), torch.rand(2, dtype=torch.float64)
+    action, seen = torch.randint(2, (batch,)), torch.randint(4, (batch,))
+    decision = decide(model, belief, action, seen, 3, Objective(0.8, 0.5, cost), mixing=0.25)
+    posterior = infer(model, predict(model, belief, action, 0.25), seen, action)
+    assert_close(decision.belief, posterior)
+    some = slice(None) if batch <= 5 else [0, 17, 36]
+    scores = by_enumeration(textbook, model, posterior[some], 3, cost, discount=0.8, beta=0.5)
+    assert_close(decision.expected_free_energy[some], scores)
+    assert_close(expected_free_energy(model, posterior, 3, Objective(0.8, 0.5, cost))[some], scores)
+    assert_close(decision.action[some], scores.argmin(-1) // 4)
+
+
+def test_a_kept_tree_is_not_used_for_another_objective(make_model, make_belief):
+    model = make_model([3], [4], [2])
+    belief = make_belief(model, 1)
+    for objective in (Objective(), Objective(0.5), Objective(0.5, 0), Objective(0.5, 0, [1, 2]), Objective()):
+        fresh = expected_free_energy(model.replace(), belief, 2, objective)
+        assert_close(expected_free_energy(model, belief, 2, objective), fresh)
+
+
+def test_an_unavailable_action_scores_infinity_wherever_it_falls():
+    # Action 1 moves to state 1, where it is not available.
+    B = torch.stack([torch.eye(2), torch.tensor([[0.0, 0.0], [1.0, 1.0]])], -1)
+    model = GenerativeModel(torch.eye(2), B, available=[[True, True], [True, False]])
+    scores = expected_free_energy(model, [[1, 0], [0.5, 0.5]], 2, Objective(discount=0))
+    assert scores.isinf().tolist() == [[False, False, False, True], [False, True, True, True]]
+
+
+@pytest.mark.parametrize("horizon", [14, 1000])
+def test_a_plan_too_large_is_refused(horizon, make_model, make_belief):
+    model = make_model([3], [4], [4])
+    with pytest.raises(InputError, match=rf"4\^{horizon} policies .* too large for memory"):
+        expected_free_energy(model, make_belief(model, 1), horizon)
+
+
+@pytest.mark.parametrize("horizon", [0, -1, 1.5, 10**9, True])
+def test_a_bad_horizon_is_refused(horizon, tiger):
+    with pytest.raises(InputError, match="horizon must be a whole number"):
+        expected_free_energy(tiger, [[0.5, 0.5]], horizon)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"discount": 1.1}, "discount must be"),
+        ({"beta": math.nan}, "beta must be"),
+        ({"cost": [1, 2]}, r"expected \[3\] or \[rows, 3\]"),
+        ({"cost": [1, 2, math.nan]}, "cost contains NaN"),
+        ({"cost": [1, 2, 3], "loop_penalty": [1, 2]}, "loop_penalty has shape"),
+        ({"cost": torch.zeros(2, 3)}, "expected 2 rows"),
+    ],
+)
+def test_a_bad_objective_is_refused(options, message, tiger):
+    with pytest.raises(InputError, match=message):
+        expected_free_energy(tiger, torch.tensor([[0.5, 0.5]]), 1, Objective(**options))
+
+
+def test_cost_is_a_weighted_sum_of_charges():
+    assert action_cost([1, 0], [10, 20], [0, 2], weights=(0.2, 0.1, 0.5)).tolist() == pytest.approx([1.2, 3.0])
+
+
+def test_action_probabilities_sum_policies_and_the_best_action_does_not(tiger):
+    scores = torch.tensor([[1.0, 1.0, 1.0, 0.9, 9.0, 9.0, 5.0, 5.0, 5.0]])
+    expected = (-2 * scores).softmax(-1).reshape(1, 3, 3).sum(-1)
+    assert_close(action_log_probabilities(tiger, scores, precision=2).exp(), expected)
+    assert (best_action(tiger, scores).item(), expected.argmax().item()) == (1, 0)
+
+
+def test_choices_respect_availability_and_survive_dead_ends(tiger):
+    scores = torch.tensor([[0.0, 1.0, math.inf], [math.inf] * 3, [0.0, 1.0, 2.0]], requires_grad=True)
+    available = [[False, True, True], [False, True, True], [False] * 3]
+    precision = torch.tensor(1.0, requires_grad=True)
+    logs = action_log_probabilities(tiger, scores, precision, available)
+    assert_close(logs.exp(), torch.tensor([[0, 1, 0], [0, 0.5, 0.5], [1 / 3] * 3]))
+    assert best_action(tiger, scores, available).tolist() == [1, 1, 0]
+    assert all(g.isfinite().all() for g in torch.autograd.grad((logs.exp() * logs).sum(), [scores, precision]))
