@@ -77,7 +77,7 @@ class Preamble:
             raise mistake(given["values"].line, f"values must be reward or cost, got {got!r:.40}")
         self.sign = 1.0 if values == "reward" else -1.0
         weights = self._start(given["start"]) if "start" in given else np.ones(len(self.states))
-        self.start = weights / weights.sum()
+        self.start: NDArray[np.float64] = weights / weights.sum()
 
     def _start(self, statement: Statement) -> NDArray[np.float64]:
         data, size = statement.data, len(self.states)

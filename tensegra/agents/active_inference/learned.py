@@ -75,7 +75,8 @@ class LearnedAgent(nn.Module):
             raise InputError(
                 f"depth must be at least 1 and give at most {MAX_PLANS:,} plans, got {self.options.count}^{self.depth}"
             )
-        self.objective = Objective(*(1.0 if given is None else given for given in (config.discount, config.beta)))
+        discount, beta = (1.0 if given is None else given for given in (config.discount, config.beta))
+        self.objective = Objective(discount, beta)
         self.perception = Perception(spec, config.width)
         self.encoder = OutcomeEncoder(spec, config.width, config.factors, config.states)
         self.model = LearnableModel(_first_model(config, self.options), learn="ABCDR")

@@ -16,7 +16,6 @@ from tensegra.inference import (
     GenerativeModel,
     LeafValues,
     Objective,
-    action_log_probabilities,
     closed_loop_free_energy,
     fully_observed_values,
     infer,
@@ -78,7 +77,9 @@ class ModelBasedAgent:
             free_energy = free_energy.masked_fill(~available, math.inf)
         free_energy = context.site(EXPECTED_FREE_ENERGY, free_energy)
 
-        logits = action_log_probabilities(model, free_energy, self.config.precision, available).clamp_min(NEVER / 2)
+        # Left unnormalised: beside the logarithm of a sum, small differences in G would be rounded into ties.
+        finite = free_energy.clamp_max(torch.finfo(free_energy.dtype).max)
+        logits = (self.config.precision * (finite.amin(1, keepdim=True) - finite)).clamp_min(NEVER / 2)
         if available is not None:
             logits = logits.masked_fill(~available, NEVER)
         policy = Policy(present, logits[:, None], self._takes, OpenGate(logits[:, :1], present))
