@@ -66,8 +66,8 @@ class KeyGrounding(nn.Module):
 
     def __init__(self, key_width: int) -> None:
         super().__init__()
-        # Among thousands of entities, some key is near any distractor's by chance. Small graphs would not teach that.
-        self.grounding = Grounding(key_width, key_width, threshold=0.8)
+        # A high threshold at first: a token reads nothing until its binding can be trusted.
+        self.grounding = Grounding(key_width, key_width, threshold=0.8, above_chance=True)
 
     def forward(self, observation: Observation) -> Structure:
         keys, graph = observation.keys, observation.graph

@@ -34,6 +34,9 @@ class Grounding(nn.Module):
     A logit is a cosine similarity times `(1 + log n) / temperature`, for the n entities present. A null entity, which
     has no edges, competes with the similarity `threshold`. Both are learned; the arguments are where they start.
     The module keeps no state, so it can be run again on a recurrent state at every step.
+
+    Among thousands of random keys, some pair is close by chance, which a threshold learned on small graphs does not
+    allow for. With `above_chance`, the null entity's similarity is at least what chance reaches in one graph of 100.
     """
 
     def __init__(
@@ -44,8 +47,10 @@ class Grounding(nn.Module):
         *,
         temperature: float = 0.25,
         threshold: float = 0.0,
+        above_chance: bool = False,
     ) -> None:
         super().__init__()
+        self.above_chance = above_chance
         width = key_width if width is None else width
         check_positive(token_width=token_width, key_width=key_width, width=width, temperature=temperature)
         self.query_role = nn.Linear(token_width, width, bias=False)
@@ -110,8 +115,14 @@ class Grounding(nn.Module):
     def _choices(self, graph: RuntimeGraph) -> tuple[Tensor, Tensor]:
         """`offset [batch, 1, choice]` and `entities [batch, width, choice]`: logits are offset + role @ entities."""
         entities = _unit(self.entity(_blank(graph.keys, graph.present)))
-        scale = length_factor(graph.present.sum(1, keepdim=True)).to(self.threshold) / self.log_temperature.exp()
-        offset = torch.cat([torch.where(graph.present, 0, -torch.inf).to(scale), self.threshold * scale], 1)
+        count = graph.present.sum(1, keepdim=True)
+        scale = length_factor(count).to(self.threshold) / self.log_temperature.exp()
+        null: Tensor = self.threshold
+        if self.above_chance:
+            # Two random directions in d dimensions have a cosine above c with probability under (1 - c²)^(d/2).
+            pairs = 100.0 * count.clamp(min=1) ** 2
+            null = torch.maximum(null, (1 - pairs ** (-2 / self.entity.out_features)).sqrt().to(null))
+        offset = torch.cat([torch.where(graph.present, 0, -torch.inf).to(scale), null * scale], 1)
         return offset[:, None], pad(entities * scale[..., None], (0, 0, 0, 1)).mT
 
 

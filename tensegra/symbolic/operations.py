@@ -32,7 +32,7 @@ GENERIC = Type("generic", object)
 
 @dataclass(frozen=True)
 class Operation:
-    """A function that leaves its operands as they are, and its signature. A result is pending for `latency` microsteps."""
+    """A function, which must not change its operands, and its signature. A result takes `latency` microsteps."""
 
     name: str
     inputs: tuple[Type, ...]

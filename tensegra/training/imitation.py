@@ -28,7 +28,7 @@ class Imitation:
     guided: float = 0.5
     """The share of training over which the oracle's share of the episodes falls from all to none."""
     window: int = 3
-    """Microsteps between gradient steps. No gradient reaches further back, so what must be kept for longer needs labels."""
+    """Microsteps between gradient steps. No gradient reaches further back, so longer memories need labels."""
     temperature: float = 4.0
     """Where the oracle gives each operation's regret, the target is `softmax(-regret / temperature)`."""
 

@@ -103,3 +103,14 @@ def test_a_bad_argument_is_named():
         Grounding(5, 8).logits(torch.zeros(2, 7, 5), graph)
     with pytest.raises(InputError, match="k must be positive"):
         Grounding(5, 4).top_k(torch.zeros(2, 7, 5), graph, 0)
+
+
+@pytest.mark.parametrize("above_chance", [False, True])
+def test_strangers_bind_to_null_among_thousands_of_entities_only_above_chance(above_chance):
+    keys = torch.randn(4000, 32)
+    graph = RuntimeGraph.from_edge_index(torch.zeros(2, 0, dtype=torch.long), keys=keys[:2000])
+    grounding = Grounding(32, 32, threshold=0.6, above_chance=above_chance)
+    grounding.query_role.load_state_dict(grounding.entity.state_dict())
+    binding, _ = grounding.top_k(keys[None], graph)
+    assert binding.entity[0, :2000, 0].tolist() == list(range(2000))
+    assert binding.weight[0, 2000:].any() != above_chance
