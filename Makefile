@@ -17,7 +17,7 @@ test: setup
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy tensegra envs audits experiments
+	$(BIN)/mypy tensegra envs audits experiments examples/plugin/tensegra_cue
 	$(BIN)/pytest --quiet tests/test_layout.py
 
 demo: setup

@@ -1,4 +1,4 @@
-"""The wheel is whole, and works away from the checkout."""
+"""Installed packages: our wheel is whole and works away from the checkout, and so does a plug-in's."""
 
 import json
 import os
@@ -14,6 +14,21 @@ ROOT = Path(__file__).parents[1]
 FOLDERS = ("tensegra", "configs", "envs", "experiments", "audits")
 
 
+def install(source, site):
+    build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
+    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
+    with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as wheel:
+        wheel.extractall(site)
+    return site
+
+
+def run(script, folder, site):
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    done = subprocess.run([sys.executable, "-c", script], cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
@@ -21,11 +36,7 @@ def installed(tmp_path_factory):
         shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
     for file in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / file, source)
-    build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
-    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
-    with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as wheel:
-        wheel.extractall(site)
-    return site
+    return install(source, site)
 
 
 def test_the_wheel_holds_every_file_under_one_name(installed):
@@ -49,8 +60,25 @@ assert all(module.__file__.startswith({str(installed)!r}) for module in (tensegr
 assert main("train trainer.steps=1 trainer.episodes=2 trainer.select_episodes=2 episodes=2 out=run".split()) == 0
 assert main(["run", "p.py", "--json"]) == 0
 """
-    environment = os.environ | {"PYTHONPATH": str(installed)}
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout.splitlines()[-1])["value"] == "7/2"
+    assert json.loads(run(script, tmp_path, installed).splitlines()[-1])["value"] == "7/2"
     assert (tmp_path / "run/checkpoint/model.safetensors").exists()
+
+
+def test_the_example_plugin_trains_reloads_and_evaluates(tmp_path):
+    site = install(shutil.copytree(ROOT / "examples/plugin", tmp_path / "source"), tmp_path / "site")
+    script = """
+from tensegra.cli import main
+for line in (
+    "train env=cue agent=leaky episodes=8 out=trained",
+    "eval checkpoint=trained/checkpoint env.wait=7 seed=1 episodes=200 out=reloaded",
+    "eval env=cue agent=random episodes=200 out=random",
+    "train env=cue agent=gru algorithm=ppo trainer.steps=1 episodes=2 out=ours-in-theirs",
+    "train env=probe agent=leaky trainer.steps=1 trainer.episodes=2 trainer.select_episodes=2 episodes=2 out=reverse",
+):
+    assert main(line.split()) == 0, line
+"""
+    run(script, tmp_path, site)
+    reloaded, random = (json.loads((tmp_path / name / "summary.json").read_text()) for name in ("reloaded", "random"))
+    assert reloaded["metrics"]["success"]["mean"] == 1
+    assert reloaded["metrics"]["microsteps"]["mean"] == 8
+    assert random["metrics"]["success"]["mean"] < 0.4

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import partial
 from importlib import import_module
+from importlib.metadata import entry_points
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast
@@ -42,11 +43,14 @@ def launch(verb: str, job: str, arguments: Sequence[str]) -> int:
         except OmegaConfBaseException as error:
             mistakes.append(_explain(error))
 
+    # Hydra's parser takes no flag between two overrides.
     sweep = [argument for argument in arguments if argument in _SWEEP]
     rest = [_as_typed(argument, bool(sweep)) for argument in arguments if argument not in _SWEEP]
+    plugins = [f"pkg://{entry.module}" for entry in entry_points(group="tensegra.configs")]
     with TemporaryDirectory() as scratch:
         # Hydra overwrites a file in its sweep folder, so that is not the user's.
-        line = [*sweep, _as_typed(f"hydra.sweep.dir={scratch}"), *(rest if verb == "train" else _over_checkpoint(rest))]
+        ours = [_as_typed(f"hydra.sweep.dir={scratch}"), f"hydra.searchpath=[{','.join(plugins)}]"]
+        line = [*sweep, *ours, *(rest if verb == "train" else _over_checkpoint(rest))]
         # Hydra's entry point reads the process's arguments, and prints a traceback unless told to raise.
         with patch.object(sys, "argv", [f"tensegra-{verb}", *line]), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
             try:

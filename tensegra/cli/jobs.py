@@ -4,6 +4,7 @@ import hashlib
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import nn
 
 from tensegra.cli.console import show_summary
 from tensegra.errors import InputError
-from tensegra.halting import Strategy, from_config
+from tensegra.halting import Strategy, from_config, register
 from tensegra.rollout import Agent, Contract, Env, Episodes, PrivilegedAgent, Split
 from tensegra.runs import Kind, build, load_checkpoint, select_device
 from tensegra.runs.devices import configure_cpu
@@ -102,4 +103,10 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False) -> Job:
         agent, contract = checkpoint.agent(env, device), checkpoint.settings.contract
         inputs["checkpoint"] = checkpoint.digest
     episodes = Episodes.range(common.episodes, seed=common.seed, split=common.split)
-    return Job(settings, inputs, env, agent, contract, from_config(settings["halting"]), episodes, common.batch_size)
+    return Job(settings, inputs, env, agent, contract, _halting(settings["halting"]), episodes, common.batch_size)
+
+
+def _halting(settings: Mapping[str, Any]) -> Strategy:
+    for entry in entry_points(group="tensegra.halting"):
+        register(entry.load(), name=entry.name)
+    return from_config(settings)

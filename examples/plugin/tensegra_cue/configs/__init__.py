@@ -1,0 +1,1 @@
+"""Hydra groups, searched after Tensegra's own."""

@@ -1,0 +1,2 @@
+name: leaky
+width: 32

@@ -1,0 +1,3 @@
+name: cue
+cues: 4
+wait: 5

@@ -1,0 +1,77 @@
+"""The protocols' promises, over every decision environment and every general agent."""
+
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tensegra.agents import RandomAgent
+from tensegra.batches import take
+from tensegra.cli import main
+from tensegra.rollout import Episodes, evaluate, rollout
+from tensegra.runs import Kind, build
+
+ENVS = {
+    "program": {"operations": [1, 4]},
+    "probe": {"queries": [1, 2]},
+    "pomdp": {"max_steps": 6},
+    "gymnasium": {"id": "CartPole-v1", "max_steps": 6},
+}
+HAS_A_PUBLIC_MODEL = ("probe", "pomdp")
+BRIEFLY = "trainer.steps=1 trainer.episodes=4 trainer.select_episodes=2"
+
+
+def make(name):
+    return build(Kind.ENVIRONMENT, {"name": name, **ENVS[name]})
+
+
+@pytest.mark.parametrize("agent", ["workspace", "gru", "transformer", "active_inference", "random"])
+@pytest.mark.parametrize("env", ENVS)
+def test_only_the_agents_name_changes(env, agent, tmp_path, monkeypatch):
+    """Train where there is something to train; then play the same episodes again, in batches of another size."""
+    monkeypatch.chdir(tmp_path)
+    options = " ".join(f"env.{key}={json.dumps(value, separators=',:')}" for key, value in ENVS[env].items())
+    subject = f"env={env} {options} agent={agent}"
+    if agent == "random" or (agent == "active_inference" and env in HAS_A_PUBLIC_MODEL):
+        first, again = f"eval {subject}", f"eval {subject}"
+    else:
+        first, again = f"train {subject} {BRIEFLY}", "eval checkpoint=first/checkpoint"
+    assert main(f"{first} episodes=4 out=first".split()) == 0
+    assert main(f"{again} episodes=4 batch_size=3 out=again".split()) == 0
+
+    one, two = (json.loads((tmp_path / out / "summary.json").read_text()) for out in ("first", "again"))
+    assert one["contract"]["inputs"]
+    assert one["metrics"]["microsteps"]["mean"] >= 1
+    for name in ("utility", "microsteps"):
+        assert two["metrics"][name] == pytest.approx(one["metrics"][name], abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ENVS)
+def test_an_episode_is_the_same_whatever_its_batch(name):
+    env = make(name)
+    together = evaluate(env, RandomAgent(env), Episodes.range(6))
+    alone = evaluate(env, RandomAgent(env), Episodes.range(2, start=4), batch_size=1)
+    torch.testing.assert_close({key: x[4:] for key, x in together.items()}, alone, equal_nan=True, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("name", [name for name in ENVS if name != "gymnasium"])
+def test_a_step_is_pure_and_a_branch_is_a_copy(name):
+    env, steps, rows = make(name), [], torch.tensor([2, 2, 0])
+    rollout(env, RandomAgent(env), Episodes.range(4), watch=steps.append)
+    for step in steps:
+        branch = env.step(take(step.moment.state, rows), take(step.action, rows))
+        original = take(step.transition, rows)
+        torch.testing.assert_close(vars(replace(branch, state=0)), vars(replace(original, state=0)))
+        torch.testing.assert_close(env.observe(branch.state).features, env.observe(original.state).features)
+
+
+@pytest.mark.parametrize("name", ENVS)
+def test_observations_fit_the_spec_and_a_cap_truncates(name):
+    env, steps = build(Kind.ENVIRONMENT, {"name": name, **ENVS[name], "max_steps": 1}), []
+    rollout(env, RandomAgent(env), Episodes.range(8), watch=steps.append)
+    (step,) = steps
+    assert step.observation.features.shape == (*step.observation.present.shape, env.spec.features)
+    assert step.observation.features.isfinite().all()
+    assert step.transition.truncated.any()
+    assert torch.equal(step.transition.truncated, ~step.transition.terminated)
