@@ -43,7 +43,7 @@ def as_tensor(name: str, value: Any) -> Tensor:
 
 def nesting(value: Any) -> int:
     """The number of axes of a nest of lists and arrays, read along its first entries."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         return 1 + (nesting(value[0]) if value else 0)
     return int(getattr(value, "ndim", 0))
 

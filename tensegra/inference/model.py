@@ -200,6 +200,8 @@ def _leading_sizes(name: str, arrays: tuple[Tensor, ...], ranks: list[int]) -> t
 
 def _controls(given: Sequence[int] | None, B: tuple[Tensor, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The control that each factor follows, and the size of each control."""
+    if given is not None and nesting(given) != 1:
+        raise InputError(f"controls must be a list with one number for each factor, got {given!r:.60}")
     controls = tuple(range(len(B)) if given is None else (whole_number("a control", c, 0) for c in given))
     if len(controls) != len(B) or set(controls) != set(range(len(set(controls)))):
         raise InputError(f"controls must give each of {len(B)} factors a number, from 0 with no gaps, got {given}")
