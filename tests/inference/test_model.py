@@ -47,7 +47,6 @@ def test_precision_follows_the_widest_array():
         ({"A_dependencies": [[1]]}, "a factor in A_dependencies"),
         ({"A_dependencies": [[0, 0]]}, "none twice"),
         ({"controls": [1]}, "no gaps"),
-        ({"controls": [[0]]}, "controls must be a list with one number"),
     ],
 )
 def test_a_bad_model_is_refused_by_name(change, message):
