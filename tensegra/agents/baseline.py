@@ -11,6 +11,7 @@ from tensegra.agents.flops import row_flops
 from tensegra.agents.graph_input import GraphInput
 from tensegra.agents.options import check_bindable
 from tensegra.agents.perception import Perception, public_inputs
+from tensegra.agents.plain_attention import PlainAttention
 from tensegra.batches import batched
 from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spec
 from tensegra.workspace import Proposer, ReturnEncoder
@@ -31,19 +32,28 @@ class Baseline(nn.Module, ABC):
 
     sites: tuple[str, ...] = (Site.TOKENS, Site.WORKSPACE, Site.POLICY)
 
-    def __init__(self, spec: Spec, width: int, depth: int) -> None:
+    def __init__(self, spec: Spec, width: int, depth: int, heads: int) -> None:
         super().__init__()
         check_bindable(spec)
         self.spec = spec
         # Whether the candidates must consult one another. If not, each has only its own past to read.
         self.joint = bool(spec.relations or spec.arity or spec.gated)
         self.perception = Perception(spec, width, 0 if self.joint else depth)
-        self.graph = GraphInput(spec, width) if spec.key_width else None
+        self.graph = GraphInput(spec, width, heads) if spec.key_width else None
         self.encoder = ReturnEncoder(spec.return_width, width) if spec.return_width else None
         # Without edges to choose among, a pointer has to match keys, and needs the room.
         self.proposer = Proposer(spec, width, pointer_width=_POINTER_WIDTH)
+        if self.graph is not None and self.proposer.operands is not None:
+            self.graph.aim_pointer(self.proposer.operands)
         self.critic = Critic(width)
         self._row_flops = row_flops(self.perception, self.graph and self.graph.embed, self.encoder, self.proposer)
+
+    def attention(self, width: int, heads: int) -> PlainAttention:
+        """A layer for the core, aimed at the graph's keys if there are any."""
+        layer = PlainAttention(width, heads)
+        if self.graph is not None:
+            self.graph.aim(layer)
+        return layer
 
     @abstractmethod
     def advance(
@@ -65,6 +75,7 @@ class Baseline(nn.Module, ABC):
         spec = self.spec
         shared = {
             "each token carries its own key and the keys of those that it reads": spec.relations,
+            "attention heads and pointers start out matching those keys, each along one relation": spec.relations,
             "an operation is given as many operands as its signature takes": spec.arity,
             "a register holds each candidate's last return": spec.return_width,
         }

@@ -6,9 +6,12 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from tensegra.agents.plain_attention import PlainAttention
 from tensegra.rollout import Observation, Spec
+from tensegra.workspace.proposer import OperandHead
 
-_CODE_WIDTH = 24
+# The gains of aimed queries and keys: enough for a matching key to take most of the probability.
+_HEAD_GAIN, _POINTER_GAIN = 0.6, 1.3
 
 
 class GraphInput(nn.Module):
@@ -18,13 +21,37 @@ class GraphInput(nn.Module):
     for none. All keys pass through one projection, so that equal keys stay equal whatever role they have.
     """
 
-    def __init__(self, spec: Spec, width: int) -> None:
+    def __init__(self, spec: Spec, width: int, heads: int) -> None:
         super().__init__()
-        self.relations, code_width = len(spec.relations), min(spec.key_width, _CODE_WIDTH)
+        self.relations, code_width = len(spec.relations), min(spec.key_width, width // heads)
         self.code = nn.Linear(spec.key_width, code_width, bias=False)
         self.embed = nn.Linear((1 + self.relations) * code_width + 1, width, bias=False)
         nn.init.orthogonal_(self.code.weight)
-        nn.init.orthogonal_(self.embed.weight, gain=width**0.5 / 2)
+        nn.init.orthogonal_(self.embed.weight, gain=width**0.5)
+
+    @torch.no_grad()
+    def aim(self, attention: PlainAttention) -> None:
+        """Start one head on matching keys along each relation, and one along each inverse, as far as the heads go.
+
+        The workspace agent starts with a head a relation too. Only initial weights are set, and all are then learned.
+        """
+        own, *related = self._decoders()
+        pairs = [*((code, own) for code in related), *((own, code) for code in related)]
+        weight = attention.qkv.weight.unflatten(0, (3, attention.heads, -1))
+        for head, pair in enumerate(pairs[: attention.heads]):
+            weight[:2, head, : len(own)] = _HEAD_GAIN * torch.stack(pair)
+
+    @torch.no_grad()
+    def aim_pointer(self, head: OperandHead) -> None:
+        """Start each operand position on matching keys along the relation of the same number."""
+        own, *related = (decoder[: head.pointer_width] for decoder in self._decoders())
+        head.key.weight[: len(own)] = _POINTER_GAIN * own
+        for query, code in zip(head.query.weight.chunk(head.arity), related, strict=False):
+            query[: len(own)] = _POINTER_GAIN * code
+
+    def _decoders(self) -> tuple[Tensor, ...]:
+        """The maps that read each code back out of a token."""
+        return tuple(normalize(self.embed.weight.T[:-1], dim=1).split(self.code.out_features))
 
     def forward(self, features: Float[Tensor, "batch candidate feature"]) -> Float[Tensor, "batch candidate width"]:
         embedded: Tensor = self.embed(features)

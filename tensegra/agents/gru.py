@@ -55,11 +55,11 @@ class GRUAgent(Baseline):
 
     def __init__(self, spec: Spec, config: GRUConfig | None = None) -> None:
         config = config or GRUConfig()
-        super().__init__(spec, config.width, config.depth)
+        super().__init__(spec, config.width, config.depth, config.heads)
         self.config, layers = config, range(config.depth)
         self.norms = nn.ModuleList(nn.LayerNorm(config.width) for _ in layers)
         self.cells = nn.ModuleList(GRUCell(config.width) for _ in layers)
-        self.reads = nn.ModuleList(PlainAttention(config.width, config.heads) for _ in layers if self.joint)
+        self.reads = nn.ModuleList(self.attention(config.width, config.heads) for _ in layers if self.joint)
         self._cell_flops = row_flops(self.cells)
 
     @property

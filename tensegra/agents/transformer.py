@@ -31,10 +31,10 @@ class TransformerConfig:
 
 
 class _Block(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, attention: PlainAttention) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width)
-        self.attention = PlainAttention(width, heads)
+        self.attention = attention
         self.feed_forward = feed_forward(width)
 
 
@@ -46,9 +46,9 @@ class TransformerAgent(Baseline):
 
     def __init__(self, spec: Spec, config: TransformerConfig | None = None) -> None:
         config = config or TransformerConfig()
-        super().__init__(spec, config.width, config.depth)
+        super().__init__(spec, config.width, config.depth, config.heads)
         self.config = config
-        self._blocks = [_Block(config.width, config.heads) for _ in range(config.depth)]
+        self._blocks = [_Block(config.width, self.attention(config.width, config.heads)) for _ in range(config.depth)]
         self.blocks = nn.ModuleList(self._blocks)
         self.norm = nn.LayerNorm(config.width)
         # Rotary positions are relative, and cannot say which microstep was the first.

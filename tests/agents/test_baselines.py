@@ -105,13 +105,23 @@ def test_cached_attention_is_causal_attention_with_rotary_positions():
 
 def test_each_token_carries_its_operands_keys():
     state = PROGRAM.reset(Episodes.range(4))
-    observation, layout, reader = PROGRAM.observe(state), state.layout, GraphInput(PROGRAM.spec, 16)
+    observation, layout, reader = PROGRAM.observe(state), state.layout, GraphInput(PROGRAM.spec, 16, 2)
     features = reader.features(observation)
     codes = normalize(reader.code(observation.keys), dim=-1)
     operands = codes[torch.arange(4)[:, None, None], layout.operands] * (layout.operands >= 0)[..., None]
     real = layout.node >= 0
     torch.testing.assert_close(features[real][:, :-1], torch.cat([codes, operands.flatten(2)], -1)[real])
     assert torch.equal(features[..., -1] > 0.9, real)
+
+
+def test_aimed_heads_start_by_finding_operands():
+    state = PROGRAM.reset(Episodes.range(4))
+    observation, reader, layer = PROGRAM.observe(state), GraphInput(PROGRAM.spec, 144, 6), PlainAttention(144, 6)
+    reader.aim(layer)
+    q, k, _ = layer.qkv(reader(reader.features(observation))).unflatten(-1, (3, 6, -1)).unbind(2)
+    logits = torch.einsum("bqhd, bkhd -> bqhk", q, k).masked_fill(~observation.present[:, None, None], -torch.inf)
+    operands = state.layout.operands
+    assert torch.equal(logits.argmax(-1)[..., :3][operands >= 0], operands[operands >= 0])
 
 
 @pytest.mark.parametrize("name", BASELINES)
