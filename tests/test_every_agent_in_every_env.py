@@ -18,7 +18,6 @@ ENVS = {
     "pomdp": {"max_steps": 6},
     "gymnasium": {"id": "CartPole-v1", "max_steps": 6},
 }
-HAS_A_PUBLIC_MODEL = ("probe", "pomdp")
 BRIEFLY = "trainer.steps=1 trainer.episodes=4 trainer.select_episodes=2"
 
 
@@ -29,16 +28,11 @@ def make(name):
 @pytest.mark.parametrize("agent", ["workspace", "gru", "transformer", "active_inference", "random"])
 @pytest.mark.parametrize("env", ENVS)
 def test_only_the_agents_name_changes(env, agent, tmp_path, monkeypatch):
-    """Train where there is something to train; then play the same episodes again, in batches of another size."""
+    """Train, reload, and play the same episodes again, in batches of another size."""
     monkeypatch.chdir(tmp_path)
     options = " ".join(f"env.{key}={json.dumps(value, separators=',:')}" for key, value in ENVS[env].items())
-    subject = f"env={env} {options} agent={agent}"
-    if agent == "random" or (agent == "active_inference" and env in HAS_A_PUBLIC_MODEL):
-        first, again = f"eval {subject}", f"eval {subject}"
-    else:
-        first, again = f"train {subject} {BRIEFLY}", "eval checkpoint=first/checkpoint"
-    assert main(f"{first} episodes=4 out=first".split()) == 0
-    assert main(f"{again} episodes=4 batch_size=3 out=again".split()) == 0
+    assert main(f"train env={env} {options} agent={agent} {BRIEFLY} episodes=4 out=first".split()) == 0
+    assert main(["eval", "checkpoint=first/checkpoint", "episodes=4", "batch_size=3", "out=again"]) == 0
 
     one, two = (json.loads((tmp_path / out / "summary.json").read_text()) for out in ("first", "again"))
     assert one["contract"]["inputs"]

@@ -3,5 +3,5 @@ defaults:
   - program
   - _self_
 
-operations: [1, 3]
+operations: [1, 6]
 delay: [1, 36]

@@ -35,5 +35,6 @@ SHAPES = {
     "tree": Shape(Branching.EVEN),
     "fan_out": Shape(Branching.RANDOM, lazy=0.15, hub=0.7, dead_hub=0.7, dead=0.3),
     "conditionals": Shape(Branching.ONE_SIDE, lazy=0.8, reuse=0.2, dead=1.0),
+    "shared": Shape(Branching.RANDOM, lazy=0.7, reuse=0.6, hub=0.3, dead_hub=0.6, dead=0.3),
     "dead_code": Shape(Branching.RANDOM, lazy=0.3, reuse=0.1, dead_hub=0.6, dead=4.0),
 }

@@ -81,22 +81,21 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False) -> Job:
         raise InputError("give either checkpoint=C or, for an agent that needs no training, agent=NAME")
     checkpoint = None if source is None else load_checkpoint(str(source))
     inherited = {"env": {}, "halting": _LEARNED_HALTING} if checkpoint is None else vars(checkpoint.settings)
+    trusted = "name" in (settings.get("env") or {})  # The user chose the environment, and no checkpoint did.
     for group, marker in (("env", "name"), ("halting", "_target_")):
         given = settings.get(group) or {}
         settings[group] = given if marker in given else {**inherited[group], **given}
     if "name" not in settings["env"]:
         raise InputError("give env=NAME, such as env=program")
 
-    env = build(Kind.ENVIRONMENT, settings["env"])
+    env = build(Kind.ENVIRONMENT, settings["env"], trusted=trusted)
     file = settings["env"].get("file")
     inputs = {} if file is None else {"env.file": hashlib.sha256(Path(file).expanduser().read_bytes()).hexdigest()}
     if checkpoint is None:
         agent = build(Kind.AGENT, settings["agent"], spec=env.spec, env=env)
+        if learns(agent) and not untrained:
+            raise InputError(f"agent {settings['agent']['name']} needs training: `tensegra train`, then checkpoint=C")
         if isinstance(agent, nn.Module):
-            if not untrained and any(True for _ in agent.parameters()):
-                raise InputError(
-                    f"agent {settings['agent']['name']} needs training here: `tensegra train`, then checkpoint=C"
-                )
             agent.to(device)
         contract = agent.contract
     else:
@@ -104,6 +103,11 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False) -> Job:
         inputs["checkpoint"] = checkpoint.digest
     episodes = Episodes.range(common.episodes, seed=common.seed, split=common.split)
     return Job(settings, inputs, env, agent, contract, _halting(settings["halting"]), episodes, common.batch_size)
+
+
+def learns(agent: object) -> bool:
+    """Whether the agent has weights to train."""
+    return isinstance(agent, nn.Module) and any(True for _ in agent.parameters())
 
 
 def _halting(settings: Mapping[str, Any]) -> Strategy:

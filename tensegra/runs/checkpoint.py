@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from safetensors import SafetensorError
@@ -11,7 +11,7 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from tensegra.errors import InputError
-from tensegra.rollout import Agent, Contract, Env, Spec
+from tensegra.rollout import Agent, Contract, Env, PrivilegedAgent, Spec
 from tensegra.runs.files import read_json, write_atomically, write_json
 from tensegra.runs.registry import Kind, build, configure, look_up
 
@@ -57,12 +57,13 @@ class Checkpoint:
                     f"{self.source} does not fit this environment: {name} is {trained} there, {offered} here"
                 )
         agent = build(Kind.AGENT, self.settings.agent, spec=env.spec, env=env)
-        if not isinstance(agent, nn.Module):
-            raise InputError(f"{self.source} names agent {self.settings.agent['name']!r}, which has no weights")
-        self._check(agent.state_dict())
-        agent.load_state_dict(self.weights)
-        assert isinstance(agent, Agent)
-        return agent.to(device).eval()
+        if isinstance(agent, PrivilegedAgent):
+            raise InputError(f"{self.source} names agent {self.settings.agent['name']!r}, which reads the hidden state")
+        self._check(_weights(agent))
+        if isinstance(agent, nn.Module):
+            agent.load_state_dict(self.weights)
+            agent.to(device).eval()
+        return cast(Agent, agent)
 
     def _check(self, expected: dict[str, Tensor]) -> None:
         mismatch = f"{self.source}: {WEIGHTS} does not match {CONFIG}"
@@ -81,7 +82,7 @@ class Checkpoint:
 
 def save_checkpoint(
     folder: str | Path,
-    agent: nn.Module,
+    agent: Agent,
     *,
     env: Env,
     settings: dict[str, dict[str, Any]],
@@ -91,7 +92,7 @@ def save_checkpoint(
     folder = Path(folder)
     described = Settings(spec=env.spec, contract=contract, **settings)
     folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(folder / WEIGHTS, save({name: w.cpu().contiguous() for name, w in agent.state_dict().items()}))
+    write_atomically(folder / WEIGHTS, save({name: w.cpu().contiguous() for name, w in _weights(agent).items()}))
     write_json(folder / CONFIG, FORMAT, asdict(described))
 
 
@@ -114,3 +115,7 @@ def load_checkpoint(source: str | Path) -> Checkpoint:
     except SafetensorError as error:
         raise InputError(f"{folder / WEIGHTS} is truncated or corrupt: {error}") from None
     return Checkpoint(settings, weights, source, hashlib.sha256(content + (folder / CONFIG).read_bytes()).hexdigest())
+
+
+def _weights(agent: object) -> dict[str, Tensor]:
+    return agent.state_dict() if isinstance(agent, nn.Module) else {}

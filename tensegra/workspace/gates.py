@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import torch
 from jaxtyping import Bool, Float
@@ -25,6 +25,7 @@ def binary_entropy(logits: Tensor) -> Tensor:
     return softplus(logits) - logits * logits.sigmoid()
 
 
+@runtime_checkable
 class Gate(Protocol):
     """Built from `readiness [batch, candidate]` logits and `present`."""
 

@@ -96,7 +96,7 @@ def test_agents_that_need_no_training(tensegra, agent, success):
         ("train agent.width=50", "multiple"),
         ("train trainer.steps=many", "steps: input should be a valid integer"),
         ("train algorithm=magic", "unknown algorithm"),
-        ("train agent=random", "nothing to train"),
+        ("train agent=oracle", "nothing to train"),
         ("train device=abacus", "unknown device"),
         ("train seed=-1", "seed"),
         ("train 'seed=(('", "cannot read"),

@@ -60,7 +60,7 @@ def test_a_missing_or_truncated_file_is_named(folder, name):
         (lambda c: c["agent"].update(width="wide"), "width: input should be a valid integer"),
         (lambda c: c["agent"].update(name="this.s"), "unknown agent 'this.s'"),
         (lambda c: c["agent"].update(_target_="this.s"), "no option '_target_'"),
-        (lambda c: c.update(agent={"name": "oracle"}), "no weights"),
+        (lambda c: c.update(agent={"name": "oracle"}), "hidden state"),
         (lambda c: c["spec"].update(features=3), "does not fit this environment: features"),
     ],
 )

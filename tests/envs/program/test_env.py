@@ -59,7 +59,7 @@ def test_committing_before_the_evidence_is_silently_wrong():
 
     metrics = evaluate(env, Hasty(env), Episodes.range(24))
     assert metrics["rejected"].sum() == 0
-    assert metrics["success"].mean() < 0.6
+    assert metrics["exact"].mean() < 0.5
 
 
 def test_stopping_early_or_never_is_a_failure():

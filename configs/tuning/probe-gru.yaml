@@ -1,0 +1,4 @@
+# @package _global_
+agent:
+  width: 96
+  depth: 2

@@ -1,0 +1,5 @@
+# @package _global_
+agent:
+  width: 96
+  depth: 2
+  history: 1
