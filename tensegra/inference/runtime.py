@@ -1,10 +1,12 @@
 """One agent, stepped with plain Python numbers: a thin front on the engine, with COGANT's runtime interface."""
 
+import math
 import statistics
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from tensegra.errors import InputError
@@ -90,7 +92,7 @@ class AgentRuntime:
         if obs is None:
             hidden, seen = last.sample(self._world, prior, self.config.seed)
         else:
-            hidden, seen = None, whole_number("observation", obs, 0, model.observations[0] - 1)
+            hidden, seen = None, whole_number("observation", _only(obs), 0, model.observations[0] - 1)
         belief = infer(model, prior, seen)
         energy = float(variational_free_energy(model, belief, prior, seen))
         if callable(selection := self.config.action_selection):
@@ -162,12 +164,17 @@ class AgentRuntime:
     def update_A_from_counts(
         self, learning_rate: Scalar = 1e-2, obs_state_counts: Array | None = None
     ) -> list[list[float]]:
-        """Move each column of A towards its observed frequencies, by default this episode's. Unvisited ones stay."""
+        """Move each column of A towards its observed frequencies, by default this episode's, as its evidence allows.
+
+        The most visited column moves at `learning_rate` and the others more slowly. Unvisited ones stay.
+        """
         rate, model = real_number("learning_rate", learning_rate, 0, 1), self._matrices.model
         counts = self._progress.counts if obs_state_counts is None else read_counts(obs_state_counts, model)
-        # A state that was ruled out still holds a trace of belief, which must not pass for a visit.
+        # A state that was ruled out still holds a sliver of belief, counted against another state's observations. So
+        # the old column weighs as much as the most visited one, and less than one visit never replaces it whole.
         visits = counts.sum(0)
-        self.A = model.A[0].lerp(torch.where(visits > 1e-9, counts / visits, model.A[0]), rate)
+        new, old = rate * visits, (1 - rate) * visits.max().clamp_min(1)
+        self.A = model.A[0].lerp(torch.where(visits > 0, counts / visits, model.A[0]), new / (new + old).clamp_min(1))
         return self.A
 
     def update_D_from_posterior(self, learning_rate: Scalar = 1e-2, posterior: Array | None = None) -> list[float]:
@@ -208,4 +215,10 @@ def _read_outcome(result: Any, first: bool) -> tuple[int, bool]:
             )
             raise InputError(f"expected env.{expected} or an observation, got a tuple of {len(result)}")
         result, done = result[0], not first and bool(result[2] or result[3])
-    return whole_number("the environment's observation", result, 0), done
+    return whole_number("the environment's observation", _only(result), 0), done
+
+
+def _only(observation: Any) -> Any:
+    """The entry of an array that has just one, such as a batch of one or a single modality."""
+    single = isinstance(observation, torch.Tensor | np.ndarray) and math.prod(observation.shape) == 1
+    return observation.item() if single else observation

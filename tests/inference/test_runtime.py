@@ -243,3 +243,25 @@ def test_metrics_summarise_and_plot():
     csv.DictWriter(text := io.StringIO(), list(vars(metrics))).writerow(run.episodes[1].to_csv_row())
     assert text.getvalue() == "1,4,3.0,0.25,2,0.0\r\n"
     assert [list(line.get_ydata()) for line in run.plot_free_energy().axes[0].lines] == [[1, 3], [0.5, 0.25]]
+
+
+def test_learning_keeps_a_likelihood_that_is_already_true():
+    true = [[0.9, 0.1], [0.1, 0.9]]
+    agent = runtime(AgentConfig(max_steps=20), A=true, B=STAY)
+    agent.run_multi_episode(40, update_D=False, learning_rate=0.1)
+    np.testing.assert_allclose(agent.A, true, atol=0.06)
+
+
+def test_a_column_moves_by_its_evidence():
+    assert runtime().update_A_from_counts(1, [[810, 10], [90, 90]]) == [[0.9, 0.1], [0.1, 0.9]]
+    assert runtime().update_A_from_counts(1, [[3, 1], [1, 0]]) == [[0.75, 1], [0.25, 0]]
+    np.testing.assert_allclose(runtime().update_A_from_counts(1, [[5, 1e-6], [0, 0]]), [[1, 0.2], [0, 0.8]], atol=1e-5)
+    # Each old column stands for nine visits, as many as the first has.
+    np.testing.assert_allclose(runtime().update_A_from_counts(0.5, [[9, 1], [0, 0]])[0], [0.95, (9 * 0.2 + 1) / 10])
+
+
+@pytest.mark.parametrize("form", [np.array, torch.tensor])
+def test_an_observation_may_be_the_only_entry_of_an_array(form):
+    assert runtime().step(form([1])) == runtime().step(1)
+    with pytest.raises(InputError, match="observation must be a whole number"):
+        runtime().step(form([1, 0]))
