@@ -90,6 +90,9 @@ class LearnedAgent(nn.Module):
         priors = {
             f"a learned model of {self.config.factors} independent factors, and one belief a candidate": True,
             f"operations, commits and stopping follow expected free energy at depth {self.depth}": True,
+            "preferences C and rewards R are free parameters fitted to the policy loss, so at depth 1 expected free "
+            "energy is linear in the belief but for its information term": True,
+            "the report comes from a head on beliefs and tokens, not from free energy": spec.reports,
             "the encoder attends to graph neighbours' tokens, returns and beliefs, one head a relation": graph,
             "operands come from a pointer head on beliefs and tokens, not from free energy": spec.arity,
             "operand pointers reach graph neighbours only": spec.arity and graph,
@@ -120,7 +123,8 @@ class LearnedAgent(nn.Module):
 
         log_p = action_log_probabilities(model, plans, self.log_precision.exp())
         policy = self.read_outs(self.options.policy(log_p, observation), belief, tokens, surroundings.neighbours)
-        # The model is fitted to the outcomes, and not they to it: a constant outcome would surprise it least of all.
+        # This microstep's outcome is detached, since a constant one would surprise the model least of all. The prior
+        # is not: through the last belief, this loss also trains the encoder to keep what predicts later outcomes.
         surprise = variational_free_energy(model, posterior.detach(), expected, outcome.detach()).mean(0)
         fitting = self.config.free_energy_weight * rows.unpack(surprise).sum(1) / present.sum(1).clamp_min(1)
         policy = context.site(Site.POLICY, replace(policy, grounding=grounding, self_supervised=fitting))

@@ -165,3 +165,22 @@ def test_ppo_teaches_it_to_act_on_what_it_saw(tmp_path):
 def test_bad_settings_are_refused(program, options, message):
     with pytest.raises(InputError, match=message):
         active_inference(program, ActiveInferenceConfig(**options))
+
+
+def test_variational_free_energy_reaches_the_encoder_through_the_last_belief_only():
+    env = PomdpEnv(PomdpConfig(max_steps=2))
+    agent = active_inference(env, SMALL)
+    losses = [record["step"].decision.policy.self_supervised.sum() for record in first_steps(agent, env, 2)]
+    weight = agent.encoder.outcomes[-1].weight
+    first, second = (torch.autograd.grad(loss, weight, retain_graph=True, allow_unused=True)[0] for loss in losses)
+    assert first is None
+    assert second.any()
+
+
+def test_the_contract_says_what_free_energy_does_not_decide(program):
+    with_report, without = (
+        "; ".join(active_inference(env, SMALL).contract.priors) for env in (program, PomdpEnv(PomdpConfig()))
+    )
+    assert "the report comes from a head" in with_report
+    assert "the report" not in without
+    assert "free parameters fitted to the policy loss" in without
