@@ -23,22 +23,33 @@ MAX_ENTRIES = 2**30
 
 
 def as_tensor(name: str, value: Any) -> Tensor:
-    """A tensor is passed through; anything else is copied, keeping its precision."""
+    """A tensor is passed through; anything else is copied, keeping its precision and any gradients."""
     if isinstance(value, Tensor):
         if value.is_complex():
             raise InputError(f"{name} must hold real numbers, got {value.dtype}")
         return value
-    if isinstance(value, list | tuple) and value and all(isinstance(row, Tensor) for row in value):
-        if len({row.shape for row in value}) > 1:
+    if isinstance(value, list | tuple) and (tensors := tensors_in(value)):
+        device = next((tensor.device for tensor in tensors if not tensor.is_cpu), None)
+        rows = [as_tensor(name, row).to(device) for row in value]
+        if len({row.shape for row in rows}) > 1:
             raise InputError(f"{name} is ragged: its rows differ in length")
-        return torch.stack(tuple(value))
+        return torch.stack(rows)
     try:
         array = np.array(value, order="C")
     except ValueError:
         raise InputError(f"{name} is ragged: its rows differ in length") from None
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold only real numbers, got {value!r:.60}")
-    return torch.from_numpy(array)
+    # Torch has neither a foreign byte order nor anything wider than a double.
+    native = np.float64 if array.itemsize > 8 else array.dtype.newbyteorder("=")
+    return torch.from_numpy(array.astype(native, copy=False))
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    """The tensors in a nest of lists."""
+    if isinstance(value, list | tuple):
+        return [tensor for part in value if type(part) not in (int, float) for tensor in tensors_in(part)]
+    return [value] if isinstance(value, Tensor) else []
 
 
 def nesting(value: Any) -> int:

@@ -81,7 +81,11 @@ class AgentConfig:
             raise InputError("action_selection is a function, which YAML cannot hold")
         text: str = yaml.safe_dump({"format": FORMAT, **vars(self)}, sort_keys=False)
         if path is not None:
-            Path(path).write_text(text, encoding="utf-8")
+            try:
+                Path(path).parent.mkdir(parents=True, exist_ok=True)
+                Path(path).write_text(text, encoding="utf-8")
+            except OSError as error:
+                raise InputError(f"cannot write {os.fspath(path)}: {error.strerror}") from error
         return text
 
 

@@ -81,9 +81,23 @@ class GenerativeModel:
             self.available = as_tensor("available", available).to(self.device, torch.bool, copy=validate)
         self.rows: int | None = None
         self._check()
-        self.constant = not any(array.requires_grad for group in arrays.values() for array in group)
-        # Layouts that the engine derives from the arrays. Only a constant model keeps any.
-        self.derived: dict[Any, Any] = {}
+        self._arrays = (*self.A, *self.B, *self.C, *self.D, *arrays.get("R", ()))
+        self._derived: dict[Any, Any] = {}
+
+    @property
+    def constant(self) -> bool:
+        """No array requires a gradient at present."""
+        for array in self._arrays:
+            if array.requires_grad:
+                # An optimiser may now change the arrays, so what was derived from them is of no use, even later.
+                self._derived.clear()
+                return False
+        return True
+
+    @property
+    def derived(self) -> dict[Any, Any]:
+        """Layouts that the engine derives from the arrays. Only a constant model keeps any."""
+        return self._derived if self.constant else {}
 
     def __repr__(self) -> str:
         sizes = f"states={self.states}, observations={self.observations}, actions={self.actions}, rows={self.rows}"
@@ -170,7 +184,7 @@ def label(name: str, index: int, count: int) -> str:
 def _placement(given: list[Any]) -> tuple[torch.dtype, torch.device]:
     """The widest precision among the arrays, at least float32, and the device of any tensor off the CPU."""
     dtypes = [part.dtype for part in given if isinstance(part, Tensor) and part.is_floating_point()]
-    dtypes += [torch.float64 for part in given if isinstance(part, np.ndarray) and part.dtype == np.float64]
+    dtypes += [torch.float64 for part in given if isinstance(part, np.ndarray) and part.dtype.type is np.float64]
     devices = [part.device for part in given if isinstance(part, Tensor) and not part.is_cpu]
     dtype = reduce(torch.promote_types, dtypes or [torch.get_default_dtype()], torch.float32)
     return dtype, devices[0] if devices else torch.device("cpu")

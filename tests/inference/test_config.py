@@ -49,3 +49,11 @@ def test_what_yaml_cannot_give_or_hold_is_refused(tmp_path):
         AgentConfig.from_yaml(tmp_path / "absent.yaml")
     with pytest.raises(InputError, match="a function"):
         AgentConfig(action_selection=len).to_yaml()
+
+
+def test_writing_makes_missing_folders_or_says_why_it_cannot(tmp_path):
+    path = tmp_path / "new" / "deep" / "agent.yaml"
+    AgentConfig(seed=3).to_yaml(path)
+    assert AgentConfig.from_yaml(path).seed == 3
+    with pytest.raises(InputError, match="cannot write"):
+        AgentConfig().to_yaml(path / "beneath_a_file.yaml")

@@ -86,3 +86,30 @@ def test_replace_and_to_keep_the_rest(structure, make_model, make_belief):
     torch.testing.assert_close(expected_free_energy(narrow, belief, 2), expected_free_energy(model, belief, 2).float())
     with pytest.raises(InputError, match="a model has no E"):
         model.replace(E=1)
+
+
+def test_a_foreign_byte_order_is_read_in_full_precision():
+    model = GenerativeModel(**GOOD | {"A": np.array(GOOD["A"], dtype=np.dtype("f8").newbyteorder())})
+    assert model.A[0].tolist() == GOOD["A"]
+
+
+def test_gradients_reach_tensors_inside_nested_lists():
+    p = torch.tensor(0.9, requires_grad=True)
+    model = GenerativeModel(**GOOD | {"A": [[p, 0.2], [1 - p, 0.8]]})
+    # Staying in state 0 scores -p.
+    assert torch.autograd.grad(expected_free_energy(model, [[1, 0]], 1)[0, 0], p)[0] == pytest.approx(-1, abs=1e-5)
+    with pytest.raises(InputError, match="A is ragged"):
+        GenerativeModel(**GOOD | {"A": [[p, 0.2], [1 - p]]})
+
+
+def test_an_array_may_start_and_stop_requiring_a_gradient_after_use():
+    model, belief = GenerativeModel(**GOOD), torch.tensor([[1.0, 0.0]])
+    for _ in range(2):
+        expected_free_energy(model, belief, 1)
+    preference = model.C[0].requires_grad_()
+    expected_free_energy(model, belief, 1)[0, 0].backward()
+    assert preference.grad.tolist() == pytest.approx([-0.9, -0.1])
+    preference.requires_grad_(False).mul_(2)
+    assert expected_free_energy(model, belief, 1)[0].tolist() == pytest.approx([-1.8, -0.4], abs=1e-6)
+    model.A[0].requires_grad_()
+    assert expected_free_energy(model, belief, 1).requires_grad
