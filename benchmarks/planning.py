@@ -1,12 +1,17 @@
 """Time the active inference engine against jitted pymdp, on the same models and one core.
 
-    python benchmarks/planning.py [--seconds S]
+    python benchmarks/planning.py [--seconds S] [--whole-step-only]
 
 The whole step is predict, infer, score every policy and act. pymdp is timed in two forms: its `Agent`, which gives
 every row a copy of the model, and its functions under `vmap`, which can share one. Both are compiled and warmed up
 beforehand, and ratios are given against `Agent` and against the faster of the two.
 Everything is float32, and results must agree before they are timed.
-Our side runs with its input checks on. Each side builds its model once, outside the timing.
+
+In the first three tables each side builds its model once, outside the timing, and ours has its input checks on. The
+warm-up favours us there: our model keeps the tables derived from it and, for small plans, the unrolled tree, while
+pymdp does all its work again at every call. The last table takes that away. Our model is built anew inside every timed
+step, with `validate=False` as pymdp checks no values there either; pymdp's arrays are arguments of its compiled step,
+so a new model costs it nothing more.
 """
 
 import argparse
@@ -14,6 +19,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 # Before JAX sizes its thread pool.
@@ -63,11 +69,12 @@ def problem(size: Size, per_row: bool) -> list[np.ndarray]:
     return [*floats, rng.integers(size.actions, size=size.batch), rng.integers(size.observations, size=size.batch)]
 
 
-def ours(size: Size, arrays: list[np.ndarray], whole: bool) -> Contender:
+def ours(size: Size, arrays: list[np.ndarray], whole: bool, changing: bool) -> Contender:
     A, B, C, belief, action, observation = map(torch.from_numpy, arrays)
-    model = GenerativeModel(A, B, C)
+    kept = GenerativeModel(A, B, C)
 
     def run() -> Any:
+        model = GenerativeModel(A, B, C, validate=False) if changing else kept
         if not whole:
             return (expected_free_energy(model, belief, size.horizon),)
         decision = decide(model, belief, action, observation, size.horizon)
@@ -76,8 +83,10 @@ def ours(size: Size, arrays: list[np.ndarray], whole: bool) -> Contender:
     return run
 
 
-def theirs(size: Size, arrays: list[np.ndarray], whole: bool, per_row: bool) -> dict[str, Contender]:
-    A, B, C, belief, action, observation = map(jnp.asarray, arrays)
+@cache
+def theirs(size: Size, whole: bool, per_row: bool) -> dict[str, Contender]:
+    """Kept between tables, since compiling takes longer than timing."""
+    A, B, C, belief, action, observation = map(jnp.asarray, problem(size, per_row))
     action = action[:, None]
     agent = Agent([A], [B], [C], policy_len=size.horizon, batch_size=size.batch)
     policies = agent.policies.policy_arr
@@ -130,12 +139,12 @@ def race(contenders: dict[str, Contender], seconds: float) -> dict[str, float]:
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
-def compare(title: str, whole: bool, per_row: bool, seconds: float) -> Table:
+def compare(title: str, seconds: float, *, whole: bool = True, per_row: bool = False, changing: bool = False) -> Table:
     headings = ["batch,states,obs,actions,horizon", "ours ms", "Agent ms", "vmap ms", "× Agent", "× faster form"]
     table, ratios = Table(*headings, title=title), []
     for size in SIZES:
         arrays = problem(size, per_row)
-        mine, peers = ours(size, arrays, whole), theirs(size, arrays, whole, per_row)
+        mine, peers = ours(size, arrays, whole, changing), theirs(size, whole, per_row)
         for peer in peers.values():
             check_equal(size, mine(), peer())
         ours_time, agent_time, vmap_time = times = race({"ours": mine, **peers}, seconds).values()
@@ -148,15 +157,20 @@ def compare(title: str, whole: bool, per_row: bool, seconds: float) -> Table:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seconds", type=float, default=0.6, help="time given to each contender at each size")
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--seconds", type=float, default=0.3, help="time given to each contender at each size")
+    parser.add_argument("--whole-step-only", action="store_true", help="print the first table alone")
+    options = parser.parse_args()
+    seconds = options.seconds
     if not seconds >= 0.01:
         parser.error("--seconds must be at least 0.01")
     torch.set_num_threads(1)
     console = Console(width=110)
-    console.print(compare("Whole step, one model for the batch", True, False, seconds))
-    console.print(compare("Policy scoring alone, one model for the batch", False, False, seconds))
-    console.print(compare("Whole step, one model a row", True, True, seconds))
+    console.print(compare("Whole step, one model for the batch", seconds))
+    if options.whole_step_only:
+        return
+    console.print(compare("Policy scoring alone, one model for the batch", seconds, whole=False))
+    console.print(compare("Whole step, one model a row", seconds, per_row=True))
+    console.print(compare("Whole step, the model changes at every step", seconds, changing=True))
 
 
 if __name__ == "__main__":

@@ -25,7 +25,6 @@ class Unrolled:
     """An edge is an action at a node of the tree. They are numbered level by level, and a policy is a path of them."""
 
     def __init__(self, model: GenerativeModel, horizon: int, discount: float, beta: float) -> None:
-        self.settings = discount, beta
         tables, (states,), actions = Tables.of(model), model.states, model.actions
         transitions, outcomes = (table.reshape(-1, actions, states) for table in tables.transitions + tables.outcomes)
         linear = (beta * tables.ambiguity - tables.payoff).reshape(1, actions, states)
@@ -112,21 +111,28 @@ class Single:
 
 
 def unrolled(model: GenerativeModel, horizon: int, objective: Objective) -> Unrolled | None:
-    """The unrolled tree, if this plan suits one. A model keeps its latest for each horizon."""
+    """The unrolled tree, if this plan suits one. A model keeps its latest for each horizon.
+
+    Unrolling costs more than one plain search, so it waits until the same plan is asked for twice in a row.
+    """
     discount, beta = objective.gamma, objective.curiosity
     if type(discount) is not float or type(beta) is not float or objective.novelty is not None:
         return None
     key = Unrolled, horizon, torch.is_inference_mode_enabled()
-    tree: Unrolled | None = model.derived.get(key)
-    if tree is None or tree.settings != (discount, beta):
-        if not _suits(model, horizon):
-            return None
-        tree = model.derived[key] = Unrolled(model, horizon, discount, beta)
+    kept, settings = model.derived, (discount, beta)
+    tree: Unrolled | None
+    asked, tree = kept.get(key, (None, None))
+    if asked != settings:
+        kept[key] = settings, None
+        return None
+    if tree is None and _suits(model, horizon):
+        tree = Unrolled(model, horizon, discount, beta)
+        kept[key] = settings, tree
     return tree
 
 
 def _suits(model: GenerativeModel, horizon: int) -> bool:
-    if not model.constant or model.rows not in (None, 1) or model.available is not None:
+    if model.rows not in (None, 1) or model.available is not None:
         return False
     if len(model.states) > 1 or len(model.observations) > 1 or horizon > MAX_LEVELS:
         return False

@@ -51,7 +51,8 @@ def test_every_fast_path_takes_the_same_step(
     model = make_model([3], [4], [2], rows=rows, action_dependent=action_dependent)
     belief, cost = make_belief(model, batch), torch.rand(2, dtype=torch.float64)
     action, seen = torch.randint(2, (batch,)), torch.randint(4, (batch,))
-    decision = decide(model, belief, action, seen, 3, Objective(0.8, 0.5, cost), mixing=0.25)
+    first, decision = (decide(model, belief, action, seen, 3, Objective(0.8, 0.5, cost), 0.25) for _ in range(2))
+    assert_close(vars(first), vars(decision))
     posterior = infer(model, predict(model, belief, action, 0.25), seen, action)
     assert_close(decision.belief, posterior)
     some = slice(None) if batch <= 5 else [0, 17, 36]
@@ -66,7 +67,18 @@ def test_a_kept_tree_is_not_used_for_another_objective(make_model, make_belief):
     belief = make_belief(model, 1)
     for objective in (Objective(), Objective(0.5), Objective(0.5, 0), Objective(0.5, 0, [1, 2]), Objective()):
         fresh = expected_free_energy(model.replace(), belief, 2, objective)
-        assert_close(expected_free_energy(model, belief, 2, objective), fresh)
+        for _ in range(2):
+            assert_close(expected_free_energy(model, belief, 2, objective), fresh)
+
+
+def test_a_tree_is_unrolled_once_and_only_for_a_model_that_is_used_again(monkeypatch, make_model, make_belief):
+    built, build = [], unrolled.Unrolled.__init__
+    monkeypatch.setattr(unrolled.Unrolled, "__init__", lambda *arguments: built.append(build(*arguments)))
+    model, counts = make_model([3], [4], [2]), []
+    for _ in range(3):
+        expected_free_energy(model, make_belief(model, 1), 2)
+        counts.append(len(built))
+    assert counts == [0, 1, 1]
 
 
 def test_an_unavailable_action_scores_infinity_wherever_it_falls():
