@@ -9,6 +9,7 @@ from tensegra.inference.closed_loop import closed_loop_free_energy
 from tensegra.inference.config import AgentConfig
 from tensegra.inference.dirichlet import Dirichlet
 from tensegra.inference.filtering import Filtered, filter_sequence, infer, predict, variational_free_energy
+from tensegra.inference.finite_horizon import finite_horizon_values
 from tensegra.inference.learnable import LearnableModel
 from tensegra.inference.leaves import LeafValues, fully_observed_values
 from tensegra.inference.matrices import free_energy, kl_divergence
@@ -41,6 +42,7 @@ __all__ = [
     "decide",
     "expected_free_energy",
     "filter_sequence",
+    "finite_horizon_values",
     "free_energy",
     "fully_observed_values",
     "infer",

@@ -46,18 +46,26 @@ def closed_loop_free_energy(
     inputs = [roots, objective.charge, objective.gamma, objective.curiosity, *(leaves.vectors if leaves else ())]
     learning = not model.constant or any(isinstance(x, Tensor) and x.requires_grad for x in inputs)
     kept = batch.size if learning and torch.is_grad_enabled() else 1
-    check_size(
-        f"a closed-loop plan of depth {steps}" + (f" with gradients for a batch of {kept}" if kept > 1 else ""),
-        kept * search.entries(steps),
-        "lower the depth, and let leaf values stand for the rest",
-    )
+    search.check(steps, kept)
     return batch.restore(search.free_energy(roots, steps))
+
+
+def check_plan(model: GenerativeModel, depth: int, objective: Objective, leaves: LeafValues | None) -> None:
+    """Refuse a search that is too large for memory, without starting it."""
+    _Search(Scorer(model, objective, join=True), None if leaves is None else leaves.for_model(model)).check(depth, 1)
 
 
 class _Search:
     def __init__(self, scorer: Scorer, leaves: LeafValues | None) -> None:
         self.scorer, self.leaves, self.model = scorer, leaves, scorer.model
         self.plans = sum(plans.shape[-2] for plans in leaves.vectors) if leaves else 0
+
+    def check(self, depth: int, kept: int) -> None:
+        check_size(
+            f"a closed-loop plan of depth {depth}" + (f" with gradients for a batch of {kept}" if kept > 1 else ""),
+            kept * self.entries(depth),
+            "lower the depth, and let leaf values stand for the rest",
+        )
 
     def entries(self, depth: int) -> int:
         """An upper bound on the numbers in the last level of one belief's tree."""

@@ -6,6 +6,7 @@ cheap sweeps that lengthen the chosen plans.
 """
 
 import math
+import warnings
 
 import torch
 from jaxtyping import Float, Int
@@ -23,17 +24,38 @@ from tensegra.inference.scoring import Scorer
 ROUNDS = 4
 WALKS = 4
 BACKUPS = 10
+MAX_SWEEPS = 2000
+# The share of a value that may still be missing without a warning.
+SHORTFALL = 0.01
 WALKERS = 256
 PIECE_ENTRIES = 2**20
 
 
 @torch.no_grad()
 def point_based_values(model: GenerativeModel, objective: Objective, points: int = 512, seed: int = 0) -> LeafValues:
-    """Solve one model from its D, at up to `points` beliefs. The same seed gives the same values on any device."""
-    points, seed = whole_number("points", points, 1), whole_number("seed", seed, 0, 2**63 - 1)
+    """Solve one model from its D, at up to `points` beliefs. The same seed gives the same values on any device.
+
+    It warns if the values were still rising when it stopped, which takes a discount very near 1.
+    """
     discount = real_number("discount", objective.gamma, 0, 1)
     if discount == 1:
         raise InputError("point-based values need a discount below 1")
+    solver, _ = solve(model, objective, discount, points, seed)
+    if solver.shortfall:
+        warnings.warn(
+            f"point-based values have not converged at discount {discount}: they are lower bounds, and would rise "
+            f"by roughly {solver.shortfall:.3g}; lower the discount",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    return LeafValues(tuple(solver.plans[solver.first == u] for u in range(model.actions))).for_model(model)
+
+
+def solve(
+    model: GenerativeModel, objective: Objective, discount: float, points: int, seed: int
+) -> tuple["Solver", Float[Tensor, "point state"]]:
+    """Plans over all time under `discount`, and the beliefs at which they were improved."""
+    points, seed = whole_number("points", points, 1), whole_number("seed", seed, 0, 2**63 - 1)
     exact = model.replace(validate=False).to("cpu", torch.float64)
     scorer = Scorer(exact, Objective(discount, 0.0, objective.charge), join=True)
     if model.rows or scorer.rows or model.available is not None:
@@ -41,7 +63,7 @@ def point_based_values(model: GenerativeModel, objective: Objective, points: int
     branches = math.prod(model.observations) * (math.prod(model.states) + model.actions)
     check_size(f"a point-based backup at {points:,} beliefs", points * max(branches, points), "use fewer points")
 
-    solver = _Solver(scorer, discount, torch.Generator().manual_seed(seed))
+    solver = Solver(scorer, discount, torch.Generator().manual_seed(seed))
     beliefs = joint([prior.unsqueeze(-1) for prior in exact.D], range(len(exact.D))).T
     guide = torch.cat(fully_observed_values(exact, Objective(discount, 0.0, objective.charge)).vectors)
     for round_ in range(1, ROUNDS + 1):
@@ -52,10 +74,10 @@ def point_based_values(model: GenerativeModel, objective: Objective, points: int
             if len(beliefs) in (known, wanted):
                 break
         solver.improve(beliefs)
-    return LeafValues(tuple(solver.plans[solver.first == u] for u in range(model.actions))).for_model(model)
+    return solver, beliefs
 
 
-class _Solver:
+class Solver:
     """`plans` holds the returns `[plan, state]` of real plans, and `first` the action that each starts with."""
 
     def __init__(self, scorer: Scorer, discount: float, generator: torch.Generator) -> None:
@@ -66,7 +88,10 @@ class _Solver:
         # Columns that sum to a little over 1 would compound over a long horizon.
         self.transition = (transition / transition.sum(0)).permute(1, 2, 0).contiguous()  # [action, state, next]
         self.likelihood = (likelihood / likelihood.sum(0)).expand(-1, actions, -1).transpose(0, 1).contiguous()
-        self.steps = min(max(math.ceil(2 / (1 - discount)), 10), 200)
+        reach = max(math.ceil(2 / (1 - discount)), 10)
+        # Unless capped, the sweeps after one backup lengthen a plan by the discount's own horizon.
+        self.steps, self.sweeps = min(reach, 200), min(reach // 2, MAX_SWEEPS)
+        self.shortfall = 0.0
         # Repeating one action for ever is a plan, and keeping those gives every action a value.
         self.blind = torch.linalg.solve(torch.eye(states) - discount * self.transition, self.payoff.unsqueeze(-1))[
             ..., 0
@@ -96,11 +121,16 @@ class _Solver:
         return torch.cat(found)
 
     def improve(self, beliefs: Float[Tensor, "point state"]) -> None:
-        scale = float(self.payoff.max() - self.payoff.min())
+        """Back up until the values settle. If they do not, `shortfall` estimates how much they have yet to gain."""
+        scale, self.shortfall = float(self.payoff.max() - self.payoff.min()), 0.0
         for _ in range(BACKUPS):
             before, held = (beliefs @ self.plans.T).max(-1)
-            if (self._lengthen(beliefs, held, *self._choose(beliefs, held)) - before).max() <= 1e-6 * scale:
+            value = self._lengthen(beliefs, held, *self._choose(beliefs, held))
+            if (gain := float((value - before).max())) <= 1e-6 * scale:
                 return
+        decay = self.discount**self.sweeps
+        if (rest := gain * decay / (1 - decay)) > SHORTFALL * max(float(value.abs().max()), scale):
+            self.shortfall = rest
 
     def _choose(self, beliefs: Tensor, held: Int[Tensor, " point"]) -> list[Tensor]:
         """The best action at each belief and, for each observation, the plan to go on with and that plan's heir.
@@ -130,7 +160,7 @@ class _Solver:
         best, first = self.plans[held], self.first[held]
         value: Tensor = (best * beliefs).sum(-1)
         likelihood, payoff, following = self.likelihood[action], self.payoff[action], self.plans[successor]
-        for _ in range(self.steps // 2):
+        for _ in range(self.sweeps):
             onward = (likelihood * following).sum(1)
             plans = payoff + self.discount * (onward @ self.transition.mT)[action, point]
             worth = (plans * beliefs).sum(-1)

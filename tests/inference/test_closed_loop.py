@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -11,8 +12,10 @@ from tensegra.inference import (
     closed_loop,
     closed_loop_free_energy,
     expected_free_energy,
+    finite_horizon_values,
     fully_observed_values,
     infer,
+    point_based,
     point_based_values,
     predict,
 )
@@ -150,8 +153,36 @@ def test_what_cannot_be_planned_is_refused(tiger, make_model):
         (lambda: closed_loop_free_energy(tiger, half, 1, RETURN, LeafValues((half,))), "for each of 3 actions"),
         (lambda: fully_observed_values(tiger, Objective()), "discount below 1"),
         (lambda: point_based_values(tiger, Objective()), "discount below 1"),
+        (lambda: finite_horizon_values(tiger, Objective(), 501), "horizon must be a whole number in the range 1 to"),
         (lambda: point_based_values(rows, RETURN), "one model"),
         (lambda: point_based_values(tiger, RETURN, points=10**6), "too large for memory"),
     ]:
         with pytest.raises(InputError, match=message):
             call()
+
+
+@pytest.mark.filterwarnings("error")
+def test_point_based_values_converge_at_a_high_discount(tiger):
+    # Value iteration over the only beliefs that Tiger has: one for each surplus of growls on the left.
+    belief, exact = 1 / (1 + (0.15 / 0.85) ** np.arange(-8, 9)), np.zeros(17)
+    left, opening = 0.15 + 0.7 * belief, np.maximum(110 * belief - 100, 10 - 110 * belief)
+    up, down = np.minimum(np.arange(17) + 1, 16), np.maximum(np.arange(17) - 1, 0)
+    for _ in range(12_000):
+        exact = np.maximum(-1 + 0.999 * (left * exact[up] + (1 - left) * exact[down]), opening + 0.999 * exact[8])
+    objective = Objective(0.999, 0)
+    assert value(tiger, point_based_values(tiger, objective), objective) == pytest.approx(exact[8], rel=1e-3)
+
+
+def test_point_based_values_warn_when_they_stop_short(tiger, monkeypatch):
+    monkeypatch.setattr(point_based, "MAX_SWEEPS", 20)
+    with pytest.warns(RuntimeWarning, match=r"not converged at discount 0\.999"):
+        point_based_values(tiger, Objective(0.999, 0), points=16)
+
+
+@pytest.mark.parametrize("discount", [1.0, 0.7])
+def test_finite_horizon_values_match_a_full_search_for_each_number_of_steps_left(discount, tiger, make_model):
+    for model, cost in ((tiger, None), (make_model([3], [2], [2]), [0.3, 0.0])):
+        objective = Objective(discount, 0, cost)
+        found = [value(model, leaves, objective) for leaves in finite_horizon_values(model, objective, 5, points=64)]
+        exact = [-closed_loop_free_energy(model, model.D[0], steps, objective).min().item() for steps in range(1, 6)]
+        assert found == pytest.approx(exact, abs=1e-3)
