@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
-from jaxtyping import Float, Int64
+from jaxtyping import Bool, Float, Int64
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -52,6 +52,8 @@ class GymnasiumState:
     clock: Int64[Tensor, " batch"]
     features: Float[Tensor, "batch feature"]
     total: Float[Tensor, " batch"]
+    available: Bool[Tensor, "batch candidate operation"] | None = None
+    """None while no episode has an `action_mask`."""
 
 
 class GymnasiumEnv:
@@ -75,18 +77,21 @@ class GymnasiumEnv:
 
     def reset(self, episodes: Episodes) -> GymnasiumState:
         # A fresh instance each, since many keep something from one episode to the next, such as the order of a deck.
-        envs, observations = [self._make() for _ in range(len(episodes))], []
-        for env, key in zip(envs, episodes.seeds("gymnasium"), strict=True):
+        envs, observations, infos = [self._make() for _ in range(len(episodes))], [], {}
+        for row, (env, key) in enumerate(zip(envs, episodes.seeds("gymnasium"), strict=True)):
             seed = key % 2**32  # NumPy's legacy generator takes no more.
             env.action_space.seed(seed ^ 1)
             env.observation_space.seed(seed ^ 2)
-            observations.append(env.reset(seed=seed)[0])
+            observation, infos[row] = env.reset(seed=seed)
+            observations.append(observation)
         features = np.pad(self._observations.features(observations), ((0, 0), (0, self._actions.width)))
         running, zeros = np.array([_Running(env) for env in envs], dtype=object), torch.zeros(len(envs))
-        return GymnasiumState(running, zeros.long(), torch.from_numpy(features), zeros.double())
+        available = self._available(infos, len(envs))
+        return GymnasiumState(running, zeros.long(), torch.from_numpy(features), zeros.double(), available)
 
     def observe(self, state: GymnasiumState) -> Observation:
-        return Observation(state.features[:, None], torch.ones(len(state.clock), 1, dtype=torch.bool))
+        present = torch.ones(len(state.clock), 1, dtype=torch.bool)
+        return Observation(state.features[:, None], present, available=state.available)
 
     def step(self, state: GymnasiumState, action: Action) -> Transition:
         count, operations = len(state.clock), action.operation[:, 0].numpy()
@@ -96,13 +101,13 @@ class GymnasiumEnv:
             raise InputError(f"operations must be between 0 and {len(self.spec.operations) - 1}, got {operations}")
         stop = [False] * count if action.stop is None else action.stop.tolist()
         reward, terminated, truncated = np.zeros(count), np.zeros(count, dtype=bool), np.zeros(count, dtype=bool)
-        rows, observations = [], []
+        rows, observations, infos = [], [], {}
         for row, running in enumerate(state.running):
             running.clock += 1
             if running.env is None:
                 continue
             native = self._actions.native(int(operations[row]))
-            observation, reward[row], terminated[row], truncated[row], _ = running.env.step(native)
+            observation, reward[row], terminated[row], truncated[row], infos[row] = running.env.step(native)
             rows.append(row)
             observations.append(observation)
             if terminated[row] or truncated[row] or stop[row]:
@@ -115,12 +120,23 @@ class GymnasiumEnv:
             features[rows] = np.hstack(
                 [self._observations.features(observations), self._actions.features(operations[rows])]
             )
-        rewards = torch.from_numpy(reward)
-        after = GymnasiumState(state.running, state.clock + 1, torch.from_numpy(features), state.total + rewards)
+        rewards, available = torch.from_numpy(reward), self._available(infos, count)
+        total = state.total + rewards
+        after = GymnasiumState(state.running, state.clock + 1, torch.from_numpy(features), total, available)
         return Transition(after, rewards.float(), torch.from_numpy(terminated), torch.from_numpy(truncated))
 
     def metrics(self, state: GymnasiumState) -> dict[str, Tensor]:
         return {"return": state.total}
+
+    def _available(self, infos: dict[int, Any], count: int) -> Tensor | None:
+        """From the `info` of each row that has just moved. A row with no mask may do anything."""
+        masks = {row: mask for row, info in infos.items() if (mask := info.get("action_mask")) is not None}
+        if not masks:
+            return None
+        available = np.ones((count, 1, len(self.spec.operations)), dtype=bool)
+        for row, mask in masks.items():
+            available[row, 0] = self._actions.available(mask)
+        return torch.from_numpy(available)
 
     def _make(self) -> gymnasium.Env[Any, Any]:
         return gymnasium.make(

@@ -17,20 +17,28 @@ _WIDEST_BOUND = 1e4
 
 
 class Actions:
-    """A discrete action space as numbered operations. Those of a `MultiDiscrete` are its combinations."""
+    """A discrete action space as numbered operations. Those of a space with several parts are its combinations."""
 
     def __init__(self, space: Space[Any], label: str) -> None:
         if isinstance(space, spaces.Discrete):
             sizes, starts = np.asarray(space.n), np.asarray(space.start)
         elif isinstance(space, spaces.MultiDiscrete):
             sizes, starts = space.nvec, space.start
+        elif isinstance(space, spaces.MultiBinary):
+            sizes, starts = np.full(space.shape, 2), np.zeros(space.shape, dtype=int)
+        elif isinstance(space, spaces.Tuple) and space and all(isinstance(part, spaces.Discrete) for part in space):
+            sizes, starts = np.array([(part.n, part.start) for part in space]).T
         else:
             kind = "continuous" if isinstance(space, spaces.Box) and space.dtype.kind == "f" else "unsupported"
-            raise InputError(f"{label} has the {kind} action space {space}; only Discrete and MultiDiscrete work")
+            raise InputError(
+                f"{label} has the {kind} action space {space}; "
+                "only Discrete, MultiDiscrete, MultiBinary and a Tuple of Discrete work"
+            )
         sizes, starts = sizes.ravel().tolist(), starts.ravel().tolist()
         if (count := math.prod(sizes)) > MAX_OPERATIONS:
-            raise InputError(f"{label} has {count:,} actions in {space}, and the limit is {MAX_OPERATIONS:,}")
-        self._space, self.width = space, sum(sizes)
+            amount = f"{count:,}" if count < 10**30 else "more than 1e30"
+            raise InputError(f"{label} has {amount} actions in {space}, and the limit is {MAX_OPERATIONS:,}")
+        self._space, self._label, self.width = space, label, sum(sizes)
         self._values = np.array(list(itertools.product(*(range(a, a + n) for a, n in zip(starts, sizes, strict=True)))))
         self._columns = self._values - starts + np.cumsum([0, *sizes[:-1]])
         self.names = tuple(",".join(map(str, values)) for values in self._values.tolist())
@@ -38,9 +46,24 @@ class Actions:
     def native(self, operation: int) -> Any:
         """The action as the environment takes it."""
         values = self._values[operation]
-        if isinstance(self._space, spaces.MultiDiscrete):
+        if isinstance(self._space, spaces.MultiDiscrete | spaces.MultiBinary):
             return values.astype(self._space.dtype).reshape(self._space.shape)
-        return int(values[0])
+        return tuple(values.tolist()) if isinstance(self._space, spaces.Tuple) else int(values[0])
+
+    def available(self, mask: Any) -> NDArray[np.bool_]:
+        """The operations allowed by a mask in the form that the space's own `sample` takes."""
+        flags, binary = _flattened(mask), isinstance(self._space, spaces.MultiBinary)
+        length, values = (self.width // 2, (0, 1, 2)) if binary else (self.width, (0, 1))
+        if len(flags) != length or not np.isin(flags, values).all():
+            raise InputError(
+                f"{self._label} gave the action_mask {mask!r:.100}; {self._space} needs {length} entries in {values}"
+            )
+        if binary:
+            # 0 and 1 fix a bit, and 2 leaves it free.
+            flags = np.column_stack([flags != 1, flags != 0]).ravel()
+        allowed: NDArray[np.bool_] = flags.astype(bool)[self._columns]
+        # An agent must act, so a part with nothing allowed, as at the end of a game, is left free.
+        return np.asarray((allowed | ~allowed.any(0)).all(1))
 
     def features(self, operations: NDArray[np.int64]) -> NDArray[np.float32]:
         """A one-hot for each component of each action."""
@@ -73,3 +96,10 @@ class Observations:
         if not np.isfinite(flat).all():
             raise InputError(f"{self._label} gave an observation that holds NaN or infinity")
         return flat / self._scale
+
+
+def _flattened(mask: Any) -> NDArray[Any]:
+    """The parts of a mask, which may differ in length, end to end."""
+    if isinstance(mask, tuple | list) and mask:
+        return np.concatenate([_flattened(part) for part in mask])
+    return np.ravel(mask)

@@ -12,25 +12,29 @@ from tensegra.batches import take
 from tensegra.envs.gym import GymnasiumConfig, GymnasiumEnv
 from tensegra.rollout import Action, Episodes, evaluate, rollout
 from tensegra.runs import load_checkpoint, save_checkpoint
+from tensegra.training import PPO, TrainerConfig, train
 
 
 class Echo(gymnasium.Env):
     """Pays the sum of the action's components, and ends after `length` steps."""
 
-    def __init__(self, actions=None, observations=None, shown=0, length=2):
+    def __init__(self, actions=None, observations=None, shown=0, length=2, masks=()):
         self.action_space = spaces.Discrete(2) if actions is None else actions
         self.observation_space = spaces.Discrete(1) if observations is None else observations
-        self.shown, self.left = shown, length
+        self.shown, self.left, self.masks = shown, length, iter(masks)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        return self.shown, {}
+        return self.shown, self.info()
 
     def step(self, action):
         assert self.action_space.contains(action)
         assert self.left != 0
         self.left -= 1
-        return self.shown, float(np.sum(action)), self.left == 0, False, {}
+        return self.shown, float(np.sum(action)), self.left == 0, False, self.info()
+
+    def info(self):
+        return {} if (mask := next(self.masks, None)) is None else {"action_mask": mask}
 
 
 @pytest.fixture(autouse=True)
@@ -182,3 +186,50 @@ def test_a_registered_id_does_not_import_the_module_before_it(tmp_path, package)
 def test_a_checkpoint_can_neither_vouch_for_itself_nor_pass_text(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         stored(tmp_path, id="CartPole-v1", **options).env()
+
+
+PAIR = spaces.Tuple([spaces.Discrete(2, start=5), spaces.Discrete(3)])
+
+
+@pytest.mark.parametrize(
+    ("space", "sums"),
+    [(spaces.MultiBinary(2), [0, 1, 1, 2]), (spaces.MultiBinary([1, 2]), [0, 1, 1, 2]), (PAIR, [5, 6, 7, 6, 7, 8])],
+    ids=str,
+)
+def test_bits_and_tuples_are_played_as_their_combinations(space, sums):
+    env = make(actions=space)
+    assert len(env.spec.operations) == len(sums)
+    assert env.step(env.reset(Episodes.range(len(sums))), action(*range(len(sums)))).reward.tolist() == sums
+
+
+@pytest.mark.parametrize(
+    ("space", "mask"),
+    [
+        (spaces.Discrete(3, start=-1), np.int8([1, 0, 1])),
+        (spaces.MultiBinary(3), np.int8([0, 2, 1])),
+        (spaces.MultiDiscrete([2, 3]), (np.int8([1, 1]), np.int8([0, 1, 1]))),
+        (PAIR, (np.int8([0, 1]), np.int8([1, 0, 1]))),
+    ],
+    ids=["discrete", "bits", "multi", "tuple"],
+)
+def test_a_mask_allows_what_the_space_would_sample_under_it(space, mask):
+    env = make(actions=space, masks=[mask])
+    available = env.observe(env.reset(Episodes.range(1))).available[0, 0]
+    space.seed(0)
+    sampled = {",".join(map(str, np.ravel(space.sample(mask)))) for _ in range(100)}
+    assert {name for name, allowed in zip(env.spec.operations, available, strict=True) if allowed} == sampled
+
+
+def test_agents_obey_a_mask_that_comes_and_goes():
+    env, steps = make(length=4, masks=[None, [0, 1], [1, 0], [0, 0]]), []
+    agent = GRUAgent(env.spec)
+    train(env, agent, PPO(), TrainerConfig(steps=1, episodes=4))
+    rollout(env, agent, Episodes.range(32), explore=True, watch=steps.append)
+    assert steps[0].observation.available is None
+    assert [step.action.operation.unique().tolist() for step in steps] == [[0, 1], [1], [0], [0, 1]]
+
+
+@pytest.mark.parametrize("mask", [[1, 0, 1], [1, 2], "on"])
+def test_a_mask_that_does_not_fit_is_refused(mask):
+    with pytest.raises(InputError, match=r"action_mask .* needs 2 entries"):
+        make(masks=[mask]).reset(Episodes.range(1))
