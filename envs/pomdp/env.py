@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.resources import files
 
 import torch
@@ -9,10 +10,15 @@ from jaxtyping import Float, Float64, Int64
 from torch import Tensor
 
 from tensegra import InputError
+from tensegra.agents import RandomAgent
+from tensegra.agents.active_inference import active_inference
+from tensegra.analysis.headroom import Baselines
 from tensegra.batches import batched
+from tensegra.inference.finite_horizon import MAX_HORIZON
 from tensegra.rollout import Action, Episodes, Observation, Spec, Transition
 
-from .public_model import PublicPomdp
+from .baselines import Always, stakes
+from .public_model import FinitePomdp, PublicPomdp
 from .reader import load, parse
 
 PROBLEMS = ("tiger", "tmaze")
@@ -91,7 +97,25 @@ class PomdpEnv:
         return {"discounted_return": state.discounted_return}
 
     def public_model(self) -> PublicPomdp:
-        return PublicPomdp(self.problem, self.max_steps)
+        return self._public
+
+    def baselines(self) -> Baselines:
+        """What `tensegra headroom` compares: rules that ignore every observation, and a planner that uses them."""
+        rules = {f"always_{name}": Always(action) for action, name in enumerate(self.problem.actions)}
+        return Baselines(
+            simple={**rules, "random": RandomAgent(self)},
+            describe=lambda observation: observation.features[:, 0],
+            success_reward=stakes(self.problem, self.max_steps),
+            informed={"active_inference": active_inference(self)},
+        )
+
+    @cached_property
+    def _public(self) -> PublicPomdp:
+        """Shared by every agent, so that the problem is solved once."""
+        discount, steps = self.problem.discount, self.max_steps
+        if discount == 1 or (steps < _default_steps(discount) and steps <= MAX_HORIZON):
+            return FinitePomdp(self.problem, steps)
+        return PublicPomdp(self.problem)
 
 
 class _Sampler:

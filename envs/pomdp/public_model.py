@@ -2,8 +2,10 @@
 
 import torch
 
+from tensegra import InputError
 from tensegra.agents.active_inference import Evidence, Planning
-from tensegra.inference import GenerativeModel, LeafValues, Objective, point_based_values
+from tensegra.inference import GenerativeModel, LeafValues, Objective, finite_horizon_values, point_based_values
+from tensegra.inference.finite_horizon import MAX_HORIZON
 from tensegra.rollout import Observation
 
 from .problem import Problem
@@ -12,12 +14,11 @@ from .problem import Problem
 class PublicPomdp:
     """One model for every episode and microstep, solved when its leaf values are first asked for."""
 
-    def __init__(self, problem: Problem, max_steps: int) -> None:
+    def __init__(self, problem: Problem) -> None:
         self._exact, self._outcomes = problem.model(), len(problem.observations)
         self._model = self._exact.replace(validate=False).to(dtype=torch.float32)
         self._solved: dict[float, LeafValues] = {}
-        # Values over all time need a discount, so an undiscounted problem is planned with one as long as its episodes.
-        self.planning = Planning(0.0, problem.discount if problem.discount < 1 else 1 - 1 / max_steps, depth=0)
+        self.planning = Planning(0.0, problem.discount, depth=0)
 
     def model(self, observation: Observation) -> GenerativeModel:
         return self._model
@@ -28,6 +29,30 @@ class PublicPomdp:
 
     def leaves(self, observation: Observation, model: GenerativeModel, objective: Objective) -> LeafValues:
         discount = float(objective.gamma)
+        if discount == 1:
+            raise InputError(
+                "this problem is planned over all time, so its leaf values need a discount below 1; "
+                "lower the agent's discount, or use leaves=none"
+            )
         if discount not in self._solved:
             self._solved[discount] = point_based_values(self._exact, Objective(discount, 0.0)).for_model(self._model)
         return self._solved[discount]
+
+
+class FinitePomdp(PublicPomdp):
+    """For episodes whose end matters: one set of plans for each number of steps left, up to `MAX_HORIZON`."""
+
+    def __init__(self, problem: Problem, max_steps: int) -> None:
+        super().__init__(problem)
+        self._max_steps = max_steps
+        self._by_steps: dict[float, list[LeafValues]] = {}
+
+    def steps_left(self, microstep: int) -> int:
+        return min(max(self._max_steps - microstep, 1), MAX_HORIZON)
+
+    def leaves_for(self, steps: int, objective: Objective) -> LeafValues:
+        discount = float(objective.gamma)
+        if discount not in self._by_steps:
+            values = finite_horizon_values(self._exact, Objective(discount, 0.0), self.steps_left(0))
+            self._by_steps[discount] = [leaves.for_model(self._model) for leaves in values]
+        return self._by_steps[discount][steps - 1]

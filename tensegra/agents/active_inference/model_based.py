@@ -9,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from tensegra.agents.active_inference.config import BELIEF, EXPECTED_FREE_ENERGY, PRIOR, ActiveInferenceConfig
-from tensegra.agents.active_inference.public_model import Planning, PublicModel
+from tensegra.agents.active_inference.public_model import FiniteHorizon, Planning, PublicModel
 from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.inference import (
@@ -21,6 +21,7 @@ from tensegra.inference import (
     infer,
     predict,
 )
+from tensegra.inference.closed_loop import check_plan
 from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spec
 from tensegra.workspace import Policy
 from tensegra.workspace.gates import NEVER, OpenGate
@@ -47,7 +48,20 @@ class ModelBasedAgent:
         self.public, self.config = public, config or ActiveInferenceConfig()
         self.planning = _planning(public.planning, self.config)
         self.objective = Objective(self.planning.discount, self.planning.beta)
+        self._timed = public if isinstance(public, FiniteHorizon) else None
         self._takes = operand_mask(spec)
+        if self.config.leaves == "fully_observed" and self.planning.discount == 1 and self._timed is None:
+            raise InputError("leaves=fully_observed sums rewards over all time here, so it needs a discount below 1")
+
+    def prepare(self, first: Observation) -> None:
+        """Find the leaf values for an episode's first observation, and refuse a plan that could not be made there."""
+        model = self.public.model(first)
+        depth, beyond = self._reach(0)
+        # Leaves may take long to find, and only make the tree larger.
+        if depth:
+            check_plan(model, depth, self.objective, None)
+        if (leaves := self._leaves(first, model, beyond)) is not None:
+            check_plan(model, depth, self.objective, leaves)
 
     @property
     def contract(self) -> Contract:
@@ -58,6 +72,7 @@ class ModelBasedAgent:
                 "the environment's public generative model, its rewards included",
                 f"closed-loop plans of depth {plan.depth}, with discount {plan.discount:g} and beta {plan.beta:g}",
                 f"leaf values: {self.config.leaves}",
+                *(("the number of steps left in the episode",) if self._timed else ()),
             ),
         )
 
@@ -70,8 +85,9 @@ class ModelBasedAgent:
             belief, change = self._filter(memory, observation, context)
         belief = context.site(BELIEF, belief)
 
-        leaves = self._leaves(observation, model)
-        free_energy = closed_loop_free_energy(model, belief, self.planning.depth, self.objective, leaves)
+        depth, beyond = self._reach(context.microstep)
+        leaves, planning = self._leaves(observation, model, beyond), replace(self.planning, depth=depth)
+        free_energy = closed_loop_free_energy(model, belief, depth, self.objective, leaves)
         available = None if observation.available is None else observation.available[:, 0]
         if available is not None:
             free_energy = free_energy.masked_fill(~available, math.inf)
@@ -91,7 +107,7 @@ class ModelBasedAgent:
             belief_change=change,
             # Stopping earns nothing more, so going on is worth the whole of the best plan.
             expected_gain=-free_energy.amin(1),
-            flops=_flops(model, leaves, self.planning, filtered=memory is not None).expand(len(present)),
+            flops=_flops(model, leaves, planning, filtered=memory is not None).expand(len(present)),
             policy=policy,
         )
 
@@ -107,10 +123,21 @@ class ModelBasedAgent:
             belief = einsum(evidence.renewal.to(belief), belief, "b n s, b s -> b n")
         return belief, change
 
-    def _leaves(self, observation: Observation, model: GenerativeModel) -> LeafValues | None:
-        if self.config.leaves == "public":
+    def _reach(self, microstep: int) -> tuple[int, int | None]:
+        """The depth of the search, and the steps beyond it that leaves stand for; None for all time."""
+        if self._timed is None:
+            return self.planning.depth, None
+        left = self._timed.steps_left(microstep)
+        return min(self.planning.depth, left), max(left - self.planning.depth, 0)
+
+    def _leaves(self, observation: Observation, model: GenerativeModel, steps: int | None) -> LeafValues | None:
+        if self.config.leaves == "none" or steps == 0:
+            return None
+        if self.config.leaves == "fully_observed":
+            return fully_observed_values(model, self.objective, steps)
+        if self._timed is None or steps is None:
             return self.public.leaves(observation, model, self.objective)
-        return fully_observed_values(model, self.objective) if self.config.leaves == "fully_observed" else None
+        return self._timed.leaves_for(steps, self.objective)
 
 
 def _planning(suited: Planning, config: ActiveInferenceConfig) -> Planning:

@@ -71,6 +71,17 @@ class PublicModel(Protocol):
 
 
 @runtime_checkable
+class FiniteHorizon(Protocol):
+    """A public model whose episodes end at a known microstep. Plans stop there, and `leaves_for` replaces `leaves`."""
+
+    def steps_left(self, microstep: int) -> int:
+        """How many actions to plan for, the present one included."""
+
+    def leaves_for(self, steps: int, objective: Objective) -> LeafValues:
+        """What a belief is worth with `steps` actions left, which is at least 1."""
+
+
+@runtime_checkable
 class OffersPublicModel(Protocol):
     """An environment whose rules are public knowledge."""
 

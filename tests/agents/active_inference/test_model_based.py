@@ -7,7 +7,8 @@ import torch
 from tensegra import InputError
 from tensegra.agents.active_inference import ActiveInferenceConfig, Evidence, Planning, active_inference
 from tensegra.batches import take
-from tensegra.envs.pomdp import PomdpConfig, PomdpEnv
+from tensegra.envs.pomdp import PomdpConfig, PomdpEnv, public_model
+from tensegra.envs.probe import ProbeEnv
 from tensegra.inference import GenerativeModel
 from tensegra.rollout import Context, Episodes, Observation, Site, Spec, evaluate, rollout
 
@@ -20,6 +21,12 @@ class Coins:
 
     spec = Spec(features=5, operations=("look", "heads", "tails"))
     planning = Planning(depth=2)
+
+    def reset(self, episodes):
+        return showing([0.1, 0.9, 0, 0, 0])
+
+    def observe(self, state):
+        return state
 
     def public_model(self):
         return self
@@ -138,11 +145,12 @@ def test_exploring_samples_from_the_softmax_of_free_energy():
     torch.testing.assert_close(taken[0].flatten().bincount() / 8000, expected, atol=0.02, rtol=0)
 
 
-def test_fully_observed_leaves_are_optimistic():
-    env, gains = PomdpEnv(PomdpConfig(max_steps=1)), []
+@pytest.mark.parametrize(("steps", "later"), [(None, 10 / 0.05), (3, 10 + 9.5)])
+def test_fully_observed_leaves_are_optimistic(steps, later):
+    env, gains = PomdpEnv(PomdpConfig(max_steps=steps)), []
     agent = active_inference(env, ActiveInferenceConfig(leaves="fully_observed"))
     rollout(env, agent, Episodes.range(1), watch=lambda step: gains.append(step.decision.expected_gain.item()))
-    assert gains == [pytest.approx(-1 + 0.95 * 10 / 0.05, rel=1e-4)]
+    assert gains[0] == pytest.approx(-1 + 0.95 * later, rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -158,3 +166,19 @@ def test_fully_observed_leaves_are_optimistic():
 def test_bad_settings_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         active_inference(Coins(), ActiveInferenceConfig(**options))
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "message"),
+    [
+        (PomdpEnv, {"depth": 30}, "depth 30 is too large for memory"),
+        (PomdpEnv, {"discount": 1.0}, "need a discount below 1"),
+        (PomdpEnv, {"discount": 1.0, "leaves": "fully_observed"}, "needs a discount below 1"),
+        (ProbeEnv, {"leaves": "fully_observed"}, "needs a discount below 1"),
+        (ProbeEnv, {"depth": 30}, "depth 30 is too large for memory"),
+    ],
+)
+def test_a_plan_that_cannot_be_made_is_refused_before_anything_is_solved(env, options, message, monkeypatch):
+    monkeypatch.setattr(public_model, "point_based_values", lambda *_: pytest.fail("solved first"))
+    with pytest.raises(InputError, match=message):
+        active_inference(env(), ActiveInferenceConfig(**options))

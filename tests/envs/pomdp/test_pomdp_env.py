@@ -1,11 +1,14 @@
+from importlib.resources import files
+
 import pytest
 import torch
 
 from tensegra import InputError
 from tensegra.agents import RandomAgent
 from tensegra.agents.active_inference import ActiveInferenceConfig, active_inference
+from tensegra.analysis.headroom import measure_headroom
 from tensegra.batches import take
-from tensegra.envs.pomdp import PomdpConfig, PomdpEnv
+from tensegra.envs.pomdp import PomdpConfig, PomdpEnv, public_model
 from tensegra.rollout import Action, Episodes, evaluate
 
 WEATHER = """discount: {discount}
@@ -87,11 +90,11 @@ def test_the_extreme_discounts_can_be_planned_for(tmp_path, discount):
 
 
 def test_active_inference_finds_the_optimum_of_tiger():
-    env = PomdpEnv(PomdpConfig(max_steps=40))
+    env = PomdpEnv()
     agent, gains = active_inference(env), []
     returns = evaluate(env, agent, Episodes.range(2048), watch=lambda step: gains.append(step.decision.expected_gain))
     assert gains[0][0] == pytest.approx(19.37, abs=0.01)
-    assert returns["discounted_return"].mean() == pytest.approx(19.37 * (1 - 0.95**40), abs=2.5)
+    assert returns["discounted_return"].mean() == pytest.approx(19.37, abs=2.5)
 
 
 @pytest.mark.parametrize(
@@ -109,3 +112,56 @@ def test_the_maze_is_solved_only_by_plans_that_reach_the_sign_and_back(options, 
 def test_bad_settings_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         PomdpConfig(**options)
+
+
+# Action x pays 1 at once. Action y pays 3 a step, from its third step on.
+PATIENCE = """discount: {discount}
+states: a b c
+actions: x y
+observations: o
+start: a
+T: x : * : a 1
+T: y  0 1 0  0 0 1  0 0 1
+O: * uniform
+R: x : a : * : * 1
+R: y : c : * : * 3
+"""
+
+
+def written(tmp_path, text, **options):
+    (tmp_path / "problem.pomdp").write_text(text)
+    return PomdpEnv(PomdpConfig(file=str(tmp_path / "problem.pomdp"), **options))
+
+
+@pytest.mark.parametrize("options", [{}, {"depth": 1}, {"depth": 30}, {"leaves": "fully_observed"}], ids=str)
+@pytest.mark.parametrize(("discount", "steps", "best"), [(1, 2, 2), (1, 4, 6), (0.95, 2, 1.95)])
+def test_a_short_episode_is_planned_to_its_end(tmp_path, discount, steps, best, options):
+    env = written(tmp_path, PATIENCE.format(discount=discount), max_steps=steps)
+    agent = active_inference(env, ActiveInferenceConfig(**options))
+    assert evaluate(env, agent, Episodes.range(1))["discounted_return"].item() == pytest.approx(best)
+
+
+def test_an_undiscounted_episode_may_outlast_the_longest_plan(tmp_path, monkeypatch):
+    monkeypatch.setattr(public_model, "MAX_HORIZON", 5)
+    env = written(tmp_path, PATIENCE.format(discount=1), max_steps=12)
+    assert evaluate(env, active_inference(env), Episodes.range(1))["utility"].item() == 3 * 10
+
+
+def test_undiscounted_tiger_earns_the_optimum_of_four_steps(tmp_path):
+    text = files("tensegra.envs.pomdp").joinpath("problems/tiger.pomdp").read_text("utf-8")
+    env, steps = written(tmp_path, text.replace("0.95", "1"), max_steps=4), []
+    evaluate(env, active_inference(env), Episodes.range(8192), watch=steps.append)
+    # The reward expected under an exact belief has the same mean as the true one, and far less noise.
+    pay = env.problem.model().R.T
+    earned = sum((s.decision.memory.belief * pay[s.action.operation[:, 0]]).sum(1).mean() for s in steps)
+    assert steps[0].decision.expected_gain[0] == pytest.approx(2.42125, abs=1e-4)
+    assert earned == pytest.approx(2.42125, abs=0.2)
+
+
+def test_there_is_headroom_only_where_observations_help(tmp_path):
+    maze = measure_headroom(PomdpEnv(PomdpConfig(problem="tmaze", max_steps=10)), Episodes.range(100))
+    assert (maze.verdict, maze.metrics["utility/selector"].mean) == ("go", 2)
+    env = written(tmp_path, PATIENCE.format(discount=1), max_steps=5)
+    blind = measure_headroom(env, Episodes.range(50))
+    assert (blind.verdict, blind.best_simple, blind.metrics["headroom"].mean) == ("stop", "always_y", 0)
+    assert env.baselines().success_reward == 9
