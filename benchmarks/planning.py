@@ -149,8 +149,8 @@ def compare(title: str, seconds: float, *, whole: bool = True, per_row: bool = F
             check_equal(size, mine(), peer())
         ours_time, agent_time, vmap_time = times = race({"ours": mine, **peers}, seconds).values()
         ratios.append((agent_time / ours_time, min(agent_time, vmap_time) / ours_time))
-        table.add_row(",".join(map(str, size)), *(f"{1e3 * t:.3f}" for t in times), *(f"{r:.1f}" for r in ratios[-1]))
-    means = (f"{statistics.geometric_mean(column):.1f}" for column in zip(*ratios, strict=True))
+        table.add_row(",".join(map(str, size)), *(f"{1e3 * t:.3f}" for t in times), *(f"{r:.2f}" for r in ratios[-1]))
+    means = (f"{statistics.geometric_mean(column):.2f}" for column in zip(*ratios, strict=True))
     table.add_row("geometric mean", "", "", "", *means)
     return table
 
