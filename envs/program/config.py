@@ -17,8 +17,11 @@ class ProgramConfig:
     """How many operations a program has, dead code included."""
     executed: int | None = None
     """In place of `operations`: every program executes exactly this many, and has dead code besides."""
-    curriculum: int = 0
-    """Over this many first episodes of the training split, the largest size grows from 3 to that of `operations`."""
+    curriculum: int = 3200
+    """Over this many first episodes of the training split, the largest size grows from 3 to that of `operations`.
+
+    Unless this is 0, three training programs in four have the largest size, and two of those the shape `shared`.
+    """
     shape: str = "any"
     conditional: bool = False
     """Only programs whose result turns on a computed condition."""
@@ -64,7 +67,10 @@ class ProgramConfig:
 
     def at(self, split: Split, episode: int) -> "ProgramConfig":
         """The settings of one episode, under the curriculum."""
-        if split is not Split.TRAIN or episode >= self.curriculum:
+        if split is not Split.TRAIN or not self.curriculum:
             return self
         low, high = self.operations
-        return replace(self, operations=(low, min(high, max(low, 3 + (high - 3) * episode // self.curriculum))))
+        high = min(high, max(low, 3 + (high - 3) * episode // self.curriculum))
+        # Agents fail on rare meetings of sharing and branching, which take room. A padded batch pays for it anyway.
+        crowded, branching = episode % 4 > 0, episode % 2 > 0 and self.shape == "any"
+        return replace(self, operations=(high if crowded else low, high), shape="shared" if branching else self.shape)

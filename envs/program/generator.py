@@ -78,7 +78,7 @@ class _Builder:
             root = self.add(Symbol.SUB, left, self.literal(value - self.random.randint(-SMALL, SMALL)))
         else:
             self.zero_division = 2 / (live + 1) if self.chance(0.2) else 0.0
-            root = unwind(self.expression(BOOLEAN if self.chance(0.25) else NUMBER, live, True))
+            root = unwind(self.expression(BOOLEAN if self.chance(0.15 + self.shape.lazy / 2) else NUMBER, live, True))
         while self.dead:
             self.unused_statement()
         self.add(Symbol.RESULT, root)

@@ -51,7 +51,7 @@ class Episodes:
         """Draws from (0, 1), for one `step` or one an episode. A draw depends on its coordinates, never on `shape`."""
         keys = _mix(np.add(self._keys(stream), np.asarray(step).astype(np.uint64)))
         for size in shape:
-            keys = _mix(keys[..., None] + np.arange(size, dtype=np.uint64))
+            keys = _mix(np.add(keys[..., None], np.arange(size, dtype=np.uint64)))
         # 23 bits and a half are exact in float32, so neither 0 nor 1 can occur.
         return (torch.from_numpy((keys >> np.uint64(41)).astype(np.float32)) + 0.5) / 2**23
 

@@ -8,7 +8,7 @@ from enum import StrEnum
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from types import NoneType
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, TypeVar, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -54,7 +54,7 @@ def build(kind: Kind, settings: Mapping[str, Any], **offered: Any) -> Any:
     wanted = inspect.signature(part).parameters
     arguments = {name: value for name, value in offered.items() if name in wanted}
     if "config" in wanted:
-        hint = get_type_hints(part.__init__ if isinstance(part, type) else part)["config"]
+        hint = inspect.signature(part, eval_str=True).parameters["config"].annotation
         schema = next(option for option in get_args(hint) or (hint,) if option is not NoneType)
         arguments["config"] = configure(schema, options, label)
     elif options:

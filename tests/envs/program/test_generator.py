@@ -54,7 +54,12 @@ def test_turning_on_a_condition(source, turns):
 
 def test_the_curriculum_touches_the_training_split_alone():
     config = ProgramConfig(curriculum=100)
-    assert [config.at(Split.TRAIN, episode).operations for episode in (0, 50, 100)] == [(1, 3), (1, 9), (1, 16)]
+    assert [config.at(Split.TRAIN, episode).operations for episode in (0, 52, 100, 101)] == [
+        (1, 3),
+        (1, 9),
+        (1, 16),
+        (16, 16),
+    ]
     assert config.at(Split.HELD_OUT, 0) == config.at(Split.SELECTION, 0) == config
 
 
