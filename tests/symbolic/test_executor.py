@@ -39,9 +39,8 @@ def test_batched_commits_agree_with_a_dictionary_and_only_append(microsteps):
     store, values = start()
     for microstep in microsteps:
         before, history = dict(values), EXECUTOR.log(store, 1)
-        assert torch.equal(
-            EXECUTOR.check(store, propose(microstep)), (after := EXECUTOR.commit(store, propose(microstep)))[1]
-        )
+        after = EXECUTOR.commit(store, propose(microstep))
+        assert torch.equal(EXECUTOR.check(store, propose(microstep)), after[1])
         assert EXECUTOR.log(store, 1) == history
         store, verdicts = after
         for (episode, slot), (name, *slots) in microstep.items():
