@@ -1,0 +1,23 @@
+"""The no-progress rule: what was tried to no effect may not be tried again until something has had an effect."""
+
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
+from tensegra.batches import batched
+
+
+@batched
+class NoProgress:
+    """The attempts that are barred. An attempt is any index after the batch's: an operation, a fingerprint's bucket."""
+
+    barred: Bool[Tensor, "batch *attempt"]
+
+    @classmethod
+    def start(cls, batch: int, *attempts: int) -> "NoProgress":
+        """Nothing is barred."""
+        return cls(torch.zeros(batch, *attempts, dtype=torch.bool))
+
+    def after(self, tried: Bool[Tensor, "batch *attempt"], progressed: Bool[Tensor, " batch"]) -> "NoProgress":
+        """Progress lifts every bar. Without it, what was just tried is barred too."""
+        return NoProgress((self.barred | tried) & ~progressed.view(-1, *[1] * (tried.ndim - 1)))

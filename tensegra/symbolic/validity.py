@@ -1,0 +1,100 @@
+"""Validity for batches: versioned requirements, commitments, and records that carry what they were made from.
+
+A slot is a requirement or a step, and has a stamp: a requirement's version, or a digest of the value to which a step is
+committed. Readers compare stamps, so a step that is recomputed to the same value invalidates nothing.
+"""
+
+from dataclasses import replace
+
+from jaxtyping import Bool, Int64
+from torch import Tensor
+
+from tensegra.batches import batched
+
+
+@batched
+class Dependencies:
+    """Which step reads which slot, as a padded edge list."""
+
+    reader: Int64[Tensor, "batch edge"]
+    read: Int64[Tensor, "batch edge"]
+    present: Bool[Tensor, "batch edge"]
+    versioned: Bool[Tensor, "batch edge"]
+    """What is read is a requirement, not a step."""
+
+    def to_readers(self, edges: Tensor, slots: int) -> Tensor:
+        """For each slot, the sum over the edges that it reads; of Booleans, whether there is any."""
+        return self._total(edges, self.reader, slots)
+
+    def to_read(self, edges: Tensor, slots: int) -> Tensor:
+        """The same over the edges by which a slot is read."""
+        return self._total(edges, self.read, slots)
+
+    def _total(self, edges: Tensor, end: Tensor, slots: int) -> Tensor:
+        return edges.new_zeros(len(edges), slots).scatter_add_(1, end, edges * self.present)
+
+
+@batched
+class Provenance:
+    """At most one record a slot: its stamp, the entities that it was made for, and the stamp of all that it read."""
+
+    held: Bool[Tensor, "batch slot"]
+    stamp: Int64[Tensor, "batch slot"]
+    binding: Int64[Tensor, "batch slot"]
+    reads: Int64[Tensor, "batch edge"]
+
+
+@batched
+class Relations:
+    """The three ways in which a record can be inapplicable. All are False where no record is held."""
+
+    other_entities: Bool[Tensor, "batch slot"]
+    old_version: Bool[Tensor, "batch slot"]
+    changed_step: Bool[Tensor, "batch slot"]
+
+    def any(self) -> Bool[Tensor, "batch slot"]:
+        return self.other_entities | self.old_version | self.changed_step
+
+
+@batched
+class Validity:
+    """An immutable snapshot of what is required and what is committed. A requirement is always held."""
+
+    dependencies: Dependencies
+    binding: Int64[Tensor, "batch slot"]
+    """The entities that each step is wanted for."""
+    current: Provenance
+
+    def inputs(self) -> Int64[Tensor, "batch edge"]:
+        """The stamp that a step would read now along each edge."""
+        return self.current.stamp.gather(1, self.dependencies.read)
+
+    def ready(self) -> Bool[Tensor, "batch slot"]:
+        """Everything that the slot reads is held."""
+        missing = ~self.current.held.gather(1, self.dependencies.read)
+        return ~self.dependencies.to_readers(missing, self.binding.shape[1])
+
+    def relations(self, records: Provenance) -> Relations:
+        """How each record differs from what its slot would read now. A step that is still open is not compared."""
+        graph, slots = self.dependencies, self.binding.shape[1]
+        differs = (records.reads != self.inputs()) & self.current.held.gather(1, graph.read)
+        return Relations(
+            records.held & (records.binding != self.binding),
+            records.held & graph.to_readers(differs & graph.versioned, slots),
+            records.held & graph.to_readers(differs & ~graph.versioned, slots),
+        )
+
+    def revise(self, requirements: Bool[Tensor, "batch slot"], versions: Int64[Tensor, "batch slot"]) -> "Validity":
+        """Give these requirements these versions."""
+        return replace(self, current=replace(self.current, stamp=versions.where(requirements, self.current.stamp)))
+
+    def commit(self, steps: Bool[Tensor, "batch slot"], records: Provenance) -> "Validity":
+        """Commit these steps to their records. Nothing is checked: an inapplicable record is accepted silently."""
+        old, steps = self.current, steps & records.held
+        current = Provenance(
+            old.held | steps,
+            records.stamp.where(steps, old.stamp),
+            records.binding.where(steps, old.binding),
+            records.reads.where(steps.gather(1, self.dependencies.reader), old.reads),
+        )
+        return replace(self, current=current)
