@@ -40,6 +40,21 @@ def interval(figures: ArrayLike, *, proportion: bool = False) -> Interval:
     return Interval(mean, mean - half, mean + half, n)
 
 
+def pooled(shares: ArrayLike, counts: ArrayLike) -> Interval:
+    """The share of all events, from each episode's share and count. `n` counts the episodes that had any.
+
+    The interval covers both the delta method's over episodes and Wilson's over events, which has a width at 0.
+    """
+    count = np.asarray(counts, dtype=float)
+    share, count = np.asarray(shares, dtype=float)[count > 0], count[count > 0]
+    mean, events = float(np.average(share, weights=count)), int(count.sum())
+    delta = interval(mean + (share - mean) * count / count.mean())
+    wilson = interval(np.arange(events) < round(mean * events), proportion=True)
+    return Interval(mean, max(0.0, min(delta.low, wilson.low)), min(1.0, max(delta.high, wilson.high)), delta.n)
+
+
+POOLED = {"invalid_reuse": "reuses"}
+"""Shares that are pooled over episodes, and the metric that counts the events of each."""
 PROPORTIONS = frozenset({"success", "exact", "recall", "truncated"})
 
 
@@ -47,7 +62,9 @@ def summarise(metrics: Mapping[str, ArrayLike]) -> dict[str, Interval]:
     """An interval for each metric that applied to any episode. `success/drop` is a proportion because `success` is."""
     arrays = {name: np.asarray(figures, dtype=float) for name, figures in metrics.items()}
     return {
-        name: interval(values, proportion=name.partition("/")[0] in PROPORTIONS and set(values) <= {0, 1})
+        name: pooled(values, arrays[POOLED[name]])
+        if POOLED.get(name) in arrays
+        else interval(values, proportion=name.partition("/")[0] in PROPORTIONS and set(values) <= {0, 1})
         for name, values in arrays.items()
         if not np.isnan(values).all()
     }

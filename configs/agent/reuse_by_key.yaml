@@ -1,0 +1,1 @@
+name: reuse_by_key

@@ -1,0 +1,19 @@
+name: workflow
+file: null  # a WfFormat file, in place of generated graphs
+steps: [8, 24]
+depth: [2, 5]
+spread: 1.0  # σ of the logarithm of a step's cost
+check: [0.1, 1.0]  # a validation or a probe, in mean step costs
+fee: 0.02  # a retrieval, a reuse, and a revision's surcharge, in mean step costs
+pinned: 0.5
+risk: [0.01, 0.3]
+announced: 0.1
+late: 0.25
+cutoff: 0.25
+missing: 0.1
+foreign: 0.05
+outdated: 0.05
+borrowed: 0.25
+relations: intact  # or shuffled, or dropped
+no_progress: true
+max_steps: null

@@ -1,0 +1,63 @@
+"""The workflow environment's settings."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tensegra import InputError
+
+from .graphs import MAX_SLOTS
+
+_SHARES = ("pinned", "announced", "late", "cutoff", "missing", "foreign", "outdated", "borrowed")
+_RANGES = {"steps": (1, MAX_SLOTS // 2), "depth": (1, MAX_SLOTS), "check": (1e-6, 1_000), "risk": (1e-6, 0.99)}
+
+
+@dataclass(frozen=True)
+class WorkflowConfig:
+    """A pair is an inclusive range. `check` and `risk` are drawn log-uniformly, for each step and requirement."""
+
+    file: str | None = None
+    """A WfFormat file. Its graph and run times replace `steps`, `depth` and `spread`."""
+    steps: tuple[int, int] = (8, 24)
+    depth: tuple[int, int] = (2, 5)
+    """The steps on the longest path."""
+    spread: float = 1.0
+    """σ of the logarithm of a step's cost."""
+    check: tuple[float, float] = (0.1, 1.0)
+    """The price of a validation or a probe, in mean step costs."""
+    fee: float = 0.02
+    """The price of a retrieval or a reuse, and a revision's surcharge, in mean step costs."""
+    pinned: float = 0.5
+    """The share of requirements that never change silently."""
+    risk: tuple[float, float] = (0.01, 0.3)
+    """The public chance that any other requirement does, and that a borrowed record is for other entities."""
+    announced: float = 0.1
+    """The chance of an announced change, for each requirement."""
+    late: float = 0.25
+    """The share of changes that come during the episode."""
+    cutoff: float = 0.25
+    """The share of steps whose value these changes leave as it was."""
+    missing: float = 0.1
+    """The chance that a look-up finds nothing."""
+    foreign: float = 0.05
+    """The chance that a record says that it was made for other entities."""
+    outdated: float = 0.05
+    """The chance that a record is older than the last run in one thing that it read."""
+    borrowed: float = 0.25
+    """The share of records from other workflows. Only a validation confirms their bindings."""
+    relations: Literal["intact", "shuffled", "dropped"] = "intact"
+    """Corrupts what the agent is shown of each retrieved record: another step's relations, or none."""
+    no_progress: bool = True
+    max_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, (least, most) in _RANGES.items():
+            low, high = getattr(self, name)
+            if not least <= low <= high <= most:
+                raise InputError(
+                    f"{name} must be [low, high], in order, within {least:g} to {most:g}, got {[low, high]}"
+                )
+        for name, most in (*((share, 1) for share in _SHARES), ("spread", 10), ("fee", 1_000)):
+            if not 0 <= getattr(self, name) <= most:
+                raise InputError(f"{name} must be between 0 and {most:,}, got {getattr(self, name)}")
+        if self.max_steps is not None and not 1 <= self.max_steps <= 10**9:
+            raise InputError(f"max_steps must be between 1 and 1,000,000,000, got {self.max_steps}")

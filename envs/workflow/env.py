@@ -1,0 +1,102 @@
+"""The workflow environment."""
+
+import torch
+from torch import Tensor
+
+from tensegra.analysis.headroom import Baselines
+from tensegra.errors import InputError
+from tensegra.rollout import Action, Episodes, Labels, Observation, Transition
+from tensegra.symbolic import Relations
+
+from .ceiling import Clairvoyant
+from .config import WorkflowConfig
+from .expectimax import MAX_SLOTS
+from .features import SPEC, View, observe
+from .graphs import Workflow, generate
+from .oracle import Expectimax
+from .scripted import CostAware, Recompute, ReuseByKey, ValidateAll
+from .situation import Move
+from .state import WorkflowState, begin, play
+from .wfformat import read_wfformat
+from .world import draw
+
+_TOKENS_IN_A_BATCH = 8_192
+_COUNTED = {"computed": Move.COMPUTE, "reuses": Move.REUSE, "validations": Move.VALIDATE, "probes": Move.PROBE}
+
+
+class WorkflowEnv:
+    """Bring every step of a workflow up to date, as cheaply as the cache allows. `workflow` replaces generated graphs."""
+
+    spec = SPEC
+
+    def __init__(self, config: WorkflowConfig | None = None, workflow: Workflow | None = None) -> None:
+        self.config = config = config or WorkflowConfig()
+        self.workflow = workflow = workflow or (None if config.file is None else read_wfformat(config.file))
+        most = config.steps[1]
+        self.slots = len(workflow.names) if workflow else most + max(1, most // 2)
+        self.batch_size = max(1, _TOKENS_IN_A_BATCH // max(self.slots, len(workflow.edges) // 8 if workflow else 0))
+        # Labels are asked for right after the observation of the same state, which is the costly part of them.
+        self._last: tuple[WorkflowState, Observation] | None = None
+
+    def workflows(self, episodes: Episodes) -> list[Workflow]:
+        """The graph of each episode."""
+        config, seeds = self.config, episodes.seeds("workflow/graph")
+        return [self.workflow or generate(seed, config.steps, config.depth, config.spread) for seed in seeds]
+
+    def reset(self, episodes: Episodes) -> WorkflowState:
+        return begin(*draw(self.workflows(episodes), episodes, self.config))
+
+    def observe(self, state: WorkflowState) -> Observation:
+        public = state.public
+        if self.config.relations == "intact":
+            self._last = (state, observation := observe(public))
+            return observation
+        true, kept = vars(public.validity.relations(public.records)), self.config.relations == "shuffled"
+        return observe(public, Relations(*(own.gather(1, state.world.decoy) & kept for own in true.values())))
+
+    def step(self, state: WorkflowState, action: Action) -> Transition:
+        move, plan = action.operation, state.public.plan
+        if move.shape != plan.step.shape:
+            raise InputError(f"operation has shape {list(move.shape)}, expected {list(plan.step.shape)}")
+        if (unknown := (move < 0) | (move >= len(Move))).any():
+            raise InputError(f"operation must be between 0 and {len(Move) - 1}, got {int(move[unknown][0])}")
+        stop = torch.zeros_like(state.spoiled) if action.stop is None else action.stop
+        state, reward, stopped = play(state, move * action.commit, stop, self.config)
+        # Enough for one move at a time, and for a wave of revisions after each of many changes.
+        budget = self.config.max_steps or 8 + 4 * plan.graph.present.sum(1) + 4 * plan.level.amax(1)
+        return Transition(state, reward, stopped, ~stopped & (state.microstep >= budget))
+
+    def metrics(self, state: WorkflowState) -> dict[str, Tensor]:
+        return {
+            "success": state.delivered,
+            "invalid_reuse": state.invalid / state.made[:, Move.REUSE],
+            "cost": state.cost,
+            **{name: state.made[:, move] for name, move in _COUNTED.items()},
+            "revisions": state.made[:, Move.REVISE],
+        }
+
+    def labels(self, state: WorkflowState) -> Labels:
+        """What `validate_all` would do: a teacher that is safe, and not the best."""
+        observation = self._last[1] if self._last and self._last[0] is state else observe(state.public)
+        move, present = ValidateAll().moves(observation), observation.present
+        entity = torch.arange(move.shape[1]).where(present, -1)
+        return Labels(move, move.new_zeros(*move.shape, 0), present, entity=entity)
+
+    def baselines(self) -> Baselines:
+        """What `tensegra headroom` compares."""
+        return Baselines(
+            simple={"recompute": Recompute(), "reuse_by_key": ReuseByKey(), "validate_all": ValidateAll()},
+            informed={"cost_aware": CostAware()},
+            describe=_describe,
+            oracle=Expectimax(self) if self.slots <= MAX_SLOTS and not self.config.late else None,
+            ceiling=Clairvoyant(),
+        )
+
+
+def _describe(observation: Observation) -> Tensor:
+    """The sizes, and the mean of each feature over the steps and over the requirements."""
+    view, parts = View(observation), []
+    for kind in (view["step"], view["requirement"]):
+        count = kind.sum(1, keepdim=True)
+        parts += [count.log1p(), (observation.features * kind[..., None]).sum(1) / count.clamp(min=1)]
+    return torch.cat(parts, 1)

@@ -1,0 +1,95 @@
+"""A workflow's graph and run times, checked; and the generator of random ones."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
+from random import Random
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensegra import InputError
+
+MAX_SLOTS, MAX_EDGES = 100_000, 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Workflow:
+    """Slots are the requirements, then the steps, each after all that it reads. Build one with `of`."""
+
+    names: tuple[str, ...]
+    requirements: int
+    edges: NDArray[np.int64]
+    """`[edge, 2]`: the reader and what it reads, sorted by reader."""
+    seconds: NDArray[np.float64]
+    level: NDArray[np.int64]
+    """0 for a requirement; for a step, one more than the highest that it reads."""
+
+    @classmethod
+    def of(
+        cls,
+        parents: Mapping[str, Sequence[str]],
+        requirements: Mapping[str, Sequence[str]],
+        seconds: Mapping[str, float],
+    ) -> "Workflow":
+        """From the steps and the requirements that each step reads, and its run time. Their order has no effect."""
+        _check(parents, seconds)
+        parents = {step: sorted(set(parents[step])) for step in sorted(parents)}
+        try:
+            steps = list(TopologicalSorter(parents).static_order())
+        except CycleError as error:
+            cycle = error.args[1]
+            shown = " -> ".join(cycle if len(cycle) <= 8 else [*cycle[:6], "...", cycle[-1]])
+            raise InputError(f"task {cycle[0]!r} is on a cycle: {shown}") from None
+        needed = sorted({name for step in steps for name in requirements.get(step, ())})
+        if len(needed) + len(steps) > MAX_SLOTS:
+            raise InputError(f"there are {len(needed) + len(steps):,} tasks and inputs; the limit is {MAX_SLOTS:,}")
+        requirement_slot = {name: slot for slot, name in enumerate(needed)}
+        step_slot = {name: slot for slot, name in enumerate(steps, len(needed))}
+        edges, level = [], [0] * len(needed)
+        for step, slot in step_slot.items():
+            reads = sorted({requirement_slot[name] for name in requirements.get(step, ())})
+            reads += [step_slot[name] for name in parents[step]]
+            edges += [(slot, read) for read in reads]
+            level.append(1 + max((level[read] for read in reads), default=0))
+        if len(edges) > MAX_EDGES:
+            raise InputError(f"there are {len(edges):,} dependencies; the limit is {MAX_EDGES:,}")
+        times = np.array([0.0] * len(needed) + [seconds[step] for step in steps])
+        return cls((*needed, *steps), len(needed), np.array(edges, np.int64).reshape(-1, 2), times, np.array(level))
+
+
+def _check(parents: Mapping[str, Sequence[str]], seconds: Mapping[str, float]) -> None:
+    if not parents:
+        raise InputError("the workflow has no tasks")
+    for step, reads in parents.items():
+        for parent in reads:
+            if parent not in parents:
+                raise InputError(f"task {step!r} has the unknown parent {parent!r}")
+        if step not in seconds:
+            raise InputError(f"task {step!r} has no run time")
+        if not 0 <= seconds[step] < math.inf:
+            raise InputError(f"task {step!r} has the run time {seconds[step]}; it must be finite and not negative")
+
+
+@lru_cache(maxsize=256)  # Counterfactual branches replay the same episodes.
+def generate(seed: int, steps: tuple[int, int], depth: tuple[int, int], spread: float) -> Workflow:
+    """Layers of random widths. Some workflows share a few requirements widely, and in others most steps have their own."""
+    random = Random(seed)
+    count = random.randint(*steps)
+    starts = [0, *sorted(random.sample(range(1, count), min(random.randint(*depth), count) - 1)), count]
+    names = [f"step {index + 1}" for index in range(count)]
+    inputs = [f"input {index + 1}" for index in range(random.randint(1, max(1, count // 2)))]
+    reading = random.uniform(0.1, 0.7)
+    parents, requirements = {}, {}
+    for layer in range(len(starts) - 1):
+        first = starts[layer]
+        for name in names[first : starts[layer + 1]]:
+            last = names[starts[layer - 1] : first] if layer else []
+            joins = random.random() < 0.1
+            parents[name] = last and (last if joins else [random.choice(last)])[:32]
+            parents[name] += random.choices(names[:first], k=random.choice((0, 0, 1, 2))) if layer else []
+            reads = not layer or random.random() < reading
+            requirements[name] = random.choices(inputs, k=random.choice((1, 1, 2, 3))) if reads else []
+    return Workflow.of(parents, requirements, {name: random.lognormvariate(0, spread) for name in names})

@@ -1,0 +1,134 @@
+"""Fixed rules. They read the observation, and nothing else."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from jaxtyping import Int64
+from torch import Tensor
+
+from tensegra.errors import InputError
+from tensegra.rollout import Action, Context, Contract, Decision, Observation, Spec
+
+from .features import SPEC, TYPICAL_RISK, View
+from .situation import Move
+
+Choices = list[tuple[Move, Tensor]]
+"""Moves, and the tokens that make each. The first that applies to a token wins, and a token with none waits."""
+
+
+def action_of(move: Int64[Tensor, "batch token"]) -> Action:
+    """Every token makes its move, and none has operands."""
+    return Action(move, move.new_zeros(*move.shape, 0), torch.ones_like(move, dtype=torch.bool))
+
+
+def first_of(choices: Choices) -> Int64[Tensor, "batch token"]:
+    move = torch.full(choices[0][1].shape, Move.WAIT)
+    for choice, tokens in reversed(choices):
+        move.masked_fill_(tokens, choice)
+    return move
+
+
+class Rule(ABC):
+    """A policy with no memory."""
+
+    contract = Contract(inputs=("token features",))
+    sites: tuple[str, ...] = ()
+
+    def __init__(self, spec: Spec | None = None) -> None:
+        if spec not in (None, SPEC):
+            raise InputError(f"{type(self).__name__} is a rule for env=workflow, and plays no other environment")
+
+    @abstractmethod
+    def choices(self, view: View, observation: Observation) -> Choices: ...
+
+    def moves(self, observation: Observation) -> Int64[Tensor, "batch token"]:
+        return first_of(self.choices(View(observation), observation))
+
+    def act(self, observation: Observation, memory: None, context: Context) -> Decision:
+        return Decision(action_of(self.moves(observation)))
+
+
+def _upkeep(view: View) -> Choices:
+    """Revise what has gone stale, earliest first, and stop when nothing is left."""
+    stale = view.inapplicable() & ~view["open"]
+    return [
+        (Move.STOP, view["result"] & ~view["open"] & ~stale),
+        (Move.REVISE, view["step"] & stale & ~view["behind"]),
+    ]
+
+
+def _look_up(view: View) -> Choices:
+    return [(Move.RETRIEVE, view["step"] & view["open"] & ~view["retrieved"])]
+
+
+class Recompute(Rule):
+    """Never looks in the cache."""
+
+    def choices(self, view: View, observation: Observation) -> Choices:
+        return [*_upkeep(view), (Move.COMPUTE, view["ready"] & ~view["behind"])]
+
+
+class ReuseByKey(Rule):
+    """Reuses whatever a look-up finds, and reads no relation."""
+
+    def choices(self, view: View, observation: Observation) -> Choices:
+        stop = (Move.STOP, view["result"] & ~view["open"])
+        return [stop, *_look_up(view), (Move.REUSE, view["ready"] & view["found"]), (Move.COMPUTE, view["ready"])]
+
+
+class ValidateAll(Rule):
+    """Validates every record before it reuses it. It pays for no check on a record that is plainly inapplicable."""
+
+    def choices(self, view: View, observation: Observation) -> Choices:
+        due = view["ready"] & ~view["behind"]
+        return [
+            *_upkeep(view),
+            *_look_up(view),
+            (Move.COMPUTE, due & (~view["found"] | view.inapplicable())),
+            (Move.VALIDATE, due & ~view["checked"]),
+            (Move.REUSE, due),
+        ]
+
+
+class CostAware(Rule):
+    """Takes the least expected cost of trusting, validating and computing, one step at a time.
+
+    It probes a requirement when that is cheaper than what the steps now held up by it would pay.
+    """
+
+    contract = Contract(inputs=("token features", "the relation graph"))
+
+    def choices(self, view: View, observation: Observation) -> Choices:
+        graph = observation.graph
+        assert graph is not None
+        cost, check = view.ratio("cost"), view.ratio("check")
+        binding, version = (
+            view.ratio(f"{name}_risk") * TYPICAL_RISK * view[f"{name}_in_doubt"] for name in ("binding", "version")
+        )
+        risk = binding + version - binding * version
+        trusting, validating = view.ratio("stakes") * check * (risk > 0), check + risk * cost
+        due = view["ready"] & ~view["behind"]
+        usable = due & view["found"] & ~view.inapplicable()
+        paying = torch.minimum(validating, cost)
+        trusts = usable & (trusting <= paying)
+
+        def total(edges: Tensor, end: Tensor) -> Tensor:
+            return torch.zeros_like(cost).scatter_add_(1, end, edges * graph.weight)
+
+        unread = view["requirement"] & view["version_in_doubt"]
+        doubts = total(unread.gather(1, graph.target), graph.source).clamp(min=1)
+        held_up = (paying - risk * cost).clamp(min=0) / doubts * (usable & ~trusts & ~view["binding_in_doubt"])
+        # A step that must be computed reads its requirements anyway, and so probes them for nothing.
+        computes = due & view["retrieved"] & ~usable
+        read_anyway = unread & (total(computes.gather(1, graph.source), graph.target) > 0)
+        probes = unread & ~read_anyway & (check < total(held_up.gather(1, graph.source), graph.target))
+        return [
+            *_upkeep(view),
+            *_look_up(view),
+            (Move.PROBE, probes),
+            (Move.COMPUTE, computes),
+            (Move.REUSE, trusts),
+            (Move.WAIT, total((probes | read_anyway).gather(1, graph.target), graph.source) > 0),
+            (Move.VALIDATE, usable & (validating < cost)),
+            (Move.COMPUTE, usable),
+        ]

@@ -1,0 +1,158 @@
+"""All that is public in an episode, and the rules that turn on nothing else. A simulation or real tools can drive it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int64
+from torch import Tensor
+
+from tensegra.attention import RuntimeGraph
+from tensegra.batches import batched
+from tensegra.rollout import Episodes
+from tensegra.symbolic import Dependencies, NoProgress, Provenance, Relations, Validity
+
+from .graphs import Workflow
+
+TOTAL_COST = 0.5
+KEY_WIDTH = 32
+RELATIONS = ("reads",)
+
+
+class Move(IntEnum):
+    """What one token does in one microstep."""
+
+    WAIT = 0
+    COMPUTE = 1
+    RETRIEVE = 2
+    VALIDATE = 3
+    REUSE = 4
+    PROBE = 5
+    REVISE = 6
+    STOP = 7
+
+
+@batched
+class Plan:
+    """What is fixed for an episode. The tokens are a workflow's slots, and then one for the result."""
+
+    requirement: Bool[Tensor, "batch token"]
+    step: Bool[Tensor, "batch token"]
+    result: Bool[Tensor, "batch token"]
+    level: Int64[Tensor, "batch token"]
+    dependencies: Dependencies
+    graph: RuntimeGraph
+    unit: Float[Tensor, "batch 1"]
+    """The mean cost of a step. Like every price, it is a share of what a correct result is worth."""
+    cost: Float[Tensor, "batch token"]
+    check: Float[Tensor, "batch token"]
+    """The price of validating a step's record, or of probing a requirement."""
+    risk: Float[Tensor, "batch token"]
+    """The chance that a requirement changes silently, or that a step's record is silently for other entities."""
+
+    @classmethod
+    def of(cls, workflows: Sequence[Workflow]) -> "Plan":
+        """Costs scaled to total 0.5, equal if every run time is 0. Checks are free and nothing is at risk: `replace` them."""
+        batch, tokens = len(workflows), 1 + max(len(workflow.names) for workflow in workflows)
+        edges = np.full((batch, max(1, *(len(workflow.edges) for workflow in workflows)), 2), -1)
+        levels, shares = np.zeros((batch, tokens), np.int64), np.zeros((batch, tokens), np.float32)
+        for row, workflow in enumerate(workflows):
+            size, longest = len(workflow.names), workflow.seconds.max()
+            seconds = workflow.seconds / longest if longest else workflow.level > 0
+            edges[row, : len(workflow.edges)] = workflow.edges
+            levels[row, :size], shares[row, :size] = workflow.level, seconds / seconds.sum()
+        level, cost = torch.from_numpy(levels), TOTAL_COST * torch.from_numpy(shares)
+        index, sizes = torch.arange(tokens), torch.tensor([[len(workflow.names)] for workflow in workflows])
+        step, linked = level > 0, torch.from_numpy(edges[..., 0] >= 0)
+        reader, read = (torch.from_numpy(edges[..., end].clip(min=0)) for end in (0, 1))
+        keys = Episodes.range(1).uniform("workflow/keys", shape=(tokens, KEY_WIDTH)) - 0.5
+        keys = torch.nn.functional.normalize(keys, dim=-1).expand(batch, -1, -1)
+        links = reader, read, torch.zeros_like(read), linked.float()
+        return cls(
+            requirement=~step & (index < sizes),
+            step=step,
+            result=index == sizes,
+            level=level,
+            dependencies=Dependencies(reader, read, linked, ~step.gather(1, read)),
+            graph=RuntimeGraph(keys, index <= sizes, index.expand(batch, -1), *links, RELATIONS),
+            unit=TOTAL_COST / step.sum(1, keepdim=True),
+            cost=cost,
+            check=torch.zeros_like(cost),
+            risk=torch.zeros_like(cost),
+        )
+
+
+@batched
+class Situation:
+    """What the agent could know. Each requirement's stamp in `validity` is the last version that was seen."""
+
+    plan: Plan
+    validity: Validity
+    records: Provenance
+    """What look-ups have found so far, by its own account."""
+    retrieved: Bool[Tensor, "batch token"]
+    checked: Bool[Tensor, "batch token"]
+    """A step's record has been validated; or a requirement has been read, and so announces its changes from now on."""
+    reused: Bool[Tensor, "batch token"]
+    stalls: NoProgress
+
+    @classmethod
+    def start(cls, plan: Plan, versions: Int64[Tensor, "batch token"]) -> "Situation":
+        """Every step is open, and wanted for the entities 0. Nothing has been looked up or checked."""
+        no, zeros = torch.zeros_like(plan.step), torch.zeros_like(plan.level)
+        nothing = Provenance(no, zeros, zeros, torch.zeros_like(plan.dependencies.read))
+        current = replace(nothing, held=plan.requirement, stamp=versions * plan.requirement)
+        stalls = NoProgress.start(*no.shape, len(Move))
+        return cls(plan, Validity(plan.dependencies, zeros, current), nothing, no, no, no, stalls)
+
+    @cached_property
+    def open(self) -> Bool[Tensor, "batch token"]:
+        """The steps that have no commitment."""
+        return self.plan.step & ~self.validity.current.held
+
+    @cached_property
+    def ready(self) -> Bool[Tensor, "batch token"]:
+        """The open steps whose parents are all committed."""
+        return self.open & self.validity.ready()
+
+    @cached_property
+    def commitments(self) -> Relations:
+        """What is known against each commitment."""
+        return self.validity.relations(self.validity.current)
+
+    @cached_property
+    def stale(self) -> Bool[Tensor, "batch token"]:
+        return self.commitments.any()
+
+    @cached_property
+    def behind(self) -> Bool[Tensor, "batch token"]:
+        """A commitment at an earlier level is stale, so work here might have to be done again."""
+        level = self.plan.level
+        return level > level.masked_fill(~self.stale, level.shape[1]).amin(1, keepdim=True)
+
+    @cached_property
+    def available(self) -> Bool[Tensor, "batch token move"]:
+        """The moves that the rules allow. Whether a record applies has no part in them."""
+        plan, found = self.plan, self.open & self.records.held
+        allowed = {
+            Move.WAIT: torch.ones_like(found),
+            Move.COMPUTE: self.ready,
+            Move.RETRIEVE: self.open & ~self.retrieved,
+            Move.VALIDATE: found & ~self.checked,
+            Move.REUSE: found & self.ready,
+            Move.PROBE: plan.requirement & ~self.checked,
+            Move.REVISE: plan.step & ~self.open,
+            Move.STOP: plan.result,
+        }
+        return torch.stack([allowed[move] for move in Move], -1) & ~self.stalls.barred
+
+    def stalled(self, move: Int64[Tensor, "batch token"], progressed: Bool[Tensor, " batch"]) -> NoProgress:
+        """The bars after these moves. Waiting counts as an attempt only where there is work to do."""
+        if progressed.all():
+            return NoProgress(torch.zeros_like(self.stalls.barred))
+        finished = self.plan.result & ~(self.open | self.stale).any(1, keepdim=True)
+        attempt = (move != Move.WAIT) | ((self.ready | self.stale) & ~self.behind) | finished
+        return self.stalls.after((move[..., None] == torch.arange(len(Move))) & attempt[..., None], progressed)

@@ -1,0 +1,102 @@
+"""Reads WfFormat, the JSON in which WfCommons records real workflow runs."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from tensegra import InputError
+
+from .graphs import Workflow
+
+VERSION = "1.5"
+MAX_BYTES = 256 * 2**20
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("input should be a number")
+    return value
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+    id: str
+
+
+class _Task(_Entry):
+    parents: list[str] | None = None
+    children: list[str] | None = None
+    inputFiles: list[str] | None = None
+    outputFiles: list[str] | None = None
+
+
+class _Run(_Entry):
+    runtimeInSeconds: Annotated[float | None, BeforeValidator(_not_boolean)] = None
+
+
+Entry = TypeVar("Entry", bound=_Entry)
+
+
+def read_wfformat(file: str | Path) -> Workflow:
+    """The graph and run times of a WfFormat 1.5 file. Files that no task produces are the requirements."""
+    path = Path(file).expanduser()
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"the file is larger than the limit of {MAX_BYTES // 2**20} MB")
+        return _workflow(json.loads(path.read_bytes()))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON: {error}") from None
+
+
+def _workflow(document: Any) -> Workflow:
+    version = document.get("schemaVersion") if isinstance(document, dict) else None
+    if version is None:
+        raise InputError(f"there is no schemaVersion; expected a WfFormat {VERSION} file")
+    if str(version) != VERSION:
+        raise InputError(f"schema version {version!r} is not supported; expected WfFormat {VERSION}")
+    tasks, runs = _entries(document, "specification", _Task), _entries(document, "execution", _Run)
+    producers: dict[str, list[str]] = {}
+    parents = {name: list(task.parents or ()) for name, task in tasks.items()}
+    for name, task in tasks.items():
+        for output in task.outputFiles or ():
+            producers.setdefault(output, []).append(name)
+        for child in task.children or ():
+            if child not in tasks:
+                raise InputError(f"task {name!r} has the unknown child {child!r}")
+            parents[child].append(name)
+    requirements = {name: [f for f in task.inputFiles or () if f not in producers] for name, task in tasks.items()}
+    seconds = {name: run.runtimeInSeconds for name, run in runs.items() if run.runtimeInSeconds is not None}
+    workflow = Workflow.of(parents, requirements, seconds)
+    if strays := sorted(runs.keys() - tasks.keys()):
+        raise InputError(f"task {strays[0]!r} is in workflow.execution but not in workflow.specification")
+    return workflow
+
+
+def _entries(document: Any, section: str, schema: type[Entry]) -> dict[str, Entry]:
+    listed = document
+    for key in ("workflow", section, "tasks"):
+        listed = listed.get(key) if isinstance(listed, dict) else None
+    if listed is None and section == "execution":
+        return {}  # The first task is then named as having no run time.
+    if not isinstance(listed, list):
+        raise InputError(f"workflow.{section}.tasks must be a list of tasks")
+    entries: dict[str, Entry] = {}
+    for number, given in enumerate(listed, 1):
+        try:
+            entry = schema.model_validate(given)
+        except ValidationError as invalid:
+            first = invalid.errors()[0]
+            name = repr(given["id"]) if isinstance(given, dict) and "id" in given else f"number {number}"
+            place = ".".join(map(str, first["loc"]))
+            cause = f"{place}: {first['msg'].lower()}" if place else "it must be an object"
+            raise InputError(f"task {name} of workflow.{section}: {cause}") from None
+        if entry.id in entries:
+            raise InputError(f"task {entry.id!r} is a duplicate id in workflow.{section}")
+        entries[entry.id] = entry
+    return entries
