@@ -9,11 +9,21 @@ defaults:
   - optional tuning: ${env}-${agent}
 
 algorithm: imitation
+init_from: null  # a checkpoint to start from, in place of random weights
 
 imitation:
   guided: 0.5
   window: 3
   temperature: 4.0
+
+improvement:
+  branches: 16
+  caution: 10.0
+  anchor_weight: 0.005
+  unit: 0.01
+  epochs: 3
+  memory: 2048
+  window: 3
 
 ppo:
   discount: 0.99

@@ -16,6 +16,7 @@ ENVS = {
     "program": {"operations": [1, 4]},
     "probe": {"queries": [1, 2]},
     "pomdp": {"max_steps": 6},
+    "workflow": {"steps": [2, 4], "depth": [1, 2]},
     "gymnasium": {"id": "CartPole-v1", "max_steps": 6},
 }
 BRIEFLY = "trainer.steps=1 trainer.episodes=4 trainer.select_episodes=2"

@@ -1,5 +1,7 @@
 """The workflow environment."""
 
+from pathlib import Path
+
 import torch
 from torch import Tensor
 
@@ -20,12 +22,13 @@ from .state import WorkflowState, begin, play
 from .wfformat import read_wfformat
 from .world import draw
 
+CHECKPOINT = Path(__file__).parent / "checkpoint"
 _TOKENS_IN_A_BATCH = 8_192
 _COUNTED = {"computed": Move.COMPUTE, "reuses": Move.REUSE, "validations": Move.VALIDATE, "probes": Move.PROBE}
 
 
 class WorkflowEnv:
-    """Bring every step of a workflow up to date, as cheaply as the cache allows. `workflow` replaces generated graphs."""
+    """Bring every step of a workflow up to date, as cheaply as the cache allows. `workflow` fixes the graph."""
 
     spec = SPEC
 

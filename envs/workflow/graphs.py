@@ -75,7 +75,7 @@ def _check(parents: Mapping[str, Sequence[str]], seconds: Mapping[str, float]) -
 
 @lru_cache(maxsize=256)  # Counterfactual branches replay the same episodes.
 def generate(seed: int, steps: tuple[int, int], depth: tuple[int, int], spread: float) -> Workflow:
-    """Layers of random widths. Some workflows share a few requirements widely, and in others most steps have their own."""
+    """Layers of random widths. Some workflows share a few requirements widely, and others have many."""
     random = Random(seed)
     count = random.randint(*steps)
     starts = [0, *sorted(random.sample(range(1, count), min(random.randint(*depth), count) - 1)), count]

@@ -1,4 +1,4 @@
-"""All that is public in an episode, and the rules that turn on nothing else. A simulation or real tools can drive it."""
+"""All that is public in an episode, and the rules that turn on nothing else. It knows no simulation."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -55,7 +55,7 @@ class Plan:
 
     @classmethod
     def of(cls, workflows: Sequence[Workflow]) -> "Plan":
-        """Costs scaled to total 0.5, equal if every run time is 0. Checks are free and nothing is at risk: `replace` them."""
+        """Costs scaled to total 0.5, equal if every run time is 0. `check` and `risk` are 0, for the caller to set."""
         batch, tokens = len(workflows), 1 + max(len(workflow.names) for workflow in workflows)
         edges = np.full((batch, max(1, *(len(workflow.edges) for workflow in workflows)), 2), -1)
         levels, shares = np.zeros((batch, tokens), np.int64), np.zeros((batch, tokens), np.float32)

@@ -36,7 +36,7 @@ class WorkflowState:
         return self.public.validity.revise(self.public.plan.requirement, self.versions)
 
     def correct(self) -> Bool[Tensor, " batch"]:
-        """If every step has the value that its inputs give, then by induction all are as a run from scratch has them."""
+        """If every step has the value that its inputs give, then by induction all are as from scratch."""
         truth = self.truth()
         wrong = self.public.plan.step & (self.world.computed(truth).stamp != truth.current.stamp)
         return ~(wrong | self.public.open).any(1) & ~self.spoiled

@@ -69,7 +69,7 @@ def launch(verb: str, job: str, arguments: Sequence[str]) -> int:
 def _as_typed(argument: str, sweeping: bool = False) -> str:
     """Quote a path, which Hydra would read as a value: `out=1.10` as 1.1. In a sweep, commas separate the inputs."""
     key, _, text = argument.partition("=")
-    if key not in ("out", "hydra.sweep.dir", "checkpoint", "env.file") or text.startswith(("'", '"')):
+    if key not in ("out", "hydra.sweep.dir", "checkpoint", "init_from", "env.file") or text.startswith(("'", '"')):
         return argument
     if key != "out" and text == "null":
         return argument

@@ -1,5 +1,6 @@
 """`tensegra train`."""
 
+import json
 import sys
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -7,23 +8,28 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from tensegra.cli.console import progress
 from tensegra.cli.evaluation import finish_with_evaluation
-from tensegra.cli.jobs import learns, prepare
+from tensegra.cli.jobs import Job, learns, prepare
 from tensegra.errors import InputError
 from tensegra.rollout import PrivilegedAgent
-from tensegra.runs import Kind, build, save_checkpoint
+from tensegra.runs import Kind, build, load_checkpoint, save_checkpoint
 from tensegra.runs.folder import RunFolder
 from tensegra.runs.registry import configure
-from tensegra.training import Algorithm, TrainerConfig, Update, train
+from tensegra.training import Algorithm, Improvement, TrainerConfig, Update, train
 
 
 def train_job(settings: dict[str, Any], out: Path) -> None:
-    """Train from random weights, keep the selected checkpoint, and evaluate it.
+    """Train from random weights or from `init_from`, keep the selected checkpoint, and evaluate it.
 
     An agent with nothing to learn gets a checkpoint too, so that one sweep can hold every kind of agent.
     """
     job = prepare(settings, untrained=True)
+    if settings.get("init_from") is not None:
+        job = _from_bootstrap(job, str(settings["init_from"]))
+    bootstrapped = "init_from" in job.inputs
     agent, name = job.agent, settings.get("algorithm")
     if isinstance(agent, PrivilegedAgent):
         raise InputError(f"agent {settings['agent']['name']} is a ceiling, with nothing to train; use `tensegra eval`")
@@ -31,8 +37,11 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
     section = settings.get(str(name), {})
     options = {"name": name, **section} if isinstance(section, dict) else section
     algorithm: Algorithm = build(Kind.ALGORITHM, options)
+    if isinstance(algorithm, Improvement) and not bootstrapped:
+        raise InputError("improvement starts from a trained agent: give init_from=C")
     if learns(agent) and config.steps:
-        job = replace(job, contract=replace(job.contract, supervision=algorithm.supervision(job.env)))
+        supervision = (*(job.contract.supervision if bootstrapped else ()), *algorithm.supervision(job.env))
+        job = replace(job, contract=replace(job.contract, supervision=tuple(dict.fromkeys(supervision))))
 
     def work(folder: RunFolder) -> None:
         step, training = 0, {}
@@ -40,13 +49,21 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
             with progress("training", config.steps) as advance:
                 watch = partial(_watch, folder, advance, config.steps)
                 step = train(
-                    job.env, agent, algorithm, config, seed=job.episodes.seed, halting=job.halting, watch=watch
+                    job.env,
+                    agent,
+                    algorithm,
+                    config,
+                    seed=job.episodes.seed,
+                    halting=job.halting,
+                    watch=watch,
+                    bootstrapped=bootstrapped,
                 )
             training = {
                 "seed": job.episodes.seed,
                 "selected_step": step,
                 "trainer": asdict(config),
                 "algorithm": options,
+                **({"init_from": job.inputs["init_from"]} if bootstrapped else {}),
             }
         else:
             print(f"agent {settings['agent']['name']} has nothing to train here", file=sys.stderr)
@@ -57,9 +74,23 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
     job.run("train", out, work)
 
 
+def _from_bootstrap(job: Job, source: str) -> Job:
+    """The job with the checkpoint's weights in its agent, and the checkpoint's supervision in its contract."""
+    checkpoint = load_checkpoint(source)
+    trained = checkpoint.agent(job.env)
+    for option, value in checkpoint.settings.agent.items():
+        if job.settings["agent"].get(option) != value:
+            setting = "agent" if option == "name" else f"agent.{option}"
+            raise InputError(f"{source} was trained with {setting}={json.dumps(value)}; give the same here")
+    if isinstance(job.agent, nn.Module) and isinstance(trained, nn.Module):
+        job.agent.load_state_dict(trained.state_dict())
+    contract = replace(job.contract, supervision=checkpoint.settings.contract.supervision)
+    return replace(job, contract=contract, inputs={**job.inputs, "init_from": checkpoint.digest})
+
+
 def _watch(folder: RunFolder, advance: Callable[..., None], steps: int, update: Update) -> None:
     folder.log(update.step, update.figures)
-    advance(advance=1)
+    advance(advance=min(update.step, 1))
     shown = [(name, update.figures.get(f"selection/{name}")) for name in ("success", "utility")]
     if note := ", ".join(f"{name} {figure:.3f}" for name, figure in shown if figure is not None):
         print(f"update {update.step} of {steps}, on the selection split: {note}", file=sys.stderr)

@@ -77,20 +77,25 @@ def train(
     seed: int = 0,
     halting: Strategy | None = None,
     watch: Callable[[Update], None] | None = None,
+    bootstrapped: bool = False,
 ) -> int:
-    """Train the agent in place, leave it at the selected checkpoint, and give that checkpoint's step."""
+    """Train the agent in place, leave it at the selected checkpoint, and give that checkpoint's step.
+
+    If it is `bootstrapped`, the weights that it came with are evaluated too, as step 0, and may be the ones selected.
+    """
     if not isinstance(agent, nn.Module):
         raise InputError(f"{type(agent).__name__} has nothing to train")
     config = config or TrainerConfig()
     optimiser = Optimiser(agent, config.learning_rate, config.matrix_learning_rate, config.weight_decay, config.clip)
     best_score, best_step, best_weights = (-math.inf, -math.inf), 0, deepcopy(agent.state_dict())
     selection = Episodes.range(config.select_episodes, seed=seed, split=Split.SELECTION)
-    for step in range(1, config.steps + 1):
-        progress = (step - 1) / config.steps
-        optimiser.schedule(step, config.steps)
-        episodes = Episodes.range(config.episodes, seed=seed, split=Split.TRAIN, start=(step - 1) * config.episodes)
-        agent.train()
-        figures = algorithm.update(env, agent, episodes, halting, progress, optimiser.descend)
+    for step in range(0 if bootstrapped else 1, config.steps + 1):
+        figures: dict[str, float] = {}
+        if step:
+            optimiser.schedule(step, config.steps)
+            episodes = Episodes.range(config.episodes, seed=seed, split=Split.TRAIN, start=(step - 1) * config.episodes)
+            agent.train()
+            figures = algorithm.update(env, agent, episodes, halting, (step - 1) / config.steps, optimiser.descend)
         if step % config.select_every == 0 or step == config.steps:
             means = {
                 name: values.nanmean().item()
