@@ -1,0 +1,121 @@
+"""From functions and names to checked, wired tools."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from types import GenericAlias
+from typing import Any, get_type_hints
+
+from tensegra.errors import InputError
+from tensegra.runs.registry import suggest
+
+from .fingerprints import Fingerprinter, digest
+from .hints import fits, spell
+
+
+@dataclass(frozen=True)
+class Step:
+    """A function under a name of its own. A parameter reads what has its name, unless `reads` says otherwise.
+
+    A parameter that reads several names gets a list of their values.
+    """
+
+    name: str
+    function: Callable[..., Any]
+    reads: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A step whose signature has been read. A parameter that is not in `wiring` keeps its default."""
+
+    function: Callable[..., Any]
+    signature: inspect.Signature
+    hints: Mapping[str, Any]
+    wiring: Mapping[str, str | tuple[str, ...]]
+
+    @property
+    def sources(self) -> list[str]:
+        return list(dict.fromkeys(name for wire in self.wiring.values() for name in _names(wire)))
+
+    def recipe(self, ignore: frozenset[str]) -> dict[str, str]:
+        """A digest of each thing, besides its operands, that the result can turn on."""
+        fingerprint = Fingerprinter(ignore)
+        declared = {"its wiring": digest(fingerprint(self.wiring)), "its types": digest(fingerprint(self.hints))}
+        return fingerprint.function(self.function) | declared
+
+    def operands(self, value: Callable[[str], Any]) -> dict[str, Any]:
+        wires = self.wiring.items()
+        return {name: value(wire) if isinstance(wire, str) else list(map(value, wire)) for name, wire in wires}
+
+    def call(self, operands: Mapping[str, Any]) -> Any:
+        bound = self.signature.bind_partial()
+        bound.arguments.update(operands)
+        bound.apply_defaults()
+        return self.function(*bound.args, **bound.kwargs)
+
+
+def declare(inputs: Mapping[str, Any], steps: Iterable[Step | Callable[..., Any]]) -> dict[str, Tool]:
+    """Refuse all that can be known to be wrong before a run, except a cycle."""
+    for name, hint in inputs.items():
+        if not (hint is None or isinstance(hint, type) or type(hint).__module__ in ("types", "typing")):
+            raise InputError(f"input {name!r} needs a type here, got {hint!r:.60}; its value goes to `run`")
+    named: dict[str, Step] = {}
+    for entry in steps:
+        step = entry if isinstance(entry, Step) else Step(getattr(entry, "__name__", ""), entry)
+        if not isinstance(step.name, str) or not step.name or not callable(step.function):
+            raise InputError(f"{entry!r:.80} is not a named function; declare it as Step(name, function)")
+        if step.name in named or step.name in inputs:
+            raise InputError(f"{step.name!r} names {'two steps' if step.name in named else 'an input and a step'}")
+        named[step.name] = step
+    known = dict.fromkeys([*inputs, *named])
+    tools = {name: _tool(step, known) for name, step in named.items()}
+    gives = {**inputs, **{name: tool.hints["return"] for name, tool in tools.items()}}
+    for name, tool in tools.items():
+        for parameter, wire in tool.wiring.items():
+            for source in _names(wire):
+                given = gives[source] if isinstance(wire, str) else GenericAlias(list, gives[source])
+                if not fits(given, wanted := tool.hints[parameter]):
+                    raise InputError(
+                        f"step {name!r} needs {spell(wanted)} for {parameter!r}, but {source!r} gives {spell(given)}"
+                    )
+    if unread := sorted(inputs.keys() - {source for tool in tools.values() for source in tool.sources}):
+        raise InputError(f"no step reads the input {unread[0]!r}")
+    return tools
+
+
+def _tool(step: Step, known: Mapping[str, None]) -> Tool:
+    label, annotated = f"step {step.name!r}", step.function
+    while isinstance(annotated, partial):
+        annotated = annotated.func
+    if inspect.iscoroutinefunction(annotated) or inspect.isgeneratorfunction(annotated):
+        raise InputError(f"{label} is a coroutine or a generator; a step must return its value")
+    try:
+        signature = inspect.signature(step.function)
+        hints = get_type_hints(annotated if hasattr(annotated, "__name__") else type(annotated).__call__)
+    except (NameError, AttributeError, SyntaxError, TypeError, ValueError) as error:
+        raise InputError(f"{label}: its signature cannot be read: {error}") from None
+    if "return" not in hints:
+        raise InputError(f"{label} has no return annotation")
+    if strays := sorted(step.reads.keys() - signature.parameters.keys()):
+        raise InputError(f"{label} has no parameter {strays[0]!r}; {suggest(strays[0], list(signature.parameters))}")
+    fixed = step.function.keywords if isinstance(step.function, partial) else {}
+    wiring: dict[str, str | tuple[str, ...]] = {}
+    for name, parameter in signature.parameters.items():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise InputError(f"{label} takes {parameter}; to read several names, take a list")
+        if name not in hints:
+            raise InputError(f"{label} has no annotation for {name!r}")
+        if name in step.reads or parameter.default is parameter.empty or (name in known and name not in fixed):
+            wire = step.reads.get(name, name)
+            wiring[name] = tuple(wire) if isinstance(wire, Iterable) and not isinstance(wire, str) else wire
+            for source in _names(wiring[name]):
+                if source not in known:
+                    advice = suggest(str(source), list(known))
+                    raise InputError(f"{label} reads {source!r}, which is no input or step; {advice}")
+    return Tool(step.function, signature, hints, wiring)
+
+
+def _names(wire: str | tuple[str, ...]) -> tuple[str, ...]:
+    return wire if isinstance(wire, tuple) else (wire,)

@@ -1,0 +1,158 @@
+"""One run as an environment of one episode, and the guard that stands between the policy and the workbench."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tensegra.rollout import Action, Episodes, Observation, Transition
+from tensegra.symbolic import Provenance, Validity
+
+from ..features import SPEC, observe
+from ..graphs import Workflow
+from ..situation import TOTAL_COST, Move, Plan, Situation
+from .trace import Event, Outcome
+from .workbench import Workbench
+
+PATIENCE = 32
+"""Microsteps in a row with no effect. Under the no-progress rule, a policy runs out of idle moves well before."""
+_INSTANT = 1e-6
+
+
+class ToolEnv:
+    """Its moves have real effects, so unlike a simulated state, one of its states cannot be stepped twice."""
+
+    spec = SPEC
+
+    def __init__(self, workflow: Workflow, bench: Workbench, trust: Collection[str], risk: float) -> None:
+        self._bench, self._names = bench, workflow.names
+        self._numbers: dict[str | None, int] = {}
+        self._idle, self.delivered = 0, False
+        self._plan, self._price = self._priced(workflow, risk)
+        self._trusted = self._row(name in trust for name in self._names)
+        self._stamps = self._row(self._number(bench.digest(name)) for name in self._names)
+        records = [bench.records.get(name) for name in self._names]
+        reads = torch.zeros_like(self._plan.dependencies.read)
+        for edge, (reader, read) in enumerate(workflow.edges.tolist()):
+            if record := records[reader]:
+                reads[0, edge] = self._number(record.reads.get(self._names[read], "nothing"))
+        self._cached = Provenance(
+            held=self._row(record is not None for record in records),
+            stamp=self._row(self._number(record.identity.digest if record else None) for record in records),
+            binding=self._row(name in bench.records and bool(bench.foreign(name)) for name in self._names).long(),
+            reads=reads,
+        )
+
+    def reset(self, episodes: Episodes) -> Situation:
+        return Situation.start(self._plan, self._stamps)
+
+    def observe(self, state: Situation) -> Observation:
+        return observe(state)
+
+    def metrics(self, state: Situation) -> dict[str, Tensor]:
+        return {"success": torch.tensor([self.delivered])}
+
+    def step(self, state: Situation, action: Action) -> Transition:
+        bench, plan, logged = self._bench, state.plan, len(self._bench.trace)
+        move = action.operation * action.commit
+        move = move * state.available.gather(2, move[..., None])[..., 0]
+        _, compute, retrieve, validate, reuse, probe, revise, stop = move == torch.arange(len(Move))[:, None, None]
+
+        # No function is run again to no purpose, and none runs beside the revision of a step that it reads.
+        overdue = state.stale & ~state.behind & ~revise & (stop.any() & ~state.open.any())
+        revise = (revise & (state.stale | state.reused)) | overdue
+        free = ~self._reading(revise)
+        runs, reuse = (compute | revise) & free, reuse & free
+
+        doubt = (plan.risk > 0) & ~state.checked & ~self._trusted
+        forced = (
+            reuse & (doubt | self._reading(doubt & plan.requirement)) & ~state.validity.relations(state.records).any()
+        )
+        for _, name in self._each(probe):
+            bench.read(name)
+        for slot, name in self._each(validate | forced):
+            bench.validate(name, guard=bool(forced[0, slot]))
+            self._cached.binding[0, slot] = bool(bench.foreign(name))
+        for slot, name in self._each(runs):
+            bench.compute(name, "stop overruled" if overdue[0, slot] else "")
+
+        refused = reuse & self._seen(state, probe, validate | forced | runs).relations(self._cached).any()
+        for slot, name in self._each(reuse):
+            if refused[0, slot]:
+                bench.compute(name, "reuse overruled")
+            elif not bench.reuse(name):
+                refused[0, slot] = True
+                bench.compute(name, "the cached value cannot be loaded")
+        runs, reuse = runs | refused, reuse & ~refused
+
+        opening = validate | forced | runs
+        validity = self._seen(state, probe, opening)
+        for slot, name in self._each(runs):
+            self._stamps[0, slot] = self._number(bench.digest(name))
+        fresh = Provenance(runs, self._stamps, validity.binding, validity.inputs())
+        progressed = (runs | reuse | retrieve | validate | probe).any(1)
+        retrieved = state.retrieved | retrieve
+        after = Situation(
+            plan,
+            validity.commit(runs, fresh).commit(reuse, self._cached),
+            self._found(retrieved),
+            retrieved,
+            checked=state.checked | validate | forced | self._opened(probe, opening),
+            reused=(state.reused & ~runs) | reuse,
+            stalls=state.stalled(move, progressed),
+        )
+        left = int((after.open | after.stale).sum())
+        self.delivered, self._idle = bool(stop.any()) and not left, 0 if progressed else self._idle + 1
+        if stop.any() and left:
+            bench.trace.append(Event("(stop)", Outcome.REFUSED, 0.0, f"steps open or stale: {left}", guard=True))
+        reward = self.delivered - self._price * sum(event.seconds for event in bench.trace[logged:])
+        stalled = self._idle >= PATIENCE
+        return Transition(after, torch.tensor([reward]), torch.tensor([self.delivered]), torch.tensor([stalled]))
+
+    def _priced(self, workflow: Workflow, risk: float) -> tuple[Plan, float]:
+        """Prices from the times that were last measured, and the price of a second. A new step counts as average."""
+        bench, names = self._bench, self._names
+        known = {name: max(record.seconds, _INSTANT) for name, record in bench.records.items()}
+        average = fmean(known.values() or [1.0])
+        seconds = np.array([known.get(name, average) if name in bench.tools else 0.0 for name in names])
+        doubted = {name: bench.values[name].identity for name in bench.unread}
+        doubted |= {name: record.identity for name, record in bench.records.items() if record.identity.signs}
+        plan, price = Plan.of([replace(workflow, seconds=seconds)]), TOTAL_COST / float(seconds.sum())
+        own = self._row(doubted[name].seconds if name in doubted else 0.0 for name in names)
+        graph = plan.dependencies
+        check = own + graph.to_readers(own.gather(1, graph.read) * graph.versioned, own.shape[1]) + _INSTANT
+        return replace(plan, check=check * price, risk=risk * self._row(name in doubted for name in names)), price
+
+    def _seen(self, state: Situation, probe: Tensor, opening: Tensor) -> Validity:
+        """The commitments, against the inputs as they are now known to be."""
+        for slot, name in self._each(opened := self._opened(probe, opening)):
+            self._stamps[0, slot] = self._number(self._bench.digest(name))
+        return state.validity.revise(opened, self._stamps)
+
+    def _opened(self, probe: Tensor, opening: Tensor) -> Tensor:
+        graph = self._plan.dependencies
+        return self._plan.requirement & (probe | graph.to_read(opening.gather(1, graph.reader), probe.shape[1]))
+
+    def _reading(self, slots: Tensor) -> Tensor:
+        graph = self._plan.dependencies
+        return graph.to_readers(slots.gather(1, graph.read), slots.shape[1])
+
+    def _found(self, retrieved: Tensor) -> Provenance:
+        cached, held = self._cached, self._cached.held & retrieved
+        reads = cached.reads * held.gather(1, self._plan.dependencies.reader)
+        return Provenance(held, cached.stamp * held, cached.binding * held, reads)
+
+    def _number(self, digest: str | None) -> int:
+        """A stamp that is equal exactly when the digest is."""
+        return self._numbers.setdefault(digest, len(self._numbers))
+
+    def _each(self, slots: Tensor) -> list[tuple[int, str]]:
+        return [(slot, self._names[slot]) for slot in slots[0].nonzero()[:, 0].tolist()]
+
+    @staticmethod
+    def _row(slots: Iterable[float]) -> Tensor:
+        """With a zero for the result's token."""
+        return torch.nn.functional.pad(torch.tensor([list(slots)]), (0, 1))

@@ -1,0 +1,116 @@
+"""A declared workflow with its cache, and one run of it."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tensegra.errors import InputError
+from tensegra.rollout import Agent, Episodes, rollout
+from tensegra.runs import Kind, build, load_checkpoint
+from tensegra.runs.registry import suggest
+
+from ..features import TYPICAL_RISK
+from ..graphs import Workflow
+from .cache import Cache
+from .declaration import Step, declare
+from .env import ToolEnv
+from .hints import mismatch
+from .trace import PolicyStalled, Run
+from .values import Value
+from .workbench import Workbench
+
+
+class Pipeline:
+    """Typed functions over named inputs, in any order. A `Path` in a value stands for its content too.
+
+    `cache` is a file that keeps the records between processes; without one they last as long as the pipeline.
+    `ignore` names variables outside the functions, such as counters, whose changes are no reason to compute again.
+    """
+
+    def __init__(
+        self,
+        inputs: Mapping[str, Any],
+        steps: Iterable[Step | Callable[..., Any]],
+        *,
+        cache: str | Path | None = None,
+        ignore: Collection[str] = (),
+    ) -> None:
+        self._inputs, self._ignore = dict(inputs), _names(ignore, "ignore")
+        self._tools = tools = declare(self._inputs, steps)
+        parents = {step: [name for name in tool.sources if name in tools] for step, tool in tools.items()}
+        needs = {step: [name for name in tool.sources if name in inputs] for step, tool in tools.items()}
+        self._workflow = Workflow.of(parents, needs, dict.fromkeys(tools, 0.0))
+        self._cache = Cache(cache)
+
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        policy: str | Path | Agent = "validate_all",
+        trust: Collection[str] = (),
+        risk: float = TYPICAL_RISK,
+        seed: int = 0,
+    ) -> Run:
+        """Bring every step up to date. `policy` is a scripted one's name, a checkpoint, or an agent.
+
+        Whatever the policy, nothing is reused unchecked, except that it may leave the inputs named in `trust` unread
+        while their files keep their size and modification time. `risk` is the chance that it is told of such a file
+        having changed all the same. `seed` is for a policy that draws at random.
+        """
+        trust = _names(trust, "trust")
+        for name in (*inputs, *sorted(trust)):
+            if name not in self._inputs:
+                raise InputError(f"there is no input {name!r}; {suggest(str(name), list(self._inputs))}")
+        if not 0 < risk < 1:
+            raise InputError(f"risk must be above 0 and below 1, got {risk}")
+        values = {name: self._value(name, inputs) for name in self._inputs}
+        bench = Workbench(self._tools, values, self._cache, self._ignore)
+        env = ToolEnv(self._workflow, bench, trust, risk)
+        agent = _agent(policy, env)
+        with torch.no_grad():
+            last = rollout(env, agent, Episodes.range(1, seed=seed)).state
+        if not env.delivered:
+            left = [self._workflow.names[slot] for slot in (last.open | last.stale)[0].nonzero()[:, 0].tolist()]
+            work = f"with {left[0]!r} still to do ({len(left)} in all)" if left else "and never stopped"
+            label = policy if isinstance(policy, str | Path) else type(policy).__name__
+            raise PolicyStalled(f"the policy {label} stalled {work}", bench.trace)
+        return bench.run()
+
+    def _value(self, name: str, inputs: Mapping[str, Any]) -> Value:
+        if name not in inputs:
+            raise InputError(f"input {name!r} is missing")
+        if wrong := mismatch(inputs[name], self._inputs[name]):
+            raise InputError(f"input {name!r}: {wrong}")
+        try:
+            value = Value.of(inputs[name], self._ignore)
+        except Exception as error:  # Pickling runs the code of the value's classes.
+            raise InputError(f"input {name!r} cannot be stored: {error}") from error
+        for path in map(Path, value.identity.signs):
+            if not (path.is_file() or path.is_dir()):
+                raise InputError(
+                    f"input {name!r}: there is no file or folder {path}; pass a place to write to as a str"
+                )
+            if self._cache.file is not None and self._cache.file.is_relative_to(path.resolve()):
+                raise InputError(f"input {name!r}: {path} holds the cache, so every run would change it")
+        return value
+
+
+def _names(names: Collection[str], option: str) -> frozenset[str]:
+    if isinstance(names, str) or not isinstance(names, Collection):
+        raise InputError(f"{option} must be a list of names, got {names!r:.60}")
+    return frozenset(names)
+
+
+def _agent(policy: str | Path | Agent, env: ToolEnv) -> Agent:
+    if isinstance(policy, str) and policy.isidentifier():
+        agent: Agent = build(Kind.AGENT, {"name": policy}, spec=env.spec, env=env)
+        if isinstance(agent, torch.nn.Module):
+            raise InputError(f"the policy {policy} must be trained; give a checkpoint, such as builtin:workflow")
+        return agent
+    if isinstance(policy, str | Path):
+        return load_checkpoint(policy).agent(env)
+    if not isinstance(policy, Agent) or isinstance(policy, type):
+        raise InputError(f"policy must be a name, a checkpoint or an agent, got {policy!r:.60}")
+    return policy
