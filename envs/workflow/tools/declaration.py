@@ -27,6 +27,18 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """All that a result can turn on besides its operands."""
+
+    parts: Mapping[str, str]
+    """A digest of the code, and one of each thing that it uses."""
+    files: Sequence[str]
+    """The paths that those things hold. Their content is not in `parts`."""
+    missing: Sequence[str]
+    """The modules that it imports, and that could not be imported beforehand."""
+
+
+@dataclass(frozen=True)
 class Tool:
     """A step whose signature has been read. A parameter that is not in `wiring` keeps its default."""
 
@@ -39,11 +51,11 @@ class Tool:
     def sources(self) -> list[str]:
         return list(dict.fromkeys(name for wire in self.wiring.values() for name in _names(wire)))
 
-    def recipe(self, ignore: frozenset[str]) -> dict[str, str]:
-        """A digest of each thing, besides its operands, that the result can turn on."""
+    def recipe(self, ignore: frozenset[str]) -> Recipe:
         fingerprint = Fingerprinter(ignore)
         declared = {"its wiring": digest(fingerprint(self.wiring)), "its types": digest(fingerprint(self.hints))}
-        return fingerprint.function(self.function) | declared
+        parts = fingerprint.function(self.function) | declared
+        return Recipe(parts, sorted(map(str, fingerprint.paths)), sorted(fingerprint.missing))
 
     def operands(self, value: Callable[[str], Any]) -> dict[str, Any]:
         wires = self.wiring.items()

@@ -79,6 +79,9 @@ class ToolEnv:
         for slot, name in self._each(runs):
             bench.compute(name, "stop overruled" if overdue[0, slot] else "")
 
+        for slot, name in self._each(reuse):
+            if bench.foreign(name):  # A step of this run may have written a file that the function holds.
+                self._cached.binding[0, slot] = True
         refused = reuse & self._seen(state, probe, validate | forced | runs).relations(self._cached).any()
         for slot, name in self._each(reuse):
             if refused[0, slot]:

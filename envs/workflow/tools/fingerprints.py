@@ -5,20 +5,21 @@ a function.
 """
 
 import copyreg
-import dis
 import hashlib
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MappingProxyType, ModuleType, NoneType
 from typing import Any
 
 import torch
 
-_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
-_STANDARD = str(Path(dis.__file__).parent)
+from .references import imports, is_library, variables
+
+# Python's own notes on a module: where it was loaded from, its comments, and the warnings that it has given.
+_MODULE_NOTES = frozenset(
+    f"__{name}__" for name in ("builtins", "cached", "doc", "file", "loader", "path", "spec", "warningregistry")
+)
 
 
 def digest(*parts: str | bytes) -> str:
@@ -31,11 +32,13 @@ def digest(*parts: str | bytes) -> str:
 
 
 class Fingerprinter:
-    """Walks objects as pickle would, and on into the user's own functions and classes. Use one for one subject."""
+    """Walks objects as pickle would, and on into the user's functions, classes and modules. One for each subject."""
 
     def __init__(self, ignore: Collection[str] = ()) -> None:
         self.paths: set[Path] = set()
         """Every `Path` that was met. Only its name is in the digest."""
+        self.missing: set[str] = set()
+        """The modules that a function's body imports, and that could not be imported beforehand."""
         self._ignore, self._depth = ignore, 0
         # Each object is kept, so that its id is not given to another.
         self._seen: dict[int, tuple[Any, str]] = {}
@@ -55,21 +58,25 @@ class Fingerprinter:
         """A digest of the code, and one of each variable from outside that it uses. Comments do not count."""
         if not isinstance(function, FunctionType):
             return {"its code": digest(self(function))}
-        code, outside = function.__code__, {}
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # The variable has no value yet.
-                outside[name] = cell.cell_contents
-        if not _is_library(function.__globals__.get("__name__")):
-            outside |= {name: function.__globals__[name] for name in _loaded(code) if name in function.__globals__}
-        attributes = sorted({name for inner in _nested(code) for name in inner.co_names})
-        reached, modules = list(outside.items()), set()
-        for name, module in reached:
-            if isinstance(module, ModuleType) and not _is_library(module.__name__) and module not in modules:
-                modules.add(module)
-                reached += [(f"{name}.{key}", vars(module)[key]) for key in attributes if key in vars(module)]
-        own = code, function.__defaults__, function.__kwdefaults__, _version(function.__module__)
-        kept = {name: value for name, value in reached if not any(part in self._ignore for part in name.split("."))}
-        return {name: digest(self(value)) for name, value in {"its code": own, **kept}.items()}
+        own = function.__code__, function.__defaults__, function.__kwdefaults__, _version(function.__module__)
+        reached = variables(function) | self._imported(function)
+        kept = {name: value for name, value in reached.items() if not self._ignores(name.removeprefix("import "))}
+        attributes = {f"its attribute {name}": member for name, member in self._members(function).items()}
+        return {name: digest(self(value)) for name, value in {"its code": own, **attributes, **kept}.items()}
+
+    def _imported(self, function: FunctionType) -> dict[str, Any]:
+        scope = function.__globals__
+        found: dict[str, Any] = {}
+        for statement in () if is_library(scope.get("__name__")) else imports(function.__code__):
+            if not self._ignores(statement.module):
+                try:
+                    found |= statement.load(scope.get("__package__"))
+                except (Exception, SystemExit):  # Importing runs the module. The step meets the error, if it matters.
+                    self.missing.add(statement.absolute(scope.get("__package__")))
+        return found
+
+    def _ignores(self, dotted: str) -> bool:
+        return any(part in self._ignore for part in dotted.split("."))
 
     def _parts(self, value: Any) -> Iterable[str | bytes]:
         kind = type(value)
@@ -96,17 +103,22 @@ class Fingerprinter:
             names = value.co_names, value.co_varnames, value.co_freevars, value.co_argcount, value.co_kwonlyargcount
             return [value.co_code, value.co_exceptiontable, self(value.co_consts), self(names)]
         if isinstance(value, ModuleType):
-            return [value.__name__, _version(value.__name__)]
+            if is_library(value.__name__):
+                return [value.__name__, _version(value.__name__)]
+            kept = sorted(name for name in vars(value).keys() - _MODULE_NOTES if name not in self._ignore)
+            return [self({name: vars(value)[name] for name in kept})]
         if isinstance(value, property):
             return [self((value.fget, value.fset))]
         if isinstance(value, type):
-            if _is_library(value.__module__):
+            if is_library(value.__module__):
                 return [value.__module__, value.__qualname__, _version(value.__module__)]
-            members = {name: member for name, member in vars(value).items() if self._defines(name, member)}
-            return [value.__qualname__, self(value.__bases__), self(members)]
+            return [value.__qualname__, self(value.__bases__), self(self._members(value))]
         if isinstance(value, staticmethod | classmethod) or hasattr(type(value), "cache_info"):
-            return [self(value.__wrapped__)]
+            return [self(value.__wrapped__), self(self._members(value))]
         return None
+
+    def _members(self, owner: Any) -> dict[str, Any]:
+        return {name: member for name, member in getattr(owner, "__dict__", {}).items() if self._defines(name, member)}
 
     def _defines(self, name: str, member: Any) -> bool:
         """Python and libraries keep their own notes on a class under special names, and add some on first use."""
@@ -124,28 +136,8 @@ class Fingerprinter:
         return [self(list(part) if isinstance(part, Iterator) else part) for part in reduced]
 
 
-@lru_cache(maxsize=1024)
-def _loaded(code: CodeType) -> tuple[str, ...]:
-    """The global names that the code reads."""
-    return tuple(op.argval for inner in _nested(code) for op in dis.get_instructions(inner) if op.opname in _LOADS)
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-def _is_library(module: str | None) -> bool:
-    file = str(getattr(sys.modules.get(module or ""), "__file__", None) or "")
-    if "site-packages" in file or "dist-packages" in file:
-        return True
-    return (module or "").partition(".")[0] in sys.stdlib_module_names and (not file or file.startswith(_STANDARD))
-
-
 def _version(module: str | None) -> str:
     """A library's functions are not followed, so its name and version stand for them."""
-    if module is None or not _is_library(module):
+    if module is None or not is_library(module):
         return ""
     return f"{module} {getattr(sys.modules.get(module.partition('.')[0]), '__version__', '')}"

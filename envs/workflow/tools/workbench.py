@@ -1,5 +1,6 @@
 """The real half of a run: it reads files, calls functions, and writes down what it did. It makes no choices."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from time import perf_counter
@@ -11,10 +12,10 @@ from tensegra.errors import InputError
 from tensegra.symbolic import Cause, Fault
 
 from .cache import Cache, Record
-from .declaration import Tool
+from .declaration import Recipe, Tool
 from .hints import mismatch
 from .trace import Event, FailureKind, Outcome, Run, StepFailed
-from .values import Value
+from .values import Identity, Value
 
 
 class Workbench:
@@ -30,6 +31,7 @@ class Workbench:
         self.unread: set[str] = set()
         self.trace: list[Event] = []
         self._recipes = {step: self._recipe(step) for step in tools}
+        self._files: dict[str, Identity] = {}
         # The policy runs without gradients; the functions run as their caller would have run them.
         self._gradients = torch.is_grad_enabled()
         self._spoiled: dict[str, list[str]] = {}
@@ -49,7 +51,7 @@ class Workbench:
 
     def foreign(self, step: str) -> list[Cause]:
         """What is known against a record besides what it read: another function made it, or its files have changed."""
-        then, now = self.records[step].recipe, self._recipes[step]
+        then, now = self.records[step].recipe, self._parts(step)
         parts = [part for part in {**now, **then} if then.get(part) != now.get(part)]
         causes = [Cause(step, Fault.OTHER_STEP, detail=f"{', '.join(parts)} changed")] if parts else []
         files = self._spoiled.get(step, ())
@@ -97,7 +99,7 @@ class Workbench:
         """Run a step on what is committed. `overruled` is the guard's reason, if it is the guard that asks."""
         self._open(step)
         start, sources, old = perf_counter(), self.tools[step].sources, self.records.get(step)
-        causes, outcome = self._causes(step), Outcome.COMPUTED
+        causes, outcome, parts = self._causes(step), Outcome.COMPUTED, self._parts(step)
         for committed in (self.values, self._results, self._failures):
             committed.pop(step, None)
         if failure := next((self._failures[source] for source in sources if source in self._failures), None):
@@ -106,7 +108,10 @@ class Workbench:
             outcome, note, failure = Outcome.FAILED, f"{value.kind}: {value.detail}", value
         else:
             reads = {source: self.values[source].identity.digest for source in sources}
-            record = Record(value.identity, self._recipes[step], reads, perf_counter() - start)
+            # No later recipe may match a file that changed under the call, or a module that only the call could import.
+            parts |= {part: "unseen" for part, now in self._parts(step).items() if now != parts[part]}
+            parts |= {f"import {name}": "unseen" for name in self._recipes[step].missing if name in sys.modules}
+            record = Record(value.identity, parts, reads, perf_counter() - start)
             self._cache.keep(step, record, value.pickled)
             self.values[step], self._results[step], self.records[step] = value, value.copy(), record
             self._spoiled.pop(step, None)
@@ -123,13 +128,21 @@ class Workbench:
         results = {step: self._results[step] for step in self.tools if step in self._results}
         return Run(results, self._failures, self.trace)
 
-    def _recipe(self, step: str) -> dict[str, str]:
+    def _recipe(self, step: str) -> Recipe:
         try:
             return self.tools[step].recipe(self._ignore)
         except RecursionError:
             raise InputError(
                 f"step {step!r} uses a variable too deeply nested to compare; list it in `ignore`"
             ) from None
+
+    def _parts(self, step: str) -> dict[str, str]:
+        """The recipe, with its files as they are now: an earlier step of this run may have written them."""
+        recipe = self._recipes[step]
+        for file in recipe.files:
+            if file not in self._files or self._files[file].touched():
+                self._files[file] = Identity("", {file: ""}, {}).read()
+        return {**recipe.parts, **{f"its file {file}": self._files[file].digest for file in recipe.files}}
 
     def _open(self, step: str) -> None:
         for source in self.tools[step].sources:
@@ -152,7 +165,7 @@ class Workbench:
         try:
             with torch.set_grad_enabled(self._gradients):
                 result = tool.call(operands)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return _caused(step, FailureKind.RAISED, error)
         if wrong := mismatch(result, tool.hints["return"]):
             return StepFailed(step, FailureKind.WRONG_TYPE, wrong)
@@ -168,7 +181,7 @@ class Workbench:
             return _caused(step, FailureKind.UNSTORABLE, error)
 
 
-def _caused(step: str, kind: FailureKind, error: Exception) -> StepFailed:
+def _caused(step: str, kind: FailureKind, error: BaseException) -> StepFailed:
     failure = StepFailed(step, kind, f"{type(error).__name__}: {error}".removesuffix(": "))
     failure.__cause__ = error
     return failure

@@ -1,0 +1,117 @@
+"""What a function's code reaches outside itself, and which modules are the user's own."""
+
+import dis
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib.util import find_spec, resolve_name
+from itertools import accumulate, takewhile
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+_GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_CELLS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_STANDARD = str(Path(dis.__file__).parent)
+
+
+@dataclass(frozen=True)
+class Import:
+    """An import statement in a function's body. `names` are those after `from module import`."""
+
+    module: str
+    names: tuple[str, ...]
+
+    def absolute(self, package: str | None) -> str:
+        return resolve_name(self.module, package) if package else self.module
+
+    def load(self, package: str | None) -> dict[str, Any]:
+        """What it gives access to. The user's module is imported now; a library, which may be slow, is only found."""
+        name = self.absolute(package)
+        top = name.partition(".")[0]
+        if top not in sys.modules and (spec := find_spec(top)):
+            library = _is_installed(top, [spec.origin] if spec.has_location else spec.submodule_search_locations)
+        else:
+            library = is_library(top)
+        if library:
+            spec = find_spec(top)
+            status = Path(spec.origin).stat() if spec and spec.origin and spec.has_location else None
+            return {f"import {top}": status and (status.st_size, status.st_mtime_ns)}
+        module = __import__(name, fromlist=self.names)
+        if self.names:
+            found = dict(_follow(module, (name, member)) for member in self.names)
+        else:
+            found = {prefix: sys.modules[prefix] for prefix in accumulate(name.split("."), "{}.{}".format)}
+        return {f"import {label}": value for label, value in found.items()}
+
+
+def variables(function: FunctionType) -> dict[str, Any]:
+    """The outer variables that it reads. `module.name` gives that member; any other use gives the whole module."""
+    code = function.__code__
+    found: dict[str, Any] = {}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            value = cell.cell_contents
+        except ValueError:  # The variable has no value yet.
+            continue
+        uses = [chain for chain in _chains(code, _CELLS) if chain[0] == name]
+        found.update(_follow(value, chain) for chain in uses or [(name,)])
+    scope = {} if is_library(function.__globals__.get("__name__")) else function.__globals__
+    return found | dict(_follow(scope[chain[0]], chain) for chain in _chains(code, _GLOBALS) if chain[0] in scope)
+
+
+@lru_cache(maxsize=1024)
+def imports(code: CodeType) -> tuple[Import, ...]:
+    """The two instructions before an import load its number of leading dots and its names."""
+    return tuple(
+        Import("." * level.argval + op.argval, names.argval or ())
+        for ops in _instructions(code)
+        for level, names, op in zip(ops, ops[1:], ops[2:], strict=False)
+        if op.opname == "IMPORT_NAME"
+    )
+
+
+def is_library(module: str | None) -> bool:
+    """A module with no file of its own, such as part of an extension, goes with its package."""
+    top = (module or "").partition(".")[0]
+    own, package = (getattr(sys.modules.get(name), "__dict__", {}) for name in (module or "", top))
+    file = own.get("__file__") or package.get("__file__")
+    return _is_installed(top, [file] if file else own.get("__path__"))
+
+
+def _is_installed(top: str, locations: Any) -> bool:
+    places = list(map(str, locations or ()))
+    if places and all("site-packages" in place or "dist-packages" in place for place in places):
+        return True
+    return top in sys.stdlib_module_names and all(place.startswith(_STANDARD) for place in places)
+
+
+def _follow(value: Any, chain: tuple[str, ...]) -> tuple[str, Any]:
+    """Go along a dotted name for as long as it leads through the user's modules."""
+    label, *rest = chain
+    for name in rest:
+        if not isinstance(value, ModuleType) or is_library(value.__name__) or name not in vars(value):
+            break
+        label, value = f"{label}.{name}", vars(value)[name]
+    return label, value
+
+
+@lru_cache(maxsize=2048)
+def _chains(code: CodeType, loads: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
+    """Each name that is loaded, with the attributes that are taken straight from it."""
+    return tuple(
+        (op.argval, *(after.argval for after in takewhile(lambda after: after.opname in _ATTRIBUTES, ops[at + 1 :])))
+        for ops in _instructions(code)
+        for at, op in enumerate(ops)
+        if op.opname in loads
+    )
+
+
+def _instructions(code: CodeType) -> Iterator[list[dis.Instruction]]:
+    """Of the code, and of each function, class or comprehension inside it."""
+    yield [op for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG"]
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
