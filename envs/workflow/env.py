@@ -61,8 +61,8 @@ class WorkflowEnv:
         move, plan = action.operation, state.public.plan
         if move.shape != plan.step.shape:
             raise InputError(f"operation has shape {list(move.shape)}, expected {list(plan.step.shape)}")
-        if (unknown := (move < 0) | (move >= len(Move))).any():
-            raise InputError(f"operation must be between 0 and {len(Move) - 1}, got {int(move[unknown][0])}")
+        if unknown := [int(end) for end in move.aminmax() if not 0 <= int(end) < len(Move)]:
+            raise InputError(f"operation must be between 0 and {len(Move) - 1}, got {unknown[0]}")
         stop = torch.zeros_like(state.spoiled) if action.stop is None else action.stop
         state, reward, stopped = play(state, move * action.commit, stop, self.config)
         # Enough for one move at a time, and for a wave of revisions after each of many changes.

@@ -29,6 +29,15 @@ def observe(situation: Situation, relations: Relations | None = None) -> Observa
 
     The result's token shows whether any step is open, and each relation that holds against any commitment.
     """
+    plan = situation.plan
+    # The copies leave inference mode, so that a network may keep them for its backward pass.
+    features, available = _features(situation, relations)
+    features = features.permute(1, 2, 0).clone(memory_format=torch.contiguous_format)
+    return Observation(features, plan.graph.present, plan.graph.keys, plan.graph, available=available.clone())
+
+
+@torch.inference_mode()
+def _features(situation: Situation, relations: Relations | None) -> tuple[Tensor, Tensor]:
     plan, graph, tokens = situation.plan, situation.plan.dependencies, situation.plan.step.shape[1]
     relations = relations or situation.validity.relations(situation.records)
     found = situation.open & situation.records.held
@@ -44,7 +53,7 @@ def observe(situation: Situation, relations: Relations | None = None) -> Observa
     priced = situation.open | in_doubt
 
     def with_result(own: Tensor) -> Tensor:
-        return own | (plan.result & own.any(1, keepdim=True))
+        return own | (plan.result & torch.from_numpy(own.numpy().any(1, keepdims=True)))
 
     flags = {
         "requirement": plan.requirement,
@@ -77,8 +86,9 @@ def observe(situation: Situation, relations: Relations | None = None) -> Observa
     logs = torch.stack([ratios[name][0].where(ratios[name][1], 1) for name in RATIOS])
     # The small floor keeps 0 off the logarithm's slow path.
     logs = logs.clamp_(min=1e-9).log_().clamp_(-_LIMIT, _LIMIT).div_(_SCALE)
-    features = torch.cat([torch.stack([flags[name] for name in FLAGS]).float(), logs]).permute(1, 2, 0).contiguous()
-    return Observation(features, plan.graph.present, plan.graph.keys, plan.graph, available=situation.available)
+    return torch.cat(
+        [torch.stack([flags[name] for name in FLAGS]).view(torch.uint8).float(), logs]
+    ), situation.available
 
 
 class View:

@@ -73,7 +73,7 @@ def _check(parents: Mapping[str, Sequence[str]], seconds: Mapping[str, float]) -
             raise InputError(f"task {step!r} has the run time {seconds[step]}; it must be finite and not negative")
 
 
-@lru_cache(maxsize=256)  # Counterfactual branches replay the same episodes.
+@lru_cache(maxsize=512)  # Counterfactual branches replay the same episodes.
 def generate(seed: int, steps: tuple[int, int], depth: tuple[int, int], spread: float) -> Workflow:
     """Layers of random widths. Some workflows share a few requirements widely, and others have many."""
     random = Random(seed)

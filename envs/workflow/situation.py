@@ -130,6 +130,8 @@ class Situation:
     @cached_property
     def behind(self) -> Bool[Tensor, "batch token"]:
         """A commitment at an earlier level is stale, so work here might have to be done again."""
+        if not self.stale.any():
+            return self.stale
         level = self.plan.level
         return level > level.masked_fill(~self.stale, level.shape[1]).amin(1, keepdim=True)
 
@@ -147,7 +149,7 @@ class Situation:
             Move.REVISE: plan.step & ~self.open,
             Move.STOP: plan.result,
         }
-        return torch.stack([allowed[move] for move in Move], -1) & ~self.stalls.barred
+        return torch.from_numpy(np.stack([allowed[move].numpy() for move in Move], -1)) & ~self.stalls.barred
 
     def stalled(self, move: Int64[Tensor, "batch token"], progressed: Bool[Tensor, " batch"]) -> NoProgress:
         """The bars after these moves. Waiting counts as an attempt only where there is work to do."""
@@ -155,4 +157,5 @@ class Situation:
             return NoProgress(torch.zeros_like(self.stalls.barred))
         finished = self.plan.result & ~(self.open | self.stale).any(1, keepdim=True)
         attempt = (move != Move.WAIT) | ((self.ready | self.stale) & ~self.behind) | finished
-        return self.stalls.after((move[..., None] == torch.arange(len(Move))) & attempt[..., None], progressed)
+        tried = torch.zeros_like(self.stalls.barred).scatter_(2, move[..., None], attempt[..., None])
+        return self.stalls.after(tried, progressed)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor
@@ -12,6 +13,8 @@ from tensegra.symbolic import Provenance, Validity
 from .config import WorkflowConfig
 from .situation import Move, Plan, Situation
 from .world import World
+
+_MOVES = np.arange(len(Move))[:, None, None]
 
 
 @batched
@@ -49,6 +52,7 @@ def begin(plan: Plan, world: World) -> WorkflowState:
     return WorkflowState(public, world, versions, count.bool(), count.bool(), made, count, count.float(), count)
 
 
+@torch.inference_mode()  # A microstep is many small operations, and this trims the cost of each.
 def play(
     state: WorkflowState, move: Int64[Tensor, "batch token"], stop: Bool[Tensor, " batch"], config: WorkflowConfig
 ) -> tuple[WorkflowState, Float[Tensor, " batch"], Bool[Tensor, " batch"]]:
@@ -56,24 +60,34 @@ def play(
     before, world, truth = state.public, state.world, state.truth()
     plan, cache, graph = before.plan, world.cache, before.plan.dependencies
     move = move * before.available.gather(2, move[..., None])[..., 0]
-    does = move == torch.arange(len(Move))[:, None, None]
-    _, compute, retrieve, validate, reuse, probe, revise, stops = does
+    _, compute, retrieve, validate, reuse, probe, revise, _ = torch.from_numpy(move.numpy() == _MOVES)
+    made = torch.zeros_like(state.made).scatter_add_(1, move, torch.ones_like(move))
+    occurs = {kind for kind, count in enumerate(made.sum(0).tolist()) if count}
     runs = compute | revise
 
     # Whatever opens a requirement, to run on it or to check it, sees its true version.
     opened = plan.requirement & (probe | graph.to_read((runs | validate).gather(1, graph.reader), move.shape[1]))
     checked, retrieved = before.checked | opened | validate, before.retrieved | retrieve
-    held = cache.held & retrieved
-    binding = (cache.binding + (world.mislabelled & checked)) * held
-    records = Provenance(held, cache.stamp * held, binding, cache.reads * held.gather(1, graph.reader))
-    validity = before.validity.commit(runs, world.computed(truth)).commit(reuse, before.records)
-    invalid = reuse & (truth.relations(cache).any() | world.mislabelled)
+    records, validity, invalid, spoiled = before.records, before.validity, state.invalid, state.spoiled
+    if Move.RETRIEVE in occurs:
+        held = cache.held & retrieved
+        records = Provenance(held, cache.stamp * held, records.binding, cache.reads * held.gather(1, graph.reader))
+    if occurs & {Move.RETRIEVE, Move.VALIDATE}:
+        records = replace(records, binding=(cache.binding + (world.mislabelled & checked)) * records.held)
+    if occurs & {Move.COMPUTE, Move.REVISE}:
+        validity = validity.commit(runs, world.computed(truth))
+    if Move.REUSE in occurs:
+        validity = validity.commit(reuse, before.records)
+        invalid = invalid + (reuse & (truth.relations(cache).any() | world.mislabelled)).sum(1)
+        spoiled = spoiled | (reuse & world.mislabelled).any(1)
 
     progress = (validity.current.held & plan.step).sum(1, keepdim=True) / plan.step.sum(1, keepdim=True)
     versions = world.versions(progress)
     known = versions.where(checked, world.announced_at <= progress)
     # A revision of what was computed, and still stands, is the one move besides waiting that changes nothing.
-    progressed = (compute | retrieve | validate | reuse | probe | (revise & (before.stale | before.reused))).any(1)
+    progressed = made[:, Move.COMPUTE : Move.REVISE].any(1)
+    if Move.REVISE in occurs:
+        progressed |= (revise & (before.stale | before.reused)).any(1)
     stalls = before.stalled(move, progressed) if config.no_progress else before.stalls
     reused = (before.reused & ~revise) | reuse
     public = Situation(plan, validity.revise(plan.requirement, known), records, retrieved, checked, reused, stalls)
@@ -84,13 +98,13 @@ def play(
         public,
         world,
         versions,
-        spoiled=state.spoiled | (reuse & world.mislabelled).any(1),
+        spoiled=spoiled,
         delivered=state.delivered,
-        made=state.made + does.sum(2).T,
-        invalid=state.invalid + invalid.sum(1),
+        made=state.made + made,
+        invalid=invalid,
         cost=state.cost + cost,
         microstep=state.microstep + 1,
     )
-    stop = stop | stops.any(1)
+    stop = stop | (made[:, Move.STOP] > 0)
     delivered = stop & state.correct() if stop.any() else stop
     return replace(state, delivered=delivered), delivered.float() - cost, stop

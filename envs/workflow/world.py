@@ -44,7 +44,9 @@ class World:
     def computed(self, validity: Validity) -> Provenance:
         """The record that computing each step would give now."""
         reads, tokens = validity.inputs(), validity.binding.shape[1]
-        value = validity.dependencies.to_readers(reads * self.coefficient % PRIME, tokens) % PRIME
+        terms = reads * self.coefficient
+        # 2³¹ is 1 modulo this prime, so folding the high bits in keeps the sum small without a slow division.
+        value = validity.dependencies.to_readers((terms & PRIME) + (terms >> 31), tokens) % PRIME
         return Provenance(torch.ones_like(self.mislabelled), value, validity.binding, reads)
 
 

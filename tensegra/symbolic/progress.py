@@ -20,4 +20,4 @@ class NoProgress:
 
     def after(self, tried: Bool[Tensor, "batch *attempt"], progressed: Bool[Tensor, " batch"]) -> "NoProgress":
         """Progress lifts every bar. Without it, what was just tried is barred too."""
-        return NoProgress((self.barred | tried) & ~progressed.view(-1, *[1] * (tried.ndim - 1)))
+        return NoProgress((self.barred | tried).index_fill_(0, progressed.nonzero()[:, 0], False))

@@ -65,7 +65,8 @@ def test_it_takes_the_safe_gain_and_leaves_the_gamble_though_the_bootstrap_was_s
 
 
 def test_a_heavy_anchor_holds_the_policy():
-    assert improved(anchor_weight=50)[0] == [0, 0]
+    _, updates, _ = improved(anchor_weight=50)
+    assert updates[-1].figures["selection/utility"] == 1
 
 
 def test_a_replayed_branch_is_the_same_as_one_from_a_copy_of_the_state():
