@@ -31,6 +31,12 @@ class WorkflowEnv:
     """Bring every step of a workflow up to date, as cheaply as the cache allows. `workflow` fixes the graph."""
 
     spec = SPEC
+    priors = (
+        "imitation's teacher is the rule validate_all",
+        "hand-made features: a risk over its check's price, readers' check prices, a stale commitment upstream",
+        "a mask of available moves",
+        "unless env.no_progress=false, a mask that forces idle tokens with known work to act, and a finished run to stop",
+    )
 
     def __init__(self, config: WorkflowConfig | None = None, workflow: Workflow | None = None) -> None:
         self.config = config = config or WorkflowConfig()

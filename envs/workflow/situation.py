@@ -137,7 +137,7 @@ class Situation:
 
     @cached_property
     def available(self) -> Bool[Tensor, "batch token move"]:
-        """The moves that the rules allow. Whether a record applies has no part in them."""
+        """The moves that the rules allow. Known staleness enters them through the bars of `stalled` alone."""
         plan, found = self.plan, self.open & self.records.held
         allowed = {
             Move.WAIT: torch.ones_like(found),

@@ -70,7 +70,14 @@ def _workflow(document: Any) -> Workflow:
             if child not in tasks:
                 raise InputError(f"task {name!r} has the unknown child {child!r}")
             parents[child].append(name)
-    requirements = {name: [f for f in task.inputFiles or () if f not in producers] for name, task in tasks.items()}
+    requirements: dict[str, list[str]] = {name: [] for name in tasks}
+    for name, task in tasks.items():
+        for file in task.inputFiles or ():
+            others = [producer for producer in producers.get(file, ()) if producer != name]
+            if not others:
+                requirements[name].append(file)
+            elif len(others) == 1 and name not in producers[file]:  # With several, only the declared links can choose.
+                parents[name].append(others[0])
     seconds = {name: run.runtimeInSeconds for name, run in runs.items() if run.runtimeInSeconds is not None}
     workflow = Workflow.of(parents, requirements, seconds)
     if strays := sorted(runs.keys() - tasks.keys()):

@@ -3,7 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
@@ -97,7 +97,8 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False) -> Job:
             raise InputError(f"agent {settings['agent']['name']} needs training: `tensegra train`, then checkpoint=C")
         if isinstance(agent, nn.Module):
             agent.to(device)
-        contract = agent.contract
+        # What an environment builds into its features and masks is a prior of every agent that plays it.
+        contract = replace(agent.contract, priors=(*agent.contract.priors, *getattr(env, "priors", ())))
     else:
         agent, contract = checkpoint.agent(env, device), checkpoint.settings.contract
         inputs["checkpoint"] = checkpoint.digest

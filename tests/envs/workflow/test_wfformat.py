@@ -34,6 +34,15 @@ def test_files_that_no_task_produces_are_the_requirements(tmp_path, encoding):
     assert dict(zip(names[3:], workflow.seconds[3:], strict=True)) == {"join": 0, "left": 2.5, "right": 5, "split": 2.5}
 
 
+def test_a_file_links_its_reader_to_its_producer_and_one_edited_in_place_is_a_requirement(tmp_path):
+    document = diamond()
+    join, _, _, split = document["workflow"]["specification"]["tasks"]
+    join["parents"], split["outputFiles"] = [], ["parts", "raw"]
+    workflow = read_wfformat(saved(tmp_path, document))
+    edges = [f"{workflow.names[reader]}<{workflow.names[read]}" for reader, read in workflow.edges]
+    assert [edges.count(edge) for edge in ("join<right", "join<left", "split<raw")] == [1, 1, 1]
+
+
 @pytest.mark.parametrize("times", [(0, 2.5, 5, 2.5), (0, 0, 0, 0), (1e308, 1e308, 0, 1)])
 def test_recomputing_a_file_costs_a_half_whatever_its_run_times(tmp_path, times):
     document = diamond()
