@@ -35,7 +35,7 @@ class WorkflowEnv:
         "imitation's teacher is the rule validate_all",
         "hand-made features: a risk over its check's price, readers' check prices, a stale commitment upstream",
         "a mask of available moves",
-        "unless env.no_progress=false, a mask that forces idle tokens with known work to act, and a finished run to stop",
+        "unless env.no_progress=false, a mask that makes idle tokens do their known work, and a finished run stop",
     )
 
     def __init__(self, config: WorkflowConfig | None = None, workflow: Workflow | None = None) -> None:
