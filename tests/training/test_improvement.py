@@ -34,13 +34,17 @@ class Shortcut:
 
 
 class Table(torch.nn.Module):
-    """Sure of the detour, at first."""
+    """Sure of the detour, at first. A candidate's two logits share a weight, as a network's do."""
 
     contract, sites = Contract(()), ()
 
     def __init__(self):
         super().__init__()
-        self.logits = torch.nn.Parameter(torch.tensor([[3.0, -3.0]] * 2))
+        self.lead = torch.nn.Parameter(torch.tensor([[3.0], [3.0]]))
+
+    @property
+    def logits(self):
+        return torch.cat([self.lead, -self.lead], 1)
 
     def act(self, observation, memory, context):
         present = observation.present
