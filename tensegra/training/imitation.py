@@ -14,6 +14,7 @@ from tensegra.batches import detach, move
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Action, Agent, Env, Episodes, Labels, Microstep, Moment, Oracle, Site, rollout
+from tensegra.training.options import check_options
 from tensegra.workspace import Policy
 from tensegra.workspace.gates import NEVER
 
@@ -33,11 +34,7 @@ class Imitation:
     """Where the oracle gives each operation's regret, the target is `softmax(-regret / temperature)`."""
 
     def __post_init__(self) -> None:
-        if not 0 <= self.guided <= 1:
-            raise InputError(f"guided must be between 0 and 1, got {self.guided}")
-        for name in ("window", "temperature"):
-            if not getattr(self, name) > 0:
-                raise InputError(f"{name} must be positive, got {getattr(self, name)}")
+        check_options(self, shares=("guided",), positive=("window", "temperature"))
 
     def supervision(self, env: Env) -> tuple[str, ...]:
         spec = env.spec

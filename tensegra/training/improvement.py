@@ -1,6 +1,5 @@
 """Policy improvement from a bootstrap: counterfactual branches say which choices the greedy policy should change."""
 
-import math
 from collections import deque
 from collections.abc import Callable
 from copy import deepcopy
@@ -14,6 +13,7 @@ from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Agent, Env, Episodes
 from tensegra.training.branches import Deviations, contrasts, grow
+from tensegra.training.options import check_options
 from tensegra.training.votes import Ballot, Recount, ballots
 
 # The share of branches that a kind of change keeps when it has gained nothing lately, and how fast "lately" fades.
@@ -44,12 +44,9 @@ class Improvement:
     """Microsteps between gradient steps. No gradient reaches further back."""
 
     def __post_init__(self) -> None:
-        for name in ("branches", "unit", "epochs", "memory", "window"):
-            if not 0 < getattr(self, name) < math.inf:
-                raise InputError(f"{name} must be positive, got {getattr(self, name)}")
-        for name in ("caution", "anchor_weight"):
-            if not 0 <= getattr(self, name) < math.inf:
-                raise InputError(f"{name} must not be negative, got {getattr(self, name)}")
+        check_options(
+            self, positive=("branches", "unit", "epochs", "memory", "window"), not_negative=("caution", "anchor_weight")
+        )
         self._anchor: Agent | None = None
 
     def supervision(self, env: Env) -> tuple[str, ...]:

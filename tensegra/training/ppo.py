@@ -1,6 +1,5 @@
 """Proximal policy optimisation for recurrent agents, for environments that have no teacher."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,11 +9,11 @@ from jaxtyping import Float, Int64
 from torch import Tensor
 
 from tensegra.batches import detach, take
-from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Agent, Env, Episodes
 from tensegra.training.advantages import ReturnScale, discounted_sums, generalised_advantages, leave_one_out
 from tensegra.training.experience import Experience, collect, replay_context
+from tensegra.training.options import check_options
 from tensegra.workspace import Policy
 
 # A joint action over many candidates can move far in one step, and the ratio must stay finite.
@@ -41,15 +40,12 @@ class PPO:
     """Microsteps between gradient steps. No gradient reaches further back."""
 
     def __post_init__(self) -> None:
-        for name in ("discount", "gae_lambda"):
-            if not 0 <= getattr(self, name) <= 1:
-                raise InputError(f"{name} must be between 0 and 1, got {getattr(self, name)}")
-        for name in ("clip", "epochs", "minibatches", "window"):
-            if not 0 < getattr(self, name) < math.inf:
-                raise InputError(f"{name} must be positive, got {getattr(self, name)}")
-        for name in ("entropy_weight", "value_weight"):
-            if not 0 <= getattr(self, name) < math.inf:
-                raise InputError(f"{name} must not be negative, got {getattr(self, name)}")
+        check_options(
+            self,
+            shares=("discount", "gae_lambda"),
+            positive=("clip", "epochs", "minibatches", "window"),
+            not_negative=("entropy_weight", "value_weight"),
+        )
         self._scale = ReturnScale()
 
     def supervision(self, env: Env) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Agent, Env, Episodes, Split, evaluate
 from tensegra.training.optimiser import Optimiser
+from tensegra.training.options import check_options
 
 
 @runtime_checkable
@@ -52,12 +53,11 @@ class TrainerConfig:
     """The checkpoint kept has the best utility among those this successful, else the best success."""
 
     def __post_init__(self) -> None:
-        for name in ("episodes", "learning_rate", "clip", "select_every", "select_episodes"):
-            if not 0 < getattr(self, name) < math.inf:
-                raise InputError(f"{name} must be positive, got {getattr(self, name)}")
-        for name in ("steps", "matrix_learning_rate", "weight_decay", "success_floor"):
-            if not 0 <= getattr(self, name) < math.inf:
-                raise InputError(f"{name} must not be negative, got {getattr(self, name)}")
+        check_options(
+            self,
+            positive=("episodes", "learning_rate", "clip", "select_every", "select_episodes"),
+            not_negative=("steps", "matrix_learning_rate", "weight_decay", "success_floor"),
+        )
 
 
 @dataclass(frozen=True)
