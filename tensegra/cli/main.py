@@ -11,6 +11,8 @@ _SUMMARIES = {
     "train": "train an agent: train env=program agent=workspace seed=0 out=DIR",
     "eval": "evaluate one on held-out episodes: eval checkpoint=C episodes=N out=DIR",
     "audit": "intervene on one, and measure the effect: audit audit=returns checkpoint=C out=DIR",
+    "study": "run a protocol's arms and seeds, and analyse them: study study=NAME out=DIR",
+    "status": "list the jobs of a sweep or a study: status DIR",
     "headroom": "measure what a learned controller could gain over simple rules: headroom env=probe out=DIR",
 }
 

@@ -5,17 +5,19 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor, nn
 
+from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout.agent import Agent, PrivilegedAgent
 from tensegra.rollout.env import Env
 from tensegra.rollout.episodes import Episodes
 from tensegra.rollout.loop import Microstep, rollout
 from tensegra.rollout.sites import Intervention
+from tensegra.rollout.task import Predictor, Task, predict
 
 
 def evaluate(
-    env: Env,
-    agent: Agent | PrivilegedAgent,
+    env: Env | Task,
+    agent: Agent | PrivilegedAgent | Predictor,
     episodes: Episodes,
     *,
     batch_size: int | None = None,
@@ -30,9 +32,16 @@ def evaluate(
     batch_size = batch_size or int(getattr(env, "batch_size", 256))
     if isinstance(agent, nn.Module):
         agent.eval()
+
+    def play(batch: Episodes) -> Mapping[str, Tensor]:
+        if isinstance(env, Task):
+            if interventions:
+                raise InputError(f"{type(env).__name__} is a supervised task, and has no sites to intervene on")
+            return {name: figure.double().cpu() for name, figure in env.scores(*predict(env, agent, batch)).items()}
+        if not isinstance(agent, Agent | PrivilegedAgent):
+            raise InputError(f"{type(agent).__name__} is no agent for {type(env).__name__}: it cannot act")
+        return rollout(env, agent, batch, halting=halting, interventions=interventions, watch=watch).metrics
+
     with torch.no_grad():
-        batches = [
-            rollout(env, agent, batch, halting=halting, interventions=interventions, watch=watch).metrics
-            for batch in episodes.batches(batch_size)
-        ]
+        batches = [play(batch) for batch in episodes.batches(batch_size)]
     return {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}

@@ -71,7 +71,7 @@ def rollout(
     interventions = interventions or {}
     check_sites(interventions, (*LOOP_SITES, *agent.sites))
     halt = _Halting(halting or MontyIsDone(), len(episodes), training)
-    device = next((weight.device for weight in agent.parameters()), CPU) if isinstance(agent, nn.Module) else CPU
+    device = device_of(agent)
     state, memory = env.reset(episodes), None
     live = torch.ones(len(episodes), dtype=torch.bool)
     totals = {name: torch.zeros(len(episodes), dtype=torch.double) for name in ("utility", "microsteps", "flops")}
@@ -107,6 +107,11 @@ def rollout(
         if not live.any():
             break
     return Trajectory(final | totals, state)
+
+
+def device_of(agent: object) -> torch.device:
+    """Where its weights are; with none, the CPU."""
+    return next((weight.device for weight in agent.parameters()), CPU) if isinstance(agent, nn.Module) else CPU
 
 
 def _observe(env: Env, state: Any, site: Callable[[str, Any], Any], device: torch.device) -> Observation:
