@@ -1,4 +1,5 @@
 defaults:
+  - launching
   - _self_
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

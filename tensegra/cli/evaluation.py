@@ -3,13 +3,13 @@
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tensegra.analysis.intervals import summarise
 from tensegra.cli.console import episode_progress
 from tensegra.cli.jobs import Job, prepare
 from tensegra.errors import InputError
-from tensegra.rollout import PrivilegedAgent, evaluate
+from tensegra.rollout import Env, PrivilegedAgent, evaluate
 from tensegra.runs import Kind, build
 from tensegra.runs.audit import Audit
 from tensegra.runs.folder import RunFolder
@@ -33,11 +33,11 @@ def finish_with_evaluation(job: Job, folder: RunFolder, **details: Any) -> None:
 
 def audit_job(settings: dict[str, Any], out: Path) -> None:
     """Play the same episodes under each of an audit's conditions."""
-    job = prepare(settings)
+    job = prepare(settings, loop_for="an audit")
     if isinstance(job.agent, PrivilegedAgent):
         raise InputError("this agent reads the hidden state, so no intervention on what it is shown can matter")
     audit: Audit = build(Kind.AUDIT, settings["audit"])
-    env = audit.population(job.env)
+    env = audit.population(cast(Env, job.env))
 
     def work(folder: RunFolder) -> None:
         with episode_progress("auditing", len(job.episodes) * len(audit.conditions)) as watch:

@@ -2,11 +2,12 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tensegra.analysis.headroom import baselines_for, measure_headroom
 from tensegra.cli.console import episode_progress
 from tensegra.cli.jobs import prepare
+from tensegra.rollout import Agent, Env, PrivilegedAgent
 from tensegra.runs.folder import RunFolder
 
 
@@ -14,18 +15,19 @@ def headroom_job(settings: dict[str, Any], out: Path) -> None:
     """Compare an environment's baselines, and the checkpoint or agent if there is one."""
     has_subject = settings.get("checkpoint") is not None or bool(settings.get("agent"))
     if has_subject:
-        job = prepare(settings)
+        job = prepare(settings, loop_for="headroom")
     else:
         # A job always holds an agent. This one fits any environment, and is neither played nor recorded.
-        job = prepare({**settings, "agent": {"name": "random"}})
+        job = prepare({**settings, "agent": {"name": "random"}}, loop_for="headroom")
         job = replace(job, settings={**job.settings, "agent": None})
-    baselines = baselines_for(job.env, job.episodes)
+    env = cast(Env, job.env)
+    baselines = baselines_for(env, job.episodes)
 
     def work(folder: RunFolder) -> None:
-        agent = job.agent if has_subject else None
+        agent = cast(Agent | PrivilegedAgent, job.agent) if has_subject else None
         with episode_progress("measuring", len(job.episodes) * (len(baselines.players()) + has_subject)) as watch:
             found = measure_headroom(
-                job.env, job.episodes, agent, halting=job.halting, batch_size=job.batch_size, watch=watch
+                env, job.episodes, agent, halting=job.halting, batch_size=job.batch_size, watch=watch
             )
         folder.record(job.episodes, found.records)
         folder.finish(

@@ -1,12 +1,13 @@
 """What every experiment job shares: its common settings, its subject, and its folder."""
 
 import hashlib
+import inspect
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import nn
@@ -14,12 +15,12 @@ from torch import nn
 from tensegra.cli.console import show_summary
 from tensegra.errors import InputError
 from tensegra.halting import Strategy, from_config, register
-from tensegra.rollout import Agent, Contract, Env, Episodes, PrivilegedAgent, Split
+from tensegra.rollout import Agent, Contract, Env, Episodes, Predictor, PrivilegedAgent, Split, Task
 from tensegra.runs import Kind, build, load_checkpoint, select_device
 from tensegra.runs.devices import configure_cpu
 from tensegra.runs.folder import RunFolder, claim
 from tensegra.runs.identity import identity
-from tensegra.runs.registry import configure
+from tensegra.runs.registry import configure, look_up
 
 MAX_EPISODES = 10_000_000
 _LEARNED_HALTING = {"_target_": "MontyIsDone"}
@@ -52,8 +53,8 @@ class Job:
     settings: dict[str, Any]
     """With what came from the checkpoint filled in."""
     inputs: dict[str, str]
-    env: Env
-    agent: Agent | PrivilegedAgent
+    env: Env | Task
+    agent: Agent | PrivilegedAgent | Predictor
     contract: Contract
     halting: Strategy
     episodes: Episodes
@@ -69,8 +70,11 @@ class Job:
             show_summary(out, folder.summary() or {})
 
 
-def prepare(settings: Mapping[str, Any], *, untrained: bool = False) -> Job:
-    """Build a job from `checkpoint` or from `agent`. Unless `untrained`, weights must come from a checkpoint."""
+def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: str | None = None) -> Job:
+    """Build a job from `checkpoint` or from `agent`. Unless `untrained`, weights must come from a checkpoint.
+
+    `loop_for` names a verb that has no meaning in a supervised task.
+    """
     common = configure(Common, {field.name: settings.get(field.name) for field in fields(Common)}, "settings")
     device = select_device(common.device)
     configure_cpu(common.threads)
@@ -89,8 +93,16 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False) -> Job:
         raise InputError("give env=NAME, such as env=program")
 
     env = build(Kind.ENVIRONMENT, settings["env"], trusted=trusted)
-    file = settings["env"].get("file")
-    inputs = {} if file is None else {"env.file": hashlib.sha256(Path(file).expanduser().read_bytes()).hexdigest()}
+    if loop_for is not None and isinstance(env, Task):
+        raise InputError(f"{loop_for} needs an environment, and {settings['env']['name']} is a supervised task")
+    _check_pair(env, settings["env"]["name"], settings["agent"] if checkpoint is None else checkpoint.settings.agent)
+    declared = {"file": settings["env"].get("file"), **getattr(env, "files", {})}
+    inputs = {
+        f"env.{name.removeprefix('env.')}": hashlib.sha256(Path(file).expanduser().read_bytes()).hexdigest()
+        for name, file in declared.items()
+        if file is not None
+    }
+    torch.manual_seed(common.seed)  # Again, so that the weights do not depend on what the environment drew.
     if checkpoint is None:
         agent = build(Kind.AGENT, settings["agent"], spec=env.spec, env=env)
         if learns(agent) and not untrained:
@@ -109,6 +121,20 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False) -> Job:
 def learns(agent: object) -> bool:
     """Whether the agent has weights to train."""
     return isinstance(agent, nn.Module) and any(True for _ in agent.parameters())
+
+
+def _check_pair(env: object, env_name: str, agent: object) -> None:
+    """Asked of the agent's type, since building it for the wrong kind of `env` can fail in any way."""
+    if not isinstance(agent, Mapping):
+        return  # `build` says what is wrong with it.
+    part = look_up(Kind.AGENT, name := agent.get("name"))
+    made = part if isinstance(part, type) else inspect.signature(part, eval_str=True).return_annotation
+    types = get_args(made) or (made,)
+    acts, predicts = (any(hasattr(kind, method) for kind in types) for method in ("act", "predict"))
+    if isinstance(env, Task) and acts and not predicts:
+        raise InputError(f"{env_name} is a supervised task, and agent {name} acts; give the task's predictor as agent")
+    if not isinstance(env, Task) and predicts and not acts:
+        raise InputError(f"agent {name} predicts in a supervised task, and cannot act in the environment {env_name}")
 
 
 def _halting(settings: Mapping[str, Any]) -> Strategy:

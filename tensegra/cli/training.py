@@ -19,6 +19,8 @@ from tensegra.runs import Kind, build, load_checkpoint, save_checkpoint
 from tensegra.runs.folder import RunFolder
 from tensegra.runs.registry import configure
 from tensegra.training import Algorithm, Improvement, TrainerConfig, Update, train
+from tensegra.training.pairing import NO_BATCHES, describe_weights
+from tensegra.training.trainer import check_algorithm
 
 
 def train_job(settings: dict[str, Any], out: Path) -> None:
@@ -37,6 +39,8 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
     section = settings.get(str(name), {})
     options = {"name": name, **section} if isinstance(section, dict) else section
     algorithm: Algorithm = build(Kind.ALGORITHM, options)
+    if learns(agent):
+        check_algorithm(job.env, algorithm)
     if isinstance(algorithm, Improvement) and not bootstrapped:
         raise InputError("improvement starts from a trained agent: give init_from=C")
     if learns(agent) and config.steps:
@@ -45,9 +49,10 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
 
     def work(folder: RunFolder) -> None:
         step, training = 0, {}
+        pairing: dict[str, Any] = {**describe_weights(agent), "batches": NO_BATCHES}
         if learns(agent):
             with progress("training", config.steps) as advance:
-                watch = partial(_watch, folder, advance, config.steps)
+                watch = partial(_watch, folder, pairing, advance, config.steps)
                 step = train(
                     job.env,
                     agent,
@@ -69,7 +74,7 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
             print(f"agent {settings['agent']['name']} has nothing to train here", file=sys.stderr)
         parts = {part: job.settings[part] for part in ("agent", "env", "halting")} | {"training": training}
         save_checkpoint(folder.path / "checkpoint", agent, env=job.env, settings=parts, contract=job.contract)
-        finish_with_evaluation(job, folder, selected_step=step)
+        finish_with_evaluation(job, folder, selected_step=step, pairing=pairing)
 
     job.run("train", out, work)
 
@@ -88,7 +93,10 @@ def _from_bootstrap(job: Job, source: str) -> Job:
     return replace(job, contract=contract, inputs={**job.inputs, "init_from": checkpoint.digest})
 
 
-def _watch(folder: RunFolder, advance: Callable[..., None], steps: int, update: Update) -> None:
+def _watch(
+    folder: RunFolder, pairing: dict[str, Any], advance: Callable[..., None], steps: int, update: Update
+) -> None:
+    pairing["batches"] = update.batches
     folder.log(update.step, update.figures)
     advance(advance=min(update.step, 1))
     shown = [(name, update.figures.get(f"selection/{name}")) for name in ("success", "utility")]

@@ -8,15 +8,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
-from torch import Tensor
 
-from tensegra.analysis import Interval
 from tensegra.errors import InputError
-from tensegra.rollout import Episodes
 from tensegra.runs.files import read_json, write_atomically, write_json
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from tensegra.analysis import Interval
+    from tensegra.rollout import Episodes
 
 FORMAT = 1
 RUN, SUMMARY, EPISODES, CURVE, LOCK = "run.json", "summary.json", "episodes.csv", "curve.jsonl", ".lock"
@@ -38,7 +41,7 @@ class RunFolder:
         with (self.path / CURVE).open("a", encoding="utf-8") as curve:
             curve.write(json.dumps({"step": step, **figures}) + "\n")
 
-    def record(self, episodes: Episodes, conditions: Mapping[str, Mapping[str, Tensor]]) -> None:
+    def record(self, episodes: "Episodes", conditions: Mapping[str, Mapping[str, "Tensor"]]) -> None:
         """Keep every metric of every episode, under each condition. A metric that does not apply is left blank."""
         names = list(next(iter(conditions.values())))
         text = io.StringIO()
@@ -50,7 +53,7 @@ class RunFolder:
                 writer.writerow([condition, episodes.seed, episodes.split, episode, *cells])
         write_atomically(self.path / EPISODES, text.getvalue().encode())
 
-    def finish(self, metrics: Mapping[str, Interval], **details: Any) -> None:
+    def finish(self, metrics: Mapping[str, "Interval"], **details: Any) -> None:
         """Write the summary, which marks the run as finished."""
         write_json(self.path / SUMMARY, FORMAT, {"metrics": {n: asdict(i) for n, i in metrics.items()}, **details})
 

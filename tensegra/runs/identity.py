@@ -11,7 +11,7 @@ from typing import Any
 
 _PACKAGES = ("tensegra", "tensegra.audits", "tensegra.envs", "tensegra.experiments")
 _LIBRARIES = ("tensegra", "torch", "numpy", "hydra-core")
-_INCIDENTAL = ("out", "device", "threads")
+_INCIDENTAL = ("out", "device", "threads", "launcher", "jobs_per_device", "logger", "save_every")
 
 
 def config_hash(config: Mapping[str, Any]) -> str:

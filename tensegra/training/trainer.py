@@ -4,28 +4,32 @@ import math
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
-from tensegra.rollout import Agent, Env, Episodes, Split, evaluate
+from tensegra.rollout import Agent, Env, Episodes, Predictor, Split, Task, evaluate
+from tensegra.training.imitation import Imitation
+from tensegra.training.improvement import Improvement
 from tensegra.training.optimiser import Optimiser
 from tensegra.training.options import check_options
+from tensegra.training.pairing import NO_BATCHES, with_batch
+from tensegra.training.ppo import PPO
 
 
 @runtime_checkable
 class Algorithm(Protocol):
-    """A way to turn episodes into gradient steps."""
+    """A way to turn episodes into gradient steps. It takes an `Env` and an `Agent`, or a `Task` and a `Predictor`."""
 
-    def supervision(self, env: Env) -> tuple[str, ...]:
+    def supervision(self, env: Any) -> tuple[str, ...]:
         """What it tells the agent, for the information contract."""
 
     def update(
         self,
-        env: Env,
-        agent: Agent,
+        env: Any,
+        agent: Any,
         episodes: Episodes,
         halting: Strategy | None,
         progress: float,
@@ -66,11 +70,13 @@ class Update:
 
     step: int
     figures: dict[str, float]
+    batches: str = NO_BATCHES
+    """A digest of the episodes of every update so far."""
 
 
 def train(
-    env: Env,
-    agent: Agent,
+    env: Env | Task,
+    agent: Agent | Predictor,
     algorithm: Algorithm,
     config: TrainerConfig | None = None,
     *,
@@ -85,15 +91,18 @@ def train(
     """
     if not isinstance(agent, nn.Module):
         raise InputError(f"{type(agent).__name__} has nothing to train")
+    check_algorithm(env, algorithm)
     config = config or TrainerConfig()
     optimiser = Optimiser(agent, config.learning_rate, config.matrix_learning_rate, config.weight_decay, config.clip)
     best_score, best_step, best_weights = (-math.inf, -math.inf), 0, deepcopy(agent.state_dict())
     selection = Episodes.range(config.select_episodes, seed=seed, split=Split.SELECTION)
-    for step in range(0 if bootstrapped else 1, config.steps + 1):
+    batches = NO_BATCHES
+    for step in range(0 if bootstrapped and config.steps else 1, config.steps + 1):
         figures: dict[str, float] = {}
         if step:
             optimiser.schedule(step, config.steps)
             episodes = Episodes.range(config.episodes, seed=seed, split=Split.TRAIN, start=(step - 1) * config.episodes)
+            batches = with_batch(batches, episodes)
             agent.train()
             figures = algorithm.update(env, agent, episodes, halting, (step - 1) / config.steps, optimiser.descend)
         if step % config.select_every == 0 or step == config.steps:
@@ -107,7 +116,16 @@ def train(
             if score >= best_score:
                 best_score, best_step, best_weights = score, step, deepcopy(agent.state_dict())
         if watch is not None:
-            watch(Update(step, figures))
+            watch(Update(step, figures, batches))
     agent.load_state_dict(best_weights)
     agent.eval()
     return best_step
+
+
+def check_algorithm(env: Env | Task, algorithm: Algorithm) -> None:
+    """Refuse an algorithm that plays episodes where there is no loop to play them in."""
+    if isinstance(env, Task) and isinstance(algorithm, Imitation | Improvement | PPO):
+        name = type(algorithm).__name__.lower()
+        raise InputError(
+            f"{name} needs an environment, and {type(env).__name__} is a supervised task; use algorithm=supervised"
+        )
