@@ -1,0 +1,146 @@
+"""From overrides, as a user types them, to a job's settings. Hydra composes them, and nothing here imports torch."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from difflib import get_close_matches
+from importlib.metadata import entry_points
+from itertools import islice, product
+from math import prod
+from typing import Any, cast
+
+import hydra
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
+from yaml import YAMLError
+
+from tensegra.errors import InputError
+
+MAX_JOBS = 10_000
+_INHERITED = ("env", "halting")
+_PATHS = ("out", "checkpoint", "init_from", "env.file")
+_EXTRA_LAUNCHERS = ("joblib", "submitit_local", "submitit_slurm")
+
+
+@contextmanager
+def session() -> Iterator[ConfigLoader]:
+    """Hydra on Tensegra's configs. A caller's own Hydra is set aside meanwhile."""
+    theirs = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_module("tensegra.configs", job_name="tensegra", version_base="1.3"):
+            yield GlobalHydra.instance().config_loader()
+    finally:
+        GlobalHydra.instance().hydra = theirs
+
+
+def compose_config(verb: str, overrides: Sequence[str]) -> DictConfig:
+    """One job's config, with Hydra's own node. Call it within a `session`."""
+    with explained():
+        return hydra.compose(verb, for_hydra(verb, overrides), return_hydra_config=True)
+
+
+def resolve(config: DictConfig) -> dict[str, Any]:
+    """A config's settings as plain data."""
+    with explained():
+        ours = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        OmegaConf.copy_cache(config, ours)
+        return cast(dict[str, Any], OmegaConf.to_container(ours, resolve=True, throw_on_missing=True))
+
+
+def expand(overrides: Sequence[str], loader: ConfigLoader) -> list[list[str]]:
+    """Every combination of a sweep's values, the first key slowest. Of two overrides of one key, the later holds."""
+    choices: dict[str, list[str]] = {}
+    with explained():
+        for override in OverridesParser.create(loader).parse_overrides([_as_typed(o, True) for o in overrides]):
+            key = override.get_key_element()
+            if not override.is_sweep_override():
+                choices[key] = [str(override.input_line)]
+            elif override.is_hydra_override() or not override.is_discrete_sweep():
+                raise InputError(f"cannot sweep {override.input_line}: give a job's setting as A,B or range(A,B)")
+            else:
+                choices[key] = [f"{key}={value}" for value in islice(override.sweep_string_iterator(), MAX_JOBS + 1)]
+            if not choices[key]:
+                raise InputError(f"{override.input_line} gives no value, so the sweep has no job")
+    if prod(map(len, choices.values())) > MAX_JOBS:
+        raise InputError(f"a sweep takes at most {MAX_JOBS:,} jobs; split it into several commands")
+    return [list(combination) for combination in product(*choices.values())]
+
+
+def for_hydra(verb: str, arguments: Sequence[str]) -> list[str]:
+    """A user's arguments as Hydra needs them, with the plug-ins' configs on its search path."""
+    typed = [_as_typed(argument) for argument in arguments]
+    theirs = [argument for argument in typed if argument.startswith("hydra.searchpath=[")]
+    places = [f"pkg://{entry.module}" for entry in entry_points(group="tensegra.configs")]
+    places += [argument.partition("[")[2].removesuffix("]") for argument in theirs]
+    rest = [argument for argument in typed if argument not in theirs]
+    return [
+        f"hydra.searchpath=[{','.join(filter(None, places))}]",
+        *(rest if verb == "train" else _over_checkpoint(rest)),
+    ]
+
+
+def quoted(text: object) -> str:
+    """Text that Hydra's parser reads as it is."""
+    return QuotedString(str(text), Quote.single).with_quotes()
+
+
+def _as_typed(argument: str, sweeping: bool = False) -> str:
+    """Spell out `launcher`, and quote a path, which Hydra would read as a value: `out=1.10` as 1.1.
+
+    In a sweep, commas separate the inputs.
+    """
+    argument = re.sub(r"^(\+*)launcher\.", r"\1hydra.launcher.", re.sub(r"^launcher=", "hydra/launcher=", argument))
+    key, _, text = argument.partition("=")
+    if key not in _PATHS or text.startswith(("'", '"')) or (key != "out" and text == "null"):
+        return argument
+    return f"{key}={','.join(map(quoted, text.split(',') if sweeping and key != 'out' else [text]))}"
+
+
+def _over_checkpoint(arguments: Sequence[str]) -> list[str]:
+    """With no `env=`, `env.x=…` changes the checkpoint's environment. Its keys are new to Hydra, so add them."""
+    chosen = {argument.partition("=")[0] for argument in arguments}
+    if "checkpoint" in chosen and "agent" not in chosen and any(key.startswith("agent.") for key in chosen):
+        raise InputError("a checkpoint fixes its agent's options; train another to change them")
+    inherited = tuple(f"{group}." for group in _INHERITED if group not in chosen)
+    return [f"++{argument}" if argument.startswith(inherited) else argument for argument in arguments]
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn Hydra's complaints into one line each."""
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        raise InputError(_explain(error)) from None
+    except ValueError as error:
+        if not str(error).startswith("Config group override must be"):
+            raise
+        raise InputError("a group such as env or agent takes a name, not a number") from None
+
+
+def _explain(error: Exception) -> str:
+    lines = str(error).strip().splitlines()
+    cause = error.__cause__
+    if isinstance(error, MissingMandatoryValue):
+        return f"give {error.full_key}=..."
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        if group == "hydra/launcher" and name in _EXTRA_LAUNCHERS:
+            return f"the {name} launcher is not installed: pip install 'tensegra[sweep]'"
+        return f"unknown {group} {name!r}; choose from {', '.join(error.options)}"
+    if isinstance(error, OverrideParseException):
+        return (
+            f"cannot read {error.override!r}: settings are KEY=VALUE, with a value that has spaces or signs in 'quotes'"
+        )
+    if isinstance(cause, ConfigAttributeError | ConfigKeyError) and cause.parent_node is not None:
+        close = get_close_matches(str(cause.key), [str(key) for key in cause.parent_node], n=1)
+        return f"{lines[0].rstrip('.')}: there is no setting {cause.full_key!r}" + (
+            f"; did you mean {close[0]!r}?" if close else ""
+        )
+    return re.sub(r"\s+", " ", " ".join(lines[:4]))
