@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from difflib import get_close_matches
+from functools import cache
 from importlib.metadata import entry_points
 from itertools import islice, product
 from math import prod
@@ -45,12 +47,50 @@ def compose_config(verb: str, overrides: Sequence[str]) -> DictConfig:
         return hydra.compose(verb, for_hydra(verb, overrides), return_hydra_config=True)
 
 
+class Composer:
+    """The settings of many jobs. Hydra takes a quarter of a second over each, nearly all of it to merge the groups, so
+    jobs with the same groups share that work. Use it within a `session`.
+    """
+
+    def __init__(self, verb: str, loader: ConfigLoader) -> None:
+        self.verb, self._parser = verb, OverridesParser.create(loader)
+        self._is_group = cache(lambda key: bool(loader.get_group_options(key)))
+        self._merged = cache(lambda groups: hydra.compose(verb, list(groups)))
+        self._clock: DictConfig | None = None
+
+    def settings(self, overrides: Sequence[str]) -> dict[str, Any]:
+        """Resolved, as plain data."""
+        with explained():
+            line = for_hydra(self.verb, overrides)
+            config = self._assigned(line) or hydra.compose(self.verb, line)
+            if self._clock is not None:
+                OmegaConf.copy_cache(self._clock, config)  # So that ${now:…} is one moment for all.
+            self._clock = config
+            return resolve(config)
+
+    def _assigned(self, line: list[str]) -> DictConfig | None:
+        """None if Hydra must do it all: to add or delete a key, or to say what is wrong."""
+        groups, values = [], []
+        for override in self._parser.parse_overrides(line):
+            if override.is_hydra_override() or self._is_group(override.key_or_group):
+                groups.append(override.input_line)
+            elif override.is_add() or override.is_delete() or override.is_sweep_override() or override.package:
+                return None
+            else:
+                values.append(override)
+        config: DictConfig = deepcopy(self._merged(tuple(groups)))
+        try:
+            for override in values:
+                OmegaConf.update(config, override.key_or_group, override.value(), force_add=override.is_force_add())
+        except OmegaConfBaseException:
+            return None
+        return config
+
+
 def resolve(config: DictConfig) -> dict[str, Any]:
-    """A config's settings as plain data."""
+    """A config as plain data."""
     with explained():
-        ours = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-        OmegaConf.copy_cache(config, ours)
-        return cast(dict[str, Any], OmegaConf.to_container(ours, resolve=True, throw_on_missing=True))
+        return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
 
 
 def expand(overrides: Sequence[str], loader: ConfigLoader) -> list[list[str]]:
@@ -76,13 +116,17 @@ def for_hydra(verb: str, arguments: Sequence[str]) -> list[str]:
     """A user's arguments as Hydra needs them, with the plug-ins' configs on its search path."""
     typed = [_as_typed(argument) for argument in arguments]
     theirs = [argument for argument in typed if argument.startswith("hydra.searchpath=[")]
-    places = [f"pkg://{entry.module}" for entry in entry_points(group="tensegra.configs")]
-    places += [argument.partition("[")[2].removesuffix("]") for argument in theirs]
+    places = [*_plugins(), *(argument.partition("[")[2].removesuffix("]") for argument in theirs)]
     rest = [argument for argument in typed if argument not in theirs]
     return [
         f"hydra.searchpath=[{','.join(filter(None, places))}]",
         *(rest if verb == "train" else _over_checkpoint(rest)),
     ]
+
+
+@cache
+def _plugins() -> tuple[str, ...]:
+    return tuple(f"pkg://{entry.module}" for entry in entry_points(group="tensegra.configs"))
 
 
 def quoted(text: object) -> str:

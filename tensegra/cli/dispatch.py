@@ -31,6 +31,9 @@ def dispatch(
     write_json(launch / PLAN, FORMAT, {"jobs": list(jobs.items())})
     task = Task(function, manifest, launch, Path.cwd(), dict(launcher.config.hydra.job.env_set))
     names = list(jobs)
+    for name in names:
+        if (earlier := manifest.note(name)) is not None and earlier.ended:
+            manifest.write(name, Note(launch="", waiting=True))  # No longer failed, but pending.
 
     def note(name: str) -> Note | None:
         found = manifest.note(name)

@@ -75,9 +75,9 @@ class Launcher:
         # Counting GPUs means importing torch, for which a machine with no driver need not wait.
         driver = any(shutil.which(program) for program in ("nvidia-smi", "rocm-smi"))
         if self.config.device.startswith("cuda:"):
-            return min(cores, int(self.config.get("jobs_per_device", 1)))
+            return min(cores, int(self.config.jobs_per_device))
         gpus = leases.device_count() if driver and self.config.device in leases.LEASED else 0
-        return min(cores, gpus * int(self.config.get("jobs_per_device", 1))) if gpus else cores
+        return min(cores, gpus * int(self.config.jobs_per_device)) if gpus else cores
 
     @contextmanager
     def _threads(self) -> Iterator[None]:

@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
-from tensegra.cli.composition import MAX_JOBS, compose_config, expand, resolve, session
+from tensegra.cli.composition import MAX_JOBS, Composer, compose_config, expand, session
 from tensegra.cli.dispatch import dispatch
 from tensegra.cli.launchers import launcher_for
 from tensegra.cli.repeats import check_unchanged
@@ -40,8 +40,8 @@ class Outcome:
 
 def compose(verb: str, overrides: Sequence[str]) -> dict[str, Any]:
     """The settings that `tensegra VERB OVERRIDES` would run with."""
-    with session():
-        return resolve(compose_config(_known(verb), overrides))
+    with session() as loader:
+        return Composer(_known(verb), loader).settings(overrides)
 
 
 def run_jobs(
@@ -57,10 +57,9 @@ def run_jobs(
     if not jobs:
         return {}
     with session() as loader:
-        first, planned = compose_config(verb, [*next(iter(jobs.values())), *overrides]), {}
-        for name, own in jobs.items():
-            line = [*own, *overrides]
-            planned[name] = _plan(verb, line, compose_config(verb, line) if planned else first)
+        composer = Composer(verb, loader)
+        planned = {name: _plan(composer, [*own, *overrides]) for name, own in jobs.items()}
+        first = compose_config(verb, next(iter(planned.values())).overrides)
         errors = _run(verb, planned, Path(out), first, loader).errors
     return {name: errors.get(name) for name in jobs}
 
@@ -73,12 +72,10 @@ def sweep(verb: str, overrides: Sequence[str]) -> Outcome:
         if listed := first.hydra.sweeper.get("params"):
             lines = expand([*(f"{key}={values}" for key, values in listed.items()), *overrides], loader)
             first = compose_config(verb, lines[0])
-        out = out_folder({"out": OmegaConf.select(first, "out")})
-        planned: dict[str, Planned] = {}
-        for line in lines:
-            config = compose_config(verb, line) if planned else first
-            OmegaConf.copy_cache(first, config)  # So that ${now:…} is one moment.
-            job = _plan(verb, line, config)
+        composer = Composer(verb, loader)
+        jobs = [_plan(composer, line) for line in lines]
+        out, planned = out_folder(jobs[0].settings), dict[str, Planned]()
+        for job in jobs:
             if out_folder(job.settings) != out:
                 raise InputError("a sweep has one out, and gives each job a folder in it")
             seed = job.settings["seed"] if isinstance(job.settings.get("seed"), int) else ""
@@ -110,18 +107,18 @@ def _run(verb: str, jobs: dict[str, Planned], out: Path, config: DictConfig, loa
     return Outcome(out, jobs, errors)
 
 
-def _plan(verb: str, overrides: Sequence[str], config: DictConfig) -> Planned:
-    settings = resolve(config)
+def _plan(composer: Composer, overrides: Sequence[str]) -> Planned:
+    settings = composer.settings(overrides)
     for name in ("threads", "jobs_per_device"):
-        if type(settings.get(name, 1)) is not int or settings.get(name, 1) < 1:
-            raise InputError(f"{name} must be a positive whole number, got {settings[name]!r}")
+        if type(settings.get(name)) is not int or settings[name] < 1:
+            raise InputError(f"{name} must be a positive whole number, got {settings.get(name)!r}")
     if not isinstance(settings.get("device"), str):
         raise InputError(f"unknown device {settings.get('device')!r}; use auto, cpu, cuda or cuda:N")
     try:
         json.dumps(settings, allow_nan=False)
     except (TypeError, ValueError):
         raise InputError(f"settings must be text or finite numbers, but got {' '.join(overrides)}") from None
-    return Planned(verb, list(overrides), settings)
+    return Planned(composer.verb, list(overrides), settings)
 
 
 def _known(verb: str) -> str:

@@ -70,7 +70,7 @@ class Task:
             self.manifest.write(name, replace(note, waiting=True))
             with self.manifest.log(name).open("a", encoding="utf-8", buffering=1) as log, self._printing_to(log):
                 try:
-                    with lease(settings["device"], settings.get("jobs_per_device", 1)) as device:
+                    with lease(settings["device"], settings["jobs_per_device"]) as device:
                         self.manifest.write(name, note)
                         job: Callable[[dict[str, Any], Path], None] = resolve_name(self.function)
                         job({**settings, "device": device, "out": str(folder)}, folder)

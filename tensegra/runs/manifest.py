@@ -29,7 +29,7 @@ class Note:
     launch: str
     pid: int | None = None
     waiting: bool = False
-    """For a device."""
+    """For a worker or a device."""
     ended: bool = False
     error: str | None = None
 

@@ -1,0 +1,160 @@
+"""`tensegra status`, and the table that ends a sweep."""
+
+import json
+import sys
+from argparse import ArgumentParser
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from tensegra.runs.identity import config_hash
+from tensegra.runs.manifest import Manifest
+from tensegra.runs.sweeps import JobStatus, State, flatten, read_job, read_jobs
+
+FORMAT = 1
+_HEADLINES = ("headroom", "success")
+_MOST_ROWS = 30
+_COLOURS = {"finished": "green", "running": "cyan", "interrupted": "yellow", "failed": "red"}
+
+
+def status(arguments: Sequence[str]) -> int:
+    """List the jobs under a folder."""
+    parser = ArgumentParser(prog="tensegra status", description="List the jobs of a sweep or a study.")
+    parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.add_argument("--json", action="store_true", help="print one JSON object for each job, one a line")
+    options = parser.parse_args(arguments)
+    jobs = read_jobs(options.folder)
+    differences = _differences(jobs)
+    if options.json:
+        for job in jobs:
+            print(json.dumps(_as_json(job, differences[job.folder])))
+        return 0
+    rows = [
+        (job.folder, _settings(differences[job.folder]), job.state.value, _progress(job), _time(job), _headline(job))
+        for job in jobs
+    ]
+    _print_table(("job", "settings", "state", "updates", "time", "result"), rows)
+    counts = Counter(job.state for job in jobs)
+    print(", ".join(f"{counts[state]} {state}" for state in reversed(State) if counts[state]))
+    for line in _reasons(jobs):
+        print(line)
+    return 0
+
+
+def show_outcome(out: Path, names: Sequence[str], errors: Mapping[str, str | None]) -> None:
+    """What a sweep finished, skipped and failed. `errors` has the jobs that it launched."""
+    manifest = Manifest(out)
+    planned = manifest.jobs()
+    jobs = [read_job(manifest, name, planned[name], out) for name in names]
+    differences = _differences(jobs)
+    words = {name: "skipped" if name not in errors else "failed" if errors[name] else "finished" for name in names}
+    shown = jobs if len(jobs) <= _MOST_ROWS else [job for job in jobs if errors.get(job.folder)][:_MOST_ROWS]
+    rows = [(job.folder, _settings(differences[job.folder]), words[job.folder], _headline(job)) for job in shown]
+    if rows:
+        _print_table(("job", "settings", "state", "result"), rows)
+    counts = Counter(words.values())
+    print(
+        f"{counts['finished']} finished, {counts['skipped']} skipped, {counts['failed']} failed. Results are in {out}"
+    )
+    sys.stdout.flush()
+    for line in _reasons([replace(job, error=errors.get(job.folder)) for job in jobs]):
+        print(f"tensegra: {line}", file=sys.stderr)
+
+
+def _differences(jobs: Sequence[JobStatus]) -> dict[str, dict[str, Any]]:
+    """For each job, the settings in which it differs from another of its verb."""
+    peers: dict[tuple[str | None, bool], list[JobStatus]] = defaultdict(list)
+    for job in jobs:
+        peers[job.verb, job.planned is None].append(job)
+    differences = {}
+    for group in peers.values():
+        # One choice, such as agent=gru, changes dozens of settings. So name those that were typed, where that is known.
+        typed = [_typed(job) for job in group]
+        flat = [flatten(job.planned.settings if job.planned else job.settings) for job in group]
+        keys = dict.fromkeys(key for row in (typed if group[0].planned else flat) for key in row if _decides(key))
+        rows = [own | settings for own, settings in zip(typed, flat, strict=True)]
+        differing = [key for key in keys if any(row.get(key) != rows[0].get(key) for row in rows)]
+        for job, row in zip(group, rows, strict=True):
+            differences[job.folder] = {key: row[key] for key in differing if key in row}
+    return differences
+
+
+def _typed(job: JobStatus) -> dict[str, str]:
+    parts = (override.partition("=") for override in (job.planned.overrides if job.planned else ()))
+    return {key.lstrip("+"): value for key, _, value in parts}
+
+
+def _decides(key: str) -> bool:
+    top = key.replace("/", ".").partition(".")[0]
+    return top != "hydra" and config_hash({top: None}) != config_hash({})
+
+
+def _as_json(job: JobStatus, differences: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "folder": job.folder,
+        "verb": job.verb,
+        "settings": differences,
+        "state": job.state,
+        "error": job.error,
+        "step": job.step,
+        "steps": _steps(job),
+        "metrics": job.metrics,
+        **job.resources(),
+        "log": job.log and str(job.log),
+    }
+
+
+def _print_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    used = [index for index in range(len(headers)) if any(row[index] for row in rows)]
+    table = Table(*(Column(headers[i], no_wrap=headers[i] != "settings", overflow="fold") for i in used), box=None)
+    for row in rows:
+        table.add_row(*(Text(row[i], _COLOURS.get(row[i], "") if headers[i] == "state" else "") for i in used))
+    console = Console()
+    # In a pipe, a job stays on one line. On a narrow terminal, long lines are better than cells that are cut short.
+    natural = console.measure(table, options=console.options.update_width(1 << 20)).maximum
+    rigid = natural - max((len(row[1]) for row in rows), default=0) + 24
+    Console(width=min(natural, max(console.width, rigid)) if console.is_terminal else natural).print(table)
+
+
+def _reasons(jobs: Sequence[JobStatus]) -> list[str]:
+    """One line for each distinct error."""
+    failed: dict[str, list[JobStatus]] = defaultdict(list)
+    for job in jobs:
+        if job.error is not None:
+            failed[" ".join(job.error.split())].append(job)
+    return [
+        f"{first.folder}{f' and {len(others)} more' if others else ''} failed: {error}"
+        + (f" (log: {first.log})" if first.log else "")
+        for error, (first, *others) in failed.items()
+    ]
+
+
+def _settings(differences: Mapping[str, Any]) -> str:
+    texts = {k: v if isinstance(v, str) else json.dumps(v, separators=(",", ":")) for k, v in differences.items()}
+    return " ".join(f"{key}={text}" for key, text in texts.items())
+
+
+def _steps(job: JobStatus) -> Any:
+    return flatten(job.settings).get("trainer.steps")
+
+
+def _progress(job: JobStatus) -> str:
+    return "" if job.step is None else f"{job.step}/{_steps(job)}"
+
+
+def _time(job: JobStatus) -> str:
+    seconds = job.resources()["wall_seconds"]
+    return "" if seconds is None else str(timedelta(seconds=round(seconds)))
+
+
+def _headline(job: JobStatus) -> str:
+    name = next((name for name in (*_HEADLINES, *job.metrics) if name in job.metrics), None)
+    return "" if name is None else f"{name} {job.metrics[name]['mean']:.4g}"

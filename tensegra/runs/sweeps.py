@@ -1,0 +1,174 @@
+"""Reading every job under a folder, while it runs or afterwards. Nothing here imports torch."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tensegra.errors import InputError
+from tensegra.runs.files import read_json
+from tensegra.runs.folder import CURVE, FORMAT, LOCK, RUN, SUMMARY
+from tensegra.runs.manifest import HIDDEN, Manifest, Planned, is_held
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+__all__ = ["load_runs"]
+
+_RECEIPTS = "receipts.json"
+_TAIL_BYTES = 1 << 16
+
+
+class State(StrEnum):
+    """Repeating its command runs a job that is pending, interrupted or failed."""
+
+    PENDING = "pending"
+    RUNNING = "running"
+    INTERRUPTED = "interrupted"
+    FAILED = "failed"
+    FINISHED = "finished"
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """What the files say of one job."""
+
+    folder: str
+    """Relative to the folder that was asked about."""
+    planned: Planned | None
+    """None for a run that no sweep launched."""
+    log: Path | None
+    verb: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    state: State = State.PENDING
+    error: str | None = None
+    step: int | None = None
+    metrics: dict[str, dict[str, float]] = field(default_factory=dict)
+    attempts: list[dict[str, Any]] = field(default_factory=list)
+
+    def resources(self) -> dict[str, Any]:
+        """Over all attempts: the sums of the times, the largest peak, and the last device."""
+
+        def known(name: str) -> list[Any]:
+            return [attempt[name] for attempt in self.attempts if attempt.get(name) is not None]
+
+        return {
+            "attempts": len(self.attempts),
+            **{name: sum(known(name)) if known(name) else None for name in ("wall_seconds", "cpu_seconds")},
+            "peak_memory_bytes": max(known("peak_memory_bytes"), default=None),
+            "device": [self.settings.get("device"), *known("device")][-1],
+        }
+
+
+def load_runs(folder: str | Path) -> "DataFrame":
+    """One row for each job under `folder`, finished or not: its state, settings, metrics and resources.
+
+    Nested names are joined by dots, as in `agent.width` and `metrics.success.mean`.
+    """
+    from pandas import DataFrame
+
+    jobs = read_jobs(Path(folder))
+    parts = [
+        [{"folder": j.folder, "verb": j.verb, "state": j.state.value, "error": j.error, "step": j.step} for j in jobs],
+        [{k: v for k, v in flatten(job.settings).items() if k not in ("out", "device")} for job in jobs],
+        [flatten(job.metrics, "metrics.") for job in jobs],
+        [job.resources() for job in jobs],
+    ]
+    columns = list(dict.fromkeys(name for part in parts for row in part for name in row))
+    rows = [settings | head | metrics | used for head, settings, metrics, used in zip(*parts, strict=True)]
+    return DataFrame(rows, columns=columns)
+
+
+def read_jobs(folder: Path) -> list[JobStatus]:
+    """The jobs that sweeps have planned under `folder`, in their order, and then any other runs there."""
+    root = folder.expanduser().resolve()
+    if not root.is_dir():
+        raise InputError(f"{folder} is not a folder")
+    found: dict[Path, JobStatus] = {}
+    places = list(_walk(root))
+    for place in (*root.parents, *places):
+        if (place / HIDDEN).is_dir():
+            manifest = Manifest(place)
+            for name, planned in manifest.jobs().items():
+                if (place / name).is_relative_to(root):
+                    found[place / name] = read_job(manifest, name, planned, root)
+    for place in places:
+        if place not in found and (place / RUN).is_file():
+            found[place] = _read(place, JobStatus(place.relative_to(root).as_posix(), None, None))
+    if not found:
+        raise InputError(f"{folder} holds no run and no sweep")
+    return list(found.values())
+
+
+def read_job(manifest: Manifest, name: str, planned: Planned, root: Path) -> JobStatus:
+    """A sweep's job. Its note knows what its folder cannot: that it is starting, or why it never claimed it."""
+    path, note, log = manifest.out / name, manifest.note(name), manifest.log(name)
+    label = path.relative_to(root).as_posix()
+    held = note is not None and not note.ended and _alive(manifest.lock(name))
+    job = _read(path, JobStatus(label, planned, log if log.exists() else None, planned.verb, planned.settings))
+    if note is None or job.state in (State.FINISHED, State.RUNNING):
+        return job
+    if note.error is not None:
+        return replace(job, state=State.FAILED, error=note.error)
+    if note.ended:  # It finished, so its folder has since been removed or damaged.
+        return job
+    return replace(
+        job, state=State.PENDING if note.waiting else State.RUNNING if held else State.INTERRUPTED, error=None
+    )
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one, with their keys joined by dots."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _read(path: Path, job: JobStatus) -> JobStatus:
+    # The lock comes first: a job that ends meanwhile then reads as finished, and never as killed.
+    alive = not (path / SUMMARY).exists() and (path / RUN).exists() and _alive(path / LOCK)
+    try:
+        if (path / RUN).exists():
+            run = read_json(path / RUN, FORMAT)
+            job = replace(job, verb=run["verb"], settings=run["config"], step=_last_step(path / CURVE))
+        if (path / _RECEIPTS).exists():
+            job = replace(job, attempts=read_json(path / _RECEIPTS, FORMAT)["attempts"])
+        if (path / SUMMARY).exists():
+            return replace(job, state=State.FINISHED, metrics=read_json(path / SUMMARY, FORMAT)["metrics"])
+    except (InputError, KeyError) as error:  # One damaged folder must not hide the others.
+        reason = f"a file in {path} lacks {error}" if isinstance(error, KeyError) else str(error)
+        return replace(job, state=State.FAILED, error=reason)
+    if alive:
+        return replace(job, state=State.RUNNING)
+    if job.attempts and job.attempts[-1]["exit"] == "failed":
+        return replace(job, state=State.FAILED, error=job.attempts[-1].get("error"))
+    return replace(job, state=State.INTERRUPTED if job.attempts or (path / RUN).exists() else State.PENDING)
+
+
+def _alive(lock: Path) -> bool:
+    try:
+        return is_held(lock)
+    except OSError:  # In a folder that is not ours to write, there is no telling.
+        return False
+
+
+def _last_step(curve: Path) -> int | None:
+    if not curve.exists():
+        return None
+    with curve.open("rb") as file:
+        file.seek(max(0, curve.stat().st_size - _TAIL_BYTES))
+        whole = file.read().split(b"\n")[:-1]  # The last may be half written.
+    try:
+        return int(json.loads(whole[-1])["step"]) if whole else None
+    except ValueError:
+        return None
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    for place, folders, _ in os.walk(root):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield Path(place)
