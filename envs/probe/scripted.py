@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tensegra.errors import InputError
 from tensegra.rollout import Action, Context, Contract, Decision, Observation, Spec
+from tensegra.runs.hub import Pretrained
 
 from .features import FEATURES, Public
 from .rules import Fact, Move
@@ -21,7 +22,7 @@ def flat_action(move: Int64[Tensor, " batch"]) -> Action:
     return Action(move[:, None], move.new_zeros(len(move), 1, 0), torch.ones_like(move, dtype=torch.bool)[:, None])
 
 
-class Rule(ABC):
+class Rule(Pretrained, ABC):
     """Commits as soon as the answer is certain. Until then it takes the first of its steps that applies and can run.
 
     So a stale result is computed again, and under U a probe's candidate is never trusted. The last resort is a large
@@ -34,6 +35,7 @@ class Rule(ABC):
     def __init__(self, spec: Spec | None = None) -> None:
         if spec is not None and (spec.features, len(spec.operations)) != (len(FEATURES), len(Move)):
             raise InputError(f"{type(self).__name__} is a rule for env=probe, and plays no other environment")
+        self.spec = spec or Spec(len(FEATURES), tuple(move.name.lower() for move in Move))
 
     @abstractmethod
     def steps(self, public: Public) -> list[Step]:

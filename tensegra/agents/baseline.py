@@ -14,6 +14,7 @@ from tensegra.agents.perception import Perception, public_inputs
 from tensegra.agents.plain_attention import PlainAttention
 from tensegra.batches import batched
 from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spec
+from tensegra.runs.hub import Pretrained
 from tensegra.workspace import Proposer, ReturnEncoder
 from tensegra.workspace.critic import Critic
 
@@ -27,7 +28,7 @@ class _Memory:
     graph: Float[Tensor, "batch row feature"] | None
 
 
-class Baseline(nn.Module, ABC):
+class Baseline(nn.Module, Pretrained, ABC):
     """The workspace agent's perception, return register and heads, with the graph as input and dense pointers."""
 
     sites: tuple[str, ...] = (Site.TOKENS, Site.WORKSPACE, Site.POLICY)

@@ -8,6 +8,7 @@ from tensegra.attention import DensePointer
 from tensegra.errors import InputError
 from tensegra.halting import Conclusion
 from tensegra.rollout import Context, Contract, Decision, Env, Observation, Oracle, PrivilegedAgent
+from tensegra.runs.hub import Pretrained
 from tensegra.workspace import LocalGate, Policy
 from tensegra.workspace.gates import NEVER, OpenGate
 from tensegra.workspace.proposer import operand_mask
@@ -15,7 +16,7 @@ from tensegra.workspace.proposer import operand_mask
 _STOP_LOGIT = -3.0
 
 
-class RandomAgent:
+class RandomAgent(Pretrained):
     """Uniform over operations, operands and commits. Where it may stop, it does so about once in 20 microsteps."""
 
     contract = Contract(inputs=("which candidates and operations exist",))

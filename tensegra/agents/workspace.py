@@ -15,6 +15,7 @@ from tensegra.attention import EdgeAttention, EdgePlan, TokenEdges
 from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spec
+from tensegra.runs.hub import Pretrained
 from tensegra.workspace import (
     GlobalGate,
     LearnedTransitions,
@@ -83,7 +84,7 @@ class _Memory:
     plan: EdgePlan | None = None
 
 
-class WorkspaceAgent(nn.Module):
+class WorkspaceAgent(nn.Module, Pretrained):
     """One workspace row a candidate, and one attention head for each relation and for each inverse.
 
     Where the environment has no graph, past observations are rows too, and the relations are those of time.

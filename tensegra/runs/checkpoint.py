@@ -1,36 +1,39 @@
 """Checkpoints: weights as safetensors and settings as JSON. Loading one runs no code that it names."""
 
 import hashlib
-from dataclasses import asdict, dataclass, field
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, overload
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load, save
+from safetensors.torch import load
 from torch import Tensor, nn
 
+from tensegra.analysis import Interval
 from tensegra.errors import InputError
-from tensegra.rollout import Agent, Contract, Env, PrivilegedAgent, Spec
-from tensegra.runs.files import read_json, write_atomically, write_json
-from tensegra.runs.registry import Kind, build, configure, look_up
+from tensegra.rollout import Agent, Contract, Env, Predictor, PrivilegedAgent, Task
+from tensegra.runs.checkpoint_config import Results, Settings, check_settings, encode, intervals, read_config
+from tensegra.runs.checkpoint_files import CARD, CONFIG, WEIGHTS, read_files, write_files
+from tensegra.runs.model_card import model_card
+from tensegra.runs.registry import Kind, assemble, build, look_up, parameters
+from tensegra.runs.weights import NoLargerThan, check_finite, check_match, serialise, weights_of
 
-FORMAT = 1
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _BUILTIN = "builtin:"
+_REPOSITORY = re.compile(r"(?P<id>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>.+))?", re.ASCII)
 
 
 @dataclass(frozen=True)
-class Settings:
-    """The content of `config.json`. `agent` and `env` each hold a registered `name` and that part's options."""
+class Origin:
+    """What a loaded agent keeps of its checkpoint, to save it again."""
 
-    agent: dict[str, Any]
-    env: dict[str, Any]
-    halting: dict[str, Any]
-    spec: Spec
-    contract: Contract
-    training: dict[str, Any] = field(default_factory=dict)
-    """How the weights came about: a record for people, which nothing reads back."""
+    settings: Settings
+    results: dict[str, Interval]
+    digest: str
+    weights_hash: str
 
 
 @dataclass(frozen=True)
@@ -41,81 +44,125 @@ class Checkpoint:
     weights: dict[str, Tensor]
     source: str
     digest: str
-    """SHA-256 of both files."""
+    """SHA-256 of the weights and the settings. The results, the card and the layout of the JSON do not count."""
+    results: dict[str, Interval] = field(default_factory=dict)
 
-    def env(self) -> Env:
-        """The environment that it was trained in."""
-        env: Env = build(Kind.ENVIRONMENT, self.settings.env)
+    def env(self) -> Env | Task:
+        """The environment or the task that it was trained in."""
+        if not self.settings.env:
+            raise InputError(f"{self.source} was saved without an environment; give one as env")
+        env: Env | Task = build(Kind.ENVIRONMENT, self.settings.env)
         return env
 
-    def agent(self, env: Env | None = None, device: torch.device | str = "cpu") -> Agent:
-        """The agent, in evaluation mode, for `env` or else for its own environment."""
-        env = env or self.env()
-        for name, trained in vars(self.settings.spec).items():
-            if (offered := getattr(env.spec, name)) != trained:
-                raise InputError(
-                    f"{self.source} does not fit this environment: {name} is {trained} there, {offered} here"
-                )
-        agent = build(Kind.AGENT, self.settings.agent, spec=env.spec, env=env)
-        if isinstance(agent, PrivilegedAgent):
-            raise InputError(f"{self.source} names agent {self.settings.agent['name']!r}, which reads the hidden state")
-        self._check(_weights(agent))
-        if isinstance(agent, nn.Module):
-            agent.load_state_dict(self.weights)
-            agent.to(device).eval()
-        return cast(Agent, agent)
+    @overload
+    def agent(self, env: Env | None = None, device: torch.device | str = "cpu") -> Agent: ...
+    @overload
+    def agent(self, env: Task, device: torch.device | str = "cpu") -> Predictor: ...
+    def agent(self, env: Env | Task | None = None, device: torch.device | str = "cpu") -> Agent | Predictor:
+        """The agent or the predictor, in evaluation mode, for `env` or else for its own environment."""
+        agent: Agent | Predictor = restore(self, look_up(Kind.AGENT, self.settings.agent.get("name")), env, device)
+        return agent
 
-    def _check(self, expected: dict[str, Tensor]) -> None:
-        mismatch = f"{self.source}: {WEIGHTS} does not match {CONFIG}"
-        if strays := sorted(expected.keys() ^ self.weights.keys()):
-            raise InputError(f"{mismatch}: {strays[0]} is {'missing' if strays[0] in expected else 'unexpected'}")
-        for name, weight in self.weights.items():
-            if weight.shape != expected[name].shape:
-                raise InputError(
-                    f"{mismatch}: {name} has shape {list(weight.shape)}, expected {list(expected[name].shape)}"
-                )
-            if weight.dtype != expected[name].dtype:
-                raise InputError(f"{mismatch}: {name} is {weight.dtype}, expected {expected[name].dtype}")
-            if not weight.isfinite().all():
-                raise InputError(f"{self.source}: {name} holds NaN or infinity")
+
+def restore(
+    checkpoint: Checkpoint, part: Callable[..., Any], env: Env | Task | None, device: torch.device | str
+) -> Any:
+    """Build `part` round the weights. The stored environment is built only for an agent that asks for one."""
+    settings, source = checkpoint.settings, checkpoint.source
+    if isinstance(part, type) and issubclass(part, PrivilegedAgent):
+        raise InputError(f"{source} names agent {settings.agent['name']!r}, which reads the hidden state")
+    asked = parameters(part).get("env")
+    if env is None and asked is not None and (settings.env or asked.default is asked.empty):
+        env = checkpoint.env()
+    spec = settings.spec if env is None else env.spec
+    for name, trained in vars(settings.spec).items():
+        if (offered := getattr(spec, name)) != trained:
+            raise InputError(f"{source} does not fit this environment: {name} is {trained} there, {offered} here")
+
+    mismatch = f"{source}: {WEIGHTS} does not match {CONFIG}"
+    with NoLargerThan(checkpoint.weights, mismatch):
+        agent = assemble(part, settings.agent, f"agent {settings.agent['name']}", spec=spec, env=env)
+    if isinstance(agent, PrivilegedAgent):
+        raise InputError(f"{source} names agent {settings.agent['name']!r}, which reads the hidden state")
+    check_match(checkpoint.weights, weights_of(agent), mismatch)
+    check_finite(checkpoint.weights, source)
+    if isinstance(agent, nn.Module):
+        agent.load_state_dict(checkpoint.weights)
+        agent.to(device).eval()
+    if hasattr(agent, "_origin"):
+        origin = Origin(settings, checkpoint.results, checkpoint.digest, weights_hash(checkpoint.weights))
+        object.__setattr__(agent, "_origin", origin)
+    return agent
 
 
 def save_checkpoint(
     folder: str | Path,
-    agent: Agent,
+    agent: Agent | Predictor,
     *,
-    env: Env,
+    env: Env | Task,
     settings: dict[str, dict[str, Any]],
     contract: Contract,
+    results: Results | None = None,
 ) -> None:
     """Write a checkpoint. `settings` has `agent`, `env` and `halting` as in a config, and may have `training`."""
-    folder = Path(folder)
     described = Settings(spec=env.spec, contract=contract, **settings)
-    folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(folder / WEIGHTS, save({name: w.cpu().contiguous() for name, w in _weights(agent).items()}))
-    write_json(folder / CONFIG, FORMAT, asdict(described))
+    write_files(Path(folder).expanduser(), pack(agent, described, results or {})(None))
 
 
-def load_checkpoint(source: str | Path) -> Checkpoint:
-    """Read a checkpoint folder, a run folder that holds one, or `builtin:NAME`."""
-    source = str(source)
-    if source.startswith(_BUILTIN):
-        folder = Path(look_up(Kind.CHECKPOINT, source.removeprefix(_BUILTIN)))
-    else:
-        folder = Path(source).expanduser()
-        folder = folder / "checkpoint" if (folder / "checkpoint").is_dir() else folder
+def pack(agent: object, settings: Settings, results: Results) -> Callable[[str | None], dict[str, bytes]]:
+    """Check that the checkpoint would load. The result gives its files, for the repository that the card is to name."""
+    weights, label = weights_of(agent), "cannot save the checkpoint"
+    check_settings(settings, label)
+    check_finite(weights, label)
+    measured = intervals(results, label)
+    files = {CONFIG: encode(settings, measured), WEIGHTS: serialise(weights)}
+    count = sum(weight.numel() for weight in weights.values())
+    return lambda repo_id: files | {CARD: model_card(settings, measured, count, repo_id)}
+
+
+def load_checkpoint(
+    source: str | Path,
+    revision: str | None = None,
+    *,
+    token: str | bool | None = None,
+    cache_dir: str | Path | None = None,
+    local_files_only: bool = False,
+) -> Checkpoint:
+    """Read a checkpoint folder, a run folder that holds one, `builtin:NAME`, or `OWNER/NAME[@REVISION]` on the Hub.
+
+    A folder that exists wins over a repository of the same name, unless a revision is given. A `Path` is always local.
+    """
+    name, folder = str(source), Path(source).expanduser()
+    remote = _REPOSITORY.fullmatch(source) if isinstance(source, str) else None
+    if remote and (revision is not None or not folder.exists()):
+        from tensegra.runs.repository import download
+
+        if revision is not None and remote["revision"] not in (None, revision):
+            raise InputError(f"{name} names one revision, and revision={revision!r} another")
+        folder = download(remote["id"], revision or remote["revision"], token, cache_dir, local_files_only)
+    elif revision is not None:
+        raise InputError(f"only a Hub repository, OWNER/NAME, has revisions, and {name} is not one")
+    elif name.startswith(_BUILTIN):
+        folder = Path(look_up(Kind.CHECKPOINT, name.removeprefix(_BUILTIN)))
+    elif (folder / "checkpoint").is_dir() and not (folder / WEIGHTS).exists():
+        folder = folder / "checkpoint"
     if not folder.is_dir():
-        raise InputError(f"checkpoint {source} {'is a file; give its folder' if folder.exists() else 'does not exist'}")
-    settings = configure(Settings, read_json(folder / CONFIG, FORMAT), str(folder / CONFIG))
+        raise InputError(f"checkpoint {name} {'is a file; give its folder' if folder.exists() else 'does not exist'}")
+    return read_files(folder, partial(_read, name))
+
+
+def weights_hash(weights: Mapping[str, Tensor]) -> str:
+    """Tells whether an agent has been trained since it was loaded."""
+    return hashlib.sha256(serialise(weights)).hexdigest()
+
+
+def _read(source: str, config: Path, stored: Path) -> Checkpoint:
+    settings, results = read_config(config)
     try:
-        content = (folder / WEIGHTS).read_bytes()
+        content = stored.read_bytes()
         weights = load(content)
     except FileNotFoundError:
-        raise InputError(f"{folder / WEIGHTS} is missing") from None
+        raise InputError(f"{stored} is missing") from None
     except SafetensorError as error:
-        raise InputError(f"{folder / WEIGHTS} is truncated or corrupt: {error}") from None
-    return Checkpoint(settings, weights, source, hashlib.sha256(content + (folder / CONFIG).read_bytes()).hexdigest())
-
-
-def _weights(agent: object) -> dict[str, Tensor]:
-    return agent.state_dict() if isinstance(agent, nn.Module) else {}
+        raise InputError(f"{stored} is truncated or corrupt: {error}") from None
+    return Checkpoint(settings, weights, source, hashlib.sha256(content + encode(settings, {})).hexdigest(), results)

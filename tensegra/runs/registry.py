@@ -1,7 +1,7 @@
 """Parts by name. Packages offer them through entry points, so no stored config ever says what to import."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
 from enum import StrEnum
@@ -10,7 +10,7 @@ from importlib.metadata import EntryPoint, entry_points
 from types import NoneType
 from typing import Any, TypeVar, get_args
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
 
 from tensegra.errors import InputError
 
@@ -40,26 +40,61 @@ def look_up(kind: Kind, name: object) -> Any:
     return known[name].load()
 
 
+def is_registered(kind: Kind, name: object) -> bool:
+    """Whether `look_up` knows this name."""
+    return isinstance(name, str) and name in _registered(kind)
+
+
+def name_of(kind: Kind, part: type) -> str | None:
+    """The name under which exactly this class is registered. Only entries that end in its own name are imported."""
+    alike = (entry for entry in _registered(kind).values() if entry.value.endswith(part.__name__))
+    return next((entry.name for entry in alike if entry.load() is part), None)
+
+
+def options_of(part: type, config: object) -> dict[str, Any]:
+    """A part's config as the plain data from which `build` makes it again."""
+    wanted = parameters(part).get("config")
+    if not is_dataclass(part) and (wanted is None or (config is None and wanted.default is None)):
+        return {}
+    if not is_dataclass(config):
+        raise InputError(f"{part.__name__} must keep its config, a dataclass, as `config`; got {config!r:.60}")
+    try:
+        return dict(TypeAdapter(type(config)).dump_python(config, mode="json"))
+    except (PydanticSchemaGenerationError, ValueError) as error:
+        raise InputError(f"the config of {part.__name__} is not plain data: {str(error).splitlines()[0]}") from None
+
+
 def build(kind: Kind, settings: Mapping[str, Any], **offered: Any) -> Any:
     """The part that `settings["name"]` names, with the other settings as its config.
 
     A part is a config dataclass itself, or a class or function whose `config` argument is one. Of `offered`, it gets
     those that it names: a learned agent asks for the `spec` alone, and so never holds the environment.
     """
-    options = dict(_group(settings, kind.name.lower()))
-    part = look_up(kind, options.pop("name", None))
-    label = f"{kind.name.lower()} {settings['name']}"
+    name = _group(settings, kind.name.lower()).get("name")
+    return assemble(look_up(kind, name), settings, f"{kind.name.lower()} {name}", **offered)
+
+
+def assemble(part: Callable[..., Any], settings: Mapping[str, Any], label: str, /, **offered: Any) -> Any:
+    """`build`, for a part that is already in hand."""
+    options = {option: value for option, value in settings.items() if option != "name"}
     if is_dataclass(part) and isinstance(part, type):
         return configure(part, options, label)
-    wanted = inspect.signature(part).parameters
+    wanted = parameters(part)
     arguments = {name: value for name, value in offered.items() if name in wanted}
     if "config" in wanted:
-        hint = inspect.signature(part, eval_str=True).parameters["config"].annotation
+        hint = parameters(part, eval_str=True)["config"].annotation
         schema = next(option for option in get_args(hint) or (hint,) if option is not NoneType)
         arguments["config"] = configure(schema, options, label)
     elif options:
         raise InputError(f"{label} has no options, but got {', '.join(map(str, options))}")
     return part(**arguments)
+
+
+def parameters(part: Callable[..., Any], *, eval_str: bool = False) -> dict[str, inspect.Parameter]:
+    """The named arguments of a function, or of a class's `__init__` whatever `__new__` the class inherits."""
+    called = inspect.getattr_static(part, "__init__") if isinstance(part, type) else part
+    listed = list(inspect.signature(called, eval_str=eval_str).parameters.values())[called is not part :]
+    return {p.name: p for p in listed if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
 
 def configure(schema: type[T], options: Mapping[str, Any], label: str) -> T:

@@ -59,9 +59,9 @@ def test_a_missing_or_truncated_file_is_named(folder, name):
         (lambda c: c["agent"].update(transitions="learned"), "transitions.* is missing"),
         (lambda c: c["agent"].update(width="wide"), "width: input should be a valid integer"),
         (lambda c: c["agent"].update(name="this.s"), "unknown agent 'this.s'"),
-        (lambda c: c["agent"].update(_target_="this.s"), "no option '_target_'"),
+        (lambda c: c["agent"].update(_target_="this.s"), r"agent._target_ names 'this.s'"),
         (lambda c: c.update(agent={"name": "oracle"}), "hidden state"),
-        (lambda c: c["spec"].update(features=3), "does not fit this environment: features"),
+        (lambda c: c["spec"].update(features=3), "does not match config.json.*has shape"),
     ],
 )
 def test_a_mismatched_config_is_refused_and_imports_nothing(folder, change, message):

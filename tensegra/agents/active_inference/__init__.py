@@ -2,6 +2,17 @@
 
 from tensegra.agents.active_inference.config import ActiveInferenceConfig
 from tensegra.agents.active_inference.factory import active_inference
+from tensegra.agents.active_inference.learned import LearnedAgent
+from tensegra.agents.active_inference.model_based import ModelBasedAgent
 from tensegra.agents.active_inference.public_model import Evidence, OffersPublicModel, Planning, PublicModel
 
-__all__ = ["ActiveInferenceConfig", "Evidence", "OffersPublicModel", "Planning", "PublicModel", "active_inference"]
+__all__ = [
+    "ActiveInferenceConfig",
+    "Evidence",
+    "LearnedAgent",
+    "ModelBasedAgent",
+    "OffersPublicModel",
+    "Planning",
+    "PublicModel",
+    "active_inference",
+]

@@ -25,6 +25,7 @@ from tensegra.inference import (
     variational_free_energy,
 )
 from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spec
+from tensegra.runs.hub import Pretrained
 
 MAX_PLANS = 2**16
 # The share of a uniform belief in every prior, so that no run of evidence makes a state unreachable.
@@ -58,7 +59,7 @@ class _Rows:
         return self.unpack(values.transpose(0, 1), padding)
 
 
-class LearnedAgent(nn.Module):
+class LearnedAgent(nn.Module, Pretrained):
     """An encoder gives outcomes, a learned model filters them, and each candidate acts by its expected free energy.
 
     Every candidate shares the one model. Its factors are independent, each with a modality of its own, so their free
@@ -66,6 +67,7 @@ class LearnedAgent(nn.Module):
     """
 
     sites: tuple[str, ...] = (Site.TOKENS, PRIOR, BELIEF, EXPECTED_FREE_ENERGY, Site.POLICY)
+    _saved_as = (("name", "active_inference"), ("model", "learned"))
 
     def __init__(self, spec: Spec, config: ActiveInferenceConfig | None = None) -> None:
         super().__init__()

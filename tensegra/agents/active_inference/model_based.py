@@ -23,6 +23,7 @@ from tensegra.inference import (
 )
 from tensegra.inference.closed_loop import check_plan
 from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spec
+from tensegra.runs.hub import Pretrained
 from tensegra.workspace import Policy
 from tensegra.workspace.gates import NEVER, OpenGate
 from tensegra.workspace.proposer import operand_mask
@@ -35,10 +36,11 @@ class _Memory:
     """Kept in place of the model that follows from it, so that memory can be branched like any other record."""
 
 
-class ModelBasedAgent:
+class ModelBasedAgent(Pretrained):
     """Filters outcomes into a belief, and takes the action of least expected free energy under closed-loop plans."""
 
     sites: tuple[str, ...] = (PRIOR, BELIEF, EXPECTED_FREE_ENERGY, Site.POLICY)
+    _saved_as = (("name", "active_inference"), ("model", "public"))
 
     def __init__(self, spec: Spec, public: PublicModel, config: ActiveInferenceConfig | None = None) -> None:
         if spec.arity or spec.gated or spec.stoppable:

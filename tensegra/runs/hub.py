@@ -1,0 +1,179 @@
+"""`save_pretrained`, `from_pretrained` and `push_to_hub`, for any agent or predictor that inherits `Pretrained`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, is_dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypedDict, Unpack
+
+import torch
+
+from tensegra.errors import InputError
+from tensegra.rollout import Contract, Env, Spec, Task
+from tensegra.runs.checkpoint import Origin, load_checkpoint, pack, restore, weights_hash
+from tensegra.runs.checkpoint_config import Results, Settings
+from tensegra.runs.checkpoint_files import write_files
+from tensegra.runs.devices import select_device
+from tensegra.runs.registry import Kind, is_registered, look_up, name_of, options_of, parameters
+from tensegra.runs.weights import weights_of
+
+__all__ = ["Pretrained"]
+
+_UNRECORDED = "the weights were changed after loading, by means that were not declared"
+
+
+class Details(TypedDict, total=False):
+    """What an agent cannot know of itself. Each replaces what a loaded agent's checkpoint said, but for supervision."""
+
+    env: Env | Task | None
+    results: Results | None
+    halting: Mapping[str, Any] | None
+    """As `tensegra.halting.from_config` takes it."""
+    supervision: Sequence[str] | None
+    """What it was taught with, such as `algorithm.supervision(env)`. It is added to the contract."""
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """What is kept of an environment: enough to name it in a checkpoint, and nothing of its hidden state."""
+
+    kind: type
+    config: object
+    spec: Spec
+    priors: tuple[str, ...]
+
+    @classmethod
+    def of(cls, env: Env | Task) -> Self:
+        if not isinstance(getattr(env, "spec", None), Spec):
+            raise InputError(f"env must be an environment or a task, such as ProgramEnv(), got {env!r:.60}")
+        return cls(type(env), _config_of(env), env.spec, tuple(getattr(env, "priors", ())))
+
+    def described(self) -> dict[str, Any]:
+        name = name_of(Kind.ENVIRONMENT, self.kind)
+        return {} if name is None else {"name": name, **options_of(self.kind, self.config)}
+
+
+class Pretrained:
+    """Saves and loads an agent as a Tensegra checkpoint. It needs no call to `__init__`.
+
+    The constructor may take `spec`, `env` and a dataclass `config`, as that of any registered agent may. A class that
+    no package registers is saved under its own name, and only its own `from_pretrained` can load it.
+    """
+
+    _saved_as: ClassVar[tuple[tuple[str, str], ...]] = ()
+    """For a class that a registered function builds: that function's `name`, and the options that select the class."""
+    _given: Mapping[str, Any]
+    _origin: Origin | None = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        agent = super().__new__(cls)
+        given = dict(zip(parameters(cls), args, strict=False)) | kwargs
+        others = [name for name in given if name not in ("spec", "env", "config")]
+        object.__setattr__(
+            agent, "_given", {"spec": given.get("spec"), "config": given.get("config"), "others": others}
+        )
+        if isinstance(getattr(given.get("env"), "spec", None), Spec):
+            agent._built_for(given["env"])
+        return agent
+
+    def save_pretrained(self, folder: str | Path, **details: Unpack[Details]) -> None:
+        """Write the checkpoint and its model card. An older checkpoint there is replaced, and nothing else is."""
+        write_files(Path(folder).expanduser(), self._pack(**details)(None))
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        revision: str | None = None,
+        private: bool | None = None,
+        token: str | bool | None = None,
+        commit_message: str = "Upload a Tensegra checkpoint",
+        **details: Unpack[Details],
+    ) -> str:
+        """Upload what `save_pretrained` writes, as one commit on the branch `revision`. Gives the commit's hash."""
+        from tensegra.runs.repository import upload
+
+        files = self._pack(**details)
+        return upload(repo_id, files, revision=revision, private=private, token=token, message=commit_message)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        source: str | Path,
+        *,
+        env: Env | Task | None = None,
+        revision: str | None = None,
+        token: str | bool | None = None,
+        cache_dir: str | Path | None = None,
+        local_files_only: bool = False,
+        device: torch.device | str = "cpu",
+    ) -> Self:
+        """The agent in a folder, `builtin:NAME` or a Hub repository, in evaluation mode. It must be of this class."""
+        device = select_device(str(device))
+        found = load_checkpoint(source, revision, token=token, cache_dir=cache_dir, local_files_only=local_files_only)
+        name = found.settings.agent.get("name")
+        part = cls if name == cls.__name__ else look_up(Kind.AGENT, name) if is_registered(Kind.AGENT, name) else None
+        other = f"{source} holds agent {name!r}, which is no {cls.__name__}"
+        if part is None or (isinstance(part, type) and not issubclass(part, cls)):
+            raise InputError(f"{other}; use {getattr(part, '__name__', 'its own class')}.from_pretrained")
+        agent = restore(found, part, env, device)
+        if not isinstance(agent, cls):
+            raise InputError(f"{other}; use {type(agent).__name__}.from_pretrained")
+        return agent
+
+    def _built_for(self, env: Env | Task) -> None:
+        object.__setattr__(self, "_given", {**self._given, "env": _Setting.of(env)})
+
+    def _pack(
+        self,
+        env: Env | Task | None = None,
+        results: Results | None = None,
+        halting: Mapping[str, Any] | None = None,
+        supervision: Sequence[str] | None = None,
+    ) -> Callable[[str | None], dict[str, bytes]]:
+        setting, origin = None if env is None else _Setting.of(env), self._origin
+        taught = (supervision,) if isinstance(supervision, str) else tuple(supervision or ())
+        settings = self._settings(setting or self._given.get("env")) if origin is None else origin.settings
+        priors = settings.contract.priors
+        if setting is not None:
+            if setting.spec != settings.spec:
+                name = next(name for name, size in vars(settings.spec).items() if getattr(setting.spec, name) != size)
+                raise InputError(f"this agent was not built for {setting.kind.__name__}: they differ in {name}")
+            settings, priors = replace(settings, env=setting.described()), (*priors, *setting.priors)
+        if halting is not None:
+            settings = replace(settings, halting=dict(halting))
+        if origin is not None and weights_hash(weights_of(self)) != origin.weights_hash:
+            settings, taught = replace(settings, training={"init_from": origin.digest}), taught or (_UNRECORDED,)
+        elif origin is not None and results is None and settings == origin.settings:
+            # Results hold only for the weights, the environment and the halting that they were measured with.
+            results = origin.results
+        contract = Contract(settings.contract.inputs, _once(*settings.contract.supervision, *taught), _once(*priors))
+        return pack(self, replace(settings, contract=contract), results or {})
+
+    def _settings(self, setting: _Setting | None) -> Settings:
+        """Those of an agent that was built in Python."""
+        cls, contract = type(self), getattr(self, "contract", None)
+        spec = self._given["spec"] or getattr(self, "spec", None) or (setting and setting.spec)
+        if not isinstance(spec, Spec):
+            raise InputError(f"this {cls.__name__} was built with no spec; give env to save it")
+        if not isinstance(contract, Contract):
+            raise InputError(f"{cls.__name__} must declare its information contract, as `contract`, to be saved")
+        fixed = dict(vars(cls).get("_saved_as", ()))
+        if self._given["others"] and not fixed and not is_dataclass(cls):
+            name = self._given["others"][0]
+            raise InputError(f"{cls.__name__} could not be built again: move {name!r} into a dataclass `config`")
+        options = options_of(cls, self._given["config"] or _config_of(self))
+        return Settings(
+            agent={"name": name_of(Kind.AGENT, cls) or cls.__name__, **options, **fixed},
+            env={} if setting is None else setting.described(),
+            halting={"_target_": "MontyIsDone"},
+            spec=spec,
+            contract=replace(contract, priors=(*contract.priors, *(setting.priors if setting else ()))),
+        )
+
+
+def _config_of(part: object) -> object:
+    return part if is_dataclass(part) else getattr(part, "config", None)
+
+
+def _once(*items: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(items))
