@@ -1,6 +1,7 @@
 defaults:
   - launching
   - _self_
+  - logger: local
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

@@ -11,6 +11,11 @@ defaults:
 algorithm: imitation
 init_from: null  # a checkpoint to start from, in place of random weights
 
+# The state that an unfinished run resumes from is saved when either has passed. This changes no result.
+save_every:
+  seconds: 30
+  steps: null
+
 imitation:
   guided: 0.5
   window: 3

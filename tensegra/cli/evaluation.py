@@ -46,4 +46,4 @@ def audit_job(settings: dict[str, Any], out: Path) -> None:
         folder.record(job.episodes, findings.records)
         folder.finish(findings.metrics, contract=asdict(job.contract), split=job.episodes.split)
 
-    job.run("audit", out, work)
+    job.run("audit", out, work, audit)

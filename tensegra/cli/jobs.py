@@ -1,10 +1,8 @@
 """What every experiment job shares: its common settings, its subject, and its folder."""
 
-import hashlib
 import inspect
-import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, get_args
@@ -12,14 +10,16 @@ from typing import Any, get_args
 import torch
 from torch import nn
 
-from tensegra.cli.console import show_summary
+from tensegra.cli.attempts import carry_out, describe_device
 from tensegra.errors import InputError
 from tensegra.halting import Strategy, from_config, register
 from tensegra.rollout import Agent, Contract, Env, Episodes, Predictor, PrivilegedAgent, Split, Task
 from tensegra.runs import Kind, build, load_checkpoint, select_device
 from tensegra.runs.devices import configure_cpu
-from tensegra.runs.folder import RunFolder, claim
-from tensegra.runs.identity import identity
+from tensegra.runs.folder import RunFolder
+from tensegra.runs.identity import file_hash, identity
+from tensegra.runs.logger import LoggerConfig
+from tensegra.runs.receipts import Meter
 from tensegra.runs.registry import configure, look_up
 
 MAX_EPISODES = 10_000_000
@@ -59,15 +59,16 @@ class Job:
     halting: Strategy
     episodes: Episodes
     batch_size: int | None
+    device: torch.device
+    logger: LoggerConfig
+    meter: Meter
 
-    def run(self, verb: str, out: Path, work: Callable[[RunFolder], None]) -> None:
-        """Claim the folder, do the work unless it is already done, and show the result."""
-        with claim(out, identity(verb, self.settings, self.inputs)) as folder:
-            if folder.summary() is None:
-                work(folder)
-            else:
-                print(f"{out} already holds this run, finished; nothing was changed.", file=sys.stderr)
-            show_summary(out, folder.summary() or {})
+    def run(self, verb: str, out: Path, work: Callable[[RunFolder], None], *parts: object) -> None:
+        """Do the work in `out`, unless it is done. The source of a plug-in counts, so name any other `parts`."""
+        packages = {type(part).__module__.partition(".")[0] for part in (self.env, self.agent, *parts)}
+        details = {"contract": asdict(self.contract), "device": describe_device(self.device)}
+        run = identity(verb, self.settings, self.inputs, plugins=packages - {"tensegra", "__main__"}, **details)
+        carry_out(out, run, work, self.logger, self.meter)
 
 
 def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: str | None = None) -> Job:
@@ -75,6 +76,8 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: s
 
     `loop_for` names a verb that has no meaning in a supervised task.
     """
+    meter = Meter()
+    logger = configure(LoggerConfig, settings.get("logger", {}), "logger")
     common = configure(Common, {field.name: settings.get(field.name) for field in fields(Common)}, "settings")
     device = select_device(common.device)
     configure_cpu(common.threads)
@@ -97,11 +100,7 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: s
         raise InputError(f"{loop_for} needs an environment, and {settings['env']['name']} is a supervised task")
     _check_pair(env, settings["env"]["name"], settings["agent"] if checkpoint is None else checkpoint.settings.agent)
     declared = {"file": settings["env"].get("file"), **getattr(env, "files", {})}
-    inputs = {
-        f"env.{name.removeprefix('env.')}": hashlib.sha256(Path(file).expanduser().read_bytes()).hexdigest()
-        for name, file in declared.items()
-        if file is not None
-    }
+    inputs = {f"env.{name}": file_hash(file) for name, file in declared.items() if file is not None}
     torch.manual_seed(common.seed)  # Again, so that the weights do not depend on what the environment drew.
     if checkpoint is None:
         agent = build(Kind.AGENT, settings["agent"], spec=env.spec, env=env)
@@ -115,7 +114,8 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: s
         agent, contract = checkpoint.agent(env, device), checkpoint.settings.contract
         inputs["checkpoint"] = checkpoint.digest
     episodes = Episodes.range(common.episodes, seed=common.seed, split=common.split)
-    return Job(settings, inputs, env, agent, contract, _halting(settings["halting"]), episodes, common.batch_size)
+    halting = _halting(settings["halting"])
+    return Job(settings, inputs, env, agent, contract, halting, episodes, common.batch_size, device, logger, meter)
 
 
 def learns(agent: object) -> bool:

@@ -16,9 +16,9 @@ from tensegra.cli.jobs import Job, learns, prepare
 from tensegra.errors import InputError
 from tensegra.rollout import PrivilegedAgent
 from tensegra.runs import Kind, build, load_checkpoint, save_checkpoint
-from tensegra.runs.folder import RunFolder
+from tensegra.runs.folder import CHECKPOINT, STATE, RunFolder
 from tensegra.runs.registry import configure
-from tensegra.training import Algorithm, Improvement, TrainerConfig, Update, train
+from tensegra.training import Algorithm, Improvement, SaveEvery, TrainerConfig, Update, train
 from tensegra.training.pairing import NO_BATCHES, describe_weights
 from tensegra.training.trainer import check_algorithm
 
@@ -36,6 +36,7 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
     if isinstance(agent, PrivilegedAgent):
         raise InputError(f"agent {settings['agent']['name']} is a ceiling, with nothing to train; use `tensegra eval`")
     config = configure(TrainerConfig, settings.get("trainer", {}), "trainer")
+    save_every = configure(SaveEvery, settings.get("save_every", {}), "save_every")
     section = settings.get(str(name), {})
     options = {"name": name, **section} if isinstance(section, dict) else section
     algorithm: Algorithm = build(Kind.ALGORITHM, options)
@@ -62,6 +63,8 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
                     halting=job.halting,
                     watch=watch,
                     bootstrapped=bootstrapped,
+                    state_file=folder.path / STATE,
+                    save_every=save_every,
                 )
             training = {
                 "seed": job.episodes.seed,
@@ -73,10 +76,10 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
         else:
             print(f"agent {settings['agent']['name']} has nothing to train here", file=sys.stderr)
         parts = {part: job.settings[part] for part in ("agent", "env", "halting")} | {"training": training}
-        save_checkpoint(folder.path / "checkpoint", agent, env=job.env, settings=parts, contract=job.contract)
+        save_checkpoint(folder.path / CHECKPOINT, agent, env=job.env, settings=parts, contract=job.contract)
         finish_with_evaluation(job, folder, selected_step=step, pairing=pairing)
 
-    job.run("train", out, work)
+    job.run("train", out, work, algorithm)
 
 
 def _from_bootstrap(job: Job, source: str) -> Job:
@@ -99,6 +102,8 @@ def _watch(
     pairing["batches"] = update.batches
     folder.log(update.step, update.figures)
     advance(advance=min(update.step, 1))
+    if update.restored:
+        return
     shown = [(name, update.figures.get(f"selection/{name}")) for name in ("success", "utility")]
     if note := ", ".join(f"{name} {figure:.3f}" for name, figure in shown if figure is not None):
         print(f"update {update.step} of {steps}, on the selection split: {note}", file=sys.stderr)

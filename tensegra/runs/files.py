@@ -1,18 +1,49 @@
-"""Reading and writing the versioned JSON files of runs and checkpoints."""
+"""Writing files that survive a crash, and reading the versioned JSON files of runs and checkpoints."""
 
+import errno
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from tensegra.errors import InputError
 
+PARTIAL = ".{}.partial"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file in an error from the system, which on a full disk names none."""
+    try:
+        yield
+    except OSError as error:
+        advice = "; what was saved before is intact, so make room and repeat the command"
+        message = f"cannot write {path}: {error.strerror or error}{advice if error.errno in _NO_ROOM else ''}"
+        raise OSError(error.errno, message) from None
+
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """A reader sees the old file or the new, never a part."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
+    """A reader sees the old file or the new, never a part, even after the machine has lost power."""
+    partial = path.with_name(PARTIAL.format(path.name))
+    with writing(path):
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    # The new name lasts once its folder is on the disk too. Windows and some network file systems refuse this.
+    with suppress(OSError):
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def write_json(path: Path, version: int, content: Mapping[str, Any]) -> None:
@@ -23,9 +54,15 @@ def write_json(path: Path, version: int, content: Mapping[str, Any]) -> None:
 def read_json(path: Path, version: int) -> dict[str, Any]:
     """The content of a file of this format version."""
     try:
-        content = json.loads(path.read_bytes())
+        return parse_json(path.read_bytes(), path, version)
     except FileNotFoundError:
         raise InputError(f"{path} is missing") from None
+
+
+def parse_json(text: str | bytes, path: Path, version: int) -> dict[str, Any]:
+    """The same, for JSON that has been read from `path` already."""
+    try:
+        content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is truncated or is not JSON: {error}") from None
     found = content.pop("format", None) if isinstance(content, dict) else None

@@ -4,7 +4,9 @@ import csv
 import io
 import json
 import math
-from collections.abc import Iterator, Mapping
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -13,7 +15,9 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 
 from tensegra.errors import InputError
-from tensegra.runs.files import read_json, write_atomically, write_json
+from tensegra.runs.files import PARTIAL, read_json, write_atomically, write_json, writing
+from tensegra.runs.identity import difference
+from tensegra.runs.receipts import RECEIPTS, mark_killed, read_attempts
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -23,23 +27,63 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 RUN, SUMMARY, EPISODES, CURVE, LOCK = "run.json", "summary.json", "episodes.csv", "curve.jsonl", ".lock"
-_DECISIVE = {"verb": "command", "config_hash": "settings", "inputs": "input files", "source_hash": "source code"}
+STATE, CHECKPOINT, WANDB = "state.safetensors", "checkpoint", "wandb"
+# Whoever lists a sweep holds each lock for a moment, to see whether its run is alive.
+_LOCK_SECONDS = 0.25
 
 
 class RunFolder:
     """Get one from `claim`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, begun: bool = False) -> None:
         self.path = path
+        self.begun = begun
+        """Whether an earlier attempt at this run has been here."""
+        self.listeners: list[Callable[[int, Mapping[str, float]], None]] = []
+        """Each is given every point of the curve, once that is in the file."""
+        self._curve_bytes = 0
+
+    def identity(self) -> dict[str, Any]:
+        """The content of `run.json`."""
+        return read_json(self.path / RUN, FORMAT)
 
     def summary(self) -> dict[str, Any] | None:
         """None until the run has finished."""
         return read_json(self.path / SUMMARY, FORMAT) if (self.path / SUMMARY).exists() else None
 
+    def note_resume(self, machine: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+        """Record that the run goes on with this device, these threads or these libraries, if they are new to it.
+
+        Gives what has changed, before and now.
+        """
+        run = self.identity()
+        moves = run.get("resumed_on", [])
+        last = moves[-1] if moves else {**run, "threads": run["config"].get("threads")}
+        changes = {name: (last.get(name), now) for name, now in machine.items() if last.get(name) != now}
+        if changes:
+            write_json(self.path / RUN, FORMAT, run | {"resumed_on": [*moves, dict(machine)]})
+        return changes
+
     def log(self, step: int, figures: Mapping[str, float]) -> None:
-        """Add a point to the training curve."""
-        with (self.path / CURVE).open("a", encoding="utf-8") as curve:
-            curve.write(json.dumps({"step": step, **figures}) + "\n")
+        """Add a point to the training curve. Each attempt writes the curve from its start."""
+        line = json.dumps({"step": step, **figures}).encode() + b"\n"
+        with writing(self.path / CURVE):
+            try:
+                with (self.path / CURVE).open("ab" if self._curve_bytes else "wb") as curve:
+                    curve.write(line)
+            except OSError:
+                if (self.path / CURVE).exists():
+                    os.truncate(self.path / CURVE, self._curve_bytes)  # Leave no half line.
+                raise
+        self._curve_bytes += len(line)
+        for listener in self.listeners:
+            listener(step, figures)
+
+    def curve(self) -> Iterator[tuple[int, dict[str, float]]]:
+        """The points of a finished run's curve."""
+        if (self.path / CURVE).exists():
+            points = map(json.loads, (self.path / CURVE).read_bytes().splitlines())
+            yield from ((point.pop("step"), point) for point in points)
 
     def record(self, episodes: "Episodes", conditions: Mapping[str, Mapping[str, "Tensor"]]) -> None:
         """Keep every metric of every episode, under each condition. A metric that does not apply is left blank."""
@@ -54,41 +98,60 @@ class RunFolder:
         write_atomically(self.path / EPISODES, text.getvalue().encode())
 
     def finish(self, metrics: Mapping[str, "Interval"], **details: Any) -> None:
-        """Write the summary, which marks the run as finished."""
+        """Write the summary, which marks the run as finished, and drop the state that it would have resumed from."""
+        if self._curve_bytes:
+            with writing(self.path / CURVE), (self.path / CURVE).open("ab") as curve:
+                os.fsync(curve.fileno())
         write_json(self.path / SUMMARY, FORMAT, {"metrics": {n: asdict(i) for n, i in metrics.items()}, **details})
+        (self.path / STATE).unlink(missing_ok=True)
 
 
 @contextmanager
 def claim(path: Path, identity: Mapping[str, Any]) -> Iterator[RunFolder]:
-    """Take a folder that is new, empty, or holds this very run. An unfinished run starts again."""
+    """Take a folder that is new, empty, or holds this very run, and clear up after an attempt that was killed."""
     if path.exists() and not path.is_dir():
         raise InputError(f"out={path} is a file, not a folder")
-    _check_vacant(path, identity)
-    path.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path / LOCK, blocking=False)
+    _holds(path, identity)  # Before the lock, which would leave a file in a folder that is not ours.
+    lock = FileLock(path / LOCK, timeout=_LOCK_SECONDS)
+    with writing(path / LOCK):
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"{path} is in use by another run; wait for it, or choose another out") from None
     try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"{path} is in use by another run; choose another out") from None
-    try:
-        _check_vacant(path, identity)  # Another run may have come and gone before the lock was ours.
-        if not (path / SUMMARY).exists():
+        begun = _holds(path, identity)  # Another run may have come and gone before the lock was ours.
+        for partial in (*path.glob(PARTIAL.format("*")), *(path / CHECKPOINT).glob(PARTIAL.format("*"))):
+            partial.unlink()
+        mark_killed(path)
+        if (path / SUMMARY).exists():
+            (path / STATE).unlink(missing_ok=True)
+        elif not (path / STATE).exists():  # Nothing of an earlier attempt will be kept, so this one describes the run.
+            if not begun and (path / WANDB).exists():
+                shutil.rmtree(path / WANDB)
             write_json(path / RUN, FORMAT, identity)
-            (path / CURVE).unlink(missing_ok=True)
-        yield RunFolder(path)
-    except InputError:
-        # A mistake that left no result must not keep the corrected command out.
-        if [entry.name for entry in path.iterdir() if not entry.name.startswith(".")] == [RUN]:
-            (path / RUN).unlink()
-        raise
+        yield RunFolder(path, begun=begun)
     finally:
         lock.release()
 
 
-def _check_vacant(path: Path, identity: Mapping[str, Any]) -> None:
-    if (path / RUN).exists():
-        held = read_json(path / RUN, FORMAT)
-        if differences := [what for key, what in _DECISIVE.items() if held.get(key) != identity[key]]:
-            raise InputError(f"{path} already holds another run (it differs in {differences[0]}); choose another out")
-    elif path.exists() and any(not entry.name.startswith(".") for entry in path.iterdir()):
-        raise InputError(f"{path} already holds other files; choose a new or empty folder as out")
+def _holds(path: Path, identity: Mapping[str, Any]) -> bool:
+    """True if the folder holds this run, and False if it is free. Anything else is refused."""
+    names = _names(path)
+    if RUN not in names:
+        if names:
+            raise InputError(f"{path} already holds other files; choose a new or empty folder as out")
+        return False
+    cause = difference(read_json(path / RUN, FORMAT), identity)
+    # A failure that left no result must not keep the corrected command, or the corrected code, out.
+    if cause is not None and not (_barren(path) and [one["exit"] for one in read_attempts(path)[-1:]] == ["failed"]):
+        raise InputError(f"{path} already holds another run ({cause}); choose another out, or delete that one")
+    return cause is None
+
+
+def _barren(path: Path) -> bool:
+    return _names(path) <= {RUN, RECEIPTS, WANDB}
+
+
+def _names(path: Path) -> set[str]:
+    return {entry.name for entry in path.iterdir() if not entry.name.startswith(".")} if path.exists() else set()

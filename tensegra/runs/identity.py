@@ -3,36 +3,100 @@
 import hashlib
 import json
 import platform
-from collections.abc import Mapping
-from importlib import import_module
+import sys
+from collections.abc import Collection, Mapping
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-_PACKAGES = ("tensegra", "tensegra.audits", "tensegra.envs", "tensegra.experiments")
-_LIBRARIES = ("tensegra", "torch", "numpy", "hydra-core")
+from tensegra.runs.source import own_checkout, source_files
+
+_LIBRARIES = ("tensegra", "torch", "numpy", "scipy", "einops", "gymnasium", "hydra-core", "safetensors")
+_EXTRAS = ("transformers",)
 _INCIDENTAL = ("out", "device", "threads", "launcher", "jobs_per_device", "logger", "save_every")
+_MOST_NAMED = 3
 
 
 def config_hash(config: Mapping[str, Any]) -> str:
-    """A hash of the settings that decide a result: not of where it runs or is kept."""
-    decisive = {name: value for name, value in config.items() if name not in _INCIDENTAL}
-    return hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
+    """A hash of the settings that decide a result: not of where it runs, is kept or is shown."""
+    return _hash(_decisive(config))
 
 
-def identity(verb: str, config: Mapping[str, Any], inputs: Mapping[str, str]) -> dict[str, Any]:
-    """The content of `run.json`. `inputs` maps each input file to its hash."""
+def file_hash(path: str | Path) -> str:
+    """The SHA-256 of an input file."""
+    with Path(path).expanduser().open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def identity(
+    verb: str, config: Mapping[str, Any], inputs: Mapping[str, str], *, plugins: Collection[str] = (), **details: Any
+) -> dict[str, Any]:
+    """The content of `run.json`.
+
+    `inputs` maps each setting that names an input to that input's hash. `plugins` are the other packages whose parts
+    the run uses. `details` are recorded, and never compared.
+    """
+    files = source_files()
+    libraries = (*_LIBRARIES, *(name for name in _EXTRAS if name in sys.modules))
     return {
         "verb": verb,
         "config": {name: value for name, value in config.items() if name != "out"},
         "config_hash": config_hash(config),
         "inputs": dict(inputs),
-        "source_hash": _source_hash(),
-        "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
+        "source_hash": _hash(files),
+        "versions": {"python": platform.python_version(), **{name: _version(name) for name in libraries}},
+        **details,
+        "source": {**own_checkout(), "files": files, "plugins": source_files(plugins)},
     }
 
 
-def _source_hash() -> str:
-    # A wheel nests the outer folders in the library's, and a checkout does not. Contents alone hash alike in both.
-    files = {file for name in _PACKAGES for root in import_module(name).__path__ for file in Path(root).rglob("*.py")}
-    return hashlib.sha256(b"".join(sorted(hashlib.sha256(file.read_bytes()).digest() for file in files))).hexdigest()
+def difference(held: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None:
+    """Why these are the identities of two runs, as a clause; None if they are of one."""
+    if held.get("verb") != wanted["verb"]:
+        return f"its command is `tensegra {held.get('verb')}`"
+    before, now = (_flat(_decisive(run.get("config", {}))) for run in (held, wanted))
+    if held.get("config_hash") != wanted["config_hash"]:
+        changes = [
+            f"{name} is {before.get(name, 'unset')} there and {now.get(name, 'unset')} here"
+            for name in _changed(before, now)
+        ]
+        return f"its settings differ: {_listed(changes)}"
+    if names := _changed(held.get("inputs", {}), wanted["inputs"]):
+        files = [f"{name}={now[name]}" if name in now else name for name in names]
+        return f"its input files have changed since: {_listed(files)}"
+    known = held.get("source", {})
+    files = [
+        file for kind in ("files", "plugins") if kind in known for file in _changed(known[kind], wanted["source"][kind])
+    ]
+    if files or held.get("source_hash") != wanted["source_hash"]:
+        return "the source code has changed since" + (f": {_listed(files)}" if files else "")
+    return None
+
+
+def _decisive(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in config.items() if name not in _INCIDENTAL}
+
+
+def _hash(content: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _flat(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for name, value in config.items():
+        key = f"{prefix}{name}"
+        flat |= _flat(value, f"{key}.") if isinstance(value, Mapping) else {key: json.dumps(value, ensure_ascii=False)}
+    return flat
+
+
+def _changed(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    return [name for name in {**now, **before} if before.get(name) != now.get(name)]
+
+
+def _listed(items: list[str]) -> str:
+    more = len(items) - _MOST_NAMED
+    return ", ".join(items[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+_version = cache(version)

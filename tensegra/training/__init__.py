@@ -3,7 +3,19 @@
 from tensegra.training.imitation import Imitation
 from tensegra.training.improvement import Improvement
 from tensegra.training.ppo import PPO
+from tensegra.training.progress import Update
+from tensegra.training.resume import SaveEvery
 from tensegra.training.supervised import Supervised
-from tensegra.training.trainer import Algorithm, TrainerConfig, Update, train
+from tensegra.training.trainer import Algorithm, TrainerConfig, train
 
-__all__ = ["PPO", "Algorithm", "Imitation", "Improvement", "Supervised", "TrainerConfig", "Update", "train"]
+__all__ = [
+    "PPO",
+    "Algorithm",
+    "Imitation",
+    "Improvement",
+    "SaveEvery",
+    "Supervised",
+    "TrainerConfig",
+    "Update",
+    "train",
+]

@@ -1,7 +1,7 @@
 """Proximal policy optimisation for recurrent agents, for environments that have no teacher."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -82,6 +82,14 @@ class PPO:
         return {name: float(total) / (self.epochs * steps) for name, total in totals.items()} | {
             f"sampled/{name}": total / len(episodes) for name, total in played.items()
         }
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The running scale of the returns, which is all that one update leaves to the next."""
+        scale = self._scale
+        return {"count": torch.tensor(scale.count), "squares": torch.tensor(scale.squares, dtype=torch.float64)}
+
+    def load_state_dict(self, state: Mapping[str, Tensor], agent: Agent) -> None:
+        self._scale.count, self._scale.squares = int(state["count"]), float(state["squares"])
 
     def _estimate(self, experience: Experience) -> tuple[Float[Tensor, "time batch"], Float[Tensor, "time batch"]]:
         """Standardised advantages, and the critic's targets."""

@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
+import torch
 from torch import Tensor, nn
 
 from tensegra.errors import InputError
@@ -15,13 +17,19 @@ from tensegra.training.imitation import Imitation
 from tensegra.training.improvement import Improvement
 from tensegra.training.optimiser import Optimiser
 from tensegra.training.options import check_options
-from tensegra.training.pairing import NO_BATCHES, with_batch
+from tensegra.training.pairing import with_batch
 from tensegra.training.ppo import PPO
+from tensegra.training.progress import Progress, Update
+from tensegra.training.resume import SaveEvery, StateFile, describe
 
 
 @runtime_checkable
 class Algorithm(Protocol):
-    """A way to turn episodes into gradient steps. It takes an `Env` and an `Agent`, or a `Task` and a `Predictor`."""
+    """A way to turn episodes into gradient steps. It takes an `Env` and an `Agent`, or a `Task` and a `Predictor`.
+
+    One that carries something between updates also needs `state_dict()`, which gives tensors by name, and
+    `load_state_dict(state, agent)`, or it cannot be resumed exactly.
+    """
 
     def supervision(self, env: Any) -> tuple[str, ...]:
         """What it tells the agent, for the information contract."""
@@ -64,16 +72,6 @@ class TrainerConfig:
         )
 
 
-@dataclass(frozen=True)
-class Update:
-    """One update's figures. Those named `selection/…` come from the agent's own greedy play on the selection split."""
-
-    step: int
-    figures: dict[str, float]
-    batches: str = NO_BATCHES
-    """A digest of the episodes of every update so far."""
-
-
 def train(
     env: Env | Task,
     agent: Agent | Predictor,
@@ -84,21 +82,41 @@ def train(
     halting: Strategy | None = None,
     watch: Callable[[Update], None] | None = None,
     bootstrapped: bool = False,
+    state_file: str | Path | None = None,
+    save_every: SaveEvery | None = None,
 ) -> int:
     """Train the agent in place, leave it at the selected checkpoint, and give that checkpoint's step.
 
     If it is `bootstrapped`, the weights that it came with are evaluated too, as step 0, and may be the ones selected.
+
+    With a `state_file`, training saves its state there, and goes on from it if it exists. `watch` is then given the
+    earlier updates first, marked `restored`. The file stays: delete it once the result is safe.
     """
     if not isinstance(agent, nn.Module):
         raise InputError(f"{type(agent).__name__} has nothing to train")
+    if save_every is not None and state_file is None:
+        raise InputError("save_every needs a state_file to save to")
     check_algorithm(env, algorithm)
-    config = config or TrainerConfig()
+    config, watch = config or TrainerConfig(), watch or (lambda update: None)
+    if not config.steps:
+        agent.eval()
+        return 0
     optimiser = Optimiser(agent, config.learning_rate, config.matrix_learning_rate, config.weight_decay, config.clip)
-    best_score, best_step, best_weights = (-math.inf, -math.inf), 0, deepcopy(agent.state_dict())
+    state = None
+    if state_file is not None:
+        parts = describe(env=env, agent=agent, trainer=config, algorithm=algorithm)
+        settings = {"seed": seed, "bootstrapped": bootstrapped, **parts}
+        state = StateFile(Path(state_file).expanduser(), save_every or SaveEvery(), settings, optimiser, algorithm)
+    progress = (state.restore() if state else None) or Progress(deepcopy(agent.state_dict()))
+    with torch.random.fork_rng(devices=[]):  # Whatever `watch` draws, it drew before the state was saved.
+        for update in progress.updates:
+            watch(update)
+
+    last = progress.updates[-1] if progress.updates else Update(-1 if bootstrapped else 0, {})
     selection = Episodes.range(config.select_episodes, seed=seed, split=Split.SELECTION)
-    batches = NO_BATCHES
-    for step in range(0 if bootstrapped and config.steps else 1, config.steps + 1):
+    for step in range(last.step + 1, config.steps + 1):
         figures: dict[str, float] = {}
+        batches = last.batches
         if step:
             optimiser.schedule(step, config.steps)
             episodes = Episodes.range(config.episodes, seed=seed, split=Split.TRAIN, start=(step - 1) * config.episodes)
@@ -106,20 +124,20 @@ def train(
             agent.train()
             figures = algorithm.update(env, agent, episodes, halting, (step - 1) / config.steps, optimiser.descend)
         if step % config.select_every == 0 or step == config.steps:
-            means = {
-                name: values.nanmean().item()
-                for name, values in evaluate(env, agent, selection, halting=halting).items()
-            }
+            metrics = evaluate(env, agent, selection, halting=halting)
+            means = {name: values.nanmean().item() for name, values in metrics.items()}
             figures |= {f"selection/{name}": mean for name, mean in means.items() if not math.isnan(mean)}
-            # Giving up early must never win. In a tie, the checkpoint that has trained for longer does.
-            score = (min(means.get("success", 1.0), config.success_floor), round(means["utility"], 9))
-            if score >= best_score:
-                best_score, best_step, best_weights = score, step, deepcopy(agent.state_dict())
-        if watch is not None:
-            watch(Update(step, figures, batches))
-    agent.load_state_dict(best_weights)
+            # Giving up early must never win.
+            success = min(means.get("success", 1.0), config.success_floor)
+            progress.consider(agent, step, (success, round(means["utility"], 9)))
+        watch(last := Update(step, figures, batches))
+        if state is not None:
+            progress.updates.append(last)
+            if step == config.steps or (step and state.due(step)):
+                state.save(progress)
+    agent.load_state_dict(progress.best_weights)
     agent.eval()
-    return best_step
+    return progress.best_step
 
 
 def check_algorithm(env: Env | Task, algorithm: Algorithm) -> None:

@@ -1,0 +1,73 @@
+"""The code that is running: a hash of each source file and, in Tensegra's own checkout, the commit and the diff."""
+
+import hashlib
+import os
+import subprocess
+import tomllib
+from collections.abc import Collection
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+MAX_DIFF = 1_000_000
+"""Characters. Past this, the diff is cut off, and says so."""
+
+# A wheel nests the outer folders in the library's, and a checkout does not. Files get the same names in both.
+_PACKAGES = ("tensegra", "tensegra.audits", "tensegra.envs", "tensegra.experiments")
+_SOURCES = (".py", ".lark", ".pomdp")
+
+
+def source_files(packages: Collection[str] = _PACKAGES) -> dict[str, str]:
+    """A short hash of each source file of these packages; by default, of Tensegra's."""
+    return dict(sorted({pair for package in packages for pair in _hashes(package).items()}))
+
+
+@cache
+def own_checkout() -> dict[str, str | None]:
+    """`commit` and `diff`, which are None for an installed copy."""
+    return describe_checkout(Path(__file__).resolve().parents[2])
+
+
+def describe_checkout(root: Path) -> dict[str, str | None]:
+    """The commit, and a patch from it to the files as they are. A repository that only encloses a copy is not ours."""
+    try:
+        project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8")).get("project", {})
+        if project.get("name") != "tensegra" or not (root / ".git").exists():
+            return {"commit": None, "diff": None}
+        commit = _git(root, "rev-parse", "--verify", "HEAD").strip()
+        # Unlike `git diff`, this never takes the index's lock, for which a sweep's jobs would fight the user.
+        diff = _git(root, "diff-index", "--patch", "HEAD")
+        patterns = (f"*{suffix}" for suffix in (*_SOURCES, ".yaml"))
+        folders = [package.rpartition(".")[2] for package in (*_PACKAGES, "configs")]
+        for file in _git(root, "ls-files", "-z", "--others", "--exclude-standard", "--", *patterns).split("\0"):
+            if file.partition("/")[0] in folders and len(diff) <= MAX_DIFF:
+                diff += _git(root, "diff", "--no-index", "--no-color", "--no-ext-diff", "--", os.devnull, file)
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return {"commit": None, "diff": None}
+    return {"commit": commit, "diff": diff if len(diff) <= MAX_DIFF else f"{diff[:MAX_DIFF]}\n[cut off]\n"}
+
+
+def _git(root: Path, *arguments: str) -> str:
+    # Inside a hook, these would point git at another repository.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    done = subprocess.run(["git", *arguments], cwd=root, env=environment, capture_output=True, timeout=60, check=False)
+    if done.returncode > 1:  # 1 is how `git diff` says that files differ.
+        done.check_returncode()
+    return done.stdout.decode(errors="replace")
+
+
+@cache
+def _hashes(package: str) -> dict[str, str]:
+    """Found without importing the package, and read once: a process runs the code that it started with."""
+    spec = find_spec(package)
+    if spec is None:
+        return {}
+    files = {
+        "/".join((*package.split("."), *file.relative_to(root).parts)): file
+        for root in spec.submodule_search_locations or ()
+        for file in Path(root).rglob("*")
+        if file.suffix in _SOURCES and not file.name.startswith(".")
+    }
+    if not files and spec.has_location and spec.origin:
+        files = {Path(spec.origin).name: Path(spec.origin)}
+    return {name: hashlib.sha256(file.read_bytes()).hexdigest()[:12] for name, file in files.items()}
