@@ -1,5 +1,6 @@
 """The workspace agent: structural attention and a recurrent cell make typed proposals, and take in what returns."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from tensegra.agents.flops import row_flops
 from tensegra.agents.options import MAX_DEPTH, MAX_HISTORY, MAX_WIDTH, check_bindable, check_ranges
 from tensegra.agents.perception import KeyGrounding, Perception, public_inputs
+from tensegra.agents.plain_attention import PlainAttention
 from tensegra.attention import EdgeAttention, EdgePlan, TokenEdges
 from tensegra.batches import batched
 from tensegra.errors import InputError
@@ -36,6 +38,7 @@ _TRANSITIONS: dict[str, Callable[[int, int], nn.Module]] = {
     "learned": LearnedTransitions,
 }
 _HOLDS = {"held": True, "once": False}
+_STRUCTURES = ("graph", "none")
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class WorkspaceConfig:
     """`protected`: the executor's returns are encoded. `learned`: the agent's own predictions of them are."""
     returns: str = "held"
     """`held`: a return is read again at every microstep. `once`: only as it arrives."""
+    structure: str = "graph"
+    """`graph`: a row attends along the relations. `none`: to every row, by content. Pointers keep to neighbours."""
     state_noise: float = 0.1
     """Added to the carried state in training, so that the cell learns to pull a drifting state back.
 
@@ -69,6 +74,7 @@ class WorkspaceConfig:
             ("compute", _CARRIES),
             ("transitions", _TRANSITIONS),
             ("returns", _HOLDS),
+            ("structure", _STRUCTURES),
         ):
             if getattr(self, name) not in choices:
                 raise InputError(f"unknown {name} {getattr(self, name)!r}; choose {' or '.join(choices)}")
@@ -100,6 +106,8 @@ class WorkspaceAgent(nn.Module, Pretrained):
         check_bindable(spec)
         if not spec.return_width and (config.transitions, config.returns) != ("protected", "held"):
             raise InputError("this environment has no returns, so the options transitions and returns do not apply")
+        if not relations and config.structure != "graph":
+            raise InputError("this environment has no graph, so the option structure does not apply")
         self.perception = Perception(spec, width, 0 if relations else config.depth)
         self.grounding = KeyGrounding(spec.key_width) if relations else None
         hold = _HOLDS[config.returns]
@@ -111,6 +119,8 @@ class WorkspaceAgent(nn.Module, Pretrained):
         # Made last, so that arms of one seed start from the same weights in every part that they share.
         self.critic = Critic(width) if (not relations if config.critic is None else config.critic) else None
         self.transitions = _TRANSITIONS[config.transitions](spec.return_width, width)
+        self.unbiased = PlainAttention(width, math.gcd(width, relations)) if config.structure == "none" else None
+        self.attention = self.attention if self.unbiased is None else None
         self.carry = _CARRIES[config.compute]
         once = (self.perception, self.encoder, self.transitions, self.proposer)
         self._row_flops = row_flops(*once) + config.depth * row_flops(self.attention, self.cell)
@@ -120,8 +130,9 @@ class WorkspaceAgent(nn.Module, Pretrained):
         spec, config = self.spec, self.config
         shown = "each return as it arrives" if config.transitions == "protected" else "when a return arrives"
         priors = {
-            "attention and operand pointers reach graph neighbours only": spec.relations,
-            "one attention head a relation and an inverse relation": spec.relations,
+            "attention and operand pointers reach graph neighbours only": self.attention,
+            "operand pointers reach graph neighbours only": self.unbiased,
+            "one attention head a relation and an inverse relation": self.attention,
             f"the first observation and the last {config.history} are kept as workspace rows": self.history,
             "one attention head starts on the first row, and one on each doubling range of ages": self.history,
             "an operation is given as many operands as its signature takes": spec.arity,
@@ -139,7 +150,7 @@ class WorkspaceAgent(nn.Module, Pretrained):
             returns, prediction_error = self.transitions(observation.returns, memory.state)
             encoded, held = self.encoder(returns, memory.held)
             inputs, memory = tokens + encoded, replace(memory, held=held)
-        memory, read = self._reader(memory, inputs)
+        memory, read = self._reader(memory, inputs, observation.present)
 
         state = self.carry(memory.state)
         if self.training and self.config.state_noise and not context.explore:
@@ -160,22 +171,26 @@ class WorkspaceAgent(nn.Module, Pretrained):
 
     def _begin(self, observation: Observation, tokens: Tensor) -> tuple[_Memory, tuple[Tensor, ...]]:
         """An empty workspace with the graph carried onto it, and the grounding logits."""
-        if self.grounding is None or self.attention is None:
+        if self.grounding is None:
             return _Memory(torch.zeros_like(tokens)), ()
         structure = self.grounding(observation)
-        plan = self.attention.plan(structure.both_ways)
+        plan = None if self.attention is None else self.attention.plan(structure.both_ways)
         return _Memory(torch.zeros_like(tokens), neighbours=structure.forward, plan=plan), structure.logits
 
-    def _reader(self, memory: _Memory, inputs: Tensor) -> tuple[_Memory, Callable[[Tensor], Tensor]]:
+    def _reader(self, memory: _Memory, inputs: Tensor, present: Tensor) -> tuple[_Memory, Callable[[Tensor], Tensor]]:
         """What a row attends to in this microstep: its neighbours in the graph, or else its own past."""
         if self.attention is not None:
             return memory, partial(self.attention, plan=memory.plan)
+        if self.unbiased is not None:
+            return memory, partial(self.unbiased.among, present=present)
         assert self.history is not None
         past = self.history.write(memory.past, inputs)
         return replace(memory, past=past), partial(self.history, past=past)
 
     def _flops(self, observation: Observation, memory: _Memory, first: bool) -> Tensor:
-        each = self._row_flops
+        each: Tensor | int = self._row_flops
+        if self.unbiased is not None:
+            each = each + self.config.depth * self.unbiased.flops(observation.present.sum(1))
         if self.history is not None and memory.past is not None:
             each += self.history.flops(memory.past.shape[2], self.config.depth)
         grounding = self.grounding.flops(observation) if first and self.grounding is not None else 0

@@ -11,7 +11,13 @@ from tensegra.rollout import Context, Episodes, Returns, Site, evaluate, rollout
 from tensegra.runs import load_checkpoint
 
 ENV = ProgramEnv(ProgramConfig(operations=(2, 6)))
-ARMS = [{"gate": "global"}, {"compute": "fixed", "depth": 2}, {"transitions": "learned"}, {"returns": "once"}]
+ARMS = [
+    {"gate": "global"},
+    {"compute": "fixed", "depth": 2},
+    {"transitions": "learned"},
+    {"returns": "once"},
+    {"structure": "none"},
+]
 
 
 def make(**arm):
