@@ -1,1 +1,1 @@
-"""Experiments that join several runs into one result."""
+"""Experiments that join several runs into one result: `tensegra study`, and the protocols that ship with it."""

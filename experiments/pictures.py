@@ -1,0 +1,122 @@
+"""A study's plots: as few files as keep them legible."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tensegra.analysis.contrasts import Estimate
+from tensegra.analysis.panels import BLUE, GREEN, RED, Lines, Row, plot_lines, plot_rows
+
+T = TypeVar("T")
+Panel = tuple[str, Sequence[Row]]
+_COLOURS = {True: GREEN, False: RED, None: BLUE}
+_TALLEST = 100
+"""Rows of points in one picture, counting 4 for each panel's title and axis."""
+_KEY = "mean and 95% interval, with a grey point a seed. A bar marks a {}: green is met, red is not."
+
+
+def draw(folder: Path, summary: Mapping[str, Any], jobs: Sequence[Mapping[str, Any]]) -> None:
+    """Replace the folder's plots. A kind that needs several pictures numbers them."""
+    name = summary["study"] + ("" if summary["finished"] else " (unfinished)")
+    endpoints, contrasts = _endpoints(summary), _contrasts(summary)
+    across = math.ceil(len(endpoints) / math.ceil(len(endpoints) / 5))
+    beside = 1 if sum(len(rows) + 4 for _, rows in contrasts) <= _TALLEST // 2 else 2
+    kinds: dict[str, tuple[Any, str, list[Any]]] = {
+        "endpoints": (partial(plot_rows, columns=across), _KEY.format("target"), list(_pages(endpoints, across))),
+        "contrasts": (
+            partial(plot_rows, columns=beside, zero=True),
+            f"each arm's gain over its baseline; {_KEY.format('gate')}",
+            list(_pages(contrasts, beside)),
+        ),
+        "curves": (partial(plot_lines, columns=3), "mean and 95% interval", _runs(_curves(summary), 12)),
+        "training": (
+            partial(plot_lines, columns=6, share_y=True),
+            "utility on the selection split, by update",
+            _runs(_training(jobs, "selection/utility"), 48),
+        ),
+        "loss": (partial(plot_lines, columns=6), "training loss, by update", _runs(_training(jobs, "loss"), 48)),
+    }
+    for kind, (plot, title, pages) in kinds.items():
+        for stale in (
+            *folder.glob(f"{kind}.png"),
+            *folder.glob(f"{kind}-[0-9].png"),
+            *folder.glob(f"{kind}-[0-9][0-9].png"),
+        ):
+            stale.unlink()
+        for number, page in enumerate(pages, start=1):
+            plot(folder / (f"{kind}-{number}.png" if len(pages) > 1 else f"{kind}.png"), f"{name}: {title}", page)
+
+
+def _endpoints(summary: Mapping[str, Any]) -> list[Panel]:
+    """Those with the same arms come together, and so share their labels."""
+    panels: dict[tuple[str, ...], list[Panel]] = {}
+    for name, endpoint in summary["endpoints"].items():
+        rows = []
+        for arm, figure in endpoint["arms"].items():
+            targets = [t for t in summary["targets"].values() if (t["endpoint"], t["arm"]) == (name, arm)]
+            rows.append(_row(arm, figure, targets))
+        title = name + (" (lower is better)" if endpoint["better"] == "lower" else "")
+        panels.setdefault(tuple(endpoint["arms"]), []).append((title, rows))
+    return [panel for group in panels.values() for panel in group]
+
+
+def _contrasts(summary: Mapping[str, Any]) -> list[Panel]:
+    """A panel an endpoint, since each has its own unit. Those of like height go side by side."""
+    panels: dict[str, list[Row]] = {}
+    for contrast in summary["contrasts"].values():
+        label = f"{contrast['arm']} over {contrast['baseline']}"
+        panels.setdefault(contrast["endpoint"], []).append(_row(label, contrast["gain"], [contrast]))
+    return sorted(panels.items(), key=lambda panel: -len(panel[1]))
+
+
+def _curves(summary: Mapping[str, Any]) -> list[Lines]:
+    return [
+        Lines(
+            f"{name}: {curve['metric']}",
+            curve["x"],
+            {
+                label: {point["x"]: _estimate(point["figure"]) if point["figure"] else math.nan for point in line}
+                for label, line in curve["lines"].items()
+            },
+        )
+        for name, curve in summary["curves"].items()
+    ]
+
+
+def _training(jobs: Sequence[Mapping[str, Any]], figure: str) -> list[Lines]:
+    arms: dict[str, dict[str, dict[float, Estimate | float]]] = {}
+    for job in jobs:
+        if points := job.get("curve", {}).get(figure):
+            arms.setdefault(job["arm"], {})[f"seed {job['seed']}"] = dict(zip(*points, strict=True))
+    return [Lines(arm, "", lines) for arm, lines in arms.items()]
+
+
+def _row(label: str, figure: Mapping[str, Any] | None, bounded: Sequence[Mapping[str, Any]]) -> Row:
+    verdicts = [entry["met"] for entry in bounded if entry["met"] is not None]
+    bounds = [entry.get(name) for entry in bounded for name in ("at_least", "above", "at_most")]
+    colour = _COLOURS[all(verdicts) if verdicts else None]
+    return Row(label, _estimate(figure) if figure else None, colour, tuple(b for b in bounds if b is not None))
+
+
+def _estimate(figure: Mapping[str, Any]) -> Estimate:
+    per_seed = tuple(math.nan if value is None else value for value in figure["per_seed"])
+    return Estimate(figure["mean"], figure["low"], figure["high"], figure["n"], per_seed)
+
+
+def _pages(panels: list[Panel], columns: int) -> Iterator[list[Panel]]:
+    page: list[Panel] = []
+    filled = 0
+    for band in _runs(panels, columns):
+        height = 4 + max(len(rows) for _, rows in band)
+        if page and filled + height > _TALLEST:
+            yield page
+            page, filled = [], 0
+        page, filled = page + band, filled + height
+    if page:
+        yield page
+
+
+def _runs(items: list[T], size: int) -> list[list[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

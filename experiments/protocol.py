@@ -1,0 +1,182 @@
+"""What a study declares before it runs: its arms, seeds, splits, and what will be reported."""
+
+import hashlib
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
+
+from tensegra.errors import InputError
+from tensegra.runs.registry import suggest
+
+FORMAT = 1
+MAX_JOBS = 10_000
+_NAME = re.compile(r"[A-Za-z0-9_]([A-Za-z0-9_.+-]{0,62}[A-Za-z0-9_+-])?")
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Text = Annotated[str, Field(min_length=1, max_length=10_000)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_is_absent(cls, content: Any) -> Any:
+        if not isinstance(content, dict):
+            return {} if content is None else content
+        return {key: value for key, value in content.items() if value is not None or key not in cls.model_fields}
+
+
+class Arm(_Section):
+    settings: Texts = ()
+    weights: Text | None = None
+    """Another arm, whose checkpoints this one evaluates under its `settings`."""
+
+
+class Split(_Section):
+    settings: Texts = ()
+    episodes: Annotated[int, Field(ge=1, le=1_000_000)] = 1000
+    split: Literal["held_out", "selection", "train"] = "held_out"
+    arms: Annotated[Texts, Field(min_length=1)] | None = None
+
+
+class Endpoint(_Section):
+    split: Text
+    metric: Text
+    better: Literal["higher", "lower"] = "higher"
+
+
+class Contrast(_Section):
+    """The arm's gain over each baseline: positive where the arm is better. A gate bounds its interval's lower end."""
+
+    endpoint: Text
+    arm: Text
+    baseline: Annotated[Texts, Field(min_length=1)]
+    at_least: FiniteFloat | None = None
+    above: FiniteFloat | None = None
+
+
+class Target(_Section):
+    """Bounds on the endpoint itself, which must hold in every seed."""
+
+    endpoint: Text
+    arm: Text
+    at_least: FiniteFloat | None = None
+    at_most: FiniteFloat | None = None
+
+
+class Curve(_Section):
+    x: Text
+    metric: Text
+    lines: Annotated[
+        dict[Text, Annotated[dict[FiniteFloat, tuple[Text, Text]], Field(min_length=1)]], Field(min_length=1)
+    ]
+    """For each line, the arm and the split at each x."""
+
+
+class Protocol(_Section):
+    format: int
+    question: Text
+    seeds: Annotated[tuple[Seed, ...], Field(min_length=1, max_length=1000)]
+    evaluation_seed: Seed = 0
+    settings: Texts = ()
+    arms: Annotated[dict[str, Arm], Field(min_length=1)]
+    splits: Annotated[dict[str, Split], Field(min_length=1)]
+    endpoints: Annotated[dict[str, Endpoint], Field(min_length=1)]
+    contrasts: dict[str, Contrast] = {}
+    targets: dict[str, Target] = {}
+    curves: dict[str, Curve] = {}
+    overrides: Texts = ()
+    """For every training job, after the arm's own. The command line's settings are added here."""
+
+    def arms_of(self, split: str) -> tuple[str, ...]:
+        """The arms that are evaluated on a split, in the protocol's order."""
+        return tuple(arm for arm in self.arms if arm in (self.splits[split].arms or self.arms))
+
+    def reported(self) -> dict[tuple[str, str], list[str]]:
+        """The metrics that endpoints and curves take from each split and arm."""
+        cells = [(e.split, arm, e.metric) for e in self.endpoints.values() for arm in self.arms_of(e.split)]
+        for curve in self.curves.values():
+            cells += [(split, arm, curve.metric) for line in curve.lines.values() for arm, split in line.values()]
+        metrics: dict[tuple[str, str], list[str]] = {}
+        for split, arm, metric in dict.fromkeys(cells):
+            metrics.setdefault((split, arm), []).append(metric)
+        return metrics
+
+    @model_validator(mode="after")
+    def _check(self) -> "Protocol":
+        for section in ("arms", "splits", "endpoints", "contrasts", "targets", "curves"):
+            _check_names(section, getattr(self, section))
+        _check_distinct("seeds", self.seeds)
+        evaluations = sum(len(split.arms or self.arms) for split in self.splits.values())
+        if (jobs := len(self.seeds) * (len(self.arms) + evaluations)) > MAX_JOBS:
+            raise InputError(f"seeds × arms × splits make {jobs:,} jobs, and the limit is {MAX_JOBS:,}")
+        for name, arm in self.arms.items():
+            if arm.weights is not None:
+                _check_known(f"arms.{name}.weights", "arm", arm.weights, self.arms)
+                if self.arms[arm.weights].weights is not None:
+                    raise InputError(f"arms.{name}.weights: {arm.weights!r} is not trained; name an arm that is")
+        for name, split in self.splits.items():
+            _check_distinct(f"splits.{name}.arms", split.arms or ())
+            for member in split.arms or ():
+                _check_known(f"splits.{name}.arms", "arm", member, self.arms)
+        for name, endpoint in self.endpoints.items():
+            _check_known(f"endpoints.{name}.split", "split", endpoint.split, self.splits)
+        for place, member, evaluated in self._references():
+            _check_known(place, "arm", member, self.arms)
+            _check_known(place, "split", evaluated, self.splits)
+            if member not in self.arms_of(evaluated):
+                raise InputError(f"{place}: arm {member!r} is not among splits.{evaluated}.arms")
+        for name, contrast in self.contrasts.items():
+            _check_distinct(f"contrasts.{name}: arm and baseline", (contrast.arm, *contrast.baseline))
+        for name, target in self.targets.items():
+            if target.at_least is None and target.at_most is None:
+                raise InputError(f"targets.{name}: give at_least or at_most")
+        return self
+
+    def _references(self) -> Iterator[tuple[str, str, str]]:
+        """Each place that needs an arm's result on a split."""
+        sections: dict[str, Mapping[str, Contrast | Target]] = {"contrasts": self.contrasts, "targets": self.targets}
+        for section, entries in sections.items():
+            for name, entry in entries.items():
+                _check_known(f"{section}.{name}.endpoint", "endpoint", entry.endpoint, self.endpoints)
+                split = self.endpoints[entry.endpoint].split
+                yield f"{section}.{name}.arm", entry.arm, split
+                for baseline in entry.baseline if isinstance(entry, Contrast) else ():
+                    yield f"{section}.{name}.baseline", baseline, split
+        for name, curve in self.curves.items():
+            for label, line in curve.lines.items():
+                for x, (arm, split) in line.items():
+                    yield f"curves.{name}.lines.{label}.{x:g}", arm, split
+
+
+def digest(content: Mapping[str, Any]) -> str:
+    """The hash of a frozen protocol or of a job's config: SHA-256 of its JSON, with sorted keys."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _check_names(section: str, names: Collection[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in names:
+        if not _NAME.fullmatch(name) or _WINDOWS_DEVICE.fullmatch(name):
+            raise InputError(
+                f"{section}: {name!r:.80} is not safe as a folder's name; "
+                "use up to 64 of A-Z a-z 0-9 _ . + - and start with a letter or a digit"
+            )
+        if seen.setdefault(name.lower(), name) != name:
+            raise InputError(f"{section}: {seen[name.lower()]!r} and {name!r} differ only by case")
+
+
+def _check_distinct(place: str, values: tuple[object, ...]) -> None:
+    if repeated := [value for rank, value in enumerate(values) if value in values[:rank]]:
+        raise InputError(f"{place}: {repeated[0]!r} is given twice")
+
+
+def _check_known(place: str, kind: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise InputError(f"{place}: there is no {kind} {name!r}; {suggest(name, list(known))}")

@@ -1,0 +1,86 @@
+"""Running a study: freeze its protocol, then train and evaluate."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tensegra.cli.launching import compose, run_jobs
+from tensegra.errors import InputError
+from tensegra.runs.files import write_json
+
+from .gathering import PLAN, held
+from .overrides import portable_override, root
+from .planning import Job, plan
+from .protocol import Protocol, digest
+from .records import FORMAT, PROTOCOL, read_frozen
+
+
+def run(name: str, protocol: Protocol, base: Path, out: Path, launch: Sequence[str]) -> dict[str, str]:
+    """Run what is left of the study, and give the message of each job that failed. `launch` decides no result."""
+    frozen = freeze(protocol)
+    _check_vacant(out, frozen)
+    launches = _launches(name, launch)
+    jobs = plan(protocol, base)
+
+    out.mkdir(parents=True, exist_ok=True)
+    with held(out):
+        _check_vacant(out, frozen)  # Another study may have come and gone before the lock was ours.
+        if not (out / PROTOCOL).exists():
+            write_json(out / PROTOCOL, FORMAT, frozen)
+        write_json(out / PLAN, FORMAT, {"name": name, "jobs": [_described(job, out) for job in jobs]})
+        errors: dict[str, str] = {}
+        for verb, overrides in launches.items():
+            ready = {job.folder: job.arguments(out) for job in jobs if job.verb == verb and job.after not in errors}
+            if ready:
+                print(f"{name}: {len(ready):,} × tensegra {verb}", file=sys.stderr)
+                errors |= {folder: error for folder, error in run_jobs(verb, ready, out, overrides).items() if error}
+    return errors
+
+
+def freeze(protocol: Protocol) -> dict[str, Any]:
+    """The protocol as plain data, with its defaults written out and no absolute path."""
+    frozen = protocol.model_dump(mode="json", exclude_none=True)
+    for section in (frozen, *frozen["arms"].values(), *frozen["splits"].values()):
+        for name in section.keys() & {"settings", "overrides"}:
+            section[name] = [portable_override(override) for override in section[name]]
+    return frozen
+
+
+def _launches(name: str, launch: Sequence[str]) -> dict[str, list[str]]:
+    """The launch settings of each verb, in the order that the verbs run. Some are for training alone."""
+    try:
+        training = compose("train", launch)
+    except InputError as error:
+        raise InputError(f"the command line: {error}") from None
+    ungrouped = (training.get("logger") or {}).get("group", "") is None
+    launch = [*launch, f"logger.group='{name}'"] if ungrouped else list(launch)
+    absent = training.keys() - compose("eval", ()).keys()
+    return {"train": launch, "eval": [override for override in launch if root(override) not in absent]}
+
+
+def _described(job: Job, out: Path) -> dict[str, Any]:
+    arguments = [portable_override(argument, out) for argument in job.arguments(out)]
+    command = ["tensegra", job.verb, *arguments, f"out={job.folder}"]
+    return {name: getattr(job, name) for name in ("folder", "verb", "arm", "split", "seed", "after")} | {
+        "command": command
+    }
+
+
+def _check_vacant(out: Path, frozen: dict[str, Any]) -> None:
+    if out.exists() and not out.is_dir():
+        raise InputError(f"out={out} is a file, not a folder")
+    if (out / PROTOCOL).exists():
+        if digest(earlier := read_frozen(out / PROTOCOL)) != digest(frozen):
+            raise InputError(
+                f"{out} holds a frozen protocol, and this one differs from it in {_difference(earlier, frozen)}; "
+                "restore it, or choose another out"
+            )
+    elif out.exists() and any(not entry.name.startswith(".") for entry in out.iterdir()):
+        raise InputError(f"{out} already holds other files; choose a new or empty folder as out")
+
+
+def _difference(earlier: dict[str, Any], later: dict[str, Any]) -> str:
+    name = next(name for name in {**earlier, **later} if earlier.get(name) != later.get(name))
+    sides = earlier.get(name), later.get(name)
+    return f"{name}.{_difference(*sides)}" if isinstance(sides[0], dict) and isinstance(sides[1], dict) else name

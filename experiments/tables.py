@@ -1,0 +1,165 @@
+"""A study's summary as a Markdown page, which reads as well in a terminal, and as CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+Summary = Mapping[str, Any]
+Figure = Mapping[str, Any] | None
+_BOUNDS = ("at_least", "above", "at_most")
+_COLUMNS = 4
+"""Endpoints side by side in one table."""
+_MARKUP = re.compile(r"[\\`*\[\]<>|#$~&!]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def markdown(summary: Summary) -> str:
+    """The verdicts first, then the endpoints, then what the arms share."""
+    blocks = [f"# {_text(summary['study'])}", _text(summary["question"])]
+    if not summary["finished"]:
+        blocks.append(
+            f"**Unfinished: {len(summary['unfinished']):,} of {summary['jobs']:,} jobs have no result.** "
+            "A figure that lacks any seed is left out."
+        )
+    blocks.append(
+        f"Seeds {', '.join(map(str, summary['seeds']))}; {summary['jobs']:,} jobs, {summary['cpu_seconds']:,.0f} CPU "
+        f"seconds; protocol {summary['protocol_hash'][:12]}. Intervals are 95%, from a two-level bootstrap."
+    )
+    if summary["targets"]:
+        rows = [
+            [name, target["endpoint"], target["arm"], _per_seed(target["figure"]), _verdict(target)]
+            for name, target in summary["targets"].items()
+        ]
+        blocks += ["## Targets", _table(["Target", "Endpoint", "Arm", "Per seed", "In every seed"], rows)]
+    if summary["contrasts"]:
+        header = ["Contrast", "Endpoint", "Arm", "Baseline", "Gain", "Per seed", "Gate", "Paired in"]
+        rows = [
+            [
+                *(name.partition("/")[0], c["endpoint"], c["arm"], c["baseline"]),
+                *(_interval(c["gain"]), _per_seed(c["gain"]), _verdict(c), _paired(c["pairing"])),
+            ]
+            for name, c in summary["contrasts"].items()
+        ]
+        blocks += ["## Contrasts", "A gain is positive where the arm is better.", _table(header, rows)]
+    blocks += ["## Endpoints", *_endpoint_tables(summary["endpoints"])]
+    blocks += ["## Pairing", "\n".join(f"- {_text(line)}" for line in _pairing(summary))]
+    if summary["notes"]:
+        blocks += ["## Notes", "\n".join(f"- {_text(note)}" for note in summary["notes"])]
+    return "\n\n".join(blocks) + "\n"
+
+
+def spreadsheets(summary: Summary) -> dict[str, str]:
+    """The CSV files by name. Each row ends with a figure, and its value in each seed."""
+    tables: dict[str, tuple[list[str], list[tuple[list[Any], Figure]]]] = {
+        "endpoints": (
+            ["endpoint", "split", "metric", "better", "arm"],
+            [
+                ([name, e["split"], e["metric"], e["better"], arm], figure)
+                for name, e in summary["endpoints"].items()
+                for arm, figure in e["arms"].items()
+            ],
+        ),
+        "contrasts": (
+            ["contrast", *(keys := ["endpoint", "arm", "baseline", "at_least", "above", "met"])],
+            [([name.partition("/")[0], *map(c.get, keys)], c["gain"]) for name, c in summary["contrasts"].items()],
+        ),
+        "targets": (
+            ["target", *(keys := ["endpoint", "arm", "at_least", "at_most", "met"])],
+            [([name, *map(t.get, keys)], t["figure"]) for name, t in summary["targets"].items()],
+        ),
+        "curves": (
+            ["curve", "metric", "line", "x", "arm", "split"],
+            [
+                ([name, curve["metric"], label, point["x"], point["arm"], point["split"]], point["figure"])
+                for name, curve in summary["curves"].items()
+                for label, line in curve["lines"].items()
+                for point in line
+            ],
+        ),
+    }
+    return {f"{name}.csv": _csv(header, rows, summary["seeds"]) for name, (header, rows) in tables.items() if rows}
+
+
+def _csv(header: list[str], rows: Iterable[tuple[list[Any], Figure]], seeds: Sequence[int]) -> str:
+    text, columns = io.StringIO(), ("mean", "low", "high", "n")
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow([*header, *columns, *(f"seed{seed}" for seed in seeds)])
+    for cells, figure in rows:
+        # A spreadsheet would run text that starts with one of these signs.
+        safe = [f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@")) else cell for cell in cells]
+        numbers = [*map(figure.get, columns), *figure["per_seed"]] if figure else [None] * (len(columns) + len(seeds))
+        writer.writerow([*safe, *numbers])
+    return text.getvalue()
+
+
+def _endpoint_tables(endpoints: Mapping[str, Any]) -> Iterator[str]:
+    by_arms: dict[tuple[str, ...], list[str]] = {}
+    for name, endpoint in endpoints.items():
+        by_arms.setdefault(tuple(endpoint["arms"]), []).append(name)
+    for arms, names in by_arms.items():
+        for shown in (names[start : start + _COLUMNS] for start in range(0, len(names), _COLUMNS)):
+            header = [name + (" (lower is better)" if endpoints[name]["better"] == "lower" else "") for name in shown]
+            yield _table(["Arm", *header], [[a, *(_interval(endpoints[n]["arms"][a]) for n in shown)] for a in arms])
+
+
+def _pairing(summary: Summary) -> Iterator[str]:
+    seeds: dict[str, list[str]] = {}
+    for found in summary["pairing"]:
+        batches = [
+            f"{', '.join(group['arms'])} ({group['updates']:,} updates of {group['episodes']:,} episodes)"
+            for group in found["batches"]
+        ]
+        weights = [", ".join(arms) for arms in found["initial_weights"]]
+        for what, groups in (("batches", batches), ("initial values of their common parameters", weights)):
+            if len(groups) == 1:
+                seeds.setdefault(f"all arms that learn share the {what}: {groups[0]}.", []).append(str(found["seed"]))
+            elif groups:
+                line = f"arms share the {what} only within each of these groups: {'; '.join(groups)}."
+                seeds.setdefault(line, []).append(str(found["seed"]))
+    for line, held in seeds.items():
+        yield f"In seed{'s' * (len(held) > 1)} {', '.join(held)}, {line}"
+    yield f"All evaluations of a split play the same episodes of seed {summary['evaluation_seed']}."
+    splits: dict[str, list[str]] = {}
+    for split, differences in summary["env_differs_in"].items():
+        for between, options in differences.items():
+            if options:
+                splits.setdefault(f"{between.replace('_', ' ')} in {', '.join(options)}", []).append(split)
+    for difference, names in splits.items():
+        yield f"But on {', '.join(names)} the environment differs {difference}, which may change what an episode holds."
+
+
+def _paired(pairing: Mapping[str, Any]) -> str:
+    equal, common = pairing["equal_parameters"], pairing["common_parameters"]
+    shared = ["episodes" + (f" (env differs in {', '.join(o)})" if (o := pairing["env_differs_in"]) else "")]
+    if pairing["same_checkpoint"]:
+        return f"{shared[0]}, checkpoint"
+    shared += ["batches"] if pairing["same_batches"] else []
+    shared += ["weights" if equal == common else f"{equal} of {common} weights"] if equal else []
+    return ", ".join(shared) if len(shared) > 1 else f"{shared[0]} only"
+
+
+def _verdict(entry: Mapping[str, Any]) -> str:
+    bounds = [f"{name.replace('_', ' ')} {entry[name]:g}" for name in _BOUNDS if entry.get(name) is not None]
+    outcome = {True: "met", False: "NOT MET", None: "undecided"}[entry["met"]]
+    return f"{' and '.join(bounds)}: {outcome}" if bounds else ""
+
+
+def _interval(figure: Figure) -> str:
+    return f"{figure['mean']:.4g} ({figure['low']:.4g} to {figure['high']:.4g})" if figure else "no figure"
+
+
+def _per_seed(figure: Figure) -> str:
+    return ", ".join("none" if value is None else f"{value:.4g}" for value in figure["per_seed"]) if figure else ""
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [[_text(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def _text(text: str) -> str:
+    """One line, in which nothing is markup."""
+    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
