@@ -1,0 +1,139 @@
+"""A Hugging Face model whose attention follows a graph."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from tensegra.attention import RuntimeGraph
+from tensegra.attention.shapes import Axes
+from tensegra.errors import InputError
+from tensegra.pretrained import generation, storage
+from tensegra.pretrained.installation import install
+from tensegra.pretrained.interface import IMPLEMENTATION, KEYWORD, Structure
+
+# The most entries of [batch, head or relation, entity, entity], which a layer forms. This many take 4 GB.
+MAX_ENTRIES = 2**30
+
+
+class StructuralTransformer(nn.Module):
+    """Adds `Σ_r strength[layer, head, r] · P_q A_r P_kᵀ` to the attention logits of `model`.
+
+    The strengths start at 0, where the outputs are the original's. The model is not copied: it is switched to
+    Tensegra's attention function, which is transformers' `sdpa` whenever there is no graph. Layers that share their
+    weights share their strengths.
+    """
+
+    def __init__(self, model: PreTrainedModel, relation_names: Sequence[str]) -> None:
+        super().__init__()
+        names = tuple(relation_names) if isinstance(relation_names, list | tuple) else ()
+        if not names or not all(isinstance(name, str) for name in names) or len(set(names)) != len(names):
+            raise InputError(f"relation_names must be a list of different names, but is {relation_names!r}")
+        self.layers, heads = install(model)
+        self.model, self.relation_names, self.training = model, names, model.training
+        self.strength = nn.Parameter(torch.zeros(len(self.layers), heads, len(names), device=model.device))
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        *,
+        graph: RuntimeGraph | None = None,
+        binding: Tensor | None = None,
+        key_binding: Tensor | None = None,
+        **inputs: Any,
+    ) -> Any:
+        """The model's own output. Other keywords go to the model.
+
+        graph: one for each text, or one for all.
+        binding: [batch, token, entity], from the first token on, so it covers those in a cache too.
+        key_binding: who each token is when it is read, if that differs.
+        """
+        inputs["input_ids"] = input_ids
+        if structure := self._structure(graph, binding, key_binding, inputs, generation.cached_tokens(inputs)):
+            inputs[KEYWORD] = structure
+        return self.model(**inputs)
+
+    @torch.no_grad()
+    def generate(
+        self,
+        input_ids: Tensor | None = None,
+        *,
+        graph: RuntimeGraph | None = None,
+        binding: Tensor | None = None,
+        key_binding: Tensor | None = None,
+        entity_tokens: Tensor | None = None,
+        **options: Any,
+    ) -> Any:
+        """The model's own `generate`. The bindings cover the prompt.
+
+        A generated token binds to nothing, unless it is an entity's id in `entity_tokens` [batch, entity]. An entity
+        with no token has -1 there.
+        """
+        model: Any = self.model
+        if not model.can_generate():
+            raise InputError(f"{type(model).__name__} cannot generate; load it with a language-modelling head")
+        if input_ids is not None:
+            options["input_ids"] = input_ids
+        structure = self._structure(graph, binding, key_binding, options, past=0)
+        if entity_tokens is not None:
+            if structure is None or input_ids is None or options.get("inputs_embeds") is not None:
+                raise InputError("entity_tokens needs a graph, a binding and a prompt of input_ids")
+            batch, _, entities = structure.query_binding.shape
+            Axes(batch=batch, entity=entities).check("entity_tokens", entity_tokens, "#batch entity", torch.long)
+            entity_tokens = entity_tokens.to(model.device).expand(batch, -1)
+        if structure is None:
+            return model.generate(**options)
+        return generation.generate(model, structure, entity_tokens, options)
+
+    def save_pretrained(self, folder: str | Path, *, base: bool = True) -> None:
+        """Write the strengths and, unless `base` is false, the model under them."""
+        storage.save(Path(folder).expanduser(), self.model, self.relation_names, self.strength, base=base)
+
+    @classmethod
+    def from_pretrained(cls, folder: str | Path, model: PreTrainedModel | None = None) -> Self:
+        """Read what `save_pretrained` wrote. Given a `model`, put the saved strengths on that one."""
+        model, names, strength = storage.load(Path(folder).expanduser(), model)
+        loaded = cls(model, names)
+        if strength.shape != loaded.strength.shape:
+            raise InputError(
+                f"{folder} has strengths for [layer, head, relation] = {list(strength.shape)}, "
+                f"but this model needs {list(loaded.strength.shape)}"
+            )
+        loaded.strength.detach().copy_(strength)
+        return loaded
+
+    def _structure(
+        self,
+        graph: RuntimeGraph | None,
+        binding: Tensor | None,
+        key_binding: Tensor | None,
+        inputs: Mapping[str, Any],
+        past: int,
+    ) -> Structure | None:
+        if graph is None and binding is None and key_binding is None:
+            return None
+        if graph is None or binding is None:
+            raise InputError("graph and binding go together: give both or neither")
+        if (current := self.model.config._attn_implementation) != IMPLEMENTATION:
+            raise InputError(f"the model has been switched to {current} attention, which would ignore the graph")
+        if graph.relation_names != self.relation_names:
+            raise InputError(f"the graph has the relations {graph.relation_names}, expected {self.relation_names}")
+        tokens = inputs.get("input_ids") if inputs.get("inputs_embeds") is None else inputs["inputs_embeds"][..., 0]
+        if tokens is None or tokens.ndim != 2:
+            raise InputError("a graph needs input_ids [batch, token] or inputs_embeds [batch, token, width]")
+        axes = Axes(batch=len(tokens), token=past + tokens.shape[1])
+        axes.check("the graph", graph.present, "#batch entity")
+        axes.check("binding", binding, "batch token entity")
+        axes.check("key_binding", key_binding, "batch token entity")
+        graphs, entities = graph.present.shape
+        if graphs * max(self.strength.shape[1:]) * entities**2 > MAX_ENTRIES:
+            raise InputError(
+                f"{graphs} graphs of {entities:,} entities are too large: graphs × heads × entities² may be at most "
+                f"{MAX_ENTRIES:,}; keep only the entities that the text mentions"
+            )
+        key_binding = binding if key_binding is None else key_binding
+        query, key, relations = (x.to(self.strength) for x in (binding, key_binding, graph.dense()))
+        return Structure(query, key, relations, self.strength, self.layers, past)

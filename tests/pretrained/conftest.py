@@ -1,0 +1,58 @@
+import pytest
+import torch
+
+from tensegra.attention import RuntimeGraph
+
+transformers = pytest.importorskip("transformers")
+
+VOCABULARY, ENTITIES, RELATIONS = 24, 4, ("left", "right")
+COMMON = {"vocab_size": VOCABULARY, "initializer_range": 0.3, "pad_token_id": 0}
+DECODER = {**COMMON, "bos_token_id": 1, "eos_token_id": None, "hidden_size": 16, "num_attention_heads": 4}
+GROUPED = {**DECODER, "num_hidden_layers": 2, "num_key_value_heads": 2, "intermediate_size": 16}
+KINDS = {
+    "gpt2": ("GPT2LMHeadModel", {**DECODER, "n_layer": 2, "scale_attn_by_inverse_layer_idx": True}),
+    "distilbert": ("DistilBertForMaskedLM", {**COMMON, "dim": 16, "n_layers": 2, "n_heads": 4, "hidden_dim": 16}),
+    "llama": ("LlamaForCausalLM", GROUPED),
+    "mistral": ("MistralForCausalLM", {**GROUPED, "sliding_window": 4}),
+    "gemma2": ("Gemma2ForCausalLM", {**GROUPED, "head_dim": 4}),
+}
+
+
+@pytest.fixture
+def tiny():
+    """`tiny(kind, **config)` is a random model, in evaluation mode."""
+
+    def build(kind, **changes):
+        name, settings = KINDS[kind]
+        architecture = getattr(transformers, name)
+        return architecture(architecture.config_class(**{**settings, **changes})).eval()
+
+    return build
+
+
+@pytest.fixture
+def biased(tiny):
+    """`biased(kind, **config)` is a wrapped model with random strengths."""
+    from tensegra.pretrained import StructuralTransformer
+
+    def build(kind, **changes):
+        model = StructuralTransformer(tiny(kind, **changes), RELATIONS)
+        torch.nn.init.normal_(model.strength, std=3)
+        return model
+
+    return build
+
+
+@pytest.fixture
+def batch():
+    """`batch(side)` is three texts of 6, 4 and 5 tokens padded on that side, and a graph and a soft binding each."""
+
+    def build(side="left"):
+        mask = (torch.arange(6) < torch.tensor([[6], [4], [5]])).long()
+        mask = mask.flip(1) if side == "left" else mask
+        text = {"input_ids": torch.randint(2, VOCABULARY, (3, 6)) * mask, "attention_mask": mask}
+        relations = (torch.rand(3, 2, ENTITIES, ENTITIES) < 0.5).float()
+        graph = RuntimeGraph.from_dense(relations, torch.randn(3, ENTITIES, 2), relation_names=RELATIONS)
+        return text, {"graph": graph, "binding": (3 * torch.randn(3, 6, ENTITIES + 1)).softmax(-1)[..., :-1]}
+
+    return build

@@ -1,0 +1,36 @@
+"""Published models, if they are in the Hub's cache already: `hf download NAME` puts one there. No test downloads."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from huggingface_hub import try_to_load_from_cache
+from transformers import AutoModel, AutoTokenizer
+
+from tensegra.attention import RuntimeGraph
+from tensegra.pretrained import StructuralTransformer, bind_names
+
+
+@pytest.mark.parametrize(
+    "name", ["distilbert/distilgpt2", "distilbert/distilbert-base-uncased", "HuggingFaceTB/SmolLM2-135M"]
+)
+@torch.no_grad()
+def test_zero_strength_gives_the_original_and_another_does_not(name):
+    files = [try_to_load_from_cache(name, file) for file in ("config.json", "tokenizer.json", "model.safetensors")]
+    if not all(isinstance(file, str) for file in files):
+        pytest.skip(f"{name} is not downloaded")
+    folder = Path(files[0]).parent
+    tokenizer, original = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder, dtype=torch.float32)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    texts, names = ["Ann met Wojciech.", "Wojciech, Ann"], ["Ann", "Wojciech"]
+    text = tokenizer(texts, padding=True, return_tensors="pt")
+    binding = bind_names(text, texts, [names, names])
+    assert tokenizer.decode(text["input_ids"][0, binding[0, :, 1] > 0]).strip().lower() == "wojciech"
+
+    expected = original(**text).last_hidden_state
+    graph = RuntimeGraph.from_edge_index(torch.tensor([[1], [0]]), torch.eye(2))
+    model = StructuralTransformer(original, graph.relation_names)
+    same = model(**text, graph=graph, binding=binding).last_hidden_state
+    torch.testing.assert_close(same, expected, atol=1e-3, rtol=1e-4)
+    model.strength.fill_(5)
+    assert (model(**text, graph=graph, binding=binding).last_hidden_state - expected).abs().max() > 0.1
