@@ -1,14 +1,22 @@
 """Frozen records whose arrays all lead with the batch axis, so that any nest of them can be moved or indexed."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import TypeVar, cast, dataclass_transform
+from functools import partial
+from itertools import accumulate
+from typing import Any, TypeVar, cast, dataclass_transform
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
 T = TypeVar("T")
+
+CPU = torch.device("cpu")
+# Vectorised and compiled kernels want each tensor to start at a multiple of this many bytes.
+_ALIGNMENT = 16
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
@@ -21,15 +29,69 @@ def batched(cls: type[T]) -> type[T]:
 
 def take(batch: T, episodes: Tensor) -> T:
     """Copy the given episodes out of a batch. Repeating an index branches that episode."""
-    index = episodes.cpu().numpy()
-    return cast(T, pytree.tree_map_only((Tensor, np.ndarray), lambda leaf: leaf[index], batch))
+    on_host = episodes.cpu()
+    # An index on the host would be uploaded again for every tensor, with a wait each time.
+    indices: dict[torch.device, Any] = {CPU: on_host.numpy()}
+
+    def rows(leaf: Tensor | NDArray[Any]) -> Any:
+        device = leaf.device if isinstance(leaf, Tensor) else CPU
+        if device not in indices:
+            indices[device] = move(on_host, device)
+        return leaf[indices[device]]
+
+    return cast(T, pytree.tree_map_only((Tensor, np.ndarray), rows, batch))
 
 
 def move(batch: T, device: torch.device) -> T:
-    """Put every tensor of a batch on `device`."""
-    return cast(T, pytree.tree_map_only(Tensor, lambda leaf: leaf.to(device), batch))
+    """Put every tensor of a batch on `device`, in one transfer. The host waits for a download, and never for an upload.
+
+    A tensor that needs a gradient moves by itself, so that the gradient can come back.
+    """
+    leaves, structure = pytree.tree_flatten(batch)
+    away = [i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor) and leaf.device != device]
+    if not away:
+        return batch
+    together = defaultdict(list)
+    for i in away:
+        if leaves[i].requires_grad or leaves[i].layout != torch.strided or CPU not in (device, leaves[i].device):
+            leaves[i] = leaves[i].to(device)
+        else:
+            together[leaves[i].device].append(i)
+    for group in together.values():
+        transfer = _download if device == CPU else partial(_upload, device=device)
+        for i, moved in zip(group, transfer([leaves[i] for i in group]), strict=True):
+            leaves[i] = moved
+    return cast(T, pytree.tree_unflatten(leaves, structure))
 
 
 def detach(batch: T) -> T:
     """Cut every tensor of a batch from its autograd graph."""
     return cast(T, pytree.tree_map_only(Tensor, Tensor.detach, batch))
+
+
+def _upload(tensors: list[Tensor], device: torch.device) -> list[Tensor]:
+    *starts, size = accumulate((-(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT for tensor in tensors), initial=0)
+    # Only from pinned memory is the copy sure not to wait. torch reuses the buffer only once the copy is done.
+    staged = torch.empty(size, dtype=torch.uint8, pin_memory=device.type == "cuda")
+    for start, tensor in zip(starts, tensors, strict=True):
+        _part(staged, start, tensor).copy_(tensor)
+    arrived = staged.to(device, non_blocking=device.type != "mps")
+    return [_part(arrived, start, tensor) for start, tensor in zip(starts, tensors, strict=True)]
+
+
+def _download(tensors: list[Tensor]) -> list[Tensor]:
+    # With the widest types first, each starts at a multiple of its own width and needs no padding.
+    order = sorted(range(len(tensors)), key=lambda i: -tensors[i].element_size())
+    arrived = torch.cat([_bytes(tensors[i]) for i in order]).cpu()
+    starts = dict(zip(order, accumulate((tensors[i].nbytes for i in order), initial=0), strict=False))
+    return [_part(arrived, starts[i], tensor) for i, tensor in enumerate(tensors)]
+
+
+def _bytes(tensor: Tensor) -> Tensor:
+    flat = tensor.reshape(-1)
+    # A tensor of one element or none counts as contiguous whatever its stride, but `view` wants a stride of 1.
+    return (flat if flat.stride(0) == 1 else flat.new_empty(len(flat)).copy_(flat)).view(torch.uint8)
+
+
+def _part(buffer: Tensor, start: int, like: Tensor) -> Tensor:
+    return buffer[start : start + like.nbytes].view(like.dtype).view(like.shape)

@@ -31,6 +31,8 @@ class GRUConfig:
 class GRUCell(nn.Module):
     """`torch.nn.GRUCell` from linear layers, so that the optimiser and the flop count treat it as they do the rest."""
 
+    autocast_methods = compiled_methods = ("forward",)
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.input = nn.Linear(width, 3 * width)
@@ -41,7 +43,9 @@ class GRUCell(nn.Module):
 
     def forward(self, x: Float[Tensor, "*rows width"], state: Float[Tensor, "*rows width"]) -> Tensor:
         sizes = [2 * x.shape[-1], x.shape[-1]]
-        (gates, new), (own_gates, own) = self.input(x).split(sizes, -1), self.state(state).split(sizes, -1)
+        # Under autocast the gates go back to the state's precision, or a small enough step would be lost.
+        gates, new = self.input(x).type_as(state).split(sizes, -1)
+        own_gates, own = self.state(state).type_as(state).split(sizes, -1)
         reset, keep = (gates + own_gates).sigmoid().chunk(2, -1)
         return torch.lerp(torch.addcmul(new, reset, own).tanh(), state, keep)
 

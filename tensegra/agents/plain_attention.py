@@ -22,6 +22,10 @@ def check_heads(width: int, heads: int) -> None:
 class PlainAttention(nn.Module):
     """Multi-head attention with no bias and no mask but padding."""
 
+    autocast_methods = ("among", "back")
+    # `back` is given the microstep and a growing cache, and would be compiled again for each.
+    compiled_methods = ("among",)
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads

@@ -15,6 +15,7 @@ from tensegra.errors import InputError
 class _Heads(nn.Module):
     """Projections, strengths and sinks. Head h starts with `strength` on relation h mod R, and 0 on the others."""
 
+    autocast_methods = compiled_methods = ("forward",)
     reads: Tensor | None
 
     def __init__(

@@ -1,6 +1,7 @@
 """Carries a graph's edges from entity space into token space, without forming a token × token tensor."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from jaxtyping import Float, Int64
@@ -28,6 +29,12 @@ class TokenEdges:
     weight: Float[Tensor, "pair relation"]
     batch: int
     tokens: int
+
+    @cached_property
+    def ranks(self) -> tuple[Int64[Tensor, " pair"], int]:
+        """Each pair's place among those of its query, and the number of places. Counting them waits for the device."""
+        rank = torch.arange(len(self.query), device=self.query.device) - torch.searchsorted(self.query, self.query)
+        return rank, int(rank.max()) + 1 if len(rank) else 1
 
     def dense(self) -> Float[Tensor, "batch relation token token"]:
         """P_q A_r P_kᵀ in full."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor, nn
 
+from tensegra.batches import CPU, move
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout.agent import Agent, PrivilegedAgent
@@ -37,7 +38,8 @@ def evaluate(
         if isinstance(env, Task):
             if interventions:
                 raise InputError(f"{type(env).__name__} is a supervised task, and has no sites to intervene on")
-            return {name: figure.double().cpu() for name, figure in env.scores(*predict(env, agent, batch)).items()}
+            scores = move(dict(env.scores(*predict(env, agent, batch))), CPU)
+            return {name: figure.double() for name, figure in scores.items()}
         if not isinstance(agent, Agent | PrivilegedAgent):
             raise InputError(f"{type(agent).__name__} is no agent for {type(env).__name__}: it cannot act")
         return rollout(env, agent, batch, halting=halting, interventions=interventions, watch=watch).metrics

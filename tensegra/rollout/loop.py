@@ -10,15 +10,13 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor, nn
 
-from tensegra.batches import move
+from tensegra.batches import CPU, detach, move
 from tensegra.halting import Conclusion, Counter, ModelView, MontyIsDone, Result, Strategy
 from tensegra.rollout.agent import Agent, Context, Decision, PrivilegedAgent
 from tensegra.rollout.env import Env, Transition
 from tensegra.rollout.episodes import Episodes
 from tensegra.rollout.messages import Action, Observation
 from tensegra.rollout.sites import LOOP_SITES, Intervention, Moment, Site, check_sites, pass_site
-
-CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -76,18 +74,20 @@ def rollout(
     live = torch.ones(len(episodes), dtype=torch.bool)
     totals = {name: torch.zeros(len(episodes), dtype=torch.double) for name in ("utility", "microsteps", "flops")}
     final: dict[str, Tensor] = {}
+    upload = _Upload(device)
 
     for microstep in count():
         moment = Moment(microstep, episodes, live, state)
         site = partial(pass_site, interventions, moment)
-        observation = _observe(env, state, site, device)
+        observation = upload(_observe(env, state, site))
         context = Context(microstep, partial(_uniform, episodes, microstep, device), site, explore)
         decision = agent.act(state if isinstance(agent, PrivilegedAgent) else observation, memory, context)
 
-        halted = halt(decision)
-        action = decision.action if device == CPU else move(decision.action, CPU)
+        # On an accelerator, this is the one place in a microstep at which the host waits.
+        heard = decision if device == CPU else move(detach(replace(decision, memory=None, policy=None)), CPU)
+        halted = halt(heard)
         # A strategy that times out ends the episode on the agent's behalf, with whatever it has committed by now.
-        action = site(Site.PROPOSAL, replace(action, stop=halted.is_done))
+        action = site(Site.PROPOSAL, replace(heard.action, stop=halted.is_done))
         action = replace(action, commit=action.commit & live[:, None])
         transition = env.step(state, action)
         step = Microstep(moment, observation, decision, action, transition)
@@ -97,8 +97,8 @@ def rollout(
         state, memory = transition.state, decision.memory if carry is None else carry(decision.memory)
         totals["utility"] += transition.reward * live
         totals["microsteps"] += live
-        if decision.flops is not None:
-            totals["flops"] += decision.flops.cpu() * live
+        if heard.flops is not None:
+            totals["flops"] += heard.flops * live
         ended = step.ended
         if ended.any():
             for name, figure in {**env.metrics(state), "truncated": ~transition.terminated}.items():
@@ -114,17 +114,36 @@ def device_of(agent: object) -> torch.device:
     return next((weight.device for weight in agent.parameters()), CPU) if isinstance(agent, nn.Module) else CPU
 
 
-def _observe(env: Env, state: Any, site: Callable[[str, Any], Any], device: torch.device) -> Observation:
+def _observe(env: Env, state: Any, site: Callable[[str, Any], Any]) -> Observation:
     observation = env.observe(state)
     if observation.verdicts is not None:
         observation = replace(observation, verdicts=site(Site.VERDICT, observation.verdicts))
     if observation.returns is not None:
         observation = replace(observation, returns=site(Site.EVENT, observation.returns))
-    return observation if device == CPU else move(observation, device)
+    return observation
+
+
+class _Upload:
+    """Brings observations to the agent. The keys and the graph go once, if the environment shows the same objects."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.last: tuple[Observation, Observation] | None = None
+
+    def __call__(self, observation: Observation) -> Observation:
+        if self.device == CPU:
+            return observation
+        there = {}
+        if self.last is not None:
+            shown, moved = self.last
+            there = {n: getattr(moved, n) for n in ("keys", "graph") if getattr(shown, n) is getattr(observation, n)}
+        self.last = observation, move(replace(observation, **there), self.device)
+        return self.last[1]
 
 
 def _uniform(episodes: Episodes, microstep: int, device: torch.device, stream: str, shape: tuple[int, ...]) -> Tensor:
-    return episodes.uniform(f"agent/{stream}", microstep, shape).to(device)
+    draws = episodes.uniform(f"agent/{stream}", microstep, shape)
+    return draws if device == CPU else move(draws, device)
 
 
 class _Halting:
@@ -147,14 +166,14 @@ class _Halting:
         conclusions = (
             counter.step.new_zeros(len(exploring), 0) if decision.conclusions is None else decision.conclusions
         )
-        concluded = conclusions.cpu() != Conclusion.NONE
+        concluded = conclusions != Conclusion.NONE
         view = ModelView(
             is_done=concluded.all(1) & concluded.any(1),
             is_exploring=exploring,
             matching_steps=counter.matching_steps,
-            conclusions=conclusions.cpu(),
-            belief_change=None if decision.belief_change is None else decision.belief_change.cpu(),
-            expected_gain=None if decision.expected_gain is None else decision.expected_gain.cpu(),
+            conclusions=conclusions,
+            belief_change=decision.belief_change,
+            expected_gain=decision.expected_gain,
         )
         result = self.strategy(view, counter)
         self.exploring = exploring | result.start_exploring

@@ -69,6 +69,6 @@ def replay_context(episodes: Episodes, microstep: int, device: torch.device) -> 
     """The context that the loop lent at this microstep, with the same draws."""
 
     def uniform(stream: str, shape: tuple[int, ...]) -> Tensor:
-        return episodes.uniform(f"agent/{stream}", microstep, shape).to(device)
+        return move(episodes.uniform(f"agent/{stream}", microstep, shape), device)
 
     return Context(microstep, uniform, site=lambda name, value: value, explore=True)

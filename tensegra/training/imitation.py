@@ -10,7 +10,7 @@ from jaxtyping import Bool
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from tensegra.batches import detach, move
+from tensegra.batches import CPU, detach, move
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Action, Agent, Env, Episodes, Labels, Microstep, Moment, Oracle, Site, rollout
@@ -76,7 +76,7 @@ class Imitation:
             training=True,
         )
         lesson.learn()
-        return {f"loss/{head}": float(total) / lesson.microsteps for head, total in lesson.totals.items()}
+        return {f"loss/{head}": float(total) / lesson.microsteps for head, total in move(lesson.totals, CPU).items()}
 
 
 class _Lesson:

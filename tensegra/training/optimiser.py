@@ -21,6 +21,7 @@ class Optimiser:
         layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear) and matrix_rate]
         matrices = [layer.weight for layer in layers if min(layer.weight.shape) >= _SMALLEST_MATRIX]
         others = [weight for weight in model.parameters() if not any(weight is matrix for matrix in matrices)]
+        self._finite: Tensor | None = None
         self.parts: list[optim.Optimizer] = []
         if others:
             self.parts.append(optim.AdamW(others, rate, betas=(0.9, 0.98), weight_decay=weight_decay, fused=True))
@@ -29,15 +30,24 @@ class Optimiser:
 
     def schedule(self, step: int, steps: int) -> None:
         """Set the rates for this update: a linear warm-up, then a cosine decay."""
+        self.check()
         factor = min(1.0, step / (_WARM_UP * steps)) * (0.02 + 0.98 * math.cos(math.pi / 2 * step / steps) ** 2)
         for part in self.parts:
             part.param_groups[0]["lr"] = part.defaults["lr"] * factor
 
     def descend(self, loss: Tensor) -> None:
-        """One step down the loss."""
+        """One step down the loss. On an accelerator the host does not wait for it, and `check` must follow."""
         self.model.zero_grad()
         loss.backward()
-        if not nn.utils.clip_grad_norm_(self.model.parameters(), self.clip).isfinite():
-            raise InputError("training diverged: a gradient is not finite; lower the learning rates")
+        finite = nn.utils.clip_grad_norm_(self.model.parameters(), self.clip).isfinite()
+        self._finite = finite if self._finite is None else self._finite & finite
+        if finite.is_cpu:
+            self.check()
         for part in self.parts:
             part.step()
+
+    def check(self) -> None:
+        """Refuse to go on if any gradient since the last check was not finite."""
+        finite, self._finite = self._finite, None
+        if finite is not None and not finite:
+            raise InputError("training diverged: a gradient is not finite; lower the learning rates")

@@ -14,6 +14,8 @@ class WorkspaceCell(nn.Module):
     it was shown once.
     """
 
+    autocast_methods = compiled_methods = ("update",)
+
     def __init__(self, width: int, expansion: int = 2) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width)
@@ -32,5 +34,11 @@ class WorkspaceCell(nn.Module):
     ) -> Float[Tensor, "batch row width"]:
         """`read` gives each row what it attends to, such as an `EdgeAttention` with its plan."""
         rows = self.norm(state + inputs)
-        hidden = self.expand(rows + read(rows)).relu()
-        return torch.lerp(state, self.proposal(hidden).tanh(), self.gate(hidden).sigmoid())
+        return self.update(state, rows + read(rows))
+
+    def update(self, state: Tensor, rows: Tensor) -> Tensor:
+        """The gated step, in the state's own precision: in bfloat16, a small enough step would be lost."""
+        hidden = self.expand(rows).relu()
+        return torch.lerp(
+            state, self.proposal(hidden).type_as(state).tanh(), self.gate(hidden).type_as(state).sigmoid()
+        )

@@ -7,7 +7,7 @@ from typing import Protocol, runtime_checkable
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid, one_hot, pad, softplus
+from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid, pad, softplus
 
 Uniform = Callable[[str, tuple[int, ...]], Tensor]
 
@@ -82,7 +82,8 @@ class GlobalGate:
 
     def choose(self, uniform: Uniform | None) -> Bool[Tensor, "batch candidate"]:
         noise = 0 if uniform is None else gumbel(uniform("commit", tuple(self.log_p.shape[1:])))
-        return one_hot((self.log_p + noise).argmax(1), self.log_p.shape[1])[:, 1:].bool()
+        chosen = (self.log_p + noise).argmax(1, keepdim=True)
+        return chosen == torch.arange(1, self.log_p.shape[1], device=chosen.device)
 
     def log_prob(self, commit: Bool[Tensor, "batch candidate"]) -> Float[Tensor, " batch"]:
         acceptable = torch.cat([~commit.any(1, keepdim=True), commit], 1)

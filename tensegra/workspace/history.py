@@ -30,6 +30,8 @@ class HistoryAttention(nn.Module):
     3 to 4, 5 to 8 and so on up to `span`. The heads share their keys and values, so a row is small whatever the width.
     """
 
+    autocast_methods = ("forward",)
+
     def __init__(self, width: int, span: int) -> None:
         super().__init__()
         self.span, self.dim = span, min(width, _ROW_WIDTH)

@@ -90,8 +90,6 @@ class Policy:
         if isinstance(pointer, DensePointer):
             return pointer.sample(gumbel(uniform("operand", tuple(pointer.logits.shape[1:]))))
         # Noise is keyed by a pair's rank among those of its token, which does not depend on the rest of the batch.
-        query = pointer.edges.query
-        rank = torch.arange(len(query), device=query.device) - torch.searchsorted(query, query)
-        ranks = int(rank.max()) + 1 if len(rank) else 1
+        query, (rank, ranks) = pointer.edges.query, pointer.edges.ranks
         noise = uniform("operand", (self.present.shape[1], ranks, self.takes.shape[1]))
         return pointer.sample(gumbel(noise.flatten(0, 1)[query, rank]))

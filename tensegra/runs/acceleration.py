@@ -1,0 +1,119 @@
+"""Mixed precision and compilation, switched on from outside, so that the plain path pays nothing for either.
+
+A module names its own methods: `autocast_methods` may run in bfloat16, and `compiled_methods` are worth compiling. What
+they give back is float32, and so is everything between them: carried state, beliefs, heads, key matching and sites.
+A predictor's whole `predict` runs under autocast, but for key matching, narrow layers and any `float32_methods`.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from tensegra.attention import Grounding
+from tensegra.errors import InputError
+from tensegra.rollout import Predictor
+from tensegra.rollout.loop import device_of
+
+__all__ = ["accelerate"]
+
+_PRECISIONS = ("fp32", "bf16")
+_TORCH_BLOCKS = (nn.Sequential, nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
+_KEY_MATCHING = {Grounding: ("forward", "logits", "top_k")}
+# A narrower layer takes in raw values or gives out a figure. It gains nothing from bfloat16, and would lose digits.
+_NARROWEST = 16
+
+
+def accelerate(agent: object, *, precision: str = "fp32", compile: bool = False) -> None:
+    """Set how an agent or a predictor computes, in place of any earlier setting. Its weights stay in float32.
+
+    Its `state_dict` is unchanged, a deep copy is accelerated alike, and it may move between devices afterwards. An
+    agent that is no `torch.nn.Module` has no network, and is left alone.
+    """
+    if precision not in _PRECISIONS:
+        raise InputError(f"unknown precision {precision!r}; choose {' or '.join(_PRECISIONS)}")
+    if not isinstance(compile, bool):
+        raise InputError(f"compile must be true or false, got {compile!r:.60}")
+    if not isinstance(agent, nn.Module):
+        return
+    if precision == "bf16" and (device := device_of(agent)).type == "cuda":
+        with torch.cuda.device(device):
+            if not torch.cuda.is_bf16_supported():
+                raise InputError(f"{torch.cuda.get_device_name()} has no bfloat16; use precision=fp32")
+
+    halved = dict(_precisions(agent, inside=False)) if precision == "bf16" else {}
+    compiled = [(part, name) for part in agent.modules() for name in _named(part, "compiled_methods") if compile]
+    for part in agent.modules():
+        for name in [name for name, value in vars(part).items() if isinstance(value, _Method)]:
+            delattr(part, name)
+    for part, name in (*halved, *compiled):
+        setattr(part, name, _Method(part, name, halved.get((part, name)), (part, name) in compiled))
+    for asked, found, kind in ((precision == "bf16", halved, "autocast"), (compile, compiled, "compiled")):
+        if asked and not found:
+            warnings.warn(f"no part of {type(agent).__name__} has {kind}_methods, so it runs as before", stacklevel=2)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Method:
+    """Stands in for a method of one module. A closure would go on calling the original from a deep copy."""
+
+    module: nn.Module
+    name: str
+    halved: bool | None
+    """True turns autocast on, False turns it off, and None leaves it as it is."""
+    compiled: bool
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        method = getattr(type(self.module), self.name)
+        method = _compile(method) if self.compiled else method
+        if self.halved is None:
+            return method(self.module, *args, **kwargs)
+        if not self.halved:
+            args, kwargs = _widened((args, kwargs))
+        # No cache: under a caller's own autocast it would outlive this call, and an optimiser may step before the next.
+        with torch.autocast(device_of(self.module).type, torch.bfloat16, enabled=self.halved, cache_enabled=False):
+            return _widened(method(self.module, *args, **kwargs))
+
+
+def _precisions(part: nn.Module, inside: bool) -> Iterator[tuple[tuple[nn.Module, str], bool]]:
+    """The methods at which autocast starts and, `inside` a predictor's `predict`, those at which it pauses."""
+    names = _named(part, "autocast_methods")
+    if not inside and (names or isinstance(part, _TORCH_BLOCKS)):
+        yield from (((part, name), True) for name in names or ("forward",))
+    elif inside and (exact := _exact_methods(part)):
+        yield from (((part, name), False) for name in exact)
+    elif not names:
+        if starts := not inside and isinstance(part, Predictor):
+            yield (part, "predict"), True
+        for child in part.children():
+            yield from _precisions(child, inside or starts)
+
+
+def _exact_methods(part: nn.Module) -> tuple[str, ...]:
+    if isinstance(part, nn.Linear) and min(part.weight.shape) < _NARROWEST:
+        return ("forward",)
+    known = next((names for kind, names in _KEY_MATCHING.items() if isinstance(part, kind)), ())
+    return (*known, *_named(part, "float32_methods"))
+
+
+def _named(part: nn.Module, attribute: str) -> tuple[str, ...]:
+    names = tuple(getattr(part, attribute, ()))
+    for name in names:
+        if not callable(getattr(type(part), name, None)):
+            raise InputError(f"{type(part).__name__}.{attribute} names {name!r}, which is no method of it")
+    return names
+
+
+@cache
+def _compile(method: Callable[..., Any]) -> Callable[..., Any]:
+    # Batches differ in their numbers of episodes, candidates and edges, so no size may be built in.
+    return torch.compile(method, dynamic=True)
+
+
+def _widened(values: Any) -> Any:
+    return pytree.tree_map_only(Tensor, lambda x: x.float() if x.dtype == torch.bfloat16 else x, values)
