@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 import sys
@@ -34,7 +35,12 @@ def test_a_checkpoint_round_trips(tmp_path):
 def test_a_config_saved_on_windows_loads(folder):
     config = folder / "config.json"
     config.write_text(config.read_text(), encoding="utf-8-sig", newline="\r\n")
-    assert load_checkpoint(folder).settings == load_checkpoint("builtin:program").settings
+    assert load_checkpoint(folder).digest == load_checkpoint("builtin:program").digest
+
+
+def test_the_digest_is_that_of_both_files_as_they_are_without_results():
+    content = b"".join((CHECKPOINT / name).read_bytes() for name in ("model.safetensors", "config.json"))
+    assert load_checkpoint("builtin:program").digest == hashlib.sha256(content).hexdigest()
 
 
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
@@ -60,6 +66,14 @@ def test_a_missing_or_truncated_file_is_named(folder, name):
         (lambda c: c["agent"].update(width="wide"), "width: input should be a valid integer"),
         (lambda c: c["agent"].update(name="this.s"), "unknown agent 'this.s'"),
         (lambda c: c["agent"].update(_target_="this.s"), r"agent._target_ names 'this.s'"),
+        (lambda c: c["env"].update(kwargs=[{"_target_": "this.s"}]), r"env.kwargs.0._target_ names 'this.s'"),
+        (lambda c: c["halting"].update(_target_="AnyPolicy", policies=[{"_target_": "this.s"}]), "unknown strategy"),
+        (lambda c: c["agent"].update(width=10**9), "width must be between"),
+        (lambda c: c.update(agent={"name": "gru", "width": 8192, "depth": 256}), "these sizes need at least"),
+        (lambda c: c["spec"].update(key_width=10**6), "these sizes need at least"),
+        (lambda c: c["spec"].update(features=10**15), "spec.features must be between"),
+        (lambda c: c["spec"].update(arities=[10**12]), "spec.arities must be between"),
+        (lambda c: c.update(results={"success": 1}), "result 'success'"),
         (lambda c: c.update(agent={"name": "oracle"}), "hidden state"),
         (lambda c: c["spec"].update(features=3), "does not match config.json.*has shape"),
     ],
@@ -90,5 +104,7 @@ def test_weights_are_loaded_strictly(folder, change, message):
 def test_an_unknown_source_is_named(tmp_path):
     with pytest.raises(InputError, match="does not exist"):
         load_checkpoint(tmp_path / "nowhere")
+    with pytest.raises(InputError, match="only a Hub repository"):
+        load_checkpoint("builtin:program", "main")
     with pytest.raises(InputError, match=r"unknown checkpoint 'prog'.*program"):
         load_checkpoint("builtin:prog")

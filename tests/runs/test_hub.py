@@ -93,7 +93,10 @@ def test_a_loaded_agent_keeps_all_that_its_checkpoint_said(tmp_path):
 def test_results_do_not_outlive_what_they_measured(tmp_path):
     WorkspaceAgent.from_pretrained("builtin:program").save_pretrained(tmp_path, results=RESULTS)
     agent, first = WorkspaceAgent.from_pretrained(tmp_path), load_checkpoint(tmp_path)
-    for change in ({"env": ProgramEnv(ProgramConfig(executed=9))}, {"halting": {"_target_": "MaxTotalSteps", "max_total_steps": 3}}):
+    for change in (
+        {"env": ProgramEnv(ProgramConfig(executed=9))},
+        {"halting": {"_target_": "MaxTotalSteps", "max_total_steps": 3}},
+    ):
         agent.save_pretrained(tmp_path, **change)
         assert not load_checkpoint(tmp_path).results
 
