@@ -10,6 +10,8 @@ episodes: 1000  # evaluated; after training, too
 split: held_out  # or selection, for choosing settings
 batch_size: null  # episodes evaluated at once; null leaves it to the environment
 device: auto
+precision: fp32  # or bf16, for the networks' matrix products
+compile: false  # torch.compile
 threads: 1  # on the CPU; these networks are small, so cores are better spent on more jobs
 out: outputs/${now:%Y-%m-%d_%H-%M-%S}
 

@@ -5,4 +5,5 @@ defaults:
   - agent: null  # in place of a checkpoint, for an agent that needs no training
   - halting: null  # by default, the checkpoint's
 
-checkpoint: null  # a folder, or builtin:NAME
+checkpoint: null  # a folder, builtin:NAME, or OWNER/NAME on the Hub
+revision: null  # of a Hub repository: a branch, a tag or a commit

@@ -1,11 +1,10 @@
 """`tensegra eval` and `tensegra audit`."""
 
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from tensegra.analysis.intervals import summarise
+from tensegra.analysis.intervals import Interval, summarise
 from tensegra.cli.console import episode_progress
 from tensegra.cli.jobs import Job, prepare
 from tensegra.errors import InputError
@@ -18,17 +17,17 @@ from tensegra.runs.folder import RunFolder
 def eval_job(settings: dict[str, Any], out: Path) -> None:
     """Play free-running episodes."""
     job = prepare(settings)
-    job.run("eval", out, partial(finish_with_evaluation, job))
+    job.run("eval", out, lambda folder: job.finish(folder, evaluate_into(folder, job)))
 
 
-def finish_with_evaluation(job: Job, folder: RunFolder, **details: Any) -> None:
-    """Evaluate the job's agent, and end its run with the records and the summary."""
+def evaluate_into(folder: RunFolder, job: Job) -> dict[str, Interval]:
+    """Evaluate the job's agent, keep the records, and give the figures for the summary."""
     with episode_progress("evaluating", len(job.episodes)) as watch:
         metrics = evaluate(
             job.env, job.agent, job.episodes, batch_size=job.batch_size, halting=job.halting, watch=watch
         )
     folder.record(job.episodes, {"intact": metrics})
-    folder.finish(summarise(metrics), contract=asdict(job.contract), split=job.episodes.split, **details)
+    return summarise(metrics)
 
 
 def audit_job(settings: dict[str, Any], out: Path) -> None:
@@ -44,6 +43,6 @@ def audit_job(settings: dict[str, Any], out: Path) -> None:
             play = partial(evaluate, env, job.agent, batch_size=job.batch_size, halting=job.halting, watch=watch)
             findings = audit.run(env, play, job.episodes)
         folder.record(job.episodes, findings.records)
-        folder.finish(findings.metrics, contract=asdict(job.contract), split=job.episodes.split)
+        job.finish(folder, findings.metrics)
 
     job.run("audit", out, work, audit)

@@ -5,16 +5,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import torch
 from torch import nn
 
+from tensegra.analysis import Interval
 from tensegra.cli.attempts import carry_out, describe_device
 from tensegra.errors import InputError
 from tensegra.halting import Strategy, from_config, register
 from tensegra.rollout import Agent, Contract, Env, Episodes, Predictor, PrivilegedAgent, Split, Task
-from tensegra.runs import Kind, build, load_checkpoint, select_device
+from tensegra.runs import Checkpoint, Kind, build, load_checkpoint, select_device
+from tensegra.runs.acceleration import accelerate
 from tensegra.runs.devices import configure_cpu
 from tensegra.runs.folder import RunFolder
 from tensegra.runs.identity import file_hash, identity
@@ -35,6 +37,8 @@ class Common:
     split: Split
     batch_size: int | None
     device: str
+    precision: Literal["fp32", "bf16"]
+    compile: bool
     threads: int
 
     def __post_init__(self) -> None:
@@ -70,6 +74,10 @@ class Job:
         run = identity(verb, self.settings, self.inputs, plugins=packages - {"tensegra", "__main__"}, **details)
         carry_out(out, run, work, self.logger, self.meter)
 
+    def finish(self, folder: RunFolder, metrics: Mapping[str, Interval], **details: Any) -> None:
+        """End the run with its summary."""
+        folder.finish(metrics, contract=asdict(self.contract), split=self.episodes.split, **details)
+
 
 def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: str | None = None) -> Job:
     """Build a job from `checkpoint` or from `agent`. Unless `untrained`, weights must come from a checkpoint.
@@ -86,7 +94,9 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: s
     settings, source = dict(settings), settings.get("checkpoint")
     if (source is None) == (not settings.get("agent")):
         raise InputError("give either checkpoint=C or, for an agent that needs no training, agent=NAME")
-    checkpoint = None if source is None else load_checkpoint(str(source))
+    if settings.get("revision") is not None and source is None and settings.get("init_from") is None:
+        raise InputError(f"revision is that of a Hub repository: give {'init_from' if untrained else 'checkpoint'} too")
+    checkpoint = None if source is None else named_checkpoint(settings, "checkpoint")
     inherited = {"env": {}, "halting": _LEARNED_HALTING} if checkpoint is None else vars(checkpoint.settings)
     trusted = "name" in (settings.get("env") or {})  # The user chose the environment, and no checkpoint did.
     for group, marker in (("env", "name"), ("halting", "_target_")):
@@ -113,9 +123,22 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: s
     else:
         agent, contract = checkpoint.agent(env, device), checkpoint.settings.contract
         inputs["checkpoint"] = checkpoint.digest
+    accelerate(agent, precision=common.precision, compile=common.compile)
     episodes = Episodes.range(common.episodes, seed=common.seed, split=common.split)
     halting = _halting(settings["halting"])
     return Job(settings, inputs, env, agent, contract, halting, episodes, common.batch_size, device, logger, meter)
+
+
+def named_checkpoint(settings: dict[str, Any], setting: str) -> Checkpoint:
+    """Load what the setting names. A revision is then written into it, so that it names the input by itself."""
+    source, revision = str(settings[setting]), settings.get("revision")
+    if revision is None:
+        return load_checkpoint(source)
+    if type(revision) not in (str, int):
+        raise InputError(f"revision={revision} was not read as text; quote it, as in \"revision='1.0'\"")
+    checkpoint = load_checkpoint(source, revision=str(revision))
+    settings[setting] = f"{source.partition('@')[0]}@{revision}"
+    return checkpoint
 
 
 def learns(agent: object) -> bool:

@@ -11,11 +11,11 @@ from typing import Any
 from torch import nn
 
 from tensegra.cli.console import progress
-from tensegra.cli.evaluation import finish_with_evaluation
-from tensegra.cli.jobs import Job, learns, prepare
+from tensegra.cli.evaluation import evaluate_into
+from tensegra.cli.jobs import Job, learns, named_checkpoint, prepare
 from tensegra.errors import InputError
-from tensegra.rollout import PrivilegedAgent
-from tensegra.runs import Kind, build, load_checkpoint, save_checkpoint
+from tensegra.rollout import PrivilegedAgent, Split
+from tensegra.runs import Kind, build, save_checkpoint
 from tensegra.runs.folder import CHECKPOINT, STATE, RunFolder
 from tensegra.runs.registry import configure
 from tensegra.training import Algorithm, Improvement, SaveEvery, TrainerConfig, Update, train
@@ -30,7 +30,7 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
     """
     job = prepare(settings, untrained=True)
     if settings.get("init_from") is not None:
-        job = _from_bootstrap(job, str(settings["init_from"]))
+        job = _from_bootstrap(job)
     bootstrapped = "init_from" in job.inputs
     agent, name = job.agent, settings.get("algorithm")
     if isinstance(agent, PrivilegedAgent):
@@ -76,20 +76,24 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
         else:
             print(f"agent {settings['agent']['name']} has nothing to train here", file=sys.stderr)
         parts = {part: job.settings[part] for part in ("agent", "env", "halting")} | {"training": training}
-        save_checkpoint(folder.path / CHECKPOINT, agent, env=job.env, settings=parts, contract=job.contract)
-        finish_with_evaluation(job, folder, selected_step=step, pairing=pairing)
+        save = partial(save_checkpoint, folder.path / CHECKPOINT, agent, env=job.env, settings=parts)
+        save(contract=job.contract)  # At once, so that an evaluation that cannot finish does not cost the weights.
+        metrics = evaluate_into(folder, job)
+        if job.episodes.split is Split.HELD_OUT:
+            save(contract=job.contract, results=metrics)
+        job.finish(folder, metrics, selected_step=step, pairing=pairing)
 
     job.run("train", out, work, algorithm)
 
 
-def _from_bootstrap(job: Job, source: str) -> Job:
+def _from_bootstrap(job: Job) -> Job:
     """The job with the checkpoint's weights in its agent, and the checkpoint's supervision in its contract."""
-    checkpoint = load_checkpoint(source)
+    checkpoint = named_checkpoint(job.settings, "init_from")
     trained = checkpoint.agent(job.env)
     for option, value in checkpoint.settings.agent.items():
         if job.settings["agent"].get(option) != value:
             setting = "agent" if option == "name" else f"agent.{option}"
-            raise InputError(f"{source} was trained with {setting}={json.dumps(value)}; give the same here")
+            raise InputError(f"{checkpoint.source} was trained with {setting}={json.dumps(value)}; give the same here")
     if isinstance(job.agent, nn.Module) and isinstance(trained, nn.Module):
         job.agent.load_state_dict(trained.state_dict())
     contract = replace(job.contract, supervision=checkpoint.settings.contract.supervision)

@@ -121,8 +121,8 @@ def claim(path: Path, identity: Mapping[str, Any]) -> Iterator[RunFolder]:
             raise InputError(f"{path} is in use by another run; wait for it, or choose another out") from None
     try:
         begun = _holds(path, identity)  # Another run may have come and gone before the lock was ours.
-        for partial in (*path.glob(PARTIAL.format("*")), *(path / CHECKPOINT).glob(PARTIAL.format("*"))):
-            partial.unlink()
+        for name in (RUN, RECEIPTS, STATE, EPISODES, SUMMARY):
+            (path / PARTIAL.format(name)).unlink(missing_ok=True)
         mark_killed(path)
         if (path / SUMMARY).exists():
             (path / STATE).unlink(missing_ok=True)

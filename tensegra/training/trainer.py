@@ -123,6 +123,7 @@ def train(
             batches = with_batch(batches, episodes)
             agent.train()
             figures = algorithm.update(env, agent, episodes, halting, (step - 1) / config.steps, optimiser.descend)
+            optimiser.check()  # Before diverged weights can be selected, or saved over the last good state.
         if step % config.select_every == 0 or step == config.steps:
             metrics = evaluate(env, agent, selection, halting=halting)
             means = {name: values.nanmean().item() for name, values in metrics.items()}

@@ -15,10 +15,14 @@ PROGRAM = {"name": "program", "operations": [1, 2]}
 TIGER = {"name": "pomdp", "max_steps": 3}
 WORKFLOW = {"name": "workflow", "max_steps": 3}
 CASES = {
-    "imitation, with noise from torch's generator": (PROGRAM, {"name": "workspace"}, {"name": "imitation"}),
-    "ppo": (TIGER, {"name": "gru"}, {"name": "ppo", "epochs": 1}),
+    "imitation, with noise from torch's generator": (
+        PROGRAM,
+        {"name": "workspace", "width": 24},
+        {"name": "imitation"},
+    ),
+    "ppo": (TIGER, {"name": "gru", "width": 16}, {"name": "ppo", "epochs": 1}),
     "active inference": (TIGER, {"name": "active_inference", "model": "learned"}, {"name": "ppo", "epochs": 1}),
-    "improvement": (WORKFLOW, {"name": "workspace"}, {"name": "improvement", "branches": 2, "epochs": 1}),
+    "improvement": (WORKFLOW, {"name": "workspace", "width": 24}, {"name": "improvement", "branches": 2}),
 }
 
 
@@ -78,7 +82,7 @@ def test_a_state_that_is_not_this_trainings_is_refused(tmp_path):
         (case, {"seed": 5}, "seed is 0 there and 5 here"),
         ((TIGER | {"max_steps": 2}, *case[1:]), {}, "env.max_steps is 3 there and 2 here"),
         ((*case[:2], {"name": "ppo"}), {}, "algorithm.epochs is 1 there and 2 here"),
-        ((TIGER, {"name": "gru", "width": 16}, case[2]), {}, "width is .* there and 16 here"),
+        ((TIGER, {"name": "gru", "width": 8}, case[2]), {}, "agent.width is 16 there and 8 here"),
     ]:
         with pytest.raises(InputError, match=cause):
             run(other, **{"config": config, "state_file": state} | options)
