@@ -16,7 +16,6 @@ from tensegra.cli.launchers import Launcher, WorkerLost
 from tensegra.cli.monitor import monitor
 from tensegra.cli.worker import GRACE_SECONDS, PLAN, Task
 from tensegra.runs.files import write_json
-from tensegra.runs.folder import SUMMARY
 from tensegra.runs.manifest import FORMAT, HIDDEN, Manifest, Note, is_held
 
 
@@ -43,30 +42,31 @@ def dispatch(
         pids = {name: found.pid for name in names if (found := note(name)) and not found.ended}
         _interrupt({manifest.lock(name): pid for name, pid in pids.items() if pid is not None})
 
-    with monitor(names, manifest, note), _stopped_by_signals(stop):
+    unnoted: dict[int, str | None] = {}
+    with monitor(names, note), _stopped_by_signals(stop):
         queue = deque(launcher.batches(list(range(len(names)))))
         while queue:
             batch = queue.popleft()
             try:
-                launcher.launch(task, batch)
-            except WorkerLost:
+                unnoted.update(zip(batch, launcher.launch(task, batch), strict=True))
+            except WorkerLost as lost:
                 notes = {job: note(names[job]) for job in batch}
                 unstarted = [job for job, found in notes.items() if found is None]
                 caught = [job for job, found in notes.items() if found is not None and not found.ended]
-                if launcher.one_death_stops_all and 1 < len(batch) > len(unstarted):
+                if launcher.one_death_stops_all and len(batch) > max(1, len(unstarted)):
                     # Any job that was running may be the cause. Halve them until it is alone; the others resume.
                     queue.extend(filter(None, (unstarted, caught[::2], caught[1::2])))
                     continue
                 for job in (*caught, *unstarted):
-                    manifest.write(names[job], Note(launch.name, ended=True, error=launcher.lost))
+                    manifest.write(names[job], Note(launch.name, ended=True, error=str(lost)))
 
-    def outcome(name: str) -> str | None:
-        if (manifest.out / name / SUMMARY).exists():
-            return None
-        found = manifest.note(name)
-        return (found and found.error) or launcher.lost
+    def outcome(job: int) -> str | None:
+        found = manifest.note(names[job])
+        if found is not None and found.ended:
+            return found.error
+        return unnoted.get(job) or "another command has taken it over"
 
-    return {name: outcome(name) for name in names}
+    return {name: outcome(job) for job, name in enumerate(names)}
 
 
 def _interrupt(workers: Mapping[Path, int]) -> None:

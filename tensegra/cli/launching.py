@@ -98,13 +98,19 @@ def _run(verb: str, jobs: dict[str, Planned], out: Path, config: DictConfig, loa
     manifest, launcher = Manifest(out.absolute()), launcher_for(config, loader)
     known = manifest.jobs()
     check_unchanged(out, jobs, known)
-    # A finished run that no sweep planned is launched all the same, so that the job can check that it is its own.
-    left = [name for name in jobs if name not in known or not (out / name / SUMMARY).exists()]
+    left = [name for name, job in jobs.items() if not _is_done(manifest, name, job, known.get(name))]
     manifest.add({name: jobs[name] for name in left})
     # Those tried before go last: one may be what killed a serial sweep, or still be running under another command.
     left.sort(key=lambda name: manifest.note(name) is not None)
     errors = dispatch(JOBS[verb], {name: jobs[name].settings for name in left}, manifest, launcher) if left else {}
     return Outcome(out, jobs, errors)
+
+
+def _is_done(manifest: Manifest, name: str, job: Planned, earlier: Planned | None) -> bool:
+    """A summary is not enough. It may be a stranger's, which the job will refuse, or a new logger may still want it."""
+    note = manifest.note(name)
+    succeeded = note is not None and note.ended and note.error is None and (manifest.out / name / SUMMARY).exists()
+    return succeeded and earlier is not None and earlier.settings.get("logger") == job.settings.get("logger")
 
 
 def _plan(composer: Composer, overrides: Sequence[str]) -> Planned:

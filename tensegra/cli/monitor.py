@@ -9,11 +9,11 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from tensegra.runs.manifest import Manifest, Note
+from tensegra.runs.manifest import Note
 
 
 @contextmanager
-def monitor(names: Sequence[str], manifest: Manifest, note: Callable[[str], Note | None]) -> Iterator[None]:
+def monitor(names: Sequence[str], note: Callable[[str], Note | None]) -> Iterator[None]:
     """Follow the jobs' notes from a thread, since a launcher says nothing until all have ended."""
     console = Console(file=sys.stderr, soft_wrap=True)  # Bound now: a job in this process redirects the name.
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))

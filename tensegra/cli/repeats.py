@@ -1,39 +1,63 @@
 """A repeated command must not mix results from before and after a change."""
 
-import hashlib
-from collections.abc import Mapping
-from functools import cache, reduce
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from tensegra.errors import InputError
 from tensegra.runs.files import read_json
-from tensegra.runs.folder import FORMAT, RUN
-from tensegra.runs.identity import config_hash, identity
+from tensegra.runs.folder import CHECKPOINT, CURVE, EPISODES, FORMAT, RUN, STATE, SUMMARY
+from tensegra.runs.identity import difference, file_hash, identity
 from tensegra.runs.manifest import Planned
+from tensegra.runs.receipts import read_attempts
+from tensegra.runs.sweeps import flatten
 
 
 def check_unchanged(out: Path, jobs: Mapping[str, Planned], known: Mapping[str, Planned]) -> None:
-    """Raise if any of the jobs has already begun with other settings, source code or input files."""
-    begun = [name for name in jobs if (out / name / RUN).exists()]
-    source = identity("", {}, {})["source_hash"] if begun else None
+    """Raise if any of the jobs has already begun with other settings, input files or source code."""
     digest = cache(_digest)
-    for name in begun:
-        job, earlier, run = jobs[name], known.get(name, jobs[name]), read_json(out / name / RUN, FORMAT)
-        if run["verb"] != job.verb or config_hash(earlier.settings) != config_hash(job.settings):
-            raise InputError(f"{out / name} already holds another run (it differs in settings); choose another out")
-        advice = f"since {out / name} began, so nothing was run; restore it, or choose another out"
-        if run["source_hash"] != source:
-            raise InputError(f"the source code has changed {advice}")
-        for setting, recorded in run["inputs"].items():
-            place: Any = reduce(lambda group, key: group.get(key) or {}, setting.split("."), run["config"])
-            if isinstance(place, str) and digest(setting, place) != recorded:
-                raise InputError(f"the input file {place} has changed {advice}")
+    for name, job in jobs.items():
+        if not _binds(out / name):
+            continue
+        earlier = known.get(name, job)
+        cause = difference(identity(earlier.verb, earlier.settings, {}), identity(job.verb, job.settings, {}))
+        if cause is None:
+            run = read_json(out / name / RUN, FORMAT)
+            cause = difference(run, _today(run, digest))
+        if cause is not None:
+            raise InputError(
+                f"{out / name} already holds another run ({cause}), so no job was started; "
+                "undo the change, or choose another out"
+            )
+
+
+def _binds(folder: Path) -> bool:
+    """A run that failed with nothing to show leaves its folder free for the corrected one."""
+    if not (folder / RUN).exists():
+        return False
+    results = any((folder / file).exists() for file in (SUMMARY, STATE, CURVE, EPISODES, CHECKPOINT))
+    return results or [attempt["exit"] for attempt in read_attempts(folder)[-1:]] != ["failed"]
+
+
+def _today(run: Mapping[str, Any], digest: Callable[[str, str], str]) -> dict[str, Any]:
+    """The identity that this run would have if it began now."""
+    settings = flatten(run["config"])
+    # An input that no setting names is known only to its environment, and the job itself checks it.
+    inputs = {
+        setting: digest(setting, settings[setting]) if isinstance(settings.get(setting), str) else recorded
+        for setting, recorded in run["inputs"].items()
+    }
+    plugins = {file.partition("/")[0].removesuffix(".py") for file in run.get("source", {}).get("plugins", ())}
+    return identity(run["verb"], run["config"], inputs, plugins=plugins)
 
 
 def _digest(setting: str, place: str) -> str:
-    if setting not in ("checkpoint", "init_from"):
-        return hashlib.sha256(Path(place).expanduser().read_bytes()).hexdigest()
-    from tensegra.runs.checkpoint import load_checkpoint
+    try:
+        if setting not in ("checkpoint", "init_from"):
+            return file_hash(place)
+        from tensegra.runs.checkpoint import load_checkpoint
 
-    return load_checkpoint(place).digest
+        return load_checkpoint(place).digest
+    except (InputError, OSError) as error:
+        raise InputError(f"cannot check that {setting}={place} is unchanged, so no job was started: {error}") from None

@@ -21,7 +21,6 @@ from omegaconf import DictConfig
 
 from tensegra.errors import InputError
 from tensegra.runs.files import read_json
-from tensegra.runs.folder import SUMMARY
 from tensegra.runs.leases import lease
 from tensegra.runs.manifest import FORMAT, Manifest, Note
 
@@ -32,7 +31,7 @@ GRACE_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class Task:
-    """The task function that Hydra's launchers call. It never fails: a job's outcome goes in its note."""
+    """The task function that Hydra's launchers call. A job's outcome goes in its note, which outlives the launcher."""
 
     function: str
     """The job, as `module:function`."""
@@ -46,7 +45,8 @@ class Task:
     parent: int | None = None
     """The process that a worker on the same machine must not outlive."""
 
-    def __call__(self, config: DictConfig) -> None:
+    def __call__(self, config: DictConfig) -> str | None:
+        """Gives the reason if not even the note could be written."""
         name, settings = read_json(self.launch / PLAN, FORMAT)["jobs"][config.job]
         if self.parent is not None:
             follow(self.parent)
@@ -59,10 +59,13 @@ class Task:
                     else:
                         os.environ[variable] = value
                 self._attempt(name, settings)
+        except OSError as error:
+            return str(error)
         except KeyboardInterrupt:
             if self.parent is not None:
                 os._exit(130)  # Or the pool would hand this worker its next job.
             raise
+        return None
 
     def _attempt(self, name: str, settings: dict[str, Any]) -> None:
         note, folder, error = Note(self.launch.name, os.getpid()), self.manifest.out / name, None
@@ -81,8 +84,6 @@ class Task:
             error = str(mistake)
         except Exception as fault:
             error = f"{type(fault).__name__}: {fault}"
-        if error is None and not (folder / SUMMARY).exists():
-            error = "it ended without a summary"
         self.manifest.write(name, replace(note, ended=True, error=error))
 
     @contextmanager

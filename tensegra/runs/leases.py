@@ -1,7 +1,7 @@
 """GPUs leased to jobs under file locks, which all sweeps on a machine share and which die with their process."""
 
+import gc
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ from tensegra.runs.manifest import is_held
 
 LEASED = ("auto", "cuda")
 _POLL_SECONDS = 0.2
+_used: set[int] = set()
+"""This process keeps a CUDA context on each of these, so among equals it returns to one."""
 
 
 def device_count() -> int:
@@ -35,20 +37,29 @@ def lease(device: str, jobs_per_device: int) -> Iterator[str]:
     while (taken := _take(folder, names, jobs_per_device)) is None:
         time.sleep(_POLL_SECONDS)
     index, lock = taken
+    _used.add(index)
     try:
         yield f"cuda:{index}"
     finally:
-        # A worker outlives its job, and what torch has cached would crowd the next tenant.
-        if "torch" in sys.modules:
-            sys.modules["torch"].cuda.empty_cache()
-        lock.release()
+        try:
+            _free_memory()
+        finally:
+            lock.release()
+
+
+def _free_memory() -> None:
+    """A worker outlives its job, and what torch has cached would crowd the next tenant."""
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def _take(folder: Path, names: list[str], jobs_per_device: int) -> tuple[int, FileLock] | None:
     with FileLock(folder / "choosing.lock", mode=0o666):
         # Another sweep may allow more jobs a device than this one, so count every seat that exists.
         held = [{seat for seat in folder.glob(f"{name}@*.lock") if is_held(seat)} for name in names]
-        index = min(range(len(names)), key=lambda index: len(held[index]))
+        index = min(range(len(names)), key=lambda index: (len(held[index]), index not in _used))
         if len(held[index]) >= jobs_per_device:
             return None
         seats = (folder / f"{names[index]}@{seat}.lock" for seat in range(jobs_per_device))

@@ -12,13 +12,13 @@ from tensegra.errors import InputError
 from tensegra.runs.files import read_json
 from tensegra.runs.folder import CURVE, FORMAT, LOCK, RUN, SUMMARY
 from tensegra.runs.manifest import HIDDEN, Manifest, Planned, is_held
+from tensegra.runs.receipts import read_attempts
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 __all__ = ["load_runs"]
 
-_RECEIPTS = "receipts.json"
 _TAIL_BYTES = 1 << 16
 
 
@@ -135,8 +135,7 @@ def _read(path: Path, job: JobStatus) -> JobStatus:
         if (path / RUN).exists():
             run = read_json(path / RUN, FORMAT)
             job = replace(job, verb=run["verb"], settings=run["config"], step=_last_step(path / CURVE))
-        if (path / _RECEIPTS).exists():
-            job = replace(job, attempts=read_json(path / _RECEIPTS, FORMAT)["attempts"])
+        job = replace(job, attempts=read_attempts(path))
         if (path / SUMMARY).exists():
             return replace(job, state=State.FINISHED, metrics=read_json(path / SUMMARY, FORMAT)["metrics"])
     except (InputError, KeyError) as error:  # One damaged folder must not hide the others.
