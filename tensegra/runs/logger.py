@@ -122,13 +122,13 @@ class _Copy:
                 finish_timeout_raises=True,
             ),
         )
-        self.next_step = self.run.step if self.run.resumed else 0
 
     def log(self, step: int, figures: Mapping[str, float]) -> None:
         if self.run is not None and not self.failed and step >= self.next_step:
             with self.harmless():
                 self.run.log(dict(figures), step=step, commit=True)
-                self.next_step = step + 1
+                # The client drops a point that the server has, and only from then on says how far the server got.
+                self.next_step = self.run.step if self.run.resumed and not self.next_step else step + 1
 
     def close(self) -> None:
         if self.run is None:
