@@ -5,7 +5,7 @@ from .env import WorkflowEnv
 from .features import FEATURES, SPEC, observe
 from .graphs import Workflow
 from .oracle import Expectimax
-from .scripted import CostAware, Recompute, ReuseByKey, ValidateAll
+from .scripted import CostAware, Recompute, ReuseByKey, ValidateAll, ValidateInDoubt
 from .situation import Move, Plan, Situation
 from .wfformat import read_wfformat
 
@@ -20,6 +20,7 @@ __all__ = [
     "ReuseByKey",
     "Situation",
     "ValidateAll",
+    "ValidateInDoubt",
     "Workflow",
     "WorkflowConfig",
     "WorkflowEnv",

@@ -23,6 +23,8 @@ from .wfformat import read_wfformat
 from .world import draw
 
 CHECKPOINT = Path(__file__).parent / "checkpoint"
+PATIENCE = 4
+"""Under the no-progress rule, this many microsteps in a row with no effect end the episode as a failure."""
 _TOKENS_IN_A_BATCH = 8_192
 _COUNTED = {"computed": Move.COMPUTE, "reuses": Move.REUSE, "validations": Move.VALIDATE, "probes": Move.PROBE}
 
@@ -34,8 +36,7 @@ class WorkflowEnv:
     priors = (
         "imitation's teacher is the rule validate_all",
         "hand-made features: a risk over its check's price, readers' check prices, a stale commitment upstream",
-        "a mask of available moves",
-        "unless env.no_progress=false, a mask that makes idle tokens do their known work, and a finished run stop",
+        "a mask of the moves that the rules allow, less any that was just made to no effect; waiting is always allowed",
     )
 
     def __init__(self, config: WorkflowConfig | None = None, workflow: Workflow | None = None) -> None:
@@ -73,7 +74,8 @@ class WorkflowEnv:
         state, reward, stopped = play(state, move * action.commit, stop, self.config)
         # Enough for one move at a time, and for a wave of revisions after each of many changes.
         budget = self.config.max_steps or 8 + 4 * plan.graph.present.sum(1) + 4 * plan.level.amax(1)
-        return Transition(state, reward, stopped, ~stopped & (state.microstep >= budget))
+        over = (state.microstep >= budget) | (state.public.stalls.idle >= PATIENCE)
+        return Transition(state, reward, stopped, ~stopped & over)
 
     def metrics(self, state: WorkflowState) -> dict[str, Tensor]:
         return {

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tensegra.errors import InputError
 from tensegra.rollout import Action, Context, Contract, Decision, Observation, Spec
+from tensegra.runs.hub import Pretrained
 
 from .features import SPEC, TYPICAL_RISK, View
 from .situation import Move
@@ -28,7 +29,7 @@ def first_of(choices: Choices) -> Int64[Tensor, "batch token"]:
     return move
 
 
-class Rule(ABC):
+class Rule(Pretrained, ABC):
     """A policy with no memory."""
 
     contract = Contract(inputs=("token features",))
@@ -88,6 +89,15 @@ class ValidateAll(Rule):
             (Move.VALIDATE, due & ~view["checked"]),
             (Move.REUSE, due),
         ]
+
+
+class ValidateInDoubt(Rule):
+    """As `ValidateAll`, but it trusts a record that no hidden fault could touch. It reads no price."""
+
+    def choices(self, view: View, observation: Observation) -> Choices:
+        certain = ~view["binding_in_doubt"] & ~view["version_in_doubt"]
+        sound = view["ready"] & ~view["behind"] & view["found"] & ~view.inapplicable()
+        return [(Move.REUSE, sound & certain), *ValidateAll().choices(view, observation)]
 
 
 class CostAware(Rule):

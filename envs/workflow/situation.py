@@ -137,7 +137,7 @@ class Situation:
 
     @cached_property
     def available(self) -> Bool[Tensor, "batch token move"]:
-        """The moves that the rules allow. Known staleness enters them through the bars of `stalled` alone."""
+        """The moves that the rules allow. What is known to be stale or inapplicable never enters them."""
         plan, found = self.plan, self.open & self.records.held
         allowed = {
             Move.WAIT: torch.ones_like(found),
@@ -152,10 +152,8 @@ class Situation:
         return torch.from_numpy(np.stack([allowed[move].numpy() for move in Move], -1)) & ~self.stalls.barred
 
     def stalled(self, move: Int64[Tensor, "batch token"], progressed: Bool[Tensor, " batch"]) -> NoProgress:
-        """The bars after these moves. Waiting counts as an attempt only where there is work to do."""
+        """The bars after these moves. A wait is never barred: a mask that forced work would say where it lies."""
         if progressed.all():
-            return NoProgress(torch.zeros_like(self.stalls.barred))
-        finished = self.plan.result & ~(self.open | self.stale).any(1, keepdim=True)
-        attempt = (move != Move.WAIT) | ((self.ready | self.stale) & ~self.behind) | finished
-        tried = torch.zeros_like(self.stalls.barred).scatter_(2, move[..., None], attempt[..., None])
+            return NoProgress.start(*self.stalls.barred.shape)
+        tried = torch.zeros_like(self.stalls.barred).scatter_(2, move[..., None], move[..., None] != Move.WAIT)
         return self.stalls.after(tried, progressed)

@@ -1,7 +1,7 @@
 """The no-progress rule: what was tried to no effect may not be tried again until something has had an effect."""
 
 import torch
-from jaxtyping import Bool
+from jaxtyping import Bool, Int64
 from torch import Tensor
 
 from tensegra.batches import batched
@@ -12,12 +12,15 @@ class NoProgress:
     """The attempts that are barred. An attempt is any index after the batch's: an operation, a fingerprint's bucket."""
 
     barred: Bool[Tensor, "batch *attempt"]
+    idle: Int64[Tensor, " batch"]
+    """How many steps in a row have had no effect."""
 
     @classmethod
     def start(cls, batch: int, *attempts: int) -> "NoProgress":
         """Nothing is barred."""
-        return cls(torch.zeros(batch, *attempts, dtype=torch.bool))
+        return cls(torch.zeros(batch, *attempts, dtype=torch.bool), torch.zeros(batch, dtype=torch.long))
 
     def after(self, tried: Bool[Tensor, "batch *attempt"], progressed: Bool[Tensor, " batch"]) -> "NoProgress":
         """Progress lifts every bar. Without it, what was just tried is barred too."""
-        return NoProgress((self.barred | tried).index_fill_(0, progressed.nonzero()[:, 0], False))
+        barred = (self.barred | tried).index_fill_(0, progressed.nonzero()[:, 0], False)
+        return NoProgress(barred, (self.idle + 1) * ~progressed)

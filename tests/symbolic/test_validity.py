@@ -146,3 +146,4 @@ def test_bars_add_up_until_there_is_progress():
     first, second = torch.eye(3, dtype=torch.bool)[:2, None].expand(-1, 2, -1)
     rule = NoProgress.start(2, 3).after(first, torch.tensor([False, False])).after(second, torch.tensor([False, True]))
     assert rule.barred.tolist() == [[True, True, False], [False, False, False]]
+    assert rule.idle.tolist() == [2, 0]

@@ -30,7 +30,7 @@ class ToolEnv:
     def __init__(self, workflow: Workflow, bench: Workbench, trust: Collection[str], risk: float) -> None:
         self._bench, self._names = bench, workflow.names
         self._numbers: dict[str | None, int] = {}
-        self._idle, self.delivered = 0, False
+        self.delivered = False
         self._plan, self._price = self._priced(workflow, risk)
         self._trusted = self._row(name in trust for name in self._names)
         self._stamps = self._row(self._number(bench.digest(name)) for name in self._names)
@@ -108,12 +108,11 @@ class ToolEnv:
             stalls=state.stalled(move, progressed),
         )
         left = int((after.open | after.stale).sum())
-        self.delivered, self._idle = bool(stop.any()) and not left, 0 if progressed else self._idle + 1
+        self.delivered = bool(stop.any()) and not left
         if stop.any() and left:
             bench.trace.append(Event("(stop)", Outcome.REFUSED, 0.0, f"steps open or stale: {left}", guard=True))
         reward = self.delivered - self._price * sum(event.seconds for event in bench.trace[logged:])
-        stalled = self._idle >= PATIENCE
-        return Transition(after, torch.tensor([reward]), torch.tensor([self.delivered]), torch.tensor([stalled]))
+        return Transition(after, torch.tensor([reward]), torch.tensor([self.delivered]), after.stalls.idle >= PATIENCE)
 
     def _priced(self, workflow: Workflow, risk: float) -> tuple[Plan, float]:
         """Prices from the times that were last measured, and the price of a second. A new step counts as average."""

@@ -13,6 +13,7 @@ from tensegra.envs.workflow import (
     Recompute,
     ReuseByKey,
     ValidateAll,
+    ValidateInDoubt,
     Workflow,
     WorkflowConfig,
     WorkflowEnv,
@@ -120,18 +121,45 @@ def test_corrupt_relations_cause_invalid_reuse(relations):
     assert 0.05 < pooled.low < pooled.mean < pooled.high
 
 
-class Idle(Rule):
-    """Waits whenever it may."""
+class Fussy(Rule):
+    """Revises whatever it may, and stops only when it may not."""
 
     def choices(self, view, observation):
-        stuck = ~observation.available[..., Move.WAIT]
-        return [(Move.STOP, stuck & view["result"]), (Move.COMPUTE, stuck)]
+        revisable = observation.available[..., Move.REVISE]
+        stop = view["result"] & ~view["open"] & ~revisable.any(1, keepdim=True)
+        return [(Move.COMPUTE, view["ready"]), (Move.REVISE, revisable), (Move.STOP, stop)]
 
 
 @pytest.mark.parametrize("rule", [True, False])
 def test_the_no_progress_rule_ends_a_loop(rule):
-    played = evaluate(make(CHAIN, **CALM, no_progress=rule), Idle(), Episodes.range(1))
+    played = evaluate(make(CHAIN, **CALM, no_progress=rule), Fussy(), Episodes.range(1))
     assert (played["success"].item(), played["truncated"].item()) == (rule, not rule)
+
+
+class FirstAvailable(Rule):
+    def choices(self, view, observation):
+        return [(move, observation.available[..., move]) for move in Move]
+
+
+def test_the_no_progress_rule_does_no_work_for_an_idle_policy():
+    played = evaluate(make(), FirstAvailable(), Episodes.range(8))
+    assert (played["success"].sum(), played["cost"].sum(), played["microsteps"].max()) == (0, 0, 4)
+
+
+def test_the_mask_shows_nothing_of_what_is_stale():
+    env, steps = make(announced=0.5, late=0.8), []
+    rollout(env, ValidateAll(), Episodes.range(8), watch=steps.append)
+    assert any(step.moment.state.public.stale.any() for step in steps)
+    for step in steps:
+        committed = step.moment.state.public.plan.step & ~step.moment.state.public.open
+        assert torch.equal(step.observation.available[..., Move.REVISE], committed)
+        assert step.observation.available[..., Move.WAIT].all()
+
+
+def test_trusting_what_no_fault_can_touch_is_safe_and_cheaper():
+    doubting, careful = (evaluate(make(), rule, Episodes.range(64)) for rule in (ValidateInDoubt(), ValidateAll()))
+    assert doubting["success"].all()
+    assert (doubting["utility"] - careful["utility"]).mean() > 0.03
 
 
 def test_the_oracle_matches_a_closed_form():

@@ -1,0 +1,1 @@
+name: validate_in_doubt
