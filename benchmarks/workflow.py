@@ -6,6 +6,7 @@ Run `python benchmarks/workflow.py`. Times are CPU seconds within this one proce
 import resource
 import sys
 import time
+from itertools import count
 
 import torch
 
@@ -16,7 +17,8 @@ from tensegra.runs.devices import configure_cpu
 from tensegra.training import PPO, Imitation, Improvement, TrainerConfig
 from tensegra.training.optimiser import Optimiser
 
-UPDATES, EPISODES = 4, 16
+UPDATES = 6
+SEEDS = count()  # Every batch is new, so no graph comes from a cache.
 
 
 class Timed(WorkflowEnv):
@@ -39,14 +41,14 @@ class Timed(WorkflowEnv):
         return call
 
 
-def share(algorithm):
+def share(algorithm, batch):
     env, config = Timed(), TrainerConfig(learning_rate=1e-4, matrix_learning_rate=1e-4)
     agent = load_checkpoint("builtin:workflow").agent(env)
     optimiser = Optimiser(agent, config.learning_rate, config.matrix_learning_rate, config.weight_decay, config.clip)
     for update in range(UPDATES + 1):
         if update == 1:  # The first update warms up.
             env.seconds, start = 0.0, time.process_time()
-        episodes = Episodes.range(EPISODES, start=update * EPISODES)
+        episodes = Episodes.range(batch, seed=next(SEEDS))
         algorithm.update(env, agent.train(), episodes, None, update / (UPDATES + 1), optimiser.descend)
     return env.seconds / (time.process_time() - start)
 
@@ -54,8 +56,9 @@ def share(algorithm):
 def main():
     configure_cpu(1)
     torch.manual_seed(0)
-    for algorithm in (Imitation(guided=0.3, window=2), Improvement(), PPO()):
-        print(f"{type(algorithm).__name__}: the environment takes {share(algorithm):.0%} of an update")
+    # As in configs/recipe/workflow.yaml.
+    for algorithm, batch in ((Imitation(guided=0.3, window=2), 32), (Improvement(), 32), (PPO(), 64)):
+        print(f"{type(algorithm).__name__}: the environment takes {share(algorithm, batch):.0%} of an update")
     env = WorkflowEnv(WorkflowConfig(steps=(2000, 2000), depth=(20, 20)))
     played = evaluate(env, load_checkpoint("builtin:workflow").agent(env), Episodes.range(env.batch_size))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

@@ -10,6 +10,7 @@ defaults:
 
 algorithm: imitation
 init_from: null  # a checkpoint to start from, in place of random weights
+revision: null  # of init_from, if that is a Hub repository: a branch, a tag or a commit
 
 # The state that an unfinished run resumes from is saved when either has passed. This changes no result.
 save_every:
@@ -22,13 +23,12 @@ imitation:
   temperature: 4.0
 
 improvement:
-  branches: 16
-  caution: 10.0
-  anchor_weight: 0.005
-  unit: 0.01
-  epochs: 3
-  memory: 2048
-  window: 3
+  branches: 8
+  success_reward: 1.0
+  caution: 5.0
+  threshold: 0.001
+  memory: 3000
+  window: 1
 
 ppo:
   discount: 0.99

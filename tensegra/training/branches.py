@@ -1,16 +1,18 @@
 """Counterfactual branches: an episode played again with one choice changed, and all of its luck the same."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import torch
 from jaxtyping import Bool, Float, Int64
-from torch import Tensor
+from torch import Tensor, nn
 
-from tensegra.batches import batched, take
+from tensegra.batches import batched, move, take
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
-from tensegra.rollout import Action, Agent, Env, Episodes, Microstep, Moment, Site, rollout
+from tensegra.rollout import Agent, Context, Decision, Env, Episodes, Microstep, Observation, rollout
+from tensegra.rollout.loop import device_of
+from tensegra.training.anchor import Shadow
 from tensegra.workspace import Policy
 from tensegra.workspace.gates import NEVER
 
@@ -26,6 +28,11 @@ class Deviations:
     candidate: Int64[Tensor, " branch"]
     chosen: Int64[Tensor, " branch"]
     other: Int64[Tensor, " branch"]
+    sweeping: Bool[Tensor, " branch"]
+    """From then on, so does every candidate of its sort: one that would choose the same, and has the same features set.
+
+    A check may be needless only because others still make theirs. No single change shows that dropping all is unsafe.
+    """
 
 
 @dataclass(frozen=True)
@@ -36,29 +43,36 @@ class Trunk:
     rows: Bool[Tensor, "time batch candidate"]
     """The candidates that are present, in the episodes that are live."""
     operation: Int64[Tensor, "time batch candidate"]
-    logits: Float[Tensor, "time batch candidate operation"]
+    allowed: Bool[Tensor, "time batch candidate operation"]
+    features: Float[Tensor, "time batch candidate feature"]
+    anchored: Int64[Tensor, "time batch candidate"]
+    """The operation that the anchor would have taken."""
     metrics: dict[str, Tensor]
 
     def deviations(self) -> Deviations:
         """Every single change that the public rules allowed."""
-        others = self.operation[..., None] != torch.arange(self.logits.shape[-1])
-        microstep, episode, candidate, other = (others & self.rows[..., None] & (self.logits > NEVER)).nonzero().T
-        return Deviations(episode, microstep, candidate, self.operation[microstep, episode, candidate], other)
+        others = self.operation[..., None] != torch.arange(self.allowed.shape[-1])
+        microstep, episode, candidate, other = (others & self.rows[..., None] & self.allowed).nonzero().T
+        chosen = self.operation[microstep, episode, candidate]
+        return Deviations(episode, microstep, candidate, chosen, other, torch.zeros_like(other, dtype=torch.bool))
 
 
 @torch.no_grad()
-def grow(env: Env, agent: Agent, episodes: Episodes, halting: Strategy | None) -> Trunk:
-    """Play the episodes greedily, and keep what a branch or a replay needs."""
-    kept: list[tuple[Tensor, Tensor, Tensor]] = []
+def grow(env: Env, agent: Agent, anchor: Agent, episodes: Episodes, halting: Strategy | None) -> Trunk:
+    """Play the episodes greedily, and keep what a branch needs."""
+    kept: list[tuple[Tensor, ...]] = []
+    shadow = Shadow(anchor)
 
     def keep(step: Microstep) -> None:
         if not isinstance(policy := step.decision.policy, Policy):
             raise InputError(f"branches need a Policy in each decision, and {type(agent).__name__} gives none")
-        kept.append((policy.present.cpu() & step.moment.live[:, None], step.action.operation, policy.operation.cpu()))
+        rows = policy.present & move(step.moment.live, policy.present.device)[:, None]
+        allowed = policy.operation > NEVER
+        kept.append((rows, step.action.operation, allowed, step.observation.features, shadow(step)))
 
     metrics = rollout(env, agent, episodes, halting=halting, watch=keep).metrics
-    rows, operation, logits = map(torch.stack, zip(*kept, strict=True))
-    return Trunk(episodes, rows, operation, logits, metrics)
+    rows, operation, allowed, features, anchored = (torch.stack(column).cpu() for column in zip(*kept, strict=True))
+    return Trunk(episodes, rows, operation, allowed, features, anchored, metrics)
 
 
 @torch.no_grad()
@@ -75,15 +89,36 @@ def contrasts(
     parts = []
     for rows in order.split(_BRANCHES_AT_ONCE):
         some = take(deviations, rows)
-        changed = {Site.PROPOSAL.value: partial(_deviate, some)}
-        parts.append(rollout(env, agent, take(trunk.episodes, some.episode), halting=halting, interventions=changed))
+        parts.append(rollout(env, _Deviant(agent, some), take(trunk.episodes, some.episode), halting=halting))
     return {
         name: torch.cat([part.metrics[name] for part in parts])[order.argsort()] - own[deviations.episode]
         for name, own in trunk.metrics.items()
     }
 
 
-def _deviate(deviations: Deviations, action: Action, moment: Moment) -> Action:
-    (now,) = (deviations.microstep == moment.microstep).nonzero(as_tuple=True)
-    at = (now, deviations.candidate[now])
-    return replace(action, operation=action.operation.index_put(at, deviations.other[now]))
+class _Deviant(nn.Module):
+    """The agent, with one choice changed in each episode.
+
+    The change holds for as long as its candidate looks the same, because a policy that had learned it would repeat it.
+    Tried only once, an operation that does nothing would look harmless, and the policy would learn to stall.
+    """
+
+    def __init__(self, agent: Agent, deviations: Deviations) -> None:
+        super().__init__()
+        self.agent, self.contract, self.sites = agent, agent.contract, agent.sites
+        self.deviations = move(deviations, device_of(agent))
+
+    def act(self, observation: Observation, memory: Any, context: Context) -> Decision:
+        own, held, looks = memory or (None, None, None)
+        decision, change, features = self.agent.act(observation, own, context), self.deviations, observation.features
+        operation, other = decision.action.operation, change.other[:, None]
+        itself = torch.arange(operation.shape[1], device=operation.device) == change.candidate[:, None]
+        begun, now = (change.microstep < context.microstep)[:, None], (change.microstep == context.microstep)[:, None]
+        seen = features.take_along_dim(change.candidate[:, None, None], 1)
+        looks = seen if looks is None else looks.where(begun[..., None], seen)
+        held = now if held is None else now | (held & (seen == looks).all(2))
+        alike = (operation == change.chosen[:, None]) & (features.bool() == looks.bool()).all(2)
+        swept = change.sweeping[:, None] & (begun | now) & alike
+        allowed = decision.policy.operation.take_along_dim(other[..., None], 2)[..., 0] > NEVER
+        action = replace(decision.action, operation=other.where(((held & itself) | swept) & allowed, operation))
+        return replace(decision, action=action, memory=(decision.memory, held, looks))

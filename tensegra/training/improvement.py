@@ -1,9 +1,9 @@
 """Policy improvement from a bootstrap: counterfactual branches say which choices the greedy policy should change."""
 
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -11,49 +11,48 @@ from torch import Tensor, nn
 from tensegra.batches import take
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
-from tensegra.rollout import Agent, Env, Episodes
-from tensegra.training.branches import Deviations, contrasts, grow
+from tensegra.rollout import Agent, Env, Episodes, rollout
+from tensegra.rollout.loop import device_of
+from tensegra.training.anchor import Lesson
+from tensegra.training.branch_critic import BranchCritic, Evidence
+from tensegra.training.branches import Deviations, Trunk, contrasts, grow
 from tensegra.training.options import check_options
-from tensegra.training.votes import Ballot, Recount, ballots
 
-# The share of branches that a kind of change keeps when it has gained nothing lately, and how fast "lately" fades.
-_FLOOR, _FADE = 0.03, 0.8
+# The share of branches that a kind of change keeps when it has gained nothing lately.
+_FLOOR = 0.1
+_SWEEPING = 0.4
+_MOST_EVIDENCE = 2**18
 
 
 @dataclass
 class Improvement:
-    """Approximate policy iteration. Each branch is a vote between two operations, weighted by what was at stake.
+    """Policy iteration under a fixed anchor. Branches train a critic, and the critic labels the policy's own episodes.
 
-    The logistic loss of those votes is least where the greedy choice is the one with the higher expected return. Unlike
-    a policy gradient, it does not vanish where the bootstrap is certain.
+    The label is the anchor's choice, unless the critic is sure that another gains more than `threshold`. Unlike a
+    policy gradient, that does not vanish where the bootstrap is certain, and one unlucky episode cannot jolt the policy.
     """
 
-    branches: int = 16
+    branches: int = 8
     """For each episode of an update."""
-    caution: float = 10.0
-    """What a lost success costs, on top of its loss of utility."""
-    anchor_weight: float = 0.005
-    """Of the divergence from the bootstrap, which stays fixed for the whole run."""
-    unit: float = 0.01
-    """The advantage whose vote has the weight 1."""
-    epochs: int = 3
-    """Batches of remembered episodes that are replayed in an update."""
-    memory: int = 2048
-    """How many episodes are remembered, with their votes."""
-    window: int = 3
+    success_reward: float = 1.0
+    """The utility that is lost with a success."""
+    caution: float = 5.0
+    """How many times over a change is charged for its risk."""
+    threshold: float = 0.001
+    """The utility that a departure from the anchor must gain. The anchor is the bootstrap, fixed for the whole run."""
+    memory: int = 3000
+    """How many of the latest branches say what a change saves."""
+    window: int = 1
     """Microsteps between gradient steps. No gradient reaches further back."""
 
     def __post_init__(self) -> None:
-        check_options(
-            self, positive=("branches", "unit", "epochs", "memory", "window"), not_negative=("caution", "anchor_weight")
-        )
-        self._anchor: Agent | None = None
+        check_options(self, positive=("branches", "success_reward", "caution", "threshold", "memory", "window"))
+        self._parts: nn.ModuleDict | None = None
+        self._evidence: Evidence | None = None
 
     def supervision(self, env: Env) -> tuple[str, ...]:
-        if env.spec.gated or env.spec.arity or env.spec.stoppable:
-            raise InputError(
-                f"improvement changes operations only, and actions in {type(env).__name__} have more parts"
-            )
+        if not isinstance(env, Env) or env.spec.gated or env.spec.arity or env.spec.stoppable:
+            raise InputError(f"improvement needs actions that are operations only, and {type(env).__name__} has others")
         return ("utility and success of the greedy policy, and of branches that change one choice and share its luck",)
 
     def update(
@@ -66,49 +65,72 @@ class Improvement:
         descend: Callable[[Tensor], None],
     ) -> dict[str, float]:
         assert isinstance(agent, nn.Module)
-        # Branches must repeat their trunk, and the votes are about the policy as it will be used: no training noise.
+        # Branches must repeat their trunk, and are about the policy as it will be used: no training noise.
         agent.eval()
-        operations = len(env.spec.operations)
-        if progress == 0 or self._anchor is None:
-            self.supervision(env)
-            self._anchor = deepcopy(agent)
-            self._ballots: deque[Ballot] = deque(maxlen=self.memory)
-            self._gains, self._tries = torch.ones(2, operations**2)
         generator = torch.Generator().manual_seed(episodes.seeds("improvement")[0])
-        trunk = grow(env, agent, episodes, halting)
+        if progress == 0 or self._parts is None:
+            self.supervision(env)
+            self._begin(agent, BranchCritic(env.spec.features, len(env.spec.operations), generator))
+        trunk = grow(env, agent, self._anchor, episodes, halting)
         possible = trunk.deviations()
         if not len(possible.episode):
             return {}
-        deviations = self._sample(possible, operations, self.branches * len(episodes), generator)
-        gain = contrasts(env, agent, trunk, deviations, halting)
-        advantage = (gain["utility"] + self.caution * gain.get("success", 0)).float() / self.unit
-        kind = deviations.chosen * operations + deviations.other
-        self._gains = (_FADE * self._gains).index_add(0, kind, advantage.clamp(0, 1))
-        self._tries = (_FADE * self._tries).index_add(0, kind, torch.ones_like(advantage))
-        self._ballots.extend(ballots(trunk, deviations, advantage))
+        deviations = self._sample(possible, self.branches * len(episodes), generator)
+        evidence = self._remember(trunk, deviations, contrasts(env, agent, trunk, deviations, halting))
+        figures = self._critic.fit(evidence, self.memory, generator)
 
-        for _ in range(self.epochs):
-            # A failure is rare and weighs much. Replayed often, at a weight that is less by as much, it is no shock.
-            priority = torch.tensor([ballot.priority for ballot in self._ballots]) + 1e-6
-            priority = 0.2 + 0.8 * priority / priority.mean()
-            drawn = priority.multinomial(len(episodes), replacement=True, generator=generator)
-            chosen = [self._ballots[index] for index in drawn.tolist()]
-            recount = Recount(chosen, 1 / priority[drawn], self._anchor, self.anchor_weight, self.window, descend)
-            figures = recount.run(env, agent, episodes, halting)
-        won = float((advantage > 1e-3).float().mean())
-        return figures | {"branches/won": won, "greedy/utility": float(trunk.metrics["utility"].mean())}
+        worth = partial(self._worth, deepcopy(self._critic).to(device_of(agent)))
+        lesson = Lesson(self._anchor, worth, self.window * len(episodes), descend)
+        rollout(env, agent, episodes, halting=halting, watch=lesson.score, carry=lesson.carry)
+        return figures | lesson.finish() | {"greedy/utility": float(trunk.metrics["utility"].mean())}
 
-    def _sample(self, possible: Deviations, operations: int, count: int, generator: torch.Generator) -> Deviations:
-        """Kinds of change, from one operation to another, share the branches by what they have gained lately.
+    def state_dict(self) -> dict[str, Tensor]:
+        """All that an interrupted run needs to go on exactly."""
+        if self._parts is None or self._evidence is None:
+            return {}
+        return self._parts.state_dict() | {f"evidence.{name}": x for name, x in vars(self._evidence).items()}
 
-        A decision that is drawn is branched every way. Otherwise the votes against its choice would outnumber those
-        for it, and an operation that was never tried there could inherit the lead.
-        """
+    def load_state_dict(self, state: Mapping[str, Tensor], agent: Agent) -> None:
+        """`agent` lends its shape to the anchor."""
+        if state:
+            inputs, operations, _ = state["critic.risk"].shape
+            parts = self._begin(agent, BranchCritic(inputs - operations, operations, torch.Generator()))
+            parts.load_state_dict({name: x for name, x in state.items() if not name.startswith("evidence.")})
+            self._evidence = Evidence(**{name: state[f"evidence.{name}"] for name in Evidence.__annotations__})
+
+    def _begin(self, agent: Agent, critic: BranchCritic) -> nn.ModuleDict:
+        self._anchor, self._critic, self._evidence = deepcopy(agent), critic, None
+        assert isinstance(self._anchor, nn.Module)
+        self._parts = nn.ModuleDict({"anchor": self._anchor, "critic": critic}).eval()
+        return self._parts
+
+    def _remember(self, trunk: Trunk, deviations: Deviations, gain: Mapping[str, Tensor]) -> Evidence:
+        at = deviations.microstep, deviations.episode, deviations.candidate
+        utility, success = gain["utility"].float(), gain.get("success", 0 * gain["utility"]).float().nan_to_num()
+        change = deviations.chosen, deviations.other, deviations.sweeping
+        new = Evidence(trunk.features[at], trunk.anchored[at], *change, utility, success)
+        if self._evidence is not None:
+            old = vars(self._evidence)
+            new = Evidence(**{name: torch.cat([old[name], x])[-_MOST_EVIDENCE:] for name, x in vars(new).items()})
+        self._evidence = new
+        return new
+
+    def _worth(self, critic: BranchCritic, features: Tensor, anchored: Tensor) -> Tensor:
+        """Of each operation, against the anchor's, in thresholds."""
+        saving, risk = critic.estimate(features, anchored)
+        danger = self.caution * risk - risk.gather(1, anchored[:, None])
+        return ((saving - self.success_reward * danger) / self.threshold - 1).scatter(1, anchored[:, None], 0.0)
+
+    def _sample(self, possible: Deviations, count: int, generator: torch.Generator) -> Deviations:
+        """Kinds of change, from one operation to another, share the branches by how often they have gained lately."""
+        operations = self._critic.operations
+        won, tried = torch.ones(2, operations**2)
+        if self._evidence is not None:
+            past = self._evidence
+            kinds = (past.chosen * operations + past.other)[-self.memory :]
+            won = won + kinds.bincount((past.utility[-self.memory :] > 0).float(), operations**2)
+            tried = tried + kinds.bincount(minlength=operations**2)
         kind = possible.chosen * operations + possible.other
-        share = _FLOOR + self._gains / self._tries.clamp(min=1e-6)
-        weight = (share / kind.bincount(minlength=operations**2).clamp(min=1))[kind]
-        place = torch.stack([possible.microstep, possible.episode, possible.candidate], 1)
-        _, decision, ways = place.unique_consecutive(dim=0, return_inverse=True, return_counts=True)
-        order = decision.bincount(weight).multinomial(min(count, len(ways)), generator=generator)
-        drawn = order[ways[order].cumsum(0) - ways[order] < count]
-        return take(possible, torch.isin(decision, drawn))
+        weight = ((_FLOOR + won / tried) / kind.bincount(minlength=operations**2))[kind]
+        drawn = take(possible, weight.multinomial(min(count, len(kind)), generator=generator))
+        return replace(drawn, sweeping=torch.rand(len(drawn.other), generator=generator) < _SWEEPING)

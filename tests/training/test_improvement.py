@@ -1,15 +1,18 @@
 import json
+from dataclasses import replace
 
 import pytest
 import torch
+from safetensors.torch import load, save
 
 from tensegra.batches import take
 from tensegra.cli import main
-from tensegra.envs.workflow import WorkflowConfig, WorkflowEnv
+from tensegra.envs.workflow import Move, WorkflowConfig, WorkflowEnv
 from tensegra.rollout import Context, Contract, Decision, Episodes, Observation, Spec, Transition
 from tensegra.runs import load_checkpoint
 from tensegra.training import Improvement, TrainerConfig, train
 from tensegra.training.branches import contrasts, grow
+from tensegra.training.optimiser import Optimiser
 from tensegra.workspace import Policy
 from tensegra.workspace.gates import OpenGate
 
@@ -17,13 +20,13 @@ from tensegra.workspace.gates import OpenGate
 class Shortcut:
     """Two candidates. A shortcut saves 0.05; on the second candidate it fails one time in four."""
 
-    spec = Spec(features=1, operations=("detour", "shortcut"))
+    spec = Spec(features=2, operations=("detour", "shortcut"))
 
     def reset(self, episodes):
         return episodes.uniform("luck") < 0.25
 
     def observe(self, state):
-        return Observation(torch.zeros(len(state), 2, 1), torch.ones(len(state), 2, dtype=torch.bool))
+        return Observation(torch.eye(2).expand(len(state), 2, 2), torch.ones(len(state), 2, dtype=torch.bool))
 
     def step(self, state, action):
         failed, over = state & (action.operation[:, 1] == 1), torch.ones_like(state)
@@ -33,18 +36,25 @@ class Shortcut:
         return {"success": ~state}
 
 
+class Watchmen(Shortcut):
+    """Either of two like candidates may drop its watch for nothing. If both do, one episode in four fails."""
+
+    def observe(self, state):
+        return replace(super().observe(state), features=torch.ones(len(state), 2, 2))
+
+    def step(self, state, action):
+        failed, over = state & (action.operation == 1).all(1), torch.ones_like(state)
+        return Transition(failed, ~failed + 0.05 * action.operation.sum(1), over, ~over)
+
+
 class Table(torch.nn.Module):
-    """Sure of the detour, at first. A candidate's two logits share a weight, as a network's do."""
+    """Sure of the detour, at first."""
 
     contract, sites = Contract(()), ()
 
     def __init__(self):
         super().__init__()
-        self.lead = torch.nn.Parameter(torch.tensor([[3.0], [3.0]]))
-
-    @property
-    def logits(self):
-        return torch.cat([self.lead, -self.lead], 1)
+        self.logits = torch.nn.Parameter(torch.tensor([[3.0, -3.0], [3.0, -3.0]]))
 
     def act(self, observation, memory, context):
         present = observation.present
@@ -53,38 +63,43 @@ class Table(torch.nn.Module):
         return Decision(policy.choose()[0], policy=policy)
 
 
-def improved(**options):
+def improved(env=None, **options):
     agent, updates, algorithm = Table(), [], Improvement(**options)
-    config = TrainerConfig(steps=15, episodes=8, learning_rate=1.0, clip=100, select_every=5, select_episodes=16)
-    train(Shortcut(), agent, algorithm, config, watch=updates.append, bootstrapped=True)
-    return agent.logits.argmax(1).tolist(), updates, algorithm
+    config = TrainerConfig(steps=8, episodes=128, learning_rate=3.0, select_every=1, select_episodes=32)
+    train(env or Shortcut(), agent, algorithm, config, watch=updates.append, bootstrapped=True)
+    return agent.logits.argmax(1).tolist(), [update.figures["selection/utility"] for update in updates], algorithm
 
 
 def test_it_takes_the_safe_gain_and_leaves_the_gamble_though_the_bootstrap_was_sure():
-    choices, updates, algorithm = improved()
+    choices, curve, algorithm = improved()
     assert choices == [1, 0]
-    curve = [update.figures["selection/utility"] for update in updates if update.step % 5 == 0]
     assert (curve[0], min(curve), curve[-1]) == pytest.approx((1, 1, 1.05))
-    assert torch.equal(algorithm._anchor.logits, Table().logits)
+    assert torch.equal(algorithm.state_dict()["anchor.logits"], Table().logits)
 
 
-def test_a_heavy_anchor_holds_the_policy():
-    _, updates, _ = improved(anchor_weight=50)
-    assert updates[-1].figures["selection/utility"] == 1
+def test_a_gain_below_the_threshold_leaves_the_anchors_choice():
+    assert improved(threshold=0.06)[1] == [1] * 9
+
+
+def test_a_change_that_is_safe_only_alone_is_not_made():
+    assert improved(Watchmen())[1] == [1] * 9
 
 
 def test_a_replayed_branch_is_the_same_as_one_from_a_copy_of_the_state():
     env, episodes = WorkflowEnv(WorkflowConfig(steps=(3, 6))), Episodes.range(3)
     agent = load_checkpoint("builtin:workflow").agent(env)
-    trunk = grow(env, agent, episodes, None)
+    trunk = grow(env, agent, agent, episodes, None)
     possible = trunk.deviations()
     deviations = take(possible, torch.randperm(len(possible.episode))[:6])
     expected = []
-    for row, time, candidate, _, other in zip(*vars(deviations).values(), strict=True):
-        state, utility = take(env.reset(episodes), row[None]), 0
+    for row, time, candidate, _, other, _ in zip(*vars(deviations).values(), strict=True):
+        state, utility, seen = take(env.reset(episodes), row[None]), 0, None
         for microstep in range(100):
-            action = agent.act(env.observe(state), None, Context(microstep, None, lambda _, value: value)).action
-            if microstep == time:
+            observation = env.observe(state)
+            action = agent.act(observation, None, Context(microstep, None, lambda _, value: value)).action
+            looks = observation.features[0, candidate].tolist()
+            seen = looks if microstep == time or seen == looks else None
+            if seen and observation.available[0, candidate, other]:
                 action.operation[0, candidate] = other
             transition = env.step(state, action)
             state, utility = transition.state, utility + transition.reward.item()
@@ -93,6 +108,29 @@ def test_a_replayed_branch_is_the_same_as_one_from_a_copy_of_the_state():
         expected.append(utility - trunk.metrics["utility"][row].item())
     assert any(expected)
     assert contrasts(env, agent, trunk, deviations, None)["utility"].tolist() == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_branch_that_waits_for_nothing_stalls():
+    env = WorkflowEnv(WorkflowConfig(steps=(1, 1)))
+    agent = load_checkpoint("builtin:workflow").agent(env)
+    trunk = grow(env, agent, agent, Episodes.range(4), None)
+    possible = trunk.deviations()
+    waits = take(possible, (possible.other == Move.WAIT) & (possible.chosen == Move.STOP))
+    assert contrasts(env, agent, trunk, waits, None)["truncated"].tolist() == [1] * 4
+
+
+def test_its_state_carries_a_run_on_exactly():
+    def after(interrupted):
+        agent, algorithm = Table(), Improvement()
+        optimiser = Optimiser(agent, 0.5, 0, 0, 100)
+        for step in range(4):
+            if step == interrupted:
+                state, algorithm = load(save(algorithm.state_dict())), Improvement()
+                algorithm.load_state_dict(state, agent)
+            algorithm.update(Shortcut(), agent, Episodes.range(8, start=8 * step), None, step / 4, optimiser.descend)
+        return algorithm.state_dict() | agent.state_dict()
+
+    torch.testing.assert_close(after(2), after(None), rtol=0, atol=0)
 
 
 def test_init_from_carries_on_the_weights_and_the_supervision(tmp_path, monkeypatch, capsys):

@@ -1,0 +1,81 @@
+"""The fixed anchor, and the lesson that draws a policy away from it only as far as the evidence pays for."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from jaxtyping import Int64
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from tensegra.batches import detach, move
+from tensegra.rollout import Agent, Microstep
+from tensegra.rollout.loop import device_of
+from tensegra.training.experience import replay_context
+from tensegra.workspace import Policy
+from tensegra.workspace.gates import NEVER
+
+# Margins are soft, so a costly mistake is felt well before the greedy choice tips over to it.
+_TEMPERATURE = 2.0
+# Stakes are cut off here, so that the gravest do not drown all the others.
+_HEAVIEST = 50.0
+
+Worth = Callable[[Tensor, Tensor], Tensor]
+"""From rows of features and the anchor's choices, to what each operation is worth."""
+
+
+class Shadow:
+    """The anchor, following one rollout of another agent with a memory of its own."""
+
+    def __init__(self, anchor: Agent) -> None:
+        self.anchor, self.memory = anchor, None
+
+    @torch.no_grad()
+    def __call__(self, step: Microstep) -> Int64[Tensor, "batch candidate"]:
+        context = replay_context(step.moment.episodes, step.moment.microstep, device_of(self.anchor))
+        decision = self.anchor.act(step.observation, self.memory, replace(context, explore=False))
+        self.memory = decision.memory
+        return decision.action.operation
+
+
+class Lesson:
+    """Ranks each candidate's best operation above every other, with the weight of what is at stake between them.
+
+    Until the network can tell a safe case from a risky one, the heavier stake keeps it to the safe choice in both.
+    """
+
+    def __init__(self, anchor: Agent, worth: Worth, window: int, descend: Callable[[Tensor], None]) -> None:
+        self.shadow, self.worth, self.window, self.descend = Shadow(anchor), worth, window, descend
+        self.microsteps = self.learned = 0
+        self.losses: list[Tensor] = []
+        self.totals: list[Tensor] = []
+
+    def score(self, step: Microstep) -> None:
+        policy: Policy = step.decision.policy
+        anchored, live = self.shadow(step), move(step.moment.live, policy.present.device)
+        rows, allowed = policy.present & live[:, None], policy.operation > NEVER
+        worth = self.worth(step.observation.features.flatten(0, 1), anchored.flatten()).view_as(allowed)
+        most, best = worth.masked_fill(~allowed, -torch.inf).max(-1, keepdim=True)
+        stakes = (most - worth).clamp(max=_HEAVIEST).where(allowed & rows[..., None], 0)
+        lead = policy.operation - policy.operation.gather(-1, best)
+        own = 0 if policy.self_supervised is None else (policy.self_supervised * live).sum()
+        self.losses.append((stakes * softplus(lead / _TEMPERATURE)).sum() + own)
+        departed = (policy.operation.argmax(-1) != anchored) & rows
+        self.totals.append(torch.stack([self.losses[-1].detach(), departed.sum()]))
+        self.microsteps += int(step.moment.live.sum())
+
+    def carry(self, memory: Any) -> Any:
+        # Counted in live episodes, so that the few long ones at the end of a batch get no noisy step of their own.
+        if self.microsteps - self.learned < self.window:
+            return memory
+        self.descend(torch.stack(self.losses).sum() / self.window)
+        self.losses, self.learned = [], self.microsteps
+        return detach(memory)
+
+    def finish(self) -> dict[str, float]:
+        """Learn from what is left, and give the figures for each microstep."""
+        if self.losses:
+            self.descend(torch.stack(self.losses).sum() / self.window)
+        loss, departures = (torch.stack(self.totals).sum(0) / self.microsteps).tolist()
+        return {"loss/target": loss, "anchor/departures": departures}
