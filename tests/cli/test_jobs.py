@@ -72,7 +72,7 @@ def read(path):
 
 
 def test_a_task_is_trained_and_its_checkpoint_carries_the_results(settings):
-    train_job(settings | {"trainer": settings["trainer"] | {"steps": 80}}, Path("a"))
+    train_job(settings | {"trainer": settings["trainer"] | {"steps": 80, "episodes": 8}}, Path("a"))
     eval_job(settings | {"agent": None, "env": None, "checkpoint": "a"}, Path("b"))
     checkpoint, utility = load_checkpoint("a"), read("a/summary.json")["metrics"]["utility"]
     assert checkpoint.weights["layer.weight"].item() == pytest.approx(3, abs=0.2)

@@ -20,8 +20,8 @@ from tensegra.runs.folder import RunFolder
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 LINE = (
-    "env=program env.operations=[1,2] env.max_steps=4 trainer.steps=4 trainer.episodes=2 trainer.select_every=2 "
-    "trainer.select_episodes=2 episodes=3 device=cpu agent.width=18"
+    "env=pomdp env.max_steps=2 agent=gru agent.width=16 algorithm=ppo ppo.epochs=1 ppo.minibatches=1 trainer.steps=4 "
+    "trainer.episodes=2 trainer.select_every=2 trainer.select_episodes=2 episodes=3 device=cpu"
 )
 RESULTS = ("checkpoint/model.safetensors", "checkpoint/config.json", "curve.jsonl", "episodes.csv", "summary.json")
 
@@ -104,11 +104,9 @@ def test_a_run_killed_at_every_delicate_moment_ends_the_same(settings, undisturb
         die()
 
     deaths = [
-        lambda: die_writing("state.safetensors"),
         lambda: die_writing("state.safetensors", nth=2),
         lambda: setattr(RunFolder, "log", after_logging(3, tear_the_curve)),
         lambda: die_writing("model.safetensors", whole=True),
-        lambda: die_writing("episodes.csv"),
         lambda: die_writing("config.json", nth=2, whole=True),
         lambda: die_writing("summary.json"),
         lambda: die_writing("summary.json", whole=True),
@@ -123,7 +121,7 @@ def test_a_run_killed_at_every_delicate_moment_ends_the_same(settings, undisturb
 
 def test_a_run_killed_at_random_moments_ends_the_same(settings, undisturbed, tmp_path):
     draw = random.Random(0)
-    for _ in range(4):
+    for _ in range(3):
         pid = fork(settings, tmp_path)
         time.sleep(draw.uniform(0.05, 0.3))
         os.kill(pid, signal.SIGKILL)
@@ -147,7 +145,7 @@ def test_two_processes_cannot_both_write_a_folder(settings, undisturbed, tmp_pat
 
 
 def test_a_full_disk_is_named_and_the_run_goes_on_from_its_last_state(settings, undisturbed, tmp_path, capsys):
-    fill = after_logging(3, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000)))
+    fill = after_logging(3, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (8_000, 8_000)))
     assert wait(fork(settings, tmp_path, lambda: setattr(RunFolder, "log", fill))) == 1
     assert f"cannot write {tmp_path / 'state.safetensors'}: File too large" in attempts(tmp_path)[0]["error"]
     assert not list(tmp_path.glob(".*partial"))

@@ -15,8 +15,8 @@ from tensegra.cli.training import train_job
 from tensegra.runs.folder import RunFolder
 
 TRAIN = (
-    "env=pomdp env.max_steps=2 agent=gru agent.width=8 algorithm=ppo ppo.epochs=1 trainer.steps=3 trainer.episodes=2 "
-    "trainer.select_episodes=2 episodes=2 save_every.steps=1 logger=wandb"
+    "env=pomdp env.max_steps=1 agent=gru agent.width=8 algorithm=ppo ppo.epochs=1 ppo.minibatches=1 "
+    "trainer.steps=3 trainer.episodes=2 trainer.select_episodes=2 episodes=2 save_every.steps=1 logger=wandb"
 )
 BLOCK, HEADER = 32768, 7
 
