@@ -1,12 +1,12 @@
 """The graph as input: what the baselines get in place of a relation bias."""
 
 import torch
-from einops import einsum, rearrange
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import normalize
 
 from tensegra.agents.plain_attention import PlainAttention
+from tensegra.attention import graph_input
 from tensegra.rollout import Observation, Spec
 from tensegra.workspace.proposer import OperandHead
 
@@ -14,20 +14,11 @@ from tensegra.workspace.proposer import OperandHead
 _HEAD_GAIN, _POINTER_GAIN = 0.6, 1.3
 
 
-class GraphInput(nn.Module):
-    """Writes on each token its own key and, for each relation, the keys of the entities that it reads.
-
-    A token takes the edges of the entity with the nearest key, and is told how near that was, since a distractor stands
-    for none. All keys pass through one projection, so that equal keys stay equal whatever role they have.
-    """
+class GraphInput(graph_input.GraphInput):
+    """`tensegra.attention.GraphInput` for an environment's observations, able to aim the layers that read it."""
 
     def __init__(self, spec: Spec, width: int, heads: int) -> None:
-        super().__init__()
-        self.relations, code_width = len(spec.relations), min(spec.key_width, width // heads)
-        self.code = nn.Linear(spec.key_width, code_width, bias=False)
-        self.embed = nn.Linear((1 + self.relations) * code_width + 1, width, bias=False)
-        nn.init.orthogonal_(self.code.weight)
-        nn.init.orthogonal_(self.embed.weight, gain=width**0.5)
+        super().__init__(spec.key_width, len(spec.relations), width, min(spec.key_width, width // heads))
 
     @torch.no_grad()
     def aim(self, attention: PlainAttention) -> None:
@@ -53,23 +44,10 @@ class GraphInput(nn.Module):
         """The maps that read each code back out of a token."""
         return tuple(normalize(self.embed.weight.T[:-1], dim=1).split(self.code.out_features))
 
-    def forward(self, features: Float[Tensor, "batch candidate feature"]) -> Float[Tensor, "batch candidate width"]:
-        embedded: Tensor = self.embed(features)
-        return embedded
-
     def features(self, observation: Observation) -> Float[Tensor, "batch candidate feature"]:
-        """The token's own code, a code for each relation (zeros where it has no edge), and the match's cosine."""
-        keys, graph = observation.keys, observation.graph
-        assert keys is not None
-        own = normalize(self.code(keys), dim=-1)
-        if graph is None:
-            return torch.cat([own, torch.zeros_like(own[..., :1])], -1)
-        cosine = normalize(keys, dim=-1) @ normalize(graph.keys, dim=-1).mT
-        match, entity = cosine.masked_fill(~graph.present[:, None], -1).max(-1, keepdim=True)
-        read = einsum(graph.dense(), normalize(self.code(graph.keys), dim=-1), "b r i j, b j c -> b r i c")
-        # However many neighbours there are, their sum is no longer than one code.
-        read = rearrange(read / read.norm(dim=-1, keepdim=True).clamp(min=1), "b r i c -> b i (r c)")
-        return torch.cat([own, read.take_along_dim(entity, 1), match], -1)
+        """The description of each candidate."""
+        assert observation.keys is not None
+        return self.describe(observation.keys, observation.graph)
 
     def flops(self, observation: Observation) -> Tensor:
         """Of `features`: the codes, each token against each entity, and the sums over neighbours."""
