@@ -1,0 +1,169 @@
+"""The traversal task: follow a sequence of relations from a start key, and name the last node's payload."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float, Int64
+from torch import Tensor
+from torch.nn.functional import cross_entropy, nll_loss, normalize
+
+from tensegra.agents.options import check_ranges
+from tensegra.attention import RuntimeGraph
+from tensegra.batches import batched
+from tensegra.errors import InputError
+from tensegra.rollout import Episodes, Examples, Spec
+
+KEY_WIDTH, PAYLOADS = 16, 8
+RELATIONS = ("first", "second", "third")
+MAX_NODES, MAX_HOPS = 2048, 4096
+PADDING = -1
+
+
+@dataclass(frozen=True)
+class TraversalConfig:
+    """The size of an episode, and what training may see of it."""
+
+    nodes: int = 16
+    hops: int | tuple[int, int] = (1, 4)
+    """A number, or an inclusive range that is drawn uniformly."""
+    distractors: int = 4
+    """Tokens in the memory that stand for no node."""
+    labels: bool = True
+    """Train on the path and on each token's entity too, not on the last payload alone."""
+
+    def __post_init__(self) -> None:
+        check_ranges(self, nodes=(2, MAX_NODES), distractors=(0, MAX_NODES))
+        if not 1 <= self.span[0] <= self.span[1] <= MAX_HOPS:
+            raise InputError(f"hops must be between 1 and {MAX_HOPS:,}, and a range in order, got {self.hops}")
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The fewest and the most hops."""
+        return (self.hops, self.hops) if isinstance(self.hops, int) else self.hops
+
+
+@batched
+class Journey:
+    """What a predictor is given. The order of the tokens says nothing of the order of the graph's entities."""
+
+    graph: RuntimeGraph
+    keys: Float[Tensor, "batch token key_width"]
+    payloads: Int64[Tensor, "batch token"]
+    start: Float[Tensor, "batch key_width"]
+    relations: Int64[Tensor, "batch hop"]
+    """The relation to follow at each hop; -1 after the last."""
+
+
+@batched
+class Route:
+    """What it is not given. Hops after the last hold -1."""
+
+    payload: Int64[Tensor, " batch"]
+    left: Int64[Tensor, "batch hop"]
+    """The entity that each hop leaves."""
+    reached: Int64[Tensor, "batch hop"]
+    """The token that each hop reaches."""
+    entity: Int64[Tensor, "batch token"]
+    """Each token's entity. A distractor has the null entity, which is the last choice."""
+
+
+@batched
+class Walk:
+    """A prediction. A predictor that grounds nothing leaves out the last two."""
+
+    payload: Float[Tensor, "batch payload"]
+    """Logits."""
+    reads: Float[Tensor, "batch hop token"]
+    """Attention weights."""
+    state_logits: Float[Tensor, "batch hop choice"] | None = None
+    token_logits: Float[Tensor, "batch token choice"] | None = None
+
+
+class TraversalTask:
+    """Each relation is a random permutation of the nodes.
+
+    Under arbitrary successors, paths would merge: after many hops, a walker that had lost its place would often be
+    right. Payloads are dealt evenly, so that guessing the commonest is no better than chance.
+    """
+
+    spec = Spec(features=PAYLOADS, operations=(), relations=RELATIONS, key_width=KEY_WIDTH, reports=PAYLOADS)
+
+    def __init__(self, config: TraversalConfig | None = None) -> None:
+        self.config = config = config or TraversalConfig()
+        tokens = config.nodes + config.distractors
+        self.batch_size = max(1, min(256, 2**21 // (tokens * (tokens + config.span[1]))))
+
+    @property
+    def supervision(self) -> tuple[str, ...]:
+        """What the losses tell a predictor."""
+        labels = ("the node at each hop", "each token's entity, if the predictor grounds tokens")
+        return ("the last payload", *(labels if self.config.labels else ()))
+
+    def examples(self, episodes: Episodes) -> Examples:
+        """A fresh graph, fresh keys and a fresh journey for each episode."""
+        nodes, (fewest, most) = self.config.nodes, self.config.span
+        tokens, rows = nodes + self.config.distractors, torch.arange(len(episodes))
+
+        def shuffle(stream: str, *shape: int) -> Tensor:
+            return episodes.uniform(stream, shape=shape).argsort(dim=-1, stable=True)
+
+        def choose(stream: str, options: int, *shape: int) -> Tensor:
+            return (episodes.uniform(stream, shape=shape).double() * options).long()
+
+        keys = normalize(torch.special.ndtri(episodes.uniform("keys", shape=(tokens, KEY_WIDTH))), dim=-1)
+        dealt = shuffle("suits", PAYLOADS).gather(1, shuffle("payloads", nodes) % PAYLOADS)
+        payloads = torch.cat([dealt, choose("distractors", PAYLOADS, tokens - nodes)], 1)
+        successors, order = shuffle("successors", len(RELATIONS), nodes), shuffle("memory", tokens)
+        hops, relations = fewest + choose("hops", most - fewest + 1), choose("relations", len(RELATIONS), most)
+
+        path = [choose("start", nodes)]
+        for relation in relations.unbind(1):
+            path.append(successors[rows, relation, path[-1]])
+        visited, over = torch.stack(path, 1), torch.arange(most) >= hops[:, None]
+        journey = Journey(
+            _graph(keys[:, :nodes], successors),
+            keys.take_along_dim(order[..., None], 1),
+            payloads.gather(1, order),
+            keys[rows, path[0]],
+            relations.masked_fill(over, PADDING),
+        )
+        route = Route(
+            payloads[rows, visited[rows, hops]],
+            visited[:, :-1].masked_fill(over, PADDING),
+            order.argsort(1).gather(1, visited[:, 1:]).masked_fill(over, PADDING),
+            order.clamp(max=nodes),
+        )
+        return Examples(journey, route)
+
+    def losses(self, prediction: Walk, targets: Route) -> Mapping[str, Tensor]:
+        """Cross-entropies. Labels only ever enter here: a walk always runs on its own bindings."""
+        losses = {"payload": cross_entropy(prediction.payload, targets.payload)}
+        if self.config.labels:
+            reads = (prediction.reads.float() + 1e-20).log()
+            losses["read"] = nll_loss(reads.mT, targets.reached, ignore_index=PADDING)
+            if prediction.state_logits is not None:
+                losses["state"] = cross_entropy(prediction.state_logits.mT, targets.left, ignore_index=PADDING)
+            if prediction.token_logits is not None:
+                losses["tokens"] = cross_entropy(prediction.token_logits.mT, targets.entity)
+        return losses
+
+    def scores(self, prediction: Walk, targets: Route) -> Mapping[str, Tensor]:
+        """A hop is bound if the token that it attends to most is the one that it should reach."""
+        taken, bound = targets.reached != PADDING, prediction.reads.argmax(-1) == targets.reached
+        by_hop = bound.float().masked_fill(~taken, torch.nan)
+        doublings = (2**power for power in range(by_hop.shape[1].bit_length()))
+        return {
+            "success": prediction.payload.argmax(-1) == targets.payload,
+            "utility": prediction.payload.float().softmax(-1).gather(1, targets.payload[:, None])[:, 0],
+            "exact": (bound == taken).all(1),
+            "binding": by_hop.nanmean(1),
+            **{f"binding/{hop}": by_hop[:, hop - 1] for hop in doublings},
+        }
+
+
+def _graph(keys: Tensor, successors: Tensor) -> RuntimeGraph:
+    batch, relations, nodes = successors.shape
+    entity, edge = torch.arange(nodes).repeat(batch, 1), torch.arange(relations * nodes).repeat(batch, 1)
+    edges = edge % nodes, successors.flatten(1), edge // nodes, torch.ones(edge.shape)
+    return RuntimeGraph(keys, torch.ones(batch, nodes, dtype=torch.bool), entity, *edges, RELATIONS)
