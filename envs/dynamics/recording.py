@@ -1,0 +1,67 @@
+"""A user's own time series, cut in order of time into training, selection and held-out parts."""
+
+import math
+from pathlib import Path
+
+import torch
+
+from tensegra.batches import take
+from tensegra.errors import InputError
+from tensegra.rollout import Episodes, Examples, Split
+
+from .config import HISTORY, DynamicsConfig
+from .tables import read_edges, read_series
+from .windows import Outcome, Window, draw_keys, show
+
+_FARTHEST = 1e6
+
+
+class Recording:
+    """No window crosses from one part into another, and the training part alone sets each node's mean and scale."""
+
+    def __init__(self, config: DynamicsConfig, edges_file: Path, series_file: Path) -> None:
+        series = read_series(series_file)
+        edges = read_edges(edges_file, series.nodes)
+        self.nodes, self.relations = len(series.nodes), edges.relations
+
+        rows = len(series.values)
+        sizes = _sizes(rows, config.shares)
+        if min(sizes) <= HISTORY:
+            least = math.ceil(round((HISTORY + 1) / min(*config.shares, 1 - sum(config.shares)), 6))
+            raise InputError(
+                f"{series.end}: the series is too short. It has {rows} rows of values, and needs {least} for its "
+                f"training, selection and held-out parts to have {HISTORY + 1} each"
+            )
+        training = series.values[: sizes[0]]
+        constant = (training == training[0]).all(0)
+        standard = (series.values - training.mean(0)) / training.std(0, correction=0).masked_fill(constant, 1)
+        for name, column in zip(series.nodes, standard.T, strict=True):
+            if not column.abs().max() < _FARTHEST:
+                raise InputError(
+                    f"{series_file}: {name!r} strays over {_FARTHEST:,.0f} deviations from its training mean"
+                )
+        self._parts = dict(zip(Split, standard.float().split(sizes), strict=True))
+        # Shuffled, so that a few episodes are a sample of the whole part and not its beginning.
+        once = Episodes.range(1)
+        self._starts = {
+            split: once.uniform(split, shape=(len(part) - HISTORY,))[0].argsort(stable=True)
+            for split, part in self._parts.items()
+        }
+        keys = torch.cat([draw_keys(once, f"key of {name}", 1) for name in series.nodes], 1)
+        owner = Episodes.range(1, seed=config.system or 0)
+        self._graph = show(edges.adjacency[None], keys, self.relations, config, owner)
+
+    def examples(self, episodes: Episodes) -> Examples:
+        """Training draws windows at random. Elsewhere each is scored once, and further episodes are left blank."""
+        starts = self._starts[episodes.split]
+        index = episodes.index
+        if episodes.split == Split.TRAIN:
+            index = torch.tensor([seed % len(starts) for seed in episodes.seeds("window")])
+        window = self._parts[episodes.split][starts[index % len(starts), None] + torch.arange(HISTORY + 1)]
+        outcome = Outcome(window[:, -1].clone(), torch.where(index < len(starts), 1.0, torch.nan))
+        return Examples(Window(window[:, :-1].mT.clone(), take(self._graph, torch.zeros_like(index))), outcome)
+
+
+def _sizes(rows: int, shares: tuple[float, float]) -> list[int]:
+    later = [math.floor(round(rows * share, 6)) for share in shares]
+    return [rows - sum(later), *later]

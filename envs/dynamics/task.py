@@ -1,0 +1,54 @@
+"""The dynamics task: predict every node's next value from the last four, given a graph of what drives what."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from torch import Tensor
+
+from tensegra.rollout import Episodes, Examples, Spec
+
+from .config import HISTORY, KEY_WIDTH, DynamicsConfig
+from .recording import Recording
+from .simulation import Simulation
+from .windows import Forecast, Outcome
+
+
+class DynamicsTask:
+    """An episode is one forecast. With several, the history of a later one would hold the target of an earlier."""
+
+    supervision = ("each node's next value, noise included",)
+
+    def __init__(self, config: DynamicsConfig | None = None) -> None:
+        self.config = config = config or DynamicsConfig()
+        named = {"edges": config.edges, "series": config.series}
+        self.files: Mapping[str, Path] = {
+            name: Path(file).expanduser() for name, file in named.items() if file is not None
+        }
+        self._source = Recording(config, *self.files.values()) if self.files else Simulation(config)
+        self.spec = Spec(features=HISTORY, operations=(), relations=self._source.relations, key_width=KEY_WIDTH)
+        self.batch_size = max(1, min(512, 2**18 // self._source.nodes**2))
+
+    def examples(self, episodes: Episodes) -> Examples:
+        """A `Window` and its `Outcome` for each episode."""
+        return self._source.examples(episodes)
+
+    def losses(self, prediction: Forecast, targets: Outcome) -> Mapping[str, Tensor]:
+        """The squared error against the observed value."""
+        return {"mse": (prediction.value - targets.value).square().mean()}
+
+    def scores(self, prediction: Forecast, targets: Outcome) -> Mapping[str, Tensor]:
+        """`utility` uses observed values only, so that the choice of checkpoint never sees the noise-free ones."""
+
+        def error(one: Tensor, other: Tensor) -> Tensor:
+            return (one - other).square().mean(1) / targets.variance
+
+        mse = error(prediction.value, targets.value)
+        scores = {"mse": mse, "utility": -mse}
+        if targets.expected is not None:
+            scores["noise_floor"] = error(targets.expected, targets.value)
+            scores["excess"] = error(prediction.value, targets.expected)
+        if prediction.strength is not None:
+            for name, strength in zip(self.spec.relations, prediction.strength.unbind(-1), strict=True):
+                scores[f"strength/{name}"] = strength.amax(1)
+                scores |= {f"strength/{name}/{head}": value for head, value in enumerate(strength.unbind(1))}
+        return scores

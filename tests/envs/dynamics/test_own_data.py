@@ -1,0 +1,130 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from tensegra.cli import main
+from tensegra.envs.dynamics import DynamicsConfig, DynamicsTask, tables
+from tensegra.envs.dynamics.windows import Forecast
+from tensegra.errors import InputError
+from tensegra.rollout import Episodes, Split
+
+EXAMPLE = Path(__file__).parents[3] / "examples" / "dynamics"
+EDGES = "source,target,sign,weight\na,b,+,2\nc,a,-,1\n"
+SERIES = "time,a,b,c\n" + "".join(f"{t},{t},{t * t % 7},3\n" for t in range(50))
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(edges=EDGES, series=SERIES, **options):
+        for name, text in (("edges", edges), ("series", series)):
+            (tmp_path / f"{name}.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+        files = {name: str(tmp_path / f"{name}.csv") for name in ("edges", "series")}
+        return DynamicsTask(DynamicsConfig(**files, **options))
+
+    return load
+
+
+def seen(env, split=Split.HELD_OUT):
+    examples = env.examples(Episodes.range(6, split=split))
+    graph = examples.inputs.graph
+    return [part.tolist() for part in (examples.inputs.history, examples.targets.value, graph.dense(), graph.keys)]
+
+
+def test_a_target_reads_its_source(load):
+    env = load()
+    assert env.spec.relations == ("positive", "negative")
+    assert seen(env)[2][0] == [[[0, 0, 0], [1, 0, 0], [0, 0, 0]], [[0, 0, 0.5], [0, 0, 0], [0, 0, 0]]]
+    assert seen(load("source,target,weight\na,b,2\nc,a,-1\nb,c,0\n")) == seen(env)
+    typed = load("source,target,type,sign\na,b,road,+\nb,c,Rail,+\nc,a,rail,-\n")
+    assert typed.spec.relations == ("rail positive", "rail negative", "road")
+
+
+def test_the_parts_follow_one_another_and_share_no_row(load):
+    env, training = load(), torch.arange(30.0)
+    for split, rows in zip(Split, (range(30), range(30, 40), range(40, 50)), strict=True):
+        examples = env.examples(Episodes.range(300, split=split))
+        window = torch.cat([examples.inputs.history, examples.targets.value[..., None]], -1)
+        times = window[:, 0] * training.std(correction=0) + training.mean()
+        torch.testing.assert_close(times.diff(), torch.ones(300, 4))
+        assert set(times.round().flatten().tolist()) == set(rows)
+        assert (window[:, 2] == 0).all()
+
+
+def test_later_rows_never_reach_training(load):
+    assert seen(load(series=SERIES.replace("\n35,35,", "\n35,999,")), Split.TRAIN) == seen(load(), Split.TRAIN)
+
+
+def test_each_held_out_window_is_scored_once(load):
+    env = load()
+    targets = env.examples(Episodes.range(20)).targets
+    scores = env.scores(Forecast(targets.value + 2), targets)
+    assert set(scores) == {"mse", "utility"}
+    torch.testing.assert_close(scores["mse"], torch.tensor([4.0] * 6 + [torch.nan] * 14), equal_nan=True)
+    assert len(targets.value[:6, 0].unique()) == 6
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: "\ufeff" + text,
+        lambda text: "\n" + text.replace("\n", "\n\n") + ",,,\n",
+        lambda text: text.upper(),
+        lambda text: text.replace(",", ", "),
+        lambda text: "\n".join(",".join(line.split(",")[::-1]) for line in text.splitlines()),
+    ],
+    ids=["crlf", "bom", "blank lines", "upper case", "spaces", "column order"],
+)
+def test_files_as_users_save_them_give_the_clean_result(load, saved):
+    assert seen(load(saved(EDGES), SERIES)) == seen(load(EDGES, saved(SERIES))) == seen(load())
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "message"),
+    [
+        ("edges", EDGES + "\na,z,+,1\n", "edges.csv, line 5: unknown node 'z'"),
+        ("edges", EDGES + "A,b,+,1\n", "line 4: the edge from 'A' to 'b' is listed twice"),
+        ("edges", EDGES.replace("+", "up"), "line 2: sign must be"),
+        ("edges", EDGES.replace(",2", ",-2"), "line 2: the sign is positive"),
+        ("edges", EDGES.replace("weight", "wieght"), "line 1: .* but has .*'wieght'"),
+        ("edges", EDGES.replace(",", ";"), "line 1: .* commas, not by ';'"),
+        ("edges", "source,target\n", "must have edges"),
+        ("edges", "\n", "edges.csv is empty"),
+        ("edges", EDGES.encode() + b"caf\xe9", "line 4: not UTF-8"),
+        ("series", SERIES.replace(",c", ",A"), "series.csv, line 1: the column 'a' appears twice"),
+        ("series", SERIES.replace("\n2,2,4,3", "\n2,2,4"), "line 4: the header has 4 columns, but this row has 3"),
+        ("series", SERIES.replace("\n2,2,4", "\n2,2,NaN"), "line 4: 'b' must be a finite number"),
+        ("series", SERIES.replace("\n2,2,4", "\n2,2,"), "line 4: 'b' must be a finite number"),
+        ("series", SERIES.replace("\n2,2,4", "\n0,2,4"), "line 4: '0' is no later than the row before"),
+        ("series", SERIES.replace("\n2,2,4", "\n01/02/2024,2,4"), "line 4: a time must be"),
+        ("series", SERIES.replace("\n49,49", "\n49,1e30"), "'a' strays"),
+        ("series", SERIES[: SERIES.index("\n24,")], "line 25: the series is too short. It has 24 rows .* needs 25"),
+        ("series", ",".join(f"n{node}" for node in range(1025)), "line 1: the header must name 2 to 1,024 nodes"),
+    ],
+    ids=lambda value: value[-24:] if isinstance(value, str) else None,
+)
+def test_a_bad_file_is_refused_with_its_line(load, file, text, message):
+    with pytest.raises(InputError, match=message):
+        load(**{file: text})
+
+
+def test_a_file_past_the_size_limit_is_refused(load, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_BYTES", 100)
+    with pytest.raises(InputError, match="larger than the limit"):
+        load()
+
+
+def test_the_example_trains_and_its_files_are_part_of_the_run(tmp_path, capsys):
+    edges = tmp_path / "edges.csv"
+    edges.write_bytes((EXAMPLE / "edges.csv").read_bytes())
+    files = [f"env.edges={edges}", f"env.series={EXAMPLE / 'series.csv'}", f"out={tmp_path / 'run'}"]
+    line = ["train", "env=dynamics", "agent=forecaster", "trainer.steps=20", *files]
+    assert main(line) == 0
+    mse = json.loads((tmp_path / "run" / "summary.json").read_text())["metrics"]["mse"]
+    assert mse["n"] == 300 // 5 - 4
+    assert mse["mean"] < 0.6
+    edges.write_text(edges.read_text() + "lake,grass,+,1\n")
+    assert main(line) != 0
+    assert "env.edges" in capsys.readouterr().err
