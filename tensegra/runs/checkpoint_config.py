@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
@@ -85,8 +85,7 @@ def intervals(results: Results, label: str) -> dict[str, Interval]:
 def check_settings(settings: Settings, label: str) -> None:
     """Refuse a `_target_` that is not a registered halting strategy, and sizes that no environment has."""
     for group in ("agent", "env", "training"):
-        for place, target in _targets(getattr(settings, group), group, label):
-            raise InputError(f"{label}: {place} names {target!r:.60}, but a checkpoint cannot name code to import")
+        _check_plain(getattr(settings, group), group, label)
     if settings.halting:
         _register_halting()
         try:
@@ -100,14 +99,16 @@ def check_settings(settings: Settings, label: str) -> None:
             raise InputError(f"{label}: spec.{name} must be between 0 and {most:,}, got {size}")
 
 
-def _targets(value: object, place: str, label: str, depth: int = 0) -> Iterator[tuple[str, object]]:
+def _check_plain(value: object, place: str, label: str, depth: int = 0) -> None:
     if depth > MAX_NESTING:
         raise InputError(f"{label}: settings nest more than {MAX_NESTING} deep")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise InputError(f"{label}: {place} must be finite, got {value}")
     items = value.items() if isinstance(value, Mapping) else enumerate(value) if isinstance(value, list | tuple) else ()
     for key, item in items:
         if key == "_target_":
-            yield f"{place}._target_", item
-        yield from _targets(item, f"{place}.{key}", label, depth + 1)
+            raise InputError(f"{label}: {place}._target_ names {item!r:.60}, but a checkpoint may not name code")
+        _check_plain(item, f"{place}.{key}", label, depth + 1)
 
 
 @cache

@@ -113,8 +113,10 @@ class Pretrained:
         name = found.settings.agent.get("name")
         part = cls if name == cls.__name__ else look_up(Kind.AGENT, name) if is_registered(Kind.AGENT, name) else None
         other = f"{source} holds agent {name!r}, which is no {cls.__name__}"
-        if part is None or (isinstance(part, type) and not issubclass(part, cls)):
-            raise InputError(f"{other}; use {getattr(part, '__name__', 'its own class')}.from_pretrained")
+        if part is None:
+            raise InputError(f"{other}; install the package that registers it, or load it through its own class")
+        if isinstance(part, type) and not issubclass(part, cls):
+            raise InputError(f"{other}; use {part.__name__}.from_pretrained")
         agent = restore(found, part, env, device)
         if not isinstance(agent, cls):
             raise InputError(f"{other}; use {type(agent).__name__}.from_pretrained")

@@ -56,10 +56,11 @@ def options_of(part: type, config: object) -> dict[str, Any]:
     wanted = parameters(part).get("config")
     if not is_dataclass(part) and (wanted is None or (config is None and wanted.default is None)):
         return {}
-    if not is_dataclass(config):
-        raise InputError(f"{part.__name__} must keep its config, a dataclass, as `config`; got {config!r:.60}")
+    schema = part if is_dataclass(part) else _schema(part)
+    if type(config) is not schema:
+        raise InputError(f"{part.__name__} must keep a {schema.__name__} as `config` to be saved, got {config!r:.60}")
     try:
-        return dict(TypeAdapter(type(config)).dump_python(config, mode="json"))
+        return dict(TypeAdapter(schema).dump_python(config, mode="json"))
     except (PydanticSchemaGenerationError, ValueError) as error:
         raise InputError(f"the config of {part.__name__} is not plain data: {str(error).splitlines()[0]}") from None
 
@@ -82,9 +83,7 @@ def assemble(part: Callable[..., Any], settings: Mapping[str, Any], label: str, 
     wanted = parameters(part)
     arguments = {name: value for name, value in offered.items() if name in wanted}
     if "config" in wanted:
-        hint = parameters(part, eval_str=True)["config"].annotation
-        schema = next(option for option in get_args(hint) or (hint,) if option is not NoneType)
-        arguments["config"] = configure(schema, options, label)
+        arguments["config"] = configure(_schema(part), options, label)
     elif options:
         raise InputError(f"{label} has no options, but got {', '.join(map(str, options))}")
     return part(**arguments)
@@ -95,6 +94,14 @@ def parameters(part: Callable[..., Any], *, eval_str: bool = False) -> dict[str,
     called = inspect.getattr_static(part, "__init__") if isinstance(part, type) else part
     listed = list(inspect.signature(called, eval_str=eval_str).parameters.values())[called is not part :]
     return {p.name: p for p in listed if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+
+def _schema(part: Callable[..., Any]) -> type:
+    hint = parameters(part, eval_str=True)["config"].annotation
+    schema = next(option for option in get_args(hint) or (hint,) if option is not NoneType)
+    if not (isinstance(schema, type) and is_dataclass(schema)):
+        raise InputError(f"{part.__name__} must annotate its `config` argument with a dataclass, to be built from data")
+    return schema
 
 
 def configure(schema: type[T], options: Mapping[str, Any], label: str) -> T:

@@ -68,6 +68,7 @@ def test_a_missing_or_truncated_file_is_named(folder, name):
         (lambda c: c["agent"].update(_target_="this.s"), r"agent._target_ names 'this.s'"),
         (lambda c: c["env"].update(kwargs=[{"_target_": "this.s"}]), r"env.kwargs.0._target_ names 'this.s'"),
         (lambda c: c["halting"].update(_target_="AnyPolicy", policies=[{"_target_": "this.s"}]), "unknown strategy"),
+        (lambda c: c["agent"].update(state_noise=float("nan")), "agent.state_noise must be finite"),
         (lambda c: c["agent"].update(width=10**9), "width must be between"),
         (lambda c: c.update(agent={"name": "gru", "width": 8192, "depth": 256}), "these sizes need at least"),
         (lambda c: c["spec"].update(key_width=10**6), "these sizes need at least"),

@@ -142,6 +142,11 @@ class Line(Pretrained, nn.Module):
         return self.first(inputs).sum(1)
 
 
+class Unannotated(Line):
+    def __init__(self, spec, config):
+        super().__init__(spec, config)
+
+
 class Doubling:
     spec = Spec(features=1, operations=())
 
@@ -172,6 +177,7 @@ def test_a_users_own_predictor_round_trips(tmp_path):
     ("agent", "details", "message"),
     [
         (lambda: Line(Doubling.spec, LineConfig(), scale=2), {}, "move 'scale' into a dataclass"),
+        (lambda: Unannotated(Doubling.spec, LineConfig()), {}, "must annotate its `config`"),
         (lambda: GRUAgent(replace(ProbeEnv.spec, features=3)), {"env": ProbeEnv()}, "differ in features"),
         (Escalate, {"env": "probe"}, "env must be an environment"),
         (Escalate, {"results": {"success": 0.5}}, "result 'success'"),

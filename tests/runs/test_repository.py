@@ -172,6 +172,7 @@ def test_the_command_line_takes_a_repository(hub, tmp_path, capsys):
     (tmp_path / "sum.py").write_text("2 + 3\n")
     assert main(["run", "sum.py", "--checkpoint", "ada/program@main"]) == 0
     assert capsys.readouterr().out == "5\n"
+    assert main(["eval", "checkpoint=ada/program@main", "episodes=1", "env.executed=1", "out=scores"]) == 0
     assert hub.downloads == ["config.json", "model.safetensors"]
 
 
