@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from tensegra.attention import Grounding
+from tensegra.attention.graph_input import GraphInput
 from tensegra.errors import InputError
 from tensegra.rollout import Predictor
 from tensegra.rollout.loop import device_of
@@ -24,7 +25,7 @@ __all__ = ["accelerate"]
 
 _PRECISIONS = ("fp32", "bf16")
 _TORCH_BLOCKS = (nn.Sequential, nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
-_KEY_MATCHING = {Grounding: ("forward", "logits", "top_k")}
+_KEY_MATCHING = {Grounding: ("forward", "logits", "top_k"), GraphInput: ("describe",)}
 # A narrower layer takes in raw values or gives out a figure. It gains nothing from bfloat16, and would lose digits.
 _NARROWEST = 16
 
