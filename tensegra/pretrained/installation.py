@@ -53,7 +53,7 @@ def _layers(model: PreTrainedModel) -> tuple[tuple[nn.Module, ...], int]:
     tokens = torch.ones(1, 2, dtype=torch.long, device=model.device)
     try:
         with torch.no_grad():
-            model.eval().base_model(input_ids=tokens, attention_mask=tokens, **{KEYWORD: census})
+            model.train(False).base_model(input_ids=tokens, attention_mask=tokens, **{KEYWORD: census})
     finally:
         for module, training in modes:
             module.training = training

@@ -9,6 +9,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import sdpa_mask
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from tensegra.attention import reference_attention, structural_attention
 from tensegra.errors import InputError
@@ -62,7 +64,9 @@ def attend(
     if isinstance(structure, Census):
         structure.calls.append((module, query.shape[1]))
     if not isinstance(structure, Structure):
-        plain: tuple[Tensor, None] = AttentionInterface()["sdpa"](module, query, key, value, attention_mask, **options)
+        plain: tuple[Tensor, None] = ALL_ATTENTION_FUNCTIONS["sdpa"](
+            module, query, key, value, attention_mask, **options
+        )
         return plain
 
     heads, queries, dim = query.shape[1:]
@@ -109,4 +113,4 @@ def _check(module: nn.Module, mask: Tensor | None, options: Mapping[str, Any]) -
 
 
 AttentionInterface.register(IMPLEMENTATION, attend)
-AttentionMaskInterface.register(IMPLEMENTATION, AttentionMaskInterface()["sdpa"])
+AttentionMaskInterface.register(IMPLEMENTATION, sdpa_mask)

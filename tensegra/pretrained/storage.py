@@ -39,7 +39,7 @@ def save(folder: Path, model: PreTrainedModel, names: tuple[str, ...], strength:
     if base:
         model.save_pretrained(folder / BASE)
     write_atomically(folder / STRENGTHS, safetensors.save({"strength": strength.detach().float().cpu().contiguous()}))
-    description = Description(names, model.config.model_type, model.name_or_path, base)
+    description = Description(names, model.config.model_type, model.name_or_path or "", base)
     write_json(folder / DESCRIPTION, FORMAT, asdict(description))
 
 

@@ -1,0 +1,76 @@
+"""The frozen language model, loaded once a process from JSON and safetensors alone."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HfHubHTTPError
+from torch import Tensor, nn
+
+from tensegra.errors import InputError
+
+from .names import NAMES
+from .task import RELATION
+
+# First, because it says what to install.
+from tensegra.pretrained import StructuralTransformer  # isort: skip
+from tensegra.pretrained.storage import read_model  # isort: skip
+from transformers import PreTrainedTokenizerFast  # isort: skip
+from transformers.pytorch_utils import Conv1D  # isort: skip
+
+_FILES = ["config.json", "tokenizer.json", "model*.safetensors", "model.safetensors.index.json"]
+
+
+@dataclass(frozen=True, eq=False)
+class Base:
+    """It is no module, so it stays out of a predictor's weights and in evaluation mode."""
+
+    body: StructuralTransformer
+    """Without the language-modelling head."""
+    tokenizer: PreTrainedTokenizerFast
+    name_tokens: Tensor
+    name_head: Tensor
+    """The head's rows for `NAMES`, with its bias as a last column: no other logit is ever needed."""
+    projections: dict[nn.Module, tuple[int, int]]
+    """The linear maps of the attention layers, with their numbers of inputs and outputs."""
+
+
+@lru_cache(maxsize=2)
+def load_base(source: str, revision: str | None, device: torch.device) -> Base:
+    """The model in a folder, or with a `revision` the one on the Hub. Torch's random state is left as it was."""
+    folder = Path(source).expanduser() if revision is None else _download(source, revision)
+    if not (folder / "tokenizer.json").is_file():
+        raise InputError(f"base {source} has no tokenizer.json; give a model's folder, or a Hub id and a revision")
+    with torch.random.fork_rng(devices=[]):
+        model = read_model(folder).requires_grad_(False)
+    nn.Module.to(model, device, torch.float32)
+    head = model.get_output_embeddings()
+    if not model.can_generate() or not isinstance(head, nn.Linear):
+        raise InputError(f"base {source} is a {type(model).__name__}, and no causal language model")
+    tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))  # type: ignore[no-untyped-call]
+    pieces = tokenizer([f" {name}" for name in NAMES], add_special_tokens=False)["input_ids"]
+    for name, ids in zip(NAMES, pieces, strict=True):
+        if len(ids) != 1 or pieces.count(ids) > 1:
+            raise InputError(f"base {source} has no token of its own for the name {name}")
+    tokens = torch.tensor(pieces, device=device)[:, 0]
+    bias = head.weight.new_zeros(len(tokens)) if head.bias is None else head.bias[tokens]
+    body = StructuralTransformer(model.base_model, [RELATION]).requires_grad_(False)
+    projections: dict[nn.Module, tuple[int, int]] = {
+        part: (part.nx, part.nf) if isinstance(part, Conv1D) else (part.in_features, part.out_features)
+        for layer in body.layers
+        for part in layer.modules()
+        if isinstance(part, Conv1D | nn.Linear)
+    }
+    return Base(body, tokenizer, tokens, torch.cat([head.weight[tokens], bias[:, None]], 1), projections)
+
+
+def _download(source: str, revision: str) -> Path:
+    try:
+        return Path(snapshot_download(source, revision=revision, allow_patterns=_FILES))
+    except (HfHubHTTPError, OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"cannot fetch base {source} at revision {revision} (a folder takes revision=null): {cause}"
+        ) from None

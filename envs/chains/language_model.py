@@ -1,0 +1,148 @@
+"""A frozen language model that names one person a hop, given the graph as a bias or in its prompt."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.nn.functional import one_hot, pad
+
+from tensegra.attention import RuntimeGraph
+from tensegra.errors import InputError
+from tensegra.rollout import Contract, Spec
+from tensegra.runs.hub import Pretrained
+
+from .adapters import LowRank, adapted
+from .names import NAMES
+from .task import RELATION, ChainsTask, Question, Walk
+
+if TYPE_CHECKING:
+    from .base import Base
+
+MAX_RANK = 256
+_NAME = -1  # stands for the chosen name among the tokens of a hop
+
+
+@dataclass(frozen=True)
+class LanguageModelConfig:
+    """The text is `opening`, then the people or the edges, then `question`, the start and the walk so far."""
+
+    base: str = "distilbert/distilgpt2"
+    """A Hub id, or a folder."""
+    revision: str | None = "2290a62682d06624634c1f46a6ad5be0f47f38aa"
+    """The commit on the Hub; None for a folder."""
+    graph: Literal["bias", "prompt"] = "bias"
+    rank: int = 4
+    """Of the update to each attention projection. With 0, only the strengths train."""
+    gain: float = 20.0
+    """A strength is its parameter times this, so that one learning rate suits logits and weights."""
+    opening: str = "\n"
+    link: str = ""
+    """Between the two people of an edge in the prompt, and after each person of the walk."""
+    separator: str = "\n"
+    """After each edge in the prompt."""
+    question: str = "\n"
+    restate: bool = True
+    """With the graph in the prompt, write each hop as an edge: the separator and the same name follow each choice."""
+
+    def __post_init__(self) -> None:
+        if self.revision is not None and not re.fullmatch("[0-9a-f]{40}", self.revision):
+            raise InputError(f"revision must be a commit of 40 hex digits, or null for a folder, got {self.revision!r}")
+        if not 0 <= self.rank <= MAX_RANK:
+            raise InputError(f"rank must be between 0 and {MAX_RANK}, got {self.rank}")
+        if not 0 < self.gain < math.inf:
+            raise InputError(f"gain must be positive, got {self.gain}")
+
+
+class LanguageModel(nn.Module, Pretrained):
+    """Its weights are the adapters alone. Both ways of giving the graph have the same ones."""
+
+    def __init__(self, spec: Spec, config: LanguageModelConfig | None = None) -> None:
+        super().__init__()
+        if spec != ChainsTask.spec:
+            raise InputError("agent language_model is for env=chains only")
+        self.config = config = config or LanguageModelConfig()
+        base = self._base(torch.device("cpu"))
+        self.strength = nn.Parameter(torch.zeros_like(base.body.strength))
+        self.updates = nn.ModuleList(LowRank(*shape, config.rank) for shape in base.projections.values())
+
+    @property
+    def contract(self) -> Contract:
+        config = self.config
+        given = "as an attention bias" if config.graph == "bias" else "written in the prompt"
+        priors = [
+            f"the frozen language model {config.base}" + (f" at {config.revision}" if config.revision else ""),
+            "one generated token a hop, chosen among the episode's names",
+        ]
+        if config.graph == "bias":
+            priors.append("each name, generated ones too, is bound to its person by exact match")
+        return Contract(inputs=("the names", "the start", f"one-hop edges, {given}"), priors=tuple(priors))
+
+    def texts(self, question: Question) -> list[str]:
+        """What the model reads before its first hop. With no edge to write, the prompt lists the people."""
+        config, texts = self.config, []
+        for people, edges, start in zip(_names(question), question.edges.tolist(), question.start, strict=True):
+            if config.graph == "prompt" and edges:
+                facts = "".join(f" {people[a]}{config.link} {people[b]}{config.separator}" for a, b in edges)
+            else:
+                facts = "".join(f" {name}" for name in people)
+            texts.append(f"{config.opening}{facts}{config.question} {people[start]}{config.link}")
+        return texts
+
+    def predict(self, inputs: Question) -> Walk:
+        """Greedy and free-running, in training too: each hop reads the model's own last choice."""
+        base, people = self._base(self.strength.device), inputs.names.shape[1]
+        tokens, binding, hop = self._encode(base, inputs)
+        graph = _graph(inputs) if self.config.graph == "bias" else None
+        strength, head = {"strength": self.config.gain * self.strength}, base.name_head[inputs.names]
+        cache, logits = None, []
+        with adapted(list(base.projections), self.updates):
+            for _ in range(inputs.hops):
+                structure = {} if graph is None else {"graph": graph, "binding": binding}
+                options = {"cache": cache, "use_cache": True, **structure}
+                output = functional_call(base.body, strength, (tokens,), options, tie_weights=False)
+                logits.append(torch.einsum("bpw,bw->bp", head, pad(output.last_hidden_state[:, -1], (0, 1), value=1.0)))
+                person, cache = logits[-1].argmax(-1, keepdim=True), output.cache
+                tokens = torch.where(hop == _NAME, base.name_tokens[inputs.names.gather(1, person)], hop)
+                binding = torch.cat([binding, (one_hot(person, people) * (hop == _NAME)[:, None]).to(binding)], 1)
+        stacked = torch.stack(logits, 1)
+        return Walk(stacked.argmax(-1), stacked)
+
+    def _encode(self, base: "Base", question: Question) -> tuple[Tensor, Tensor, Tensor]:
+        """The texts' tokens, their binding, and the tokens that each hop adds."""
+        from tensegra.pretrained import bind_names
+
+        config, texts, device = self.config, self.texts(question), self.strength.device
+        encoding = base.tokenizer(texts, add_special_tokens=False)
+        link, separator = base.tokenizer([config.link, config.separator], add_special_tokens=False)["input_ids"]
+        hop = [_NAME, *separator, _NAME, *link] if config.restate and config.graph == "prompt" else [_NAME, *link]
+        rows, chosen = encoding["input_ids"], base.name_tokens[question.names.gather(1, question.start[:, None])]
+        if len(set(map(len, rows))) > 1 or [row[-1 - len(link) :][:1] for row in rows] != chosen.tolist():
+            raise InputError("link, separator and question must not merge with a name; start a word with a space")
+        needed = len(rows[0]) + (question.hops - 1) * len(hop)
+        if needed > (room := getattr(base.body.model.config, "max_position_embeddings", needed)):
+            raise InputError(f"this walk takes {needed} tokens, and {config.base} reads at most {room}")
+        binding = bind_names(encoding, texts, _names(question)).to(device)
+        return torch.tensor(rows, device=device), binding, torch.tensor(hop, device=device)
+
+    def _base(self, device: torch.device) -> "Base":
+        try:
+            from .base import load_base
+        except ModuleNotFoundError as missing:
+            raise InputError(str(missing)) from None
+        return load_base(self.config.base, self.config.revision, device)
+
+
+def _names(question: Question) -> list[list[str]]:
+    return [[NAMES[name] for name in row] for row in question.names.tolist()]
+
+
+def _graph(question: Question) -> RuntimeGraph:
+    """Bindings are given, so the entities need no keys."""
+    names, (source, target) = question.names, question.edges.unbind(-1)
+    keys, present = torch.zeros(*names.shape, 0, device=names.device), torch.ones_like(names, dtype=torch.bool)
+    relation, weight = torch.zeros_like(source), torch.ones_like(source, dtype=keys.dtype)
+    return RuntimeGraph(keys, present, names, source, target, relation, weight, (RELATION,))

@@ -1,0 +1,118 @@
+"""Follow a chain of named people from its head, among other chains as long."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from jaxtyping import Float, Int64
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from tensegra.batches import batched
+from tensegra.errors import InputError
+from tensegra.rollout import Episodes, Examples, Spec, Split
+
+from .names import NAMES
+
+RELATION = "next"
+POOL = len(NAMES) // 2
+_END = -1
+
+
+@dataclass(frozen=True)
+class ChainsConfig:
+    """Each episode has `chains` disjoint chains of `hops` edges, and asks for one of them."""
+
+    hops: int = 3
+    chains: int = 2
+    edges: Literal["intact", "permuted", "withheld"] = "intact"
+    """What the predictor is given: the true edges, the same chains over shuffled people, or none."""
+
+    def __post_init__(self) -> None:
+        if self.hops < 1 or self.chains < 2:
+            raise InputError(f"hops must be at least 1 and chains at least 2, got {self.hops} and {self.chains}")
+        if self.people > POOL:
+            raise InputError(f"chains × (hops + 1) must be at most {POOL}, the names available, got {self.people}")
+
+    @property
+    def people(self) -> int:
+        """In an episode."""
+        return self.chains * (self.hops + 1)
+
+
+@batched
+class Question:
+    """People and edges each come in an order of their own, which says nothing of the chains."""
+
+    names: Int64[Tensor, "batch person"]
+    """Indices into `NAMES`."""
+    edges: Int64[Tensor, "batch edge 2"]
+    """A person, and the next in that chain."""
+    start: Int64[Tensor, " batch"]
+    hops: int
+
+
+@batched
+class Walk:
+    """The people that a predictor named, one a hop, and the logits from which it chose each."""
+
+    people: Int64[Tensor, "batch hop"]
+    logits: Float[Tensor, "batch hop person"]
+
+
+@batched
+class Solution:
+    """The chain asked for, from its head, and everyone's true successor: -1 at the end of a chain."""
+
+    chain: Int64[Tensor, "batch hop+1"]
+    successor: Int64[Tensor, "batch person"]
+
+
+class ChainsTask:
+    """Training draws its names from one half of the list, and selection and evaluation from the other."""
+
+    spec = Spec(features=0, operations=(), relations=(RELATION,))
+    batch_size = 32
+    supervision = ("the true successor of each person that the predictor's own walk reaches",)
+    priors = ("the number of hops is given, so the predictor does not decide when to stop",)
+
+    def __init__(self, config: ChainsConfig | None = None) -> None:
+        self.config = config or ChainsConfig()
+
+    def examples(self, episodes: Episodes) -> Examples:
+        """The true chains, the names and the question are the same whichever edges are given."""
+        config, batch = self.config, len(episodes)
+
+        def shuffled(stream: str, count: int) -> Tensor:
+            return episodes.uniform(f"chains/{stream}", shape=(count,)).argsort(stable=True)
+
+        names = 2 * shuffled("names", POOL)[:, : config.people] + (episodes.split != Split.TRAIN)
+        chains = shuffled("people", config.people).view(batch, config.chains, -1)
+        edges = torch.stack([chains[..., :-1].flatten(1), chains[..., 1:].flatten(1)], -1)
+        successor = torch.full_like(names, _END).scatter(1, edges[..., 0], edges[..., 1])
+        edges = edges.take_along_dim(shuffled("order", edges.shape[1])[..., None], 1)
+        start = chains[:, 0, 0]
+        if config.edges == "permuted":
+            # The start stays the head of a chain, so the question is as well posed as before.
+            others = chains.flatten(1)[:, 1:]
+            moved = others.gather(1, shuffled("permutation", config.people - 1))
+            relabel = start[:, None].expand_as(names).scatter(1, others, moved)
+            edges = relabel.gather(1, edges.flatten(1)).view_as(edges)
+        elif config.edges == "withheld":
+            edges = edges[:, :0]
+        return Examples(Question(names, edges, start, config.hops), Solution(chains[:, 0], successor))
+
+    def losses(self, prediction: Walk, targets: Solution) -> dict[str, Tensor]:
+        """Each hop is judged from where the walk really stood. One from the end of a chain does not count."""
+        stood = torch.cat([targets.chain[:, :1], prediction.people[:, :-1]], 1)
+        return {"hop": cross_entropy(prediction.logits.mT, targets.successor.gather(1, stood), ignore_index=_END)}
+
+    def scores(self, prediction: Walk, targets: Solution) -> dict[str, Tensor]:
+        """`success`: every hop is right. `answer`: the last is. `utility`: the share before the first mistake."""
+        right = prediction.people == targets.chain[:, 1:]
+        return {
+            "success": right.all(1).float(),
+            "answer": right[:, -1].float(),
+            "first_hop": right[:, 0].float(),
+            "utility": right.cumprod(1).float().mean(1),
+        }

@@ -1,0 +1,117 @@
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tensegra.attention import RuntimeGraph
+from tensegra.cli import main
+from tensegra.envs.chains import ChainsConfig, ChainsTask, LanguageModel, LanguageModelConfig
+from tensegra.envs.chains.names import NAMES
+from tensegra.errors import InputError
+from tensegra.rollout import Episodes
+
+transformers, tokenizers = pytest.importorskip("transformers"), pytest.importorskip("tokenizers")
+QUESTION = ChainsTask().examples(Episodes.range(4)).inputs
+
+
+def write_base(folder, names=NAMES):
+    words = ["?", "\n", " to", *(f" {name}" for name in names)]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: i for i, word in enumerate(words)}, "?"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Split(tokenizers.Regex(r" \w+|\n"), "isolated")
+    sizes = {"n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": 64, "initializer_range": 0.3}
+    config = transformers.GPT2Config(vocab_size=len(words), bos_token_id=0, eos_token_id=0, **sizes)
+    torch.manual_seed(0)
+    transformers.GPT2LMHeadModel(config).save_pretrained(folder)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    return write_base(tmp_path_factory.mktemp("base"))
+
+
+def build(base, **options):
+    return LanguageModel(ChainsTask.spec, LanguageModelConfig(base=str(base), revision=None, **options))
+
+
+@pytest.mark.parametrize(("graph", "restate"), [("bias", False), ("prompt", False), ("prompt", True)])
+def test_a_walk_equals_whole_passes_of_a_model_with_merged_adapters(graph, restate, base):
+    from tensegra.pretrained import StructuralTransformer, bind_names
+
+    predictor = build(base, graph=graph, restate=restate, link=" to")
+    for weight in predictor.parameters():
+        torch.nn.init.normal_(weight, std=0.5)
+    walk = predictor.predict(QUESTION)
+
+    twin = StructuralTransformer(transformers.GPT2LMHeadModel.from_pretrained(base), ["0"]).requires_grad_(False)
+    twin.strength += predictor.config.gain * predictor.strength.detach() * (graph == "bias")
+    maps = [part for block in twin.model.transformer.h for part in (block.attn.c_attn, block.attn.c_proj)]
+    for part, update in zip(maps, predictor.updates, strict=True):
+        part.weight += (update.down @ update.up).detach() / 16
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(base / "tokenizer.json"))
+    text, names = predictor.texts(QUESTION)[0], [NAMES[name] for name in QUESTION.names[0]]
+    edges = RuntimeGraph.from_edge_index(QUESTION.edges[0].T, torch.eye(8))
+    for person, logits in zip(walk.people[0], walk.logits[0], strict=True):
+        encoding = tokenizer([text], return_tensors="pt")
+        expected = twin(encoding["input_ids"], graph=edges, binding=bind_names(encoding, [text], [names])).logits
+        torch.testing.assert_close(logits, expected[0, -1, 3 + QUESTION.names[0]], atol=1e-4, rtol=1e-4)
+        assert person == logits.argmax()
+        text += f" {names[person]}\n" * restate + f" {names[person]} to"
+
+
+def test_edges_reach_the_bias_arm_through_its_strengths_alone(base):
+    other = replace(QUESTION, edges=QUESTION.edges.flip(-1))
+    bias, prompt = build(base), build(base, graph="prompt")
+    assert torch.equal(bias.predict(QUESTION).logits, bias.predict(other).logits)
+    torch.nn.init.ones_(bias.strength)
+    assert not torch.allclose(bias.predict(QUESTION).logits, bias.predict(other).logits)
+    lines = [line.split() for line in prompt.texts(QUESTION)[0].splitlines() if line]
+    people = [*QUESTION.edges[0].tolist(), [QUESTION.start[0]]]
+    assert lines == [[NAMES[QUESTION.names[0, person]] for person in line] for line in people]
+
+
+def test_arms_start_alike_whether_or_not_the_base_was_loaded_and_do_not_disturb_each_other(tmp_path):
+    folder, arms = write_base(tmp_path), []
+    for graph in ("bias", "prompt"):
+        torch.manual_seed(3)
+        arms.append(build(folder, graph=graph))
+    torch.testing.assert_close(arms[0].state_dict(), arms[1].state_dict(), atol=0, rtol=0)
+    before = arms[0].predict(QUESTION).logits
+    for weight in arms[1].parameters():
+        torch.nn.init.normal_(weight)
+    arms[1].predict(QUESTION)
+    assert torch.equal(arms[0].train().predict(QUESTION).logits, before)
+
+
+def test_a_checkpoint_holds_trained_adapters_only_and_reloads(base, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    brief = "trainer.steps=2 trainer.episodes=4 trainer.select_episodes=2 episodes=16"
+    assert (
+        main(f"train env=chains agent=language_model agent.base={base} agent.revision=null {brief} out=a".split()) == 0
+    )
+    weights = load_file("a/checkpoint/model.safetensors")
+    assert {name.split(".")[0] for name in weights} == {"strength", "updates"}
+    assert all(weight.any() for weight in weights.values())
+    assert main(["eval", "checkpoint=a/checkpoint", "episodes=16", "batch_size=5", "out=b"]) == 0
+    first, again = (json.loads((tmp_path / out / "summary.json").read_text())["metrics"] for out in "ab")
+    assert first == again
+    assert main(["eval", "checkpoint=a/checkpoint", "env.hops=5", "env.edges=withheld", "episodes=2", "out=c"]) == 0
+
+
+def test_mistakes_are_named(base, tmp_path):
+    long = ChainsTask(ChainsConfig(hops=20)).examples(Episodes.range(1)).inputs
+    for call, message in [
+        (lambda: LanguageModelConfig(revision="main"), "40 hex digits"),
+        (lambda: LanguageModelConfig(rank=-1), "rank"),
+        (lambda: LanguageModel(replace(ChainsTask.spec, features=3)), "env=chains"),
+        (lambda: LanguageModel(ChainsTask.spec, LanguageModelConfig(base=str(base))), "revision=null"),
+        (lambda: build(tmp_path / "nothing"), "no tokenizer.json"),
+        (lambda: build(write_base(tmp_path, NAMES[2:])), "no token of its own for the name Aaron"),
+        (lambda: build(base, link="s").predict(QUESTION), "merge with a name"),
+        (lambda: build(base, graph="prompt").predict(long), "reads at most 64"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            call()
