@@ -116,11 +116,13 @@ class WorkspaceAgent(nn.Module, Pretrained):
         self.history = None if relations else HistoryAttention(width, config.history)
         self.cell = WorkspaceCell(width)
         self.proposer = Proposer(spec, width, _GATES[config.gate])
-        # Made last, so that arms of one seed start from the same weights in every part that they share.
-        self.critic = Critic(width) if (not relations if config.critic is None else config.critic) else None
-        self.transitions = _TRANSITIONS[config.transitions](spec.return_width, width)
-        self.unbiased = PlainAttention(width, math.gcd(width, relations)) if config.structure == "none" else None
+        # Optional parts come last and draw aside, so that arms of one seed start alike in every part that they share.
+        with torch.random.fork_rng(devices=[]):
+            self.transitions = _TRANSITIONS[config.transitions](spec.return_width, width)
+        with torch.random.fork_rng(devices=[]):
+            self.unbiased = PlainAttention(width, math.gcd(width, relations)) if config.structure == "none" else None
         self.attention = self.attention if self.unbiased is None else None
+        self.critic = Critic(width) if (not relations if config.critic is None else config.critic) else None
         self.carry = _CARRIES[config.compute]
         once = (self.perception, self.encoder, self.transitions, self.proposer)
         self._row_flops = row_flops(*once) + config.depth * row_flops(self.attention, self.cell)

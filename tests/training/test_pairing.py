@@ -1,7 +1,6 @@
 import hashlib
 from itertools import combinations
 
-import pytest
 import torch
 
 from tensegra.agents import WorkspaceAgent
@@ -41,11 +40,6 @@ def test_workspace_arms_share_their_common_parameters():
         assert_paired(one, other)
 
 
-@pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="the critic is built first, and draws what the transitions would have drawn",
-)
 def test_a_critic_leaves_learned_transitions_as_they_were():
     assert_paired({"transitions": "learned"}, {"transitions": "learned", "critic": True})
 
