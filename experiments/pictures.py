@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tensegra.analysis.contrasts import Estimate
-from tensegra.analysis.panels import BLUE, GREEN, RED, Lines, Row, plot_lines, plot_rows
+from tensegra.analysis.panels import BLUE, GREEN, RED, Lines, Row, Rows, plot_lines, plot_rows
 
 T = TypeVar("T")
-Panel = tuple[str, Sequence[Row]]
 _COLOURS = {True: GREEN, False: RED, None: BLUE}
 _TALLEST = 100
 """Rows of points in one picture, counting 4 for each panel's title and axis."""
@@ -22,7 +21,7 @@ def draw(folder: Path, summary: Mapping[str, Any], jobs: Sequence[Mapping[str, A
     name = summary["study"] + ("" if summary["finished"] else " (unfinished)")
     endpoints, contrasts = _endpoints(summary), _contrasts(summary)
     across = math.ceil(len(endpoints) / math.ceil(len(endpoints) / 5))
-    beside = 1 if sum(len(rows) + 4 for _, rows in contrasts) <= _TALLEST // 2 else 2
+    beside = 1 if sum(len(panel.rows) + 4 for panel in contrasts) <= _TALLEST // 2 else 2
     kinds: dict[str, tuple[Any, str, list[Any]]] = {
         "endpoints": (partial(plot_rows, columns=across), _KEY.format("target"), list(_pages(endpoints, across))),
         "contrasts": (
@@ -49,29 +48,31 @@ def draw(folder: Path, summary: Mapping[str, Any], jobs: Sequence[Mapping[str, A
             plot(folder / (f"{kind}-{number}.png" if len(pages) > 1 else f"{kind}.png"), f"{name}: {title}", page)
 
 
-def _endpoints(summary: Mapping[str, Any]) -> list[Panel]:
+def _endpoints(summary: Mapping[str, Any]) -> list[Rows]:
     """Those with the same arms come together, and so share their labels."""
-    panels: dict[tuple[str, ...], list[Panel]] = {}
+    panels: dict[tuple[str, ...], list[Rows]] = {}
     for name, endpoint in summary["endpoints"].items():
         rows = []
         for arm, figure in endpoint["arms"].items():
             targets = [t for t in summary["targets"].values() if (t["endpoint"], t["arm"]) == (name, arm)]
             rows.append(_row(arm, figure, targets))
-        title = name + (" (lower is better)" if endpoint["better"] == "lower" else "")
-        panels.setdefault(tuple(endpoint["arms"]), []).append((title, rows))
+        is_cost = endpoint["better"] == "lower"
+        title = name + (" (lower is better)" if is_cost else "")
+        panels.setdefault(tuple(endpoint["arms"]), []).append(Rows(title, rows, is_cost))
     return [panel for group in panels.values() for panel in group]
 
 
-def _contrasts(summary: Mapping[str, Any]) -> list[Panel]:
+def _contrasts(summary: Mapping[str, Any]) -> list[Rows]:
     """A panel an endpoint, since each has its own unit. Those of like height go side by side."""
     panels: dict[str, list[Row]] = {}
     for contrast in summary["contrasts"].values():
         label = f"{contrast['arm']} over {contrast['baseline']}"
         panels.setdefault(contrast["endpoint"], []).append(_row(label, contrast["gain"], [contrast]))
-    return sorted(panels.items(), key=lambda panel: -len(panel[1]))
+    return sorted((Rows(*panel) for panel in panels.items()), key=lambda panel: -len(panel.rows))
 
 
 def _curves(summary: Mapping[str, Any]) -> list[Lines]:
+    costs = {endpoint["metric"] for endpoint in summary["endpoints"].values() if endpoint["better"] == "lower"}
     return [
         Lines(
             f"{name}: {curve['metric']}",
@@ -80,6 +81,7 @@ def _curves(summary: Mapping[str, Any]) -> list[Lines]:
                 label: {point["x"]: _estimate(point["figure"]) if point["figure"] else math.nan for point in line}
                 for label, line in curve["lines"].items()
             },
+            curve["metric"] in costs,
         )
         for name, curve in summary["curves"].items()
     ]
@@ -90,7 +92,7 @@ def _training(jobs: Sequence[Mapping[str, Any]], figure: str) -> list[Lines]:
     for job in jobs:
         if points := job.get("curve", {}).get(figure):
             arms.setdefault(job["arm"], {})[f"seed {job['seed']}"] = dict(zip(*points, strict=True))
-    return [Lines(arm, "", lines) for arm, lines in arms.items()]
+    return [Lines(arm, "", lines, figure == "loss") for arm, lines in arms.items()]
 
 
 def _row(label: str, figure: Mapping[str, Any] | None, bounded: Sequence[Mapping[str, Any]]) -> Row:
@@ -105,11 +107,11 @@ def _estimate(figure: Mapping[str, Any]) -> Estimate:
     return Estimate(figure["mean"], figure["low"], figure["high"], figure["n"], per_seed)
 
 
-def _pages(panels: list[Panel], columns: int) -> Iterator[list[Panel]]:
-    page: list[Panel] = []
+def _pages(panels: list[Rows], columns: int) -> Iterator[list[Rows]]:
+    page: list[Rows] = []
     filled = 0
     for band in _runs(panels, columns):
-        height = 4 + max(len(rows) for _, rows in band)
+        height = 4 + max(len(panel.rows) for panel in band)
         if page and filled + height > _TALLEST:
             yield page
             page, filled = [], 0

@@ -4,10 +4,10 @@ import re
 import reprlib
 from collections.abc import Hashable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from tensegra.errors import InputError
 from tensegra.runs.registry import suggest
@@ -17,7 +17,14 @@ from .protocol import FORMAT, Arm, Contrast, Curve, Endpoint, Protocol, Split, T
 MAX_BYTES = 1_000_000
 SHIPPED = Path(__file__).with_name("protocols")
 _TAG = "tag:yaml.org,2002:"
-_ENTRIES = {"arms": Arm, "splits": Split, "endpoints": Endpoint, "contrasts": Contrast, "targets": Target}
+_ENTRIES: dict[str, type[BaseModel]] = {
+    "arms": Arm,
+    "splits": Split,
+    "endpoints": Endpoint,
+    "contrasts": Contrast,
+    "targets": Target,
+    "curves": Curve,
+}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _SHAPES = {"tuple_type": "a list", "dict_type": "a mapping", "model_type": "a mapping", "string_type": "text"}
 
@@ -25,7 +32,7 @@ _SHAPES = {"tuple_type": "a list", "dict_type": "a mapping", "model_type": "a ma
 class _Loader(yaml.SafeLoader):
     """Leaves scalars as text for the schema to type: YAML 1.1 reads the name `off` as false, and `1e-3` as text."""
 
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {
+    yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, pattern) for tag, pattern in resolvers if tag in (f"{_TAG}null", f"{_TAG}merge")]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
@@ -64,11 +71,18 @@ def read_protocol(path: Path) -> Protocol:
         content = yaml.load(path.read_bytes(), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = "; put an override that holds [ ] { } or a comma in quotes" if "flow" in (error.context or "") else ""
-        raise InputError(f"{path}{line}: {error.problem}{hint}") from None
+        raise InputError(f"{path}{line}: {error.problem}{_hint(error)}") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not YAML in UTF-8 or UTF-16: {str(error).splitlines()[0]}") from None
     return validate(content, str(path))
+
+
+def _hint(error: yaml.MarkedYAMLError) -> str:
+    if "flow" in (error.context or ""):
+        return "; put an override that holds [ ] { } or a comma in quotes"
+    if (error.problem or "").startswith(("mapping values", "found character '\\t'")):
+        return "; use plain spaces to indent and after a colon, and put text that holds a colon in quotes"
+    return ""
 
 
 def validate(content: object, source: str) -> Protocol:
@@ -87,7 +101,7 @@ def validate(content: object, source: str) -> Protocol:
     if first["type"] == "value_error":
         cause = str(first["ctx"]["error"])
     elif first["type"] == "extra_forbidden":
-        schema = _ENTRIES.get(parents[0], Curve) if parents else Protocol
+        schema = _ENTRIES[parents[0]] if parents else Protocol
         cause = f"{place}: unknown key; {suggest(key, list(schema.model_fields))}"
     elif first["type"] == "missing":
         cause = f"{place} is missing"

@@ -82,5 +82,5 @@ def _check_vacant(out: Path, frozen: dict[str, Any]) -> None:
 
 def _difference(earlier: dict[str, Any], later: dict[str, Any]) -> str:
     name = next(name for name in {**earlier, **later} if earlier.get(name) != later.get(name))
-    sides = earlier.get(name), later.get(name)
-    return f"{name}.{_difference(*sides)}" if isinstance(sides[0], dict) and isinstance(sides[1], dict) else name
+    before, now = earlier.get(name), later.get(name)
+    return f"{name}.{_difference(before, now)}" if isinstance(before, dict) and isinstance(now, dict) else name

@@ -107,7 +107,7 @@ def _pairing(summary: Summary) -> Iterator[str]:
     seeds: dict[str, list[str]] = {}
     for found in summary["pairing"]:
         batches = [
-            f"{', '.join(group['arms'])} ({group['updates']:,} updates of {group['episodes']:,} episodes)"
+            f"{', '.join(group['arms'])} (updates: {group['updates']:,}, of {group['episodes']:,} episodes)"
             for group in found["batches"]
         ]
         weights = [", ".join(arms) for arms in found["initial_weights"]]

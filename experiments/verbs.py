@@ -75,5 +75,5 @@ def _report(folder: Path, errors: Mapping[str, str]) -> int:
             f"the study is unfinished: {len(unfinished):,} of its jobs have no result; "
             "`tensegra status` on its out says why, and repeating its command resumes it"
         )
-    print(f"Results are in {records}")
+    print(f"Results are in {records} ({sum(file.stat().st_size for file in records.iterdir()) / 1e6:.2f} MB)")
     return 0

@@ -77,4 +77,4 @@ def over_seeds(figures: Float[np.ndarray, "*batch seed"]) -> Float[np.ndarray, "
 
 
 def _ratio(totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return np.divide(totals, weights, out=np.full(np.shape(totals), np.nan), where=weights > 0)
+    return np.asarray(np.divide(totals, weights, out=np.full(np.shape(totals), np.nan), where=weights > 0))
