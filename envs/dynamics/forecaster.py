@@ -16,7 +16,7 @@ from tensegra.runs.hub import Pretrained
 from .config import HISTORY
 from .windows import Forecast, Window
 
-_MAX_PAIRS = 2**28
+_MAX_PAIRS = 2**27
 
 
 class Graph(StrEnum):

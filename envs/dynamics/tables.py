@@ -107,6 +107,8 @@ def _table(path: Path) -> tuple[_Row, Iterator[_Row]]:
     if not header:
         raise InputError(f"{path} is empty")
     header = [name.casefold() for name in header]
+    if len(header) == 1:
+        raise InputError(f"{place}: the file must start with its header of two or more columns, not {header[0]!r:.40}")
     if "" in header[1:]:
         raise InputError(f"{place}: column {header.index('', 1) + 1} has no name")
     name, count = Counter(header).most_common(1)[0]
@@ -125,6 +127,8 @@ def _rows(path: Path) -> Iterator[_Row]:
                 continue
             if len(cells) == 1 and (mark := next((mark for mark in ";\t|" if mark in cells[0]), None)):
                 raise InputError(f"{place}: columns must be separated by commas, not by {mark!r}")
+            while len(cells) > width and not cells[-1]:  # Spreadsheets save empty columns at the right.
+                cells.pop()
             width = width or len(cells)
             if len(cells) != width:
                 raise InputError(f"{place}: the header has {width} columns, but this row has {len(cells)}")

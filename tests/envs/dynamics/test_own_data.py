@@ -71,11 +71,12 @@ def test_each_held_out_window_is_scored_once(load):
         lambda text: text.replace("\n", "\r\n"),
         lambda text: "\ufeff" + text,
         lambda text: "\n" + text.replace("\n", "\n\n") + ",,,\n",
+        lambda text: text.replace("\n", ",,\n"),
         lambda text: text.upper(),
         lambda text: text.replace(",", ", "),
         lambda text: "\n".join(",".join(line.split(",")[::-1]) for line in text.splitlines()),
     ],
-    ids=["crlf", "bom", "blank lines", "upper case", "spaces", "column order"],
+    ids=["crlf", "bom", "blank lines", "empty columns", "upper case", "spaces", "column order"],
 )
 def test_files_as_users_save_them_give_the_clean_result(load, saved):
     assert seen(load(saved(EDGES), SERIES)) == seen(load(EDGES, saved(SERIES))) == seen(load())
@@ -91,6 +92,7 @@ def test_files_as_users_save_them_give_the_clean_result(load, saved):
         ("edges", EDGES.replace("weight", "wieght"), "line 1: .* but has .*'wieght'"),
         ("edges", EDGES.replace(",", ";"), "line 1: .* commas, not by ';'"),
         ("edges", "source,target\n", "must have edges"),
+        ("edges", "My edges,,,\n" + EDGES, "line 1: the file must start with its header"),
         ("edges", "\n", "edges.csv is empty"),
         ("edges", EDGES.encode() + b"caf\xe9", "line 4: not UTF-8"),
         ("series", SERIES.replace(",c", ",A"), "series.csv, line 1: the column 'a' appears twice"),
