@@ -54,7 +54,7 @@ class Composer:
 
     def __init__(self, verb: str, loader: ConfigLoader) -> None:
         self.verb, self._parser = verb, OverridesParser.create(loader)
-        self._is_group = cache(lambda key: bool(loader.get_group_options(key)))
+        self._groups = set(loader.list_groups(""))
         self._merged = cache(lambda groups: hydra.compose(verb, list(groups)))
         self._clock: DictConfig | None = None
 
@@ -72,7 +72,7 @@ class Composer:
         """None if Hydra must do it all: to add or delete a key, or to say what is wrong."""
         groups, values = [], []
         for override in self._parser.parse_overrides(line):
-            if override.is_hydra_override() or self._is_group(override.key_or_group):
+            if override.is_hydra_override() or override.key_or_group.partition("/")[0] in self._groups:
                 groups.append(override.input_line)
             elif override.is_add() or override.is_delete() or override.is_sweep_override() or override.package:
                 return None
@@ -81,7 +81,10 @@ class Composer:
         config: DictConfig = deepcopy(self._merged(tuple(groups)))
         try:
             for override in values:
-                OmegaConf.update(config, override.key_or_group, override.value(), force_add=override.is_force_add())
+                key, value = override.key_or_group, override.value()
+                if OmegaConf.is_dict(OmegaConf.select(config, key)) and not isinstance(value, dict):
+                    return None  # Perhaps a choice in a group that only the search path has.
+                OmegaConf.update(config, key, value, force_add=override.is_force_add())
         except OmegaConfBaseException:
             return None
         return config

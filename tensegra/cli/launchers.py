@@ -83,7 +83,7 @@ class Launcher:
 
     def _room(self) -> int:
         """How many jobs this machine can run at once, with none waiting for a core or a device."""
-        from joblib import cpu_count  # It knows a container's quota.
+        from joblib import cpu_count  # type: ignore[import-untyped]  # It knows a container's quota.
 
         device, cores = self.config.device, max(1, int(cpu_count() // self.config.threads))
         # Counting GPUs means importing torch, for which a machine with no driver need not wait.

@@ -108,7 +108,7 @@ def test_agents_that_need_no_training(tensegra, agent, success):
         ("eval checkpoint=builtin:program agent.returns=once", "fixes its agent"),
         ("audit checkpoint=builtin:program env.shape=chain", "computed condition"),
         ("audit agent=oracle env=program", "hidden state"),
-        ("eval agent=oracle env=program -m env.shape=a,a", "unknown shape"),
+        ("eval agent=oracle env=program env.shape=a", "unknown shape"),
         ("eval", "checkpoint=C"),
         ("eval agent=random", "env=NAME"),
         ("eval agent=workspace env=program", "needs training"),
