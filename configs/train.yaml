@@ -24,7 +24,6 @@ imitation:
 
 improvement:
   branches: 8
-  success_reward: 1.0
   caution: 5.0
   threshold: 0.001
   memory: 3000

@@ -74,8 +74,8 @@ class WorkflowEnv:
         state, reward, stopped = play(state, move * action.commit, stop, self.config)
         # Enough for one move at a time, and for a wave of revisions after each of many changes.
         budget = self.config.max_steps or 8 + 4 * plan.graph.present.sum(1) + 4 * plan.level.amax(1)
-        over = (state.microstep >= budget) | (state.public.stalls.idle >= PATIENCE)
-        return Transition(state, reward, stopped, ~stopped & over)
+        ended = stopped | (state.public.stalls.idle >= PATIENCE)
+        return Transition(state, reward, ended, ~ended & (state.microstep >= budget))
 
     def metrics(self, state: WorkflowState) -> dict[str, Tensor]:
         return {

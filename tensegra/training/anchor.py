@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from tensegra.batches import detach, move
-from tensegra.rollout import Agent, Microstep
+from tensegra.rollout import Agent, Context, Microstep, Site
 from tensegra.rollout.loop import device_of
 from tensegra.training.experience import replay_context
 from tensegra.workspace import Policy
@@ -25,18 +25,40 @@ Worth = Callable[[Tensor, Tensor], Tensor]
 """From rows of features and the anchor's choices, to what each operation is worth."""
 
 
+def steered(context: Context, choose: Callable[[Tensor], Tensor]) -> Context:
+    """A context in which an agent takes the operations that `choose` gives for its logits.
+
+    Steering its policy, not its action, lets an agent that remembers its moves remember the ones that were made.
+    """
+
+    def site(name: str, value: Any) -> Any:
+        value = context.site(name, value)
+        if name != Site.POLICY:
+            return value
+        taken = choose(value.operation)[..., None]
+        return replace(value, operation=torch.full_like(value.operation, NEVER).scatter(-1, taken, 0.0))
+
+    return replace(context, site=site, explore=False)
+
+
 class Shadow:
-    """The anchor, following one rollout of another agent with a memory of its own."""
+    """The anchor, following the moves of another agent through one rollout, with a memory of its own."""
 
     def __init__(self, anchor: Agent) -> None:
         self.anchor, self.memory = anchor, None
 
     @torch.no_grad()
     def __call__(self, step: Microstep) -> Int64[Tensor, "batch candidate"]:
+        """What it would have chosen."""
+        own: list[Tensor] = []
+
+        def follow(logits: Tensor) -> Tensor:
+            own.append(logits.argmax(-1))
+            return step.decision.action.operation
+
         context = replay_context(step.moment.episodes, step.moment.microstep, device_of(self.anchor))
-        decision = self.anchor.act(step.observation, self.memory, replace(context, explore=False))
-        self.memory = decision.memory
-        return decision.action.operation
+        self.memory = self.anchor.act(step.observation, self.memory, steered(context, follow)).memory
+        return own[0]
 
 
 class Lesson:

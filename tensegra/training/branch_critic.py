@@ -37,6 +37,10 @@ class BranchCritic(nn.Module):
     """
 
     scale: Tensor
+    price: Tensor
+    """The utility that a whole success has been worth; until one is lost, the largest difference that was seen."""
+    blame: Tensor
+    """For each operation, the success that was really lost to it, on average."""
 
     def __init__(self, features: int, operations: int, generator: torch.Generator) -> None:
         super().__init__()
@@ -48,24 +52,30 @@ class BranchCritic(nn.Module):
         self.layers = nn.ParameterList([layer(inputs, _WIDTH), layer(_WIDTH, _WIDTH), layer(_WIDTH, operations)])
         self.risk = nn.Parameter(0.3 * torch.randn(inputs, operations, _CAUSES, generator=generator))
         self.register_buffer("scale", torch.ones(()))
+        self.register_buffer("price", torch.ones(()))
+        self.register_buffer("blame", torch.zeros(operations))
 
     @torch.no_grad()
-    def estimate(
-        self, features: Float[Tensor, "row feature"], anchored: Int64[Tensor, " row"]
-    ) -> tuple[Float[Tensor, "row operation"], Float[Tensor, "row operation"]]:
-        """What each operation surely saves over the anchor's, and the chance that it loses the episode."""
-        inputs = self._inputs(features, anchored)
-        values = self._values(inputs)
-        saving = values - values.take_along_dim(anchored[None, :, None], 2)
-        return saving.amin(0) * self.scale, -(-softplus(self._causes(inputs)).sum(-1)).expm1()
+    def advantage(
+        self, features: Float[Tensor, "row feature"], anchored: Int64[Tensor, " row"], caution: float
+    ) -> Float[Tensor, "row operation"]:
+        """What each operation surely saves over the anchor's, less `caution` times its risk, in successes."""
+        inputs, own = self._inputs(features, anchored), anchored[:, None]
+        values, risk = self._values(inputs), -(-softplus(self._causes(inputs)).sum(-1)).expm1()
+        saving = (values - values.take_along_dim(own[None], 2)).amin(0) * self.scale / self.price
+        # That the anchor's choice has seldom been tried is no reason to leave it. Only its real failures are.
+        return saving - caution * risk + torch.minimum(risk.gather(1, own), self.blame[own])
 
     def fit(self, evidence: Evidence, recent: int, generator: torch.Generator) -> dict[str, float]:
         """Savings depend on the rest of the policy, so they come from the `recent` rows. No failure is forgotten."""
         inputs = self._inputs(evidence.features, evidence.anchored)
         pair = torch.stack([evidence.chosen, evidence.other], 1)
-        figures = {
-            "loss/risk": self._fit_risk(inputs, pair, torch.stack([evidence.success > 0, evidence.success < 0], 1))
-        }
+        lost = torch.stack([evidence.success, -evidence.success], 1).clamp(0, 1)
+        tries = pair.flatten().bincount(minlength=self.operations).clamp(min=1)
+        self.blame = pair.flatten().bincount(lost.flatten(), self.operations) / tries
+        slope = (evidence.utility @ evidence.success) / evidence.success.square().sum()
+        self.price = (slope if slope > 0 else evidence.utility.abs().max()).clamp(min=1e-9)
+        figures = {"loss/risk": self._fit_risk(inputs, pair, torch.maximum(lost, _PRESUMED / tries[pair]))}
         rows = ((evidence.success == 0) & ~evidence.sweeping).nonzero()[-recent:, 0]
         # Each member keeps to its own share of the rows, so that they disagree wherever the evidence is thin.
         shares = [rows[rows % _MEMBERS == member] for member in range(_MEMBERS)]
@@ -73,8 +83,7 @@ class BranchCritic(nn.Module):
             figures["loss/saving"] = self._fit_savings(inputs, pair, evidence.utility, shares, generator)
         return figures
 
-    def _fit_risk(self, inputs: Tensor, pair: Tensor, blamed: Bool[Tensor, "branch 2"]) -> float:
-        target = torch.maximum(blamed.float(), _PRESUMED / pair.flatten().bincount()[pair])
+    def _fit_risk(self, inputs: Tensor, pair: Tensor, target: Float[Tensor, "branch 2"]) -> float:
         optimiser = optim.LBFGS([self.risk], max_iter=_RISK_STEPS, history_size=20, line_search_fn="strong_wolfe")
 
         def loss() -> Tensor:
@@ -100,7 +109,7 @@ class BranchCritic(nn.Module):
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
-        return loss.item()
+        return float(loss.detach())
 
     def _inputs(self, features: Tensor, anchored: Tensor) -> Tensor:
         """Exactly one of the anchor's columns is 1, so they serve as the bias too."""

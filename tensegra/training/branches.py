@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from tensegra.batches import batched, move, take
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
-from tensegra.rollout import Agent, Context, Decision, Env, Episodes, Microstep, Observation, rollout
+from tensegra.rollout import Agent, Context, Decision, Env, Episodes, Microstep, Observation, Site, rollout
 from tensegra.rollout.loop import device_of
-from tensegra.training.anchor import Shadow
+from tensegra.training.anchor import Shadow, steered
 from tensegra.workspace import Policy
 from tensegra.workspace.gates import NEVER
 
@@ -64,8 +64,8 @@ def grow(env: Env, agent: Agent, anchor: Agent, episodes: Episodes, halting: Str
     shadow = Shadow(anchor)
 
     def keep(step: Microstep) -> None:
-        if not isinstance(policy := step.decision.policy, Policy):
-            raise InputError(f"branches need a Policy in each decision, and {type(agent).__name__} gives none")
+        if not isinstance(policy := step.decision.policy, Policy) or Site.POLICY not in agent.sites:
+            raise InputError(f"branches need a Policy at the site {Site.POLICY}, and {type(agent).__name__} has none")
         rows = policy.present & move(step.moment.live, policy.present.device)[:, None]
         allowed = policy.operation > NEVER
         kept.append((rows, step.action.operation, allowed, step.observation.features, shadow(step)))
@@ -110,15 +110,17 @@ class _Deviant(nn.Module):
 
     def act(self, observation: Observation, memory: Any, context: Context) -> Decision:
         own, held, looks = memory or (None, None, None)
-        decision, change, features = self.agent.act(observation, own, context), self.deviations, observation.features
-        operation, other = decision.action.operation, change.other[:, None]
-        itself = torch.arange(operation.shape[1], device=operation.device) == change.candidate[:, None]
+        change, features, other = self.deviations, observation.features, self.deviations.other[:, None]
+        itself = torch.arange(features.shape[1], device=features.device) == change.candidate[:, None]
         begun, now = (change.microstep < context.microstep)[:, None], (change.microstep == context.microstep)[:, None]
         seen = features.take_along_dim(change.candidate[:, None, None], 1)
         looks = seen if looks is None else looks.where(begun[..., None], seen)
         held = now if held is None else now | (held & (seen == looks).all(2))
-        alike = (operation == change.chosen[:, None]) & (features.bool() == looks.bool()).all(2)
-        swept = change.sweeping[:, None] & (begun | now) & alike
-        allowed = decision.policy.operation.take_along_dim(other[..., None], 2)[..., 0] > NEVER
-        action = replace(decision.action, operation=other.where(((held & itself) | swept) & allowed, operation))
-        return replace(decision, action=action, memory=(decision.memory, held, looks))
+        swept = change.sweeping[:, None] & (begun | now) & (features.bool() == looks.bool()).all(2)
+
+        def choose(logits: Tensor) -> Tensor:
+            greedy, allowed = logits.max(-1).indices, logits.take_along_dim(other[..., None], 2)[..., 0] > NEVER
+            return other.where(((held & itself) | (swept & (greedy == change.chosen[:, None]))) & allowed, greedy)
+
+        decision = self.agent.act(observation, own, steered(context, choose))
+        return replace(decision, memory=(decision.memory, held, looks))

@@ -29,24 +29,22 @@ class Improvement:
     """Policy iteration under a fixed anchor. Branches train a critic, and the critic labels the policy's own episodes.
 
     The label is the anchor's choice, unless the critic is sure that another gains more than `threshold`. Unlike a
-    policy gradient, that does not vanish where the bootstrap is certain, and one unlucky episode cannot jolt the policy.
+    policy gradient, that does not vanish where the bootstrap is certain, and no unlucky episode can jolt the policy.
     """
 
     branches: int = 8
     """For each episode of an update."""
-    success_reward: float = 1.0
-    """The utility that is lost with a success."""
     caution: float = 5.0
     """How many times over a change is charged for its risk."""
     threshold: float = 0.001
-    """The utility that a departure from the anchor must gain. The anchor is the bootstrap, fixed for the whole run."""
+    """What a departure from the anchor must gain, as a share of a success. The anchor is the bootstrap, and fixed."""
     memory: int = 3000
     """How many of the latest branches say what a change saves."""
     window: int = 1
     """Microsteps between gradient steps. No gradient reaches further back."""
 
     def __post_init__(self) -> None:
-        check_options(self, positive=("branches", "success_reward", "caution", "threshold", "memory", "window"))
+        check_options(self, positive=("branches", "caution", "threshold", "memory", "window"))
         self._parts: nn.ModuleDict | None = None
         self._evidence: Evidence | None = None
 
@@ -117,9 +115,8 @@ class Improvement:
 
     def _worth(self, critic: BranchCritic, features: Tensor, anchored: Tensor) -> Tensor:
         """Of each operation, against the anchor's, in thresholds."""
-        saving, risk = critic.estimate(features, anchored)
-        danger = self.caution * risk - risk.gather(1, anchored[:, None])
-        return ((saving - self.success_reward * danger) / self.threshold - 1).scatter(1, anchored[:, None], 0.0)
+        worth = critic.advantage(features, anchored, self.caution) / self.threshold - 1
+        return worth.scatter(1, anchored[:, None], 0.0)
 
     def _sample(self, possible: Deviations, count: int, generator: torch.Generator) -> Deviations:
         """Kinds of change, from one operation to another, share the branches by how often they have gained lately."""

@@ -6,9 +6,10 @@ from torch.testing import assert_close
 
 from tensegra.agents import WorkspaceAgent
 from tensegra.envs.program import ProgramConfig, ProgramEnv
+from tensegra.envs.workflow import WorkflowConfig, WorkflowEnv
 from tensegra.rollout import Episodes, evaluate
 from tensegra.runs import load_checkpoint
-from tensegra.training import PPO, Imitation, SaveEvery, TrainerConfig, train
+from tensegra.training import PPO, Imitation, Improvement, SaveEvery, TrainerConfig, train
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-3, "check_device": False}
 
@@ -40,6 +41,16 @@ def test_an_update_has_the_losses_and_gradients_of_the_cpu(accelerator, make, na
     gradients = [{n: w.grad.cpu() for n, w in each.named_parameters() if w.grad is not None} for each in (copy, agent)]
     assert any(gradient.any() for gradient in gradients[1].values())
     assert_close(*gradients, **CLOSE)
+
+
+def test_improvement_has_the_figures_of_the_cpu(accelerator):
+    env = WorkflowEnv(WorkflowConfig(steps=(2, 3), depth=(1, 2)))
+    agent = load_checkpoint("builtin:workflow").agent()
+    expected, found = (
+        Improvement(branches=4).update(env, each, Episodes.range(2), None, 0.0, torch.Tensor.backward)
+        for each in (agent, deepcopy(agent).to(accelerator.device))
+    )
+    assert found == pytest.approx(expected, rel=1e-2, abs=1e-4)
 
 
 def test_a_checkpoint_is_the_same_from_any_device(device, tmp_path):

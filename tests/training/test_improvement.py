@@ -8,9 +8,10 @@ from safetensors.torch import load, save
 from tensegra.batches import take
 from tensegra.cli import main
 from tensegra.envs.workflow import Move, WorkflowConfig, WorkflowEnv
-from tensegra.rollout import Context, Contract, Decision, Episodes, Observation, Spec, Transition
+from tensegra.rollout import Context, Contract, Decision, Episodes, Observation, Site, Spec, Transition
 from tensegra.runs import load_checkpoint
 from tensegra.training import Improvement, TrainerConfig, train
+from tensegra.training.branch_critic import BranchCritic, Evidence
 from tensegra.training.branches import contrasts, grow
 from tensegra.training.optimiser import Optimiser
 from tensegra.workspace import Policy
@@ -50,7 +51,7 @@ class Watchmen(Shortcut):
 class Table(torch.nn.Module):
     """Sure of the detour, at first."""
 
-    contract, sites = Contract(()), ()
+    contract, sites = Contract(()), (Site.POLICY,)
 
     def __init__(self):
         super().__init__()
@@ -59,13 +60,13 @@ class Table(torch.nn.Module):
     def act(self, observation, memory, context):
         present = observation.present
         gate, takes = OpenGate(present.float(), present), torch.zeros(2, 0, dtype=torch.bool)
-        policy = Policy(present, self.logits.expand(len(present), 2, 2), takes, gate)
+        policy = context.site(Site.POLICY, Policy(present, self.logits.expand(len(present), 2, 2), takes, gate))
         return Decision(policy.choose()[0], policy=policy)
 
 
 def improved(env=None, **options):
     agent, updates, algorithm = Table(), [], Improvement(**options)
-    config = TrainerConfig(steps=8, episodes=128, learning_rate=3.0, select_every=1, select_episodes=32)
+    config = TrainerConfig(steps=6, episodes=128, learning_rate=3.0, select_every=1, select_episodes=32)
     train(env or Shortcut(), agent, algorithm, config, watch=updates.append, bootstrapped=True)
     return agent.logits.argmax(1).tolist(), [update.figures["selection/utility"] for update in updates], algorithm
 
@@ -77,12 +78,45 @@ def test_it_takes_the_safe_gain_and_leaves_the_gamble_though_the_bootstrap_was_s
     assert torch.equal(algorithm.state_dict()["anchor.logits"], Table().logits)
 
 
+def test_the_unit_of_utility_does_not_matter():
+    class InCents(Shortcut):
+        def step(self, state, action):
+            transition = super().step(state, action)
+            return replace(transition, reward=100 * transition.reward)
+
+    assert improved(InCents())[0] == [1, 0]
+
+
+def test_that_the_anchors_choice_was_seldom_tried_is_no_reason_to_leave_it():
+    generator, chosen = torch.Generator().manual_seed(0), (torch.arange(1000) >= 8) * 2
+    no, loss = torch.zeros(1000), torch.full((1000,), -0.02)
+    critic = BranchCritic(1, 3, generator)
+    critic.fit(Evidence(no[:, None], chosen, chosen, torch.ones_like(chosen), no.bool(), loss, no), 1000, generator)
+    assert not critic.blame.any()
+    assert critic.advantage(no[:1, None], chosen[:1], caution=1)[0, 1] < 0
+
+
+def test_an_agent_that_remembers_its_moves_remembers_the_branchs():
+    class Repeater(Table):
+        def act(self, observation, memory, context):
+            decision = super().act(observation, memory, context)
+            remembered.append(decision.action.operation.tolist())
+            return decision
+
+    agent, remembered = Repeater(), []
+    trunk = grow(Shortcut(), agent, Table(), Episodes.range(1), None)
+    first = take(trunk.deviations(), torch.tensor([0]))
+    contrasts(Shortcut(), agent, trunk, first, None)
+    contrasts(Watchmen(), agent, trunk, replace(first, sweeping=torch.tensor([True])), None)
+    assert remembered == [[[0, 0]], [[1, 0]], [[1, 1]]]
+
+
 def test_a_gain_below_the_threshold_leaves_the_anchors_choice():
-    assert improved(threshold=0.06)[1] == [1] * 9
+    assert improved(threshold=0.06)[1] == [1] * 7
 
 
 def test_a_change_that_is_safe_only_alone_is_not_made():
-    assert improved(Watchmen())[1] == [1] * 9
+    assert improved(Watchmen())[1] == [1] * 7
 
 
 def test_a_replayed_branch_is_the_same_as_one_from_a_copy_of_the_state():
@@ -116,7 +150,7 @@ def test_a_branch_that_waits_for_nothing_stalls():
     trunk = grow(env, agent, agent, Episodes.range(4), None)
     possible = trunk.deviations()
     waits = take(possible, (possible.other == Move.WAIT) & (possible.chosen == Move.STOP))
-    assert contrasts(env, agent, trunk, waits, None)["truncated"].tolist() == [1] * 4
+    assert contrasts(env, agent, trunk, waits, None)["success"].tolist() == [-1] * 4
 
 
 def test_its_state_carries_a_run_on_exactly():

@@ -95,6 +95,7 @@ def test_an_observation_does_not_depend_on_the_hidden_state():
     for step in steps:
         blind = replace(step.moment.state, world=None, versions=None, spoiled=None, invalid=None)
         assert torch.equal(env.observe(blind).features, step.observation.features)
+        assert torch.equal(env.observe(blind).available, step.observation.available)
 
 
 def test_each_fault_shows_as_its_own_relation():
@@ -144,6 +145,7 @@ class FirstAvailable(Rule):
 def test_the_no_progress_rule_does_no_work_for_an_idle_policy():
     played = evaluate(make(), FirstAvailable(), Episodes.range(8))
     assert (played["success"].sum(), played["cost"].sum(), played["microsteps"].max()) == (0, 0, 4)
+    assert not played["truncated"].any()  # A critic must not bootstrap past a stall.
 
 
 def test_the_mask_shows_nothing_of_what_is_stale():
