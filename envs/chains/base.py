@@ -3,22 +3,21 @@
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError
 from torch import Tensor, nn
+from transformers import PreTrainedTokenizerFast
+from transformers.pytorch_utils import Conv1D
 
 from tensegra.errors import InputError
+from tensegra.pretrained import StructuralTransformer
+from tensegra.pretrained.storage import read_model
 
 from .names import NAMES
 from .task import RELATION
-
-# First, because it says what to install.
-from tensegra.pretrained import StructuralTransformer  # isort: skip
-from tensegra.pretrained.storage import read_model  # isort: skip
-from transformers import PreTrainedTokenizerFast  # isort: skip
-from transformers.pytorch_utils import Conv1D  # isort: skip
 
 _FILES = ["config.json", "tokenizer.json", "model*.safetensors", "model.safetensors.index.json"]
 
@@ -44,8 +43,8 @@ def load_base(source: str, revision: str | None, device: torch.device) -> Base:
     if not (folder / "tokenizer.json").is_file():
         raise InputError(f"base {source} has no tokenizer.json; give a model's folder, or a Hub id and a revision")
     with torch.random.fork_rng(devices=[]):
-        model = read_model(folder).requires_grad_(False)
-    nn.Module.to(model, device, torch.float32)
+        model: Any = read_model(folder)
+    model.requires_grad_(False).to(device, torch.float32)
     head = model.get_output_embeddings()
     if not model.can_generate() or not isinstance(head, nn.Linear):
         raise InputError(f"base {source} is a {type(model).__name__}, and no causal language model")

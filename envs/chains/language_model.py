@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal
 
 import torch
@@ -129,10 +130,10 @@ class LanguageModel(nn.Module, Pretrained):
         return torch.tensor(rows, device=device), binding, torch.tensor(hop, device=device)
 
     def _base(self, device: torch.device) -> "Base":
-        try:
-            from .base import load_base
-        except ModuleNotFoundError as missing:
-            raise InputError(str(missing)) from None
+        if find_spec("transformers") is None:
+            raise InputError("agent language_model needs transformers: pip install 'tensegra[hf]'")
+        from .base import load_base
+
         return load_base(self.config.base, self.config.revision, device)
 
 

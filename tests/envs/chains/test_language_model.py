@@ -1,4 +1,5 @@
 import json
+import sys
 from dataclasses import replace
 
 import pytest
@@ -115,3 +116,9 @@ def test_mistakes_are_named(base, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             call()
+
+
+def test_without_transformers_the_message_names_the_extra(base, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(InputError, match=r"pip install 'tensegra\[hf\]'"):
+        build(base)
