@@ -24,7 +24,7 @@ imitation:
 
 improvement:
   branches: 8
-  caution: 5.0
+  caution: 20.0
   threshold: 0.001
   memory: 3000
   window: 1

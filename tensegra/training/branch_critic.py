@@ -11,7 +11,7 @@ _MEMBERS, _WIDTH, _CAUSES = 4, 32, 4
 _STEPS, _BATCH, _RATE = 60, 128, 0.01
 _RISK_PRIOR, _RISK_STEPS = 0.003, 40
 # Failures that each operation is presumed to have had, spread over its tries: a short clean record proves little.
-_PRESUMED = 0.5
+_PRESUMED = 0.15
 
 
 @batched

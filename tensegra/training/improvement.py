@@ -34,8 +34,8 @@ class Improvement:
 
     branches: int = 8
     """For each episode of an update."""
-    caution: float = 5.0
-    """How many times over a change is charged for its risk."""
+    caution: float = 20.0
+    """How many times over a change is charged for its risk. A gamble that pays in a small problem fails a large one."""
     threshold: float = 0.001
     """What a departure from the anchor must gain, as a share of a success. The anchor is the bootstrap, and fixed."""
     memory: int = 3000
