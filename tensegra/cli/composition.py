@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, lru_cache
 from importlib.metadata import entry_points
 from itertools import islice, product
 from math import prod
@@ -17,15 +17,16 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
 from tensegra.errors import InputError
 
 MAX_JOBS = 10_000
-_INHERITED = ("env", "halting")
-_PATHS = ("out", "checkpoint", "init_from", "env.file")
+INHERITED = {"env": "name", "halting": "_target_"}
+"""The groups that a job takes from its checkpoint, and the key that shows that it chose its own."""
+_TEXTS = ("out", "checkpoint", "init_from", "revision", "env.file", "env.edges", "env.series")
 _EXTRA_LAUNCHERS = ("joblib", "submitit_local", "submitit_slurm")
 
 
@@ -41,44 +42,49 @@ def session() -> Iterator[ConfigLoader]:
         GlobalHydra.instance().hydra = theirs
 
 
-def compose_config(verb: str, overrides: Sequence[str]) -> DictConfig:
-    """One job's config, with Hydra's own node. Call it within a `session`."""
-    with explained():
-        return hydra.compose(verb, for_hydra(verb, overrides), return_hydra_config=True)
-
-
 class Composer:
-    """The settings of many jobs. Hydra takes a quarter of a second over each, nearly all of it to merge the groups, so
+    """The configs of many jobs. Hydra takes a quarter of a second over each, nearly all of it to merge the groups, so
     jobs with the same groups share that work. Use it within a `session`.
     """
 
     def __init__(self, verb: str, loader: ConfigLoader) -> None:
-        self.verb, self._parser = verb, OverridesParser.create(loader)
-        self._groups = set(loader.list_groups(""))
-        self._merged = cache(lambda groups: hydra.compose(verb, list(groups)))
+        self.verb, self._parse = verb, cache(OverridesParser.create(loader).parse_override)
+        self._merged = cache(_merge)
         self._clock: DictConfig | None = None
+
+    def config(self, overrides: Sequence[str], *, with_hydra: bool = False) -> DictConfig:
+        """As `hydra.compose` gives it. Of Hydra's own node, only what a launcher reads is sure to be this job's."""
+        with explained():
+            line = for_hydra(self.verb, overrides)
+            config = self._assigned(line, with_hydra)
+            return hydra.compose(self.verb, line, with_hydra) if config is None else config
 
     def settings(self, overrides: Sequence[str]) -> dict[str, Any]:
         """Resolved, as plain data."""
-        with explained():
-            line = for_hydra(self.verb, overrides)
-            config = self._assigned(line) or hydra.compose(self.verb, line)
-            if self._clock is not None:
-                OmegaConf.copy_cache(self._clock, config)  # So that ${now:…} is one moment for all.
-            self._clock = config
-            return resolve(config)
+        config = self.config(overrides)
+        if self._clock is not None:
+            OmegaConf.copy_cache(self._clock, config)  # So that ${now:…} is one moment for all.
+        self._clock = config
+        return resolve(config)
 
-    def _assigned(self, line: list[str]) -> DictConfig | None:
+    def _assigned(self, line: list[str], with_hydra: bool) -> DictConfig | None:
         """None if Hydra must do it all: to add or delete a key, or to say what is wrong."""
         groups, values = [], []
-        for override in self._parser.parse_overrides(line):
-            if override.is_hydra_override() or override.key_or_group.partition("/")[0] in self._groups:
-                groups.append(override.input_line)
+        for text in line:
+            try:
+                override = self._parse(text)
+            except HydraException:
+                return None
+            if override.is_hydra_override() or override.key_or_group.partition("/")[0] in _groups():
+                groups.append(text)
             elif override.is_add() or override.is_delete() or override.is_sweep_override() or override.package:
                 return None
             else:
                 values.append(override)
-        config: DictConfig = deepcopy(self._merged(tuple(groups)))
+        # Installed configs are read once a process, as its code is. A user's own files and variables may have changed.
+        installed = line[0] == for_hydra(self.verb, ())[0] and not any("env_copy" in text for text in groups)
+        whole, own = (_merge_installed if installed else self._merged)(self.verb, tuple(groups))
+        config = deepcopy(whole if with_hydra else own)
         try:
             for override in values:
                 key, value = override.key_or_group, override.value()
@@ -88,6 +94,23 @@ class Composer:
         except OmegaConfBaseException:
             return None
         return config
+
+
+def _merge(verb: str, groups: tuple[str, ...]) -> tuple[DictConfig, DictConfig]:
+    """With Hydra's own node, and without."""
+    whole = hydra.compose(verb, list(groups), return_hydra_config=True)
+    own = deepcopy(whole)
+    with open_dict(own):
+        del own["hydra"]
+    return whole, own
+
+
+_merge_installed = lru_cache(maxsize=256)(_merge)
+
+
+@cache
+def _groups() -> frozenset[str]:
+    return frozenset(GlobalHydra.instance().config_loader().list_groups(""))
 
 
 def resolve(config: DictConfig) -> dict[str, Any]:
@@ -138,13 +161,13 @@ def quoted(text: object) -> str:
 
 
 def _as_typed(argument: str, sweeping: bool = False) -> str:
-    """Spell out `launcher`, and quote a path, which Hydra would read as a value: `out=1.10` as 1.1.
+    """Spell out `launcher`, and quote a path or a revision, which Hydra would read as a value: `out=1.10` as 1.1.
 
     In a sweep, commas separate the inputs.
     """
     argument = re.sub(r"^(\+*)launcher\.", r"\1hydra.launcher.", re.sub(r"^launcher=", "hydra/launcher=", argument))
     key, _, text = argument.partition("=")
-    if key not in _PATHS or text.startswith(("'", '"')) or (key != "out" and text == "null"):
+    if key not in _TEXTS or text.startswith(("'", '"')) or (key != "out" and text == "null"):
         return argument
     return f"{key}={','.join(map(quoted, text.split(',') if sweeping and key != 'out' else [text]))}"
 
@@ -154,7 +177,7 @@ def _over_checkpoint(arguments: Sequence[str]) -> list[str]:
     chosen = {argument.partition("=")[0] for argument in arguments}
     if "checkpoint" in chosen and "agent" not in chosen and any(key.startswith("agent.") for key in chosen):
         raise InputError("a checkpoint fixes its agent's options; train another to change them")
-    inherited = tuple(f"{group}." for group in _INHERITED if group not in chosen)
+    inherited = tuple(f"{group}." for group in INHERITED if group not in chosen)
     return [f"++{argument}" if argument.startswith(inherited) else argument for argument in arguments]
 
 

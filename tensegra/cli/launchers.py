@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -19,8 +19,8 @@ from hydra.core.utils import env_override
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from tensegra.cli.composition import explained, quoted
-from tensegra.cli.worker import Task, follow
+from tensegra.cli.composition import explained
+from tensegra.cli.worker import Numbering, Task, follow
 from tensegra.errors import InputError
 from tensegra.runs import leases
 
@@ -39,9 +39,18 @@ class Launcher:
     """Any Hydra launcher, as it is configured."""
 
     one_death_stops_all = False
+    on_this_machine = False
 
     def __init__(self, config: DictConfig, loader: ConfigLoader) -> None:
         self.config, self.loader, self.options = config, loader, config.hydra.launcher
+
+    def check_devices(self, devices: Collection[str]) -> None:
+        """Refuse once what every job would refuse: a GPU, where the jobs will run and there is none."""
+        wanted = sorted(device for device in devices if device.startswith("cuda"))
+        if self.on_this_machine and wanted and not leases.device_count():
+            from tensegra.runs.devices import select_device
+
+            select_device(wanted[0])
 
     def batches(self, jobs: list[int]) -> list[list[int]]:
         """The jobs of each launch."""
@@ -56,15 +65,10 @@ class Launcher:
         return None
 
     def _build(self, task: Task) -> Any:
-        # A job's settings are already resolved, so a worker composes no more than its number in the plan.
-        self.config.hydra.sweep.dir = folder = _literal(task.launch)
-        self.config.hydra.job.config_name = "launching"
-        self.config.hydra.overrides.hydra = [
-            *("hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"),
-            *(f"hydra.sweep.dir={quoted(folder)}", "hydra.sweep.subdir=."),
-        ]
+        self.config.hydra.sweep.update(dir=_literal(task.launch), subdir=".")
+        context = HydraContext(Numbering(self.loader.get_search_path()), Callbacks())
         with explained():
-            return Plugins.instance().instantiate_launcher(HydraContext(self.loader, Callbacks()), task, self.config)
+            return Plugins.instance().instantiate_launcher(context, task, self.config)
 
     def _start(self, launcher: Any, jobs: list[int]) -> list[str | None]:
         # Native thread pools take their size from the environment that a worker starts in.
@@ -95,6 +99,8 @@ class Launcher:
 class Serial(Launcher):
     """One job after another, in this process."""
 
+    on_this_machine = True
+
     def launch(self, task: Task, jobs: list[int]) -> list[str | None]:
         return super().launch(replace(task, in_process=True), jobs)
 
@@ -103,6 +109,7 @@ class Joblib(Launcher):
     """A pool of workers, each of which imports torch once."""
 
     one_death_stops_all = True
+    on_this_machine = True
 
     def __init__(self, config: DictConfig, loader: ConfigLoader) -> None:
         from joblib import effective_n_jobs
@@ -131,6 +138,8 @@ class Joblib(Launcher):
 
 class SubmititLocal(Launcher):
     """A fresh process for each job."""
+
+    on_this_machine = True
 
     def __init__(self, config: DictConfig, loader: ConfigLoader) -> None:
         super().__init__(config, loader)

@@ -9,7 +9,7 @@ from typing import Any
 from hydra.core.config_loader import ConfigLoader
 from omegaconf import DictConfig
 
-from tensegra.cli.composition import MAX_JOBS, Composer, compose_config, expand, session
+from tensegra.cli.composition import MAX_JOBS, Composer, expand, session
 from tensegra.cli.dispatch import dispatch
 from tensegra.cli.launchers import launcher_for
 from tensegra.cli.repeats import check_unchanged
@@ -59,7 +59,7 @@ def run_jobs(
     with session() as loader:
         composer = Composer(verb, loader)
         planned = {name: _plan(composer, [*own, *overrides]) for name, own in jobs.items()}
-        first = compose_config(verb, next(iter(planned.values())).overrides)
+        first = composer.config(next(iter(planned.values())).overrides, with_hydra=True)
         errors = _run(verb, planned, Path(out), first, loader).errors
     return {name: errors.get(name) for name in jobs}
 
@@ -67,12 +67,11 @@ def run_jobs(
 def sweep(verb: str, overrides: Sequence[str]) -> Outcome:
     """Run every combination of the overrides' values, each in a folder named by its settings."""
     with session() as loader:
-        lines = expand(overrides, loader)
-        first = compose_config(verb, lines[0])
+        composer, lines = Composer(verb, loader), expand(overrides, loader)
+        first = composer.config(lines[0], with_hydra=True)
         if listed := first.hydra.sweeper.get("params"):
             lines = expand([*(f"{key}={values}" for key, values in listed.items()), *overrides], loader)
-            first = compose_config(verb, lines[0])
-        composer = Composer(verb, loader)
+            first = composer.config(lines[0], with_hydra=True)
         jobs = [_plan(composer, line) for line in lines]
         out, planned = out_folder(jobs[0].settings), dict[str, Planned]()
         for job in jobs:
@@ -99,6 +98,7 @@ def _run(verb: str, jobs: dict[str, Planned], out: Path, config: DictConfig, loa
     known = manifest.jobs()
     check_unchanged(out, jobs, known)
     left = [name for name, job in jobs.items() if not _is_done(manifest, name, job, known.get(name))]
+    launcher.check_devices({jobs[name].settings["device"] for name in left})
     manifest.add({name: jobs[name] for name in left})
     # Those tried before go last: one may be what killed a serial sweep, or still be running under another command.
     left.sort(key=lambda name: manifest.note(name) is not None)

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Sequence
-from importlib.metadata import entry_points, version
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points, version
 
 from tensegra.errors import InputError
 
@@ -20,7 +21,7 @@ _SUMMARIES = {
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, and give its exit status."""
     verb, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    verbs = {entry.name: entry for entry in entry_points(group="tensegra.verbs")}
+    verbs = _verbs()
     if verb in ("-h", "--help"):
         names = [*_SUMMARIES, *sorted(verbs.keys() - _SUMMARIES.keys())]
         listing = "\n".join(f"  {name:<10}{_SUMMARIES.get(name, '')}" for name in names)
@@ -38,3 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+@cache
+def _verbs() -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group="tensegra.verbs")}

@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -17,7 +18,8 @@ from unittest.mock import patch
 
 import psutil
 from filelock import FileLock
-from omegaconf import DictConfig
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from omegaconf import DictConfig, open_dict
 
 from tensegra.errors import InputError
 from tensegra.runs.files import read_json
@@ -27,6 +29,16 @@ from tensegra.runs.manifest import FORMAT, Manifest, Note
 PLAN = "plan.json"
 GRACE_SECONDS = 5.0
 """How long a job that is told to stop has to put its folder in order."""
+
+
+class Numbering(ConfigLoaderImpl):
+    """Launchers ask this for each job's config. Its settings are in the plan, resolved, so it needs only its number."""
+
+    def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
+        config, (number,) = deepcopy(master_config), sweep_overrides
+        with open_dict(config):
+            config.job = int(number.removeprefix("+job="))
+        return config
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from omegaconf import OmegaConf
 
-from tensegra.cli import launchers, launching
-from tensegra.cli.composition import Composer, compose_config, for_hydra, session
+from tensegra.cli import composition, launchers, launching
+from tensegra.cli.composition import Composer, for_hydra, session
 from tensegra.cli.launching import compose, run_jobs
 from tensegra.errors import InputError
 from tensegra.runs import leases, load_runs
@@ -101,7 +101,7 @@ def test_joblib_starts_no_more_workers_than_can_work(monkeypatch):
     cases = {"jobs_per_device=3": 6, "device=cpu threads=4": 32, "device=cuda:1": 1, "launcher.n_jobs=5": 5}
     with session() as loader:
         for line, workers in cases.items():
-            config = compose_config("eval", ["launcher=joblib", *line.split()])
+            config = Composer("eval", loader).config(["launcher=joblib", *line.split()], with_hydra=True)
             assert launchers.launcher_for(config, loader).workers == workers
 
 
@@ -119,6 +119,25 @@ def test_shared_composition_equals_hydras_own():
             assert composer.settings(line) == expected
 
 
+def test_a_later_command_gets_no_value_or_time_of_an_earlier_one_and_sees_an_edited_config(tmp_path):
+    first, second = (compose("train", [*line, "++at=${now:%s%f}"]) for line in (["trainer.steps=5"], []))
+    assert (first["trainer"]["steps"], second["trainer"]["steps"]) == (5, 200)
+    assert first["at"] != second["at"]
+    (tmp_path / "env").mkdir()
+    for name in ("probe", "pomdp"):
+        (tmp_path / "env/mine.yaml").write_text(f"name: {name}")
+        assert compose("eval", ["env=mine", f"hydra.searchpath=['file://{tmp_path}']"])["env"] == {"name": name}
+
+
+@pytest.mark.skipif(leases.device_count() > 0, reason="there is a GPU")
+@pytest.mark.parametrize("launcher", ["basic", "joblib", "submitit_local"])
+def test_a_gpu_that_is_not_there_is_refused_once_and_starts_nothing(toy, launcher):
+    outcome = toy(f"eval -m seed=0,1 device=cuda launcher={launcher} out=s")
+    assert (outcome.status, outcome.err.count("\n")) == (1, 1)
+    assert "device 'cuda' is not available" in outcome.err
+    assert list(Path().iterdir()) == []
+
+
 def test_a_users_own_config_can_list_the_sweep(toy):
     Path("conf/grid").mkdir(parents=True)
     Path("conf/grid/two.yaml").write_text("# @package _global_\nhydra: {sweeper: {params: {seed: '4,5'}}}")
@@ -129,6 +148,7 @@ def test_a_users_own_config_can_list_the_sweep(toy):
 
 def test_a_missing_launcher_names_the_install_command(monkeypatch):
     Plugins.instance()
+    monkeypatch.setattr(composition, "_merge_installed", composition._merge)
     monkeypatch.delitem(ConfigStore.instance().repo["hydra"]["launcher"], "joblib.yaml", raising=False)
     with pytest.raises(InputError, match=r"pip install 'tensegra\[sweep\]'"):
         compose("eval", ["launcher=joblib"])

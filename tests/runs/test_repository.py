@@ -17,7 +17,7 @@ from tensegra.agents import GRUAgent, GRUConfig, WorkspaceAgent
 from tensegra.cli import main
 from tensegra.envs.probe import ProbeEnv
 from tensegra.envs.program.command import CHECKPOINT
-from tensegra.runs import load_checkpoint
+from tensegra.runs import load_checkpoint, load_runs
 
 TOKEN = "stand-in-token"
 SHIPPED = {name: (CHECKPOINT / name).read_bytes() for name in ("config.json", "model.safetensors")}
@@ -174,6 +174,17 @@ def test_the_command_line_takes_a_repository(hub, tmp_path, capsys):
     assert capsys.readouterr().out == "5\n"
     assert main(["eval", "checkpoint=ada/program@main", "episodes=1", "env.executed=1", "out=scores"]) == 0
     assert hub.downloads == ["config.json", "model.safetensors"]
+
+
+def test_a_sweep_takes_revisions_as_typed_and_stops_when_a_branch_has_moved(hub, capsys):
+    hub.commit("ada/program", SHIPPED, "1.10")
+    line = ["eval", "-m", "checkpoint=ada/program", "revision=1.10,main", "episodes=1", "env.executed=1", "out=s"]
+    assert main(line) == main(line) == 0
+    assert "0 finished, 2 skipped" in capsys.readouterr().out
+    assert list(load_runs("s").checkpoint) == ["ada/program@1.10", "ada/program@main"]
+    hub.commit("ada/program", changed(training={"seed": 9}))
+    assert main(line) == 1
+    assert 'input files have changed since: checkpoint="ada/program@main"' in capsys.readouterr().err
 
 
 def test_both_files_come_from_one_commit_though_the_branch_moves(hub):
