@@ -16,9 +16,10 @@ from tensegra.analysis.intervals import POOLED
 from tensegra.errors import InputError
 from tensegra.runs import folder as runs
 from tensegra.runs.files import read_json
+from tensegra.runs.identity import is_incidental
 from tensegra.runs.receipts import read_attempts
 
-from .overrides import incidental, portable
+from .overrides import portable
 from .protocol import digest
 from .reading import validate
 from .records import FORMAT, PROTOCOL, RECORDS, STUDY, Records, Row, read_frozen, read_records, write_records
@@ -70,7 +71,7 @@ def gather(out: Path) -> None:
 
 def _result(path: Path, after: str | None) -> dict[str, Any]:
     run, summary = (read_json(path / name, runs.FORMAT) for name in (runs.RUN, runs.SUMMARY))
-    config = portable({name: value for name, value in run["config"].items() if not incidental(name)})
+    config = portable({name: value for name, value in run["config"].items() if not is_incidental(name)})
     config |= {"checkpoint": f"{after}/checkpoint"} if after else {}
     source = {"hash": run["source_hash"], "commit": run["source"].get("commit"), "versions": run["versions"]}
     return {

@@ -1,17 +1,18 @@
 """The overrides of a study: which may be given where, and what becomes of the paths in them."""
 
 import json
+import os
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path, PurePath
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
+from tensegra.cli.composition import quoted
 from tensegra.errors import InputError
-from tensegra.runs.identity import config_hash
 
 _RESERVED = {
     "seed": "use the protocol's seeds",
@@ -32,11 +33,6 @@ def key(override: str) -> str:
 def root(override: str) -> str:
     """The top-level setting or group that it touches."""
     return key(override).replace("/", ".").replace("@", ".").partition(".")[0]
-
-
-def incidental(name: str) -> bool:
-    """Whether a top-level setting says where or how a job runs, and so decides no result."""
-    return name == "hydra" or config_hash({name: None}) == config_hash({})
 
 
 def checked(overrides: Iterable[str], place: str, base: Path) -> list[str]:
@@ -77,7 +73,7 @@ def merged(*layers: Iterable[str]) -> list[str]:
 
 def with_path(name: str, path: PurePath) -> str:
     """An override that Hydra reads as exactly this path."""
-    return f"{name}={QuotedString(str(path), Quote.single).with_quotes()}"
+    return f"{name}={quoted(path)}"
 
 
 def portable(value: Any, out: Path | None = None) -> Any:
@@ -111,8 +107,9 @@ def _input_path(override: str, base: Path) -> Path | None:
     path = base / Path(text).expanduser() if _absolute(text) else base / text
     if _absolute(text) or text.startswith(("./", "../")) or key(override).endswith(".file"):
         return path.resolve()
-    # A bare `init_from` may be a repository on the Hub.
-    return path.resolve() if key(override) == "init_from" and path.exists() else None
+    # Any other bare value may be a mere name, such as that of a repository on the Hub.
+    is_data = key(override).startswith("env.") and bool(path.suffix) and os.path.isfile(path)
+    return path.resolve() if is_data or (key(override) == "init_from" and path.exists()) else None
 
 
 def _value(override: str) -> Any:

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tensegra.errors import InputError
+from tensegra.runs.identity import is_incidental
 
-from .overrides import incidental, root, rooted
+from .overrides import key, rooted
 from .reading import find, read_protocol, shipped, validate
 
 _USAGE = """\
@@ -49,7 +50,7 @@ def study(arguments: Sequence[str]) -> int:
     path, out = find(ours["study"]).absolute(), Path(ours["out"]).expanduser()
 
     content = read_protocol(path).model_dump(mode="json")
-    launch = [override for override in rest if incidental(root(override))]
+    launch = [override for override in rest if is_incidental(key(override))]
     content["overrides"] += [rooted(override, Path.cwd()) for override in rest if override not in launch]
     if "seeds" in ours:
         content["seeds"] = [seed.strip() for seed in ours["seeds"].removeprefix("[").removesuffix("]").split(",")]

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -12,8 +11,9 @@ from torch import nn
 
 from tensegra.analysis import Interval
 from tensegra.cli.attempts import carry_out, describe_device
+from tensegra.cli.composition import INHERITED
 from tensegra.errors import InputError
-from tensegra.halting import Strategy, from_config, register
+from tensegra.halting import Strategy
 from tensegra.rollout import Agent, Contract, Env, Episodes, Predictor, PrivilegedAgent, Split, Task
 from tensegra.runs import Checkpoint, Kind, build, load_checkpoint, select_device
 from tensegra.runs.acceleration import accelerate
@@ -23,6 +23,7 @@ from tensegra.runs.identity import file_hash, identity
 from tensegra.runs.logger import LoggerConfig
 from tensegra.runs.receipts import Meter
 from tensegra.runs.registry import configure, look_up
+from tensegra.runs.strategies import build_halting
 
 MAX_EPISODES = 10_000_000
 _LEARNED_HALTING = {"_target_": "MontyIsDone"}
@@ -98,10 +99,8 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: s
         raise InputError(f"revision is that of a Hub repository: give {'init_from' if untrained else 'checkpoint'} too")
     checkpoint = None if source is None else named_checkpoint(settings, "checkpoint")
     inherited = {"env": {}, "halting": _LEARNED_HALTING} if checkpoint is None else vars(checkpoint.settings)
-    trusted = "name" in (settings.get("env") or {})  # The user chose the environment, and no checkpoint did.
-    for group, marker in (("env", "name"), ("halting", "_target_")):
-        given = settings.get(group) or {}
-        settings[group] = given if marker in given else {**inherited[group], **given}
+    given, settings = settings, inherit(settings, inherited)
+    trusted = "name" in (given.get("env") or {})  # The user chose the environment, and no checkpoint did.
     if "name" not in settings["env"]:
         raise InputError("give env=NAME, such as env=program")
 
@@ -125,8 +124,18 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: s
         inputs["checkpoint"] = checkpoint.digest
     accelerate(agent, precision=common.precision, compile=common.compile)
     episodes = Episodes.range(common.episodes, seed=common.seed, split=common.split)
-    halting = _halting(settings["halting"])
+    halting = build_halting(settings["halting"])
     return Job(settings, inputs, env, agent, contract, halting, episodes, common.batch_size, device, logger, meter)
+
+
+def inherit(settings: Mapping[str, Any], trained: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings over those that a checkpoint was `trained` with, in each group of which they choose no other."""
+    filled = dict(settings)
+    for group, marker in INHERITED.items():
+        if not isinstance(given := settings.get(group) or {}, Mapping):
+            raise InputError(f"{group} is a group of settings, but got {given!r:.60}")
+        filled[group] = given if marker in given else {**trained[group], **given}
+    return filled
 
 
 def named_checkpoint(settings: dict[str, Any], setting: str) -> Checkpoint:
@@ -146,21 +155,20 @@ def learns(agent: object) -> bool:
     return isinstance(agent, nn.Module) and any(True for _ in agent.parameters())
 
 
+def agent_types(name: object) -> tuple[Any, ...]:
+    """The class that is registered under this name, or those that its function says it gives."""
+    part = look_up(Kind.AGENT, name)
+    made = part if isinstance(part, type) else inspect.signature(part, eval_str=True).return_annotation
+    return get_args(made) or (made,)
+
+
 def _check_pair(env: object, env_name: str, agent: object) -> None:
     """Asked of the agent's type, since building it for the wrong kind of `env` can fail in any way."""
     if not isinstance(agent, Mapping):
         return  # `build` says what is wrong with it.
-    part = look_up(Kind.AGENT, name := agent.get("name"))
-    made = part if isinstance(part, type) else inspect.signature(part, eval_str=True).return_annotation
-    types = get_args(made) or (made,)
+    types = agent_types(name := agent.get("name"))
     acts, predicts = (any(hasattr(kind, method) for kind in types) for method in ("act", "predict"))
     if isinstance(env, Task) and acts and not predicts:
         raise InputError(f"{env_name} is a supervised task, and agent {name} acts; give the task's predictor as agent")
     if not isinstance(env, Task) and predicts and not acts:
         raise InputError(f"agent {name} predicts in a supervised task, and cannot act in the environment {env_name}")
-
-
-def _halting(settings: Mapping[str, Any]) -> Strategy:
-    for entry in entry_points(group="tensegra.halting"):
-        register(entry.load(), name=entry.name)
-    return from_config(settings)

@@ -7,18 +7,16 @@ from typing import Any
 
 from tensegra.errors import InputError
 from tensegra.runs.files import read_json
-from tensegra.runs.folder import CHECKPOINT, CURVE, EPISODES, FORMAT, RUN, STATE, SUMMARY
-from tensegra.runs.identity import difference, file_hash, identity
+from tensegra.runs.folder import FORMAT, RUN, is_replaceable
+from tensegra.runs.identity import difference, file_hash, flatten, identity
 from tensegra.runs.manifest import Planned
-from tensegra.runs.receipts import read_attempts
-from tensegra.runs.sweeps import flatten
 
 
 def check_unchanged(out: Path, jobs: Mapping[str, Planned], known: Mapping[str, Planned]) -> None:
     """Raise if any of the jobs has already begun with other settings, input files or source code."""
     digest = cache(_digest)
     for name, job in jobs.items():
-        if not _binds(out / name):
+        if not (out / name / RUN).exists() or is_replaceable(out / name):
             continue
         earlier = known.get(name, job)
         cause = difference(identity(earlier.verb, earlier.settings, {}), identity(job.verb, job.settings, {}))
@@ -30,14 +28,6 @@ def check_unchanged(out: Path, jobs: Mapping[str, Planned], known: Mapping[str, 
                 f"{out / name} already holds another run ({cause}), so no job was started; "
                 "undo the change, or choose another out"
             )
-
-
-def _binds(folder: Path) -> bool:
-    """A run that failed with nothing to show leaves its folder free for the corrected one."""
-    if not (folder / RUN).exists():
-        return False
-    results = any((folder / file).exists() for file in (SUMMARY, STATE, CURVE, EPISODES, CHECKPOINT))
-    return results or [attempt["exit"] for attempt in read_attempts(folder)[-1:]] != ["failed"]
 
 
 def _today(run: Mapping[str, Any], digest: Callable[[str, str], str]) -> dict[str, Any]:

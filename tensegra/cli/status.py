@@ -1,6 +1,7 @@
 """`tensegra status`, and the table that ends a sweep."""
 
 import json
+import re
 import sys
 from argparse import ArgumentParser
 from collections import Counter, defaultdict
@@ -14,13 +15,14 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from tensegra.runs.identity import config_hash
+from tensegra.runs.identity import flatten, is_incidental
 from tensegra.runs.manifest import Manifest
-from tensegra.runs.sweeps import JobStatus, State, flatten, read_job, read_jobs
+from tensegra.runs.sweeps import JobStatus, State, read_job, read_jobs
 
 FORMAT = 1
 _HEADLINES = ("headroom", "success")
 _MOST_ROWS = 30
+_HASHED = re.compile(r"seed\d*-[0-9a-f]{12}$")
 _COLOURS = {"finished": "green", "running": "cyan", "interrupted": "yellow", "failed": "red"}
 
 
@@ -78,7 +80,8 @@ def _differences(jobs: Sequence[JobStatus]) -> dict[str, dict[str, Any]]:
         # One choice, such as agent=gru, changes dozens of settings. So name those that were typed, where that is known.
         typed = [_typed(job) for job in group]
         flat = [flatten(job.planned.settings if job.planned else job.settings) for job in group]
-        keys = dict.fromkeys(key for row in (typed if group[0].planned else flat) for key in row if _decides(key))
+        named = typed if group[0].planned else flat
+        keys = dict.fromkeys(key for row in named for key in row if not is_incidental(key))
         rows = [own | settings for own, settings in zip(typed, flat, strict=True)]
         differing = [key for key in keys if any(row.get(key) != rows[0].get(key) for row in rows)]
         for job, row in zip(group, rows, strict=True):
@@ -89,11 +92,6 @@ def _differences(jobs: Sequence[JobStatus]) -> dict[str, dict[str, Any]]:
 def _typed(job: JobStatus) -> dict[str, str]:
     parts = (override.partition("=") for override in (job.planned.overrides if job.planned else ()))
     return {key.lstrip("+"): value for key, _, value in parts}
-
-
-def _decides(key: str) -> bool:
-    top = key.replace("/", ".").partition(".")[0]
-    return top != "hydra" and config_hash({top: None}) != config_hash({})
 
 
 def _as_json(job: JobStatus, differences: Mapping[str, Any]) -> dict[str, Any]:
@@ -113,14 +111,20 @@ def _as_json(job: JobStatus, differences: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _print_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """The first two columns are the job's folder and its settings."""
     used = [index for index in range(len(headers)) if any(row[index] for row in rows)]
-    table = Table(*(Column(headers[i], no_wrap=headers[i] != "settings", overflow="fold") for i in used), box=None)
+    folded = 1 if 1 in used else 0
+    table = Table(*(Column(headers[i], no_wrap=i != folded, overflow="fold") for i in used), box=None)
     for row in rows:
         table.add_row(*(Text(row[i], _COLOURS.get(row[i], "") if headers[i] == "state" else "") for i in used))
     console = Console()
-    # In a pipe, a job stays on one line. On a narrow terminal, long lines are better than cells that are cut short.
     natural = console.measure(table, options=console.options.update_width(1 << 20)).maximum
-    rigid = natural - max((len(row[1]) for row in rows), default=0) + 24
+    # A folder that somebody named, as a study's are, says what its job is. One that is named by a hash does not.
+    if natural > console.width and 1 in used and not any(_HASHED.search(row[0]) for row in rows):
+        _print_table(headers, [(row[0], "", *row[2:]) for row in rows])
+        return
+    # In a pipe, a job stays on one line. On a narrow terminal, long lines are better than cells that are cut short.
+    rigid = natural - max((len(row[folded]) for row in rows), default=0) + 24
     Console(width=min(natural, max(console.width, rigid)) if console.is_terminal else natural).print(table)
 
 

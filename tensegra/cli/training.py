@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -32,13 +32,11 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
     if settings.get("init_from") is not None:
         job = _from_bootstrap(job)
     bootstrapped = "init_from" in job.inputs
-    agent, name = job.agent, settings.get("algorithm")
+    agent, options = job.agent, algorithm_settings(settings)
     if isinstance(agent, PrivilegedAgent):
         raise InputError(f"agent {settings['agent']['name']} is a ceiling, with nothing to train; use `tensegra eval`")
     config = configure(TrainerConfig, settings.get("trainer", {}), "trainer")
     save_every = configure(SaveEvery, settings.get("save_every", {}), "save_every")
-    section = settings.get(str(name), {})
-    options = {"name": name, **section} if isinstance(section, dict) else section
     algorithm: Algorithm = build(Kind.ALGORITHM, options)
     if learns(agent):
         check_algorithm(job.env, algorithm)
@@ -84,6 +82,12 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
         job.finish(folder, metrics, selected_step=step, pairing=pairing)
 
     job.run("train", out, work, algorithm)
+
+
+def algorithm_settings(settings: Mapping[str, Any]) -> Any:
+    """The algorithm's name with the section of that name, as `build` takes them. It refuses what is no section."""
+    section = settings.get(str(name := settings.get("algorithm")), {})
+    return {"name": name, **section} if isinstance(section, dict) else section
 
 
 def _from_bootstrap(job: Job) -> Job:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tensegra.runs.audit import Audit, Findings
     from tensegra.runs.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
     from tensegra.runs.devices import select_device
+    from tensegra.runs.hub import Pretrained
     from tensegra.runs.registry import Kind, build
     from tensegra.runs.sweeps import load_runs
 else:
@@ -18,6 +19,7 @@ else:
         "Checkpoint": "checkpoint",
         "Findings": "audit",
         "Kind": "registry",
+        "Pretrained": "hub",
         "build": "registry",
         "load_checkpoint": "checkpoint",
         "load_runs": "sweeps",
@@ -39,6 +41,7 @@ __all__ = [
     "Checkpoint",
     "Findings",
     "Kind",
+    "Pretrained",
     "build",
     "load_checkpoint",
     "load_runs",

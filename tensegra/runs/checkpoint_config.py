@@ -4,17 +4,15 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from functools import cache
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
 from tensegra.analysis import Interval
 from tensegra.errors import InputError
-from tensegra.halting import from_config, register
 from tensegra.rollout import Contract, Spec
 from tensegra.runs.files import read_json
 from tensegra.runs.registry import configure
+from tensegra.runs.strategies import build_halting
 
 FORMAT = 1
 MAX_BYTES, MAX_SIZE, MAX_ARITY, MAX_NESTING = 2**22, 2**24, 4096, 200
@@ -87,9 +85,8 @@ def check_settings(settings: Settings, label: str) -> None:
     for group in ("agent", "env", "training"):
         _check_plain(getattr(settings, group), group, label)
     if settings.halting:
-        _register_halting()
         try:
-            from_config(settings.halting)
+            build_halting(settings.halting)
         except InputError as error:
             raise InputError(f"{label}: {error}") from None
     spec = settings.spec
@@ -109,9 +106,3 @@ def _check_plain(value: object, place: str, label: str, depth: int = 0) -> None:
         if key == "_target_":
             raise InputError(f"{label}: {place}._target_ names {item!r:.60}, but a checkpoint may not name code")
         _check_plain(item, f"{place}.{key}", label, depth + 1)
-
-
-@cache
-def _register_halting() -> None:
-    for entry in entry_points(group="tensegra.halting"):
-        register(entry.load(), name=entry.name)

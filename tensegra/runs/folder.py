@@ -143,14 +143,14 @@ def _holds(path: Path, identity: Mapping[str, Any]) -> bool:
             raise InputError(f"{path} already holds other files; choose a new or empty folder as out")
         return False
     cause = difference(read_json(path / RUN, FORMAT), identity)
-    # A failure that left no result must not keep the corrected command, or the corrected code, out.
-    if cause is not None and not (_barren(path) and [one["exit"] for one in read_attempts(path)[-1:]] == ["failed"]):
+    if cause is not None and not is_replaceable(path):
         raise InputError(f"{path} already holds another run ({cause}); choose another out, or delete that one")
     return cause is None
 
 
-def _barren(path: Path) -> bool:
-    return _names(path) <= {RUN, RECEIPTS, WANDB}
+def is_replaceable(path: Path) -> bool:
+    """Whether its run failed with no result, which must not keep the corrected command, or the corrected code, out."""
+    return _names(path) <= {RUN, RECEIPTS, WANDB} and [one["exit"] for one in read_attempts(path)[-1:]] == ["failed"]
 
 
 def _names(path: Path) -> set[str]:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import platform
+import re
 import sys
 from collections.abc import Collection, Mapping
 from functools import cache
@@ -21,6 +22,19 @@ _MOST_NAMED = 3
 def config_hash(config: Mapping[str, Any]) -> str:
     """A hash of the settings that decide a result: not of where it runs, is kept or is shown."""
     return _hash(_decisive(config))
+
+
+def is_incidental(key: str) -> bool:
+    """Whether a setting, as an override names it, says where or how a job runs, and so decides no result."""
+    return re.split(r"[./@]", key)[0] in (*_INCIDENTAL, "hydra")
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one, with their keys joined by dots."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
 
 
 def file_hash(path: str | Path) -> str:
@@ -82,12 +96,8 @@ def _hash(content: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def _flat(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for name, value in config.items():
-        key = f"{prefix}{name}"
-        flat |= _flat(value, f"{key}.") if isinstance(value, Mapping) else {key: json.dumps(value, ensure_ascii=False)}
-    return flat
+def _flat(config: Mapping[str, Any]) -> dict[str, str]:
+    return {key: json.dumps(value, ensure_ascii=False) for key, value in flatten(config).items()}
 
 
 def _changed(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:

@@ -1,14 +1,14 @@
 """Parts by name. Packages offer them through entry points, so no stored config ever says what to import."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
 from enum import StrEnum
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from types import NoneType
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, cast, get_args
 
 from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
 
@@ -60,7 +60,7 @@ def options_of(part: type, config: object) -> dict[str, Any]:
     if type(config) is not schema:
         raise InputError(f"{part.__name__} must keep a {schema.__name__} as `config` to be saved, got {config!r:.60}")
     try:
-        return dict(TypeAdapter(schema).dump_python(config, mode="json"))
+        return dict(_adapter(schema).dump_python(config, mode="json"))
     except (PydanticSchemaGenerationError, ValueError) as error:
         raise InputError(f"the config of {part.__name__} is not plain data: {str(error).splitlines()[0]}") from None
 
@@ -77,16 +77,29 @@ def build(kind: Kind, settings: Mapping[str, Any], **offered: Any) -> Any:
 
 def assemble(part: Callable[..., Any], settings: Mapping[str, Any], label: str, /, **offered: Any) -> Any:
     """`build`, for a part that is already in hand."""
+    config = _config(part, settings, label)
+    if is_dataclass(part) and isinstance(part, type):
+        return config
+    wanted = parameters(part)
+    arguments = {name: value for name, value in offered.items() if name in wanted}
+    return part(**(arguments | {"config": config} if "config" in wanted else arguments))
+
+
+def check_part(kind: Kind, settings: Mapping[str, Any]) -> None:
+    """Raise as `build` would for these settings, but build no more than the part's config."""
+    name = _group(settings, kind.name.lower()).get("name")
+    _config(look_up(kind, name), settings, f"{kind.name.lower()} {name}")
+
+
+def _config(part: Callable[..., Any], settings: Mapping[str, Any], label: str) -> Any:
     options = {option: value for option, value in settings.items() if option != "name"}
     if is_dataclass(part) and isinstance(part, type):
         return configure(part, options, label)
-    wanted = parameters(part)
-    arguments = {name: value for name, value in offered.items() if name in wanted}
-    if "config" in wanted:
-        arguments["config"] = configure(_schema(part), options, label)
-    elif options:
+    if "config" in parameters(part):
+        return configure(_schema(part), options, label)
+    if options:
         raise InputError(f"{label} has no options, but got {', '.join(map(str, options))}")
-    return part(**arguments)
+    return None
 
 
 def parameters(part: Callable[..., Any], *, eval_str: bool = False) -> dict[str, inspect.Parameter]:
@@ -111,13 +124,18 @@ def configure(schema: type[T], options: Mapping[str, Any], label: str) -> T:
         if name not in known:
             raise InputError(f"{label} has no option {name!r}; {suggest(str(name), known)}")
     try:
-        return TypeAdapter(schema).validate_python(options)
+        return cast(T, _adapter(schema).validate_python(options))
     except ValidationError as invalid:
         first = invalid.errors()[0]
         place = ".".join(map(str, first["loc"]))
         expected = first["msg"].lower().replace("a valid tuple", "a list, such as [1,8]")
         cause = first.get("ctx", {}).get("error") or f"{place}: {expected}, got {first['input']!r:.60}"
         raise InputError(f"{label}: {cause}") from None
+
+
+@cache
+def _adapter(schema: Hashable) -> TypeAdapter[Any]:
+    return TypeAdapter(schema)
 
 
 def _group(settings: object, label: str) -> Mapping[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tensegra.errors import InputError
 from tensegra.runs.files import read_json
 from tensegra.runs.folder import CURVE, FORMAT, LOCK, RUN, SUMMARY
+from tensegra.runs.identity import flatten
 from tensegra.runs.manifest import HIDDEN, Manifest, Planned, is_held
 from tensegra.runs.receipts import read_attempts
 
@@ -118,14 +119,6 @@ def read_job(manifest: Manifest, name: str, planned: Planned, root: Path) -> Job
     return replace(
         job, state=State.PENDING if note.waiting else State.RUNNING if held else State.INTERRUPTED, error=None
     )
-
-
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested mappings as one, with their keys joined by dots."""
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
-    return flat
 
 
 def _read(path: Path, job: JobStatus) -> JobStatus:

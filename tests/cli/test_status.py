@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from filelock import FileLock
+from rich.text import Text
 
 from tensegra.runs import load_runs
 from tensegra.runs.manifest import Manifest, Note, Planned
@@ -50,7 +51,8 @@ def root(tmp_path):
         yield root
 
 
-def test_the_table_has_each_jobs_state_differences_progress_time_and_result(root, tensegra):
+def test_the_table_has_each_jobs_state_differences_progress_time_and_result(root, tensegra, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
     lines = [" ".join(line.split()) for line in tensegra("status all").out.splitlines()]
     assert lines[1:] == [
         "study/done seed=0 finished 4/9 0:01:05 success 0.75",
@@ -63,6 +65,26 @@ def test_the_table_has_each_jobs_state_differences_progress_time_and_result(root
         "study/early failed: no [/such] file",
         "[red]alone failed: diverged",
     ]
+
+
+@pytest.mark.parametrize(("name", "shown"), [("train/arm/seed{}", False), ("seed{}-0123456789ab", True)])
+def test_settings_too_long_for_the_terminal_are_left_out_where_folders_name_the_jobs(
+    tensegra, monkeypatch, name, shown
+):
+    monkeypatch.setenv("COLUMNS", "80")
+    Manifest(Path("s")).add({name.format(i): Planned("train", [f"note={str(i) * 200}"], {}) for i in range(2)})
+    table = tensegra("status s").out
+    assert ("1" * 200 in table, max(map(len, table.splitlines())) > 80) == (shown, shown)
+    assert "1" * 200 in tensegra("status s --json").out
+
+
+def test_a_long_folder_is_folded_to_fit_a_terminal(tensegra, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    Manifest(Path("s")).add({"x" * 90: Planned("train", [], {})})
+    table = Text.from_ansi(tensegra("status s").out).plain
+    assert table.count("x") == 90
+    assert max(map(len, table.splitlines())) <= 60
 
 
 def test_json_comes_without_torch(root):
