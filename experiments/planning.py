@@ -8,16 +8,19 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tensegra.cli.composition import INHERITED
 from tensegra.cli.launching import compose
 from tensegra.errors import InputError
 
-from .checks import INHERITED, check_evaluation, check_fit, check_training, is_ceiling
+from .checks import check_evaluation, check_fit, check_training, is_ceiling
 from .overrides import checked, key, merged, root, with_path
 from .protocol import Protocol
 
 CLOSING_EPISODES = 8
 """A training job ends with an evaluation. A study reports none of it, so it is small and on the selection split."""
 _CHECKPOINT = "checkpoint"
+_UNSTORED = ("precision", "compile", "batch_size")
+"""Settings of an evaluation that no checkpoint keeps, so they are handed on from training."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,8 @@ def plan(protocol: Protocol, base: Path, *, build: bool = True) -> list[Job]:
     for split, declared in protocol.splits.items():
         for name in protocol.arms_of(split):
             source = protocol.arms[name].weights or name
-            overrides = merged(own[name] if source != name else (), changes[split])
+            handed_on = [override for override in training[source] if key(override) in _UNSTORED]
+            overrides = merged(handed_on, own[name] if source != name else (), changes[split])
             with _at(f"arms.{name} on splits.{split}", overrides):
                 if stray := [override for override in overrides if root(override) == "agent"]:
                     raise InputError(f"{stray[0]!r}: training fixes the agent; make an arm that is trained with it")

@@ -161,6 +161,13 @@ def test_jobs_go_seed_by_seed_and_every_evaluation_has_one_seed(read, tmp_path):
     ]
 
 
+def test_an_arm_is_evaluated_in_the_precision_that_it_was_trained_in(read, tmp_path):
+    text = TEXT.replace("trainer.steps=6", "precision=bf16, batch_size=3").replace("env.key_noise=0.1", "batch_size=2")
+    arguments = {job.folder: job.overrides[:2] for job in plan(read(text), tmp_path, build=False)}
+    assert arguments["eval/one/far/seed1"] == ("precision=bf16", "batch_size=3")
+    assert arguments["eval/two/near/seed1"] == ("precision=bf16", "batch_size=2")
+
+
 def test_paths_start_from_the_protocol_and_are_recorded_without_their_folders(tmp_path, monkeypatch):
     base = tmp_path / "my studies, 2"
     (base / "program").mkdir(parents=True)
