@@ -1,5 +1,6 @@
 """One attempt at a job: it claims the folder, keeps a receipt, and skips, resumes or starts the work."""
 
+import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -16,6 +17,8 @@ from tensegra.runs.manifest import HIDDEN, Manifest
 from tensegra.runs.receipts import Meter, attempt
 from tensegra.training.resume import saved_step
 
+_OF_THE_SWEEP = re.compile(r"\+*(out=|(hydra[./])?launcher[.=])")
+
 
 def carry_out(
     out: Path, identity: Mapping[str, Any], work: Callable[[RunFolder], None], logger: LoggerConfig, meter: Meter
@@ -26,7 +29,7 @@ def carry_out(
         logger = replace(logger, group=sweep.name)
     with claim(out, identity) as folder:
         if folder.summary() is None:
-            kept = [override for override in overrides if not override.startswith("out=")]
+            kept = [override for override in overrides if not _OF_THE_SWEEP.match(override)]
             command = ["tensegra", identity["verb"], *kept, f"out={out}"]
             with attempt(out, meter, command, identity["device"]):
                 if folder.begun:

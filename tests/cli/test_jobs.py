@@ -119,10 +119,14 @@ def test_what_the_environment_draws_does_not_move_the_initial_weights(settings, 
 
 
 def test_the_receipts_command_runs_the_job_again(tensegra):
-    assert tensegra("eval -m agent=random env=pomdp env.max_steps=2 episodes=2 seed=3 out=sweep").status == 0
+    launcher = "launcher=basic hydra/launcher=basic"
+    assert (
+        tensegra(f"eval -m agent=random env=pomdp env.max_steps=2 episodes=2 seed=3 out=sweep {launcher}").status == 0
+    )
     (job,) = Path("sweep").glob("seed3-*")
     program, *arguments, out = read(job / "receipts.json")["attempts"][0]["command"]
     assert (program, Path(out.removeprefix("out=")).resolve()) == ("tensegra", job.resolve())
+    assert "launcher" not in " ".join(arguments)
     assert tensegra(f"{' '.join(arguments)} out=again").status == 0
     assert read("again/run.json")["config_hash"] == read(job / "run.json")["config_hash"]
     assert read("again/receipts.json")["attempts"][0]["command"] == ["tensegra", *arguments, "out=again"]
