@@ -1,7 +1,7 @@
 """Parts by name. Packages offer them through entry points, so no stored config ever says what to import."""
 
 import inspect
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
 from enum import StrEnum
@@ -15,6 +15,7 @@ from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
 from tensegra.errors import InputError
 
 T = TypeVar("T")
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Kind(StrEnum):
@@ -131,11 +132,6 @@ def configure(schema: type[T], options: Mapping[str, Any], label: str) -> T:
         expected = first["msg"].lower().replace("a valid tuple", "a list, such as [1,8]")
         cause = first.get("ctx", {}).get("error") or f"{place}: {expected}, got {first['input']!r:.60}"
         raise InputError(f"{label}: {cause}") from None
-
-
-@cache
-def _adapter(schema: Hashable) -> TypeAdapter[Any]:
-    return TypeAdapter(schema)
 
 
 def _group(settings: object, label: str) -> Mapping[str, Any]:
