@@ -80,6 +80,8 @@ class LanguageModel(nn.Module, Pretrained):
         ]
         if config.graph == "bias":
             priors.append("each name, generated ones too, is bound to its person by exact match")
+        elif config.restate:
+            priors.append("each chosen name is written again for the model, so that every hop has the form of an edge")
         return Contract(inputs=("the names", "the start", f"one-hop edges, {given}"), priors=tuple(priors))
 
     def texts(self, question: Question) -> list[str]:

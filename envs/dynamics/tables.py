@@ -47,18 +47,20 @@ class Edges:
 
 
 def read_series(path: Path) -> Series:
-    """A column a node and a row a step, oldest first. A column of times is checked for that, and otherwise unused."""
+    """A column a node and a row a step, oldest first. Columns of times are checked for that, and otherwise unused."""
     (head, header), rows = _table(path)
     nodes = sorted((name, column) for column, name in enumerate(header) if name not in _TIME)
     if not 2 <= len(nodes) <= MAX_NODES:
         raise InputError(f"{head}: the header must name 2 to {MAX_NODES:,} nodes, but names {len(nodes):,}")
-    clock = next((column for column, name in enumerate(header) if name in _TIME), None)
-    values, last, place = [], -math.inf, head
+    clocks = _clocks(header)
+    values, last, place = [], [[-math.inf] for _ in clocks], head
     for place, cells in rows:
-        if clock is not None:
-            if (now := _moment(cells[clock], place)) <= last:
-                raise InputError(f"{place}: {cells[clock]!r:.40} is no later than the row before; sort oldest first")
-            last = now
+        now = [[_moment(cells[column], place) for column in clock] for clock in clocks]
+        for clock, moment, before in zip(clocks, now, last, strict=True):
+            if moment < before or now == last:
+                time = " ".join(cells[column] for column in clock)
+                raise InputError(f"{place}: {time!r:.40} is no later than the row before; sort oldest first")
+        last = now
         values.append(np.array([_number(cells[column], name, place) for name, column in nodes]))
     table = torch.from_numpy(np.array(values).reshape(-1, len(nodes)))
     return Series(tuple(name for name, _ in nodes), table, place)
@@ -67,7 +69,7 @@ def read_series(path: Path) -> Series:
 def read_edges(path: Path, nodes: tuple[str, ...]) -> Edges:
     """A row says that `source` drives `target`. Each type is a relation, split in two if it has both signs."""
     (head, header), rows = _table(path)
-    if not {"source", "target"} <= set(header) <= set(_EDGE_COLUMNS):
+    if not {"source", "target"} <= set(header) <= {"", *_EDGE_COLUMNS}:
         raise InputError(
             f"{head}: the header must have source and target, and may have type, sign and weight, "
             f"but has {', '.join(map(repr, header)):.200}"
@@ -98,6 +100,14 @@ def read_edges(path: Path, nodes: tuple[str, ...]) -> Edges:
         for kind, negative in relation
     )
     return Edges(tuple(name.strip() for name in names), torch.from_numpy(adjacency))
+
+
+def _clocks(header: list[str]) -> list[list[int]]:
+    """The columns of each clock. A date and a time make one. One with no name counts only if it is alone."""
+    clocks = {name: [column] for column, name in enumerate(header) if name in _TIME}
+    if "date" in clocks:
+        clocks["date"] += clocks.pop("time", [])
+    return [columns for name, columns in clocks.items() if name or len(clocks) == 1]
 
 
 def _table(path: Path) -> tuple[_Row, Iterator[_Row]]:
@@ -165,8 +175,9 @@ def _moment(cell: str, place: str) -> float:
             return value
     except ValueError:
         pass
+    whole = f"2000-01-01 {cell}" if cell[2:3] == ":" else f"{cell}-01" if len(cell) == len("2024-01") else cell
     try:
-        moment = datetime.fromisoformat(f"{cell}-01" if len(cell) == len("2024-01") else cell)
+        moment = datetime.fromisoformat(whole)
     except ValueError:
         raise InputError(f"{place}: a time must be a number or like 2024-01-31 09:30, but is {cell!r:.40}") from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

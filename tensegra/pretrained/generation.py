@@ -20,14 +20,19 @@ def cached_tokens(inputs: Mapping[str, Any]) -> int:
 
 def generate(model: Any, structure: Structure, entity_tokens: Tensor | None, options: dict[str, Any]) -> Any:
     """`model.generate(**options)`, with the structure added to each forward pass that this thread makes."""
-    for name in ("guidance_scale", "token_healing"):
-        default = getattr(options.get("generation_config") or model.generation_config, name, None)
-        if options.get(name, default):
+
+    def setting(name: str) -> Any:
+        # transformers takes what a given config leaves unset from the model's.
+        given = getattr(options.get("generation_config"), name, None)
+        return options.get(name, getattr(model.generation_config, name, None) if given is None else given)
+
+    for name, off in (("guidance_scale", 1), ("token_healing", False)):
+        if setting(name) not in (None, off):
             raise InputError(f"{name} runs the model on other tokens than those bound, so it cannot take a graph")
     history = None
     if entity_tokens is not None and options.setdefault("use_cache", True):
-        if options.get("cache_implementation") or any(isinstance(value, Cache) for value in options.values()):
-            raise InputError("entity_tokens needs the default cache: pass no cache and no cache_implementation")
+        if setting("cache_implementation") or any(isinstance(value, Cache) for value in options.values()):
+            raise InputError("entity_tokens needs the default cache: pass no cache, and cache_implementation=None")
         history = options["cache"] = _History(config=model.config)
     thread = threading.get_ident()
 

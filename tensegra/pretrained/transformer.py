@@ -75,10 +75,13 @@ class StructuralTransformer(nn.Module):
         model: Any = self.model
         if not model.can_generate():
             raise InputError(f"{type(model).__name__} cannot generate; load it with a language-modelling head")
+        if input_ids is None:
+            input_ids = options.pop("inputs", None)  # The prompt's name in transformers' own signature.
         if input_ids is not None:
             options["input_ids"] = input_ids
         structure = self._structure(graph, binding, key_binding, options, past=0)
         if entity_tokens is not None:
+            _check_type("entity_tokens", entity_tokens, Tensor)
             if structure is None or input_ids is None or options.get("inputs_embeds") is not None:
                 raise InputError("entity_tokens needs a graph, a binding and a prompt of input_ids")
             batch, _, entities = structure.query_binding.shape
@@ -117,6 +120,10 @@ class StructuralTransformer(nn.Module):
             return None
         if graph is None or binding is None:
             raise InputError("graph and binding go together: give both or neither")
+        _check_type("graph", graph, RuntimeGraph)
+        _check_type("input_ids", inputs.get("input_ids"), Tensor)
+        _check_type("binding", binding, Tensor)
+        _check_type("key_binding", key_binding, Tensor)
         if (current := self.model.config._attn_implementation) != IMPLEMENTATION:
             raise InputError(f"the model has been switched to {current} attention, which would ignore the graph")
         if graph.relation_names != self.relation_names:
@@ -137,3 +144,8 @@ class StructuralTransformer(nn.Module):
         key_binding = binding if key_binding is None else key_binding
         query, key, relations = (x.to(self.strength) for x in (binding, key_binding, graph.dense()))
         return Structure(query, key, relations, self.strength, self.layers, past)
+
+
+def _check_type(name: str, given: object, expected: type) -> None:
+    if given is not None and not isinstance(given, expected):
+        raise InputError(f"{name} must be a {expected.__name__}, but is a {type(given).__name__}")

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.nn.functional import pad
 from torch.testing import assert_close
+from transformers import GenerationConfig
 
 from tensegra.batches import take
 from tensegra.errors import InputError
@@ -42,6 +43,7 @@ def likely_tokens(model, text, structure):
         {"use_cache": False},
         {"cache_implementation": "static"},
         {"prefill_chunk_size": 4},
+        {"guidance_scale": 1.0},
         {"do_sample": True, "num_return_sequences": 2},
     ],
     ids=lambda options: next(iter(options), "greedy"),
@@ -85,6 +87,17 @@ def test_a_prompt_alone_equals_itself_in_a_padded_batch(biased, batch):
     assert_close(torch.stack(alone.logits), together[:, 1:2], **CLOSE)
 
 
+def test_a_models_default_cache_can_be_set_aside_and_its_prompt_given_as_inputs(biased, batch):
+    model, (text, structure) = biased("llama"), batch()
+    options = {**structure, "entity_tokens": likely_tokens(model, text, structure), "max_new_tokens": NEW}
+    expected = model.generate(**text, **options)
+    model.model.generation_config.cache_implementation = "static"
+    with pytest.raises(InputError, match="cache_implementation=None"):
+        model.generate(**text, **options)
+    prompt = {"inputs": text["input_ids"], "attention_mask": text["attention_mask"]}
+    assert torch.equal(model.generate(**prompt, **options, cache_implementation=None), expected)
+
+
 def test_a_cache_of_ones_own_continues_a_text(biased, batch):
     model, (text, structure) = biased("llama"), batch()
     tokens, (graph, binding) = text["input_ids"], structure.values()
@@ -111,14 +124,18 @@ def test_the_graph_reaches_neither_another_thread_nor_a_later_call(biased, batch
 
 def test_what_would_bind_the_wrong_tokens_is_refused(biased, batch):
     model, (text, structure) = biased("gpt2"), batch()
-    tokens = torch.arange(4)[None]
+    tokens, static = torch.arange(4)[None], GenerationConfig(cache_implementation="static")
     for options, message in [
         ({**structure, "guidance_scale": 2.0}, "guidance_scale"),
         ({"entity_tokens": tokens}, "needs a graph"),
         ({**structure, "entity_tokens": tokens[:, :3]}, "entity_tokens must have shape"),
         ({**structure, "entity_tokens": tokens, "cache_implementation": "static"}, "default cache"),
+        ({**structure, "entity_tokens": tokens, "generation_config": static}, "default cache"),
     ]:
         with pytest.raises(InputError, match=message):
             model.generate(**text, **options, max_new_tokens=1)
+    model.model.generation_config.guidance_scale = 2.0
+    with pytest.raises(InputError, match="guidance_scale"):
+        model.generate(**text, **structure, generation_config=GenerationConfig(max_new_tokens=1))
     with pytest.raises(InputError, match="cannot generate"):
         biased("distilbert").generate(**text, **structure)

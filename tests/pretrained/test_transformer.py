@@ -180,6 +180,8 @@ def test_mistakes_are_named(biased, batch):
     for change, message in [
         ({"binding": None}, "both or neither"),
         ({"graph": None}, "both or neither"),
+        ({"graph": graph.dense()}, "graph must be a RuntimeGraph, but is a Tensor"),
+        ({"input_ids": text["input_ids"].tolist()}, "input_ids must be a Tensor, but is a list"),
         ({"binding": binding[:, :5]}, r"binding must have shape \[batch=3, token=6, entity=4\], but has \[3, 5, 4\]"),
         ({"graph": take(graph, torch.arange(2))}, "the graph must have shape"),
         ({"graph": replace(graph, relation_names=RELATIONS[::-1])}, "expected"),

@@ -45,7 +45,8 @@ def test_a_walk_equals_whole_passes_of_a_model_with_merged_adapters(graph, resta
     predictor = build(base, graph=graph, restate=restate, link=" to")
     for weight in predictor.parameters():
         torch.nn.init.normal_(weight, std=0.5)
-    walk = predictor.predict(QUESTION)
+    walk, priors = predictor.predict(QUESTION), " ".join(predictor.contract.priors)
+    assert ("written again" in priors, "exact match" in priors) == (restate, graph == "bias")
 
     twin = StructuralTransformer(transformers.GPT2LMHeadModel.from_pretrained(base), ["0"]).requires_grad_(False)
     twin.strength += predictor.config.gain * predictor.strength.detach() * (graph == "bias")

@@ -82,6 +82,35 @@ def test_files_as_users_save_them_give_the_clean_result(load, saved):
     assert seen(load(saved(EDGES), SERIES)) == seen(load(EDGES, saved(SERIES))) == seen(load())
 
 
+def timed(header, times):
+    """`SERIES` with other columns of times."""
+    rows = [line.partition(",")[2] for line in SERIES.splitlines()]
+    return "".join(f"{time},{row}\n" for time, row in zip([header, *map(times, range(50))], rows, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("header", "times"),
+    [
+        ("date,time", lambda t: f"2024-01-0{1 + t // 24},{t % 24:02}:00"),
+        ("time,date", lambda t: f"{t % 24},2024-01-0{1 + t // 24}"),
+        ("date,step", lambda t: f"2024-01-0{1 + t // 24},{t}"),
+        (",date", lambda t: f"{50 - t},{1970 + t}-01-01"),
+        ("", str),
+    ],
+    ids=["date and time", "hour and date", "date and step", "sorted frame", "row numbers"],
+)
+def test_columns_of_times_are_read_together_and_newest_first_is_refused(load, header, times):
+    assert seen(load(series=timed(header, times))) == seen(load())
+    with pytest.raises(InputError, match=r"line 3: .* sort oldest first"):
+        load(series=timed(header, lambda t: times(49 - t)))
+    with pytest.raises(InputError, match=r"line 3: .* sort oldest first"):
+        load(series=timed(header, lambda t: times(t // 2)))
+
+
+def test_an_edge_list_may_have_row_numbers(load):
+    assert seen(load(",source,target,weight\n0,a,b,2\n1,c,a,-1\n")) == seen(load())
+
+
 @pytest.mark.parametrize(
     ("file", "text", "message"),
     [
@@ -118,10 +147,12 @@ def test_a_file_past_the_size_limit_is_refused(load, monkeypatch):
         load()
 
 
-def test_the_example_trains_and_its_files_are_part_of_the_run(tmp_path, capsys):
-    edges = tmp_path / "edges.csv"
+def test_the_example_trains_and_its_files_are_part_of_the_run(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    edges, series = Path("edges (1), new.csv"), Path("1.10")  # Hydra would read neither as a path.
     edges.write_bytes((EXAMPLE / "edges.csv").read_bytes())
-    files = [f"env.edges={edges}", f"env.series={EXAMPLE / 'series.csv'}", f"out={tmp_path / 'run'}"]
+    series.write_bytes((EXAMPLE / "series.csv").read_bytes())
+    files = [f"env.edges={edges}", f"env.series={series}", "out=run"]
     line = ["train", "env=dynamics", "agent=forecaster", "trainer.steps=20", *files]
     assert main(line) == 0
     mse = json.loads((tmp_path / "run" / "summary.json").read_text())["metrics"]["mse"]
