@@ -8,7 +8,7 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench,dev,hf,sweep]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench,dev,governor,hf,sweep]'
 	touch $@
 
 test: setup

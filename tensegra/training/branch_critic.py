@@ -117,7 +117,8 @@ class BranchCritic(nn.Module):
 
     def _causes(self, inputs: Tensor) -> Float[Tensor, "row operation cause"]:
         """The logit of each cause striking."""
-        return (inputs @ self.risk.flatten(1)).unflatten(1, (self.operations, _CAUSES))
+        logits: Tensor = (inputs @ self.risk.flatten(1)).unflatten(1, (self.operations, _CAUSES))
+        return logits
 
     def _values(self, inputs: Tensor) -> Float[Tensor, "member row operation"]:
         first, second, head = self.layers
