@@ -1,0 +1,1 @@
+"""An active inference agent that gates the actions of another agent."""
