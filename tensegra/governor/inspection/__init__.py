@@ -1,0 +1,9 @@
+"""How risky a tool call is, judged from the shell, SQL and script text that it would run. Nothing is ever run.
+
+Importing this needs no parser; making an `Inspector` needs the `governor` extra.
+"""
+
+from tensegra.governor.inspection.findings import Finding, Risk
+from tensegra.governor.inspection.inspector import Inspector
+
+__all__ = ["Finding", "Inspector", "Risk"]
