@@ -8,41 +8,38 @@ import torch
 from torch import Tensor
 
 from tensegra import InputError
-from tensegra.analysis.intervals import summarise
-from tensegra.rollout import Env, Episodes, Intervention, Moment, Returns, ReturnsVariants, Site
-from tensegra.runs.audit import Findings, Play
+from tensegra.analysis import measure
+from tensegra.rollout import Env, Intervention, Moment, Returns, ReturnsVariants, Site
+from tensegra.runs import Findings, Subject
 
-_ENDPOINTS = ("success", "recall", "utility")
+from .effects import INTACT, compare, endpoints, listed, moved
 
 
 @dataclass(frozen=True)
 class ReturnsAudit:
     """Plays each episode intact, then with its returns dropped, shuffled between candidates, and falsified."""
 
-    conditions = ("intact", "drop", "shuffle", "wrong_value")
+    def population(self, subject: Subject) -> Env:
+        subject.require_observer()
+        if not isinstance(subject.env, ReturnsVariants):
+            raise InputError(f"{type(subject.env).__name__} has no executor's returns")
+        return subject.env.where_returns_matter()
 
-    def population(self, env: Env) -> Env:
-        if not isinstance(env, ReturnsVariants):
-            raise InputError(f"the returns audit does not apply: {type(env).__name__} has no executor's returns")
-        return env.where_returns_matter()
-
-    def run(self, env: Env, play: Play, episodes: Episodes) -> Findings:
+    def run(self, subject: Subject) -> Findings:
+        env, shuffler = subject.env, Shuffler()
         assert isinstance(env, ReturnsVariants)
-        shuffler = Shuffler()
         # In this order: the shuffle deals out what the intact episode returned.
-        interventions: tuple[Intervention, ...] = (shuffler.record, drop, shuffler.deal, lambda r, _: env.falsify(r))
-        records = {
-            condition: play(episodes, interventions={Site.EVENT: intervention})
-            for condition, intervention in zip(self.conditions, interventions, strict=True)
+        conditions: dict[str, Intervention] = {
+            INTACT: shuffler.record,
+            "drop": drop,
+            "shuffle": shuffler.deal,
+            "wrong_value": lambda returns, _: env.falsify(returns),
         }
-        endpoints = [name for name in _ENDPOINTS if name in records["intact"]]
-        figures = {f"{name}/{condition}": records[condition][name] for name in endpoints for condition in records}
-        # Paired, episode by episode.
-        intact = records["intact"][endpoints[0]]
-        figures |= {
-            f"effect/{condition}": records[condition][endpoints[0]] - intact for condition in self.conditions[1:]
-        }
-        return Findings(records, summarise(figures))
+        records = {name: subject.play({Site.EVENT: change}) for name, change in conditions.items()}
+        figures, chief = compare(records), endpoints(records[INTACT])[0]
+        if harms := moved(measure(records, figures), -1):
+            return Findings(records, figures, f"The agent uses its returns: {chief} falls under {listed(harms)}.")
+        return Findings(records, figures, f"No corruption of the returns clearly lowers {chief}.")
 
 
 def drop(returns: Returns, moment: Moment) -> Returns:

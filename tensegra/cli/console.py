@@ -27,7 +27,7 @@ def progress(label: str, total: int | None) -> Iterator[Callable[..., None]]:
 
 
 @contextmanager
-def episode_progress(label: str, total: int) -> Iterator[Callable[[Microstep], None]]:
+def episode_progress(label: str, total: int | None) -> Iterator[Callable[[Microstep], None]]:
     """A bar over episodes, as a `watch` for the loop."""
     with progress(label, total) as update:
         yield lambda step: update(advance=int(step.ended.sum()))
@@ -37,10 +37,18 @@ def show_summary(folder: Path, summary: Mapping[str, Any]) -> None:
     """Print a finished run's metrics."""
     table = Table("metric", *(Column(name, justify="right") for name in ("mean", "95% interval", "n")), box=None)
     for name, figure in summary["metrics"].items():
-        table.add_row(
-            Text(name), f"{figure['mean']:.4g}", f"{figure['low']:.4g} to {figure['high']:.4g}", f"{figure['n']:,}"
-        )
-    Console().print(table)
+        if figure["mean"] is None:
+            table.add_row(Text(name), "null", "", "0")
+        else:
+            spread = f"{figure['low']:.4g} to {figure['high']:.4g}"
+            table.add_row(Text(name), f"{figure['mean']:.4g}", spread, f"{figure['n']:,}")
+    if table.rows:
+        Console().print(table)
+    for name, audit in summary.get("audits", {}).items():
+        if audit["verdict"] != summary["verdict"]:
+            print(f"{name}: {audit['verdict']}")
+    for name, reason in summary.get("skipped", {}).items():
+        print(f"{name} does not apply: {reason}")
     if "verdict" in summary:
         print(f"Verdict: {summary['verdict']}")
     print(f"Results are in {folder}")

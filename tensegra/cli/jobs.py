@@ -75,7 +75,7 @@ class Job:
         run = identity(verb, self.settings, self.inputs, plugins=packages - {"tensegra", "__main__"}, **details)
         carry_out(out, run, work, self.logger, self.meter)
 
-    def finish(self, folder: RunFolder, metrics: Mapping[str, Interval], **details: Any) -> None:
+    def finish(self, folder: RunFolder, metrics: Mapping[str, Interval | None], **details: Any) -> None:
         """End the run with its summary."""
         folder.finish(metrics, contract=asdict(self.contract), split=self.episodes.split, **details)
 

@@ -23,7 +23,7 @@ __all__ = ["compose", "run_jobs"]
 JOBS = {
     "train": "tensegra.cli.training:train_job",
     "eval": "tensegra.cli.evaluation:eval_job",
-    "audit": "tensegra.cli.evaluation:audit_job",
+    "audit": "tensegra.cli.auditing:audit_job",
     "headroom": "tensegra.cli.headroom:headroom_job",
 }
 

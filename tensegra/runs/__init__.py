@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tensegra.runs.audit import Audit, Findings
+    from tensegra.runs.audit import Audit, Findings, Subject, run_audit
     from tensegra.runs.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
     from tensegra.runs.devices import select_device
     from tensegra.runs.hub import Pretrained
@@ -20,9 +20,11 @@ else:
         "Findings": "audit",
         "Kind": "registry",
         "Pretrained": "hub",
+        "Subject": "audit",
         "build": "registry",
         "load_checkpoint": "checkpoint",
         "load_runs": "sweeps",
+        "run_audit": "audit",
         "save_checkpoint": "checkpoint",
         "select_device": "devices",
     }
@@ -42,9 +44,11 @@ __all__ = [
     "Findings",
     "Kind",
     "Pretrained",
+    "Subject",
     "build",
     "load_checkpoint",
     "load_runs",
+    "run_audit",
     "save_checkpoint",
     "select_device",
 ]

@@ -1,34 +1,100 @@
-"""What `tensegra audit` asks of an audit, ours or a plug-in's."""
+"""What `tensegra audit` asks of an audit, ours or a plug-in's, and what it lends one.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+An audit is a config dataclass under the entry point `tensegra.audits`. `audit=all` builds it with its defaults.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor
 
-from tensegra.analysis import Interval
-from tensegra.rollout import Env, Episodes
+from tensegra.analysis.figures import Figure, measure
+from tensegra.analysis.intervals import Interval
+from tensegra.errors import InputError
+from tensegra.halting import Strategy
+from tensegra.rollout import Agent, Env, Episodes, Intervention, Microstep, PrivilegedAgent, evaluate
 
-Play = Callable[..., dict[str, Tensor]]
-"""`play(episodes, interventions=…)` is `evaluate` with the environment, agent and halting strategy filled in."""
+
+@dataclass(frozen=True)
+class Subject:
+    """An agent in an environment, and the episodes to audit. `dataclasses.replace` gives one that plays others."""
+
+    env: Env
+    agent: Agent | PrivilegedAgent
+    episodes: Episodes
+    halting: Strategy | None = None
+    batch_size: int | None = None
+    progress: Callable[[Microstep], None] | None = None
+    """Shown every microstep that is played, to move a progress bar."""
+
+    def play(
+        self, interventions: Mapping[str, Intervention] | None = None, watch: Callable[[Microstep], None] | None = None
+    ) -> dict[str, Tensor]:
+        """Each metric of each episode, as `evaluate` gives them.
+
+        Interventions and `watch` meet one batch at a time, so they should key by `moment.episodes.index`.
+        """
+
+        def both(step: Microstep) -> None:
+            for watcher in (watch, self.progress):
+                if watcher is not None:
+                    watcher(step)
+
+        options: dict[str, Any] = {"batch_size": self.batch_size, "halting": self.halting}
+        return evaluate(self.env, self.agent, self.episodes, interventions=interventions, watch=both, **options)
+
+    def require_observer(self) -> None:
+        """Refuse an agent that is handed the hidden state."""
+        if isinstance(self.agent, PrivilegedAgent):
+            raise InputError("this agent reads the hidden state, so no intervention on what it is shown can matter")
 
 
 @dataclass(frozen=True)
 class Findings:
-    """The raw records by condition, and the figures computed from them."""
+    """Raw records, and figures declared on them. The verb computes the intervals, and writes:
 
-    records: dict[str, dict[str, Tensor]]
-    metrics: dict[str, Interval]
+    - `episodes.csv`: `condition, seed, split, episode`, then every column. A cell that does not apply is blank.
+    - `summary.json`: `metrics`, where a null figure has `n` 0 and nulls; `figures`, their definitions (see
+      `tensegra.analysis.figures`); `verdict`; `audits`, `{AUDIT: {"verdict", "notes"}}` for each that ran; and
+      `skipped`, `{AUDIT: why}`.
+    - `details.json`, if there are any: `{"format": 1, "audits": {AUDIT: {EPISODE: {…}}}}`.
+
+    Under `audit=all`, the name of each condition and figure begins with `AUDIT/`.
+    """
+
+    records: Mapping[str, Mapping[str, Tensor]]
+    """By condition and column, one number for each of the subject's episodes, in order. NaN does not apply.
+    Conditions need not have the same columns."""
+    figures: Mapping[str, Figure]
+    verdict: str
+    """What was found, in one plain sentence. `tensegra.analysis.measure` gives the figures to word it from."""
+    details: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
+    """JSON by episode index, for any of the episodes: a fault's name and microstep, say."""
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """JSON about the audit as a whole, such as a condition that it had to leave out. No place for a result."""
+
+    @property
+    def metrics(self) -> dict[str, Interval | None]:
+        """Each figure with its interval, or None where there was nothing to count."""
+        return measure(self.records, self.figures)
 
 
 @runtime_checkable
 class Audit(Protocol):
     """Plays the same episodes under several conditions."""
 
-    @property
-    def conditions(self) -> tuple[str, ...]: ...
+    def population(self, subject: Subject) -> Env:
+        """The environment to audit in: the subject's, or one limited to episodes on which the audit can matter.
 
-    def population(self, env: Env) -> Env:
-        """The episodes on which the audit can matter. An `InputError` says why it does not apply."""
+        Where the audit does not apply, raise an `InputError` with the reason alone, such as "CueEnv has no oracle".
+        This is asked before any folder is touched, so it should be quick.
+        """
 
-    def run(self, env: Env, play: Play, episodes: Episodes) -> Findings: ...
+    def run(self, subject: Subject) -> Findings:
+        """Audit a subject whose `env` is the population."""
+
+
+def run_audit(audit: Audit, subject: Subject) -> Findings:
+    """Run an audit on its population."""
+    return audit.run(replace(subject, env=audit.population(subject)))

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 RUN, SUMMARY, EPISODES, CURVE, LOCK = "run.json", "summary.json", "episodes.csv", "curve.jsonl", ".lock"
-STATE, CHECKPOINT, WANDB = "state.safetensors", "checkpoint", "wandb"
+STATE, CHECKPOINT, WANDB, DETAILS = "state.safetensors", "checkpoint", "wandb", "details.json"
+_NULL = {"mean": None, "low": None, "high": None, "n": 0}
 # Whoever lists a sweep holds each lock for a moment, to see whether its run is alive.
 _LOCK_SECONDS = 0.25
 
@@ -87,22 +88,34 @@ class RunFolder:
 
     def record(self, episodes: "Episodes", conditions: Mapping[str, Mapping[str, "Tensor"]]) -> None:
         """Keep every metric of every episode, under each condition. A metric that does not apply is left blank."""
-        names = list(next(iter(conditions.values())))
+        names = list(dict.fromkeys(name for metrics in conditions.values() for name in metrics))
+        blank = [math.nan] * len(episodes)
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
         writer.writerow(["condition", "seed", "split", "episode", *names])
         for condition, metrics in conditions.items():
-            for episode, *figures in zip(episodes.index.tolist(), *(metrics[n].tolist() for n in names), strict=True):
+            for name, column in metrics.items():
+                if tuple(column.shape) != (len(episodes),):
+                    expected = f"one number for each of {len(episodes)} episodes"
+                    raise InputError(f"{name!r} under {condition!r} must be {expected}, got {list(column.shape)}")
+            columns = (metrics[name].tolist() if name in metrics else blank for name in names)
+            for episode, *figures in zip(episodes.index.tolist(), *columns, strict=True):
                 cells = ("" if math.isnan(figure) else f"{figure:.12g}" for figure in figures)
                 writer.writerow([condition, episodes.seed, episodes.split, episode, *cells])
         write_atomically(self.path / EPISODES, text.getvalue().encode())
 
-    def finish(self, metrics: Mapping[str, "Interval"], **details: Any) -> None:
+    def detail(self, audits: Mapping[str, Mapping[int, Mapping[str, Any]]]) -> None:
+        """Keep what each audit has to say of single episodes, if anything."""
+        if audits:
+            write_json(self.path / DETAILS, FORMAT, {"audits": audits})
+
+    def finish(self, metrics: Mapping[str, "Interval | None"], **details: Any) -> None:
         """Write the summary, which marks the run as finished, and drop the state that it would have resumed from."""
         if self._curve_bytes:
             with writing(self.path / CURVE), (self.path / CURVE).open("ab") as curve:
                 os.fsync(curve.fileno())
-        write_json(self.path / SUMMARY, FORMAT, {"metrics": {n: asdict(i) for n, i in metrics.items()}, **details})
+        figures = {name: _NULL if figure is None else asdict(figure) for name, figure in metrics.items()}
+        write_json(self.path / SUMMARY, FORMAT, {"metrics": figures, **details})
         (self.path / STATE).unlink(missing_ok=True)
 
 
@@ -121,7 +134,7 @@ def claim(path: Path, identity: Mapping[str, Any]) -> Iterator[RunFolder]:
             raise InputError(f"{path} is in use by another run; wait for it, or choose another out") from None
     try:
         begun = _holds(path, identity)  # Another run may have come and gone before the lock was ours.
-        for name in (RUN, RECEIPTS, STATE, EPISODES, SUMMARY):
+        for name in (RUN, RECEIPTS, STATE, EPISODES, DETAILS, SUMMARY):
             (path / PARTIAL.format(name)).unlink(missing_ok=True)
         mark_killed(path)
         if (path / SUMMARY).exists():

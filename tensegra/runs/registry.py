@@ -41,6 +41,11 @@ def look_up(kind: Kind, name: object) -> Any:
     return known[name].load()
 
 
+def registered_names(kind: Kind) -> list[str]:
+    """Every name that `look_up` knows, in order."""
+    return sorted(_registered(kind))
+
+
 def is_registered(kind: Kind, name: object) -> bool:
     """Whether `look_up` knows this name."""
     return isinstance(name, str) and name in _registered(kind)

@@ -1,5 +1,3 @@
-from functools import partial
-
 import pytest
 import torch
 
@@ -8,15 +6,14 @@ from tensegra.agents import OracleAgent
 from tensegra.audits import ReturnsAudit
 from tensegra.audits.returns import Shuffler
 from tensegra.envs.program import ProgramEnv
-from tensegra.rollout import Episodes, Moment, Returns, evaluate
-from tensegra.runs import load_checkpoint
+from tensegra.rollout import Episodes, Moment, Returns
+from tensegra.runs import Subject, load_checkpoint, run_audit
 
 CORRUPTIONS = ("drop", "shuffle", "wrong_value")
 
 
 def audit(agent, count, **options):
-    env = ReturnsAudit().population(ProgramEnv())
-    return ReturnsAudit().run(env, partial(evaluate, env, agent, **options), Episodes.range(count))
+    return run_audit(ReturnsAudit(), Subject(ProgramEnv(), agent, Episodes.range(count), **options))
 
 
 def test_each_corruption_breaks_an_agent_that_reads_its_returns():
@@ -27,7 +24,7 @@ def test_each_corruption_breaks_an_agent_that_reads_its_returns():
 
 
 def test_the_store_is_untouched_so_an_agent_that_reads_it_directly_is_unharmed():
-    metrics = audit(OracleAgent(ProgramEnv()), 8).metrics
+    metrics = ReturnsAudit().run(Subject(ProgramEnv(), OracleAgent(ProgramEnv()), Episodes.range(8))).metrics
     assert [metrics[f"effect/{corruption}"].mean for corruption in CORRUPTIONS] == [0, 0, 0]
 
 
@@ -46,5 +43,5 @@ def test_it_says_when_it_does_not_apply():
     class Plain:
         spec = reset = observe = step = metrics = print
 
-    with pytest.raises(InputError, match="does not apply"):
-        ReturnsAudit().population(Plain())
+    with pytest.raises(InputError, match="Plain has no executor's returns"):
+        ReturnsAudit().population(Subject(Plain(), None, Episodes.range(1)))

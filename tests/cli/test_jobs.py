@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from tensegra import InputError
-from tensegra.cli.evaluation import audit_job, eval_job
+from tensegra.cli.auditing import audit_job
+from tensegra.cli.evaluation import eval_job
 from tensegra.cli.headroom import headroom_job
 from tensegra.cli.launching import compose
 from tensegra.cli.training import train_job

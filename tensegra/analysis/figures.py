@@ -1,0 +1,101 @@
+"""Figures declared as data, so that they can be recomputed and shown by code that does not know who declared them.
+
+A `Figure` is the value of one `Column` of per-episode records, less that of another if it names one. In `summary.json`:
+
+    "figures": {NAME: {"of": COLUMN, "less": COLUMN or null, "meaning": TEXT}}
+    COLUMN = {"condition": TEXT, "name": TEXT, "per": TEXT or null}
+
+| Figure | Mean | Episodes that count, and so `n` | Interval |
+|---|---|---|---|
+| A column | Its mean | Those not blank | Wilson's if every value is 0 or 1, else Student's |
+| With `per` | Σ `name` / Σ `per` | Neither blank, and `per` > 0 | `intervals.pooled` for a share, else the delta method's |
+| Less another, no `per` | The mean difference | Neither blank | Student's, of the differences |
+| Less another, with a `per` | The two values' difference | Those that count for either | The delta method's, paired |
+
+A pooled column is a share if `per` is whole and 0 ≤ `name` ≤ `per` throughout. The delta method's interval is Student's
+over the `n` episodes, of the value plus each episode's influence: (`name` − value × `per`) / mean `per`. In a difference
+the influences are subtracted, a column with no `per` has a `per` of 1, and an episode that does not count for one side
+has 0 for both `name` and `per` there. A figure with a side for which no episode counts is null.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tensegra.analysis.intervals import Interval, interval, pooled
+from tensegra.errors import InputError
+
+Records = Mapping[str, Mapping[str, ArrayLike]]
+"""By condition and column, one number an episode. NaN is blank: it does not apply to that episode."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """A recorded column's mean under one condition."""
+
+    condition: str
+    name: str
+    per: str | None = None
+    """Pool instead: `name` counts each episode's events, and this column its opportunities for one."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A column's value or, paired by episode, the difference between two."""
+
+    of: Column
+    less: Column | None = None
+    meaning: str = ""
+    """What it measures, for a reader."""
+
+    def under(self, prefix: str) -> "Figure":
+        """The same, once its conditions' names have been given this prefix."""
+        less = self.less and replace(self.less, condition=prefix + self.less.condition)
+        return replace(self, of=replace(self.of, condition=prefix + self.of.condition), less=less)
+
+
+def measure(records: Records, figures: Mapping[str, Figure]) -> dict[str, Interval | None]:
+    """Each figure with its 95% interval, or None where there was nothing to count."""
+    return {name: _measure(records, figure) for name, figure in figures.items()}
+
+
+def _measure(records: Records, figure: Figure) -> Interval | None:
+    columns = [figure.of] if figure.less is None else [figure.of, figure.less]
+    sides = [_counts(records, column) for column in columns]
+    if all(column.per is None for column in columns):
+        counted = np.all([per > 0 for _, per in sides], axis=0)
+        if not counted.any():
+            return None
+        values = sides[0][0][counted]
+        if figure.less is not None:
+            return interval(values - sides[1][0][counted])
+        return interval(values, proportion=bool(np.isin(values, (0, 1)).all()))
+    if not all(per.any() for _, per in sides):
+        return None
+    events, per = sides[0]
+    if figure.less is None and ((events >= 0) & (events <= per) & (per == per.round())).all():
+        return pooled(events[per > 0] / per[per > 0], per[per > 0])
+    counted = np.any([per > 0 for _, per in sides], axis=0)
+    first, *second = (_linearised(events[counted], per[counted]) for events, per in sides)
+    return interval(first - sum(second))
+
+
+def _counts(records: Records, column: Column) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Each episode's events and opportunities; both are 0 where it does not count."""
+    events = _recorded(records, column.condition, column.name)
+    per = np.ones_like(events) if column.per is None else _recorded(records, column.condition, column.per)
+    counted = ~np.isnan(events) & (per > 0)
+    return np.where(counted, events, 0), np.where(counted, per, 0)
+
+
+def _recorded(records: Records, condition: str, name: str) -> NDArray[np.float64]:
+    if name not in records.get(condition, {}):
+        raise InputError(f"a figure is declared on {name!r} under the condition {condition!r}, which was not recorded")
+    return np.asarray(records[condition][name], dtype=float)
+
+
+def _linearised(events: NDArray[np.float64], per: NDArray[np.float64]) -> NDArray[np.float64]:
+    ratio = float(events.sum() / per.sum())
+    return ratio + (events - ratio * per) / float(per.mean())
