@@ -7,19 +7,23 @@ from jaxtyping import Int64
 from torch import Tensor
 
 from tensegra.agents import OracleAgent
+from tensegra.agents.planner import Hindsight, Vocabulary
 from tensegra.analysis.headroom import Baselines
 from tensegra.errors import InputError
 from tensegra.rollout import Action, Episodes, Labels, Observation, Spec, Transition
+from tensegra.rollout.factors import Octet
 
 from .ceiling import Clairvoyant
 from .config import ProbeConfig
 from .features import EPISODE_FEATURES, FEATURES, Public
 from .histories import histories
+from .octets import draw_octets
 from .public_model import ProbeModel
 from .rules import MAX_QUERIES, REWARD, Move, QueryType
 from .scripted import RULES
 from .state import ProbeState, begin, draw_types, play
 from .terms import Terms, draw_terms
+from .vocabulary import VOCABULARY, label_transition
 
 # More than any episode can take, unless its agent does not commit its moves.
 _BUDGET = 2 * len(Move) * MAX_QUERIES
@@ -83,9 +87,21 @@ class ProbeEnv:
         ready = torch.ones_like(best, dtype=torch.bool)
         return Labels(best, best.new_zeros(len(best), 1, 0), ready, regret=regret[:, None])
 
+    def octets(self, episodes: Episodes, factors: str) -> dict[str, Octet]:
+        """What the octets audit judges an agent on."""
+        return draw_octets(self, self.config, episodes, factors)
+
     def public_model(self) -> ProbeModel:
         """The rules as a generative model, for active inference."""
         return ProbeModel()
+
+    def vocabulary(self) -> Vocabulary:
+        """The names of the variables, for an agent that learns its own model."""
+        return VOCABULARY
+
+    def hindsight(self, before: ProbeState, after: ProbeState) -> Hindsight:
+        """What happened in a microstep, and the type of the query that it happened to."""
+        return label_transition(before, after, (self.observe(before), self.observe(after)))
 
     def baselines(self) -> Baselines:
         """What `tensegra headroom` compares."""
