@@ -73,15 +73,17 @@ def draw_types(terms: Terms, episodes: Episodes) -> Int64[Tensor, "batch query"]
     return (draws[..., None] > bounds[:, None, :-1]).sum(2)
 
 
-def begin(terms: Terms, types: Int64[Tensor, "batch query"], episodes: Episodes) -> ProbeState:
-    """The state before the first move."""
+def begin(
+    terms: Terms, types: Int64[Tensor, "batch query"], episodes: Episodes, plan: Plan | None = None
+) -> ProbeState:
+    """The state before the first move. The `plan` is solved here, unless it is given."""
     chance = terms.chance_of_yes().mT[torch.arange(len(types))[:, None], types]
     answers = episodes.uniform("probe/answer", shape=(MAX_QUERIES, len(Question))) < chance
     # The event's time is geometric. No query has as many computations as twice the moves.
     quiet = (1 - terms.change[:, None].double()) ** torch.arange(1, 2 * len(Move))
     event = (episodes.uniform("probe/event", shape=(MAX_QUERIES,))[..., None] < quiet[:, None]).sum(2)
 
-    zeros, plan = torch.zeros_like(terms.queries), public_plan(terms, types)
+    zeros, plan = torch.zeros_like(terms.queries), plan or public_plan(terms, types)
     node = histories().start[zeros]
     return ProbeState(
         terms=terms,
