@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tensegra.analysis.contrasts import Estimate
-from tensegra.analysis.panels import BLUE, GREEN, RED, Lines, Row, Rows, plot_lines, plot_rows
+from tensegra.analysis.panels import BLUE, GREEN, RED, Lines, Row, Rows
+from tensegra.analysis.plots import Plot
+from tensegra.runs.files import write_atomically
 
 T = TypeVar("T")
 _COLOURS = {True: GREEN, False: RED, None: BLUE}
@@ -17,35 +18,43 @@ _KEY = "mean and 95% interval, with a grey point a seed. A bar marks a {}: green
 
 
 def draw(folder: Path, summary: Mapping[str, Any], jobs: Sequence[Mapping[str, Any]]) -> None:
-    """Replace the folder's plots. A kind that needs several pictures numbers them."""
+    """Replace the folder's plots."""
     name = summary["study"] + ("" if summary["finished"] else " (unfinished)")
+    for kind, pages in plots(summary, jobs).items():
+        for pattern in (f"{kind}.png", f"{kind}-[0-9].png", f"{kind}-[0-9][0-9].png"):
+            for stale in folder.glob(pattern):
+                stale.unlink()
+        for plot in pages:
+            write_atomically(folder / f"{plot.name}.png", plot.png(f"{name}. {plot.title}"))
+
+
+def plots(summary: Mapping[str, Any], jobs: Sequence[Mapping[str, Any]], across: int = 5) -> dict[str, list[Plot]]:
+    """The plots of each kind, with about `across` panels side by side. A kind that needs several numbers them."""
     endpoints, contrasts = _endpoints(summary), _contrasts(summary)
-    across = math.ceil(len(endpoints) / math.ceil(len(endpoints) / 5))
+    even = math.ceil(len(endpoints) / math.ceil(len(endpoints) / across))
     beside = 1 if sum(len(panel.rows) + 4 for panel in contrasts) <= _TALLEST // 2 else 2
-    kinds: dict[str, tuple[Any, str, list[Any]]] = {
-        "endpoints": (partial(plot_rows, columns=across), _KEY.format("target"), list(_pages(endpoints, across))),
+    kinds: dict[str, tuple[str, int, list[Any]]] = {
+        "endpoints": (f"Each arm's {_KEY.format('target')}", even, list(_pages(endpoints, even))),
         "contrasts": (
-            partial(plot_rows, columns=beside, zero=True),
-            f"each arm's gain over its baseline; {_KEY.format('gate')}",
+            f"Each arm's gain over its baseline: {_KEY.format('gate')}",
+            beside,
             list(_pages(contrasts, beside)),
         ),
-        "curves": (partial(plot_lines, columns=3), "mean and 95% interval", _runs(_curves(summary), 12)),
+        "curves": ("Mean and 95% interval.", 3, _runs(_curves(summary), 12)),
         "training": (
-            partial(plot_lines, columns=6, share_y=True),
-            "utility on the selection split, by update",
+            "Utility on the selection split, by update.",
+            across + 1,
             _runs(_training(jobs, "selection/utility"), 48),
         ),
-        "loss": (partial(plot_lines, columns=6), "training loss, by update", _runs(_training(jobs, "loss"), 48)),
+        "loss": ("Training loss, by update.", across + 1, _runs(_training(jobs, "loss"), 48)),
     }
-    for kind, (plot, title, pages) in kinds.items():
-        for stale in (
-            *folder.glob(f"{kind}.png"),
-            *folder.glob(f"{kind}-[0-9].png"),
-            *folder.glob(f"{kind}-[0-9][0-9].png"),
-        ):
-            stale.unlink()
-        for number, page in enumerate(pages, start=1):
-            plot(folder / (f"{kind}-{number}.png" if len(pages) > 1 else f"{kind}.png"), f"{name}: {title}", page)
+    return {
+        kind: [
+            Plot(f"{kind}-{n}" if len(pages) > 1 else kind, title, page, columns, kind == "training", summary["seeds"])
+            for n, page in enumerate(pages, start=1)
+        ]
+        for kind, (title, columns, pages) in kinds.items()
+    }
 
 
 def _endpoints(summary: Mapping[str, Any]) -> list[Rows]:
@@ -68,7 +77,7 @@ def _contrasts(summary: Mapping[str, Any]) -> list[Rows]:
     for contrast in summary["contrasts"].values():
         label = f"{contrast['arm']} over {contrast['baseline']}"
         panels.setdefault(contrast["endpoint"], []).append(_row(label, contrast["gain"], [contrast]))
-    return sorted((Rows(*panel) for panel in panels.items()), key=lambda panel: -len(panel.rows))
+    return sorted((Rows(*panel, zero=True) for panel in panels.items()), key=lambda panel: -len(panel.rows))
 
 
 def _curves(summary: Mapping[str, Any]) -> list[Lines]:

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from tensegra import InputError
 from tensegra.analysis import Interval
-from tensegra.analysis.plots import plot_proportions
+from tensegra.analysis.panels import Lines
+from tensegra.analysis.plots import Plot
 from tensegra.runs import load_checkpoint
-from tensegra.runs.files import read_json
+from tensegra.runs.files import read_json, write_atomically
 from tensegra.runs.folder import FORMAT, RUN, SUMMARY
 
 
@@ -43,7 +44,7 @@ def size_curves(sweep: Path) -> tuple[dict[str, dict[int, Interval]], int]:
 def main() -> None:
     parser = ArgumentParser(description="Draw success against program size.")
     parser.add_argument("sweep", type=Path)
-    parser.add_argument("picture", type=Path)
+    parser.add_argument("picture", type=Path, help="a PNG file")
     options = parser.parse_args()
     try:
         curves, trained = size_curves(options.sweep)
@@ -52,13 +53,10 @@ def main() -> None:
     for name, curve in curves.items():
         for size, point in sorted(curve.items()):
             print(f"{name}, {size:,} operations executed: {round(point.mean * point.n)} of {point.n} exact")
-    plot_proportions(
-        options.picture,
-        curves,
-        x_label="operations executed",
-        y_label="share of programs exact, with 95% interval",
-        shaded=("sizes in training", trained),
-    )
+    lines = {name: {float(size): curve[size] for size in sorted(curve)} for name, curve in curves.items()}
+    panel = Lines("", "operations executed", lines, shaded=("sizes in training", trained))
+    plot = Plot("sizes", "Share of programs exact, with 95% interval", [panel])
+    write_atomically(options.picture, plot.png(plot.title))
     print(f"The plot is {options.picture}")
 
 

@@ -1,37 +1,166 @@
-"""Plots, drawn without a display or any global state."""
+"""A plot is small multiples of one kind of panel. It gives a picture in three formats, and its figures as a table.
 
-from collections.abc import Mapping
-from itertools import cycle
-from pathlib import Path
+Every label is plain text, and nothing needs a display or changes global state.
+"""
 
+import io
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from textwrap import fill
+from typing import Any, cast
+
+from matplotlib import colormaps, style
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
+from PIL import Image
 
+from tensegra.analysis.contrasts import Estimate
 from tensegra.analysis.intervals import Interval
+from tensegra.analysis.panels import Clouds, Lines, Rows, draw_clouds, draw_lines, draw_rows, per_seed
+from tensegra.analysis.tables import Cell, Table, plain
+
+_ROW, _CHARACTER = 0.17, 0.066
+"""Inches."""
+_LONGEST_LABEL = 60
+_STYLE = {
+    "text.parse_math": False,
+    "axes.formatter.useoffset": False,
+    "font.size": 8,
+    "axes.titlesize": 8.5,
+    "pdf.fonttype": 42,  # Publishers refuse Type 3.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "tensegra",
+}
 
 
-def plot_proportions(
-    path: Path, curves: Mapping[str, Mapping[int, Interval]], *, x_label: str, y_label: str, shaded: tuple[str, int]
-) -> None:
-    """Proportions with their intervals against a logarithmic size. `shaded` names and bounds the small sizes."""
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.subplots()
-    sizes = sorted({size for curve in curves.values() for size in curve})
-    axes.axvspan(sizes[0] / 2, shaded[1], color="0.92", label=shaded[0])
-    for rank, ((name, curve), marker) in enumerate(zip(curves.items(), cycle("os^Dv<>"), strict=False)):
-        points = sorted(curve.items())
-        nudge = 1.04 ** (rank - (len(curves) - 1) / 2)  # Equal curves would hide one another.
-        axes.errorbar(
-            [size * nudge for size, _ in points],
-            [point.mean for _, point in points],
-            [[point.mean - point.low for _, point in points], [point.high - point.mean for _, point in points]],
-            marker=marker,
-            markersize=4,
-            capsize=2,
-            label=name,
-        )
-    axes.set(xscale="log", xlim=(sizes[0] / 1.4, sizes[-1] * 1.4), ylim=(-0.03, 1.03), xlabel=x_label, ylabel=y_label)
-    axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
-    axes.minorticks_off()
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside right center", frameon=False)
-    figure.savefig(path, dpi=150)
+@dataclass(frozen=True)
+class Plot:
+    """`name` is the stem of its files, and `title` says how to read it."""
+
+    name: str
+    title: str
+    panels: Sequence[Rows] | Sequence[Lines] | Sequence[Clouds]
+    columns: int = 3
+    share_y: bool = False
+    seeds: Sequence[int] = ()
+    """Those of each estimate's `per_seed`."""
+
+    def png(self, heading: str) -> bytes:
+        """A picture that stands alone, under a heading."""
+        drawn, content = io.BytesIO(), io.BytesIO()
+        with self._figure() as figure:
+            figure.set_figheight(figure.get_figheight() + 0.3)
+            figure.suptitle(fill(plain(heading), int(figure.get_figwidth() * 14)), fontsize=9)
+            figure.savefig(drawn, format="png", dpi=120, pil_kwargs={"compress_level": 0})
+        # A palette makes the file a third of the size, and a study's records must stay small.
+        Image.open(drawn).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(content, "PNG", optimize=True)
+        return content.getvalue()
+
+    def svg_and_pdf(self) -> tuple[str, bytes]:
+        """Without the title, which is for a caption. The same plot always gives the same bytes."""
+        svg, pdf = io.StringIO(), io.BytesIO()
+        with self._figure() as figure:
+            figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+            figure.set_layout_engine(None)  # Laying out is half of the work, and is done.
+            figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        return svg.getvalue(), pdf.getvalue()
+
+    def table(self) -> Table:
+        """Every number that is drawn."""
+        figures = ("mean", "low", "high", "n", *(f"seed{seed}" for seed in self.seeds))
+        rows: list[list[Cell]] = []
+        for panel in self.panels:
+            if isinstance(panel, Rows):
+                header = ("panel", "row", *figures)
+                rows += [[panel.title, row.label, *_cells(row.estimate)] for row in panel.rows]
+            elif isinstance(panel, Lines):
+                header = ("panel", "line", "x", *figures)
+                rows += [[panel.title, n, x, *_cells(y)] for n, line in panel.lines.items() for x, y in line.items()]
+            else:
+                header = ("panel", "cloud", "x_is", "x", "y_is", "y")
+                clouds = panel.clouds.items()
+                rows += [[panel.title, n, panel.x_label, x, panel.y_label, y] for n, cloud in clouds for x, y in cloud]
+        return Table(self.name, header, [row + [None] * (len(header) - len(row)) for row in rows])
+
+    @contextmanager
+    def _figure(self) -> Iterator[Figure]:
+        with style.context(["default", _STYLE]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from")  # A name may be in any script.
+            columns = min(self.columns, len(self.panels))
+            if isinstance(self.panels[0], Rows):
+                yield _of_rows(cast(Sequence[Rows], self.panels), columns)
+            else:
+                yield _with_legend(cast(Sequence[Lines | Clouds], self.panels), columns, self.share_y)
+
+
+def _of_rows(panels: Sequence[Rows], columns: int) -> Figure:
+    """A panel omits labels that its neighbour has."""
+    grid = [panels[start : start + columns] for start in range(0, len(panels), columns)]
+    heights = [max(len(panel.rows) for panel in band) + 0.4 for band in grid]
+    labels = [[[_label(row.label) for row in panel.rows] for panel in band] for band in grid]
+    shown = [
+        [names if names not in band[rank - 1 : rank] else [] for rank, names in enumerate(band)] for band in labels
+    ]
+    margins = [
+        max((len(name) for band in shown for names in band[column : column + 1] for name in names), default=0)
+        for column in range(columns)
+    ]
+    width = max(6.5, 2.5 * columns + _CHARACTER * sum(margins))
+    figure = Figure(figsize=(width, _ROW * sum(heights) + 0.62 * len(grid) + 0.15), layout="constrained")
+    cells = figure.add_gridspec(len(grid), columns, height_ratios=heights)
+    for down, band in enumerate(grid):
+        for across, panel in enumerate(band):
+            axes = figure.add_subplot(cells[down, across])
+            draw_rows(axes, panel)
+            axes.set_yticks(range(len(shown[down][across])), shown[down][across])
+            axes.set(title=_title(panel.title, 38 if columns > 1 else 70), ylim=(heights[down] - 0.7, -0.7))
+    return figure
+
+
+def _with_legend(panels: Sequence[Lines | Clouds], columns: int, share_y: bool) -> Figure:
+    """A label has one style in every panel."""
+    named = (panel.lines if isinstance(panel, Lines) else panel.clouds for panel in panels)
+    labels, colours = list(dict.fromkeys(label for names in named for label in names)), colormaps["tab10"]
+    styles: dict[str, dict[str, Any]] = {
+        label: {
+            "color": colours(rank % 10),
+            "linestyle": ("-", "--", ":", "-.")[rank // 10 % 4],
+            "marker": "os^Dv<>"[rank % 7],
+        }
+        for rank, label in enumerate(labels)
+    }
+    bands, (wide, high) = (
+        math.ceil(len(panels) / columns),
+        {1: (6.5, 3), 2: (4.2, 2.7), 3: (3.3, 2.4)}.get(columns, (2.3, 1.7)),
+    )
+    across = max(1, int(wide * columns / (0.7 + _CHARACTER * max(len(_label(label)) for label in labels))))
+    height = high * bands + 0.2 + _ROW * math.ceil(len(labels) / across)
+    figure = Figure(figsize=(wide * columns, height), layout="constrained")
+    handles: dict[str, Artist] = {}
+    for rank, panel in enumerate(panels):
+        axes = figure.add_subplot(bands, columns, rank + 1, sharey=figure.axes[0] if share_y and rank else None)
+        handles |= draw_lines(axes, panel, styles) if isinstance(panel, Lines) else draw_clouds(axes, panel, styles)
+        axes.set(title=_title(panel.title, int(wide * 13)), xlabel=_label(axes.get_xlabel()))
+    if entries := {label: handle for label, handle in handles.items() if label}:
+        names = list(map(_label, entries))
+        figure.legend(list(entries.values()), names, loc="outside lower center", ncols=across, frameon=False)
+    return figure
+
+
+def _label(text: str) -> str:
+    """Long labels often differ only at their ends, so the middle goes."""
+    text, half = plain(text), _LONGEST_LABEL // 2
+    return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def _title(text: str, width: int) -> str:
+    return fill(plain(text), width, max_lines=3, placeholder="…")
+
+
+def _cells(figure: Estimate | Interval | float | None) -> list[Cell]:
+    if isinstance(figure, Estimate | Interval):
+        return [figure.mean, figure.low, figure.high, figure.n, *per_seed(figure)]
+    return [figure]

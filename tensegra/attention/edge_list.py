@@ -82,8 +82,20 @@ def attend_entries(
     sink: Float[Tensor, " head"] | None,
 ) -> Float[Tensor, "lane value"]:
     """Attention from the q, k and v of each entry, already gathered."""
-    edges = plan.edges
-    bias = edges.weight.to(strength.dtype) @ (strength * plan.reads).T
+    read = entry_weights(q, k, plan, strength, sink)[:, None] * v
+    lanes = plan.edges.batch * plan.edges.tokens * len(plan.reads)
+    return read.new_zeros(lanes, v.shape[1]).index_add_(0, plan.lanes[0], read).to(v.dtype)
+
+
+def entry_weights(
+    q: Float[Tensor, "entry dim"],
+    k: Float[Tensor, "entry dim"],
+    plan: EdgePlan,
+    strength: Float[Tensor, "head relation"],
+    sink: Float[Tensor, " head"] | None,
+) -> Float[Tensor, " entry"]:
+    """How much of its query's attention each entry gets."""
+    bias = plan.edges.weight.to(strength.dtype) @ (strength * plan.reads).T
     if sink is not None:
         bias = bias - sink
     # Sums over hundreds of neighbours stall in half precision.
@@ -93,6 +105,4 @@ def attend_entries(
     )
     if plan.factor is not None:
         logits = logits * plan.factor
-    read = segment_softmax(logits, plan.segment, plan.segments, sink=sink is not None)[:, None] * v
-    lanes = edges.batch * edges.tokens * len(plan.reads)
-    return read.new_zeros(lanes, v.shape[1]).index_add_(0, plan.lanes[0], read).to(v.dtype)
+    return segment_softmax(logits, plan.segment, plan.segments, sink=sink is not None)

@@ -5,7 +5,7 @@ from einops import rearrange
 from jaxtyping import Bool, Float, Shaped
 from torch import Tensor, nn
 
-from tensegra.attention.edge_list import EdgePlan, attend_entries, plan_edges
+from tensegra.attention.edge_list import EdgePlan, attend_entries, entry_weights, plan_edges
 from tensegra.attention.lifting import TokenEdges
 from tensegra.attention.shapes import Axes, check_positive
 from tensegra.attention.structural import check_threshold, structural_attention
@@ -120,7 +120,16 @@ class EdgeAttention(_Heads):
         axes = Axes(batch=plan.edges.batch, token=plan.edges.tokens, width=self.width, head=heads, relation=relations)
         axes.check("x", x, "batch token width")
         axes.check("plan.reads", plan.reads, "head relation")
-        # One gather for q, k and v, so that the backward pass fills one table of gradients and not three.
-        q, k, v = self.qkv(x).view(-1, self.width // heads).index_select(0, plan.packed).chunk(3)
+        q, k, v = self._entries(x, plan)
         out: Tensor = self.output(attend_entries(q, k, v, plan, self.strength, self.sink).view(x.shape))
         return out
+
+    def weights(self, x: Float[Tensor, "batch token width"], plan: EdgePlan) -> Float[Tensor, "pair head"]:
+        """The attention that `forward` gives each pair of `plan.edges`. What a head has left over goes to its sink."""
+        q, k, _ = self._entries(x, plan)
+        entries = entry_weights(q, k, plan, self.strength, self.sink)
+        return entries.new_zeros(len(plan.edges.query), self.heads).put(plan.cell, entries)
+
+    def _entries(self, x: Tensor, plan: EdgePlan) -> tuple[Tensor, ...]:
+        """One gather for q, k and v, so that the backward pass fills one table of gradients and not three."""
+        return tuple(self.qkv(x).view(-1, self.width // self.heads).index_select(0, plan.packed).chunk(3))

@@ -1,0 +1,102 @@
+"""A table as Markdown, CSV and LaTeX. In each, whatever a cell says stays text."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+Cell = str | float | None
+_MARKUP = re.compile(r"[\\`*\[\]<>|#$~&!]|(?<![^\W_])_|_(?![^\W_])")
+_FIGURES = re.compile(r"(?:[-+]?\d[\d.,e+-]*%?|to|none|no figure|[ (),])*")
+_LATEX = str.maketrans(
+    {sign: f"\\{sign}" for sign in "#$%&_{}"}
+    # After the \\ that ends a row, these would be read as its argument.
+    | {sign: f"{{{sign}}}" for sign in "[]*"}
+    | {
+        sign: f"\\text{name}{{}}"
+        for sign, name in zip(
+            "\\^~<>|`", ("backslash", "asciicircum", "asciitilde", "less", "greater", "bar", "asciigrave"), strict=True
+        )
+    }
+    | {'"': "''", "≥": r"$\geq$", "≤": r"$\leq$", "−": "$-$", "Δ": r"$\Delta$", "φ": r"$\varphi$"}
+)
+_WRAPPED = 40
+"""Characters. LaTeX is told to wrap a column of text that is wider."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """`name` is the stem of its file."""
+
+    name: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    caption: str = ""
+
+    def texts(self) -> list[list[str]]:
+        """The header, and then each row."""
+        return [[plain(cell) if isinstance(cell, str) else number(cell) for cell in row] for row in self._all()]
+
+    def numeric(self) -> list[bool]:
+        """Which columns hold figures alone."""
+        columns = zip(*self.texts(), strict=True)
+        return [rank > 0 and all(map(_FIGURES.fullmatch, cells[1:])) for rank, cells in enumerate(columns)]
+
+    def markdown(self) -> str:
+        """Padded, so that it reads as well in a terminal."""
+        lines = [list(map(markdown_text, row)) for row in self.texts()]
+        widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+        lines.insert(1, ["-" * width for width in widths])
+        return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+    def csv(self) -> str:
+        """Numbers are in full. Text that a spreadsheet would run as a formula gets a leading quote."""
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(map(_spreadsheet_cell, row) for row in self._all())
+        return text.getvalue()
+
+    def latex(self) -> str:
+        """A `tabular` for the booktabs package."""
+        texts = self.texts()
+        wide = [max(map(len, column)) > _WRAPPED for column in zip(*texts, strict=True)]
+        wrapped = f"p{{{0.6 / max(1, sum(wide)):.2f}\\linewidth}}"
+        columns = "".join(wrapped if w else "r" if n else "l" for w, n in zip(wide, self.numeric(), strict=True))
+        header, *rows = (" & ".join(map(_latex_text, row)) + r" \\" for row in texts)
+        lines = [f"% {plain(self.caption)}"] if self.caption else []
+        lines += [f"\\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
+        return "\n".join([*lines, r"\end{tabular}", ""])
+
+    def _all(self) -> list[Sequence[Cell]]:
+        return [self.header, *self.rows]
+
+
+def plain(text: str) -> str:
+    """One line, with a mark in place of each character that cannot be printed."""
+    text = " ".join(text.split())
+    return text if text.isprintable() else "".join(sign if sign.isprintable() else "\ufffd" for sign in text)
+
+
+def number(value: float | None) -> str:
+    """Four digits, but a count in full."""
+    if value is None or math.isnan(value):
+        return ""
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def markdown_text(text: str) -> str:
+    """One line, in which nothing is markup."""
+    return _MARKUP.sub(r"\\\g<0>", plain(text))
+
+
+def _latex_text(text: str) -> str:
+    """Two hyphens would become a dash, and one before a number is a minus."""
+    return re.sub(r"(?<![^ (])-(?=\d)", "$-$", re.sub("-(?=-)", "-{}", text.translate(_LATEX)))
+
+
+def _spreadsheet_cell(cell: Cell) -> Cell:
+    if isinstance(cell, str):
+        text = plain(cell)
+        return f"'{text}" if text.startswith(tuple("=+-@")) else text
+    return None if cell is None or math.isnan(cell) else cell
