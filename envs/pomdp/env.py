@@ -15,7 +15,7 @@ from tensegra.agents.active_inference import active_inference
 from tensegra.analysis.headroom import Baselines
 from tensegra.batches import batched
 from tensegra.inference.finite_horizon import MAX_HORIZON
-from tensegra.rollout import Action, Episodes, Observation, Spec, Transition
+from tensegra.rollout import Action, Caption, Episodes, Observation, Spec, Transition
 
 from .baselines import Always, stakes
 from .public_model import FinitePomdp, PublicPomdp
@@ -95,6 +95,10 @@ class PomdpEnv:
 
     def metrics(self, state: PomdpState) -> dict[str, Tensor]:
         return {"discounted_return": state.discounted_return}
+
+    def captions(self, state: PomdpState, episode: Episodes) -> dict[int, Caption]:
+        seen = self.problem.observations[int(state.outcome)] if state.steps else "nothing yet"
+        return {0: Caption("state", value=f"Observed: {seen}. Hidden state: {self.problem.states[int(state.hidden)]}.")}
 
     def public_model(self) -> PublicPomdp:
         return self._public

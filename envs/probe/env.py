@@ -10,9 +10,10 @@ from tensegra.agents import OracleAgent
 from tensegra.agents.planner import Hindsight, Vocabulary
 from tensegra.analysis.headroom import Baselines
 from tensegra.errors import InputError
-from tensegra.rollout import Action, Episodes, Labels, Observation, Spec, Transition
+from tensegra.rollout import Action, Caption, Episodes, Labels, Observation, Spec, Transition
 from tensegra.rollout.factors import Octet
 
+from .captions import caption
 from .ceiling import Clairvoyant
 from .config import ProbeConfig
 from .features import EPISODE_FEATURES, FEATURES, Public
@@ -102,6 +103,9 @@ class ProbeEnv:
     def hindsight(self, before: ProbeState, after: ProbeState) -> Hindsight:
         """What happened in a microstep, and the type of the query that it happened to."""
         return label_transition(before, after, (self.observe(before), self.observe(after)))
+
+    def captions(self, state: ProbeState, episode: Episodes) -> dict[int, Caption]:
+        return {0: caption(state)}
 
     def baselines(self) -> Baselines:
         """What `tensegra headroom` compares."""

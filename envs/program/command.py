@@ -15,8 +15,8 @@ from tensegra.runs import load_checkpoint, select_device
 from tensegra.runs.devices import configure_cpu
 
 from .env import ProgramEnv
-from .execution import Execution, execute, show
-from .language import Program
+from .execution import Execution, execute
+from .language import Program, show
 from .syntax import MAX_CHARACTERS, parse
 from .trace import Trace
 

@@ -9,10 +9,11 @@ import torch
 from jaxtyping import Bool, Int64
 from torch import Tensor
 
-from tensegra.rollout import Action, Episodes, Labels, Observation, Returns, Spec, Transition
+from tensegra.rollout import Action, Caption, Episodes, Labels, Observation, Returns, Spec, Transition
 from tensegra.symbolic import Executor, Status, Verdict
 
 from . import encoding, scoring
+from .captions import captions
 from .config import ProgramConfig
 from .generator import generate
 from .language import ANSWER, OPERATIONS, Program, Symbol, same
@@ -121,6 +122,9 @@ class ProgramEnv:
 
     def labels(self, state: ProgramState) -> Labels:
         return label(state, self.executor, recall=self.config.delay is not None)
+
+    def captions(self, state: ProgramState, episode: Episodes) -> dict[int, Caption]:
+        return captions(state)
 
     def where_returns_matter(self) -> "ProgramEnv":
         # With a delay, every episode asks for a return.

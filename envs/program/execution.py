@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from decimal import Decimal
 from fractions import Fraction
 
 import torch
@@ -12,7 +11,7 @@ from tensegra.symbolic import Failure
 
 from .config import ProgramConfig
 from .env import ProgramEnv
-from .language import Program, Value
+from .language import Program
 from .state import Ending, ProgramState
 
 _ERRORS = {
@@ -50,12 +49,3 @@ def execute(
         line = program.nodes[int(state.layout.node[0, value.origin])].line
         return Execution(None, f"line {line}: {value.cause}", *counts)
     return Execution(value, None, *counts)
-
-
-def show(value: Value) -> str:
-    """As Python prints it, but without Python's limit of 4,300 digits."""
-    if isinstance(value, Failure):
-        return f"failure: {value.cause}"
-    if isinstance(value, bool):
-        return str(value)
-    return "/".join(str(Decimal(part)) for part in value.as_integer_ratio()[: 1 + (value.denominator != 1)])

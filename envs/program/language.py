@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
+from decimal import Decimal
 from enum import IntEnum, auto
 from fractions import Fraction
 from typing import Any, TypeVar
@@ -146,3 +147,18 @@ def same(left: Value | None, right: Value | None) -> bool:
     if isinstance(left, Failure) and isinstance(right, Failure):
         return left.cause == right.cause
     return type(left) is type(right) and left == right
+
+
+def brief(value: Value) -> str:
+    """As `show` gives it, less the middle of a long number."""
+    text = show(value)
+    return text if len(text) <= 32 else f"{text[:21]}...{text[-8:]}"
+
+
+def show(value: Value) -> str:
+    """As Python prints it, but without Python's limit of 4,300 digits."""
+    if isinstance(value, Failure):
+        return f"failure: {value.cause}"
+    if isinstance(value, bool):
+        return str(value)
+    return "/".join(str(Decimal(part)) for part in value.as_integer_ratio()[: 1 + (value.denominator != 1)])

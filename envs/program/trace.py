@@ -7,11 +7,8 @@ from rich.text import Text
 from tensegra.rollout import Microstep
 from tensegra.symbolic import Verdict
 
-from .execution import show
-from .language import OPERATIONS, Program, Value
+from .language import OPERATIONS, Program, brief
 from .state import ProgramState
-
-_LONGEST = 32
 
 
 class Trace:
@@ -20,7 +17,7 @@ class Trace:
     def __init__(self, program: Program) -> None:
         self.program = program
         computed = [index for index, node in enumerate(program.nodes) if node.value is None]
-        self.names = {index: _brief(node.value) for index, node in enumerate(program.nodes) if node.value is not None}
+        self.names = {index: brief(node.value) for index, node in enumerate(program.nodes) if node.value is not None}
         self.names |= {index: f"n{number}" for number, index in enumerate(computed, 1)}
         numbers = (Column(name, justify="right") for name in ("microstep", "line"))
         texts = (Column(name, overflow="fold") for name in ("node", "proposal", "verdict", "return"))
@@ -47,11 +44,6 @@ class Trace:
                 f"{self.names[index]} {self.program.nodes[index].symbol.name.lower()}",
                 f"{OPERATIONS[int(action.operation[0, token])].name}({operands})",
                 verdict.name.lower().replace("_", " "),
-                _brief(state.store.value(0, token)) if verdict is Verdict.ADMITTED else "",
+                brief(state.store.value(0, token)) if verdict is Verdict.ADMITTED else "",
             )
             self.table.add_row(*map(Text, cells))
-
-
-def _brief(value: Value) -> str:
-    text = show(value)
-    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 11]}...{text[-8:]}"

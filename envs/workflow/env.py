@@ -7,9 +7,10 @@ from torch import Tensor
 
 from tensegra.analysis.headroom import Baselines
 from tensegra.errors import InputError
-from tensegra.rollout import Action, Episodes, Labels, Observation, Transition
+from tensegra.rollout import Action, Caption, Episodes, Labels, Observation, Transition
 from tensegra.symbolic import Relations
 
+from .captions import captions
 from .ceiling import Clairvoyant
 from .config import WorkflowConfig
 from .expectimax import MAX_SLOTS
@@ -92,6 +93,9 @@ class WorkflowEnv:
         move, present = ValidateAll().moves(observation), observation.present
         entity = torch.arange(move.shape[1]).where(present, -1)
         return Labels(move, move.new_zeros(*move.shape, 0), present, entity=entity)
+
+    def captions(self, state: WorkflowState, episode: Episodes) -> dict[int, Caption]:
+        return captions(state, *self.workflows(episode))
 
     def baselines(self) -> Baselines:
         """What `tensegra headroom` compares."""

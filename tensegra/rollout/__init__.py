@@ -6,6 +6,7 @@ halting strategy when to stop, and lets the caller replace whatever crosses a na
 """
 
 from tensegra.rollout.agent import Agent, Context, Contract, Decision, PrivilegedAgent
+from tensegra.rollout.captions import Caption, Captioned
 from tensegra.rollout.env import Env, Labels, Oracle, ReturnsVariants, Spec, Transition
 from tensegra.rollout.episodes import Episodes, Split
 from tensegra.rollout.evaluation import evaluate
@@ -17,6 +18,8 @@ from tensegra.rollout.task import Examples, Predictor, Task
 __all__ = [
     "Action",
     "Agent",
+    "Caption",
+    "Captioned",
     "Context",
     "Contract",
     "Decision",

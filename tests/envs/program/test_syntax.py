@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from tensegra import InputError
 from tensegra.envs.program import parse
-from tensegra.envs.program.execution import show
-from tensegra.envs.program.language import MAX_OPERATIONS, evaluate, executed
+from tensegra.envs.program.language import MAX_OPERATIONS, evaluate, executed, show
 from tensegra.symbolic import MAX_DIGITS
 
 

@@ -1,0 +1,20 @@
+"""Where an episode stands, in words."""
+
+from tensegra.rollout import Caption
+
+from .histories import histories
+from .rules import Fact, QueryType
+from .state import ProbeState
+
+
+def caption(state: ProbeState) -> Caption:
+    """The open query, its hidden type, and what is known of it."""
+    queries, right = int(state.terms.queries), int(state.tally.right)
+    if state.over():
+        return Caption("queries", value=f"{right} of {queries} right")
+    query, known = int(state.query()), Fact(int(histories().facts[state.node]))
+    facts = ", ".join(name.lower().replace("_", " ") for name, fact in Fact.__members__.items() if fact in known)
+    kind = QueryType(int(state.hidden.types[0, query])).name.lower()
+    return Caption(
+        "queries", value=f"Query {query + 1} of {queries} (hidden type: {kind}). Known: {facts or 'nothing'}."
+    )
