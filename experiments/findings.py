@@ -1,68 +1,83 @@
 """From a study's records, and nothing else, to its summary."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from tensegra.analysis.bootstrap import DRAWS, Sample
-from tensegra.analysis.contrasts import Estimate, estimate
-from tensegra.analysis.intervals import POOLED
-from tensegra.errors import InputError
+from tensegra.analysis.bootstrap import DRAWS
+from tensegra.analysis.contrasts import Estimate, Quantity, estimate
+from tensegra.analysis.coverage import least_coverage
+from tensegra.analysis.student import Student, student
 
 from .pairing import Pairing
-from .protocol import Contrast, Protocol, Target, digest
+from .protocol import Contrast, Endpoint, Protocol, digest
+from .quantities import Cell, quantities
 from .records import Records
+from .verdicts import judge_contrast, judge_gate, judge_target
 
 BOOTSTRAP_SEED = 0
-FEW_SEEDS = 10
+NARROW_SHARE, NARROW_RATIO = 0.5, 1.1
+"""An interval is likely too narrow if seeds make this much of the variance, and Student's is this much wider."""
 Figure = dict[str, Any]
-Quantity = tuple[str, ...]
-"""A split, a metric and an arm; for a difference, then the arm that is subtracted."""
+
+
+class Wanted(NamedTuple):
+    """A figure to report: one arm's, or the first arm's less the second's."""
+
+    split: str
+    metric: str
+    minus: str | None
+    arms: tuple[str, ...]
+
+    @classmethod
+    def of(cls, endpoint: Endpoint, *arms: str) -> "Wanted":
+        return cls(endpoint.split, endpoint.metric, endpoint.minus, arms)
+
+    @classmethod
+    def gain(cls, protocol: Protocol, contrast: Contrast, baseline: str) -> "Wanted":
+        endpoint = protocol.endpoints[contrast.endpoint]
+        arms = (contrast.arm, baseline) if endpoint.better == "higher" else (baseline, contrast.arm)
+        return cls.of(endpoint, *arms)
 
 
 def summarise(records: Records) -> dict[str, Any]:
     """The content of `summary.json`. A figure that lacks any seed is null, and a gate on it is undecided."""
     protocol = records.protocol
     pairing = Pairing.of(protocol, records.jobs)
-    samples, notes = _samples(records, protocol)
-    figures = _figures(protocol, samples)
+    cells, notes = quantities(records, protocol)
+    figures = _figures(protocol, cells)
     pending = {(job["split"], job["arm"]) for job in records.jobs if not job["finished"]}
 
     endpoints = {
         name: endpoint.model_dump()
-        | {
-            "arms": {
-                arm: figures.get((endpoint.split, endpoint.metric, arm)) for arm in protocol.arms_of(endpoint.split)
-            }
-        }
+        | {"arms": {arm: figures.get(Wanted.of(endpoint, arm)) for arm in protocol.arms_of(endpoint.split)}}
         for name, endpoint in protocol.endpoints.items()
     }
     contrasts = {}
     for name, contrast in protocol.contrasts.items():
         split = protocol.endpoints[contrast.endpoint].split
         for baseline in contrast.baseline:
-            gain = figures.get(_gain(protocol, contrast, baseline))
-            decided = _gated(contrast) and not pending & {(split, contrast.arm), (split, baseline)}
+            gain = figures.get(Wanted.gain(protocol, contrast, baseline))
             contrasts[f"{name}/{baseline}"] = contrast.model_dump() | {
                 "baseline": baseline,
                 "gain": gain,
-                "met": _passes(contrast, gain) if decided else None,
+                **judge_contrast(contrast, gain, finished=not pending & {(split, contrast.arm), (split, baseline)}),
                 "pairing": pairing.between(contrast.arm, baseline, split),
             }
     targets = {}
     for name, target in protocol.targets.items():
         endpoint = endpoints[target.endpoint]
         figure, decided = endpoint["arms"][target.arm], (endpoint["split"], target.arm) not in pending
-        targets[name] = target.model_dump() | {"figure": figure, "met": _reaches(target, figure) if decided else None}
+        met = judge_target(target, figure) if decided else None
+        targets[name] = target.model_dump() | {"figure": figure, "met": met}
+    gates = {name: judge_gate(gate, contrasts, targets) for name, gate in protocol.gates.items()}
     curves = {
         name: {"x": curve.x, "metric": curve.metric}
         | {
             "lines": {
                 label: [
-                    {"x": x, "arm": arm, "split": split, "figure": figures.get((split, curve.metric, arm))}
-                    for x, (arm, split) in sorted(line.items())
+                    {"x": x, "arm": arm, "split": on, "figure": figures.get(Wanted(on, curve.metric, None, (arm,)))}
+                    for x, (arm, on) in sorted(line.items())
                 ]
                 for label, line in curve.lines.items()
             }
@@ -75,11 +90,7 @@ def summarise(records: Records) -> dict[str, Any]:
     sources = list({digest(job["source"]): job["source"] for job in records.jobs if job["finished"]}.values())
     if len({source["hash"] for source in sources}) > 1:
         notes.append("The jobs were not all run by the same source code.")
-    if len(protocol.seeds) < FEW_SEEDS:
-        notes.append(
-            f"With fewer than {FEW_SEEDS} seeds, the bootstrap understates how much seeds vary. Where they do, an "
-            "interval covers less often than 95%, so read the per-seed figures too."
-        )
+    notes += _warnings(len(protocol.seeds), [figure for figure in named.values() if figure], contrasts, gates)
     return {
         "metrics": {name: {k: f[k] for k in ("mean", "low", "high", "n")} for name, f in named.items() if f},
         "study": records.name,
@@ -89,10 +100,12 @@ def summarise(records: Records) -> dict[str, Any]:
         "protocol_hash": digest(records.frozen),
         "seeds": list(protocol.seeds),
         "evaluation_seed": protocol.evaluation_seed,
-        "bootstrap": {"draws": DRAWS, "seed": BOOTSTRAP_SEED},
+        "evaluation_seeds": {split: protocol.seed_of(split) for split in protocol.splits},
+        "bootstrap": {"draws": DRAWS, "seed": BOOTSTRAP_SEED, "least_coverage": least_coverage(len(protocol.seeds))},
         "endpoints": endpoints,
         "contrasts": contrasts,
         "targets": targets,
+        "gates": gates,
         "curves": curves,
         "contracts": {job["arm"]: job["contract"] for job in reversed(records.jobs) if job["finished"]},
         "pairing": pairing.by_seed(),
@@ -104,86 +117,58 @@ def summarise(records: Records) -> dict[str, Any]:
     }
 
 
-def _samples(records: Records, protocol: Protocol) -> tuple[dict[Quantity, Sample], list[str]]:
-    """Those that have every seed, and a note on each that is missing for another reason than an unfinished job."""
-    pending = {(job["split"], job["arm"]) for job in records.jobs if not job["finished"]}
-    samples: dict[Quantity, Sample] = {}
-    gaps: dict[str, list[str]] = {}
-    for (split, arm), metrics in protocol.reported().items():
-        for metric in () if (split, arm) in pending else metrics:
-            values, counts = (
-                [records.episodes.get((split, name, arm, seed)) for seed in protocol.seeds]
-                for name in (metric, POOLED.get(metric, ""))
-            )
-            try:
-                sample = Sample.of(_stacked(values), _stacked(counts) if counts[0] is not None else None)
-            except InputError as error:
-                gaps.setdefault(f"{metric} on {split}: {error}", []).append(arm)
-                continue
-            if not sample.weights.any():
-                gaps.setdefault(f"{metric} on {split}: it applied to no episode", []).append(arm)
-                continue
-            if metric not in POOLED and not sample.weights.all():
-                gaps.setdefault(f"{metric} on {split}: episodes with no figure are left out", []).append(arm)
-            samples[split, metric, arm] = sample
-    return samples, [f"{gap} ({', '.join(arms)})." for gap, arms in gaps.items()]
+def _figures(protocol: Protocol, cells: Mapping[Cell, Quantity]) -> dict[Wanted, Figure]:
+    wanted = [Wanted.of(e, arm) for e in protocol.endpoints.values() for arm in protocol.arms_of(e.split)]
+    wanted += [Wanted.gain(protocol, c, baseline) for c in protocol.contrasts.values() for baseline in c.baseline]
+    for curve in protocol.curves.values():
+        wanted += [Wanted(on, curve.metric, None, (arm,)) for line in curve.lines.values() for arm, on in line.values()]
+    by_split: dict[str, dict[Wanted, Quantity]] = {}
+    for one in wanted:
+        metrics = [metric for metric in (one.metric, one.minus) if metric]
+        if all((one.split, metric, arm) in cells for metric in metrics for arm in one.arms):
+            sides = [_difference(*(cells[one.split, metric, arm] for metric in metrics)) for arm in one.arms]
+            by_split.setdefault(one.split, {})[one] = _difference(*sides)
+    return {
+        one: _plain(found, student(quantity))
+        for split in by_split.values()
+        for (one, quantity), found in zip(split.items(), estimate([*split.values()], seed=BOOTSTRAP_SEED), strict=True)
+        if not math.isnan(found.mean)
+    }
 
 
-def _stacked(rows: list[Any]) -> np.ndarray:
-    if any(row is None for row in rows):
-        raise InputError("the evaluation reports no such metric")
-    return np.stack(rows)
+def _difference(first: Quantity, second: Quantity | None = None) -> Quantity:
+    return first if second is None else (first, second)
 
 
-def _figures(protocol: Protocol, samples: Mapping[Quantity, Sample]) -> dict[Quantity, Figure]:
-    wanted: dict[Quantity, Sample | tuple[Sample, Sample]] = dict(samples)
-    for contrast in protocol.contrasts.values():
-        for split, metric, *arms in (_gain(protocol, contrast, baseline) for baseline in contrast.baseline):
-            first, second = (samples.get((split, metric, arm)) for arm in arms)
-            if first and second:
-                wanted[split, metric, *arms] = first, second
-    figures: dict[Quantity, Figure] = {}
-    for split in protocol.splits:
-        names = [name for name in wanted if name[0] == split]
-        estimates = estimate([wanted[name] for name in names], seed=BOOTSTRAP_SEED)
-        figures |= {
-            name: _plain(found) for name, found in zip(names, estimates, strict=True) if not math.isnan(found.mean)
-        }
-    return figures
-
-
-def _gain(protocol: Protocol, contrast: Contrast, baseline: str) -> Quantity:
-    endpoint = protocol.endpoints[contrast.endpoint]
-    arms = (contrast.arm, baseline) if endpoint.better == "higher" else (baseline, contrast.arm)
-    return endpoint.split, endpoint.metric, *arms
-
-
-def _plain(found: Estimate) -> Figure:
+def _plain(found: Estimate, wide: Student | None) -> Figure:
     """Rounded, so that neither a gate nor the file turns on the order in which a machine adds."""
     scale = max(abs(value) for value in (found.low, found.high, *found.per_seed) if not math.isnan(value))
-    mean, low, high, *per_seed = (
-        None if math.isnan(value) else round(value, 9 - math.floor(math.log10(scale or 1))) + 0.0
-        for value in (found.mean, found.low, found.high, *found.per_seed)
-    )
-    return {"mean": mean, "low": low, "high": high, "n": found.n, "per_seed": per_seed}
+
+    def rounded(value: float) -> Any:
+        return None if math.isnan(value) else round(value, 9 - math.floor(math.log10(scale or 1))) + 0.0
+
+    mean, low, high, *per_seed = map(rounded, (found.mean, found.low, found.high, *found.per_seed))
+    figure = {"mean": mean, "low": low, "high": high, "n": found.n, "per_seed": per_seed}
+    if wide is None:
+        return figure | {"student": None, "narrow": False}
+    ends = {"low": rounded(wide.low), "high": rounded(wide.high)}
+    narrow = round(wide.seed_share, 6) >= NARROW_SHARE and ends["high"] - ends["low"] > NARROW_RATIO * (high - low)
+    return figure | {"student": ends, "narrow": narrow}
 
 
-def _gated(contrast: Contrast) -> bool:
-    return contrast.at_least is not None or contrast.above is not None
-
-
-def _passes(contrast: Contrast, gain: Figure | None) -> bool:
-    return (
-        gain is not None
-        and (contrast.at_least is None or gain["low"] >= contrast.at_least)
-        and (contrast.above is None or gain["low"] > contrast.above)
-    )
-
-
-def _reaches(target: Target, figure: Figure | None) -> bool:
-    return figure is not None and all(
-        value is not None
-        and (target.at_least is None or value >= target.at_least)
-        and (target.at_most is None or value <= target.at_most)
-        for value in figure["per_seed"]
-    )
+def _warnings(
+    seeds: int, figures: list[Figure], contrasts: Mapping[str, Any], gates: Mapping[str, Any]
+) -> Iterator[str]:
+    if seeds == 1:
+        yield "With one seed, an interval shows how episodes vary, and nothing of how seeds do."
+    elif (coverage := least_coverage(seeds)) is not None:
+        yield (
+            f"With {seeds} seeds, the bootstrap's interval is too narrow where seeds differ more than episodes "
+            f"explain: in simulation it then covers as little as {coverage:.0%}, not 95%. Student's keeps about 95%. "
+            f"{sum(figure['narrow'] for figure in figures)} of these {len(figures)} figures look like that, "
+            "but a few seeds can also agree by chance."
+        )
+    for kind, entries in (("gate", gates), ("contrast", contrasts)):
+        for name, entry in entries.items():
+            if entry["met"] and entry["met_student"] is False:
+                yield f"The {kind} {name} is met, but would not be under Student's interval."

@@ -3,7 +3,7 @@
 import csv
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from tensegra.runs.receipts import read_attempts
 from .overrides import portable
 from .protocol import digest
 from .reading import validate
-from .records import FORMAT, PROTOCOL, RECORDS, STUDY, Records, Row, read_frozen, read_records, write_records
+from .records import FORMAT, PROTOCOL, RECORDS, STUDY, Records, Row, read_frozen, read_records, row_name, write_records
 
 PLAN = "plan.json"
 CURVE_POINTS = 50
@@ -61,8 +61,9 @@ def gather(out: Path) -> None:
         if job["finished"] and split is None:
             job["curve"] = _curve(path / runs.CURVE)
         elif job["finished"]:
-            wanted = {name for metric in reported.get((split, arm), ()) for name in (metric, POOLED.get(metric))}
-            job["episodes"], metrics = _episodes(path / runs.EPISODES, wanted)
+            read = _audit if planned["verb"] == "audit" else _evaluation
+            details, metrics = read(path, reported.get((split, arm), ()))
+            job |= details
             for seed in protocol.seeds if planned["seed"] is None else [planned["seed"]]:
                 episodes |= {(split, metric, arm, seed): figures for metric, figures in metrics.items()}
         jobs.append(job)
@@ -85,16 +86,50 @@ def _result(path: Path, after: str | None) -> dict[str, Any]:
     }
 
 
-def _episodes(path: Path, wanted: set[str | None]) -> tuple[dict[str, Any], dict[str, NDArray[np.float64]]]:
-    """Which episodes were played, and the wanted metrics of each."""
+def _evaluation(path: Path, metrics: Sequence[str]) -> tuple[dict[str, Any], dict[str, NDArray[np.float64]]]:
+    """What its job's record gains, and the rows behind these metrics."""
+    played, conditions = _read_episodes(path / runs.EPISODES)
+    (columns,) = conditions.values()
+    wanted = {name for metric in metrics for name in (metric, POOLED.get(metric))}
+    return {"episodes": played}, {name: _numbers(cells) for name, cells in columns.items() if name in wanted}
+
+
+def _audit(path: Path, metrics: Sequence[str]) -> tuple[dict[str, Any], dict[str, NDArray[np.float64]]]:
+    """The same for an audit. A metric is a figure that it declared, or else a column under a condition."""
+    played, conditions = _read_episodes(path / runs.EPISODES)
+    summary = read_json(path / runs.SUMMARY, runs.FORMAT)
+    columns = [{"condition": of, "name": name, "per": None} for of, names in conditions.items() for name in names]
+    known = {row_name(column): {"of": column, "less": None} for column in columns} | summary["figures"]
+    figures = {name: {side: known[name][side] for side in ("of", "less")} for name in metrics if name in known}
+    rows = {
+        row_name(column, part): _numbers(conditions[column["condition"]][column[part]])
+        for figure in figures.values()
+        for column in filter(None, figure.values())
+        for part in ("name", "per")
+        if column[part] is not None
+    }
+    return {"episodes": played, "figures": figures, "verdict": summary["verdict"]}, rows
+
+
+def _read_episodes(path: Path) -> tuple[dict[str, Any] | None, dict[str, dict[str, list[str]]]]:
+    """Which episodes were played, and the cells by condition and column. If no audit applied, none was."""
+    conditions: dict[str, dict[str, list[str]]] = {}
     with path.open(encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader(file))
-    streams = {(row["seed"], row["split"]) for row in rows}
-    if len(streams) != 1 or [row["episode"] for row in rows] != [str(index) for index in range(len(rows))]:
+        for row in csv.DictReader(file):
+            columns = conditions.setdefault(row.pop("condition"), {})
+            for name, cell in row.items():
+                columns.setdefault(name, []).append(cell)
+    played = {tuple(tuple(of.pop(name)) for name in ("seed", "split", "episode")) for of in conditions.values()}
+    if not played:
+        return None, {}
+    (seeds, splits, indices), *others = played
+    if others or len({*zip(seeds, splits, strict=True)}) != 1 or indices != tuple(map(str, range(len(indices)))):
         raise InputError(f"{path} is damaged: it does not list one seed's episodes in order")
-    ((seed, split),) = streams
-    metrics = {name: np.array([row[name] or "nan" for row in rows], dtype=float) for name in rows[0] if name in wanted}
-    return {"seed": int(seed), "split": split, "count": len(rows)}, metrics
+    return {"seed": int(seeds[0]), "split": splits[0], "count": len(indices)}, conditions
+
+
+def _numbers(cells: Sequence[str]) -> NDArray[np.float64]:
+    return np.array([cell or "nan" for cell in cells], dtype=float)
 
 
 def _curve(path: Path) -> dict[str, list[list[float]]]:

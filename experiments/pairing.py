@@ -30,8 +30,8 @@ class Pairing:
                 own[job["arm"], job["seed"]] = job
                 continue
             split = protocol.splits[job["split"]]
-            declared = {"seed": protocol.evaluation_seed, "split": split.split, "count": split.episodes}
-            if job["episodes"] != declared:
+            declared = {"seed": protocol.seed_of(job["split"]), "split": split.split, "count": split.episodes}
+            if job["episodes"] not in (declared, None):
                 raise InputError(f"{job['folder']} played the episodes {job['episodes']}, not the declared {declared}")
             evaluated.setdefault((job["split"], job["arm"]), []).append(job)
         sources = {

@@ -12,7 +12,7 @@ from tensegra.cli.composition import INHERITED
 from tensegra.cli.launching import compose
 from tensegra.errors import InputError
 
-from .checks import check_evaluation, check_fit, check_training, is_ceiling
+from .checks import check_audit, check_evaluation, check_fit, check_training, is_ceiling
 from .overrides import checked, key, merged, root, with_path
 from .protocol import Protocol
 
@@ -25,8 +25,9 @@ _UNSTORED = ("precision", "compile", "batch_size")
 
 @dataclass(frozen=True)
 class Job:
-    """A training job if it has no `split`, and else an evaluation."""
+    """A training job if it has no `split`, and else an evaluation or an audit."""
 
+    verb: str
     arm: str
     seed: int | None
     """None for a ceiling, whose one evaluation stands for every seed."""
@@ -34,10 +35,6 @@ class Job:
     overrides: tuple[str, ...]
     after: str | None = None
     """The folder of the training job whose checkpoint it evaluates."""
-
-    @property
-    def verb(self) -> str:
-        return "train" if self.split is None else "eval"
 
     @property
     def folder(self) -> str:
@@ -53,7 +50,7 @@ class Job:
 def plan(protocol: Protocol, base: Path, *, build: bool = True) -> list[Job]:
     """The training jobs and then the evaluations, each seed by seed. Relative paths start from `base`.
 
-    With `build`, each arm's agent is built once, which shows whether it fits its environment.
+    With `build`, each arm's agent is built once, which shows whether it fits its environment and its audits.
     """
     shared, last = checked(protocol.settings, "settings", base), checked(protocol.overrides, "overrides", base)
     own = {name: checked(arm.settings, f"arms.{name}.settings", base) for name, arm in protocol.arms.items()}
@@ -73,7 +70,9 @@ def plan(protocol: Protocol, base: Path, *, build: bool = True) -> list[Job]:
 
     evaluations: list[tuple[str, str, str | None, list[str]]] = []
     seen: set[str] = set()
+    verbs = {name: "audit" if split.audit else "eval" for name, split in protocol.splits.items()}
     for split, declared in protocol.splits.items():
+        chosen = checked([f"audit={declared.audit}"] if declared.audit else [], f"splits.{split}.audit", base)
         for name in protocol.arms_of(split):
             source = protocol.arms[name].weights or name
             handed_on = [override for override in training[source] if key(override) in _UNSTORED]
@@ -81,16 +80,21 @@ def plan(protocol: Protocol, base: Path, *, build: bool = True) -> list[Job]:
             with _at(f"arms.{name} on splits.{split}", overrides):
                 if stray := [override for override in overrides if root(override) == "agent"]:
                     raise InputError(f"{stray[0]!r}: training fixes the agent; make an arm that is trained with it")
+                if "audit" in map(key, overrides):
+                    raise InputError("audit cannot be set here; use a split's audit key")
                 if source in ceilings:
                     overrides = _for_ceiling(training[source], trained[source], overrides)
+                overrides = [*chosen, *overrides]
                 checkpoint = () if source in ceilings else (f"{_CHECKPOINT}=unread",)
-                settings = composed("eval", (*checkpoint, *overrides))
+                settings = composed(verbs[split], (*checkpoint, *overrides))
                 inherited = {group: trained[source][group] for group in INHERITED}
                 if (case := json.dumps([settings, inherited], default=str)) not in seen:
                     check_evaluation(settings, inherited)
                     seen.add(case)
+                if build and declared.audit:
+                    check_audit(settings, trained[source])
             overrides += [
-                f"seed={protocol.evaluation_seed}",
+                f"seed={protocol.seed_of(split)}",
                 f"split={declared.split}",
                 f"episodes={declared.episodes}",
             ]
@@ -98,15 +102,19 @@ def plan(protocol: Protocol, base: Path, *, build: bool = True) -> list[Job]:
 
     closing = ("split=selection", f"episodes={CLOSING_EPISODES}")
     first = {
-        (name, seed): Job(name, seed, None, (*overrides, f"seed={seed}", *closing))
+        (name, seed): Job("train", name, seed, None, (*overrides, f"seed={seed}", *closing))
         for seed in protocol.seeds
         for name, overrides in training.items()
         if name not in ceilings
     }
-    then = [Job(name, None, split, tuple(overrides)) for name, split, source, overrides in evaluations if not source]
+    then = [
+        Job(verbs[split], name, None, split, tuple(overrides))
+        for name, split, source, overrides in evaluations
+        if not source
+    ]
     for seed in protocol.seeds:
         then += [
-            Job(name, seed, split, tuple(overrides), first[source, seed].folder)
+            Job(verbs[split], name, seed, split, tuple(overrides), first[source, seed].folder)
             for name, split, source, overrides in evaluations
             if source
         ]

@@ -43,22 +43,34 @@ class Split(_Section):
     episodes: Annotated[int, Field(ge=1, le=1_000_000)] = 1000
     split: Literal["held_out", "selection", "train"] = "held_out"
     arms: Annotated[Texts, Field(min_length=1)] | None = None
+    audit: Text | None = None
+    """In place of a plain evaluation. The `settings` are then those of `tensegra audit`."""
+    evaluation_seed: Seed | None = None
+    """In place of the protocol's."""
 
 
 class Endpoint(_Section):
     split: Text
     metric: Text
+    minus: Text | None = None
+    """A second metric, whose figure is subtracted in each seed."""
     better: Literal["higher", "lower"] = "higher"
 
 
 class Contrast(_Section):
-    """The arm's gain over each baseline: positive where the arm is better. A gate bounds its interval's lower end."""
+    """The arm's gain over each baseline: positive where the arm is better."""
 
     endpoint: Text
     arm: Text
     baseline: Annotated[Texts, Field(min_length=1)]
     at_least: FiniteFloat | None = None
     above: FiniteFloat | None = None
+    judged_on: Literal["interval", "estimate"] = "interval"
+    """What `at_least` and `above` bound: the interval's lower end, or the mean."""
+
+    @property
+    def bounded(self) -> bool:
+        return self.at_least is not None or self.above is not None
 
 
 class Target(_Section):
@@ -68,6 +80,13 @@ class Target(_Section):
     arm: Text
     at_least: FiniteFloat | None = None
     at_most: FiniteFloat | None = None
+
+
+class Gate(_Section):
+    """Met if every one of these is, against each of its baselines."""
+
+    contrasts: Texts = ()
+    targets: Texts = ()
 
 
 class Curve(_Section):
@@ -90,6 +109,7 @@ class Protocol(_Section):
     endpoints: Annotated[dict[str, Endpoint], Field(min_length=1)]
     contrasts: dict[str, Contrast] = {}
     targets: dict[str, Target] = {}
+    gates: dict[str, Gate] = {}
     curves: dict[str, Curve] = {}
     overrides: Texts = ()
     """For every training job, after the arm's own. The command line's settings are added here."""
@@ -98,9 +118,20 @@ class Protocol(_Section):
         """The arms that are evaluated on a split, in the protocol's order."""
         return tuple(arm for arm in self.arms if arm in (self.splits[split].arms or self.arms))
 
+    def seed_of(self, split: str) -> int:
+        """The seed that chooses a split's episodes."""
+        own = self.splits[split].evaluation_seed
+        return self.evaluation_seed if own is None else own
+
     def reported(self) -> dict[tuple[str, str], list[str]]:
         """The metrics that endpoints and curves take from each split and arm."""
-        cells = [(e.split, arm, e.metric) for e in self.endpoints.values() for arm in self.arms_of(e.split)]
+        cells = [
+            (endpoint.split, arm, metric)
+            for endpoint in self.endpoints.values()
+            for arm in self.arms_of(endpoint.split)
+            for metric in (endpoint.metric, endpoint.minus)
+            if metric is not None
+        ]
         for curve in self.curves.values():
             cells += [(split, arm, curve.metric) for line in curve.lines.values() for arm, split in line.values()]
         metrics: dict[tuple[str, str], list[str]] = {}
@@ -110,7 +141,7 @@ class Protocol(_Section):
 
     @model_validator(mode="after")
     def _check(self) -> "Protocol":
-        for section in ("arms", "splits", "endpoints", "contrasts", "targets", "curves"):
+        for section in ("arms", "splits", "endpoints", "contrasts", "targets", "gates", "curves"):
             _check_names(section, getattr(self, section))
         _check_distinct("seeds", self.seeds)
         evaluations = sum(len(split.arms or self.arms) for split in self.splits.values())
@@ -127,6 +158,7 @@ class Protocol(_Section):
                 _check_known(f"splits.{name}.arms", "arm", member, self.arms)
         for name, endpoint in self.endpoints.items():
             _check_known(f"endpoints.{name}.split", "split", endpoint.split, self.splits)
+            _check_distinct(f"endpoints.{name}: metric and minus", (endpoint.metric, endpoint.minus))
         for place, member, evaluated in self._references():
             _check_known(place, "arm", member, self.arms)
             _check_known(place, "split", evaluated, self.splits)
@@ -134,10 +166,26 @@ class Protocol(_Section):
                 raise InputError(f"{place}: arm {member!r} is not among splits.{evaluated}.arms")
         for name, contrast in self.contrasts.items():
             _check_distinct(f"contrasts.{name}: arm and baseline", (contrast.arm, *contrast.baseline))
+            if contrast.judged_on == "estimate" and not contrast.bounded:
+                raise InputError(f"contrasts.{name}: judged_on needs at_least or above")
         for name, target in self.targets.items():
             if target.at_least is None and target.at_most is None:
                 raise InputError(f"targets.{name}: give at_least or at_most")
+        for name, gate in self.gates.items():
+            self._check_gate(f"gates.{name}", gate)
         return self
+
+    def _check_gate(self, place: str, gate: Gate) -> None:
+        if not gate.contrasts and not gate.targets:
+            raise InputError(f"{place}: give contrasts or targets")
+        _check_distinct(f"{place}.contrasts", gate.contrasts)
+        _check_distinct(f"{place}.targets", gate.targets)
+        for name in gate.contrasts:
+            _check_known(f"{place}.contrasts", "contrast", name, self.contrasts)
+            if not self.contrasts[name].bounded:
+                raise InputError(f"{place}.contrasts: {name!r} has no at_least or above, so it cannot be met")
+        for name in gate.targets:
+            _check_known(f"{place}.targets", "target", name, self.targets)
 
     def _references(self) -> Iterator[tuple[str, str, str]]:
         """Each place that needs an arm's result on a split."""

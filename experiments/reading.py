@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from tensegra.errors import InputError
 from tensegra.runs.registry import suggest
 
-from .protocol import FORMAT, Arm, Contrast, Curve, Endpoint, Protocol, Split, Target
+from .protocol import FORMAT, Arm, Contrast, Curve, Endpoint, Gate, Protocol, Split, Target
 
 MAX_BYTES = 1_000_000
 SHIPPED = Path(__file__).with_name("protocols")
@@ -23,6 +23,7 @@ _ENTRIES: dict[str, type[BaseModel]] = {
     "endpoints": Endpoint,
     "contrasts": Contrast,
     "targets": Target,
+    "gates": Gate,
     "curves": Curve,
 }
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")

@@ -7,6 +7,7 @@ import io
 import json
 import math
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,11 @@ class Records:
     def unfinished(self) -> list[str]:
         """The folders of the jobs that have no result."""
         return [job["folder"] for job in self.jobs if not job["finished"]]
+
+
+def row_name(column: Mapping[str, Any], part: str = "name") -> str:
+    """What the records call an audit's column, or with `part="per"` its opportunities: `COLUMN/CONDITION`."""
+    return f"{column[part]}/{column['condition']}"
 
 
 def write_records(folder: Path, records: Records) -> None:

@@ -39,8 +39,13 @@ def run(name: str, protocol: Protocol, base: Path, out: Path, launch: Sequence[s
 
 
 def freeze(protocol: Protocol) -> dict[str, Any]:
-    """The protocol as plain data, with its defaults written out and no absolute path."""
-    frozen = protocol.model_dump(mode="json", exclude_none=True)
+    """The protocol as plain data, with its defaults written out and no absolute path.
+
+    A key that the first protocols lacked is left out at its default, so that their hashes stand.
+    """
+    unsaid = {name: {"judged_on"} for name, contrast in protocol.contrasts.items() if contrast.judged_on == "interval"}
+    exclude: dict[str, Any] = {"contrasts": unsaid} | ({} if protocol.gates else {"gates": True})
+    frozen = protocol.model_dump(mode="json", exclude_none=True, exclude=exclude)
     for section in (frozen, *frozen["arms"].values(), *frozen["splits"].values()):
         for name in section.keys() & {"settings", "overrides"}:
             section[name] = [portable_override(override) for override in section[name]]
@@ -56,7 +61,8 @@ def _launches(name: str, launch: Sequence[str]) -> dict[str, list[str]]:
     ungrouped = (training.get("logger") or {}).get("group", "") is None
     launch = [*launch, f"logger.group='{name}'"] if ungrouped else list(launch)
     absent = training.keys() - compose("eval", ()).keys()
-    return {"train": launch, "eval": [override for override in launch if root(override) not in absent]}
+    evaluating = [override for override in launch if root(override) not in absent]
+    return {"train": launch, "eval": evaluating, "audit": evaluating}
 
 
 def _described(job: Job, out: Path) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 Summary = Mapping[str, Any]
 Figure = Mapping[str, Any] | None
 _BOUNDS = ("at_least", "above", "at_most")
+_NARROW = "†"
 _COLUMNS = 4
 """Endpoints side by side in one table."""
 _MARKUP = re.compile(r"[\\`*\[\]<>|#$~&!]|(?<![^\W_])_|_(?![^\W_])")
@@ -26,6 +27,13 @@ def markdown(summary: Summary) -> str:
         f"Seeds {', '.join(map(str, summary['seeds']))}; {summary['jobs']:,} jobs, {summary['cpu_seconds']:,.0f} CPU "
         f"seconds; protocol {summary['protocol_hash'][:12]}. Intervals are 95%, from a two-level bootstrap."
     )
+    if any(_is_narrow(figure) for e in summary["endpoints"].values() for figure in e["arms"].values()) or any(
+        _is_narrow(contrast["gain"]) for contrast in summary["contrasts"].values()
+    ):
+        blocks.append(f"An interval marked {_NARROW} is likely too narrow, since its seeds differ: see the notes.")
+    if summary["gates"]:
+        rows = [[name, _outcome(gate), ", ".join(gate["missed"])] for name, gate in summary["gates"].items()]
+        blocks += ["## Gates", _table(["Gate", "Verdict", "Missed"], rows)]
     if summary["targets"]:
         rows = [
             [name, target["endpoint"], target["arm"], _per_seed(target["figure"]), _verdict(target)]
@@ -33,11 +41,11 @@ def markdown(summary: Summary) -> str:
         ]
         blocks += ["## Targets", _table(["Target", "Endpoint", "Arm", "Per seed", "In every seed"], rows)]
     if summary["contrasts"]:
-        header = ["Contrast", "Endpoint", "Arm", "Baseline", "Gain", "Per seed", "Gate", "Paired in"]
+        header = ["Contrast", "Endpoint", "Arm", "Baseline", "Gain", "Student's", "Per seed", "Gate", "Paired in"]
         rows = [
             [
                 *(name.partition("/")[0], c["endpoint"], c["arm"], c["baseline"]),
-                *(_interval(c["gain"]), _per_seed(c["gain"]), _verdict(c), _paired(c["pairing"])),
+                *(_interval(c["gain"]), _student(c["gain"]), _per_seed(c["gain"]), _verdict(c), _paired(c["pairing"])),
             ]
             for name, c in summary["contrasts"].items()
         ]
@@ -53,15 +61,18 @@ def spreadsheets(summary: Summary) -> dict[str, str]:
     """The CSV files by name. Each row ends with a figure, and its value in each seed."""
     tables: dict[str, tuple[list[str], list[tuple[list[Any], Figure]]]] = {
         "endpoints": (
-            ["endpoint", "split", "metric", "better", "arm"],
+            ["endpoint", "split", "metric", "minus", "better", "arm"],
             [
-                ([name, e["split"], e["metric"], e["better"], arm], figure)
+                ([name, e["split"], e["metric"], e["minus"], e["better"], arm], figure)
                 for name, e in summary["endpoints"].items()
                 for arm, figure in e["arms"].items()
             ],
         ),
         "contrasts": (
-            ["contrast", *(keys := ["endpoint", "arm", "baseline", "at_least", "above", "met"])],
+            [
+                "contrast",
+                *(keys := ["endpoint", "arm", "baseline", "at_least", "above", "judged_on", "met", "met_student"]),
+            ],
             [([name.partition("/")[0], *map(c.get, keys)], c["gain"]) for name, c in summary["contrasts"].items()],
         ),
         "targets": (
@@ -84,12 +95,13 @@ def spreadsheets(summary: Summary) -> dict[str, str]:
 def _csv(header: list[str], rows: Iterable[tuple[list[Any], Figure]], seeds: Sequence[int]) -> str:
     text, columns = io.StringIO(), ("mean", "low", "high", "n")
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*header, *columns, *(f"seed{seed}" for seed in seeds)])
+    writer.writerow([*header, *columns, "student_low", "student_high", "narrow", *(f"seed{seed}" for seed in seeds)])
     for cells, figure in rows:
         # A spreadsheet would run text that starts with one of these signs.
         safe = [f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@")) else cell for cell in cells]
-        numbers = [*map(figure.get, columns), *figure["per_seed"]] if figure else [None] * (len(columns) + len(seeds))
-        writer.writerow([*safe, *numbers])
+        known = figure or {"per_seed": [None] * len(seeds)}
+        student = map((known.get("student") or {}).get, ("low", "high"))
+        writer.writerow([*safe, *map(known.get, columns), *student, known.get("narrow"), *known["per_seed"]])
     return text.getvalue()
 
 
@@ -119,7 +131,9 @@ def _pairing(summary: Summary) -> Iterator[str]:
                 seeds.setdefault(line, []).append(str(found["seed"]))
     for line, held in seeds.items():
         yield f"In seed{'s' * (len(held) > 1)} {', '.join(held)}, {line}"
-    yield f"All evaluations of a split play the same episodes of seed {summary['evaluation_seed']}."
+    usual = summary["evaluation_seed"]
+    own = "".join(f", or on {split} of {seed}" for split, seed in summary["evaluation_seeds"].items() if seed != usual)
+    yield f"All evaluations of a split play the same episodes of seed {usual}{own}."
     splits: dict[str, list[str]] = {}
     for split, differences in summary["env_differs_in"].items():
         for between, options in differences.items():
@@ -141,12 +155,30 @@ def _paired(pairing: Mapping[str, Any]) -> str:
 
 def _verdict(entry: Mapping[str, Any]) -> str:
     bounds = [f"{name.replace('_', ' ')} {entry[name]:g}" for name in _BOUNDS if entry.get(name) is not None]
-    outcome = {True: "met", False: "NOT MET", None: "undecided"}[entry["met"]]
-    return f"{' and '.join(bounds)}: {outcome}" if bounds else ""
+    subject = "estimate " if entry.get("judged_on") == "estimate" else ""
+    return f"{subject}{' and '.join(bounds)}: {_outcome(entry)}" if bounds else ""
+
+
+def _outcome(entry: Mapping[str, Any]) -> str:
+    if entry["met"] and entry.get("met_student") is False:
+        return "met, but not under Student's"
+    return {True: "met", False: "NOT MET", None: "undecided"}[entry["met"]]
+
+
+def _is_narrow(figure: Figure) -> bool:
+    return bool(figure and figure["narrow"])
 
 
 def _interval(figure: Figure) -> str:
-    return f"{figure['mean']:.4g} ({figure['low']:.4g} to {figure['high']:.4g})" if figure else "no figure"
+    return f"{figure['mean']:.4g} ({_ends(figure)}){_NARROW * _is_narrow(figure)}" if figure else "no figure"
+
+
+def _student(figure: Figure) -> str:
+    return _ends(figure["student"]) if figure and figure["student"] else ""
+
+
+def _ends(interval: Mapping[str, float]) -> str:
+    return f"{interval['low']:.4g} to {interval['high']:.4g}"
 
 
 def _per_seed(figure: Figure) -> str:

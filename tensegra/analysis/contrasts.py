@@ -1,7 +1,8 @@
 """Means and paired differences over seeds and configurations, with their 95% two-level bootstrap intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from tensegra.errors import InputError
 MAX_DRAWS = 1_000_000
 _KEPT = 5_000_000
 """How many drawn figures are held at once. Quantities beyond that get a pass of their own, over the same draws."""
+
+Quantity: TypeAlias = Sample | tuple["Quantity", "Quantity"]
+"""A sample's figure, or one quantity less another, seed by seed."""
 
 
 @dataclass(frozen=True)
@@ -25,34 +29,40 @@ class Estimate:
     per_seed: tuple[float, ...]
 
 
-def estimate(
-    quantities: Sequence[Sample | tuple[Sample, Sample]], *, draws: int = DRAWS, seed: int = 0
-) -> list[Estimate]:
-    """An estimate of each sample's mean, and of each pair's difference: the first less the second, seed by seed.
+def estimate(quantities: Sequence[Quantity], *, draws: int = DRAWS, seed: int = 0) -> list[Estimate]:
+    """An estimate of each sample's mean, and of each pair's difference. Either side of a pair may itself be a pair.
 
     All must be on the same seeds and configurations. A seed or a draw in which a metric never applies is left out.
     """
     if not 1 <= draws <= MAX_DRAWS:
         raise InputError(f"draws must be between 1 and {MAX_DRAWS:,}, got {draws}")
-    sides = [(quantity,) if isinstance(quantity, Sample) else quantity for quantity in quantities]
     size = _KEPT // draws
-    return [found for start in range(0, len(sides), size) for found in _pass(sides[start : start + size], draws, seed)]
+    passes = (_pass(quantities[start : start + size], draws, seed) for start in range(0, len(quantities), size))
+    return [found for estimates in passes for found in estimates]
 
 
-def _pass(quantities: Sequence[tuple[Sample, ...]], draws: int, seed: int) -> list[Estimate]:
-    place = {sample: rank for rank, sample in enumerate(dict.fromkeys(s for sides in quantities for s in sides))}
-    first, last = ([place[sides[side]] for sides in quantities] for side in (0, -1))
-    paired = np.array([len(sides) == 2 for sides in quantities])[:, None]
+def samples_of(quantity: Quantity) -> list[Sample]:
+    """Those that it is made of."""
+    return [quantity] if isinstance(quantity, Sample) else [*samples_of(quantity[0]), *samples_of(quantity[1])]
 
-    def combine(figures: np.ndarray) -> np.ndarray:
-        return np.asarray(figures[..., first, :] - np.where(paired, figures[..., last, :], 0.0))
 
-    drawn = np.concatenate([over_seeds(combine(block)) for block in resample(list(place), draws, seed)])
-    per_seed = combine(np.stack([sample.by_seed() for sample in place]))
+def combine(quantity: Quantity, of: Callable[[Sample], np.ndarray]) -> np.ndarray:
+    """The quantity's differences, taken between the arrays that `of` gives for its samples."""
+    if isinstance(quantity, Sample):
+        return of(quantity)
+    return np.asarray(combine(quantity[0], of) - combine(quantity[1], of))
+
+
+def _pass(quantities: Sequence[Quantity], draws: int, seed: int) -> list[Estimate]:
+    samples = list(dict.fromkeys(sample for quantity in quantities for sample in samples_of(quantity)))
+    blocks = []
+    for block in resample(samples, draws, seed):
+        figures = dict(zip(samples, block.swapaxes(0, 1), strict=True))
+        blocks.append(over_seeds(np.stack([combine(quantity, figures.__getitem__) for quantity in quantities])))
     found = []
-    for sides, seeds, means in zip(quantities, per_seed, drawn.T, strict=True):
-        means = means[~np.isnan(means)]
+    for quantity, means in zip(quantities, np.concatenate(blocks, axis=1), strict=True):
+        means, seeds = means[~np.isnan(means)], combine(quantity, Sample.by_seed)
         low, high = np.percentile(means, [2.5, 97.5]) if len(means) else (np.nan, np.nan)
-        n = min(np.count_nonzero(sample.weights) for sample in sides)
+        n = min(np.count_nonzero(sample.weights) for sample in samples_of(quantity))
         found.append(Estimate(float(over_seeds(seeds)), float(low), float(high), int(n), tuple(seeds.tolist())))
     return found
