@@ -22,6 +22,14 @@ imitation:
   window: 3
   temperature: 4.0
 
+consumption:
+  exploration: 0.25
+  temperature: 4.0
+  epochs: 2
+  minibatch: 512
+  factor_weight: 1.0
+  hindsight_weight: 0.0
+
 improvement:
   branches: 8
   caution: 20.0

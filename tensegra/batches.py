@@ -1,6 +1,7 @@
 """Frozen records whose arrays all lead with the batch axis, so that any nest of them can be moved or indexed."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
@@ -40,6 +41,11 @@ def take(batch: T, episodes: Tensor) -> T:
         return leaf[indices[device]]
 
     return cast(T, pytree.tree_map_only((Tensor, np.ndarray), rows, batch))
+
+
+def concatenate(batches: Sequence[T]) -> T:
+    """Join batches of tensors that have the same structure."""
+    return cast(T, pytree.tree_map(lambda *leaves: None if leaves[0] is None else torch.cat(leaves), *batches))
 
 
 def move(batch: T, device: torch.device) -> T:

@@ -11,11 +11,12 @@ from tensegra.agents.planner import Hindsight, Vocabulary
 from tensegra.analysis.headroom import Baselines
 from tensegra.errors import InputError
 from tensegra.rollout import Action, Caption, Episodes, Labels, Observation, Spec, Transition
-from tensegra.rollout.factors import Octet
+from tensegra.rollout.factors import Factors, Octet
 
 from .captions import caption
 from .ceiling import Clairvoyant
 from .config import ProbeConfig
+from .factors import DECISION_FACTORS
 from .features import EPISODE_FEATURES, FEATURES, Public
 from .histories import histories
 from .octets import draw_octets
@@ -87,6 +88,10 @@ class ProbeEnv:
         best = regret.masked_fill(~histories().available[state.node], torch.inf).argmin(1, keepdim=True)
         ready = torch.ones_like(best, dtype=torch.bool)
         return Labels(best, best.new_zeros(len(best), 1, 0), ready, regret=regret[:, None])
+
+    def factors(self) -> Factors:
+        """φ, for an agent that predicts and reads it."""
+        return DECISION_FACTORS
 
     def octets(self, episodes: Episodes, factors: str) -> dict[str, Octet]:
         """What the octets audit judges an agent on."""

@@ -1,11 +1,14 @@
 """Agents, all behind `tensegra.rollout.Agent`."""
 
+from tensegra.agents.consumer import ConsumerAgent, ConsumerConfig
 from tensegra.agents.gru import GRUAgent, GRUConfig
 from tensegra.agents.scripted import OracleAgent, RandomAgent
 from tensegra.agents.transformer import TransformerAgent, TransformerConfig
 from tensegra.agents.workspace import WorkspaceAgent, WorkspaceConfig
 
 __all__ = [
+    "ConsumerAgent",
+    "ConsumerConfig",
     "GRUAgent",
     "GRUConfig",
     "OracleAgent",

@@ -1,14 +1,34 @@
 """What an environment with public on/off factors offers to the audits and learners that study their use."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from tensegra.rollout.env import Env
 from tensegra.rollout.episodes import Episodes
+from tensegra.rollout.messages import Observation
+
+FACTOR_SITE = "factors"
+"""The site of an agent's φ, `[batch, factor]`, on its way to the policy."""
+
+
+@dataclass(frozen=True)
+class Factors:
+    """φ: quantities that bear on a decision, such as outcome probabilities and costs."""
+
+    names: tuple[str, ...]
+    exact: Callable[[Observation], Float[Tensor, "batch factor"]]
+    """It applies the true rules, so it is a label, or else an input that a contract must declare privileged."""
+
+
+@runtime_checkable
+class OffersFactors(Protocol):
+    """An environment with a flat action space whose decisions have factors."""
+
+    def factors(self) -> Factors: ...
 
 
 @dataclass(frozen=True, eq=False)

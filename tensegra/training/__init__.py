@@ -1,5 +1,6 @@
 """Learning: one trainer, and the algorithms that give it losses."""
 
+from tensegra.training.consumption import Consumption
 from tensegra.training.imitation import Imitation
 from tensegra.training.improvement import Improvement
 from tensegra.training.ppo import PPO
@@ -11,6 +12,7 @@ from tensegra.training.trainer import Algorithm, TrainerConfig, train
 __all__ = [
     "PPO",
     "Algorithm",
+    "Consumption",
     "Imitation",
     "Improvement",
     "SaveEvery",

@@ -135,7 +135,7 @@ def head_losses(
     if labels.regret is None:
         yield "operation", *_classes(policy.operation, labels.operation, rows)
     else:
-        yield "regret", _regret(policy.operation, labels.regret / temperature), rows
+        yield "regret", regret_loss(policy.operation, labels.regret / temperature), rows
     yield "readiness", -policy.gate.log_prob(labels.ready), live
     if policy.pointer is not None:
         yield "operands", -policy.pointer.log_prob(labels.operands), rows[..., None] & (labels.operands >= 0)
@@ -159,7 +159,7 @@ def _classes(logits: Tensor, target: Tensor, rows: Tensor) -> tuple[Tensor, Tens
     return losses.view_as(target), rows & (target >= 0)
 
 
-def _regret(logits: Tensor, regret: Tensor) -> Tensor:
+def regret_loss(logits: Tensor, regret: Tensor) -> Tensor:
     """One label would count a near tie as a blunder. This target ranks every available operation by what it loses."""
     target = (-regret).masked_fill(logits <= NEVER, NEVER).log_softmax(-1)
     gap = logits.log_softmax(-1) - target

@@ -17,7 +17,7 @@ class Optimiser:
     """
 
     def __init__(self, model: nn.Module, rate: float, matrix_rate: float, weight_decay: float, clip: float) -> None:
-        self.model, self.clip = model, clip
+        self.model, self.clip, self._weights = model, clip, list(model.parameters())
         layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear) and matrix_rate]
         matrices = [layer.weight for layer in layers if min(layer.weight.shape) >= _SMALLEST_MATRIX]
         others = [weight for weight in model.parameters() if not any(weight is matrix for matrix in matrices)]
@@ -35,12 +35,21 @@ class Optimiser:
         for part in self.parts:
             part.param_groups[0]["lr"] = part.defaults["lr"] * factor
 
-    def descend(self, loss: Tensor) -> None:
-        """One step down the loss. On an accelerator the host does not wait for it, and `check` must follow."""
-        self.model.zero_grad()
-        loss.backward()
-        finite = nn.utils.clip_grad_norm_(self.model.parameters(), self.clip).isfinite()
-        self._finite = finite if self._finite is None else self._finite & finite
+    def descend(self, loss: Tensor, *others: Tensor) -> None:
+        """One step down the loss. On an accelerator the host does not wait for it, and `check` must follow.
+
+        With `others`, the step is down the sum of the gradients, each clipped by itself so that none scales another.
+        """
+        clipped = []
+        for term in (*others, loss):
+            self.model.zero_grad()
+            term.backward(retain_graph=term is not loss)
+            finite = nn.utils.clip_grad_norm_(self._weights, self.clip).isfinite()
+            self._finite = finite if self._finite is None else self._finite & finite
+            if term is not loss:
+                clipped += [(weight, weight.grad) for weight in self._weights if weight.grad is not None]
+        for weight, gradient in clipped:
+            weight.grad = gradient if weight.grad is None else weight.grad + gradient
         if finite.is_cpu:
             self.check()
         for part in self.parts:

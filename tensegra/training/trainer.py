@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
@@ -41,9 +41,12 @@ class Algorithm(Protocol):
         episodes: Episodes,
         halting: Strategy | None,
         progress: float,
-        descend: Callable[[Tensor], None],
+        descend: Callable[..., None],
     ) -> dict[str, float]:
-        """Play the episodes, call `descend(loss)` once or more, and give figures to log. `progress` is 0 to 1."""
+        """Play the episodes, call `descend(loss)` once or more, and give figures to log. `progress` is 0 to 1.
+
+        `descend(loss, *others)` clips the gradient of each by itself.
+        """
 
 
 @dataclass(frozen=True)

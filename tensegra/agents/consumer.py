@@ -1,0 +1,124 @@
+"""A feed-forward policy with an auxiliary head that predicts the factors φ, which it may also read."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+from tensegra.agents.flops import row_flops
+from tensegra.agents.folds import FoldPredictors
+from tensegra.agents.options import MAX_DEPTH, MAX_WIDTH, check_ranges
+from tensegra.agents.perception import feed_forward
+from tensegra.agents.planner import OffersHindsight
+from tensegra.errors import InputError
+from tensegra.rollout import Context, Contract, Decision, Env, Observation, Site
+from tensegra.rollout.factors import FACTOR_SITE, OffersFactors
+from tensegra.runs.hub import Pretrained
+from tensegra.workspace import Policy
+from tensegra.workspace.gates import NEVER, OpenGate
+from tensegra.workspace.proposer import operand_mask
+
+
+@dataclass(frozen=True)
+class ConsumerConfig:
+    """Every arm has the same parameters, but that the last two sources add their fold predictors."""
+
+    width: int = 96
+    depth: int = 1
+    """Residual blocks in the trunk. One more follows the place where φ comes in."""
+    shaping: bool = True
+    """The gradient of the φ head reaches the trunk."""
+    reading: bool = True
+    """The policy is fed φ, detached, rather than zeros."""
+    combine: Literal["mlp", "bilinear"] = "mlp"
+    source: Literal["own", "exact", "out_of_fold", "noise_mixed"] = "own"
+    """Where the φ that is read comes from. `exact` is a privileged input; the last two are training contracts."""
+
+    def __post_init__(self) -> None:
+        check_ranges(self, width=(1, MAX_WIDTH), depth=(0, MAX_DEPTH))
+        if self.source != "own" and not self.reading:
+            raise InputError(f"source={self.source} says which factors are read, so it needs reading=true")
+
+
+class ConsumerAgent(nn.Module, Pretrained):
+    """It has no memory, so an observation must hold the whole public history. `algorithm=consumption` trains it."""
+
+    sites: tuple[str, ...] = (Site.WORKSPACE, FACTOR_SITE, Site.POLICY)
+    training_mean: Float[Tensor, " factor"]
+    """A running mean of the φ that it was given to read in training."""
+    takes: Bool[Tensor, "operation operand"]
+
+    def __init__(self, env: Env, config: ConsumerConfig | None = None) -> None:
+        super().__init__()
+        if not isinstance(env, OffersFactors):
+            raise InputError(f"the consumer needs factors to predict, and {type(env).__name__} has none; try env=probe")
+        self.spec, self.config = spec, config = env.spec, config or ConsumerConfig()
+        width, factors, operations = config.width, len(env.factors().names), len(spec.operations)
+        self._exact = env.factors().exact if config.source == "exact" else None
+        self.embed = nn.Linear(spec.features, width)
+        nn.init.normal_(self.embed.weight, std=2 / spec.features**0.5)
+        self.blocks = nn.ModuleList(feed_forward(width) for _ in range(config.depth))
+        self.predictor = _head(width, factors)
+        self.from_state = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
+        self.from_factors, self.joined = nn.Linear(factors, width), nn.Linear(width, width)
+        self.block = feed_forward(width)
+        self.operation = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, operations))
+        self.hindsight = None
+        if isinstance(env, OffersHindsight):
+            names = env.vocabulary()
+            self.hindsight = _head(width, len(names.hidden) + operations * (len(names.outcomes) + 1))
+        # Last, so that the other parameters start as in every other arm.
+        self.folds = FoldPredictors(spec.features, factors) if config.source in ("out_of_fold", "noise_mixed") else None
+        self.register_buffer("training_mean", torch.zeros(factors))
+        self.register_buffer("takes", operand_mask(spec), persistent=False)
+        acting = (part for part in self.children() if part not in (self.hindsight, self.predictor))
+        self._flops = row_flops(*acting, self.predictor if config.reading and config.source == "own" else None)
+
+    @property
+    def contract(self) -> Contract:
+        exact = ("PRIVILEGED: the exact factors, from the environment's true rules",) if self._exact else ()
+        bilinear = ("the state and the factors meet in a product",) if self.config.combine == "bilinear" else ()
+        return Contract(("token features", *exact), priors=bilinear)
+
+    def trunk(self, features: Float[Tensor, "batch feature"]) -> Float[Tensor, "batch width"]:
+        state: Tensor = self.embed(features)
+        for block in self.blocks:
+            state = state + block(state)
+        return state
+
+    def predict_factors(self, state: Float[Tensor, "batch width"]) -> Float[Tensor, "batch factor"]:
+        factors: Tensor = self.predictor(state if self.config.shaping else state.detach())
+        return factors
+
+    def consume(
+        self,
+        state: Float[Tensor, "batch width"],
+        factors: Float[Tensor, "batch factor"],
+        available: Bool[Tensor, "batch operation"] | None,
+    ) -> Float[Tensor, "batch operation"]:
+        """The logits. No gradient goes back through the factors."""
+        own = self.from_state(state)
+        read = self.from_factors(factors.detach() if self.config.reading else torch.zeros_like(factors))
+        state = state + self.joined(own * read if self.config.combine == "bilinear" else silu(own + read))
+        logits: Tensor = self.operation(state + self.block(state))
+        return logits if available is None else logits.masked_fill(~available, NEVER)
+
+    def act(self, observation: Observation, memory: None, context: Context) -> Decision:
+        features, present, available = observation.features[:, 0], observation.present, observation.available
+        state = context.site(Site.WORKSPACE, self.trunk(features)[:, None])[:, 0]
+        if self._exact is not None:
+            factors = self._exact(observation)
+        else:
+            factors = self.predict_factors(state) if self.folds is None else self.folds(features).mean(1)
+        logits = self.consume(state, context.site(FACTOR_SITE, factors), None if available is None else available[:, 0])
+        policy = Policy(present, logits[:, None], self.takes, OpenGate(torch.zeros_like(logits[:, :1]), present))
+        policy = context.site(Site.POLICY, policy)
+        action, _ = policy.choose(context.uniform if context.explore else None)
+        return Decision(action, flops=present.sum(1) * self._flops, policy=policy)
+
+
+def _head(width: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, outputs))
