@@ -83,6 +83,14 @@ class Single:
         (values,) = row.tolist()
         return row if abs(sum(values) - 1) < TOLERANCE and min(values) >= 0 else None
 
+    def filter(self, belief: np.ndarray, action: int, observation: int, mixing: float) -> np.ndarray:
+        posterior: np.ndarray = belief.dot(self.updates[observation, action])
+        if mixing:
+            posterior *= 1 - mixing
+            posterior += mixing * self.mixed[observation, action]
+        posterior /= sum(posterior.tolist()[0])
+        return posterior
+
     def score(self, belief: np.ndarray, charge: Tensor | None) -> np.ndarray:
         outcome = belief.dot(self.outcomes)
         outcome *= np.log(outcome)
@@ -102,10 +110,7 @@ class Single:
         taken, seen = _index(action), _index(observation)
         if not (0 <= taken < self.actions and 0 <= seen < self.observations):
             return None
-        posterior = row.dot(self.updates[seen, taken])
-        if mixing:
-            posterior = (1 - mixing) * posterior + mixing * self.mixed[seen, taken]
-        posterior /= sum(posterior.tolist()[0])
+        posterior = self.filter(row, taken, seen, mixing)
         scores = self.score(posterior, charge)
         return torch.from_numpy(posterior), torch.from_numpy(scores), torch.from_numpy(self.first[scores.argmin(1)])
 
