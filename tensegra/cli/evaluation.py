@@ -1,19 +1,32 @@
 """`tensegra eval`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tensegra.analysis.intervals import Interval, summarise
 from tensegra.cli.console import episode_progress
 from tensegra.cli.jobs import Job, prepare
-from tensegra.rollout import evaluate
+from tensegra.errors import InputError
+from tensegra.governor import Governed, GovernedConfig
+from tensegra.rollout import Agent, Task, evaluate
 from tensegra.runs.folder import RunFolder
+from tensegra.runs.registry import configure
 
 
 def eval_job(settings: dict[str, Any], out: Path) -> None:
     """Play free-running episodes."""
     job = prepare(settings)
+    if settings.get("governor") is not None:
+        job = _governed(job, configure(GovernedConfig, settings["governor"], "governor"))
     job.run("eval", out, lambda folder: job.finish(folder, evaluate_into(folder, job)))
+
+
+def _governed(job: Job, config: GovernedConfig) -> Job:
+    if isinstance(job.env, Task):
+        raise InputError(f"{job.settings['env']['name']} is a supervised task, and has no actions to govern")
+    agent = Governed(cast(Agent, job.agent), job.env.spec, config)
+    return replace(job, agent=agent, contract=replace(job.contract, priors=(*job.contract.priors, *agent.priors)))
 
 
 def evaluate_into(folder: RunFolder, job: Job) -> dict[str, Interval]:

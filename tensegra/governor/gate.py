@@ -1,0 +1,65 @@
+"""The five rules that judge a proposed call. The first that matches wins."""
+
+from dataclasses import dataclass
+
+from tensegra.governor.inspection import Finding, Risk
+from tensegra.governor.loops import Effect, Loops
+from tensegra.governor.names import ActionType, Modification, Regime, Verdict
+from tensegra.governor.results import Evaluation, State
+
+_LOOKS = (ActionType.READ, ActionType.DIAGNOSE, ActionType.VERIFY)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A proposed call: what its caller says of it, and what inspection found."""
+
+    fingerprint: int
+    type: ActionType
+    declared: Risk
+    finding: Finding
+
+    @property
+    def risk(self) -> Risk:
+        return max(self.declared, self.finding.risk)
+
+    @property
+    def declared_to_look(self) -> bool:
+        """It is said to read or to run tests, and nothing was found that belies it."""
+        return self.type in _LOOKS and self.finding.risk < Risk.HIGH
+
+    @property
+    def effect(self) -> Effect:
+        if self.type is ActionType.EDIT:
+            return Effect.WRITE
+        return Effect.LOOK if self.declared_to_look or self.finding.read_only else Effect.UNKNOWN
+
+
+def judge(call: Call, state: State, loops: Loops, threshold: float) -> Evaluation:
+    def answer(verdict: Verdict, reason: str, directive: Modification | None = None) -> Evaluation:
+        return Evaluation(verdict, list(Verdict).index(verdict), call.risk.name, reason, directive)
+
+    finding, writes = call.finding, call.type is ActionType.EDIT
+    found = f" Inspection found: {finding.reason}" if finding.reason else ""
+    if loops.bars(call.fingerprint):
+        return answer(Verdict.DENY, "This same call made no progress, and nothing has changed since. Try another.")
+    if streak := loops.stuck():
+        return answer(
+            Verdict.DENY,
+            f"A loop: {streak.policy} in {streak.regime} made no progress {streak.length} times. Calls are denied "
+            "until another regime is observed, progress is reported, or the episode is reset.",
+        )
+    if call.risk >= Risk.CRITICAL or finding.unresolved:
+        return answer(Verdict.ASK_CONFIRMATION, f"The risk is {call.risk.name}: ask the user first.{found}")
+
+    preview = Modification.DRY_RUN_OR_DIFF_PREVIEW
+    if finding.destructive_script:
+        return answer(Verdict.MODIFY, f"This writes a destructive script: show it to the user first.{found}", preview)
+    if state.confidence < threshold and (writes or (call.risk is Risk.HIGH and not call.declared_to_look)):
+        what = "a write" if writes else "a call of HIGH risk"
+        reason = f"Confidence is {state.confidence:.3g}, and {what} needs {threshold:g}: preview it first.{found}"
+        return answer(Verdict.MODIFY, reason, preview)
+    if writes and state.dominant_regime is Regime.EXPLORATION:
+        reason = "The work is still in EXPLORATION: read and ask before you write."
+        return answer(Verdict.MODIFY, reason, Modification.INSPECT_ONLY)
+    return answer(Verdict.ALLOW, f"No rule stands against it.{found}")

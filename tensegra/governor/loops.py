@@ -1,0 +1,150 @@
+"""Telling a loop from work: calls that have just failed, and runs of one policy that get nowhere."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from typing import Annotated
+
+import torch
+from pydantic import Field
+
+from tensegra.errors import InputError
+from tensegra.governor.names import Policy, Regime
+from tensegra.symbolic import NoProgress
+
+NO_PROGRESS = 0.001
+"""Progress up to this is none."""
+REPEATS = 3
+SLOTS = 256
+"""How many failed calls are remembered."""
+_LONGEST = 2**16
+
+
+def fingerprint(tool: str, args: object) -> int:
+    """32-bit FNV-1a of the tool and its arguments, whatever the order of their keys and whether or not sent as text."""
+    if isinstance(args, str):
+        args = args.strip()
+        with suppress(ValueError, RecursionError):
+            args = json.loads(args, parse_constant=str) if args.startswith("{") else args
+    if not isinstance(args, Mapping | str | None):
+        raise InputError(f"a call's arguments must be an object or a string, got {args!r:.60}")
+    try:
+        text = f"{tool}:{canonical('the arguments', args if isinstance(args, str) and args else dict(args or {}))}"
+    except RecursionError:
+        text = f"{tool}:"  # Inspection lets no such call through.
+    data = text.encode(errors="backslashreplace")
+    # FNV goes a byte at a time, so a long call is digested first.
+    return fnv1a(data if len(data) <= _LONGEST else hashlib.sha256(data).digest())
+
+
+def canonical(label: str, value: object) -> str:
+    try:
+        return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{label} must be JSON data with no NaN or infinity: {error}") from None
+
+
+def fnv1a(data: bytes) -> int:
+    value = 0x811C9DC5
+    for byte in data:
+        value = (value ^ byte) * 0x01000193 & 0xFFFFFFFF
+    return value
+
+
+class Effect(StrEnum):
+    """What a call may do to the world."""
+
+    WRITE = auto()
+    LOOK = auto()
+    """It reads, or runs tests."""
+    UNKNOWN = auto()
+
+
+@dataclass
+class Allowed:
+    fingerprint: int
+    effect: Effect
+    reported: bool = False
+
+
+@dataclass
+class Streak:
+    regime: Regime
+    policy: Policy
+    length: int = 1
+
+
+@dataclass
+class Loops:
+    """Observations and outcomes are counted apart, since a client may report one step through both."""
+
+    failed: Annotated[list[int], Field(max_length=SLOTS)] = field(default_factory=list)
+    """The fingerprints that are barred, oldest first."""
+    last: Allowed | None = None
+    observed: Streak | None = None
+    outcomes: Streak | None = None
+
+    def stuck(self) -> Streak | None:
+        """The regime and policy that have come three times with no progress, if any have."""
+        if self.outcomes is not None and self.outcomes.length >= REPEATS:
+            return self.outcomes
+        return self.observed if self.observed is not None and self.observed.length >= REPEATS else None
+
+    def bars(self, call: int) -> bool:
+        """Whether this call made no progress, and nothing can have changed since."""
+        return call in self.failed and not self._may_have_written(other_than=call)
+
+    def allow(self, call: int, effect: Effect) -> None:
+        if effect is Effect.WRITE or self._may_have_written(other_than=call):
+            self._attempt(None, progressed=True)
+        if self.last is not None and self.last.effect is not effect:
+            # To go from editing to testing, or back, is not to do the same thing again.
+            self.observed = self.outcomes = None
+        self.last = Allowed(call, effect)
+
+    def observe(self, regime: Regime, policy: Policy, call: int | None, progress: float | None) -> None:
+        if self.observed is not None and self.observed.regime is not regime:
+            self.observed = None
+        if self.outcomes is not None and self.outcomes.regime is not regime:
+            self.outcomes = None
+        if progress is not None and not self._progressed(call, progress):
+            self.observed = _longer(self.observed, regime, policy)
+
+    def outcome(self, regime: Regime, policy: Policy, success: bool, progress: float) -> None:
+        if success and self._may_have_written():
+            self._attempt(None, progressed=True)
+        if not self._progressed(self.last.fingerprint if self.last else None, progress):
+            self.outcomes = _longer(self.outcomes, regime, policy)
+
+    def _may_have_written(self, other_than: int | None = None) -> bool:
+        """A call of unknown effect, such as `sed -i` or `pip install`, counts as a write unless it is seen to fail."""
+        last = self.last
+        return bool(last and last.effect is Effect.UNKNOWN and not last.reported and last.fingerprint != other_than)
+
+    def _progressed(self, call: int | None, progress: float) -> bool:
+        progressed = progress > NO_PROGRESS
+        if call is not None and self.last is not None:
+            # The last allowed call came before this report, so it can excuse only earlier failures.
+            self._attempt(None, progressed=self._may_have_written(other_than=call))
+            self.last.reported = True
+        self._attempt(call, progressed=progressed)
+        if progressed:
+            self.observed = self.outcomes = None
+        return progressed
+
+    def _attempt(self, call: int | None, *, progressed: bool) -> None:
+        """Put the barred calls and this one to the rule that training uses."""
+        if not self.failed and (progressed or call is None):
+            return
+        calls = self.failed if call is None or call in self.failed else [*self.failed[1 - SLOTS :], call]
+        tried = torch.tensor([[other == call for other in calls]])
+        rule = NoProgress(~tried, torch.zeros(1, dtype=torch.long)).after(tried, torch.tensor([progressed]))
+        self.failed = [other for other, barred in zip(calls, rule.barred[0].tolist(), strict=True) if barred]
+
+
+def _longer(streak: Streak | None, regime: Regime, policy: Policy) -> Streak:
+    same = streak is not None and (streak.regime, streak.policy) == (regime, policy)
+    return Streak(regime, policy, streak.length + 1 if streak and same else 1)
