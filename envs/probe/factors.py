@@ -19,9 +19,9 @@ _LADDERS = {
     "probe_small_solver": (Move.PROBE, Move.SMALL),
 }
 _NAMES = (
-    *(f"chance/{name}" for name in ("heuristic", "small_solves", "feasible", "false_probe", "event")),
-    *(f"side_cost/{name}" for name in ("surcharge", "stale")),
-    *(f"log_strategy_cost/{name}" for name in (*_LADDERS, "index")),
+    *(f"chance_{name}" for name in ("heuristic", "small_solves", "feasible", "false_probe", "event")),
+    *(f"side_cost_{name}" for name in ("surcharge", "stale")),
+    *(f"log_cost_{name}" for name in (*_LADDERS, "index")),
 )
 COST_UNIT = 16.0
 

@@ -1,0 +1,2 @@
+name: factors
+factors: S+C+E  # any three of U, S, C and E
