@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from tensegra.analysis import Column, Figure, Interval
+from tensegra.analysis import Column, Figure, Interval, measure
 
 INTACT = "intact"
 _ENDPOINTS = ("success", "recall", "utility")
@@ -16,18 +16,36 @@ def endpoints(metrics: Mapping[str, Tensor]) -> list[str]:
 
 
 def compare(records: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Figure]:
-    """Each endpoint under each condition, and each condition's paired effect on the chief endpoint."""
-    chief, *_ = names = endpoints(records[INTACT])
+    """Each endpoint under each condition, and each condition's paired effect on the chief one and on utility."""
+    names = endpoints(records[INTACT])
     figures = {
         f"{name}/{condition}": Figure(Column(condition, name), meaning=f"Mean {name} under {condition}")
         for name in names
         for condition in records
     }
-    for condition in records:
-        if condition != INTACT:
-            meaning = f"The change in {chief} under {condition}, paired by episode"
-            figures[f"effect/{condition}"] = Figure(Column(condition, chief), Column(INTACT, chief), meaning)
+    for name, prefix in _effects(records).items():
+        for condition in [condition for condition in records if condition != INTACT]:
+            meaning = f"The change in {name} under {condition}, paired by episode"
+            figures[prefix + condition] = Figure(Column(condition, name), Column(INTACT, name), meaning)
     return figures
+
+
+def changes(records: Mapping[str, Mapping[str, Tensor]], sign: int) -> str:
+    """Such as `success under drop (-0.5), and utility under shuffle (-0.1)`, naming each condition once; or nothing."""
+    metrics, phrases, named = measure(records, compare(records)), [], set[str]()
+    for name, prefix in _effects(records).items():
+        effects = {
+            condition: size for condition, size in moved(metrics, sign, prefix).items() if condition not in named
+        }
+        if effects:
+            phrases.append(f"{name} under {listed(effects)}")
+        named |= set(effects)
+    return ", and ".join(phrases)
+
+
+def _effects(records: Mapping[str, Mapping[str, Tensor]]) -> dict[str, str]:
+    chief = endpoints(records[INTACT])[0]
+    return {chief: "effect/"} | ({} if chief == "utility" else {"utility": "utility_effect/"})
 
 
 def moved(metrics: Mapping[str, Interval | None], sign: int, prefix: str = "effect/") -> dict[str, float]:

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from tensegra import InputError
-from tensegra.analysis import measure
 from tensegra.rollout import Env, Intervention, Moment, Returns, ReturnsVariants, Site
 from tensegra.runs import Findings, Subject
 
-from .effects import INTACT, compare, endpoints, listed, moved
+from .effects import INTACT, changes, compare
 
 
 @dataclass(frozen=True)
@@ -21,25 +20,22 @@ class ReturnsAudit:
 
     def population(self, subject: Subject) -> Env:
         subject.require_observer()
-        if not isinstance(subject.env, ReturnsVariants):
+        if isinstance(subject.env, ReturnsVariants):
+            return subject.env.where_returns_matter()
+        if not subject.env.spec.return_width:
             raise InputError(f"{type(subject.env).__name__} has no executor's returns")
-        return subject.env.where_returns_matter()
+        return subject.env
 
     def run(self, subject: Subject) -> Findings:
         env, shuffler = subject.env, Shuffler()
-        assert isinstance(env, ReturnsVariants)
         # In this order: the shuffle deals out what the intact episode returned.
-        conditions: dict[str, Intervention] = {
-            INTACT: shuffler.record,
-            "drop": drop,
-            "shuffle": shuffler.deal,
-            "wrong_value": lambda returns, _: env.falsify(returns),
-        }
+        conditions: dict[str, Intervention] = {INTACT: shuffler.record, "drop": drop, "shuffle": shuffler.deal}
+        if isinstance(env, ReturnsVariants):
+            conditions["wrong_value"] = lambda returns, _: env.falsify(returns)
         records = {name: subject.play({Site.EVENT: change}) for name, change in conditions.items()}
-        figures, chief = compare(records), endpoints(records[INTACT])[0]
-        if harms := moved(measure(records, figures), -1):
-            return Findings(records, figures, f"The agent uses its returns: {chief} falls under {listed(harms)}.")
-        return Findings(records, figures, f"No corruption of the returns clearly lowers {chief}.")
+        if harms := changes(records, -1):
+            return Findings(records, compare(records), f"The agent uses its returns: it loses {harms}.")
+        return Findings(records, compare(records), "No corruption of the returns clearly harms the agent.")
 
 
 def drop(returns: Returns, moment: Moment) -> Returns:

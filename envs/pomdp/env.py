@@ -15,7 +15,7 @@ from tensegra.agents.active_inference import active_inference
 from tensegra.analysis.headroom import Baselines
 from tensegra.batches import batched
 from tensegra.inference.finite_horizon import MAX_HORIZON
-from tensegra.rollout import Action, Caption, Episodes, Observation, Spec, Transition
+from tensegra.rollout import Action, Caption, Episodes, Observation, Spec, Transition, Twins
 
 from .baselines import Always, stakes
 from .public_model import FinitePomdp, PublicPomdp
@@ -102,6 +102,10 @@ class PomdpEnv:
 
     def public_model(self) -> PublicPomdp:
         return self._public
+
+    def twins(self) -> Twins:
+        """The same problem under other luck. The planner on the public model stands in for an oracle."""
+        return Twins(self, lambda episodes: self.reset(episodes.redrawn()), active_inference(self))
 
     def baselines(self) -> Baselines:
         """What `tensegra headroom` compares: rules that ignore every observation, and a planner that uses them."""

@@ -10,7 +10,7 @@ from tensegra.agents import OracleAgent
 from tensegra.agents.planner import Hindsight, Vocabulary
 from tensegra.analysis.headroom import Baselines
 from tensegra.errors import InputError
-from tensegra.rollout import Action, Caption, Episodes, Labels, Observation, Spec, Transition
+from tensegra.rollout import Action, Caption, Episodes, Labels, Observation, Spec, Transition, Twins
 from tensegra.rollout.factors import Factors, Octet
 
 from .captions import caption
@@ -111,6 +111,10 @@ class ProbeEnv:
 
     def captions(self, state: ProbeState, episode: Episodes) -> dict[int, Caption]:
         return {0: caption(state)}
+
+    def twins(self) -> Twins:
+        """Other queries under the same terms."""
+        return Twins(self, lambda episodes: self.start(episodes.redrawn(), draw_terms(self.config, episodes)))
 
     def baselines(self) -> Baselines:
         """What `tensegra headroom` compares."""

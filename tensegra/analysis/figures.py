@@ -5,17 +5,17 @@ A `Figure` is the value of one `Column` of per-episode records, less that of ano
     "figures": {NAME: {"of": COLUMN, "less": COLUMN or null, "meaning": TEXT}}
     COLUMN = {"condition": TEXT, "name": TEXT, "per": TEXT or null}
 
-| Figure | Mean | Episodes that count, and so `n` | Interval |
-|---|---|---|---|
-| A column | Its mean | Those not blank | Wilson's if every value is 0 or 1, else Student's |
-| With `per` | Σ `name` / Σ `per` | Neither blank, and `per` > 0 | `intervals.pooled` for a share, else the delta method's |
-| Less another, no `per` | The mean difference | Neither blank | Student's, of the differences |
-| Less another, with a `per` | The two values' difference | Those that count for either | The delta method's, paired |
+- A column: its mean over the episodes that are not blank. Wilson's interval if every value is 0 or 1, else Student's.
+- With `per`: Σ `name` / Σ `per`, over the episodes with neither blank and `per` > 0. If `per` is whole and
+  0 ≤ `name` ≤ `per` throughout, it is a share and has the interval of `intervals.pooled`; else the delta method's.
+- Less another, neither with `per`: the mean difference over the episodes with neither blank, and Student's interval.
+- Less another, either with `per`: the difference of the two values, and the delta method's interval over the episodes
+  that count for either.
 
-A pooled column is a share if `per` is whole and 0 ≤ `name` ≤ `per` throughout. The delta method's interval is Student's
-over the `n` episodes, of the value plus each episode's influence: (`name` − value × `per`) / mean `per`. In a difference
-the influences are subtracted, a column with no `per` has a `per` of 1, and an episode that does not count for one side
-has 0 for both `name` and `per` there. A figure with a side for which no episode counts is null.
+`n` is the number of those episodes. The delta method's interval is Student's, of the value plus each episode's
+influence: (`name` − value × `per`) / mean `per`. In a difference the influences are subtracted, a column with no `per`
+has a `per` of 1, and an episode that does not count for one side has 0 for both `name` and `per` there. A figure with a
+side for which no episode counts is null.
 """
 
 from collections.abc import Mapping

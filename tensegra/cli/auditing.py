@@ -23,8 +23,8 @@ def audit_job(settings: dict[str, Any], out: Path) -> None:
     job = prepare(settings, loop_for="an audit")
     subject = Subject(cast(Env, job.env), cast(Agent, job.agent), job.episodes, job.halting, job.batch_size)
     every = isinstance(settings["audit"], Mapping) and settings["audit"].get("name") == ALL
-    audits = _installed(settings["audit"]) if every else _named(settings["audit"])
-    populations, skipped = {}, {}
+    audits, skipped = _installed(settings["audit"]) if every else (_named(settings["audit"]), {})
+    populations = {}
     for name, audit in audits.items():
         try:
             populations[name] = audit.population(subject)
@@ -50,13 +50,21 @@ def _named(settings: Mapping[str, Any]) -> dict[str, Audit]:
     return {settings["name"]: audit}
 
 
-def _installed(settings: Mapping[str, Any]) -> dict[str, Audit]:
-    """Each with its defaults, or with the options under its name."""
+def _installed(settings: Mapping[str, Any]) -> tuple[dict[str, Audit], dict[str, str]]:
+    """Each with its defaults or with the options under its name, and why any cannot be built on defaults alone."""
     names = registered_names(Kind.AUDIT)
     for name, options in settings.items():
         if name != "name" and (name not in names or not isinstance(options, Mapping)):
             raise InputError(f"audit=all takes options as +audit.AUDIT.OPTION=…, for {', '.join(names)}; got {name!r}")
-    return {name: _named({**settings.get(name, {}), "name": name})[name] for name in names}
+    audits, skipped = {}, {}
+    for name in names:
+        try:
+            audits |= _named({**settings.get(name, {}), "name": name})
+        except InputError as reason:
+            if name in settings:
+                raise
+            skipped[name] = str(reason)
+    return audits, skipped
 
 
 def _keep(

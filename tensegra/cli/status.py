@@ -160,5 +160,5 @@ def _time(job: JobStatus) -> str:
 
 
 def _headline(job: JobStatus) -> str:
-    name = next((name for name in (*_HEADLINES, *job.metrics) if name in job.metrics), None)
+    name = next((name for name in (*_HEADLINES, *job.metrics) if job.metrics.get(name, {}).get("n")), None)
     return "" if name is None else f"{name} {job.metrics[name]['mean']:.4g}"

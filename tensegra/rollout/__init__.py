@@ -1,7 +1,8 @@
 """The one loop, and everything that crosses it.
 
 An `Env` is a batched function from state to state. An `Agent` sees only its `Observation`. `rollout` joins them, asks a
-halting strategy when to stop, and lets the caller replace whatever crosses a named `Site`. A supervised
+halting strategy when to stop, and lets the caller replace whatever crosses a named `Site`: `at` limits an
+intervention to chosen microsteps and episodes, and a `Recording` keeps a site's values to patch them in. A supervised
 `Task` and its `Predictor` need no loop, and `evaluate` scores them too.
 """
 
@@ -10,22 +11,26 @@ from tensegra.rollout.captions import Caption, Captioned
 from tensegra.rollout.env import Env, Labels, Oracle, ReturnsVariants, Spec, Transition
 from tensegra.rollout.episodes import Episodes, Split
 from tensegra.rollout.evaluation import evaluate
-from tensegra.rollout.loop import Microstep, Trajectory, rollout
+from tensegra.rollout.loop import Microstep, Trajectory, rollout, sites_of
 from tensegra.rollout.messages import Action, Observation, Returns
+from tensegra.rollout.patching import Recording, at
 from tensegra.rollout.sites import Intervention, Moment, Site
 from tensegra.rollout.task import Examples, Predictor, Task
+from tensegra.rollout.variants import Checkable, InterchangeVariants, StructureVariants, Twins
 
 __all__ = [
     "Action",
     "Agent",
     "Caption",
     "Captioned",
+    "Checkable",
     "Context",
     "Contract",
     "Decision",
     "Env",
     "Episodes",
     "Examples",
+    "InterchangeVariants",
     "Intervention",
     "Labels",
     "Microstep",
@@ -34,14 +39,19 @@ __all__ = [
     "Oracle",
     "Predictor",
     "PrivilegedAgent",
+    "Recording",
     "Returns",
     "ReturnsVariants",
     "Site",
     "Spec",
     "Split",
+    "StructureVariants",
     "Task",
     "Trajectory",
     "Transition",
+    "Twins",
+    "at",
     "evaluate",
     "rollout",
+    "sites_of",
 ]

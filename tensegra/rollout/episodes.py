@@ -43,6 +43,10 @@ class Episodes:
         """The same episodes, at most `size` at a time."""
         return (replace(self, index=index) for index in self.index.split(size))
 
+    def redrawn(self) -> "Episodes":
+        """The same indices with other luck: under a seed that no run can be given."""
+        return replace(self, seed=~self.seed)
+
     def seeds(self, stream: str) -> list[int]:
         """A 64-bit seed an episode, for ordinary generators. Each `stream` is independent of the others."""
         return [int(key) for key in self._keys(stream)]

@@ -30,7 +30,7 @@ def evaluate(
 
     By default that is the environment's own `batch_size`, if it has one.
     """
-    batch_size = batch_size or int(getattr(env, "batch_size", 256))
+    batch_size = batch_size or batch_size_of(env)
     if isinstance(agent, nn.Module):
         agent.eval()
 
@@ -47,3 +47,8 @@ def evaluate(
     with torch.no_grad():
         batches = [play(batch) for batch in episodes.batches(batch_size)]
     return {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def batch_size_of(env: Env | Task) -> int:
+    """How many episodes to play at once, unless told otherwise."""
+    return int(getattr(env, "batch_size", 256))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 import torch
 from jaxtyping import Bool
@@ -16,7 +16,7 @@ from tensegra.rollout.agent import Agent, Context, Decision, PrivilegedAgent
 from tensegra.rollout.env import Env, Transition
 from tensegra.rollout.episodes import Episodes
 from tensegra.rollout.messages import Action, Observation
-from tensegra.rollout.sites import LOOP_SITES, Intervention, Moment, Site, check_sites, pass_site
+from tensegra.rollout.sites import Intervention, Moment, Site, check_sites, offered_sites, pass_site
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,6 @@ def rollout(
     `halting` defaults to stopping when the agent concludes.
     """
     interventions = interventions or {}
-    check_sites(interventions, (*LOOP_SITES, *agent.sites))
     halt = _Halting(halting or MontyIsDone(), len(episodes), training)
     device = device_of(agent)
     state, memory = env.reset(episodes), None
@@ -77,9 +76,14 @@ def rollout(
     upload = _Upload(device)
 
     for microstep in count():
-        moment = Moment(microstep, episodes, live, state)
+        observation = env.observe(state)
+        moment = Moment(microstep, episodes, live, state, observation.present)
         site = partial(pass_site, interventions, moment)
-        observation = upload(_observe(env, state, site))
+        if interventions:
+            if microstep == 0:
+                check_sites(interventions, offered_sites(observation, agent.sites))
+            observation = _shown(observation, site)
+        observation = upload(observation)
         context = Context(microstep, partial(_uniform, episodes, microstep, device), site, explore)
         decision = agent.act(state if isinstance(agent, PrivilegedAgent) else observation, memory, context)
 
@@ -109,18 +113,22 @@ def rollout(
     return Trajectory(final | totals, state)
 
 
+def sites_of(env: Env, agent: Agent | PrivilegedAgent) -> tuple[str, ...]:
+    """The sites at which one can intervene when this agent plays this environment."""
+    return offered_sites(env.observe(env.reset(Episodes.range(1))), agent.sites)
+
+
 def device_of(agent: object) -> torch.device:
     """Where its weights are; with none, the CPU."""
     return next((weight.device for weight in agent.parameters()), CPU) if isinstance(agent, nn.Module) else CPU
 
 
-def _observe(env: Env, state: Any, site: Callable[[str, Any], Any]) -> Observation:
-    observation = env.observe(state)
+def _shown(observation: Observation, site: Callable[[str, Any], Any]) -> Observation:
     if observation.verdicts is not None:
         observation = replace(observation, verdicts=site(Site.VERDICT, observation.verdicts))
     if observation.returns is not None:
         observation = replace(observation, returns=site(Site.EVENT, observation.returns))
-    return observation
+    return cast(Observation, site(Site.OBSERVATION, observation))
 
 
 class _Upload:

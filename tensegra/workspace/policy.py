@@ -1,6 +1,7 @@
 """A distribution over actions, head by head, with the auxiliary outputs that trainers supervise."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from jaxtyping import Bool, Float, Int64
@@ -11,6 +12,9 @@ from tensegra.attention import DensePointer, EdgePointer
 from tensegra.halting import Conclusion
 from tensegra.rollout import Action
 from tensegra.workspace.gates import NEVER, Gate, Uniform, binary_entropy, gumbel
+from tensegra.workspace.parts import gate_logits, pointer_logits, with_gate_logits, with_pointer_logits
+
+_TENSORS = ("present", "operation", "fit", "stop", "report", "hints", "self_supervised", "value")
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,21 @@ class Policy:
             proposal = proposal + ((p @ self.takes.to(p)) * self.pointer.entropy()).sum(-1)
         total = commits.entropy() + (commits.marginal() * proposal).sum(1)
         return total if self.stop is None else total + binary_entropy(self.stop)
+
+    def parts(self) -> dict[str, Tensor]:
+        """Each head's logits with the batch axis first, so that episodes can be recorded and patched one by one."""
+        parts = {name: getattr(self, name) for name in _TENSORS} | {"gate": gate_logits(self.gate)}
+        parts["pointer"] = None if self.pointer is None else pointer_logits(self.pointer)
+        return {name: part for name, part in parts.items() if part is not None}
+
+    def with_parts(self, parts: dict[str, Tensor]) -> "Policy":
+        """The inverse of `parts`."""
+        heads: dict[str, Any] = {name: parts[name] for name in _TENSORS if name in parts}
+        if "gate" in parts:
+            heads["gate"] = with_gate_logits(self.gate, parts["gate"])
+        if self.pointer is not None:
+            heads["pointer"] = with_pointer_logits(self.pointer, parts["pointer"])
+        return replace(self, **heads)
 
     def _log_operation(self) -> Tensor:
         return self.operation.clamp(min=NEVER).log_softmax(-1)

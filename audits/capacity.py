@@ -1,0 +1,97 @@
+"""Can the agent execute, though it has not learned to choose? The oracle takes over one part of each proposal."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from tensegra import InputError
+from tensegra.analysis import Column, Figure, measure
+from tensegra.rollout import Action, Env, Labels, Moment, Oracle, Site, Spec
+from tensegra.runs import Findings, Subject
+
+from .choices import bound, mistaken
+from .effects import INTACT, changes, compare
+from .tally import Tally
+
+TRACE = "exact_trace"
+_AGREEMENTS = {
+    "action": "microsteps at which every candidate's own proposal was the oracle's",
+    "operation": "the oracle's commits for which the agent chose its operation",
+    "operands": "the oracle's commits for which the agent chose its operands",
+    "readiness": "the commits that either would make, on which both agree",
+    "stop": "the microsteps at which either would stop, on which both agree",
+}
+
+
+@dataclass(frozen=True)
+class CapacityAudit:
+    """Supplies the oracle's bindings, its readiness, or both. On that exact trace it scores the agent's own choices."""
+
+    def population(self, subject: Subject) -> Env:
+        if not isinstance(subject.env, Oracle):
+            raise InputError(f"{type(subject.env).__name__} has no oracle")
+        return subject.env
+
+    def run(self, subject: Subject) -> Findings:
+        env, spec, tally = subject.env, subject.env.spec, Tally(subject.episodes)
+        assert isinstance(env, Oracle)
+
+        def bindings(action: Action, moment: Moment) -> Action:
+            return _bound(spec, action, env.labels(moment.state))
+
+        def readiness(action: Action, moment: Moment) -> Action:
+            return _readied(action, env.labels(moment.state))
+
+        def trace(action: Action, moment: Moment) -> Action:
+            labels = env.labels(moment.state)
+            _score(tally, moment, action, labels, spec)
+            return _readied(_bound(spec, action, labels), labels)
+
+        records = {INTACT: subject.play()}
+        if spec.gated or spec.stoppable:  # With no choice of when to commit or stop, the bindings are the whole trace.
+            records["oracle_bindings"] = subject.play({Site.PROPOSAL: bindings})
+            records["oracle_readiness"] = subject.play({Site.PROPOSAL: readiness})
+        records[TRACE] = subject.play({Site.PROPOSAL: trace}) | tally.columns
+        figures = compare(records) | {
+            f"agreement/{head}": Figure(
+                Column(TRACE, f"{head}_agreed", per=f"{head}_asked"), meaning=f"On the exact trace, the share of {what}"
+            )
+            for head, what in _AGREEMENTS.items()
+            if f"{head}_asked" in tally.columns
+        }
+        gains, agreement = changes(records, +1), measure(records, figures)["agreement/action"]
+        assert agreement is not None
+        helped = f"gains {gains}" if gains else "gains nothing clear"
+        own = f"on the exact trace it would have done the same at {agreement.mean:.1%} of microsteps"
+        return Findings(records, figures, f"With the oracle's help the agent {helped}; {own}.")
+
+
+def _bound(spec: Spec, action: Action, labels: Labels) -> Action:
+    """Where the oracle has no binding yet, the agent's own stands."""
+    known = bound(labels, spec)
+    operation, operands = labels.operation.where(known, action.operation), labels.operands
+    return replace(action, operation=operation, operands=operands.where(known[..., None], action.operands))
+
+
+def _readied(action: Action, labels: Labels) -> Action:
+    """When to stop is a matter of readiness too."""
+    return replace(action, commit=labels.ready, stop=action.stop if labels.stop is None else labels.stop)
+
+
+def _score(tally: Tally, moment: Moment, action: Action, labels: Labels, spec: Spec) -> None:
+    present = torch.ones_like(labels.ready) if moment.present is None else moment.present
+    due, right = labels.ready & present, ~mistaken(action, labels)
+    heads: dict[str, tuple[Tensor, Tensor]] = {
+        "action": ((right | ~present).all(1, keepdim=True), torch.ones_like(due[:, :1]))
+    }
+    if spec.gated or spec.arity:
+        heads["operation"] = action.operation == labels.operation, due
+    if spec.arity:
+        heads["operands"] = (action.operands == labels.operands).all(-1), due
+    if spec.gated:
+        heads["readiness"] = action.commit == labels.ready, due | (action.commit & present)
+    if labels.stop is not None and action.stop is not None:
+        heads["stop"] = (action.stop == labels.stop)[:, None], (action.stop | labels.stop)[:, None]
+    for head, (agreed, asked) in heads.items():
+        tally.add(moment, **{f"{head}_agreed": (agreed & asked).sum(1), f"{head}_asked": asked.sum(1)})

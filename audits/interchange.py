@@ -1,0 +1,187 @@
+"""Does a site carry the fact that a decision turns on? Patch it in from a twin, and compare with the twin's oracle.
+
+An episode and its twin differ in one fact. The *decision* is the first microstep at which the oracle acts differently
+in the two. The agent is led there along the oracle's trace, so that a weak agent gets there too, and then chooses.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from tensegra import InputError
+from tensegra.agents import OracleAgent
+from tensegra.analysis import Column, Figure, Interval, measure
+from tensegra.rollout import (
+    Action,
+    Env,
+    InterchangeVariants,
+    Intervention,
+    Microstep,
+    Moment,
+    Recording,
+    Site,
+    Twins,
+    at,
+    sites_of,
+)
+from tensegra.rollout.evaluation import batch_size_of
+from tensegra.runs import Findings, Subject
+
+from .choices import differing
+from .effects import INTACT, moved
+
+SOURCE, SELF, HISTORY = "source", "self", "_history"
+# Patching either of these hands over the twin's action itself.
+_OUTPUTS = (Site.POLICY, Site.PROPOSAL)
+
+
+@dataclass(frozen=True)
+class InterchangeAudit:
+    """Patches each site from an episode's twin: at the decision alone, and at every microstep up to it."""
+
+    sites: tuple[str, ...] | None = None
+    """By default, the returns and the agent's own sites before its policy; with none of those, the observation."""
+
+    def __post_init__(self) -> None:
+        if self.sites is not None and (not self.sites or Site.PROPOSAL in self.sites):
+            raise InputError("sites must name at least one site, and not the proposal, which is what is compared")
+
+    def population(self, subject: Subject) -> Env:
+        subject.require_observer()
+        if not isinstance(subject.env, InterchangeVariants):
+            raise InputError(f"{type(subject.env).__name__} offers no twin episodes to patch from")
+        self._sites(subject)
+        _oracle(subject.env.twins())
+        return subject.env
+
+    def run(self, subject: Subject) -> Findings:
+        assert isinstance(subject.env, InterchangeVariants)
+        twins, sites = subject.env.twins(), self._sites(subject)
+        # One batch at a time, so that the recordings stay small.
+        batches = subject.episodes.batches(subject.batch_size or batch_size_of(twins.env))
+        parts = [_interchange(replace(subject, episodes=batch), twins, sites) for batch in batches]
+        records = {
+            condition: {name: torch.cat([part[condition][name] for part in parts]) for name in columns}
+            for condition, columns in parts[0].items()
+        }
+        agrees = "The share of decisions at which the agent acts as the oracle does in the twin"
+        figures = {
+            f"agreement/{name}": Figure(Column(name, "agrees"), meaning=f"{agrees}, under {name}") for name in records
+        }
+        for name in [name for name in records if name != INTACT]:
+            meaning = f"The change in agreement under {name}, paired by episode"
+            figures[f"effect/{name}"] = Figure(Column(name, "agrees"), Column(INTACT, "agrees"), meaning)
+        return Findings(records, figures, _verdict(measure(records, figures)))
+
+    def _sites(self, subject: Subject) -> tuple[str, ...]:
+        offered = sites_of(subject.env, subject.agent)
+        if unknown := [site for site in self.sites or () if site not in offered]:
+            raise InputError(f"unknown site {unknown[0]!r}; this agent and environment have {', '.join(offered)}")
+        inner = [site for site in offered if site not in (Site.VERDICT, Site.OBSERVATION, *_OUTPUTS)]
+        return self.sites or tuple(inner) or (str(Site.OBSERVATION),)
+
+
+def _oracle(twins: Twins) -> Any:
+    return OracleAgent(twins.env) if twins.oracle is None else twins.oracle
+
+
+class _Source:
+    """The twins, as an environment."""
+
+    def __init__(self, twins: Twins) -> None:
+        env = twins.env
+        self.spec, self.reset = env.spec, twins.source
+        self.observe, self.step, self.metrics = env.observe, env.step, env.metrics
+
+
+@dataclass(frozen=True)
+class _Step:
+    """What is kept of the oracle's microstep."""
+
+    action: Action
+    playing: Bool[Tensor, "batch candidate"]
+    available: Bool[Tensor, "batch candidate operation"] | None
+
+
+def _trace(subject: Subject, twins: Twins) -> list[_Step]:
+    steps = []
+
+    def keep(step: Microstep) -> None:
+        seen = step.observation
+        available = None if seen.available is None else seen.available.cpu()
+        steps.append(_Step(step.action, seen.present.cpu() & step.moment.live[:, None], available))
+
+    replace(subject, agent=_oracle(twins), halting=None).play(watch=keep)
+    return steps
+
+
+class _Decisions:
+    """Where the oracle's two traces part. There is no decision if they never do, or the twin's action is barred."""
+
+    def __init__(self, base: list[_Step], source: list[_Step], start: int) -> None:
+        self.source = source
+        if not base[0].playing.equal(source[0].playing):
+            raise InputError("each twin must have the same candidates as its episode")
+        self.microstep = torch.full((len(base[0].playing),), -1)
+        self.candidates, barred = torch.zeros_like(base[0].playing), torch.zeros_like(base[0].playing)
+        for microstep in range(start, min(len(base), len(source))):
+            ours, theirs = base[microstep], source[microstep]
+            parting = differing(ours.action, theirs.action) & ours.playing & theirs.playing
+            parting &= (self.microstep < 0)[:, None]
+            self.microstep[parting.any(1)] = microstep
+            self.candidates |= parting
+            if ours.available is not None:
+                allowed = ours.available.gather(2, theirs.action.operation[..., None])[..., 0]
+                barred |= parting & theirs.action.commit & ~allowed
+        self.microstep[barred.any(1)] = -1
+
+    def now(self, moment: Moment) -> Bool[Tensor, " batch"]:
+        return self.microstep == moment.microstep
+
+    def agreement(
+        self, subject: Subject, trace: list[_Step], interventions: Mapping[str, Intervention]
+    ) -> Float[Tensor, " batch"]:
+        """Lead the agent to its decision and end there. 1 if it does as the twin's oracle wherever the two part."""
+        agrees = torch.full(self.microstep.shape, torch.nan, dtype=torch.double)
+
+        def lead(action: Action, moment: Moment) -> Action:
+            strays = differing(action, self.source[moment.microstep].action) & self.candidates
+            agrees[self.now(moment)] = (~strays.any(1))[self.now(moment)].double()
+            return replace(trace[moment.microstep].action, stop=self.microstep <= moment.microstep)
+
+        subject.play({**interventions, Site.PROPOSAL: lead})
+        return agrees
+
+
+def _interchange(subject: Subject, twins: Twins, sites: tuple[str, ...]) -> dict[str, dict[str, Tensor]]:
+    base = replace(subject, env=twins.env, batch_size=len(subject.episodes))
+    source = replace(base, env=_Source(twins))
+    ours, theirs = _trace(base, twins), _trace(source, twins)
+    decisions = _Decisions(ours, theirs, twins.start)
+    own, other = ({site: Recording() for site in sites} for _ in range(2))
+    agreements = {INTACT: decisions.agreement(base, ours, own), SOURCE: decisions.agreement(source, theirs, other)}
+    conditions = {SELF: {site: recording.patch() for site, recording in own.items()}}
+    for site, recording in other.items():
+        conditions[site] = {site: at(recording.patch(), where=decisions.now)}
+        conditions[site + HISTORY] = {site: recording.patch()}
+    agreements |= {name: decisions.agreement(base, ours, patches) for name, patches in conditions.items()}
+    microstep = decisions.microstep.double().where(decisions.microstep >= 0, torch.nan)
+    return {name: {"agrees": agrees, "decision": microstep} for name, agrees in agreements.items()}
+
+
+def _verdict(metrics: Mapping[str, Interval | None]) -> str:
+    means = {name.removeprefix("agreement/"): figure.mean for name, figure in metrics.items() if figure is not None}
+    if INTACT not in means:
+        return "The oracle acts alike in every episode and its twin, so there is no decision to test."
+    bounds = f"against {means[INTACT]:.0%} unpatched and {means[SOURCE]:.0%} in the twin itself"
+    raised = [name for name in moved(metrics, +1) if name != SOURCE]
+    # A site's history is worth a word only where it does more than the site at the decision.
+    named = [name for name in raised if not name.endswith(HISTORY) or means[name] > means[name.removesuffix(HISTORY)]]
+    carriers = ", ".join(f"{name} ({means[name]:.0%})" for name in named)
+    if not carriers:
+        return f"No patch clearly moves the agent to the oracle's counterfactual, {bounds}."
+    return f"The agent follows the oracle's counterfactual when patched at {carriers}, {bounds}."

@@ -1,0 +1,80 @@
+"""Does the agent follow the relations that it is shown? Only what it sees changes; the true ones still rule."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from jaxtyping import Int64
+from torch import Tensor
+
+from tensegra import InputError
+from tensegra.attention import RuntimeGraph
+from tensegra.rollout import Env, Intervention, Moment, Observation, Site, StructureVariants
+from tensegra.runs import Findings, Subject
+
+from .effects import INTACT, changes, compare
+
+
+@dataclass(frozen=True)
+class StructureAudit:
+    """Removes each relation, permutes the graph, and corrupts whatever other relations the environment shows."""
+
+    def population(self, subject: Subject) -> Env:
+        subject.require_observer()
+        if not subject.env.spec.relations and not isinstance(subject.env, StructureVariants):
+            raise InputError(f"{type(subject.env).__name__} shows no graph and no other relations")
+        return subject.env
+
+    def run(self, subject: Subject) -> Findings:
+        env, relations = subject.env, subject.env.spec.relations
+        conditions: dict[str, Intervention] = {f"without_{name}": partial(without, name) for name in relations}
+        if relations:
+            conditions |= {"permuted": permuted, "reordered": reordered}
+        if isinstance(env, StructureVariants):
+            conditions |= env.corruptions()
+        records = {INTACT: subject.play()}
+        records |= {name: subject.play({Site.OBSERVATION: change}) for name, change in conditions.items()}
+        if harms := changes(records, -1):
+            return Findings(records, compare(records), f"The agent follows the relations: it loses {harms}.")
+        return Findings(records, compare(records), "No change to the relations clearly harms the agent.")
+
+
+def without(relation: str, observation: Observation, moment: Moment) -> Observation:
+    """No edge of this relation."""
+    graph = _graph(observation)
+    kept = graph.relation != graph.relation_names.index(relation)
+    return replace(observation, graph=replace(graph, weight=graph.weight * kept))
+
+
+def permuted(observation: Observation, moment: Moment) -> Observation:
+    """A graph of the same shape, between other entities: the edges move, and the keys stay."""
+    graph = _graph(observation)
+    return replace(observation, graph=_rewired(graph, _permutation(graph, moment)))
+
+
+def reordered(observation: Observation, moment: Moment) -> Observation:
+    """The same graph, with its entities listed in another order: the keys move with the edges."""
+    graph = _graph(observation)
+    places = _permutation(graph, moment)
+    origins = torch.arange(len(places))[:, None], places.argsort(1)
+    return replace(
+        observation,
+        graph=replace(_rewired(graph, places), keys=graph.keys[origins], identities=graph.identities[origins]),
+    )
+
+
+def _graph(observation: Observation) -> RuntimeGraph:
+    if observation.graph is None:
+        raise InputError("the environment's spec names relations, but its observation has no graph")
+    return observation.graph
+
+
+def _permutation(graph: RuntimeGraph, moment: Moment) -> Int64[Tensor, "batch entity"]:
+    """A new place for each entity, drawn once an episode. Padding keeps its own."""
+    draws = moment.episodes.uniform("audit/permute", shape=(graph.present.shape[1],)).masked_fill(~graph.present, 2)
+    places = (~graph.present).argsort(dim=1, stable=True)
+    return places.scatter(1, places, draws.argsort(dim=1, stable=True))
+
+
+def _rewired(graph: RuntimeGraph, places: Int64[Tensor, "batch entity"]) -> RuntimeGraph:
+    return replace(graph, source=places.gather(1, graph.source), target=places.gather(1, graph.target))
