@@ -35,6 +35,7 @@ def headroom_job(settings: dict[str, Any], out: Path) -> None:
             verdict=found.verdict,
             best_simple=found.best_simple,
             policies=found.policies,
+            simple=list(baselines.simple),
             success_reward=baselines.success_reward,
             split=job.episodes.split,
             **({"reference": found.reference, "contract": asdict(job.contract)} if has_subject else {}),

@@ -14,6 +14,7 @@ _SUMMARIES = {
     "audit": "intervene on one, and measure the effect: audit audit=returns checkpoint=C out=DIR",
     "study": "run a protocol's arms and seeds, and analyse them: study study=NAME out=DIR",
     "governor": "gate another agent's tool calls, as an MCP server on stdio: governor [--state FILE]",
+    "verify": "recompute every reported figure from the raw records: verify DIR",
     "status": "list the jobs of a sweep or a study: status DIR",
     "headroom": "measure what a learned controller could gain over simple rules: headroom env=probe out=DIR",
 }

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from tensegra.errors import InputError
 from tensegra.runs.files import PARTIAL, read_json, write_atomically, write_json, writing
-from tensegra.runs.identity import difference
+from tensegra.runs.identity import difference, file_hash
 from tensegra.runs.receipts import RECEIPTS, mark_killed, read_attempts
 
 if TYPE_CHECKING:
@@ -115,7 +115,8 @@ class RunFolder:
             with writing(self.path / CURVE), (self.path / CURVE).open("ab") as curve:
                 os.fsync(curve.fileno())
         figures = {name: _NULL if figure is None else asdict(figure) for name, figure in metrics.items()}
-        write_json(self.path / SUMMARY, FORMAT, {"metrics": figures, **details})
+        hashes = {name: file_hash(self.path / name) for name in (EPISODES, DETAILS) if (self.path / name).exists()}
+        write_json(self.path / SUMMARY, FORMAT, {"metrics": figures, **details, "sha256": hashes})
         (self.path / STATE).unlink(missing_ok=True)
 
 
