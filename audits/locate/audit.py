@@ -1,0 +1,170 @@
+"""The audit itself: which episodes fail, and what to say of each and of them all."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tensegra import InputError
+from tensegra.analysis import Column, Figure
+from tensegra.rollout import Env, Oracle, Site
+from tensegra.rollout.review import Blame
+from tensegra.runs import Findings, Subject
+
+from ..effects import INTACT
+from .decisions import Case, hindsight, investigate
+from .faults import CONTRACTS, Fault, first_fit, run_tests
+from .playing import batches, play
+from .probe import Fitted, fit_probe
+from .replays import repair, swap
+from .wording import describe, verdict
+
+_WORKSPACES = (Site.WORKSPACE, "belief")
+_Metrics = Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
+class LocateAudit:
+    """Finds the decision that made each episode fail, tests it for five faults, and replays with it repaired."""
+
+    site: str | None = None
+    """What the probe reads. By default the agent's `workspace`, or else its `belief`."""
+    probe_episodes: int = 256
+    repairs: int = 8
+    """Where the environment cannot say which deviations did harm: how many to try, in order, for one that rescues."""
+
+    def __post_init__(self) -> None:
+        for name, most in (("probe_episodes", 100_000), ("repairs", 1_000)):
+            if not 1 <= getattr(self, name) <= most:
+                raise InputError(f"{name} must be between 1 and {most:,}, got {getattr(self, name)}")
+
+    def population(self, subject: Subject) -> Env:
+        env, sites = subject.env, subject.agent.sites
+        if self.site is not None and self.site not in sites:
+            raise InputError(f"unknown site {self.site!r}; this agent has {', '.join(sites) or 'none'}")
+        if not isinstance(env, Oracle):
+            raise InputError(f"{type(env).__name__} has no oracle")
+        if "success" not in env.metrics(env.reset(next(subject.episodes.batches(1)))):
+            raise InputError(f"{type(env).__name__} has no metric `success`, so no episode can be said to fail")
+        return env
+
+    def run(self, subject: Subject) -> Findings:
+        episodes, notes = subject.episodes, {}
+        site = self.site or next((str(site) for site in _WORKSPACES if site in subject.agent.sites), None)
+
+        @cache
+        def fitted() -> Fitted:
+            others = replace(episodes, index=episodes.index.max() + 1 + torch.arange(self.probe_episodes))
+            fit = Fitted(None, 0, {}) if site is None else fit_probe(batches(subject, others), site)
+            notes["probe"] = {"site": site, "decisions": fit.decisions, "accuracy": fit.accuracy}
+            return fit
+
+        played = [play(batch) for batch in batches(subject, episodes)]
+        intact = {name: torch.cat([metrics[name] for metrics in played]) for name in played[0]}
+        outcomes = _outcomes(subject, intact)
+        failed = [episode for episode, outcome in outcomes.items() if outcome[0] < 1]
+        details = {}
+        for batch, blame in _replayable(subject, failed, outcomes):
+            details |= self._locate(batch, blame, outcomes, site, fitted)
+        records = {INTACT: {"success": intact["success"], **_columns(episodes.index.tolist(), details)}}
+        return Findings(records, _FIGURES, verdict(details, len(episodes)), details, notes)
+
+    def _locate(
+        self,
+        batch: Subject,
+        blame: Blame | None,
+        outcomes: Mapping[int, list[float]],
+        site: str | None,
+        fitted: Callable[[], Fitted],
+    ) -> dict[int, dict[str, Any]]:
+        index = batch.episodes.index.tolist()
+        rows, most = [row for row, one in enumerate(index) if outcomes[one][0] < 1], 1 if blame else self.repairs
+        metrics, cases = investigate(batch, rows, blame, site, most)
+        again = _outcomes(batch, metrics)
+        repeats = {row: case for row, case in cases.items() if again[index[row]] == outcomes[index[row]]}
+
+        suspects, rescued = {row: case.suspects[0] for row, case in repeats.items() if case.suspects}, set()
+        for turn in range(most):
+            tried = {r: c.suspects[turn] for r, c in repeats.items() if turn < len(c.suspects) and r not in rescued}
+            if tried:
+                mended = {row: tried[row] for row, success in repair(batch, tried).items() if success}
+                suspects, rescued = suspects | mended, rescued | set(mended)
+        swapped = swap(batch, suspects, cases, site)
+
+        details = {}
+        for row, case in cases.items():
+            if row not in suspects:
+                details[index[row]] = _no_decision(case if row in repeats else None)
+                continue
+            one = suspects[row]
+            tests = run_tests(one, swapped.get(row), fitted().probe if row in swapped else None)
+            fault, why = first_fit(tests)
+            details[index[row]] = {
+                "fault": fault.value,
+                "contract": CONTRACTS.get(fault),
+                "why": why,
+                "microstep": one.microstep,
+                "candidate": one.candidate,
+                **describe(batch.env, one),
+                "first_deviation": case.first_deviation,
+                "tests": {test.value: evidence for test, evidence in tests.items()},
+                "rescued": row in rescued,
+            }
+        return details
+
+
+def _outcomes(subject: Subject, metrics: _Metrics) -> dict[int, list[float]]:
+    """By episode: its success, and enough else to tell that a replay has gone another way."""
+    figures = [metrics["success"].nan_to_num(1), metrics["microsteps"], metrics["utility"].round(decimals=4)]
+    return dict(zip(subject.episodes.index.tolist(), torch.stack(figures, 1).tolist(), strict=True))
+
+
+def _replayable(
+    subject: Subject, failed: list[int], outcomes: Mapping[int, list[float]]
+) -> Iterator[tuple[Subject, Blame | None]]:
+    """The failed episodes by themselves. If that changes how any goes, the whole batches in which they failed."""
+    alone = []
+    for batch in batches(subject, replace(subject.episodes, index=torch.tensor(failed))) if failed else ():
+        metrics, blame = hindsight(batch)
+        if not _outcomes(batch, metrics).items() <= outcomes.items():
+            break
+        alone.append((batch, blame))
+    else:
+        yield from alone
+        return
+    for batch in batches(subject, subject.episodes):
+        if any(outcomes[episode][0] < 1 for episode in batch.episodes.index.tolist()):
+            yield batch, hindsight(batch)[1]
+
+
+def _no_decision(case: Case | None) -> dict[str, Any]:
+    if case is None:
+        why = "the episode went another way when it was played again"
+    elif case.first_deviation is None:
+        why = "the oracle would have made every decision"
+    else:
+        why = "no deviation from the oracle is to blame"
+    first = None if case is None else case.first_deviation
+    return {"fault": Fault.UNEXPLAINED.value, "contract": None, "why": why, "first_deviation": first}
+
+
+def _columns(episodes: list[int], details: Mapping[int, Mapping[str, Any]]) -> dict[str, Tensor]:
+    """Blank in the episodes that succeeded."""
+    rows = {e: {**one, **{fault.value: one["fault"] == fault for fault in Fault}} for e, one in details.items()}
+    return {
+        name: torch.tensor([float(rows.get(episode, {}).get(name, torch.nan)) for episode in episodes]).double()
+        for name in (*(fault.value for fault in Fault), "rescued", "microstep", "candidate")
+    }
+
+
+_FIGURES = {
+    "success": Figure(Column(INTACT, "success"), meaning="Mean success"),
+    **{
+        f"fault/{fault}": Figure(Column(INTACT, fault.value), meaning=f"The share of failed episodes: {fault}")
+        for fault in Fault
+    },
+    "rescued": Figure(Column(INTACT, "rescued"), meaning="The share of repairs of one decision that led to success"),
+}

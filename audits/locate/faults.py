@@ -1,0 +1,79 @@
+"""The local tests, in order. The first that fits names the fault."""
+
+from enum import StrEnum
+from typing import Any
+
+import torch
+
+from .decisions import Needed, Suspect
+from .probe import PLACES, Probe
+from .replays import Swapped
+
+
+class Fault(StrEnum):
+    STALE_DEPENDENCY = "stale_dependency"
+    LOST_RETURN = "lost_return"
+    IGNORED_INFORMATION = "ignored_information"
+    PREMATURE_READINESS = "premature_readiness"
+    WRONG_OPERAND = "wrong_operand"
+    UNEXPLAINED = "unexplained"
+
+
+CONTRACTS = {
+    Fault.STALE_DEPENDENCY: "binding",
+    Fault.LOST_RETURN: "return encoding",
+    Fault.IGNORED_INFORMATION: "consumption",
+    Fault.PREMATURE_READINESS: "binding",
+    Fault.WRONG_OPERAND: "binding",
+}
+
+Tests = dict[Fault, dict[str, Any]]
+"""Each test's evidence. `fits` is None where the test was called for and could not be run."""
+
+
+def run_tests(suspect: Suspect, swapped: Swapped | None, probe: Probe | None) -> Tests:
+    """Those that have a meaning for this decision."""
+    tests: Tests = {}
+    review = suspect.review
+    if review.stale is not None:
+        flaws = [flaw for flaw, mask in review.stale.items() if suspect.holds(mask)]
+        tests[Fault.STALE_DEPENDENCY] = {"fits": bool(flaws), "flaws": flaws}
+    if suspect.needed is not None and swapped is not None:
+        tests[Fault.LOST_RETURN] = lost = _lost(suspect.needed, swapped, probe)
+        beside = review.need is not None and suspect.holds(review.need.explains) is False
+        # With no probe, a swap that changes nothing cannot tell a return that is ignored from one that is lost.
+        ignored = False if swapped.changed or beside else None if lost["fits"] is None else not lost["fits"]
+        tests[Fault.IGNORED_INFORMATION] = {"fits": ignored, "swap_changed": swapped.changed, "explains": not beside}
+    for fault, mask in ((Fault.PREMATURE_READINESS, review.early), (Fault.WRONG_OPERAND, review.misbound)):
+        if mask is not None:
+            tests[fault] = {"fits": suspect.holds(mask)}
+    return tests
+
+
+def first_fit(tests: Tests) -> tuple[Fault, str | None]:
+    """The fault, and if it is unexplained, why."""
+    for fault, evidence in tests.items():
+        if evidence["fits"]:
+            return fault, None
+        if fault is Fault.IGNORED_INFORMATION and evidence["fits"] is None:
+            return Fault.UNEXPLAINED, "the return was lost or ignored, and there is no probe to say which"
+    return Fault.UNEXPLAINED, "no test fits"
+
+
+def _lost(needed: Needed, swapped: Swapped, probe: Probe | None) -> dict[str, Any]:
+    """A return is decoded if some place reads it, and reads the other when that is shown instead.
+
+    On one reading alone, a probe that guesses would be right about every other lost truth value.
+    """
+    if probe is None or needed.workspace is None or swapped.workspace is None:
+        return {"fits": None}
+    rows = torch.stack([needed.workspace, swapped.workspace], 1).nan_to_num(0, 0, 0)
+    shown = torch.stack([needed.content, needed.other]).double()
+    margins = probe.margin(rows, shown, shown.flip(0))
+    return {
+        "fits": not (margins > 0).all(1).any(),
+        "margins": {
+            place: {"intact": round(intact, 3), "swapped": round(other, 3)}
+            for place, (intact, other) in zip(PLACES, margins.tolist(), strict=True)
+        },
+    }

@@ -1,0 +1,96 @@
+"""A linear probe that reads a needed return from the workspace. It is fitted on other episodes than it judges."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from tensegra.rollout import Microstep
+from tensegra.runs import Subject
+
+from .decisions import reviewer_of
+from .playing import Tap, chosen, play
+
+PLACES = ("source", "candidate")
+"""The rows that are read, each by itself: that to which the return came, and that which decides."""
+FEWEST = 32
+_RIDGE = 0.01
+_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Ridge regression from each place to the return's features."""
+
+    centre: Float[Tensor, "place 1 width"]
+    weight: Float[Tensor, "place width content"]
+    mean: Float[Tensor, " content"]
+
+    @classmethod
+    def fit(cls, rows: Float[Tensor, "place sample width"], content: Float[Tensor, "sample content"]) -> "Probe":
+        centre, mean = rows.mean(1, keepdim=True), content.mean(0)
+        rows = rows - centre
+        # One penalty for all channels, so that a faint trace in a quiet one is not blown up.
+        penalty = _RIDGE * rows.square().sum(1).mean(1).clamp(min=1e-12)
+        gram = rows.mT @ rows + penalty[:, None, None] * torch.eye(rows.shape[2])
+        return cls(centre, torch.linalg.solve(gram, rows.mT @ (content - mean)), mean)
+
+    def margin(
+        self,
+        rows: Float[Tensor, "place sample width"],
+        content: Float[Tensor, "sample content"],
+        other: Float[Tensor, "sample content"],
+    ) -> Float[Tensor, "place sample"]:
+        """Where the reading lies between two returns: 1 at `content`, and -1 at `other`."""
+        reading, apart = (rows - self.centre) @ self.weight + self.mean, content - other
+        return ((2 * reading - content - other) * apart).sum(-1) / apart.square().sum(-1).clamp(min=1e-12)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """`probe` is None if there were too few decisions to fit it on."""
+
+    probe: Probe | None
+    decisions: int
+    accuracy: dict[str, float]
+    """By place, cross-validated over episodes."""
+
+
+def fit_probe(batches: Iterable[Subject], site: str) -> Fitted:
+    """On the decisions that needed a return: each when it first fell due, and when the agent first made it."""
+    samples = [sample for batch in batches for sample in _samples(batch, site)]
+    if len(samples) < FEWEST:
+        return Fitted(None, len(samples), {})
+    if len({sample[1].shape for sample in samples}) > 1:  # A site with no row a candidate, and no fixed size.
+        return Fitted(None, 0, {})
+    episode, rows, content, other = (torch.stack(column) for column in zip(*samples, strict=True))
+    rows, fold = rows.transpose(0, 1).nan_to_num(0, 0, 0), episode.unique(return_inverse=True)[1] % _FOLDS
+    right = [
+        Probe.fit(rows[:, ~out], content[~out]).margin(rows[:, out], content[out], other[out]) > 0
+        for out in (fold == one for one in range(_FOLDS))
+    ]
+    accuracy = dict(zip(PLACES, torch.cat(right, 1).double().mean(1).tolist(), strict=True))
+    return Fitted(Probe.fit(rows, content), len(samples), accuracy)
+
+
+def _samples(batch: Subject, site: str) -> list[tuple[Tensor, Tensor, Tensor, Tensor]]:
+    reviewer, tap, samples = reviewer_of(batch.env), Tap(site), []
+    seen: set[tuple[int, int, bool]] = set()
+
+    def watch(step: Microstep) -> None:
+        review = reviewer.review(step.moment.state, chosen(step))
+        if (need := review.need) is None:
+            return
+        deciding = (need.source >= 0) & (step.action.commit | review.omitted) & step.moment.live[:, None]
+        for row, candidate in deciding.nonzero().tolist():
+            at = row, candidate
+            if (key := (*at, bool(step.action.commit[at]))) not in seen:
+                seen.add(key)
+                rows = tap.read(step, row, int(need.source[at]), candidate)
+                assert rows is not None
+                samples.append((batch.episodes.index[row], rows, need.content[at].double(), need.other[at].double()))
+
+    play(batch, tap.interventions, watch)
+    return samples

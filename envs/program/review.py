@@ -1,0 +1,129 @@
+"""Judging an agent's decisions against the oracle's, and tracing a failure back to those that caused it."""
+
+import torch
+from jaxtyping import Bool, Int64
+from torch import Tensor
+
+from tensegra.rollout import Action, Labels
+from tensegra.rollout.review import Blame, Need, Review
+from tensegra.symbolic import Failure, Status
+
+from . import encoding
+from .language import BRANCHES, Symbol, same
+from .oracle import Demand
+from .state import Ending, ProgramState
+
+# By the value of a condition: its features, and for each symbol the operand that is then copied.
+_CONDITIONS = torch.tensor([encoding.encode(value) for value in (False, True, Failure("any", -1))])
+_TAKEN = torch.tensor([(*BRANCHES.get(symbol, (0, 0)), 0) for symbol in Symbol])
+# An agent that stops after this many microsteps with nothing to show has given up, and was not hasty.
+_GIVEN_UP = 2
+
+
+def review(state: ProgramState, action: Action, labels: Labels) -> Review:
+    """Stopping counts as the decision of the result's token."""
+    assert labels.stop is not None
+    demand, written = Demand(state), state.layout.operands
+    stop = torch.zeros_like(labels.stop) if action.stop is None else action.stop
+    commit, result = action.commit & state.tokens.present, state.tokens.symbol == Symbol.RESULT
+    first, second = action.operands.unbind(-1)
+    operation = (action.operation == labels.operation) & (second == labels.operands[..., 1])
+    # For each value of a condition, whether the agent has taken the branch that it calls for.
+    takes = (written.gather(2, _TAKEN[state.tokens.symbol]) == first[..., None]) & (operation & demand.lazy)[..., None]
+    misbound = commit & ~torch.where(demand.decided, operation & (first == labels.operands[..., 0]), takes.any(-1))
+    unready = commit & ~labels.ready
+    hasty = result & (stop & ~labels.stop)[:, None]
+    omitted = (labels.ready & ~commit) | (result & (labels.stop & ~stop)[:, None])
+    return Review(
+        wrong=misbound | unready | hasty,
+        omitted=omitted,
+        need=_need(state, demand, misbound, takes, omitted & ~result),
+        early=~misbound & (hasty | (unready & (demand.status == Status.EMPTY))),
+        misbound=misbound,
+        unsettled=~labels.ready,
+        stops=result,
+    )
+
+
+def _need(
+    state: ProgramState,
+    demand: Demand,
+    misbound: Bool[Tensor, "batch token"],
+    takes: Bool[Tensor, "batch token value"],
+    omitted: Bool[Tensor, "batch token"],
+) -> Need:
+    """A conditional needs its condition's return. So does whatever was left undone in the branch that it calls for."""
+    symbol, condition = state.tokens.symbol, state.layout.operands[..., 0].clamp(min=0)
+    informed = demand.lazy & demand.decided & (state.layout.node >= 0) & (symbol.gather(1, condition) != Symbol.LITERAL)
+    own = torch.arange(symbol.shape[1]).expand_as(symbol)
+    conditional = _enclosing(state, informed).where(omitted & ~informed, own) if omitted.any() else own
+    needs = (informed & (demand.demanded | misbound)).gather(1, conditional)
+    source = condition.gather(1, conditional)
+    content = state.content.gather(1, source[..., None].expand_as(state.content))
+    justified, calling = (takes & misbound[..., None]).max(-1)
+    opposite = (_TAKEN[symbol, 1] != demand.branch).long().gather(1, conditional)
+    other = _CONDITIONS[calling.where(justified, opposite)]
+    return Need(source.masked_fill(~needs, -1), content, other, explains=justified | ~misbound)
+
+
+def _enclosing(state: ProgramState, informed: Bool[Tensor, "batch token"]) -> Int64[Tensor, "batch token"]:
+    """For each token, the nearest of these conditionals through whose branch it is demanded; else a token not one."""
+    operands = state.layout.operands
+    above = torch.arange(operands.shape[1]).repeat(len(operands), 1)
+    needs = state.needs.clone()
+    needs[..., 0] &= ~informed
+    row, consumer, position = needs.nonzero().unbind(1)
+    above[row, operands[row, consumer, position]] = consumer
+    above = torch.arange(operands.shape[1]).where(informed, above)
+    for _ in range(operands.shape[1].bit_length()):
+        above = above.gather(1, above)
+    return above
+
+
+def blame(state: ProgramState) -> Blame:
+    """The commits that made the answer wrong. With no wrong value to follow, what kept the answer from coming."""
+    since, undone = torch.full_like(state.layout.node, -1), torch.zeros_like(state.tokens.present)
+    demand, result = Demand(state), state.tokens.symbol == Symbol.RESULT
+    for row, ending in enumerate(state.ending.tolist()):
+        if wrong := _wrong_commits(state, row):
+            since[row, list(wrong)] = torch.tensor(list(wrong.values()))
+        elif ending == Ending.OUT_OF_COMMITS:
+            since[row, (state.layout.node[row] >= 0) & (state.tokens.symbol[row] != Symbol.LITERAL)] = 0
+        else:
+            missing = (demand.demanded[row] & (demand.status[row] == Status.EMPTY)) | result[row]
+            since[row, missing] = 0
+            undone[row] = missing & bool(ending != Ending.NO_ANSWER or state.tally.idle[row] >= _GIVEN_UP)
+    return Blame(since, undone)
+
+
+def _wrong_commits(state: ProgramState, row: int) -> dict[int, int]:
+    """By token, the first microstep at which it wrote a wrong value that reached the answer through wrong values.
+
+    With no answer, any wrong value that is still held may have been in the way.
+    """
+    if state.reference is None:
+        return {}
+    store, size, answer = state.store, int(state.store.size[row]), int(state.answer[row])
+    slot, reads, made, operation = (
+        column[row, :size].tolist()
+        for column in (store.records.slot, store.records.reads, store.records.committed_at, store.records.operation)
+    )
+    right, first = state.reference.values[row], state.layout.operands[row, :, 0].tolist()
+    wrong: dict[int, list[int]] = {}
+    for record, token in enumerate(slot):
+        if operation[record] >= 0 and right[token] is not None and not same(store.values[row, record], right[token]):
+            wrong.setdefault(token, []).append(record)
+
+    reached: set[int] = set()
+    pending = [answer] if answer >= 0 else [record for record in store.latest[row].tolist() if record >= 0]
+    while pending:
+        record = pending.pop()
+        if record not in reached and record in wrong.get(slot[record], ()):
+            reached.add(record)
+            pending += [read for read in reads[record] if read >= 0]
+            # A conditional's record does not say that it read its condition.
+            pending += [earlier for earlier in wrong.get(first[slot[record]], ()) if earlier < record]
+    # An answer that is wrong only by its place, on a token that the result does not need, is to blame as well.
+    if answer >= 0 and not reached and not same(store.values[row, answer], state.reference.answer[row]):
+        reached.add(answer)
+    return {slot[record]: made[record] for record in sorted(reached, reverse=True)}

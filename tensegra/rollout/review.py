@@ -1,0 +1,64 @@
+"""How an environment judges decisions, so that the locate audit can name the fault behind a failed episode."""
+
+from typing import Any, Protocol, runtime_checkable
+
+from jaxtyping import Bool, Float, Int64
+from torch import Tensor
+
+from tensegra.batches import batched
+from tensegra.rollout.env import Oracle
+from tensegra.rollout.messages import Action
+
+
+@batched
+class Need:
+    """The return on which each candidate's decision turns, whether it decides well or badly."""
+
+    source: Int64[Tensor, "batch candidate"]
+    """The candidate that it came back to; -1 where the decision needs none, or it has not arrived."""
+    content: Float[Tensor, "batch candidate content"]
+    other: Float[Tensor, "batch candidate content"]
+    """A return that calls for another action: for the one that the agent took, if any does."""
+    explains: Bool[Tensor, "batch candidate"] | None = None
+    """False where no return at all would have called for what it did, so that ignoring one is not its fault."""
+
+
+@batched
+class Review:
+    """One microstep's decisions, judged. A test that has no meaning in the environment is None."""
+
+    wrong: Bool[Tensor, "batch candidate"]
+    """It did what the oracle would not have, and harm could come of it."""
+    omitted: Bool[Tensor, "batch candidate"]
+    """It left undone what the oracle would have done. If it does that later, this was only a delay."""
+    stale: dict[str, Tensor] | None = None
+    """It relied on an inapplicable record: a mask for each way in which one can be so."""
+    need: Need | None = None
+    early: Bool[Tensor, "batch candidate"] | None = None
+    """The operation and operands are right, but they or the evidence for them are not yet there."""
+    misbound: Bool[Tensor, "batch candidate"] | None = None
+    unsettled: Bool[Tensor, "batch candidate"] | None = None
+    """The oracle only waits or checks here, so a repair goes on at the next microstep. With None, none does."""
+    stops: Bool[Tensor, "batch candidate"] | None = None
+    """Whether to end the episode is part of this candidate's decision."""
+
+
+@batched
+class Blame:
+    """Where a failed episode went wrong, in hindsight. Deviations anywhere else were harmless."""
+
+    since: Int64[Tensor, "batch candidate"]
+    """From this microstep on, what the candidate did wrong is to blame; -1 if nothing is."""
+    undone: Bool[Tensor, "batch candidate"]
+    """What the candidate has still left undone is to blame."""
+
+
+@runtime_checkable
+class Reviewer(Oracle, Protocol):
+    """An environment that knows more of a deviation from its oracle than that it is one."""
+
+    def review(self, state: Any, action: Action) -> Review:
+        """Judge an action in the state in which it was taken."""
+
+    def blame(self, state: Any) -> Blame:
+        """From the state in which an episode ended."""
