@@ -1,0 +1,154 @@
+"""Judges one command, given as its words, and whatever it runs in turn."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from itertools import dropwhile
+
+from tensegra.governor.inspection import fanout, writes
+from tensegra.governor.inspection.lines import Line, program
+from tensegra.governor.inspection.paths import STORED, UNKNOWN, is_known, resolve
+from tensegra.governor.inspection.scan import WORD, Doubt, Scan
+from tensegra.governor.inspection.schema import Wrapper
+from tensegra.governor.inspection.words import unescape
+
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_PRINTS = {"stored": STORED, "nothing": "", "temporary": "/tmp/temporary\n"}
+_INPUT = ("-", "/dev/stdin")
+
+
+def run(scan: Scan, words: Sequence[str], stdin: str = "") -> str:
+    """Returns what the command prints."""
+    if not (words := list(dropwhile(_ASSIGNMENT.match, words))):
+        return ""
+    scan.spend(sum(map(len, words)) + WORD * len(words))
+    name, arguments = program(words[0]), words[1:]
+    if not is_known(name):
+        scan.unresolved("the command's name is only known once the call runs", " ".join(words))
+        return UNKNOWN
+    line = scan.rules.line(name, arguments)
+    previewed = scan.matching(scan.rules.previews, name, line)
+    if not previewed:
+        scan.apply(scan.rules.commands, [name], line, " ".join(words))
+    if "/" in words[0] and (script := scan.content(words[0])) != STORED:
+        scan.read(writes.language_of(words[0], script) or "shell", script)
+
+    with scan.layer():
+        printed = _run_inner(scan, name, arguments, stdin)
+    if printed is not None:
+        return printed
+    if "--help" in line.options or scan.matching(scan.rules.read_only, name, line):
+        scan.reads = True
+    else:
+        scan.acts = True
+    return _effect(scan, name, arguments, line, stdin)
+
+
+def read_redis(scan: Scan, text: str, stdin: str) -> str:
+    for line in text.splitlines():
+        if line.strip():
+            run(scan, ["redis-cli", *(word.strip("\"';") for word in line.split())])
+    return UNKNOWN
+
+
+def _run_inner(scan: Scan, name: str, arguments: Sequence[str], stdin: str) -> str | None:
+    """None if the command runs no other."""
+    printed = []
+    if name in fanout.PROGRAMS:
+        inner, listed = fanout.PROGRAMS[name](scan, arguments, stdin)
+        scan.reads = True
+        return "".join([listed, *(run(scan, words) for words in inner)])
+    for pattern, wrapper in scan.rules.wrappers[name]:
+        own, options = len(pattern.operands), [source for source in wrapper.takes if source.startswith("-")]
+        stops = {"rest", "next", "file"} & set(wrapper.takes)
+        line = scan.rules.line(name, arguments, [*wrapper.valued, *options], own if stops else None)
+        if pattern.matches(line, scan.kinds):
+            with scan.subshell(elsewhere=wrapper.elsewhere):
+                printed += _unwrap(scan, wrapper, line, line.operands[own:], stdin)
+    if name not in scan.rules.known:
+        # Most wrappers put their command last, often after `--`.
+        with scan.guessing():
+            if "--" in arguments:
+                run(scan, arguments[arguments.index("--") + 1 :], stdin)
+    elif name == "git":
+        for alias in scan.rules.line(name, arguments).options.get("-c", ()):
+            if alias.startswith("alias."):
+                meaning = alias.partition("=")[2]
+                scan.read("shell", meaning[1:] if meaning.startswith("!") else f"git {meaning}")
+    return "".join(printed) if printed else None
+
+
+def _unwrap(scan: Scan, wrapper: Wrapper, line: Line, rest: list[str], stdin: str) -> list[str]:
+    if wrapper.runs == "command":
+        if not (rest := list(dropwhile(lambda word: word == "-" or _ASSIGNMENT.match(word), rest))):
+            return []
+        if len(rest) == 1 and " " in rest[0]:
+            return [scan.read("shell", rest[0], stdin)]
+        if line.doubtful and is_known(rest[0]) and program(rest[0]) not in scan.rules.known:
+            # An option that we do not know may have taken a value, and moved the command along.
+            later = next((i for i, word in enumerate(rest) if program(word) in scan.rules.known), len(rest))
+            with scan.guessing():
+                run(scan, rest[later:], stdin)
+        return [run(scan, rest, stdin)]
+
+    texts = [text for source in wrapper.takes for text in line.options.get(source, ())]
+    if "each" in wrapper.takes:
+        texts += rest
+    elif rest and "rest" in wrapper.takes:
+        # Joining drops the quotes of `ssh host psql -c "…"`. So does ssh, but the writer meant them to hold.
+        texts.append(" ".join(rest))
+        if wrapper.runs == "shell" and " " not in rest[0] and any(" " in word for word in rest):
+            texts[-1] = " ".join(shlex.quote(word) if " " in word else word for word in rest)
+            with scan.guessing():
+                scan.read("shell", " ".join(rest))
+    elif rest and "next" in wrapper.takes:
+        texts.append(rest[0])
+    if texts:
+        return [scan.read(wrapper.runs, text, stdin) for text in texts]
+
+    from_file = "file" in wrapper.takes and rest and rest[0] not in _INPUT and "-s" not in line.options
+    text = scan.content(rest[0]) if from_file else stdin if "input" in wrapper.takes else ""
+    if not text.replace(STORED, "").strip():
+        return []
+    if not text.strip(f"{UNKNOWN}{STORED} \n"):
+        scan.unresolved("an interpreter is fed text that is only known once the call runs", "", Doubt.TARGET)
+        return [UNKNOWN]
+    return [scan.read(wrapper.runs, text.replace(STORED, "\n"))]
+
+
+def _effect(scan: Scan, name: str, arguments: Sequence[str], line: Line, stdin: str) -> str:
+    """Follow what the command does to the shell and to files, and return what it prints."""
+    operands = line.operands
+    match name:
+        case "echo":
+            text = " ".join(dropwhile(re.compile("-[neE]+$").match, arguments))
+            return unescape(text) + "\n" * ("-n" not in arguments[:1])
+        case "printf" if operands:
+            form, *values = operands
+            slots = len(re.findall("%[sbdq]", form))
+            scan.spend(len(form) * (rounds := -(-len(values) // slots) if slots and values else 1))
+            remaining = iter(values)
+            return unescape(re.sub("%[sbdq]", lambda _: next(remaining, ""), form * rounds))
+        case "cat":
+            contents = [stdin if path in _INPUT else scan.content(path) for path in operands or ["-"]]
+            scan.spend(sum(map(len, contents)))
+            return "".join(contents)
+        case "tee":
+            for path in operands:
+                writes.write(scan, path, stdin or UNKNOWN, append=bool({"-a", "--append"} & line.options.keys()))
+            return stdin
+        case "curl" | "wget":
+            for path in (path for option in ("-o", "-O", "--output") for path in line.options.get(option, ())):
+                scan.files[resolve(path, scan.folder)] = UNKNOWN
+        case "cd" | "pushd" | "popd" | "chdir" | "set-location":
+            target = operands[0] if operands else "~" if name == "cd" else "-"
+            scan.folder = resolve(target, scan.folder)[:256] if is_known(target) and target != "-" else "."
+            return ""
+        case "read" | "mapfile" | "readarray":
+            scan.variables |= dict.fromkeys(operands, stdin.strip() if len(stdin.split()) == 1 else UNKNOWN)
+            return ""
+        case "which" | "command" if operands:
+            return f"{operands[-1]}\n"
+    for what in scan.matching(scan.rules.prints, name, line):
+        return scan.folder if what == "folder" else (stdin or STORED) if what == "input" else _PRINTS[what]
+    return UNKNOWN

@@ -1,0 +1,104 @@
+"""The patterns that rules are written in. They read like the command that they match: `git push -f|--force`."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from fnmatch import fnmatchcase
+from typing import Generic, TypeVar
+
+from tensegra.governor.inspection.lines import Line
+from tensegra.governor.inspection.paths import KINDS
+
+Kinds = Callable[[str], set[str]]
+T = TypeVar("T")
+_KIND = re.compile(r"(.*)<(.*)>")
+
+
+class Pattern:
+    """A program, then its operands in order and its options in any order. docs/risk.md has the grammar."""
+
+    def __init__(self, text: str) -> None:
+        if not text.split():
+            raise ValueError("a pattern cannot be empty")
+        first, *terms = text.split()
+        self.programs = first.lower().split("|")
+        self.operands = [term.lower().split("|") for term in terms if term[0] not in "-!"]
+        self._options = [term.split("|") for term in terms if term[0] == "-"]
+        self._absent = [choice for term in terms if term[0] == "!" for choice in term[1:].split("|")]
+        if first[0] in "-!" or ("/" in first):
+            raise ValueError(f"{text!r} must begin with a program's name, without its folder")
+        for term in terms:
+            choices = term.removeprefix("!").split("|")
+            if not all(choices):
+                raise ValueError(f"{text!r} has an empty choice; write a|b with no spaces")
+            if term[0] != "!" and len({choice[0] == "-" for choice in choices}) > 1:
+                raise ValueError(f"{term!r} mixes options and operands; write a pattern for each")
+        for kind in re.findall(r"<(\w*)>", text):
+            if kind not in KINDS:
+                raise ValueError(f"<{kind}> is no kind of path; the kinds are {', '.join(KINDS)}")
+
+    def matches(self, line: Line, kinds: Kinds, *, generous: bool = False) -> bool:
+        """A `generous` match also reads options as abbreviations, and skips operands that might be options' values."""
+        return (
+            all(any(_has(line, choice, kinds, generous) for choice in option) for option in self._options)
+            and self._operands_match(line, kinds, generous)
+            and not any(
+                _has(line, choice, kinds, generous=False)
+                if choice[0] == "-"
+                else any(_fits(operand, choice.lower(), kinds) for operand in line.operands)
+                for choice in self._absent
+            )
+        )
+
+    def _operands_match(self, line: Line, kinds: Kinds, generous: bool) -> bool:
+        count, reached = len(line.operands), {0}
+        for choices in self.operands:
+            if choices == ["..."]:
+                reached = set(range(min(reached), count + 1))
+            elif choices == ["$"]:
+                reached &= {count}
+            else:
+                for index in sorted(line.doubtful) if generous else ():
+                    if index in reached:
+                        reached.add(index + 1)
+                reached = {
+                    i + 1 for i in reached if i < count and any(_fits(line.operands[i], c, kinds) for c in choices)
+                }
+            if not reached:
+                return False
+        return True
+
+
+def _fits(word: str, choice: str, kinds: Kinds) -> bool:
+    if choice.endswith(">") and (kind := _KIND.fullmatch(choice)):
+        return word.lower().startswith(kind[1]) and kind[2] in kinds(word[len(kind[1]) :])
+    return fnmatchcase(word.lower(), choice)
+
+
+def _has(line: Line, choice: str, kinds: Kinds, generous: bool) -> bool:
+    name, valued, value = choice.partition("=")
+    long = len(name) > 2
+    name = name.lower() if long or line.windows else name
+    shortest = 2 if line.windows else 4 if name.startswith("--") else len(name)
+    spellings = [name[:end] for end in range(shortest, len(name))] if generous and long else []
+    given = [line.options[option] for option in (name, *spellings) if option in line.options]
+    return any(_fits(v, value.lower(), kinds) for values in given for v in values) if valued else bool(given)
+
+
+class Index(Generic[T]):
+    """Patterns, each with what it stands for, looked up by program."""
+
+    def __init__(self, entries: Iterable[tuple[Pattern, T]]) -> None:
+        self._names: dict[str, list[tuple[Pattern, T]]] = {}
+        self._globs: dict[str, list[tuple[Pattern, T]]] = {}
+        for entry in entries:
+            for name in entry[0].programs:
+                (self._globs if set(name) & set("*?[") else self._names).setdefault(name, []).append(entry)
+
+    def __getitem__(self, name: str) -> Iterator[tuple[Pattern, T]]:
+        yield from self._names.get(name, ())
+        for glob, entries in self._globs.items():
+            if fnmatchcase(name, glob):
+                yield from entries
+
+    def __contains__(self, name: str) -> bool:
+        return next(self[name], None) is not None

@@ -1,0 +1,159 @@
+"""What a rule file may hold, and the reading of one."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self, TypeVar
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
+
+from tensegra.errors import InputError
+from tensegra.governor.inspection.findings import Risk
+from tensegra.governor.inspection.patterns import Pattern
+
+MAX_FILE_BYTES = 1_000_000
+MAX_FILE_NESTING = 16
+Language = Literal["shell", "sql", "python", "script", "windows", "redis"]
+
+
+def _risk(name: object) -> Risk:
+    if not isinstance(name, str) or name.strip().upper() not in Risk.__members__:
+        raise ValueError(f"unknown risk {name!r}; the risks are {', '.join(Risk.__members__)}")
+    return Risk[name.strip().upper()]
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("expected text; put it in quotes")
+    return value
+
+
+def _expression(value: object) -> re.Pattern[str]:
+    try:
+        return re.compile(_text(value), re.IGNORECASE)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+
+
+_ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], _ONE_OR_MANY]
+Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: value.split() if isinstance(value, str) else value)]
+Patterns = Annotated[tuple[Annotated[Pattern, PlainValidator(lambda text: Pattern(_text(text)))], ...], _ONE_OR_MANY]
+Expressions = Annotated[tuple[Annotated[re.Pattern[str], PlainValidator(_expression)], ...], _ONE_OR_MANY]
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Rule(_Entry):
+    name: str = Field(min_length=1)
+    why: str = Field(min_length=1)
+    risk: Annotated[Risk, PlainValidator(_risk)] = Risk.DESTRUCTIVE
+    command: Patterns = ()
+    sql: Patterns = ()
+    tool: Patterns = ()
+    code: Expressions = ()
+    examples: Texts = ()
+    counter_examples: Texts = ()
+
+    @model_validator(mode="after")
+    def _matches_something(self) -> Self:
+        if not (self.command or self.sql or self.tool or self.code):
+            raise ValueError("a rule needs at least one of command, sql, tool and code")
+        return self
+
+
+class Wrapper(_Entry):
+    """A program that runs a command, or text in some language, which it finds in its arguments or its input."""
+
+    command: Patterns
+    runs: Literal["command", Language] = "command"
+    takes: Words = ("rest",)
+    valued: Words = ()
+    elsewhere: bool = False
+
+    @model_validator(mode="after")
+    def _sources_exist(self) -> Self:
+        for source in self.takes:
+            if not source.startswith("-") and source not in ("rest", "next", "each", "file", "input"):
+                raise ValueError(f"takes {source!r}, which is not an option, rest, next, each, file or input")
+        if self.runs == "command" and self.takes != ("rest",):
+            raise ValueError("a wrapper that runs a command takes the rest; say which language it runs")
+        return self
+
+
+class RuleFile(_Entry):
+    """All that a user's file may say. Nothing here can lower a risk."""
+
+    format: Literal["1"]
+    rules: tuple[Rule, ...] = ()
+    wrappers: tuple[Wrapper, ...] = ()
+    protected: Texts = ()
+
+
+class Knowledge(_Entry):
+    """What is known of programs and paths. It can make a call pass, so only the package supplies it."""
+
+    format: Literal["1"]
+    paths: dict[str, Words]
+    valued: dict[str, Words]
+    windows: Words
+    previews: Patterns
+    read_only: Patterns
+    prints: dict[Literal["stored", "input", "nothing", "folder", "temporary"], Patterns]
+    functions: dict[str, Words]
+
+
+Document = TypeVar("Document", RuleFile, Knowledge)
+
+
+def load(path: str | os.PathLike[str], schema: type[Document]) -> Document:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the rule file {path}: {error.strerror}") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is longer than {MAX_FILE_BYTES:,} bytes")
+    try:
+        # Every scalar stays text: YAML 1.1 would read the programs `yes` and `true` as booleans.
+        document = yaml.load(content, _Loader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not a valid rule file: {' '.join(str(error).split())}") from None
+    if not isinstance(document, dict) or document.get("format") != "1":
+        raise InputError(f"{path} is not a rule file that this version reads: it needs the line `format: 1`")
+    try:
+        return schema.model_validate(document)
+    except ValidationError as invalid:
+        # A misspelt key is also a missing one, and the spelling is the better thing to report.
+        first = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    cause = first.get("ctx", {}).get("error") or first["msg"].lower().replace("a valid tuple", "a list")
+    if first["type"] == "extra_forbidden":
+        entry: type[BaseModel] = schema if len(first["loc"]) == 1 else Rule if first["loc"][0] == "rules" else Wrapper
+        cause = f"unknown key; the keys are {', '.join(entry.model_fields)}"
+    place = " ".join(f"#{part + 1}" if isinstance(part, int) else part for part in first["loc"])
+    raise InputError(f"{path}: {place}: {cause}")
+
+
+class _Loader(yaml.BaseLoader):
+    """Refuses what would lose a rule silently (a repeated key, an unquoted `!`) or multiply the work (aliases)."""
+
+    _depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if isinstance(event, yaml.AliasEvent) or getattr(event, "tag", None):
+            raise yaml.MarkedYAMLError(problem="quote text that begins with * or !", problem_mark=event.start_mark)
+        if self._depth > MAX_FILE_NESTING:
+            raise yaml.MarkedYAMLError(problem=f"nested over {MAX_FILE_NESTING} deep", problem_mark=event.start_mark)
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if isinstance(node, yaml.MappingNode):
+            for key, _ in node.value:
+                key.value = key.value.lower() if isinstance(key, yaml.ScalarNode) else key.value
+            if len({str(key.value) for key, _ in node.value}) < len(node.value):
+                raise yaml.MarkedYAMLError(problem="a key is given twice", problem_mark=node.start_mark)
+        return node

@@ -1,0 +1,183 @@
+"""SQL, by sqlglot. Rules match each statement's keywords; the tree says whether a change touches every row."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import groupby
+
+from sqlglot import Dialect, exp
+from sqlglot.errors import SqlglotError
+from sqlglot.tokens import Token, TokenType
+
+from tensegra.governor.inspection.conditions import touches_every_row
+from tensegra.governor.inspection.lines import Line
+from tensegra.governor.inspection.paths import UNKNOWN
+from tensegra.governor.inspection.scan import MAX_NESTING, PastLimitError, Scan
+
+_DIALECTS = ("postgres", "mysql", "sqlite", "tsql", "snowflake", "bigquery", "oracle", "clickhouse", "duckdb")
+_READING = {"select", "with", "show", "explain", "describe", "desc", "values", "table", "from", "pragma", "use"}
+_CHANGING = {"delete", "update", "drop", "truncate", "alter", "merge"}
+_BLOCKS = {"do", "begin", "declare", "if", "else", "while", "exec", "execute", "prepare", "call"}
+# Statements that take too many forms for sqlglot, and hold no other. Their keywords are all that matters.
+_PLAIN = {
+    *("abort", "analyze", "attach", "backup", "check", "checkpoint", "close", "cluster", "commit", "deallocate"),
+    *("dbcc", "detach", "discard", "drop", "end", "fetch", "flush", "grant", "kill", "listen", "load", "lock"),
+    *("notify", "optimize", "print", "purge", "refresh", "reindex", "release", "rename", "repair", "reset"),
+    *("restore", "revoke", "rollback", "savepoint", "shutdown", "source", "start", "truncate", "unlock", "vacuum"),
+}
+_OTHERS = {"insert", "replace", "create", "set", "copy", "comment", "upsert"}
+_STATEMENTS = _READING | _CHANGING | _BLOCKS | _PLAIN | _OTHERS
+_CLIENT_LINE = re.compile(r"^[ \t]*(?:(?:\\!|\.shell|\.system)(.*)|\\[a-z?].*|\.[a-z]+\b.*|(?i:go)[ \t]*)$", re.M)
+_OPENING = re.compile(
+    r"""(?:\s|--[^\n]*+|/\*.*?\*/|\()*+
+    (?: select\s.*?\bfrom\b | select\s+[\d*'] | insert\s+(?:into|overwrite|or)\b | delete\s+(?:\w+\s+)?from\b
+      | update\s+\S+\s+(?:\w+\s+){0,2}set\b | merge\s+into\b | with\s+(?:recursive\s+)?\w+\s*(?:as\b|\()
+      | truncate\s+[a-z"`\[] | (?:begin|start\s+transaction)\b | explain\s | do\s+\$\w*\$
+      | (?:drop|alter|create)\s+(?:\w+\s+){0,2}
+        (?:table|database|schema|index|view|user|role|owned|keyspace|tablespace|function|trigger|sequence|type)\b )""",
+    re.IGNORECASE | re.VERBOSE | re.DOTALL,
+)
+
+
+def opens_like_sql(text: str) -> bool:
+    return bool(_OPENING.match(text[:2000]))
+
+
+def read(scan: Scan, text: str, stdin: str) -> str:
+    def client_line(match: re.Match[str]) -> str:
+        if match[1]:
+            scan.read("shell", match[1])
+        scan.acts |= not re.match(r"\s*(\\[dlx]|\.(tables|schema|headers?|mode)|(?i:go))", match[0])
+        return ";"
+
+    if re.search(r"\\gexec\b", text):
+        scan.unresolved("runs SQL that a query builds", text)
+    # MySQL runs what stands in /*! … */.
+    text = re.sub(r"/\*!\d*([^*]*)\*/|\\[gG]\b", lambda match: match[1] or ";", _CLIENT_LINE.sub(client_line, text))
+    start, understood = len(scan.hits), False
+    for name in _DIALECTS:
+        attempt = len(scan.hits)
+        scan.spend(len(text))
+        try:
+            for words, tokens in _statements(Dialect.get_or_raise(name), text):
+                _judge(scan, Dialect.get_or_raise(name), text, words, tokens)
+        except SqlglotError:
+            if understood:
+                del scan.hits[attempt:]
+            continue
+        if not understood:
+            del scan.hits[start:attempt]
+        understood = True
+        # Dialects disagree on where a string with a backslash ends, so MySQL's reading counts too.
+        if "\\" not in text or name != _DIALECTS[0]:
+            break
+    if not understood:
+        scan.unresolved("cannot be parsed as SQL", text)
+    return UNKNOWN
+
+
+def _statements(dialect: Dialect, text: str) -> Iterator[tuple[list[str], list[Token]]]:
+    """Each statement's words, with strings and quoted names masked, and its tokens."""
+    for ends, group in groupby(dialect.tokenize(text), lambda token: token.token_type is TokenType.SEMICOLON):
+        if not ends:
+            tokens = list(group)
+            yield [word for token in tokens for word in _words(token)], tokens
+
+
+def _words(token: Token) -> list[str]:
+    if token.token_type is TokenType.IDENTIFIER or token.token_type.name.endswith("STRING"):
+        return ["'"]
+    return token.text.lower().split()
+
+
+def _judge(scan: Scan, dialect: Dialect, text: str, words: list[str], tokens: list[Token]) -> None:
+    first = next((word for word in words if word != "("), "")
+    if first not in _STATEMENTS:
+        raise SqlglotError("not a statement")
+    written = text[tokens[0].start : tokens[-1].end + 1]
+    if tokens[0].token_type in dialect.tokenizer_class.COMMANDS and len(tokens) == 2:
+        # sqlglot leaves all that follows such a keyword as one string.
+        text = f"x {tokens[1].text}"
+        written, tokens = f"{first} {tokens[1].text}", dialect.tokenize(text)
+        words = [first, *(word for token in tokens[1:] for word in _words(token))]
+        if first not in ("explain", *_BLOCKS):
+            scan.apply(scan.rules.statements, words, Line(operands=words[1:]), written)
+            scan.reads, scan.acts = True, scan.acts or first not in _READING
+            return
+    scan.reads = True
+    scan.acts |= first not in _READING or bool({"insert", "into", "="} & set(words[: 4 if first == "pragma" else 0]))
+    scan.apply(scan.rules.statements, [first], Line(operands=words[1:]), written)
+    if first == "explain" and not {"analyze", "analyse"} & set(words[:8]):
+        return
+    if first in ("explain", *_BLOCKS, *_PLAIN):
+        _inner(scan, text, tokens, first)
+        return
+
+    tree = _tree(dialect, text, tokens)
+    if isinstance(tree, exp.Command) and first not in ("alter", "create", "show", "set", "comment", "copy", "pragma"):
+        raise SqlglotError("not understood")
+    for node in tree.walk():
+        scan.acts |= isinstance(node, exp.DML | exp.Into)
+        if isinstance(node, exp.Delete | exp.Update | exp.Merge) and first != "create" and touches_every_row(node):
+            scan.apply(scan.rules.statements, ["every-row"], Line(operands=[node.key]), written)
+    if first == "alter" and (change := next((t for t in tokens if _words(t) in (["delete"], ["update"])), None)):
+        condition = text[change.start : tokens[-1].end + 1].lower().partition("where")[2]
+        if condition:  # ClickHouse's ALTER TABLE … DELETE WHERE.
+            scan.read("sql", f"DELETE FROM t WHERE {condition}")
+
+
+def _inner(scan: Scan, text: str, tokens: list[Token], first: str) -> None:
+    """Inspect the statement within one that sqlglot does not take apart."""
+    if first in ("grant", "revoke", "drop", "truncate"):
+        return
+    for index, token in enumerate(tokens[1:], 1):
+        if _words(token)[:1] in ([word] for word in (*_CHANGING, "with")) and first not in _PLAIN - {"commit", "end"}:
+            scan.read("sql", text[token.start : tokens[-1].end + 1])
+            return
+        if first in _BLOCKS and token.token_type.name.endswith("STRING"):
+            if first == "do" or _words(tokens[index - 1]) in (["execute"], ["immediate"]) or opens_like_sql(token.text):
+                _body(scan, token.text)
+    if first in ("exec", "execute") and re.match(r"\S+\s*(\(\s*@|(immediate|sp_executesql)\s+[@:\w]+\s*$)", text, re.I):
+        scan.unresolved("runs SQL that is only known once the call runs", text)
+
+
+def _body(scan: Scan, body: str) -> None:
+    """Procedural code: each statement is taken from its first keyword that can change data."""
+    for _, tokens in _statements(Dialect.get_or_raise("postgres"), body):
+        if tokens[0].token_type in Dialect.get_or_raise("postgres").tokenizer_class.COMMANDS:
+            scan.read("sql", f"{tokens[0].text} {' '.join(token.text for token in tokens[1:])}")
+        else:
+            with scan.layer():
+                _inner(scan, body, [tokens[0], *tokens], "begin")
+
+
+def _tree(dialect: Dialect, text: str, tokens: list[Token]) -> exp.Expr:
+    depth = 0
+    for token in tokens:
+        depth += (token.text in "([") - (token.text in ")]") if _words(token) != ["'"] else 0
+        if depth > MAX_NESTING // 2:
+            raise PastLimitError(f"SQL is nested more than {MAX_NESTING // 2} deep")
+    with _quiet():
+        try:
+            # The parser backtracks, and on a run of joins it can take exponential time unless its nodes are capped.
+            tree = dialect.parser(max_nodes=4 * len(tokens) + 200).parse(tokens, text)[0]
+        except (AttributeError, IndexError, TypeError, ValueError, KeyError, AssertionError) as error:
+            raise SqlglotError("the parser failed") from error
+    if tree is None:
+        raise SqlglotError("empty")
+    return tree
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """sqlglot logs each statement that it only half understands, text and all."""
+
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    logging.getLogger("sqlglot").addFilter(drop)
+    try:
+        yield
+    finally:
+        logging.getLogger("sqlglot").removeFilter(drop)
