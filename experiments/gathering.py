@@ -44,11 +44,16 @@ def held(out: Path) -> Iterator[None]:
 
 
 def gather(out: Path) -> None:
-    """Write `out/records`. Those of a finished study are kept if its run folders have since been removed."""
+    """Write `out/records`."""
+    write_records(out / RECORDS, collect(out))
+
+
+def collect(out: Path) -> Records:
+    """The records as they stand. Those of a finished study are kept if its run folders have since been removed."""
     plan, frozen = read_json(out / PLAN, FORMAT), read_frozen(out / PROTOCOL)
     whole = all((out / job["folder"] / runs.SUMMARY).exists() for job in plan["jobs"])
-    if not whole and (out / RECORDS / STUDY).exists() and not read_records(out / RECORDS).unfinished:
-        return
+    if not whole and (out / RECORDS / STUDY).exists() and not (kept := read_records(out / RECORDS)).unfinished:
+        return kept
     protocol = validate(frozen, str(out / PROTOCOL))
     reported, jobs = protocol.reported(), []
     episodes: dict[Row, NDArray[np.float64]] = {}
@@ -67,7 +72,7 @@ def gather(out: Path) -> None:
             for seed in protocol.seeds if planned["seed"] is None else [planned["seed"]]:
                 episodes |= {(split, metric, arm, seed): figures for metric, figures in metrics.items()}
         jobs.append(job)
-    write_records(out / RECORDS, Records(plan["name"], frozen, jobs, episodes))
+    return Records(plan["name"], frozen, jobs, episodes)
 
 
 def _result(path: Path, after: str | None) -> dict[str, Any]:

@@ -1,10 +1,10 @@
-"""A study's summary as a Markdown page, which reads as well in a terminal, and as CSV."""
+"""A study's summary as tables: for its report, for a Markdown page that reads as well in a terminal, and as CSV."""
 
-import csv
-import io
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+from tensegra.analysis.reports.document import Block
+from tensegra.analysis.tables import Table, markdown_text
 
 Summary = Mapping[str, Any]
 Figure = Mapping[str, Any] | None
@@ -12,49 +12,73 @@ _BOUNDS = ("at_least", "above", "at_most")
 _NARROW = "†"
 _COLUMNS = 4
 """Endpoints side by side in one table."""
-_MARKUP = re.compile(r"[\\`*\[\]<>|#$~&!]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def markdown(summary: Summary) -> str:
     """The verdicts first, then the endpoints, then what the arms share."""
-    blocks = [f"# {_text(summary['study'])}", _text(summary["question"])]
+    blocks = [f"# {markdown_text(summary['study'])}", markdown_text(summary["question"])]
     if not summary["finished"]:
         blocks.append(
             f"**Unfinished: {len(summary['unfinished']):,} of {summary['jobs']:,} jobs have no result.** "
             "A figure that lacks any seed is left out."
         )
-    blocks.append(
+    blocks += provisos(summary)
+    for title, section in sections(summary).items():
+        blocks.append(f"## {title}")
+        for block in section:
+            if isinstance(block, list):
+                blocks.append("\n".join(f"- {markdown_text(line)}" for line in block))
+            else:
+                blocks.append(block.markdown() if isinstance(block, Table) else markdown_text(str(block)))
+    return "\n\n".join(blocks) + "\n"
+
+
+def provisos(summary: Summary) -> list[str]:
+    """What the figures rest on."""
+    blocks = [
         f"Seeds {', '.join(map(str, summary['seeds']))}; {summary['jobs']:,} jobs, {summary['cpu_seconds']:,.0f} CPU "
         f"seconds; protocol {summary['protocol_hash'][:12]}. Intervals are 95%, from a two-level bootstrap."
-    )
+    ]
     if any(_is_narrow(figure) for e in summary["endpoints"].values() for figure in e["arms"].values()) or any(
         _is_narrow(contrast["gain"]) for contrast in summary["contrasts"].values()
     ):
         blocks.append(f"An interval marked {_NARROW} is likely too narrow, since its seeds differ: see the notes.")
+    return blocks
+
+
+def sections(summary: Summary) -> dict[str, list[Block]]:
+    """By title."""
+    found: dict[str, list[Block]] = {}
     if summary["gates"]:
         rows = [[name, _outcome(gate), ", ".join(gate["missed"])] for name, gate in summary["gates"].items()]
-        blocks += ["## Gates", _table(["Gate", "Verdict", "Missed"], rows)]
+        found["Gates"] = [Table("gates", ["Gate", "Verdict", "Missed"], rows)]
     if summary["targets"]:
         rows = [
-            [name, target["endpoint"], target["arm"], _per_seed(target["figure"]), _verdict(target)]
+            [name, target["endpoint"], target["arm"], _per_seed(target["figure"]), judgement(target)]
             for name, target in summary["targets"].items()
         ]
-        blocks += ["## Targets", _table(["Target", "Endpoint", "Arm", "Per seed", "In every seed"], rows)]
+        found["Targets"] = [Table("targets", ["Target", "Endpoint", "Arm", "Per seed", "In every seed"], rows)]
     if summary["contrasts"]:
         header = ["Contrast", "Endpoint", "Arm", "Baseline", "Gain", "Student's", "Per seed", "Gate", "Paired in"]
         rows = [
             [
                 *(name.partition("/")[0], c["endpoint"], c["arm"], c["baseline"]),
-                *(_interval(c["gain"]), _student(c["gain"]), _per_seed(c["gain"]), _verdict(c), _paired(c["pairing"])),
+                *(
+                    interval_text(c["gain"]),
+                    _student(c["gain"]),
+                    _per_seed(c["gain"]),
+                    judgement(c),
+                    _paired(c["pairing"]),
+                ),
             ]
             for name, c in summary["contrasts"].items()
         ]
-        blocks += ["## Contrasts", "A gain is positive where the arm is better.", _table(header, rows)]
-    blocks += ["## Endpoints", *_endpoint_tables(summary["endpoints"])]
-    blocks += ["## Pairing", "\n".join(f"- {_text(line)}" for line in _pairing(summary))]
+        found["Contrasts"] = ["A gain is positive where the arm is better.", Table("contrasts", header, rows)]
+    found["Endpoints"] = list(_endpoint_tables(summary["endpoints"]))
+    found["Pairing"] = [list(_pairing(summary))]
     if summary["notes"]:
-        blocks += ["## Notes", "\n".join(f"- {_text(note)}" for note in summary["notes"])]
-    return "\n\n".join(blocks) + "\n"
+        found["Notes"] = [summary["notes"]]
+    return found
 
 
 def spreadsheets(summary: Summary) -> dict[str, str]:
@@ -93,26 +117,24 @@ def spreadsheets(summary: Summary) -> dict[str, str]:
 
 
 def _csv(header: list[str], rows: Iterable[tuple[list[Any], Figure]], seeds: Sequence[int]) -> str:
-    text, columns = io.StringIO(), ("mean", "low", "high", "n")
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*header, *columns, "student_low", "student_high", "narrow", *(f"seed{seed}" for seed in seeds)])
+    columns, lines = ("mean", "low", "high", "n"), []
     for cells, figure in rows:
-        # A spreadsheet would run text that starts with one of these signs.
-        safe = [f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@")) else cell for cell in cells]
         known = figure or {"per_seed": [None] * len(seeds)}
         student = map((known.get("student") or {}).get, ("low", "high"))
-        writer.writerow([*safe, *map(known.get, columns), *student, known.get("narrow"), *known["per_seed"]])
-    return text.getvalue()
+        lines.append([*cells, *map(known.get, columns), *student, known.get("narrow"), *known["per_seed"]])
+    header = [*header, *columns, "student_low", "student_high", "narrow", *(f"seed{seed}" for seed in seeds)]
+    return Table("", header, lines).csv()
 
 
-def _endpoint_tables(endpoints: Mapping[str, Any]) -> Iterator[str]:
+def _endpoint_tables(endpoints: Mapping[str, Any]) -> Iterator[Table]:
     by_arms: dict[tuple[str, ...], list[str]] = {}
     for name, endpoint in endpoints.items():
         by_arms.setdefault(tuple(endpoint["arms"]), []).append(name)
     for arms, names in by_arms.items():
         for shown in (names[start : start + _COLUMNS] for start in range(0, len(names), _COLUMNS)):
             header = [name + (" (lower is better)" if endpoints[name]["better"] == "lower" else "") for name in shown]
-            yield _table(["Arm", *header], [[a, *(_interval(endpoints[n]["arms"][a]) for n in shown)] for a in arms])
+            rows = [[arm, *(interval_text(endpoints[name]["arms"][arm]) for name in shown)] for arm in arms]
+            yield Table("endpoints", ["Arm", *header], rows)
 
 
 def _pairing(summary: Summary) -> Iterator[str]:
@@ -153,7 +175,8 @@ def _paired(pairing: Mapping[str, Any]) -> str:
     return ", ".join(shared) if len(shared) > 1 else f"{shared[0]} only"
 
 
-def _verdict(entry: Mapping[str, Any]) -> str:
+def judgement(entry: Mapping[str, Any]) -> str:
+    """Its bounds and whether they are met; empty if it has none."""
     bounds = [f"{name.replace('_', ' ')} {entry[name]:g}" for name in _BOUNDS if entry.get(name) is not None]
     subject = "estimate " if entry.get("judged_on") == "estimate" else ""
     return f"{subject}{' and '.join(bounds)}: {_outcome(entry)}" if bounds else ""
@@ -169,7 +192,8 @@ def _is_narrow(figure: Figure) -> bool:
     return bool(figure and figure["narrow"])
 
 
-def _interval(figure: Figure) -> str:
+def interval_text(figure: Figure) -> str:
+    """The mean and its interval, marked if that is likely too narrow."""
     return f"{figure['mean']:.4g} ({_ends(figure)}){_NARROW * _is_narrow(figure)}" if figure else "no figure"
 
 
@@ -183,15 +207,3 @@ def _ends(interval: Mapping[str, float]) -> str:
 
 def _per_seed(figure: Figure) -> str:
     return ", ".join("none" if value is None else f"{value:.4g}" for value in figure["per_seed"]) if figure else ""
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [[_text(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
-
-
-def _text(text: str) -> str:
-    """One line, in which nothing is markup."""
-    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))

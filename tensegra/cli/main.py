@@ -16,6 +16,7 @@ _SUMMARIES = {
     "governor": "gate another agent's tool calls, as an MCP server on stdio: governor [--state FILE]",
     "verify": "recompute every reported figure from the raw records: verify DIR",
     "status": "list the jobs of a sweep or a study: status DIR",
+    "report": "write the HTML report of a run, a sweep, an audit or a study: report DIR",
     "headroom": "measure what a learned controller could gain over simple rules: headroom env=probe out=DIR",
 }
 

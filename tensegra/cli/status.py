@@ -15,7 +15,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from tensegra.runs.identity import flatten, is_incidental
+from tensegra.runs.differences import differences
+from tensegra.runs.identity import flatten
 from tensegra.runs.manifest import Manifest
 from tensegra.runs.sweeps import JobStatus, State, read_job, read_jobs
 
@@ -33,13 +34,13 @@ def status(arguments: Sequence[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print one JSON object for each job, one a line")
     options = parser.parse_args(arguments)
     jobs = read_jobs(options.folder)
-    differences = _differences(jobs)
+    differing = differences(jobs)
     if options.json:
         for job in jobs:
-            print(json.dumps(_as_json(job, differences[job.folder])))
+            print(json.dumps(_as_json(job, differing[job.folder])))
         return 0
     rows = [
-        (job.folder, _settings(differences[job.folder]), job.state.value, _progress(job), _time(job), _headline(job))
+        (job.folder, _settings(differing[job.folder]), job.state.value, _progress(job), _time(job), _headline(job))
         for job in jobs
     ]
     _print_table(("job", "settings", "state", "updates", "time", "result"), rows)
@@ -55,10 +56,10 @@ def show_outcome(out: Path, names: Sequence[str], errors: Mapping[str, str | Non
     manifest = Manifest(out)
     planned = manifest.jobs()
     jobs = [read_job(manifest, name, planned[name], out) for name in names]
-    differences = _differences(jobs)
+    differing = differences(jobs)
     words = {name: "skipped" if name not in errors else "failed" if errors[name] else "finished" for name in names}
     shown = jobs if len(jobs) <= _MOST_ROWS else [job for job in jobs if errors.get(job.folder)][:_MOST_ROWS]
-    rows = [(job.folder, _settings(differences[job.folder]), words[job.folder], _headline(job)) for job in shown]
+    rows = [(job.folder, _settings(differing[job.folder]), words[job.folder], _headline(job)) for job in shown]
     if rows:
         _print_table(("job", "settings", "state", "result"), rows)
     counts = Counter(words.values())
@@ -70,36 +71,12 @@ def show_outcome(out: Path, names: Sequence[str], errors: Mapping[str, str | Non
         print(f"tensegra: {line}", file=sys.stderr)
 
 
-def _differences(jobs: Sequence[JobStatus]) -> dict[str, dict[str, Any]]:
-    """For each job, the settings in which it differs from another of its verb."""
-    peers: dict[tuple[str | None, bool], list[JobStatus]] = defaultdict(list)
-    for job in jobs:
-        peers[job.verb, job.planned is None].append(job)
-    differences = {}
-    for group in peers.values():
-        # One choice, such as agent=gru, changes dozens of settings. So name those that were typed, where that is known.
-        typed = [_typed(job) for job in group]
-        flat = [flatten(job.planned.settings if job.planned else job.settings) for job in group]
-        named = typed if group[0].planned else flat
-        keys = dict.fromkeys(key for row in named for key in row if not is_incidental(key))
-        rows = [own | settings for own, settings in zip(typed, flat, strict=True)]
-        differing = [key for key in keys if any(row.get(key) != rows[0].get(key) for row in rows)]
-        for job, row in zip(group, rows, strict=True):
-            differences[job.folder] = {key: row[key] for key in differing if key in row}
-    return differences
-
-
-def _typed(job: JobStatus) -> dict[str, str]:
-    parts = (override.partition("=") for override in (job.planned.overrides if job.planned else ()))
-    return {key.lstrip("+"): value for key, _, value in parts}
-
-
-def _as_json(job: JobStatus, differences: Mapping[str, Any]) -> dict[str, Any]:
+def _as_json(job: JobStatus, differing: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "folder": job.folder,
         "verb": job.verb,
-        "settings": differences,
+        "settings": differing,
         "state": job.state,
         "error": job.error,
         "step": job.step,
@@ -141,8 +118,8 @@ def _reasons(jobs: Sequence[JobStatus]) -> list[str]:
     ]
 
 
-def _settings(differences: Mapping[str, Any]) -> str:
-    texts = {k: v if isinstance(v, str) else json.dumps(v, separators=(",", ":")) for k, v in differences.items()}
+def _settings(differing: Mapping[str, Any]) -> str:
+    texts = {k: v if isinstance(v, str) else json.dumps(v, separators=(",", ":")) for k, v in differing.items()}
     return " ".join(f"{key}={text}" for key, text in texts.items())
 
 

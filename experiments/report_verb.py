@@ -1,0 +1,53 @@
+"""`tensegra report`. It lives here since the library knows runs and sweeps, and nothing of studies."""
+
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from pathlib import Path
+
+from tensegra.errors import InputError
+
+EPISODES, MAX_EPISODES = 12, 200
+
+
+def report(arguments: Sequence[str]) -> int:
+    """Write a folder's report. The exit status is 0 once it is written, whatever it says."""
+    parser = ArgumentParser(
+        prog="tensegra report",
+        description="Write one self-contained HTML page for a run, a sweep, an audit or a study, with each plot as "
+        "PDF and CSV and each table as LaTeX.",
+    )
+    parser.add_argument("folder", type=Path, metavar="DIR", help="an out folder, or a study's records")
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help="where report.html and report/ go (default: DIR)")
+    parser.add_argument(
+        "--episodes", type=int, default=EPISODES, metavar="N", help="how many to replay for the viewer (%(default)s)"
+    )
+    parser.add_argument("--checkpoint", metavar="C", help="where the run's checkpoint is now, if it has moved")
+    options = parser.parse_args(arguments)
+    if not 0 <= options.episodes <= MAX_EPISODES:
+        raise InputError(f"--episodes must be between 0 and {MAX_EPISODES}, got {options.episodes}")
+    folder = options.folder.expanduser()
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder")
+    verdict, page = write_report(folder, (options.out or folder).expanduser(), options.episodes, options.checkpoint)
+    print(f"{verdict}\nThe report is {page}")
+    return 0
+
+
+def write_report(folder: Path, out: Path, episodes: int = EPISODES, checkpoint: str | None = None) -> tuple[str, Path]:
+    """Gives the verdict and the page's path."""
+    from tensegra.analysis.reports.folders import report_runs
+    from tensegra.analysis.reports.page import render
+    from tensegra.analysis.reports.saving import save
+    from tensegra.analysis.tables import plain
+
+    from .gathering import PLAN
+    from .records import STUDY
+    from .study_report import study_report
+
+    if (folder / PLAN).exists() or (folder / STUDY).exists():
+        if checkpoint is not None:
+            raise InputError("a study's checkpoints are in its out, so it takes no --checkpoint")
+        found = study_report(folder, episodes)
+    else:
+        found = report_runs(folder, episodes, checkpoint)
+    return plain(found.verdict), save(out, render(found))

@@ -1,0 +1,64 @@
+"""What a report says, apart from how it is shown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from tensegra.analysis.contrasts import Estimate
+from tensegra.analysis.intervals import Interval
+from tensegra.analysis.plots import Plot
+from tensegra.analysis.tables import Table, number
+
+Block = str | list[str] | Table | Plot
+"""A paragraph, a list, a table or a plot. All text is plain."""
+
+
+class Tone(StrEnum):
+    """Only a declared criterion makes a verdict good or bad."""
+
+    NEUTRAL = "neutral"
+    GOOD = "good"
+    BAD = "bad"
+    UNFINISHED = "unfinished"
+
+
+@dataclass(frozen=True)
+class Section:
+    """One with no blocks is left out."""
+
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Reel:
+    """The episodes for the viewer, as `viewer.js` reads them, and what to say of how they were got."""
+
+    films: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Report:
+    """The page shows the verdict and its reasons, the results, the episodes, and then the background."""
+
+    kind: str
+    title: str
+    verdict: str
+    reasons: Sequence[str]
+    results: Sequence[Section]
+    reel: Reel
+    background: Sequence[Section]
+    tone: Tone = Tone.NEUTRAL
+    question: str = ""
+
+
+def with_interval(figure: Estimate | Interval | None) -> str:
+    """Such as `0.5 (0.4 to 0.6)`."""
+    return "no figure" if figure is None else f"{number(figure.mean)} ({number(figure.low)} to {number(figure.high)})"
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as `1 seed` or `1,000 seeds`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"

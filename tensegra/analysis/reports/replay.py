@@ -1,0 +1,124 @@
+"""Playing a run's episodes again from its folder. Only registered parts are built, and nothing is downloaded."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tensegra.analysis.headroom import OffersBaselines
+from tensegra.analysis.reports.camera import Camera
+from tensegra.analysis.reports.stored import StoredRun
+from tensegra.analysis.reports.takes import Take
+from tensegra.errors import InputError
+from tensegra.rollout import Env, Episodes, Intervention, Microstep, Split
+from tensegra.runs import Checkpoint, Kind, build, load_checkpoint
+from tensegra.runs.acceleration import accelerate
+from tensegra.runs.audit import Audit, Subject
+from tensegra.runs.folder import CHECKPOINT
+from tensegra.runs.identity import file_hash
+from tensegra.runs.strategies import build_halting
+
+_SHOWN = ("success", "utility", "microsteps")
+
+
+@dataclass(frozen=True)
+class _Filmed(Subject):
+    """A subject that films each playing of a lone episode, whoever asks for it."""
+
+    played: list[tuple[dict[str, Tensor], Camera]] = field(default_factory=list)
+
+    def play(
+        self, interventions: Mapping[str, Intervention] | None = None, watch: Callable[[Microstep], None] | None = None
+    ) -> dict[str, Tensor]:
+        if len(self.episodes) != 1:
+            return super().play(interventions, watch)
+        camera = Camera(self)
+        with camera.attached() as readers:
+            metrics = Subject.play(replace(self, progress=camera), {**readers, **(interventions or {})}, watch)
+        self.played.append((metrics, camera))
+        return metrics
+
+
+class Replay:
+    """A run's environment and agent, built again on the CPU. An `InputError` says why they cannot be."""
+
+    def __init__(self, run: StoredRun, checkpoint: str | None = None) -> None:
+        self.run, config = run, run.config
+        # Not as `trusted`: the folder may be a stranger's, so its settings cannot name a module to import.
+        env: Env = build(Kind.ENVIRONMENT, config["env"] | dict(self._input_files()))
+        halting = build_halting(config["halting"])
+        if run.identity["verb"] == "train":
+            agent = load_checkpoint(run.path / CHECKPOINT).agent(env)
+        elif config.get("checkpoint") is not None:
+            agent = self._checkpoint(checkpoint or config["checkpoint"]).agent(env)
+        elif config.get("agent"):
+            agent = build(Kind.AGENT, config["agent"], spec=env.spec, env=env)
+        elif isinstance(env, OffersBaselines) and run.summary.get("best_simple") in env.baselines().simple:
+            agent = env.baselines().simple[run.summary["best_simple"]]
+        else:
+            raise InputError("the run names no agent")
+        accelerate(agent, precision=config.get("precision", "fp32"))
+        episodes = Episodes.range(1, seed=config["seed"], split=Split(config["split"]))
+        self.subject = _Filmed(env, agent, episodes, halting)
+
+    def film(self, take: Take) -> dict[str, Any]:
+        """Only of an episode that ends with the figures that the run recorded for it."""
+        episodes = replace(self.subject.episodes, index=torch.tensor([take.episode]))
+        subject = replace(self.subject, episodes=episodes, played=[])
+        audit = None if take.audit is None else self._audit(take.audit)
+        subject = subject if audit is None else replace(subject, env=audit.population(subject))
+        if audit is not None and take.intervention:
+            # The audit makes its own interventions. What it records under a condition tells which playing that was.
+            recorded = audit.run(subject).records.get(take.intervention, {}).get("success")
+            matches = [(found, camera) for found, camera in subject.played if found.get("success") is recorded]
+            if recorded is None or not matches:
+                raise InputError("its condition cannot be played on one episode alone")
+        else:
+            subject.play()
+            matches = subject.played
+        metrics, camera = {name: float(figure) for name, figure in matches[0][0].items()}, matches[0][1]
+        for name, kept in self.run.conditions[take.condition].loc[[take.episode]].iloc[0].items():
+            now = metrics.get(str(name), kept)
+            if not (math.isclose(now, kept, rel_tol=1e-4, abs_tol=1e-6) or (math.isnan(now) and math.isnan(kept))):
+                raise InputError(f"its replay does not match the raw records: {name} was {kept:.6g}, and is {now:.6g}")
+        return camera.film() | {"metrics": [f"{n} {metrics[n]:.4g}" for n in _SHOWN if n in metrics]}
+
+    def _audit(self, name: str) -> Audit:
+        settings = self.run.config["audit"]
+        audit: Audit = build(
+            Kind.AUDIT, settings if settings["name"] == name else {**settings.get(name, {}), "name": name}
+        )
+        return audit
+
+    def _input_files(self) -> Iterator[tuple[str, str]]:
+        """Each of the environment's files, at a place where it still has the recorded content."""
+        for setting, digest in self.run.identity["inputs"].items():
+            option = setting.removeprefix("env.")
+            if option != setting and isinstance(name := self.run.config["env"].get(option), str):
+                found = (path for path in self._places(name) if path.is_file() and file_hash(path) == digest)
+                if (path := next(found, None)) is None:
+                    raise InputError(f"its input {setting}={name} is missing, or has changed")
+                yield option, str(path)
+
+    def _checkpoint(self, source: str) -> Checkpoint:
+        """A folder, a built-in one, or one in the Hub's local cache. It must be the very one that was played."""
+        reason = "is missing"
+        for place in (*(path for path in self._places(source) if path.is_dir()), source):
+            try:
+                checkpoint = load_checkpoint(place, local_files_only=True)
+            except InputError:
+                continue
+            if checkpoint.digest == self.run.identity["inputs"].get("checkpoint"):
+                return checkpoint
+            reason = "is not the one that the run played"
+        raise InputError(f"the checkpoint {source} {reason}; give the right one with --checkpoint")
+
+    def _places(self, name: str) -> list[Path]:
+        """As recorded, and then under each folder above the run: it was often launched there, or has moved with it."""
+        path = Path(name).expanduser()
+        tails = [Path(*path.parts[start:]) for start in range(1, len(path.parts))] if path.is_absolute() else [path]
+        return list(dict.fromkeys([path, *(top / tail for tail in tails for top in self.run.path.resolve().parents)]))

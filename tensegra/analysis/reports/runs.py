@@ -1,0 +1,161 @@
+"""The report of one training, evaluation or headroom run."""
+
+from collections.abc import Mapping
+
+from tensegra.analysis.intervals import Interval
+from tensegra.analysis.panels import BLUE, GREEN, RED, Lines, Row, Rows
+from tensegra.analysis.plots import Plot
+from tensegra.analysis.reports.document import Block, Reel, Report, Section, Tone, counted, with_interval
+from tensegra.analysis.reports.sections import (
+    compute_panels,
+    compute_section,
+    contract_section,
+    identity_section,
+    thinned,
+)
+from tensegra.analysis.reports.stored import INTACT, StoredRun
+from tensegra.analysis.tables import Table, number
+from tensegra.runs.sweeps import JobStatus
+
+KINDS = {"train": "Training run", "eval": "Evaluation", "headroom": "Headroom", "audit": "Audit"}
+OUTCOMES = ("success", "exact", "recall", "discounted_return", "utility")
+"""Metrics of which more is better, the most telling first."""
+_SCATTERED, _MOST_LOSSES = 500, 8
+
+
+def evaluation_report(run: StoredRun, reel: Reel) -> Report:
+    """Of `train` or `eval`."""
+    metrics = {name: figure for name, figure in run.metrics.items() if figure}
+    chief, *others = [name for name in OUTCOMES if name in metrics] or list(metrics)[:1]
+    figure, episodes = metrics[chief], episodes_of(run)
+    if chief == "success":
+        verdict = f"Success is {figure.mean:.1%} on {episodes} (95% interval {figure.low:.1%} to {figure.high:.1%})."
+    else:
+        ends = f"{number(figure.low)} to {number(figure.high)}"
+        verdict = f"Mean {chief.replace('_', ' ')} is {number(figure.mean)} on {episodes} (95% interval {ends})."
+    reasons = [f"Mean {name.replace('_', ' ')} is {with_interval(metrics[name])}." for name in others]
+    if "truncated" in metrics and 0 < metrics["truncated"].mean < 1:
+        reasons.append(f"{metrics['truncated'].mean:.1%} of the episodes were cut off by a limit.")
+    if not run.curve.empty:
+        kept = f"{run.summary.get('selected_step', 0):,} of {run.curve.index[-1]:,}"
+        reasons.append(f"The checkpoint is that of update {kept}, chosen on the selection split.")
+    reasons += [*split_warning(run), "This is one seed: the intervals show how episodes vary, and not how seeds do."]
+
+    shown = [name for name in (chief, *others, "invalid_reuse") if name in metrics]
+    plot = Plot("outcomes", "Mean and 95% interval over episodes.", [Rows(n, [Row("", metrics[n])]) for n in shown], 4)
+    records = run.conditions[INTACT].head(_SCATTERED)
+    groups = {"": records}
+    if "success" in records:
+        groups = {"succeeded": records[records["success"] >= 1], "failed": records[records["success"] < 1]}
+    panels = compute_panels({label: rows.to_dict("records") for label, rows in groups.items()})
+    results = [
+        Section("Results", [plot, metrics_table("metrics", run.metrics)]),
+        curves_section(run),
+        compute_section(
+            panels, f"A small point for each of the first {len(records):,} episodes, a large one for a mean."
+        ),
+    ]
+    return run_report(run, verdict, reasons, results, reel)
+
+
+def headroom_report(run: StoredRun, reel: Reel) -> Report:
+    """Go or stop, and every policy that the verdict was drawn from."""
+    metrics, go, simple = run.metrics, run.summary["verdict"] == "go", run.summary["best_simple"]
+    share = metrics["headroom_share"]
+    assert share is not None
+    verdict = "Go: a learned controller has room to beat" if go else "Stop: a selector gains too little over"
+    reasons = [
+        f"A selector that sees only public information gains {with_interval(metrics['headroom'])} in utility over the "
+        f"best simple policy, {simple}, on {episodes_of(run)}.",
+        f"That is {share.mean:.1%} of the success reward ({share.low:.1%} to {share.high:.1%}). "
+        "To go on, it must be at least 2%, with a lower bound above 0.5%.",
+    ]
+    if "residual_regret" in metrics:
+        regret = with_interval(metrics["residual_regret"])
+        reasons.append(f"The agent's residual regret against the {run.summary['reference']} is {regret}.")
+    gains = [Row("selector", metrics["headroom"], GREEN if go else RED)]
+    gains += _rows(metrics, "gain/")
+    levels = [Rows(name, rows) for name in ("utility", "success") if (rows := _rows(metrics, f"{name}/"))]
+    blocks: list[Block] = [
+        Plot(
+            "gains", "Paired by episode, with 95% intervals.", [Rows(f"utility gained over {simple}", gains, zero=True)]
+        ),
+        Plot("policies", "Each policy's mean and 95% interval. The ceiling reads the hidden state.", levels),
+        metrics_table("metrics", metrics),
+    ]
+    results = [Section("Effects", blocks), compute_by_condition(run)]
+    reasons += split_warning(run)
+    return run_report(run, f"{verdict} the simple rules.", reasons, results, reel, Tone.GOOD if go else Tone.BAD)
+
+
+def unfinished_report(run: StoredRun, status: JobStatus) -> Report:
+    """The curves so far, and no result."""
+    reached = "" if status.step is None else f" at update {status.step:,}"
+    verdict = f"Unfinished: this run {'failed' if status.error else f'is {status.state}'}{reached}, and has no result."
+    reasons = [status.error] if status.error else []
+    return run_report(run, verdict, reasons, [curves_section(run)], Reel(), Tone.UNFINISHED)
+
+
+def run_report(
+    run: StoredRun, verdict: str, reasons: list[str], results: list[Section], reel: Reel, tone: Tone = Tone.NEUTRAL
+) -> Report:
+    """With the run's title, contract and identity. A headroom run with no agent has no contract."""
+    contract = (run.summary or run.identity).get("contract")
+    background = [contract_section({"": contract}), identity_section(run)]
+    kind = KINDS.get(run.identity["verb"], "Run")
+    return Report(kind, run.subject(), verdict, reasons, results, reel, background, tone)
+
+
+def curves_section(run: StoredRun) -> Section:
+    """The selection figures that say how good the agent is, and the losses."""
+    curve = run.curve
+    offered = [str(name) for name in curve if str(name).startswith("selection/")]
+    selection = [f"selection/{name}" for name in OUTCOMES if f"selection/{name}" in offered] or offered[:3]
+    losses = [str(name) for name in curve if str(name).startswith("loss")][:_MOST_LOSSES]
+    blocks: list[Block] = []
+    for name, caption, columns in (
+        ("selection", "On the selection split, during training.", selection),
+        ("loss", "Training losses. In a long run, each point is a mean of consecutive updates.", losses),
+    ):
+        lines = {column: line for column in columns if (line := thinned(curve[column], smooth=name == "loss"))}
+        panels = [Lines(c.partition("/")[2] or c, "update", {"": line}, name == "loss") for c, line in lines.items()]
+        blocks += [Plot(name, caption, panels, 4)] if panels else []
+    return Section("Curves", blocks)
+
+
+def compute_by_condition(run: StoredRun, prefix: str = "") -> Section:
+    """One point for each condition that was played."""
+    played = {n.removeprefix(prefix): rows for n, rows in run.conditions.items() if n.startswith(prefix)}
+    panels = compute_panels({name: [rows.mean().to_dict()] for name, rows in played.items()})
+    return compute_section(panels, "Means over the same episodes.")
+
+
+def metrics_table(
+    name: str, metrics: Mapping[str, Interval | None], meanings: Mapping[str, str] | None = None
+) -> Table:
+    """A figure with nothing to count says so."""
+    rows = [
+        [metric, f.mean, f"{number(f.low)} to {number(f.high)}", f.n] if f else [metric, "no figure", "", 0]
+        for metric, f in metrics.items()
+    ]
+    header = ["Figure", "Mean", "95% interval", "Episodes"]
+    if meanings and any(meanings.values()):
+        return Table(
+            name, [*header, "Meaning"], [[*row, meanings.get(m, "")] for row, m in zip(rows, metrics, strict=True)]
+        )
+    return Table(name, header, rows)
+
+
+def episodes_of(run: StoredRun) -> str:
+    """Such as `1,000 held-out episodes`."""
+    return counted(run.config["episodes"], f"{run.config['split'].replace('_', '-')} episode")
+
+
+def split_warning(run: StoredRun) -> list[str]:
+    """Nothing, for the held-out split."""
+    split = run.config["split"]
+    return [] if split == "held_out" else [f"These episodes are of the {split} split, and are not held out."]
+
+
+def _rows(metrics: Mapping[str, Interval | None], prefix: str) -> list[Row]:
+    return [Row(name.removeprefix(prefix), f, BLUE) for name, f in metrics.items() if name.startswith(prefix)]

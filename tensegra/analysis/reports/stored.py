@@ -1,0 +1,114 @@
+"""A run folder as a report reads it. Nothing is locked or changed, so the run may still be going."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pydantic import BaseModel, ValidationError
+
+from tensegra.analysis.intervals import Interval
+from tensegra.errors import InputError
+from tensegra.runs.files import read_json
+from tensegra.runs.folder import CURVE, DETAILS, EPISODES, FORMAT, RUN, SUMMARY
+
+INTACT = "intact"
+_KEYS = {"condition": "str", "seed": "int64", "split": "str", "episode": "int64"}
+
+
+class _Identity(BaseModel):
+    verb: str
+    config: dict[str, Any]
+    config_hash: str
+    inputs: dict[str, str]
+    source: dict[str, Any]
+    source_hash: str
+    versions: dict[str, str]
+
+
+class _Figure(BaseModel):
+    mean: float | None
+    low: float | None
+    high: float | None
+    n: int
+
+
+class _Summary(BaseModel):
+    metrics: dict[str, _Figure]
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """Each file is read when it is first needed."""
+
+    path: Path
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return _checked(self.path / RUN, _Identity)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return dict(self.identity["config"])
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """Empty until the run has finished."""
+        return _checked(self.path / SUMMARY, _Summary) if (self.path / SUMMARY).exists() else {}
+
+    @property
+    def metrics(self) -> dict[str, Interval | None]:
+        return {name: interval_of(figure) for name, figure in self.summary.get("metrics", {}).items()}
+
+    @cached_property
+    def details(self) -> dict[str, dict[str, dict[str, Any]]]:
+        """By audit and episode."""
+        return dict(read_json(self.path / DETAILS, FORMAT).get("audits", {})) if (self.path / DETAILS).exists() else {}
+
+    @cached_property
+    def conditions(self) -> dict[str, pd.DataFrame]:
+        """The raw records of each condition, by episode, less the columns that it leaves blank."""
+        path = self.path / EPISODES
+        try:
+            table = pd.read_csv(path, dtype=_KEYS, keep_default_na=False, na_values=[""]).set_index(list(_KEYS))
+            table = table.astype(float).droplevel(["seed", "split"])
+        except FileNotFoundError:
+            raise InputError(f"{path} is missing") from None
+        except (ValueError, KeyError, OverflowError) as error:
+            raise InputError(f"{path} is damaged, or was saved again in another form: {error}") from None
+        groups = table.groupby("condition", sort=False)
+        return {str(name): rows.droplevel("condition").dropna(axis=1, how="all") for name, rows in groups}
+
+    @cached_property
+    def curve(self) -> pd.DataFrame:
+        """A row an update, and a column a figure."""
+        path = self.path / CURVE
+        whole = path.read_bytes().split(b"\n")[:-1] if path.exists() else []  # The last may be half written.
+        try:
+            points = [json.loads(line) for line in whole if line.strip()]
+            return pd.DataFrame(points).set_index("step").astype(float) if points else pd.DataFrame()
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged: {error}") from None
+
+    def subject(self) -> str:
+        """Such as `builtin:program in program`."""
+        config = self.config
+        who = config.get("checkpoint") or (config.get("agent") or {}).get("name")
+        return f"{who} in {config['env']['name']}" if who else str(config["env"]["name"])
+
+
+def interval_of(figure: dict[str, Any]) -> Interval | None:
+    """A summary's figure. A null one had nothing to count."""
+    return None if figure["mean"] is None else Interval(*(figure[key] for key in ("mean", "low", "high", "n")))
+
+
+def _checked(path: Path, schema: type[BaseModel]) -> dict[str, Any]:
+    content = read_json(path, FORMAT)
+    try:
+        schema.model_validate(content, strict=True)
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        raise InputError(f"{path} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg'].lower()}") from None
+    return content

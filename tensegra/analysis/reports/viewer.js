@@ -1,0 +1,173 @@
+
+// The episode viewer. `camera.py` makes the films: a frame for each microstep, and a last one for the end.
+
+const films = JSON.parse(document.getElementById("films").textContent);
+const part = id => document.getElementById(id);
+let film, graph, now, chosen;
+
+const nameOf = node => film.nodes[node].name;
+const turningPoint = () => film.blamed?.[0] ?? film.first_error;
+const lookOf = one => one.error ?? (one.verdict && one.verdict !== "admitted" ? "rejected" : "proposes");
+
+/** A short definition in terms of other candidates fits in the graph. */
+function heading(node) {
+  const {name, definition} = film.nodes[node];
+  return definition && film.inline ? `${name} = ${definition}` : name;
+}
+
+function table(parent, header, rows) {
+  // A column that no row fills is left out.
+  const used = header.map((_, column) => rows.some(row => row.cells[column])), kept = cells => cells.filter((_, c) => used[c]);
+  const made = element(parent, "table"), head = element(made, "tr");
+  for (const text of kept(header)) element(head, "th", {}, text);
+  for (const {cells, look} of rows) {
+    const row = element(made, "tr", {class: look ?? ""});
+    for (const text of kept(cells)) element(row, "td", {}, text ?? "");
+  }
+}
+
+function bars(parent, title, entries) {
+  element(parent, "h3", {}, title);
+  const known = entries.map(([, value]) => value).filter(value => value !== null);
+  const low = Math.min(0, ...known), high = Math.max(...known), span = (low >= 0 && high <= 1 ? 1 : high - low) || 1;
+  const made = element(parent, "table");
+  for (const [label, value] of entries) {
+    const row = element(made, "tr");
+    element(row, "td", {}, label);
+    element(row, "td", {class: "number"}, value ?? "");
+    element(element(row, "td", {class: "meter"}), "i").style.width = `${(100 * ((value ?? low) - low)) / span}%`;
+  }
+}
+
+function valuesAt(microstep) {
+  return new Map(film.frames.slice(0, microstep + 1).flatMap(frame => frame.values).map(([node, ...texts]) => [node, texts]));
+}
+
+function showMoment(frame, values, flat) {
+  const pane = part("moment"), say = (title, text) => (element(pane, "h3", {}, title), element(pane, "p", {}, text));
+  const valueOf = node => values.get(node)?.[0];
+  pane.replaceChildren();
+  if (flat && values.size) say("State", [...values.values()].flat().join(" "));
+  if (now === film.frames.length - 1) return say("End", film.metrics.join(", "));
+  if (frame.returns.length) {
+    say("Returns that arrive", frame.returns.map(([node, fate]) =>
+      nameOf(node) + (valueOf(node) ? ` = ${valueOf(node)}` : "") + (fate && ` (${fate} on the way)`)).join("; "));
+  }
+  element(pane, "h3", {}, flat ? "Action" : "Proposals");
+  const order = one => (one.error ? -1000 : 0) + film.listed.indexOf(one.candidate);
+  const rows = [...frame.decisions].sort((one, other) => order(one) - order(other)).map(one => ({
+    look: lookOf(one),
+    cells: [
+      flat ? "" : nameOf(one.candidate), one.proposal || "nothing", one.readiness?.toFixed(2), one.verdict,
+      one.error && (one.oracle === one.proposal ? "the same" : one.oracle || "nothing yet"),
+    ],
+  }));
+  if (rows.length) table(pane, ["Candidate", "Proposal", "Readiness", "Verdict", "Oracle"], rows);
+  element(pane, "p", {class: "aside"}, `${rows.length ? "" : "None. "}Reward ${frame.reward}.${frame.stop ? " The episode stops." : ""}`);
+  if (chosen !== null) {
+    const read = frame.attention.filter(([query]) => query === chosen).map(([, key, weight]) => [nameOf(key), weight]);
+    if (read.length) bars(pane, `What ${nameOf(chosen)} attends to`, read);
+  }
+}
+
+function show(microstep) {
+  const last = film.frames.length - 1;
+  now = Math.max(0, Math.min(last, microstep));
+  const frame = film.frames[now], values = valuesAt(now), flat = graph === null;
+  const acts = new Map(frame.decisions.map(one => [one.candidate, lookOf(one)])), returns = new Map(frame.returns);
+  part("slider").value = now;
+  part("position").value = now < last ? `microstep ${now} of 0–${last - 1}` : "the end";
+  part("back").disabled = now === 0;
+  part("forward").disabled = now === last;
+  showMoment(frame, values, flat);
+
+  const listing = part("listing"), texts = node => values.get(node) ?? ["", ""], scrolled = listing.scrollTop;
+  listing.replaceChildren();
+  for (const [title, entries] of Object.entries(frame.bars)) bars(listing, title, entries);
+  if (flat) return;
+  const described = film.listed.filter(node => film.nodes[node].definition || texts(node)[1]);
+  if (described.length) {
+    element(listing, "h3", {}, "Candidates");
+    table(listing, ["Name", "Definition", "Holds", "Hidden truth"], described.map(node => (
+      {look: acts.get(node), cells: [nameOf(node), film.nodes[node].definition, ...texts(node)]})));
+    listing.scrollTop = scrolled;
+  }
+  graph.show(node => {
+    const [value, flaw] = texts(node);
+    const flags = {holds: value, flawed: flaw, returned: returns.has(node), tampered: returns.get(node), chosen: node === chosen};
+    const classes = [acts.get(node) ?? "", ...Object.keys(flags).filter(flag => flags[flag])];
+    return {classes, value, tip: [nameOf(node), film.nodes[node].definition, value, flaw].filter(Boolean).join("\n")};
+  }, part("show-attention").checked ? frame.attention.filter(([query]) => chosen === null || query === chosen) : []);
+}
+
+function tellStory() {
+  const story = part("story"), {blamed, first_error: first, finding} = film;
+  story.replaceChildren();
+  if (film.failed !== null) element(story, "b", {class: film.failed ? "bad" : "good"}, film.failed ? "Failed. " : "Succeeded. ");
+  const found = Object.entries(finding).map(([name, value]) => `${name[0].toUpperCase()}${name.slice(1)}: ${value}. `);
+  if (blamed) found.push(`The audit blames ${film.nodes[blamed[1]]?.name ?? "the decision"} at microstep ${blamed[0]}. `);
+  if (!film.oracle) found.push("This environment has no oracle, so no decision is judged.");
+  else if (first === null) found.push("The oracle finds no error.");
+  else if (first !== blamed?.[0]) found.push(`The first error against the oracle is at microstep ${first}.`);
+  story.append(...found);
+}
+
+function load(index) {
+  film = films[index];
+  chosen = null;
+  film.inline = film.edges.length > 0 && film.edges.every(([reader, read]) => film.nodes[reader].definition.includes(nameOf(read)));
+  const flat = film.nodes.length === 1, last = film.frames.length - 1;
+  const choose = node => ((chosen = chosen === node ? null : node), show(now));
+  graph = flat ? null : new Graph(part("graph"), film, heading, choose);
+  part("stage").hidden = part("key").hidden = flat;
+  part("attending").hidden = !film.frames.some(frame => frame.attention.length);
+  part("episode").selectedIndex = index;
+  part("slider").max = last;
+  part("to-error").disabled = turningPoint() === null;
+  part("marks").replaceChildren();
+  for (const [microstep, frame] of film.frames.entries()) {
+    if (microstep === turningPoint() || frame.decisions.some(one => one.error === "wrong")) {
+      element(part("marks"), "i").style.left = `${(100 * microstep) / last}%`;
+    }
+  }
+  tellStory();
+  show(turningPoint() ?? 0);
+  reveal(part("graph").querySelector(".wrong") ?? part("graph").querySelector(".omitted"));
+}
+
+/** Scrolls the stage, and never the page. */
+function reveal(node) {
+  if (!node) return;
+  const stage = part("stage"), box = node.getBoundingClientRect(), frame = stage.getBoundingClientRect();
+  stage.scrollBy(box.left - frame.left - frame.width / 2, box.top - frame.top - frame.height / 2);
+}
+
+const toError = () => show(film.first_error ?? turningPoint() ?? now);
+const another = step => load((part("episode").selectedIndex + step + films.length) % films.length);
+const keys = {
+  ArrowLeft: () => show(now - 1), ArrowRight: () => show(now + 1), Home: () => show(0), End: () => show(Infinity),
+  e: toError, n: () => another(1), p: () => another(-1),
+};
+
+for (const one of films) {
+  const outcome = one.finding.fault ?? {true: "failed", false: "succeeded", null: one.metrics[0]}[one.failed];
+  element(part("episode"), "option", {}, `${one.title}: ${outcome}`);
+}
+part("episode").addEventListener("change", event => load(event.target.selectedIndex));
+part("slider").addEventListener("input", event => show(Number(event.target.value)));
+part("show-attention").addEventListener("change", () => show(now));
+part("back").addEventListener("click", keys.ArrowLeft);
+part("forward").addEventListener("click", keys.ArrowRight);
+part("to-error").addEventListener("click", toError);
+document.addEventListener("keydown", event => {
+  // Away from the viewer, keys keep their usual meaning.
+  const {top, bottom} = part("viewer").getBoundingClientRect();
+  const inside = part("viewer").contains(event.target), inView = bottom > 0 && top < innerHeight;
+  const act = keys[event.key.length === 1 ? event.key.toLowerCase() : event.key];
+  const scrolls = !inside && ["Home", "End"].includes(event.key);
+  if (act && (inside || inView) && !scrolls && !event.ctrlKey && !event.metaKey && !event.altKey) {
+    event.preventDefault();
+    act();
+  }
+});
+load(0);
