@@ -10,7 +10,13 @@ from tensegra.envs.probe import Escalate, ProbeConfig, ProbeEnv
 from tensegra.rollout import Episodes, Split
 from tensegra.runs.audit import Subject, run_audit
 
-ENV = ProbeEnv(ProbeConfig(queries=(2,)))
+
+class OneHistory(ProbeEnv):
+    def octets(self, episodes, factors):
+        return {"probe_failed": super().octets(episodes, factors)["probe_failed"]}
+
+
+ENV = OneHistory(ProbeConfig(queries=(2,)))
 EPISODES = Episodes.range(6, split=Split.SELECTION, start=3)
 
 
