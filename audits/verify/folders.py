@@ -23,18 +23,22 @@ def verify(root: Path) -> Iterator[tuple[Path, Tally]]:
     if not root.is_dir():
         raise InputError(f"{root} is not a folder")
     planned: dict[Path, Content] = {}
-    for place, folders, files in os.walk(root):
+    for place, folders, files in os.walk(root, onerror=_raise):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         try:
             with np.errstate(all="ignore"):  # 0 / 0 is how a figure with nothing to count becomes NaN.
                 tally = _verify(Path(place), set(files), planned)
-        except InputError as error:
+        except (InputError, OSError) as error:
             tally = Tally("folder")
             tally.fail("unreadable", "", str(error))
         if tally is not None:
             if tally.kind != "sweep":
                 folders.clear()
             yield Path(place), tally
+
+
+def _raise(error: OSError) -> None:
+    raise error
 
 
 def _verify(folder: Path, files: set[str], planned: dict[Path, Content]) -> Tally | None:

@@ -84,7 +84,7 @@ def counted(events: Vector, per: Vector | None) -> tuple[Vector, Vector]:
 
 def _pooled(events: Vector, per: Vector) -> Fields | None:
     """The wider of the delta method's interval over episodes and Wilson's over events, within 0 to 1."""
-    if (delta := _delta((events, per))) is None or not 1 <= per.sum() < math.inf or not math.isfinite(events.sum()):
+    if (delta := _delta((events, per))) is None or not 1 <= per.sum() < 2**53 or not math.isfinite(events.sum()):
         return delta
     trials = int(per.sum())
     low, high = _wilson(min(max(round(events.sum() / per.sum() * trials) / trials, 0), 1), trials)

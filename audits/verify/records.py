@@ -46,8 +46,8 @@ class Records:
 
         def read(name: str) -> Vector:
             """Infinite where a seed lacks the row, since neither has a mean."""
-            absent = np.full(self.protocol.splits[split].episodes, np.inf)
-            return np.stack([rows.get(name, absent) for rows in seeds])
+            is_whole = all(name in rows for rows in seeds)
+            return np.stack([rows[name] for rows in seeds]) if is_whole else np.full((1, 1), np.inf)
 
         def of(column: Column) -> tuple[Vector, Vector | None]:
             per = None if column.per is None else read(f"{column.per}/{column.condition}")

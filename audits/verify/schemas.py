@@ -1,10 +1,11 @@
-"""As much of each stored format as verification reads. A reported value may be of any type: a wrong one is a mismatch."""
+"""What verification reads of each stored format. A reported value may be of any type: a wrong one is a mismatch."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
 Content = dict[str, Any]
+Name = Annotated[str, Field(pattern="^[^/]+$")]
 
 
 class Closed(BaseModel):
@@ -152,8 +153,8 @@ class Protocol(Closed):
     arms: dict[str, Arm]
     splits: dict[str, Split]
     endpoints: dict[str, Endpoint]
-    contrasts: dict[str, Contrast]
-    targets: dict[str, Target]
+    contrasts: dict[Name, Contrast]
+    targets: dict[Name, Target]
     gates: dict[str, Gate] = {}
     curves: dict[str, Curve]
     overrides: list[str]

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -67,3 +68,16 @@ def test_an_audit_that_cannot_run_is_refused_before_any_training(tmp_path, capsy
     assert main(["study", f"study={tmp_path / 'p.yaml'}", f"out={tmp_path / 'out'}"]) == 1
     assert message in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_the_out_verifies_until_an_audits_record_changes(out, tmp_path, capsys):
+    copy = shutil.copytree(out, tmp_path / "copy")
+    assert main(["verify", str(copy)]) == 0
+    header, *rows = csv.reader((path := copy / "audit/net/fresh/seed1/episodes.csv").read_text().splitlines())
+    changed = next(row for row in rows if row[0] == "drop")
+    changed[header.index("microsteps")] = changed[header.index("success")] = "7"
+    path.write_text("".join(",".join(row) + "\n" for row in (header, *rows)))
+    assert main(["verify", str(copy)]) == 1
+    printed = capsys.readouterr().out
+    assert "effect/drop of audit/net/fresh/seed1: mean is" in printed
+    assert "microsteps/drop of audit/net/fresh/seed1: is not what the run folder recorded" in printed

@@ -149,6 +149,7 @@ def test_a_moved_out_keeps_its_results_even_without_its_run_folders(study, tmp_p
     assert command(f"analyse={moved}").status == 0
     assert (moved / "records/table.md").read_bytes() == (study.out / "records/table.md").read_bytes()
     assert jobs(moved) == jobs(study.out)
+    assert main(["verify", str(moved)]) == 0
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,27 @@
+"""The results that the repository keeps."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tensegra.experiments.protocol import digest
+from tensegra.experiments.reading import read_protocol, shipped
+from tensegra.experiments.runner import freeze
+
+RESULTS = Path(__file__).parents[3] / "experiments" / "results"
+FOLDERS = sorted(path for path in RESULTS.iterdir() if path.is_dir())
+
+
+def test_there_are_results():
+    assert FOLDERS
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_kept_result_verifies_is_small_and_follows_its_shipped_protocol(folder, verify):
+    found = verify(folder)
+    assert found.status == 0, found.text
+    assert sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) <= 2_000_000
+    for path in folder.rglob("study.json"):
+        study = json.loads(path.read_bytes())
+        assert study["protocol_hash"] == digest(freeze(read_protocol(shipped()[study["name"]])))
