@@ -90,18 +90,7 @@ class ModelBasedAgent(Pretrained):
         depth, beyond = self._reach(context.microstep)
         leaves, planning = self._leaves(observation, model, beyond), replace(self.planning, depth=depth)
         free_energy = closed_loop_free_energy(model, belief, depth, self.objective, leaves)
-        available = None if observation.available is None else observation.available[:, 0]
-        if available is not None:
-            free_energy = free_energy.masked_fill(~available, math.inf)
-        free_energy = context.site(EXPECTED_FREE_ENERGY, free_energy)
-
-        # Left unnormalised: beside the logarithm of a sum, small differences in G would be rounded into ties.
-        finite = free_energy.clamp_max(torch.finfo(free_energy.dtype).max)
-        logits = (self.config.precision * (finite.amin(1, keepdim=True) - finite)).clamp_min(NEVER / 2)
-        if available is not None:
-            logits = logits.masked_fill(~available, NEVER)
-        policy = Policy(present, logits[:, None], self._takes, OpenGate(logits[:, :1], present))
-        policy = context.site(Site.POLICY, policy)
+        free_energy, policy = least_free_energy(free_energy, observation, self._takes, self.config.precision, context)
         action, _ = policy.choose(context.uniform if context.explore else None)
         return Decision(
             action,
@@ -140,6 +129,29 @@ class ModelBasedAgent(Pretrained):
         if self._timed is None or steps is None:
             return self.public.leaves(observation, model, self.objective)
         return self._timed.leaves_for(steps, self.objective)
+
+
+def least_free_energy(
+    free_energy: Float[Tensor, "batch action"],
+    observation: Observation,
+    takes: Tensor,
+    precision: float,
+    context: Context,
+) -> tuple[Tensor, Policy]:
+    """G of the available actions and the policy softmax(−precision · G), each as it leaves its site."""
+    present = observation.present
+    available = None if observation.available is None else observation.available[:, 0]
+    if available is not None:
+        free_energy = free_energy.masked_fill(~available, math.inf)
+    free_energy = context.site(EXPECTED_FREE_ENERGY, free_energy)
+
+    # Left unnormalised: beside the logarithm of a sum, small differences in G would be rounded into ties.
+    finite = free_energy.clamp_max(torch.finfo(free_energy.dtype).max)
+    logits = (precision * (finite.amin(1, keepdim=True) - finite)).clamp_min(NEVER / 2)
+    if available is not None:
+        logits = logits.masked_fill(~available, NEVER)
+    policy = Policy(present, logits[:, None], takes, OpenGate(logits[:, :1], present))
+    return free_energy, context.site(Site.POLICY, policy)
 
 
 def _planning(suited: Planning, config: ActiveInferenceConfig) -> Planning:

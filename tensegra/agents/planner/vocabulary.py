@@ -68,3 +68,10 @@ class OffersHindsight(Protocol):
 
     def hindsight(self, before: Any, after: Any) -> Hindsight:
         """The labels of the microstep between two states. Rows whose episode was over may hold anything valid."""
+
+
+def check_hindsight(env: object) -> OffersHindsight:
+    """The environment, if a one-step model can be learned in it."""
+    if not isinstance(env, OffersHindsight):
+        raise InputError(f"the planner needs a vocabulary and hindsight, which {type(env).__name__} lacks; try probe")
+    return env

@@ -1,0 +1,6 @@
+name: planner
+width: 8
+regimes: 2
+resolution: 0.1
+max_states: 4096
+precision: 4.0

@@ -1,0 +1,127 @@
+"""The agent: it plans through its learned model, and has no policy of its own."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from tensegra.agents.active_inference.config import BELIEF, EXPECTED_FREE_ENERGY, PRIOR
+from tensegra.agents.active_inference.model_based import least_free_energy
+from tensegra.agents.options import check_ranges
+from tensegra.agents.planner.model import OneStepModel
+from tensegra.agents.planner.unfolding import UNLIKELY, Unfolding
+from tensegra.agents.planner.vocabulary import Situation, check_hindsight
+from tensegra.batches import CPU, batched, move, take
+from tensegra.errors import InputError
+from tensegra.inference import TaskPlan, plan_tasks
+from tensegra.rollout import Context, Contract, Decision, Env, Observation, Site
+from tensegra.runs.hub import Pretrained
+from tensegra.workspace.proposer import operand_mask
+
+# Episodes are planned this many at a time.
+_PIECE = 128
+
+
+@dataclass(frozen=True)
+class PlannerConfig:
+    width: int = 8
+    """Of each outcome's head."""
+    regimes: int = 2
+    """The values of an unlabelled variable that an episode's tasks share. With 1, tasks are independent."""
+    resolution: float = 0.1
+    """Later tasks whose forecasts round to the same multiples of this are planned as one."""
+    max_states: int = 4096
+    """The public states that plans can hold. Actions that lead further are not considered."""
+    precision: float = 4.0
+    """Of the policy, softmax(−precision · G). It matters only where actions are sampled."""
+
+    def __post_init__(self) -> None:
+        ranges = {"width": (1, 256), "regimes": (1, 16), "resolution": (0.01, 1), "max_states": (1, 65_536)}
+        check_ranges(self, **ranges, precision=(0.001, 10**6))
+
+
+@batched
+class _Memory:
+    situation: Situation
+    plan: TaskPlan
+
+
+class PlannerAgent(nn.Module, Pretrained):
+    """Solves the rest of the episode under its own model when a task begins. Plans are made on the CPU."""
+
+    sites: tuple[str, ...] = (PRIOR, BELIEF, EXPECTED_FREE_ENERGY, Site.POLICY)
+
+    def __init__(self, env: Env, config: PlannerConfig | None = None) -> None:
+        super().__init__()
+        self.vocabulary, self.spec = check_hindsight(env).vocabulary(), env.spec
+        if self.spec.arity or self.spec.gated or self.spec.stoppable:
+            raise InputError("the planner covers flat actions only, with no operands, gate or stop")
+        self.config = config = config or PlannerConfig()
+        self.model = OneStepModel(self.vocabulary, self.spec.operations, config.width, config.regimes)
+        self._unfolding: Unfolding | None = None
+
+    @property
+    def contract(self) -> Contract:
+        return Contract(
+            inputs=("token features, sorted into named variables", "which operations are available"),
+            priors=(
+                "the names of the parameters, public state variables, outcomes and hidden values, and no rule",
+                "an episode is a run of tasks, each with one hidden value that is fixed, and revealed at its end",
+                f"hidden values are independent given one of {self.config.regimes} unlabelled regimes",
+                f"outcomes are independent given the state and the hidden value; below {UNLIKELY:.0%}, impossible",
+                "the next public state is a function of the state, the operation and the outcomes alone",
+                "a reward is linear in the parameters, with a term for each hidden value and each outcome",
+                "plans by backward induction to the end of the episode",
+            ),
+        )
+
+    def kept_inputs(self) -> dict[str, tuple[str, ...]]:
+        """The inputs that each head still reads: `OPERATION/OUTCOME`, `OPERATION/reward` and `draw`."""
+        return self.model.kept_inputs()
+
+    @torch.no_grad()
+    def act(self, observation: Observation, memory: _Memory | None, context: Context) -> Decision:
+        situation, device = move(self.vocabulary.read(observation), CPU), observation.present.device
+        unfolding = self._unfolded()
+        plan = self._plan(unfolding, situation) if memory is None else self._revised(unfolding, memory, situation)
+
+        node = unfolding.locate(situation.state)
+        prior = context.site(PRIOR, plan.prior.to(device))
+        belief = context.site(BELIEF, plan.belief(node, prior.cpu()).to(device))
+        free_energy = plan.free_energy(unfolding.graph, node, belief.cpu()).to(device)
+        takes = operand_mask(self.spec).to(device)
+        free_energy, policy = least_free_energy(free_energy, observation, takes, self.config.precision, context)
+        action, _ = policy.choose(context.uniform if context.explore else None)
+        return Decision(action, _Memory(situation, plan), expected_gain=-free_energy.amin(1), policy=policy)
+
+    def _unfolded(self) -> Unfolding:
+        """The graph of the present weights. It is made again whenever they have changed."""
+        if self._unfolding is not None:
+            pairs = zip(self.model.state_dict().values(), self._unfolding.model.state_dict().values(), strict=True)
+            if all(torch.equal(now.cpu(), then) for now, then in pairs):
+                return self._unfolding
+        self._unfolding = Unfolding(deepcopy(self.model).cpu(), self.config.max_states)
+        return self._unfolding
+
+    def _plan(self, unfolding: Unfolding, situation: Situation) -> TaskPlan:
+        pieces = []
+        for rows in torch.arange(len(situation.left)).split(_PIECE):
+            some = take(situation, rows)
+            model = unfolding.task_model(some.parameters)
+            pieces.append(plan_tasks(unfolding.graph, model, some.revealed, some.left, self.config.resolution))
+        plan: TaskPlan = pytree.tree_map(lambda *parts: torch.cat(parts), *pieces)
+        return plan
+
+    def _revised(self, unfolding: Unfolding, memory: _Memory, now: Situation) -> TaskPlan:
+        """Plan again where a new task has begun."""
+        (rows,) = ((now.left != memory.situation.left) & (now.left > 0)).nonzero(as_tuple=True)
+        if not len(rows):
+            return memory.plan
+
+        def put(old: Tensor, new: Tensor) -> Tensor:
+            return old.index_copy(0, rows, new)
+
+        plan: TaskPlan = pytree.tree_map(put, memory.plan, self._plan(unfolding, take(now, rows)))
+        return plan

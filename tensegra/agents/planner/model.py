@@ -1,0 +1,104 @@
+"""The learned one-step model: outcomes, rewards, the draw of a task's hidden value, and the public state's update."""
+
+import torch
+from einops import rearrange
+from jaxtyping import Bool, Float, Int64
+from torch import Tensor, nn
+from torch.nn.functional import one_hot
+
+from tensegra.agents.planner.heads import Readout, Rules, SparseLayer
+from tensegra.agents.planner.vocabulary import Vocabulary
+
+_REFERENCES = 128
+
+
+class OneStepModel(nn.Module):
+    """There is a head for each operation and outcome, one for each operation's reward, and one for the draw."""
+
+    reference: Float[Tensor, "episode parameter"]
+    """The parameters of some training episodes. They set the inputs' scales, and say which outcomes can occur."""
+    reward_scale: Float[Tensor, " operation"]
+    start: Bool[Tensor, " variable"]
+
+    def __init__(self, vocabulary: Vocabulary, operations: tuple[str, ...], width: int, regimes: int) -> None:
+        super().__init__()
+        self.vocabulary, self.operations, self.regimes = vocabulary, operations, regimes
+        parameters, state, hidden = len(vocabulary.parameters), len(vocabulary.state), len(vocabulary.hidden)
+        actions, outcomes = len(operations), len(vocabulary.outcomes)
+
+        self.outcome_parameters = SparseLayer(actions * outcomes, parameters, width, 0.05)
+        self.outcome_state = SparseLayer(actions * outcomes, state, width, 0.05)
+        self.outcome_hidden = SparseLayer(actions * outcomes, hidden, width, 0.3)
+        self.outcome_readout = Readout(actions * outcomes, width, 1)
+        self.reward_parameters = SparseLayer(actions, parameters, 1 + hidden + 2 * outcomes, 0.0)
+        self.draw_parameters = SparseLayer(1, parameters, 2 * width, 0.1)
+        self.draw_readout = Readout(1, 2 * width, regimes * (1 + hidden))
+        self.update = Rules(state + actions + outcomes, state + 1, width)
+        self.availability = Rules(state, actions, width)
+
+        self.register_buffer("reference", torch.zeros(_REFERENCES, parameters))
+        self.register_buffer("reward_scale", torch.ones(actions))
+        self.register_buffer("start", torch.zeros(state, dtype=torch.bool))
+
+    def standardised(self, parameters: Float[Tensor, "*batch parameter"]) -> Float[Tensor, "*batch parameter"]:
+        spread, mean = torch.std_mean(self.reference, 0)
+        return (parameters - mean) / spread.where(spread > 1e-6, 1)
+
+    def outcome_logits(
+        self,
+        parameters: Float[Tensor, "operation case parameter"],
+        state: Bool[Tensor, "operation case variable"],
+        hidden: Int64[Tensor, "operation case"],
+    ) -> Float[Tensor, "operation case outcome"]:
+        """Each operation's heads on that operation's own cases."""
+        layers = (self.outcome_parameters, self.outcome_state, self.outcome_hidden)
+        inputs = torch.cat([self.standardised(parameters), state, one_hot(hidden, len(self.vocabulary.hidden))], 2)
+        weight = torch.cat([layer.weights() for layer in layers], 1)
+        mixed = inputs @ rearrange(weight, "(a o) i w -> a i (o w)", a=len(self.operations))
+        mixed = rearrange(mixed, "a c (o w) -> (a o) c w", w=weight.shape[2]) + sum(layer.bias for layer in layers)
+        return rearrange(self.outcome_readout(mixed), "(a o) c 1 -> a c o", a=len(self.operations))
+
+    def outcome_chances(
+        self, operation: int, parameters: Float[Tensor, "row parameter"], state: Bool[Tensor, "context variable"]
+    ) -> Float[Tensor, "row context hidden outcome"]:
+        """The same heads, for one operation, on every combination of the parameters, the states and a hidden value."""
+        count, values = len(self.vocabulary.outcomes), torch.eye(len(self.vocabulary.hidden)).to(parameters)
+        heads = slice(operation * count, (operation + 1) * count)
+        mixed = self.outcome_state(state.float())[heads, :, None] + self.outcome_hidden(values)[heads, None]
+        mixed = mixed[:, None] + self.outcome_parameters(self.standardised(parameters))[heads, :, None, None]
+        logits = self.outcome_readout(mixed.flatten(1, 3), heads).reshape(mixed.shape[:4])
+        return logits.sigmoid().movedim(0, -1)
+
+    def reward_terms(self, parameters: Float[Tensor, "*operation case parameter"]) -> tuple[Tensor, Tensor]:
+        """`[operation, case, hidden]` and `[operation, case, outcome]`: the reward, and what each outcome adds."""
+        terms = self.reward_parameters(self.standardised(parameters)) * self.reward_scale[:, None, None]
+        outcomes = len(self.vocabulary.outcomes)
+        # A term for each side of an outcome lets the rarer side be learned without disturbing the other.
+        common, by_hidden, if_false, if_true = terms.split([1, len(self.vocabulary.hidden), outcomes, outcomes], 2)
+        return common + by_hidden + if_false.sum(2, keepdim=True), if_true - if_false
+
+    def draw(self, parameters: Float[Tensor, "row parameter"]) -> tuple[Tensor, Tensor]:
+        """ln P(regime) `[row, regime]`, and ln P(a task's hidden value | regime) `[row, hidden, regime]`."""
+        logits = self.draw_readout(self.draw_parameters(self.standardised(parameters)))[0]
+        logits = logits.unflatten(1, (-1, self.regimes))
+        return logits[:, 0].log_softmax(1), logits[:, 1:].log_softmax(1)
+
+    def update_logits(
+        self,
+        state: Bool[Tensor, "case variable"],
+        operation: Int64[Tensor, " case"],
+        outcomes: Bool[Tensor, "case outcome"],
+    ) -> Tensor:
+        """`[case, variable + 1]`: whether each public variable flips, and whether the task ends."""
+        logits: Tensor = self.update(state, one_hot(operation, len(self.operations)), outcomes)
+        return logits
+
+    def kept_inputs(self) -> dict[str, tuple[str, ...]]:
+        """The inputs that each head still reads."""
+        words = self.vocabulary
+        outcome = torch.cat([self.outcome_parameters.kept, self.outcome_hidden.kept, self.outcome_state.kept], 1)
+        offered = (*words.parameters, *(f"is {value}" for value in words.hidden), *words.state)
+        heads = [f"{action}/{name}" for action in self.operations for name in words.outcomes]
+        heads += [*(f"{action}/reward" for action in self.operations), "draw"]
+        masks = (*outcome, *self.reward_parameters.kept, *self.draw_parameters.kept)
+        return {head: tuple(offered[i] for i in mask.nonzero()[:, 0]) for head, mask in zip(heads, masks, strict=True)}
