@@ -9,7 +9,8 @@ import torch
 from jaxtyping import Bool, Int64
 from torch import Tensor
 
-from tensegra.rollout import Action, Caption, Episodes, Labels, Observation, Returns, Spec, Transition
+from tensegra.rollout import Action, Caption, Episodes, Labels, Observation, Returns, Spec, Transition, Twins
+from tensegra.rollout.review import Blame, Review
 from tensegra.symbolic import Executor, Status, Verdict
 
 from . import encoding, scoring
@@ -19,7 +20,9 @@ from .generator import generate
 from .language import ANSWER, OPERATIONS, Program, Symbol, same
 from .layout import KEY_WIDTH, RELATIONS, lay_out
 from .oracle import HINTS, Demand, label
+from .review import blame, review
 from .state import Ending, Limits, ProgramState, Tally
+from .variants import twin, wrong_values
 
 _ANSWER = OPERATIONS.index(ANSWER)
 # One row for each pair of a symbol and a status.
@@ -51,11 +54,15 @@ class ProgramEnv:
         self.batch_size = max(1, 1024 // (self.config.executed or self.config.operations[1]))
 
     def reset(self, episodes: Episodes) -> ProgramState:
+        return self._begin(self._draw(episodes), episodes)
+
+    def _draw(self, episodes: Episodes) -> list[Program]:
         if self.programs:
-            programs = [self.programs[index % len(self.programs)] for index in episodes.index.tolist()]
-        else:
-            seeds = zip(episodes.index.tolist(), episodes.seeds("program"), strict=True)
-            programs = [generate(self.config.at(episodes.split, index), Random(seed)) for index, seed in seeds]
+            return [self.programs[index % len(self.programs)] for index in episodes.index.tolist()]
+        seeds = zip(episodes.index.tolist(), episodes.seeds("program"), strict=True)
+        return [generate(self.config.at(episodes.split, index), Random(seed)) for index, seed in seeds]
+
+    def _begin(self, programs: Sequence[Program], episodes: Episodes) -> ProgramState:
         tokens, layout = lay_out(programs, episodes, self.config)
         shape, zeros = tokens.symbol.shape, torch.zeros(len(programs), dtype=torch.long)
         state = ProgramState(
@@ -123,6 +130,12 @@ class ProgramEnv:
     def labels(self, state: ProgramState) -> Labels:
         return label(state, self.executor, recall=self.config.delay is not None)
 
+    def review(self, state: ProgramState, action: Action) -> Review:
+        return review(state, action, self.labels(state))
+
+    def blame(self, state: ProgramState) -> Blame:
+        return blame(state)
+
     def captions(self, state: ProgramState, episode: Episodes) -> dict[int, Caption]:
         return captions(state)
 
@@ -132,6 +145,19 @@ class ProgramEnv:
 
     def falsify(self, returns: Returns) -> Returns:
         return replace(returns, content=encoding.falsify(returns.content))
+
+    def wrong(self, state: ProgramState) -> Bool[Tensor, " batch"]:
+        return wrong_values(state)
+
+    def twins(self) -> Twins:
+        """One literal differs, so that a computed condition goes the other way."""
+        env = self if self.programs else self.where_returns_matter()
+
+        def source(episodes: Episodes) -> ProgramState:
+            seeded = zip(env._draw(episodes), episodes.seeds("program/twin"), strict=True)
+            return env._begin([twin(program, Random(seed)) for program, seed in seeded], episodes)
+
+        return Twins(env, source)
 
     def _limits(self, programs: Sequence[Program]) -> Limits:
         config = self.config

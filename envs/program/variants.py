@@ -13,7 +13,7 @@ from tensegra.symbolic import Failure
 from .language import BRANCHES, Program, Symbol, evaluate, same
 from .state import ProgramState
 
-_ATTEMPTS, _LARGEST = 64, 12
+_ATTEMPTS = 64
 
 
 def wrong_values(state: ProgramState) -> Bool[Tensor, " batch"]:
@@ -38,10 +38,16 @@ def twin(program: Program, random: Random) -> Program:
     tests = {node.operands[0] for node in nodes if node.symbol in BRANCHES}
     computed = sorted(test for test in tests if test in before and nodes[test].symbol is not Symbol.LITERAL)
     literals = sorted(i for i in _read_by(program, computed) - tests if nodes[i].value is not None and i in before)
+    # A comparison turns at the values that the program already has.
+    numbers = [Fraction(0), *(value for value in before.values() if isinstance(value, Fraction))]
     for _ in range(_ATTEMPTS if literals else 0):
         index = random.choice(literals)
         old = nodes[index].value
-        new = not old if isinstance(old, bool) else Fraction(random.randint(-_LARGEST, _LARGEST))
+        new = (
+            not old
+            if isinstance(old, bool)
+            else random.choice((1, -1)) * random.choice(numbers) + random.randint(-1, 1)
+        )
         changed = Program((*nodes[:index], replace(nodes[index], value=new), *nodes[index + 1 :]))
         after = evaluate(changed)
         flipped = any(test in after and bool(after[test]) != bool(before[test]) for test in computed)

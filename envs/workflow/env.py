@@ -1,5 +1,7 @@
 """The workflow environment."""
 
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -7,7 +9,8 @@ from torch import Tensor
 
 from tensegra.analysis.headroom import Baselines
 from tensegra.errors import InputError
-from tensegra.rollout import Action, Caption, Episodes, Labels, Observation, Transition
+from tensegra.rollout import Action, Caption, Episodes, Intervention, Labels, Observation, Transition, Twins
+from tensegra.rollout.review import Blame, Review
 from tensegra.symbolic import Relations
 
 from .captions import captions
@@ -17,9 +20,11 @@ from .expectimax import MAX_SLOTS
 from .features import SPEC, View, observe
 from .graphs import Workflow, generate
 from .oracle import Expectimax
+from .review import blame, review
 from .scripted import CostAware, Recompute, ReuseByKey, ValidateAll
 from .situation import Move
 from .state import WorkflowState, begin, play
+from .variants import misreport, shown_relations, with_foreign_record, wrong_commitments
 from .wfformat import read_wfformat
 from .world import draw
 
@@ -62,8 +67,7 @@ class WorkflowEnv:
         if self.config.relations == "intact":
             self._last = (state, observation := observe(public))
             return observation
-        true, kept = vars(public.validity.relations(public.records)), self.config.relations == "shuffled"
-        return observe(public, Relations(*(own.gather(1, state.world.decoy) & kept for own in true.values())))
+        return observe(public, shown_relations(state, self.config.relations))
 
     def step(self, state: WorkflowState, action: Action) -> Transition:
         move, plan = action.operation, state.public.plan
@@ -94,8 +98,29 @@ class WorkflowEnv:
         entity = torch.arange(move.shape[1]).where(present, -1)
         return Labels(move, move.new_zeros(*move.shape, 0), present, entity=entity)
 
+    def review(self, state: WorkflowState, action: Action) -> Review:
+        return review(state, action, self.labels(state))
+
+    def blame(self, state: WorkflowState) -> Blame:
+        return blame(state)
+
     def captions(self, state: WorkflowState, episode: Episodes) -> dict[int, Caption]:
         return captions(state, *self.workflows(episode))
+
+    def corruptions(self) -> dict[str, Intervention]:
+        """Each applicability relation of the retrieved records hidden in turn, and then all shuffled or dropped."""
+        names, mode = (relation.name for relation in fields(Relations)), self.config.relations
+        return {
+            **{f"without_{name}": partial(misreport, mode, name) for name in names},
+            **{f"applicability_{how}": partial(misreport, how, None) for how in ("shuffled", "dropped")},
+        }
+
+    def wrong(self, state: WorkflowState) -> Tensor:
+        return wrong_commitments(state)
+
+    def twins(self) -> Twins:
+        """One record that could have been reused is for other entities, and says so."""
+        return Twins(self, lambda episodes: with_foreign_record(self.reset(episodes), episodes))
 
     def baselines(self) -> Baselines:
         """What `tensegra headroom` compares."""

@@ -91,8 +91,12 @@ def rollout(
         heard = decision if device == CPU else move(detach(replace(decision, memory=None, policy=None)), CPU)
         halted = halt(heard)
         # A strategy that times out ends the episode on the agent's behalf, with whatever it has committed by now.
-        action = site(Site.PROPOSAL, replace(heard.action, stop=halted.is_done))
-        action = replace(action, commit=action.commit & live[:, None])
+        action = heard.action
+        stop: Tensor | None = halted.is_done
+        if Site.PROPOSAL in interventions:
+            action = site(Site.PROPOSAL, replace(action, stop=stop))
+            stop = action.stop
+        action = replace(action, stop=stop, commit=action.commit & live[:, None])
         transition = env.step(state, action)
         step = Microstep(moment, observation, decision, action, transition)
         if watch is not None:

@@ -1,7 +1,7 @@
 """Named boundaries between the six contracts, at which a value can be read or replaced."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from enum import StrEnum
 from typing import Any, TypeVar, cast
 
@@ -78,7 +78,7 @@ def pass_site(interventions: Mapping[str, Intervention], moment: Moment, site: s
     lent = copied(value)
     try:
         given = intervention(lent, moment)
-        if given is not lent:
+        if given is not lent or not is_dataclass(lent):  # A frozen record that comes back is as it was.
             check_like(given, value)
     except InputError as error:
         raise InputError(f"site {str(site)!r} at microstep {moment.microstep}: {error}") from None

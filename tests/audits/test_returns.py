@@ -6,7 +6,7 @@ from tensegra.agents import OracleAgent
 from tensegra.audits import ReturnsAudit
 from tensegra.audits.returns import Shuffler
 from tensegra.envs.program import ProgramEnv
-from tensegra.rollout import Episodes, Moment, Returns
+from tensegra.rollout import Episodes, Moment, Returns, Spec
 from tensegra.runs import Subject, load_checkpoint, run_audit
 
 CORRUPTIONS = ("drop", "shuffle", "wrong_value")
@@ -41,7 +41,7 @@ def test_the_shuffle_gives_each_candidate_anothers_return_on_time():
 
 def test_it_says_when_it_does_not_apply():
     class Plain:
-        spec = reset = observe = step = metrics = print
+        spec = Spec(features=1, operations=("wait",))
 
     with pytest.raises(InputError, match="Plain has no executor's returns"):
         ReturnsAudit().population(Subject(Plain(), None, Episodes.range(1)))
