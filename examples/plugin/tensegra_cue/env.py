@@ -8,7 +8,7 @@ from torch.nn.functional import one_hot
 
 from tensegra import InputError
 from tensegra.batches import batched
-from tensegra.rollout import Action, Episodes, Labels, Observation, Spec, Transition
+from tensegra.rollout import Action, Episodes, Labels, Observation, Spec, Transition, Twins
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,15 @@ class CueEnv:
         return {"success": state.right}
 
     def labels(self, state: CueState) -> Labels:
-        """Optional. With an oracle, the environment supports imitation and `agent=oracle`."""
+        """Optional. With an oracle, the environment supports imitation, `agent=oracle` and two audits."""
         cue = state.cue[:, None]
         return Labels(cue, operands=cue.new_zeros(len(cue), 1, 0), ready=torch.ones_like(cue, dtype=torch.bool))
+
+    def twins(self) -> Twins:
+        """Optional, for the interchange audit: each episode with the next cue. Only the last action is a decision."""
+
+        def source(episodes: Episodes) -> CueState:
+            state = self.reset(episodes)
+            return replace(state, cue=(state.cue + 1) % self.config.cues)
+
+        return Twins(self, source, start=self.config.wait)

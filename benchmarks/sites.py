@@ -1,0 +1,110 @@
+"""What sites cost when nothing is attached to them: `rollout` against the same loop written without any.
+
+Run `python benchmarks/sites.py`. The two take turns on the same episodes, and each pair gives one ratio of CPU seconds.
+The exit status is 1 if a median is over the limit. The cheapest agents are here because they hide the least.
+"""
+
+import gc
+import sys
+import time
+from argparse import ArgumentParser
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from statistics import median, quantiles
+
+import torch
+
+from tensegra.agents.active_inference import active_inference
+from tensegra.envs.pomdp import PomdpConfig, PomdpEnv
+from tensegra.envs.probe import Escalate, ProbeEnv
+from tensegra.envs.program import ProgramEnv
+from tensegra.envs.workflow import WorkflowEnv
+from tensegra.halting import MontyIsDone
+from tensegra.rollout import Context, Episodes, rollout
+from tensegra.rollout.loop import _Halting, _uniform, device_of
+from tensegra.runs import load_checkpoint
+from tensegra.runs.devices import configure_cpu
+
+LIMIT = 0.03
+
+
+def no_site(name, value):
+    return value
+
+
+def plain(env, agent, episodes):
+    """The loop's work on the CPU, with no moment, no microstep record and no look-up of an intervention."""
+    halt, device = _Halting(MontyIsDone(), len(episodes), False), device_of(agent)
+    state, memory, final = env.reset(episodes), None, {}
+    live = torch.ones(len(episodes), dtype=torch.bool)
+    totals = {name: torch.zeros(len(episodes), dtype=torch.double) for name in ("utility", "microsteps", "flops")}
+    for microstep in count():
+        context = Context(microstep, partial(_uniform, episodes, microstep, device), no_site)
+        decision = agent.act(env.observe(state), memory, context)
+        stop = halt(decision).is_done
+        transition = env.step(state, replace(decision.action, stop=stop, commit=decision.action.commit & live[:, None]))
+        state, memory = transition.state, decision.memory
+        totals["utility"] += transition.reward * live
+        totals["microsteps"] += live
+        if decision.flops is not None:
+            totals["flops"] += decision.flops * live
+        ended = live & (transition.terminated | transition.truncated | stop)
+        if ended.any():
+            for name, figure in {**env.metrics(state), "truncated": ~transition.terminated}.items():
+                final[name] = torch.where(ended, figure.double(), final.get(name, torch.nan))
+            live = live & ~ended
+        if not live.any():
+            return final | totals
+
+
+def with_sites(env, agent, episodes):
+    return rollout(env, agent, episodes).metrics
+
+
+def seconds(loop, *arguments):
+    start = time.process_time()
+    loop(*arguments)
+    return time.process_time() - start
+
+
+def overheads(env, agent, batch, pairs):
+    episodes = Episodes.range(batch)
+    torch.testing.assert_close(
+        with_sites(env, agent, episodes), plain(env, agent, episodes), rtol=0, atol=0, equal_nan=True
+    )
+    found = []
+    for pair in range(pairs):
+        order = (plain, with_sites) if pair % 2 else (with_sites, plain)
+        times = {loop: seconds(loop, env, agent, episodes) for loop in order}
+        found.append(times[with_sites] / times[plain] - 1)
+    return found
+
+
+def main():
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--pairs", type=int, default=60)
+    pairs = parser.parse_args().pairs
+    configure_cpu(1)
+    torch.set_grad_enabled(False)
+    program, workflow, probe, tiger = ProgramEnv(), WorkflowEnv(), ProbeEnv(), PomdpEnv(PomdpConfig(max_steps=20))
+    subjects = {
+        "program, workspace": (program, load_checkpoint("builtin:program").agent(program).eval()),
+        "workflow, workspace": (workflow, load_checkpoint("builtin:workflow").agent(workflow).eval()),
+        "tiger, active inference": (tiger, active_inference(tiger)),
+        "probe, a scripted rule": (probe, Escalate()),
+    }
+    gc.freeze()  # A full collection of what was imported would land on one side or the other.
+    worst = -1.0
+    print(f"{'':26}{'batch':>6}{'overhead':>10}  quartiles")
+    for name, (env, agent) in subjects.items():
+        for batch in (1, 32):
+            low, _, high = quantiles(found := overheads(env, agent, batch, pairs))
+            worst = max(worst, median(found))
+            print(f"{name:26}{batch:6}{median(found):+10.1%}  {low:+.1%} to {high:+.1%}")
+    print(f"At most {worst:+.1%}, against a limit of {LIMIT:.0%}")
+    return int(worst > LIMIT)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,2 @@
+name: amnesia
+microstep: 1
