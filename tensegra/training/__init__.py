@@ -3,6 +3,7 @@
 from tensegra.training.consumption import Consumption
 from tensegra.training.imitation import Imitation
 from tensegra.training.improvement import Improvement
+from tensegra.training.model_learning import ModelLearning
 from tensegra.training.ppo import PPO
 from tensegra.training.progress import Update
 from tensegra.training.resume import SaveEvery
@@ -15,6 +16,7 @@ __all__ = [
     "Consumption",
     "Imitation",
     "Improvement",
+    "ModelLearning",
     "SaveEvery",
     "Supervised",
     "TrainerConfig",

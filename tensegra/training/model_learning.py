@@ -1,7 +1,7 @@
 """Fitting the one-step model to transitions under random actions, labelled in hindsight."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -39,10 +39,10 @@ class ModelLearning:
     """Gradient steps in an update."""
     samples: int = 384
     """Transitions of each operation in a gradient step."""
-    _experience: Experience | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         check_options(self, positive=("descents", "samples"), not_negative=("sparsity", "state_sparsity"))
+        self._experience: Experience | None = None
 
     def supervision(self, env: object) -> tuple[str, ...]:
         check_hindsight(env)
