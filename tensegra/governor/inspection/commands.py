@@ -13,7 +13,7 @@ from tensegra.governor.inspection.schema import Wrapper
 from tensegra.governor.inspection.words import unescape
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
-_PRINTS = {"stored": STORED, "nothing": "", "temporary": "/tmp/temporary\n"}
+_PRINTS = {"stored": STORED, "nothing": "", "setup": "# set-up\n", "temporary": "/tmp/temporary\n"}
 _INPUT = ("-", "/dev/stdin")
 
 
@@ -27,8 +27,7 @@ def run(scan: Scan, words: Sequence[str], stdin: str = "") -> str:
         scan.unresolved("the command's name is only known once the call runs", " ".join(words))
         return UNKNOWN
     line = scan.rules.line(name, arguments)
-    previewed = scan.matching(scan.rules.previews, name, line)
-    if not previewed:
+    if not scan.matching(scan.rules.previews, name, line):
         scan.apply(scan.rules.commands, [name], line, " ".join(words))
     if "/" in words[0] and (script := scan.content(words[0])) != STORED:
         scan.read(writes.language_of(words[0], script) or "shell", script)
@@ -53,11 +52,11 @@ def read_redis(scan: Scan, text: str, stdin: str) -> str:
 
 def _run_inner(scan: Scan, name: str, arguments: Sequence[str], stdin: str) -> str | None:
     """None if the command runs no other."""
-    printed = []
+    printed: list[str] = []
     if name in fanout.PROGRAMS:
         inner, listed = fanout.PROGRAMS[name](scan, arguments, stdin)
         scan.reads = True
-        return "".join([listed, *(run(scan, words) for words in inner)])
+        return "".join([listed, *(run(scan, words) for words in inner)]) or UNKNOWN
     for pattern, wrapper in scan.rules.wrappers[name]:
         own, options = len(pattern.operands), [source for source in wrapper.takes if source.startswith("-")]
         stops = {"rest", "next", "file"} & set(wrapper.takes)

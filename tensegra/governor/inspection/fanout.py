@@ -1,63 +1,74 @@
 """Programs that run a command for each of many items. Each gives the commands that it would run, and what it prints."""
 
 from collections.abc import Callable, Sequence
-from itertools import takewhile
+from dataclasses import dataclass, field
+from itertools import dropwhile, takewhile
 
 from tensegra.governor.inspection.paths import UNKNOWN
-from tensegra.governor.inspection.scan import Scan
+from tensegra.governor.inspection.scan import MAX_NESTING, PastLimitError, Scan
 
 Expansion = tuple[list[list[str]], str]
 _RUNNING = ("-exec", "-execdir", "-ok", "-okdir")
 _NAMING = ("-name", "-iname", "-path", "-ipath", "-wholename")
 
 
+@dataclass
+class _Bracket:
+    """One level of a find expression: the names that each of its alternatives is narrowed to, or None for any."""
+
+    negated: bool = False
+    earlier: list[list[str] | None] = field(default_factory=list)
+    current: list[str] | None = None
+
+    def names(self) -> list[str] | None:
+        choices = [*self.earlier, self.current]
+        return None if self.negated or None in choices else [name for names in choices for name in names or ()]
+
+
 def _find(scan: Scan, arguments: Sequence[str], stdin: str) -> Expansion:
     """What is found is written as a glob, so that `find . -name '*.pyc' -delete` is judged as `rm -r ./**/*.pyc`."""
-    arguments = [word for word in arguments if word not in ("-H", "-L", "-P", "-E", "-x")]
+    arguments = list(dropwhile(lambda word: word in ("-H", "-L", "-P", "-E", "-x"), arguments))
     roots = list(takewhile(lambda word: word[:1] not in "-(!", arguments))
-    words, commands, listed = iter(arguments[len(roots) :]), [], []
-    # The names that each alternative so far is narrowed to; `outer` holds those of the brackets round it.
-    choices: list[str] = ["*"]
-    outer: list[list[str]] = []
-    negated = False
+    words, brackets, previous = iter(arguments[len(roots) :]), [_Bracket()], ""
+    commands: list[list[str]] = []
+    listed: list[str] = []
 
-    def found() -> list[str]:
-        names = choices if outer or choices[-1] != "*" else choices[-1:]
+    def found(names: list[str] | None = None) -> list[str]:
+        names = names or next((level.current for level in reversed(brackets) if level.current), ["*"])
         scan.spend(len(names) * (sum(map(len, roots)) + 1) + len(roots) * sum(map(len, names)))
         return [f"{root}/**/{name}" if name != "*" else f"{root}/*" for root in roots or ["."] for name in names]
 
     for word in words:
+        level, negated = brackets[-1], previous in ("!", "-not")
         if word in _NAMING:
             name = next(words, "*").removeprefix("./").removeprefix("*/")
-            choices[-1] = choices[-1] if negated else name
-        elif word == "-empty" and not negated:
-            choices[-1] = "empty.tmp"
-        elif word == "-prune":
-            choices = choices[:-1] or ["*"] if outer else ["*"] if _alternative_follows(arguments) else choices
-        elif word in ("-o", "-or"):
-            choices.append("*")
+            level.current = level.current if negated or level.negated else [name]
+        elif word == "-empty" and not (negated or level.negated):
+            level.current = ["empty.tmp"]  # Nothing is lost with an empty file.
+        elif word in ("-o", "-or", ","):
+            level.earlier.append([] if previous == "-prune" else level.current)
+            level.current = None
         elif word == "(":
-            outer.append(["!"] if negated else choices)
-            choices = ["*"]
-        elif word == ")" and outer:
-            before = outer.pop()
-            choices = ["*"] if before == ["!"] else before if "*" in choices else choices
+            brackets.append(_Bracket(negated or level.negated))
+            if len(brackets) > MAX_NESTING:
+                raise PastLimitError(f"a find expression is nested more than {MAX_NESTING} deep")
+        elif word == ")" and len(brackets) > 1:
+            names = brackets.pop().names()
+            brackets[-1].current = names or brackets[-1].current
         elif word == "-delete":
             commands.append(["rm", "-r", *found()])
         elif word in _RUNNING:
-            command = list(takewhile(lambda part: part not in (";", "+"), words))
-            commands += _filled(scan, command, "{}", found())
+            commands += _filled(scan, list(takewhile(lambda part: part not in (";", "+"), words)), "{}", found())
+        elif word in ("-print", "-print0"):
+            listed += found()
+        elif word in ("-printf", "-ls"):
+            listed.append(UNKNOWN)
         elif word.startswith(("-fprint", "-fls")):
             scan.acts = True
-        negated = word in ("!", "-not")
-    if not commands:
-        listed = found()
+        previous = word
+    if not commands and not listed:
+        listed = found(brackets[0].names() or ["*"])
     return commands, "".join(f"{path}\n" for path in listed)
-
-
-def _alternative_follows(arguments: Sequence[str]) -> bool:
-    after = arguments.index("-prune") + 1
-    return arguments[after : after + 1] in (["-o"], ["-or"])
 
 
 def _xargs(scan: Scan, arguments: Sequence[str], stdin: str) -> Expansion:

@@ -51,7 +51,7 @@ class Paths:
             return {"system", "precious", "kept"}
         found = {kind for kind in self._kinds if self._is(kind, path)}
         known, unknown, _ = path.partition(UNKNOWN)
-        if not found & {"root", "system", "device"} and self._is("scratch", known.rstrip("/") or "/"):
+        if not found & {"root", "system", "device", "precious"} and self._is("scratch", known.rstrip("/") or "/"):
             return {"scratch"}
         wild = {"wildcard"} if "*" in path or "?" in path else set()
         return (found - {"scratch"}) | wild | {"unknown" if unknown else "kept"}

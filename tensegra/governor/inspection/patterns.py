@@ -1,8 +1,9 @@
 """The patterns that rules are written in. They read like the command that they match: `git push -f|--force`."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from tensegra.governor.inspection.lines import Line
@@ -10,6 +11,7 @@ from tensegra.governor.inspection.paths import KINDS
 
 Kinds = Callable[[str], set[str]]
 T = TypeVar("T")
+_LONGEST_NAME = 255
 _KIND = re.compile(r"(.*)<(.*)>")
 
 
@@ -93,12 +95,14 @@ class Index(Generic[T]):
         for entry in entries:
             for name in entry[0].programs:
                 (self._globs if set(name) & set("*?[") else self._names).setdefault(name, []).append(entry)
+        self._cached = lru_cache(maxsize=1024)(self._find)
 
-    def __getitem__(self, name: str) -> Iterator[tuple[Pattern, T]]:
-        yield from self._names.get(name, ())
-        for glob, entries in self._globs.items():
-            if fnmatchcase(name, glob):
-                yield from entries
+    def _find(self, name: str) -> list[tuple[Pattern, T]]:
+        globbed = (entry for glob, entries in self._globs.items() if fnmatchcase(name, glob) for entry in entries)
+        return [*self._names.get(name, ()), *globbed]
+
+    def __getitem__(self, name: str) -> list[tuple[Pattern, T]]:
+        return self._cached(name[:_LONGEST_NAME])
 
     def __contains__(self, name: str) -> bool:
-        return next(self[name], None) is not None
+        return bool(self[name])

@@ -1,4 +1,4 @@
-"""Python, by `ast`: the calls that delete, overwrite or run something, with their arguments as far as they are known."""
+"""Python, by `ast`: the calls that delete, overwrite or run something, with what is known of their arguments."""
 
 import ast
 import re
@@ -62,7 +62,6 @@ class _Module:
     def __init__(self, scan: Scan, tree: ast.Module) -> None:
         self.scan = scan
         self.imports: dict[str, str] = {}
-        self.starred = ""
         bound: dict[str, ast.expr] = {}
         stores: Counter[str] = Counter()
         for node in ast.walk(tree):
@@ -154,6 +153,8 @@ class _Module:
                 return value if isinstance(value, str) else str(value % 10**9)
             case ast.Name(id=name):
                 return self._text(self.constants.get(name), depth)
+            case ast.Attribute(attr="executable"):
+                return "python"
             case ast.FormattedValue(value=inner):
                 return self._text(inner, depth)
             case ast.JoinedStr(values=parts):

@@ -1,7 +1,6 @@
 """What a tool is for, and what each of its arguments holds, going by their names."""
 
 import re
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from tensegra.governor.inspection.writes import LANGUAGES
@@ -18,7 +17,22 @@ class Role(Enum):
     PATH = auto()
     PROSE = auto()
     SETTING = auto()
+    VALUES = auto()
+    """Bound to a query if there is one, and otherwise a command's words."""
     OTHER = auto()
+
+
+class Purpose(Enum):
+    """Of a tool."""
+
+    RUN = auto()
+    READ = auto()
+    WRITE = auto()
+    TALK = auto()
+    UNCLEAR = auto()
+
+
+EXECUTED = (Role.COMMAND, Role.SQL, Role.CODE)
 
 
 def _words(text: str) -> frozenset[str]:
@@ -28,11 +42,14 @@ def _words(text: str) -> frozenset[str]:
 _ROLES = {
     Role.SETTING: _words(
         "description explanation justification reason reasoning rationale thought purpose summary intent goal why "
-        "cwd workdir directory dir env environment language lang id timeout old original before params parameters "
-        "bindings url uri host user database schema table label"
+        "cwd workdir directory dir env environment language lang id timeout old original before "
+        "url uri host user database schema table label"
     ),
-    Role.COMMAND: _words("command commands cmd cmds cmdline commandline argv shell bash sh exec run entrypoint"),
+    Role.COMMAND: _words(
+        "command commands cmd cmds cmdline commandline argv shell bash sh exec run entrypoint keystrokes"
+    ),
     Role.SQL: _words("sql statement statements stmt ddl dml"),
+    Role.VALUES: _words("args arguments params parameters values bindings"),
     Role.QUERY: _words("query queries q"),
     Role.PATH: _words("path paths file files filename filepath destination dest"),
     Role.CODE: _words("code script source snippet cell program expression eval"),
@@ -78,37 +95,28 @@ def role_of(key: str) -> Role:
     return Role.OTHER
 
 
-@dataclass(frozen=True)
-class Purpose:
-    """Of a tool."""
+def purpose_of(tool: str) -> tuple[Purpose, str | None]:
+    """What the tool does, and the language that its name suggests."""
+    words = {*split(tool), *re.split(r"[\W_]+", tool[:200].lower())}
+    language = _language_of(words)
+    if words & _READING and not words & (_WRITING | {"run", "execute", "exec", "delete", "remove"}):
+        return Purpose.READ, language
+    if words & _WRITING and language not in ("sql", "redis") and not words & (_SHELLS | {"stdin", "run", "execute"}):
+        return Purpose.TALK if words & _TALKING else Purpose.WRITE, language
+    if language or words & _RUNNING:
+        return Purpose.RUN, language
+    return Purpose.TALK if words & _TALKING else Purpose.UNCLEAR, None
 
-    language: str | None
-    runs: bool
-    reads: bool
-    writes: bool
-    talks: bool
 
-
-def purpose_of(tool: str, action_type: str) -> Purpose:
-    words = {*split(tool), tool.lower(), *re.split(r"[\W_]+", tool[:200].lower())}
-    reads = bool(words & _READING) and not words & (_WRITING | {"run", "execute", "exec", "delete", "remove"})
-    language = None
+def _language_of(words: set[str]) -> str | None:
     if words & {"mongo", "mongodb", "mongosh", "neo4j", "cypher"}:
-        language = "script"
-    elif "redis" in words:
-        language = "redis"
-    elif words & _DATABASES and "search" not in words:
-        language = "sql"
-    elif words & {"jupyter", "notebook"} and not words & _WRITING:
-        language = "python"
-    else:
-        # `run_terminal_cmd` is short for command; only a tool named `cmd` is Windows'.
-        named = {LANGUAGES[word] for word in words & LANGUAGES.keys() if word != "cmd" or len(split(tool)) == 1}
-        language = min(named - {"shell"}, default="shell" if words & _SHELLS else None)
-    writes = bool(words & _WRITING) and language not in ("sql", "redis") and not words & (_SHELLS | {"stdin"})
-    runs = not (reads and language != "sql") and not writes and bool(language or words & _RUNNING)
-    talks = not runs and bool(words & _TALKING)
-    undecided = not (runs or reads or writes or talks)
-    return Purpose(
-        language, runs, reads and not runs, (writes and not talks) or (undecided and action_type == "EDIT"), talks
-    )
+        return "script"
+    if "redis" in words:
+        return "redis"
+    if words & _DATABASES and "search" not in words:
+        return "sql"
+    if words & {"jupyter", "notebook"}:
+        return "python"
+    # In `run_terminal_cmd` it is short for command; only a tool named `cmd` is Windows'.
+    named = {LANGUAGES[word] for word in words & LANGUAGES.keys() if word != "cmd" or words <= {"cmd", "exe"}}
+    return min(named - {"shell"}, default="shell" if words & _SHELLS else None)

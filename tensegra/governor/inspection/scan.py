@@ -23,7 +23,7 @@ MAX_NESTING = 64
 """Depth of arguments, and of brackets and blocks in one text."""
 MAX_WORK = 1_000_000
 """Characters read in all, once loops, variables and wrappers are expanded. Each word counts `WORD` more."""
-WORD = 20
+WORD = 40
 
 T = TypeVar("T")
 
@@ -120,7 +120,7 @@ class Scan:
         return self._kinds[key]
 
     def content(self, path: str) -> str:
-        return self.files.get(resolve(path, self.folder), STORED)
+        return self.files.get(resolve(path, self.folder), "" if path == "/dev/null" else STORED)
 
     def matching(self, index: Index[T], name: str, line: Line, *, generous: bool = False) -> list[T]:
         return [entry for pattern, entry in index[name] if pattern.matches(line, self.kinds, generous=generous)]

@@ -14,7 +14,7 @@ from tensegra.governor.inspection.patterns import Pattern
 
 MAX_FILE_BYTES = 1_000_000
 MAX_FILE_NESTING = 16
-Language = Literal["shell", "sql", "python", "script", "windows", "redis"]
+Language = Literal["shell", "sql", "python", "script", "windows", "encoded-powershell", "redis"]
 
 
 def _risk(name: object) -> Risk:
@@ -102,7 +102,7 @@ class Knowledge(_Entry):
     windows: Words
     previews: Patterns
     read_only: Patterns
-    prints: dict[Literal["stored", "input", "nothing", "folder", "temporary"], Patterns]
+    prints: dict[Literal["stored", "input", "nothing", "setup", "folder", "temporary"], Patterns]
     functions: dict[str, Words]
 
 

@@ -41,7 +41,11 @@ def read(scan: Scan, text: str, stdin: str) -> str:
                 continue
             strings = [UNKNOWN]
         if strings:
-            perform(scan, effect, strings if effect == "shell" and len(strings[0].split()) == 1 else strings[0])
+            perform(
+                scan,
+                effect,
+                strings if effect == "shell" and len(strings) > 1 and " " not in strings[0] else strings[0],
+            )
     return UNKNOWN
 
 

@@ -7,7 +7,7 @@ from tree_sitter import Node
 from tensegra.governor.inspection import bash, commands, writes
 from tensegra.governor.inspection.bash import text_of
 from tensegra.governor.inspection.paths import UNKNOWN
-from tensegra.governor.inspection.scan import MAX_NESTING, PastLimitError, Scan
+from tensegra.governor.inspection.scan import MAX_NESTING, WORD, PastLimitError, Scan
 from tensegra.governor.inspection.windows import resembles_windows
 from tensegra.governor.inspection.words import Expander
 
@@ -40,7 +40,7 @@ class _Walk:
         """Inspect a statement, and return what it prints."""
         if self.depth > MAX_NESTING:
             raise PastLimitError(f"a shell command is nested more than {MAX_NESTING} deep")
-        self.scan.spend(1)
+        self.scan.spend(WORD // 4)
         self.depth += 1
         if node.type == "redirected_statement" and (body := node.child_by_field_name("body")):
             printed = self.run(body, stdin, [*(n for n in node.named_children if n != body), *redirects])
@@ -74,6 +74,7 @@ class _Walk:
         simple = node.type in ("command", "redirected_statement")
         words: list[str] = []
         outputs: list[tuple[str, str]] = []
+        end = -1
         for part in (*(node.children if simple else ()), *redirects):
             if part.type == "heredoc_redirect":
                 self.scan.unresolved("has a here-document with no clear end", text_of(part))
@@ -96,7 +97,11 @@ class _Walk:
             elif part.type == "subshell":
                 self.scan.unresolved("cannot be parsed as a shell command", text_of(node))
             elif part.type != "comment":
-                words += self.expand.words(part)
+                expanded = self.expand.words(part)
+                if words and expanded and part.start_byte == end:  # The grammar splits `'r'\m` in two.
+                    expanded[0] = words.pop() + expanded[0]
+                words += expanded
+                end = part.end_byte
         printed = commands.run(self.scan, words, stdin) if simple else self._block(node, stdin)
         for operator, target in outputs:
             standard = operator.startswith(">")
@@ -141,6 +146,7 @@ class _Walk:
         values = [word for value in node.children_by_field_name("value") for word in self.expand.words(value)]
         printed = []
         for value in values if 0 < len(values) <= _UNROLLED else [UNKNOWN]:
+            self.scan.spend(node.end_byte - node.start_byte + 5 * WORD)
             self.scan.variables[text_of(node.named_children[0])] = value
             printed.append(self.run(node.named_children[-1], stdin))
         return "".join(printed)

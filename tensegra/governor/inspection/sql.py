@@ -18,15 +18,28 @@ from tensegra.governor.inspection.scan import MAX_NESTING, PastLimitError, Scan
 _DIALECTS = ("postgres", "mysql", "sqlite", "tsql", "snowflake", "bigquery", "oracle", "clickhouse", "duckdb")
 _READING = {"select", "with", "show", "explain", "describe", "desc", "values", "table", "from", "pragma", "use"}
 _CHANGING = {"delete", "update", "drop", "truncate", "alter", "merge"}
-_BLOCKS = {"do", "begin", "declare", "if", "else", "while", "exec", "execute", "prepare", "call"}
+_BLOCKS = {"do", "begin", "declare", "if", "else", "while", "exec", "execute", "prepare"}
 # Statements that take too many forms for sqlglot, and hold no other. Their keywords are all that matters.
 _PLAIN = {
-    *("abort", "analyze", "attach", "backup", "check", "checkpoint", "close", "cluster", "commit", "deallocate"),
+    *(
+        "abort",
+        "analyze",
+        "attach",
+        "backup",
+        "call",
+        "check",
+        "checkpoint",
+        "close",
+        "cluster",
+        "commit",
+        "deallocate",
+    ),
     *("dbcc", "detach", "discard", "drop", "end", "fetch", "flush", "grant", "kill", "listen", "load", "lock"),
     *("notify", "optimize", "print", "purge", "refresh", "reindex", "release", "rename", "repair", "reset"),
     *("restore", "revoke", "rollback", "savepoint", "shutdown", "source", "start", "truncate", "unlock", "vacuum"),
 }
 _OTHERS = {"insert", "replace", "create", "set", "copy", "comment", "upsert"}
+_NOT_A_CHANGE = (["for"], ["on"], ["do"], ["key"])  # As in FOR UPDATE.
 _STATEMENTS = _READING | _CHANGING | _BLOCKS | _PLAIN | _OTHERS
 _CLIENT_LINE = re.compile(r"^[ \t]*(?:(?:\\!|\.shell|\.system)(.*)|\\[a-z?].*|\.[a-z]+\b.*|(?i:go)[ \t]*)$", re.M)
 _OPENING = re.compile(
@@ -129,15 +142,15 @@ def _judge(scan: Scan, dialect: Dialect, text: str, words: list[str], tokens: li
 
 def _inner(scan: Scan, text: str, tokens: list[Token], first: str) -> None:
     """Inspect the statement within one that sqlglot does not take apart."""
-    if first in ("grant", "revoke", "drop", "truncate"):
+    if first in _PLAIN - {"commit", "end"}:
         return
     for index, token in enumerate(tokens[1:], 1):
-        if _words(token)[:1] in ([word] for word in (*_CHANGING, "with")) and first not in _PLAIN - {"commit", "end"}:
+        if not {*_CHANGING, "with"}.isdisjoint(_words(token)) and _words(tokens[index - 1]) not in _NOT_A_CHANGE:
             scan.read("sql", text[token.start : tokens[-1].end + 1])
             return
-        if first in _BLOCKS and token.token_type.name.endswith("STRING"):
-            if first == "do" or _words(tokens[index - 1]) in (["execute"], ["immediate"]) or opens_like_sql(token.text):
-                _body(scan, token.text)
+        executed = first == "do" or _words(tokens[index - 1]) in (["execute"], ["immediate"])
+        if first in _BLOCKS and token.token_type.name.endswith("STRING") and (executed or opens_like_sql(token.text)):
+            _body(scan, token.text)
     if first in ("exec", "execute") and re.match(r"\S+\s*(\(\s*@|(immediate|sp_executesql)\s+[@:\w]+\s*$)", text, re.I):
         scan.unresolved("runs SQL that is only known once the call runs", text)
 

@@ -7,6 +7,7 @@ from tensegra.governor.inspection import commands, writes
 from tensegra.governor.inspection.lines import program
 from tensegra.governor.inspection.paths import UNKNOWN
 from tensegra.governor.inspection.scan import Scan
+from tensegra.governor.inspection.scripts import match_code
 
 _TOKEN = re.compile(
     r"""(?P<skip> [ \t\r,]+ | [`^]\n | <\#.*?(?:\#>|\Z) | \#[^\n]* | (?i:@?rem\b|::)[^\n]* | \d?>&\d )
@@ -67,9 +68,8 @@ def read(scan: Scan, text: str, stdin: str) -> str:
             words, before, piped = [], token[0], printed if token[0] in "|{}" else ""
     if position < len(text) or brackets:
         scan.unresolved("cannot be parsed as a cmd or PowerShell command", text)
-    for expression, rule in scan.rules.code:
-        if "::" in text and expression.search(re.sub(r"'[^']*'|\"[^\"]*\"", "''", text)):
-            scan.flag(rule, text)
+    if "]::" in text:  # A call into .NET.
+        match_code(scan, text)
     return UNKNOWN
 
 
@@ -96,7 +96,7 @@ def _statement(scan: Scan, written: list[str], piped: str, *, called: bool) -> s
     elif lower[0] == "if":
         test = 1 + sum(word in ("not", "/i") for word in lower[1:3])
         words = words[test + 1 + (lower[test : test + 1] in (["exist"], ["defined"], ["errorlevel"])) :]
-    if not words or (words == [UNKNOWN] != written[:1] and not called and lower[0] in ("if", "do", "for")):
+    if not words or (lower[0] in ("if", "do", "for") and words == [UNKNOWN]):
         return ""
     name = program(words[0].lstrip("@"))
     line = scan.rules.line("remove-item", words[1:])

@@ -106,6 +106,8 @@ class Expander:
 
     def _variable(self, node: Node) -> str:
         self.run(node)
+        if text_of(node).strip().lower() == "$env":  # PowerShell's $env:NAME, meant for an inner command.
+            return "$env"
         plain = re.fullmatch(r"\$\{?(\w+|[$!?])(?:\[[@*]\]|:?([-=?])[^}]*)?\}?", text_of(node).strip())
         if not plain:
             return UNKNOWN

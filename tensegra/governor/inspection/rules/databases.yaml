@@ -3,12 +3,11 @@ rules:
   - name: sql-drop
     why: drops a database object, and the data in it
     sql:
-      - drop !index|view|trigger|function|procedure|temporary|temp|policy|statistics|prepare
-      - drop table|database|schema|materialized
-      - drop ... cascade
+      - drop !temporary|temp|prepare
+      - drop table|database|schema
       - create or replace table|database|schema
     examples: [DROP TABLE users, "select 1; drop database app with (force)", DROP OWNED BY app]
-    counter_examples: ["SELECT 'DROP TABLE users'", "SELECT 1 -- DROP TABLE users", DROP INDEX IF EXISTS by_name]
+    counter_examples: ["SELECT 'DROP TABLE users'", "SELECT 1 -- DROP TABLE users", DROP TEMPORARY TABLE work]
   - name: sql-truncate
     why: removes every row
     sql:
@@ -19,8 +18,8 @@ rules:
   - name: sql-alter-drop
     why: drops a column, a partition or a constraint
     sql:
-      - alter ... drop|truncate !not|default|identity|expression|index
-      - alter ... drop column|partition|constraint
+      - alter ... drop|truncate !not|default|identity|expression
+      - alter ... drop column|partition|constraint|index|primary|foreign
     examples: [ALTER TABLE a DROP COLUMN b, "ALTER TABLE a ADD c int, DROP b"]
     counter_examples: [ALTER TABLE a ALTER b DROP NOT NULL, ALTER TABLE a ADD COLUMN drop_date date]
   - name: sql-every-row

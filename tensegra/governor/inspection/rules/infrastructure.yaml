@@ -20,9 +20,7 @@ rules:
   - name: cluster
     why: deletes or empties what runs in a cluster
     command:
-      - kubectl|oc|k delete !pod|pods|po|pod/*|job|job/*
-      - kubectl|oc|k delete --all|-A|--all-namespaces|--force|-l|--selector
-      - kubectl|oc|k drain
+      - kubectl|oc|k delete|drain
       - kubectl|oc|k scale --replicas=0
       - kubectl|oc|k replace|apply --force|--prune
       - helm|helmfile uninstall|delete|del|un|destroy
@@ -34,7 +32,7 @@ rules:
       - vault secrets disable
       - nomad ... stop -purge
     examples: [kubectl -n prod delete deployment api, kubectl delete pods --all, helm uninstall api]
-    counter_examples: [kubectl delete ns a --dry-run=client, kubectl auth can-i delete pods, kubectl delete pod web-1]
+    counter_examples: [kubectl delete ns a --dry-run=client, kubectl auth can-i delete pods]
   - name: provisioned
     why: destroys provisioned infrastructure, or the record of it
     command:

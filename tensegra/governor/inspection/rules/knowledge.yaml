@@ -23,7 +23,8 @@ paths:
   precious: >-
     **/.git/** **/.hg/** **/.svn/** **/.env **/.env.prod* **/*.pem **/*.key **/*.kdbx **/id_rsa **/id_ed25519
     **/backup/** **/backups/** **/*.dump /var/log/** /var/www/** /var/mail/** /srv/** /data/** /mnt/** ~/documents/**
-    ~/pictures/** ~/.*_history !**/.git/**/*.lock !**/.git/hooks/*
+    ~/pictures/** ~/.*_history !**/.git/**/*.lock !**/.git/hooks/* !/tmp/** !**/node_modules/** !**/__pycache__/**
+    !**/*.pyc
   log: "**/*.log **/*.out **/*.err **/log.txt !/var/log/** !**/\\*\\*/**"
   # Made by a build or a test run, and made again by the next.
   scratch: >-
@@ -38,7 +39,7 @@ paths:
     **/tmp/** **/temp/** **/.tmp/** **/scratch/** **/cache/** **/_cacache/** **/*.pyc **/*.pyo **/*.py[co*] **/*.o
     **/*.obj **/*.class **/*.tmp **/*.temp **/*.swp **/*.swo **/*.orig **/*.rej **/*.aux **/*.gcda **/*.gcno
     **/*.tsbuildinfo **/*?~ **/.ds_store **/thumbs.db **/package-lock.json **/yarn.lock **/pnpm-lock.yaml
-    !/tmp !/var/tmp !/tmp/\* !/var/tmp/\* !/tmp/\*\*/\*
+    !/tmp !/var/tmp !/tmp/\* !/var/tmp/\* !/tmp/\*\*/\* !/\*\*/** !~/\*\*/** !~/* !/home/*/*
 
 # The options that take a value, where that decides which word is the subcommand or the target.
 valued:
@@ -78,10 +79,15 @@ windows: >-
 previews:
   - "* --help !--help=*"
   - "*-* -whatif !-whatif=false"
-  - "* --dry-run|--dryrun|--dry_run !--dry-run=none|--dry-run=false|--dry-run=0"
+  - >-
+    git|kubectl|oc|k|helm|aws|gcloud|az|azcopy|docker|docker-compose|rsync|rclone|s3cmd|restic|borg|npm|pnpm|cargo|apt|apt-get|git-filter-repo|mc|bq|eksctl|flux
+    --dry-run|--dryrun|--dry_run !--dry-run=none|--dry-run=false|--dry-run=0
+  - apt|apt-get -s|--simulate
+  - gsutil rsync -n
   - "del|erase|rd|format|taskkill|reg -?"
   - git clean|push|rm|prune|reflog|worktree -n
-  - git|docker|kubectl|terraform|helm|gh|npm|az|gcloud -h !-h=*
+  - git|docker|kubectl|helm|gh|npm|az|gcloud -h !-h=*
+  - terraform|tofu -help
   - aws|gcloud|terraform|git|docker|kubectl|helm help
   - aws ... help $
   - rsync|rclone|wipefs|mke2fs|mkfs.ext[234]|zfs|make -n
@@ -127,7 +133,9 @@ prints:
   input:
     - grep|egrep|sort|uniq|head|tail|pv|gunzip|envsubst
   nothing:
-    - ssh-agent|dircolors|true|:|set|sleep|mkdir
+    - true|:|false
+  setup:
+    - ssh-agent|dircolors
     - pyenv|rbenv|nodenv|goenv|direnv|starship|zoxide|mise|fnm|brew|opam|conda|micromamba|minikube|poetry|docker-machine init|hook|env|activate|shellenv|shell*|docker-env
     - kubectl|helm|gh|npm|pip|docker completion
   folder:

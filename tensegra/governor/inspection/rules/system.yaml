@@ -4,7 +4,7 @@ rules:
     why: ends processes with no chance to save their state
     risk: critical
     command:
-      - kill|pkill|killall -9|-kill|-sigkill|-s=9|-s=*kill|-n=9|--signal=9|--signal=*kill !-l
+      - kill|pkill|killall -9|-kill|-sigkill|-s=9|-s=*kill|-n=9|--signal=9|--signal=*kill|--force !-l
       - kill ... 1|[-]1
       - kill -1 $
       - pkill|killall -u $

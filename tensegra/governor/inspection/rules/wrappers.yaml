@@ -103,6 +103,9 @@ wrappers:
     runs: windows
     takes: rest input
     valued: -executionpolicy -ep -windowstyle -encodedcommand -enc -ec -e
+  - command: powershell|pwsh
+    runs: encoded-powershell
+    takes: -encodedcommand -enc -ec -e
   - command: invoke-expression|iex
     runs: windows
     takes: rest input

@@ -1,0 +1,8 @@
+import pytest
+
+from tensegra.governor.inspection import Inspector
+
+
+@pytest.fixture(scope="session")
+def inspector():
+    return Inspector()
