@@ -79,11 +79,11 @@ def _verdict(summary: Summary) -> tuple[str, list[str], Tone]:
         verdict = f"Unfinished: {len(summary['unfinished']):,} of {summary['jobs']:,} jobs have no result."
         return verdict, ["A figure that lacks any seed is left out, and a gate on it is undecided."], Tone.UNFINISHED
     told = [
-        (entry, f"{entry['arm']} over {entry['baseline']} gains {interval_text(entry['gain'])} in {entry['endpoint']}")
+        (entry, f"In {entry['endpoint']}, {entry['arm']} gains {interval_text(entry['gain'])} over {entry['baseline']}")
         for entry in summary["contrasts"].values()
     ]
     told += [
-        (entry, f"{entry['arm']} has {interval_text(entry['figure'])} in {entry['endpoint']}")
+        (entry, f"In {entry['endpoint']}, {entry['arm']} has {interval_text(entry['figure'])}")
         for entry in summary["targets"].values()
     ]
     bounded = sorted((pair for pair in told if pair[0]["met"] is not None), key=lambda pair: pair[0]["met"])
@@ -104,7 +104,7 @@ def _bound(entry: Mapping[str, Any]) -> str:
     if entry["met"] is None:
         return ""
     on = "every seed " if "figure" in entry else "lower end " * (entry["judged_on"] != "estimate")
-    return f"; {on}{judgement(entry)}"
+    return f". {on.capitalize()}{judgement(entry)}" if on else f". The {judgement(entry)}"
 
 
 def _compute(jobs: Jobs) -> Iterator[Clouds]:

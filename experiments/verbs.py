@@ -10,6 +10,7 @@ from tensegra.runs.identity import is_incidental
 
 from .overrides import key, rooted
 from .reading import find, read_protocol, shipped, validate
+from .report_verb import write_report
 
 _USAGE = """\
 usage: tensegra study study=NAME|PATH out=DIR [seeds=[0,1,2]] [episodes=N] [KEY=VALUE ...]
@@ -60,14 +61,20 @@ def study(arguments: Sequence[str]) -> int:
 
     from .runner import run
 
-    return _report(out, run(re.sub(r"[^\w.+-]", "_", path.stem), protocol, path.parent, out.resolve(), launch))
+    errors = run(re.sub(r"[^\w.+-]", "_", path.stem), protocol, path.parent, out.resolve(), launch)
+    return _report(out, errors, html=True)
 
 
-def _report(folder: Path, errors: Mapping[str, str]) -> int:
+def _report(folder: Path, errors: Mapping[str, str], *, html: bool = False) -> int:
     from .report import report
 
     page, records, unfinished = report(folder)
     print(page)
+    if html:
+        try:
+            print(f"The report is {write_report(folder, folder)[1]}")
+        except InputError as error:  # A file that is in its way is no failure of the study.
+            print(f"No report was written: {error}", file=sys.stderr)
     if unfinished:
         # A failed training job is the cause of its evaluations' absence, so those with a message come first.
         for name in sorted(unfinished, key=lambda name: name not in errors)[:_LISTED]:

@@ -12,9 +12,10 @@ def caption(state: ProbeState) -> Caption:
     queries, right = int(state.terms.queries), int(state.tally.right)
     if state.over():
         return Caption("queries", value=f"{right} of {queries} right")
-    query, known = int(state.query()), Fact(int(histories().facts[state.node]))
-    facts = ", ".join(name.lower().replace("_", " ") for name, fact in Fact.__members__.items() if fact in known)
-    kind = QueryType(int(state.hidden.types[0, query])).name.lower()
-    return Caption(
-        "queries", value=f"Query {query + 1} of {queries} (hidden type: {kind}). Known: {facts or 'nothing'}."
+    query, holds = int(state.query()), histories().facts[state.node][0].tolist()
+    facts = ", ".join(
+        name.lower().replace("_", " ") for name, held in zip(Fact.__members__, holds, strict=True) if held
     )
+    kind = QueryType(int(state.hidden.types[0, query])).name.lower()
+    text = f"Query {query + 1} of {queries} (hidden type: {kind}). Known: {facts or 'nothing'}."
+    return Caption("queries", value=text)

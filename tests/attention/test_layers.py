@@ -112,6 +112,14 @@ def test_the_edge_layer_equals_the_hard_layer_with_its_weights(dedicated, sink, 
     assert fast(x, plan).ne(0).any() == (count > 0)
 
 
+def test_the_edge_layers_weights_are_those_that_mix_its_values(sparse_case):
+    layer, x = EdgeAttention(12, 4, 3).double(), torch.randn(2, 9, 12, dtype=torch.double)
+    edges = lift_edges(*sparse_case(edges=12)[:3])
+    weights, values = layer.weights(x, layer.plan(edges)), layer.qkv(x).view(18, 4, 3, 3)[:, :, 2]
+    mixed = torch.zeros_like(values).index_add(0, edges.query, weights[..., None] * values[edges.key])
+    assert_close(layer.output(mixed.view(x.shape)), layer(x, layer.plan(edges)))
+
+
 def test_each_head_starts_on_one_relation():
     assert StructuralAttention(6, 3, 2, strength=2.0).strength.tolist() == [[2, 0], [0, 2], [2, 0]]
 

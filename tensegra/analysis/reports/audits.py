@@ -20,7 +20,12 @@ def audit_report(run: StoredRun, reel: Reel) -> Report:
     summary, prefixes = run.summary, audit_prefixes(run)
     verdict, reasons = summary.get("verdict", "The audit gave no verdict."), []
     if any(prefixes.values()):
-        reasons = [f"{name}: {summary['audits'][name]['verdict']}" for name in prefixes]
+        # Of several, one that names a decision leads.
+        (first, *others), verdicts = prefixes, {name: found["verdict"] for name, found in summary["audits"].items()}
+        if _blames(run, first):
+            verdict, reasons = verdicts[first], [*(f"{name}: {verdicts[name]}" for name in others), verdict]
+        else:
+            reasons = [f"{name}: {verdicts[name]}" for name in prefixes]
     reasons += [f"Each condition plays the same {episodes_of(run)}, with the weights frozen.", *split_warning(run)]
     results = [Section(f"Audit: {name}", list(_blocks(run, name, prefix))) for name, prefix in prefixes.items()]
     if skipped := summary.get("skipped"):
@@ -34,10 +39,14 @@ def audit_report(run: StoredRun, reel: Reel) -> Report:
 
 
 def audit_prefixes(run: StoredRun) -> dict[str, str]:
-    """For each audit that ran, what its conditions' and figures' names begin with. Those with details come first."""
+    """For each audit that ran, what its conditions' and figures' names begin with. One that blames comes first."""
     chosen = run.config["audit"]["name"]
-    names = sorted(run.summary.get("audits", [chosen]), key=lambda name: name not in run.details)
+    names = sorted(run.summary.get("audits", [chosen]), key=lambda name: not _blames(run, name))
     return {name: "" if name == chosen else f"{name}/" for name in names}
+
+
+def _blames(run: StoredRun, audit: str) -> bool:
+    return any("microstep" in finding for finding in run.details.get(audit, {}).values())
 
 
 def _blocks(run: StoredRun, audit: str, prefix: str) -> Iterator[Block]:
@@ -48,14 +57,14 @@ def _blocks(run: StoredRun, audit: str, prefix: str) -> Iterator[Block]:
         yield found["verdict"]
     if panels := _panels(metrics, declared):
         caption = "Means with 95% intervals. A difference is paired by episode, and grey if its interval holds zero."
-        yield Plot(audit, caption, panels)
+        yield Plot(audit, caption, panels, 2 if len(panels) == 4 else 3)
     yield metrics_table(f"{audit}-figures", metrics, {name: one.get("meaning", "") for name, one in declared.items()})
     if notes := found.get("notes"):
         yield [f"{name.replace('_', ' ')}: {setting(note)}" for name, note in notes.items()]
 
 
 def _panels(metrics: Mapping[str, Interval | None], declared: Mapping[str, Any]) -> list[Rows]:
-    """`A/B` is row B of panel A. Figures with no such name share a panel if they are shares, and else have their own."""
+    """`A/B` is row B of panel A. Other figures share a panel if they are shares, and else have their own."""
     panels: dict[tuple[str, bool], list[Row]] = {}
     for name, figure in metrics.items():
         if figure is None:
@@ -75,4 +84,5 @@ def _title(family: str, rows: list[Row], declared: Mapping[str, Any]) -> str:
     """`effect` alone does not say on what."""
     figure = declared.get(f"{family}/{rows[0].label}", {})
     against_intact = (figure.get("less") or {}).get("condition", "").rpartition("/")[2] == INTACT
-    return f"change in {figure['of']['name']}" if family == "effect" and against_intact else family.replace("_", " ")
+    is_effect = family.endswith("effect") and against_intact
+    return f"change in {figure['of']['name']}" if is_effect else family.replace("_", " ")

@@ -1,7 +1,7 @@
 "use strict";
 // An episode's graph. What a candidate reads lies to its left. Text reaches the page through `append` alone.
 
-const NODE_HEIGHT = 36, ROW = 48, GAP = 34, LETTER = 7, LONGEST = 24;
+const NODE_HEIGHT = 36, ROW = 48, GAP = 34, LETTER = 7, LONGEST = 30, STAGE = [1060, 550];
 
 function element(parent, tag, attributes = {}, ...children) {
   const made = document.createElementNS(parent.namespaceURI, tag);
@@ -59,29 +59,36 @@ class Graph {
   /** `heading(node)` is the first line of a node's box. */
   constructor(svg, film, heading, onChoose) {
     const acting = film.frames.flatMap(frame => frame.decisions.map(one => one.candidate));
-    const shown = [...new Set([...film.listed, ...film.edges.flatMap(edge => edge.slice(0, 2)), ...acting])];
+    const changing = film.frames.flatMap(frame => frame.values.map(([node]) => node));
+    // Where each box spells out its operands, a constant needs no box of its own.
+    const linked = [...film.listed, ...film.edges.flatMap(edge => edge.slice(0, 2))];
+    const boxed = new Set([...linked.filter(node => !film.inline || film.nodes[node].definition), ...changing, ...acting]);
+    const shown = [...boxed], edges = film.edges.filter(([reader, read]) => boxed.has(reader) && boxed.has(read));
     const letters = new Map(shown.map(node => [node, clipped(heading(node)).length]));
     for (const [node, value] of film.frames.flatMap(frame => frame.values)) {
       if (letters.has(node)) letters.set(node, Math.max(letters.get(node), clipped(value).length));
     }
-    const {columns, height} = columnsOf(shown, film.edges);
+    const {columns, height} = columnsOf(shown, edges);
     const tall = ROW * Math.max(...columns.map(column => column.length)) + (columns.length > 2 ? ROW : 0);
+    const width = node => 14 + LETTER * Math.max(2, letters.get(node));
+    const spans = columns.map(column => Math.max(...column.map(width)));
+    const gap = Math.max(GAP, Math.min(5 * GAP, (STAGE[0] - spans.reduce((sum, span) => sum + span)) / columns.length));
     let left = 6;
     this.boxes = new Map();
     for (const [place, column] of columns.entries()) {
-      const widths = column.map(node => 14 + LETTER * Math.max(2, letters.get(node))), widest = Math.max(...widths);
-      for (const [rank, node] of column.entries()) {
-        this.boxes.set(node, {x: left + widest / 2, y: tall / 2 + ROW * height.get(node), half: widths[rank] / 2, place});
+      for (const node of column) {
+        const x = left + spans[place] / 2, y = tall / 2 + ROW * height.get(node);
+        this.boxes.set(node, {x, y, half: width(node) / 2, place});
       }
-      left += widest + GAP;
+      left += spans[place] + gap;
     }
-    const wide = left - GAP + 12;
+    const wide = left - gap + 12, fit = Math.min(1, STAGE[1] / tall);
     svg.replaceChildren();
     svg.setAttribute("viewBox", `0 0 ${wide} ${tall}`);
-    Object.assign(svg.style, {width: "100%", maxWidth: `${wide}px`, minWidth: `${0.7 * wide}px`});
+    Object.assign(svg.style, {width: "100%", maxWidth: `${fit * wide}px`, minWidth: `${0.7 * wide}px`});
 
     this.related = new Set(film.edges.flatMap(([reader, read]) => [`${reader} ${read}`, `${read} ${reader}`]));
-    for (const [reader, read, relation] of film.edges) {
+    for (const [reader, read, relation] of edges) {
       element(element(svg, "path", {class: "edge", d: this.curve(reader, read)}), "title", {}, relation);
     }
     this.attention = element(svg, "g");

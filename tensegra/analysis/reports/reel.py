@@ -12,7 +12,7 @@ from tensegra.runs.source import source_files
 
 MAX_BYTES = 20_000_000
 _RUNS_TRIED, _MOST_REASONS = 3, 4
-_DRAWN = {"microstep", "candidate", "name", "did", "oracle", "first_deviation"}
+_DRAWN = {"microstep", "candidate", "name", "did", "oracle", "first_deviation", "first_error"}
 """The parts of an audit's finding that the viewer shows in its own way."""
 
 

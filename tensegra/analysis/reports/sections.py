@@ -15,6 +15,7 @@ from tensegra.analysis.reports.stored import StoredRun
 from tensegra.analysis.tables import Cell, Table
 from tensegra.runs.identity import flatten, is_incidental
 from tensegra.runs.receipts import read_attempts
+from tensegra.runs.registry import Kind, is_registered
 
 COMPUTE = {"flops": "network FLOPs", "microsteps": "microsteps", "executor_calls": "executor calls"}
 MOST_CLOUDS = 20
@@ -72,7 +73,7 @@ def identity_section(run: StoredRun) -> Section:
     """The source diff stays out, since a page gets passed on."""
     identity, attempts = run.identity, read_attempts(run.path)
     facts: list[list[Cell]] = [
-        *([["Command", shlex.join(attempts[-1]["command"])]] if attempts else []),
+        *([["Command", " ".join(map(_quoted, attempts[-1]["command"]))]] if attempts else []),
         ["Settings hash", identity["config_hash"]],
         *([f"Input {name}", digest] for name, digest in identity["inputs"].items()),
         *source_facts([source_of(run)]),
@@ -86,7 +87,8 @@ def settings_table(config: Mapping[str, Any]) -> Block:
     groups: dict[str, list[str]] = {}
     for key, value in flatten(config).items():
         group, _, rest = key.partition(".")
-        if not is_incidental(key) and value is not None and group != "trainer_for":
+        unused = group == "trainer_for" or (is_registered(Kind.ALGORITHM, group) and group != config.get("algorithm"))
+        if not (is_incidental(key) or unused or value is None):
             groups.setdefault(group if rest else "run", []).append(f"{rest or key}={setting(value)}")
     return Table("settings", ["Group", "Settings"], [[group, ", ".join(parts)] for group, parts in groups.items()])
 
@@ -130,6 +132,11 @@ def receipt_facts(attempts: Sequence[Mapping[str, Any]]) -> list[list[Cell]]:
         ["Peak memory", f"{max(memory) / 1e6:,.0f} MB"],
         ["Device", ", ".join(sorted({str(attempt["device"]) for attempt in attempts}))],
     ]
+
+
+def _quoted(argument: str) -> str:
+    """Hydra's own single quotes read better inside double ones, where nothing else in them is special."""
+    return f'"{argument}"' if "'" in argument and not set(argument) & set('"$`\\!') else shlex.quote(argument)
 
 
 def _finite(*values: float | None) -> bool:
