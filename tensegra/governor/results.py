@@ -12,7 +12,7 @@ DIRECTIVES = (
 )
 
 
-@dataclass(slots=True)
+@dataclass
 class State:
     """What the governor believes. `expected_free_energy` is by policy, and lower is better."""
 
@@ -30,7 +30,7 @@ class State:
     engine_backend: str = "tensegra.inference"
 
 
-@dataclass(slots=True)
+@dataclass
 class Prescription:
     """The policy with the least expected free energy."""
 
@@ -40,7 +40,7 @@ class Prescription:
     rationale: str
 
 
-@dataclass(slots=True)
+@dataclass
 class Evaluation:
     """Whether a proposed call may run. Only ALLOW lets it run as it is."""
 

@@ -41,7 +41,7 @@ class GovernorServer(MCPServer[None]):
             hints = ToolAnnotations(
                 read_only_hint=reads, destructive_hint=tool.__name__ == "actinf_reset", open_world_hint=False
             )
-            self.add_tool(_in_turn(tool), annotations=hints)
+            self.add_tool(_in_turn(tool), annotations=hints, structured_output=True)
 
     async def call_tool(self, name: str, arguments: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         """The SDK drops an unknown argument, and a command under a misspelt `tool_args` would pass uninspected."""

@@ -38,6 +38,7 @@ class _Memory:
     shown: Observation
     """What can change of the last observation."""
     action: Action
+    """As the agent proposed it."""
     rule: NoProgress
     operands: Int64[Tensor, "batch candidate operation operand"]
     """Those with which each operation was last tried."""
@@ -86,7 +87,7 @@ class Governed(nn.Module):
             conclusions = stuck.new_zeros(stuck.shape, dtype=torch.long) if conclusions is None else conclusions
             conclusions = conclusions.masked_fill(stuck & (conclusions == Conclusion.NONE), Conclusion.TIME_OUT)
         seen = Observation(observation.features, observation.present)
-        kept = _Memory(decision.memory, seen, action, rule, operands)
+        kept = _Memory(decision.memory, seen, decision.action, rule, operands)
         return replace(decision, action=action, memory=kept, conclusions=conclusions)
 
     def _begin(self, observation: Observation) -> tuple[NoProgress, Tensor]:
@@ -99,9 +100,14 @@ class Governed(nn.Module):
         action, present = memory.action, observation.present
         chosen = nn.functional.one_hot(action.operation, len(self.spec.operations)).bool()
         work = present.new_tensor([name != WAIT for name in self.spec.operations])
-        tried = chosen & work & (action.commit & present)[..., None]
+        commits = action.commit & present
+        tried = chosen & work & commits[..., None]
         operands = action.operands[:, :, None].where(tried[..., None], memory.operands)
-        return memory.rule.after(tried, _progressed(memory.shown, observation)), operands
+        rule = memory.rule.after(tried, _progressed(memory.shown, observation))
+        if self.spec.gated:
+            # To commit nothing is to think, or to wait for a result. That is no attempt, however long it takes.
+            rule = replace(rule, idle=rule.idle.where(commits.any(1), rule.idle.minimum(memory.rule.idle)))
+        return rule, operands
 
     def _masked(self, observation: Observation, barred: Bool[Tensor, "batch candidate operation"]) -> Observation:
         """An operation with operands stays, as others may serve. So do a candidate's last operations."""
