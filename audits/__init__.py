@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .capacity import CapacityAudit
     from .factors import FactorsAudit
     from .interchange import InterchangeAudit
+    from .locate import LocateAudit
     from .octets import OctetsAudit
     from .returns import ReturnsAudit
     from .structure import StructureAudit
@@ -26,6 +27,7 @@ __all__ = [
     "CapacityAudit",
     "FactorsAudit",
     "InterchangeAudit",
+    "LocateAudit",
     "OctetsAudit",
     "ReturnsAudit",
     "StructureAudit",

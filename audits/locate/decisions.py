@@ -13,6 +13,7 @@ from tensegra.rollout import Action, Decision, Env, Labels, Microstep, Oracle
 from tensegra.rollout.review import Blame, Review, Reviewer
 from tensegra.runs import Subject
 
+from ..choices import mistaken
 from .playing import Tap, chosen, play
 
 
@@ -21,6 +22,7 @@ class Needed:
     """The return on which a decision turned, and what the workspace held at that microstep."""
 
     source: int
+    reader: int
     content: Float[Tensor, " content"]
     other: Float[Tensor, " content"]
     workspace: Float[Tensor, "2 width"] | None
@@ -71,11 +73,11 @@ def reviewer_of(env: Env) -> Reviewer | LabelReviewer:
 
 
 def compare(labels: Labels, action: Action) -> Review:
-    """What the labels alone can tell. An operation with no regret is as good as the oracle's."""
-    differs = (action.operation != labels.operation) & (labels.operation >= 0)
-    if labels.regret is not None:
-        differs &= labels.regret.gather(2, action.operation[..., None])[..., 0] > 1e-6
-    misbound = action.commit & (differs | ((action.operands != labels.operands) & (labels.operands >= 0)).any(-1))
+    """What the labels alone can tell."""
+    misbound = mistaken(action, replace(labels, ready=action.commit)) & (labels.operation >= 0)
+    # Where the oracle is not ready, it may not yet have named every operand.
+    named = ((action.operands != labels.operands) & (labels.operands >= 0)).any(-1)
+    misbound &= labels.ready | named | (action.operation != labels.operation)
     early, omitted = action.commit & ~labels.ready & ~misbound, labels.ready & ~action.commit
     stops = None
     if labels.stop is not None and action.stop is not None:  # Stopping is put down to the first candidate.
@@ -143,6 +145,7 @@ def binding(action: Action, row: int, candidate: int) -> tuple[int, ...]:
 def _suspect(step: Microstep, oracle: Action, review: Review, tap: Tap, row: int, candidate: int) -> Suspect:
     at, needed, need = (row, candidate), None, review.need
     if need is not None and (source := int(need.source[at])) >= 0:
-        needed = Needed(source, need.content[at], need.other[at], tap.read(step, row, source, candidate))
+        reader = int(need.reader[at])
+        needed = Needed(source, reader, need.content[at], need.other[at], tap.read(step, row, source, reader))
     kept = replace(step, decision=Decision(step.decision.action), action=chosen(step))  # The agent's memory is let go.
     return Suspect(kept, row, candidate, oracle, review, needed)

@@ -27,6 +27,9 @@ CONTRACTS = {
     Fault.WRONG_OPERAND: "binding",
 }
 
+# A reading with this margin is three times as far from the other return as from the one that was shown.
+_CLEAR = 0.5
+
 Tests = dict[Fault, dict[str, Any]]
 """Each test's evidence. `fits` is None where the test was called for and could not be run."""
 
@@ -63,7 +66,8 @@ def first_fit(tests: Tests) -> tuple[Fault, str | None]:
 def _lost(needed: Needed, swapped: Swapped, probe: Probe | None) -> dict[str, Any]:
     """A return is decoded if some place reads it, and reads the other when that is shown instead.
 
-    On one reading alone, a probe that guesses would be right about every other lost truth value.
+    On one reading alone, a probe that guesses would be right about every other lost truth value. A fading trace
+    does not count, so both readings must be clear, unless the agent's own response shows that it can read the return.
     """
     if probe is None or needed.workspace is None or swapped.workspace is None:
         return {"fits": None}
@@ -71,7 +75,7 @@ def _lost(needed: Needed, swapped: Swapped, probe: Probe | None) -> dict[str, An
     shown = torch.stack([needed.content, needed.other]).double()
     margins = probe.margin(rows, shown, shown.flip(0))
     return {
-        "fits": not (margins > 0).all(1).any(),
+        "fits": not (margins > (0 if swapped.changed else _CLEAR)).all(1).any(),
         "margins": {
             place: {"intact": round(intact, 3), "swapped": round(other, 3)}
             for place, (intact, other) in zip(PLACES, margins.tolist(), strict=True)

@@ -50,13 +50,13 @@ class Tap:
     def interventions(self) -> dict[str, Intervention]:
         return {} if self.site is None else {self.site: self._keep}
 
-    def read(self, step: Microstep, row: int, source: int, candidate: int) -> Float[Tensor, "2 width"] | None:
-        """The rows of the return's candidate and of the one that decides. A workspace with no rows is read whole."""
+    def read(self, step: Microstep, row: int, source: int, reader: int) -> Float[Tensor, "2 width"] | None:
+        """The rows of the return's candidate and of its reader. A workspace with no rows is read whole."""
         if self.site is None:
             return None
         value = self._value[row]
         by_candidate = value.dim() > 1 and len(value) == step.action.commit.shape[1]
-        rows = value[[source, candidate]].flatten(1) if by_candidate else value.flatten().expand(2, -1)
+        rows = value[[source, reader]].flatten(1) if by_candidate else value.flatten().expand(2, -1)
         return rows.to("cpu", torch.double, copy=True)
 
     def _keep(self, value: Any, moment: Moment) -> Any:

@@ -13,8 +13,8 @@ from tensegra.runs import Subject
 from .decisions import reviewer_of
 from .playing import Tap, chosen, play
 
-PLACES = ("source", "candidate")
-"""The rows that are read, each by itself: that to which the return came, and that which decides."""
+PLACES = ("source", "reader")
+"""The rows that are read, each by itself: that to which the return came, and that which must act on it."""
 FEWEST = 32
 _RIDGE = 0.01
 _FOLDS = 5
@@ -85,10 +85,10 @@ def _samples(batch: Subject, site: str) -> list[tuple[Tensor, Tensor, Tensor, Te
             return
         deciding = (need.source >= 0) & (step.action.commit | review.omitted) & step.moment.live[:, None]
         for row, candidate in deciding.nonzero().tolist():
-            at = row, candidate
-            if (key := (*at, bool(step.action.commit[at]))) not in seen:
+            at, reader = (row, candidate), int(need.reader[row, candidate])
+            if (key := (row, reader, bool(step.action.commit[at]))) not in seen:
                 seen.add(key)
-                rows = tap.read(step, row, int(need.source[at]), candidate)
+                rows = tap.read(step, row, int(need.source[at]), reader)
                 assert rows is not None
                 samples.append((batch.episodes.index[row], rows, need.content[at].double(), need.other[at].double()))
 

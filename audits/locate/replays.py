@@ -90,7 +90,7 @@ def swap(
             candidate, in_time = suspects[row].candidate, step.moment.microstep <= suspects[row].microstep
             if in_time and step.moment.live[row]:
                 proposed[row] = binding(step.action, row, candidate)
-                workspaces[row] = tap.read(step, row, need.source, candidate)
+                workspaces[row] = tap.read(step, row, need.source, need.reader)
             if row in shown and step.action.commit[row, candidate] and (in_time or row not in committed):
                 committed[row] = binding(step.action, row, candidate)
 

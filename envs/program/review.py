@@ -6,15 +6,15 @@ from torch import Tensor
 
 from tensegra.rollout import Action, Labels
 from tensegra.rollout.review import Blame, Need, Review
-from tensegra.symbolic import Failure, Status
+from tensegra.symbolic import Status
 
 from . import encoding
 from .language import BRANCHES, Symbol, same
 from .oracle import Demand
 from .state import Ending, ProgramState
 
-# By the value of a condition: its features, and for each symbol the operand that is then copied.
-_CONDITIONS = torch.tensor([encoding.encode(value) for value in (False, True, Failure("any", -1))])
+_TRUTHS = torch.tensor([encoding.encode(False), encoding.encode(True)])
+# By symbol, the operand that is copied when the condition is false, true or a failure.
 _TAKEN = torch.tensor([(*BRANCHES.get(symbol, (0, 0)), 0) for symbol in Symbol])
 # An agent that stops after this many microsteps with nothing to show has given up, and was not hasty.
 _GIVEN_UP = 2
@@ -60,10 +60,11 @@ def _need(
     needs = (informed & (demand.demanded | misbound)).gather(1, conditional)
     source = condition.gather(1, conditional)
     content = state.content.gather(1, source[..., None].expand_as(state.content))
-    justified, calling = (takes & misbound[..., None]).max(-1)
+    # A failure is never swapped in: it is too rare for a probe to have learned it.
+    justified, calling = (takes[..., :2] & misbound[..., None]).max(-1)
     opposite = (_TAKEN[symbol, 1] != demand.branch).long().gather(1, conditional)
-    other = _CONDITIONS[calling.where(justified, opposite)]
-    return Need(source.masked_fill(~needs, -1), content, other, explains=justified | ~misbound)
+    other = _TRUTHS[calling.where(justified, opposite)]
+    return Need(source.masked_fill(~needs, -1), conditional, content, other, explains=takes.any(-1) | ~misbound)
 
 
 def _enclosing(state: ProgramState, informed: Bool[Tensor, "batch token"]) -> Int64[Tensor, "batch token"]:

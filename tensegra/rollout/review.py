@@ -16,6 +16,8 @@ class Need:
 
     source: Int64[Tensor, "batch candidate"]
     """The candidate that it came back to; -1 where the decision needs none, or it has not arrived."""
+    reader: Int64[Tensor, "batch candidate"]
+    """The candidate that must act on it. That is this one, unless this one waits to be told."""
     content: Float[Tensor, "batch candidate content"]
     other: Float[Tensor, "batch candidate content"]
     """A return that calls for another action: for the one that the agent took, if any does."""
