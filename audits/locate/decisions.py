@@ -9,11 +9,11 @@ from jaxtyping import Float, Int64
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from tensegra.rollout import Action, Decision, Env, Labels, Microstep, Oracle
+from tensegra.rollout import Action, Decision, Env, Microstep, Oracle
+from tensegra.rollout.deviations import compare
 from tensegra.rollout.review import Blame, Review, Reviewer
 from tensegra.runs import Subject
 
-from ..choices import mistaken
 from .playing import Tap, chosen, play
 
 
@@ -70,22 +70,6 @@ class LabelReviewer:
 
 def reviewer_of(env: Env) -> Reviewer | LabelReviewer:
     return env if isinstance(env, Reviewer) else LabelReviewer(cast(Oracle, env))
-
-
-def compare(labels: Labels, action: Action) -> Review:
-    """What the labels alone can tell."""
-    misbound = mistaken(action, replace(labels, ready=action.commit)) & (labels.operation >= 0)
-    # Where the oracle is not ready, it may not yet have named every operand.
-    named = ((action.operands != labels.operands) & (labels.operands >= 0)).any(-1)
-    misbound &= labels.ready | named | (action.operation != labels.operation)
-    early, omitted = action.commit & ~labels.ready & ~misbound, labels.ready & ~action.commit
-    stops = None
-    if labels.stop is not None and action.stop is not None:  # Stopping is put down to the first candidate.
-        stops = (torch.arange(early.shape[1]) == 0).expand_as(early)
-        early = early | (stops & (action.stop & ~labels.stop)[:, None] & ~misbound)
-        omitted = omitted | (stops & (labels.stop & ~action.stop)[:, None])
-    binds = action.operands.shape[-1] > 0
-    return Review(misbound | early, omitted, early=early, misbound=misbound if binds else None, stops=stops)
 
 
 def hindsight(batch: Subject) -> tuple[dict[str, Tensor], Blame | None]:

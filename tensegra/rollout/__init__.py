@@ -14,6 +14,7 @@ from tensegra.rollout.evaluation import evaluate
 from tensegra.rollout.loop import Microstep, Trajectory, rollout, sites_of
 from tensegra.rollout.messages import Action, Observation, Returns
 from tensegra.rollout.patching import Recording, at
+from tensegra.rollout.review import Blame, Need, Review, Reviewer
 from tensegra.rollout.sites import Intervention, Moment, Site
 from tensegra.rollout.task import Examples, Predictor, Task
 from tensegra.rollout.variants import Checkable, InterchangeVariants, StructureVariants, Twins
@@ -21,6 +22,7 @@ from tensegra.rollout.variants import Checkable, InterchangeVariants, StructureV
 __all__ = [
     "Action",
     "Agent",
+    "Blame",
     "Caption",
     "Captioned",
     "Checkable",
@@ -35,6 +37,7 @@ __all__ = [
     "Labels",
     "Microstep",
     "Moment",
+    "Need",
     "Observation",
     "Oracle",
     "Predictor",
@@ -42,6 +45,8 @@ __all__ = [
     "Recording",
     "Returns",
     "ReturnsVariants",
+    "Review",
+    "Reviewer",
     "Site",
     "Spec",
     "Split",
