@@ -1,17 +1,18 @@
 """Can the agent execute, though it has not learned to choose? The oracle takes over one part of each proposal."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from tensegra import InputError
-from tensegra.analysis import Column, Figure, measure
+from tensegra.analysis import Column, Figure, Interval, measure
 from tensegra.rollout import Action, Env, Labels, Moment, Oracle, Site, Spec
 from tensegra.runs import Findings, Subject
 
 from .choices import bound, mistaken
-from .effects import INTACT, changes, compare
+from .effects import INTACT, baseline, changes, compare
 from .tally import Tally
 
 TRACE = "exact_trace"
@@ -60,11 +61,19 @@ class CapacityAudit:
             for head, what in _AGREEMENTS.items()
             if f"{head}_asked" in tally.columns
         }
-        gains, agreement = changes(records, +1), measure(records, figures)["agreement/action"]
-        assert agreement is not None
-        helped = f"gains {gains}" if gains else "gains nothing clear"
-        own = f"on the exact trace it would have done the same at {agreement.mean:.1%} of microsteps"
-        return Findings(records, figures, f"With the oracle's help the agent {helped}; {own}.")
+        return Findings(records, figures, _verdict(records, measure(records, figures)))
+
+
+def _verdict(records: Mapping[str, Mapping[str, Tensor]], metrics: Mapping[str, Interval | None]) -> str:
+    """Success on the exact trace is the oracle's, so it is never told as the agent's gain."""
+    agreement, partly = metrics["agreement/action"], {name: one for name, one in records.items() if name != TRACE}
+    assert agreement is not None
+    own = f"Led along the oracle's trace, the agent would do the same at {agreement.mean:.1%} of microsteps"
+    if len(partly) == 1:
+        return f"{own}."
+    if gains := changes(partly, +1):
+        return f"{own}, and it gains {gains}."
+    return f"{own}, and neither bindings nor readiness alone clearly helps it ({baseline(records)})."
 
 
 def _bound(spec: Spec, action: Action, labels: Labels) -> Action:

@@ -43,17 +43,26 @@ def changes(records: Mapping[str, Mapping[str, Tensor]], sign: int) -> str:
     return ", and ".join(phrases)
 
 
+def baseline(records: Mapping[str, Mapping[str, Tensor]]) -> str:
+    """Such as `intact success 0`, since an agent that always fails cannot be harmed."""
+    chief = endpoints(records[INTACT])[0]
+    return f"intact {chief} {float(records[INTACT][chief].nanmean()):.3g}"
+
+
 def _effects(records: Mapping[str, Mapping[str, Tensor]]) -> dict[str, str]:
     chief = endpoints(records[INTACT])[0]
     return {chief: "effect/"} | ({} if chief == "utility" else {"utility": "utility_effect/"})
 
 
 def moved(metrics: Mapping[str, Interval | None], sign: int, prefix: str = "effect/") -> dict[str, float]:
-    """The conditions whose effect has this sign throughout its interval, the largest first."""
+    """The conditions whose interval has this sign throughout, the largest first. One episode shows nothing."""
     clear = {
         name.removeprefix(prefix): effect.mean
         for name, effect in metrics.items()
-        if name.startswith(prefix) and effect is not None and min(sign * effect.low, sign * effect.high) > 0
+        if name.startswith(prefix)
+        and effect is not None
+        and effect.n > 1
+        and min(sign * effect.low, sign * effect.high) > 0
     }
     return dict(sorted(clear.items(), key=lambda pair: -abs(pair[1])))
 

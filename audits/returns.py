@@ -11,7 +11,7 @@ from tensegra import InputError
 from tensegra.rollout import Env, Intervention, Moment, Returns, ReturnsVariants, Site
 from tensegra.runs import Findings, Subject
 
-from .effects import INTACT, changes, compare
+from .effects import INTACT, baseline, changes, compare
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class ReturnsAudit:
         records = {name: subject.play({Site.EVENT: change}) for name, change in conditions.items()}
         if harms := changes(records, -1):
             return Findings(records, compare(records), f"The agent uses its returns: it loses {harms}.")
-        return Findings(records, compare(records), "No corruption of the returns clearly harms the agent.")
+        verdict = f"No corruption of the returns clearly harms the agent ({baseline(records)})."
+        return Findings(records, compare(records), verdict)
 
 
 def drop(returns: Returns, moment: Moment) -> Returns:

@@ -12,7 +12,7 @@ from tensegra.attention import RuntimeGraph
 from tensegra.rollout import Env, Intervention, Moment, Observation, Site, StructureVariants
 from tensegra.runs import Findings, Subject
 
-from .effects import INTACT, changes, compare
+from .effects import INTACT, baseline, changes, compare
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class StructureAudit:
         records |= {name: subject.play({Site.OBSERVATION: change}) for name, change in conditions.items()}
         if harms := changes(records, -1):
             return Findings(records, compare(records), f"The agent follows the relations: it loses {harms}.")
-        return Findings(records, compare(records), "No change to the relations clearly harms the agent.")
+        verdict = f"No change to the relations clearly harms the agent ({baseline(records)})."
+        return Findings(records, compare(records), verdict)
 
 
 def without(relation: str, observation: Observation, moment: Moment) -> Observation:

@@ -5,7 +5,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
 
-from tensegra.analysis import measure
+from torch import Tensor
+
+from tensegra.analysis import Figure, measure
 from tensegra.cli.console import episode_progress
 from tensegra.cli.jobs import Job, prepare
 from tensegra.errors import InputError
@@ -56,7 +58,8 @@ def _installed(settings: Mapping[str, Any]) -> tuple[dict[str, Audit], dict[str,
     for name, options in settings.items():
         if name != "name" and (name not in names or not isinstance(options, Mapping)):
             raise InputError(f"audit=all takes options as +audit.AUDIT.OPTION=…, for {', '.join(names)}; got {name!r}")
-    audits, skipped = {}, {}
+    audits: dict[str, Audit] = {}
+    skipped = {}
     for name in names:
         try:
             audits |= _named({**settings.get(name, {}), "name": name})
@@ -70,7 +73,8 @@ def _installed(settings: Mapping[str, Any]) -> tuple[dict[str, Audit], dict[str,
 def _keep(
     folder: RunFolder, job: Job, found: Mapping[str, Findings], skipped: Mapping[str, str], *, prefixed: bool
 ) -> None:
-    records, figures = {}, {}
+    records: dict[str, Mapping[str, Tensor]] = {}
+    figures: dict[str, Figure] = {}
     for audit, findings in found.items():
         prefix = f"{audit}/" if prefixed else ""
         records |= {prefix + condition: columns for condition, columns in findings.records.items()}

@@ -159,9 +159,9 @@ def _put(value: Any, rows: Int64[Tensor, " n"], present: Tensor, frame: _Frame, 
             if (ours, theirs) == (room, had) and (differs := wanted != found).any():
                 counts = int(wanted[differs][0]), int(found[differs][0])
                 raise InputError("expected a source episode with {} candidates, got one with {}".format(*counts))
-        shared = tuple(slice(min(sizes)) for sizes in zip(old.shape[1:], new.shape[1:], strict=True))
+        shared: tuple[Any, ...] = tuple(slice(min(sizes)) for sizes in zip(old.shape[1:], new.shape[1:], strict=True))
         result = old.clone()
-        result[(rows, *shared)] = new[(slice(None), *shared)].to(old.device)
+        result[:, *shared][rows] = new[:, *shared].to(old.device)
         return result
 
     leaves = [put(path, leaf) for path, leaf in values.named(nest).items()]
