@@ -29,7 +29,7 @@ def command(arguments: Sequence[str]) -> int:
     for root in options.folders:
         before = len(tallies)
         for folder, tally in verify(root.expanduser()):
-            print(*_lines(folder, tally, None if options.all else _LISTED), sep="\n", flush=True)
+            print(*map(_printable, _lines(folder, tally, None if options.all else _LISTED)), sep="\n", flush=True)
             tallies.append(tally)
         if len(tallies) == before:
             raise InputError(f"{root} holds no study, no sweep and no run")
@@ -39,6 +39,11 @@ def command(arguments: Sequence[str]) -> int:
         counts = f"{len(tallies) - failed - unfinished:,} verified, {failed:,} failed, {unfinished:,} unfinished"
         print(counts, file=sys.stderr if failed or unfinished else sys.stdout)
     return int(bool(failed or unfinished))
+
+
+def _printable(line: str) -> str:
+    """A name from someone else's records must not start a line of its own, or steer the terminal."""
+    return "".join(sign if sign.isprintable() else repr(sign)[1:-1] for sign in line)
 
 
 def _lines(folder: Path, tally: Tally, most: int | None) -> Iterator[str]:

@@ -56,10 +56,10 @@ def in_summary(summary: StudySummary, seeds: Sequence[int]) -> Sections:
 
 def in_sheet(path: Path, section: str) -> dict[str, Fields]:
     naming = SHEETS[section]
-    lines = rows_of(read_text(path), path, naming[:1])
+    lines = rows_of(read_text(path), path, ())
     _, header = next(lines)
     if absent := [name for name in naming if name not in header]:
-        raise InputError(f"{path} is damaged: it has no column {absent[0]}")
+        raise InputError(f"{path} has no column {absent[0]}: its first line must be the header, with commas")
     found: dict[str, Fields] = {}
     for line, cells in lines:
         if len(cells) != len(header):

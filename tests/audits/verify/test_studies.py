@@ -203,7 +203,8 @@ def test_records_with_other_line_endings_and_byte_order_marks_verify(folder, ver
         ("summary.json", lambda old: old[:999], "truncated or is not JSON"),
         ("summary.json", lambda old: old + bytes(100_000), "more than 100,000 bytes"),
         ("summary.json", lambda old: old.decode().encode("utf-16"), "not UTF-8"),
-        ("curves.csv", lambda old: old.replace(b",", b";"), "must begin curve"),
+        ("curves.csv", lambda old: old.replace(b",", b";"), "has no column curve"),
+        ("targets.csv", lambda old: old.replace(b"small", b'"x\nverified"'), "target/x\\nverified: is reported"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_named(folder, verify, monkeypatch, name, change, message):
