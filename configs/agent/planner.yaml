@@ -2,5 +2,5 @@ name: planner
 width: 8
 regimes: 2
 resolution: 0.1
-max_states: 4096
+max_states: 2048
 precision: 4.0

@@ -3,7 +3,7 @@ algorithm: model_learning
 model_learning:
   sparsity: 0.01  # 0 is the ablation: every head keeps every public parameter
   state_sparsity: 0.004
-  descents: 70
+  descents: 50
   samples: 384
 trainer:
   steps: 24

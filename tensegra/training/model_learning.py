@@ -35,7 +35,7 @@ class ModelLearning:
     """The penalty on each public parameter that a head reads. With 0, every head keeps them all."""
     state_sparsity: float = 0.004
     """The same for the state variables and the hidden value."""
-    descents: int = 70
+    descents: int = 50
     """Gradient steps in an update."""
     samples: int = 384
     """Transitions of each operation in a gradient step."""

@@ -32,7 +32,7 @@ class PlannerConfig:
     """The values of an unlabelled variable that an episode's tasks share. With 1, tasks are independent."""
     resolution: float = 0.1
     """Later tasks whose forecasts round to the same multiples of this are planned as one."""
-    max_states: int = 4096
+    max_states: int = 2048
     """The public states that plans can hold. Actions that lead further are not considered."""
     precision: float = 4.0
     """Of the policy, softmax(−precision · G). It matters only where actions are sampled."""

@@ -41,8 +41,9 @@ class OneStepModel(nn.Module):
         self.register_buffer("start", torch.zeros(state, dtype=torch.bool))
 
     def standardised(self, parameters: Float[Tensor, "*batch parameter"]) -> Float[Tensor, "*batch parameter"]:
-        spread, mean = torch.std_mean(self.reference, 0)
-        return (parameters - mean) / spread.where(spread > 1e-6, 1)
+        """Centred on the median, so that a parameter at its usual value is 0 and its weight cannot act as a bias."""
+        spread = self.reference.std(0)
+        return (parameters - self.reference.median(0).values) / spread.where(spread > 1e-6, 1)
 
     def outcome_logits(
         self,
