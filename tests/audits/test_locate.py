@@ -1,0 +1,205 @@
+"""The locate audit, on agents whose one error is known."""
+
+import json
+from dataclasses import replace
+from itertools import count
+
+import pytest
+import torch
+
+from tensegra import InputError
+from tensegra.agents import OracleAgent, RandomAgent
+from tensegra.audits import LocateAudit
+from tensegra.batches import batched
+from tensegra.cli import main
+from tensegra.envs.pomdp import PomdpConfig, PomdpEnv
+from tensegra.envs.program import ProgramConfig, ProgramEnv, parse
+from tensegra.envs.program.language import Symbol
+from tensegra.envs.workflow import ValidateAll, WorkflowConfig, WorkflowEnv
+from tensegra.envs.workflow.situation import Move
+from tensegra.halting import from_config
+from tensegra.rollout import Action, Contract, Decision, Episodes, Labels, Observation, Spec, Transition
+from tensegra.runs import Subject, load_checkpoint, run_audit
+
+CONDITIONALS = ProgramEnv(ProgramConfig(operations=(2, 3), conditional=True, distractors=0))
+
+
+def locate(env, agent, episodes=1, halting=None, **options):
+    return run_audit(LocateAudit(**options), Subject(env, agent, Episodes.range(episodes), halting))
+
+
+class Erring(OracleAgent):
+    """The oracle, with each action edited."""
+
+    def __init__(self, env, edit):
+        super().__init__(env)
+        self.edit = edit
+
+    def act(self, state, memory, context):
+        decision = super().act(state, memory, context)
+        return replace(decision, action=self.edit(decision.action, state, context.microstep))
+
+
+def located(source, edit):
+    env = ProgramEnv(ProgramConfig(distractors=0), programs=[parse(source)])
+    # Programs that are given are not scored, so they are passed off as drawn.
+    env._draw, env.programs = lambda episodes, programs=env.programs: list(programs) * len(episodes), ()
+    return locate(env, Erring(env, edit)).details[0]
+
+
+def flipped(action, state, *symbols):
+    there = torch.isin(state.tokens.symbol, torch.tensor(symbols))[..., None]
+    return replace(action, operands=action.operands.flip(-1).where(there, action.operands))
+
+
+def test_harmless_deviations_before_the_harmful_one_are_passed_over():
+    def edit(action, state, microstep):
+        refused = (state.tokens.symbol == Symbol.SUB) & (microstep == 0)
+        return flipped(replace(action, commit=action.commit | refused), state, Symbol.ADD, Symbol.SUB)
+
+    found = located("(1 + 2) - 7", edit)
+    assert (found["fault"], found["did"], found["oracle"]) == ("wrong_operand", "sub(7, n1)", "sub(n1, 7)")
+    assert (found["first_deviation"], found["microstep"], found["rescued"]) == (0, 3, True)
+
+
+def test_a_wrong_value_that_never_reaches_the_answer_is_not_blamed():
+    found = located("max(1 - 2, 8) / 2", lambda action, state, _: flipped(action, state, Symbol.SUB, Symbol.DIV))
+    assert (found["did"], found["rescued"]) == ("div(2, n2)", True)
+
+
+def test_only_one_decision_is_repaired():
+    found = located("(1 - 2) / 8", lambda action, state, _: flipped(action, state, Symbol.SUB, Symbol.DIV))
+    assert (found["did"], found["rescued"]) == ("sub(2, 1)", False)
+
+
+def test_a_branch_taken_before_its_condition_returns_is_premature():
+    def edit(action, state, microstep):
+        hasty = (state.tokens.symbol == Symbol.IF) & (microstep == 0)
+        operands = torch.stack([state.layout.operands[..., 1], torch.full_like(action.operation, -1)], -1)
+        return replace(action, commit=action.commit | hasty, operands=operands.where(hasty[..., None], action.operands))
+
+    found = located("5 if 2 < 1 else 6", edit)
+    assert (found["fault"], found["did"], found["oracle"]) == ("premature_readiness", "copy(5)", "no commit")
+    assert found["rescued"]
+
+
+def test_an_operation_that_is_never_committed_is_unexplained_and_yet_found():
+    def edit(action, state, microstep):
+        return replace(action, commit=action.commit & (state.tokens.symbol != Symbol.MUL))
+
+    found = located("(1 + 2) * 3", edit)
+    assert (found["fault"], found["why"], found["oracle"]) == ("unexplained", "no test fits", "mul(n1, 3)")
+    assert found["rescued"]
+
+
+def test_a_time_out_is_not_put_down_to_the_agent():
+    halting = from_config({"_target_": "MaxTotalSteps", "max_total_steps": 2})
+    found = locate(CONDITIONALS, OracleAgent(CONDITIONALS), halting=halting).details[0]
+    assert (found["fault"], found["why"]) == ("unexplained", "the oracle would have made every decision")
+
+
+def test_with_no_failure_it_says_so():
+    findings = locate(CONDITIONALS, OracleAgent(CONDITIONALS), 4)
+    assert findings.verdict == "No episode of 4 failed, so there is no fault to locate."
+    assert findings.metrics["fault/unexplained"] is None
+
+
+def test_with_no_workspace_to_probe_a_lost_return_is_not_guessed_at():
+    agent = load_checkpoint("builtin:program").agent(CONDITIONALS)
+    agent.encoder.encode.weight.data.zero_()
+    probed = locate(CONDITIONALS, agent, 12, probe_episodes=48)
+    assert probed.metrics["fault/lost_return"].mean == 1
+    agent.sites = ()
+    blind = locate(CONDITIONALS, agent, 12)
+    assert blind.details.keys() == probed.details.keys()
+    assert all("no probe" in found["why"] for found in blind.details.values())
+
+
+def test_stopping_a_workflow_early_is_no_stale_dependency():
+    class Quitter(ValidateAll):
+        def choices(self, view, observation):
+            return [(Move.STOP, view["result"]), *super().choices(view, observation)]
+
+    findings = locate(WorkflowEnv(WorkflowConfig(steps=(3, 5), depth=(2, 2))), Quitter(), 4)
+    assert [(one["fault"], one["name"][:6]) for one in findings.details.values()] == [("unexplained", "result")] * 4
+
+
+@batched
+class Count:
+    clock: torch.Tensor
+    right: torch.Tensor
+
+
+class LastWord:
+    """A user's environment, with labels and no more. The oracle always says yes, and only the third word counts."""
+
+    spec = Spec(features=1, operations=("no", "yes"))
+
+    def reset(self, episodes):
+        return Count(torch.zeros_like(episodes.index), episodes.index < 0)
+
+    def observe(self, state):
+        return Observation(torch.zeros(len(state.clock), 1, 1), torch.ones(len(state.clock), 1, dtype=torch.bool))
+
+    def step(self, state, action):
+        over = state.clock == 2
+        after = Count(state.clock + 1, over & (action.operation[:, 0] == 1))
+        return Transition(after, after.right.float(), over, over & False)
+
+    def metrics(self, state):
+        return {"success": state.right}
+
+    def labels(self, state):
+        yes = torch.ones(len(state.clock), 1, dtype=torch.long)
+        return Labels(yes, yes.new_zeros(len(yes), 1, 0), yes.bool())
+
+
+class Speaker:
+    contract, sites = Contract(inputs=()), ()
+
+    def __init__(self, word):
+        self.word = word
+
+    def act(self, observation, memory, context):
+        word = self.word(observation.present.shape)
+        return Decision(Action(word, word.new_zeros(*word.shape, 0), observation.present))
+
+
+def test_with_labels_alone_the_repairs_find_the_deviation_that_mattered():
+    denier = Speaker(lambda shape: torch.zeros(shape, dtype=torch.long))
+    found = locate(LastWord(), denier).details[0]
+    assert (found["first_deviation"], found["microstep"], found["rescued"]) == (0, 2, True)
+    found = locate(LastWord(), denier, repairs=2).details[0]
+    assert (found["microstep"], found["rescued"]) == (0, False)
+
+
+def test_an_agent_that_tosses_torchs_coin_is_replayed_exactly():
+    findings = locate(LastWord(), Speaker(lambda shape: torch.randint(2, shape)), 32)
+    assert findings.metrics["rescued"].mean == 1
+    assert findings.metrics["rescued"].n == len(findings.details) > 4
+
+
+def test_an_agent_that_cannot_be_replayed_is_not_explained():
+    calls = count()
+    found = locate(LastWord(), Speaker(lambda shape: torch.full(shape, int(next(calls) > 2)))).details[0]
+    assert found["why"] == "the episode went another way when it was played again"
+
+
+def test_it_says_why_it_cannot_run():
+    tiger = PomdpEnv(PomdpConfig())
+    with pytest.raises(InputError, match="no oracle"):
+        locate(tiger, RandomAgent(tiger))
+    with pytest.raises(InputError, match="unknown site 'mind'; this agent has none"):
+        locate(LastWord(), Speaker(None), site="mind")
+    with pytest.raises(InputError, match="probe_episodes must be between"):
+        LocateAudit(probe_episodes=0)
+
+
+def test_one_command_gives_the_verdict_and_each_episodes_evidence(tmp_path):
+    main(["audit", "audit=locate", "env=workflow", "agent=reuse_by_key", "episodes=8", f"out={tmp_path}"])
+    summary, details = (json.loads((tmp_path / name).read_bytes()) for name in ("summary.json", "details.json"))
+    found = details["audits"]["locate"].values()
+    assert "by stale dependency" in summary["verdict"]
+    assert summary["metrics"]["fault/stale_dependency"]["mean"] == 1
+    assert len(found) == round(8 * (1 - summary["metrics"]["success"]["mean"]))
+    assert all(one["did"] != one["oracle"] and one["tests"]["stale_dependency"]["flaws"] for one in found)
