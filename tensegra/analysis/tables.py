@@ -20,7 +20,7 @@ _LATEX = str.maketrans(
             "\\^~<>|`", ("backslash", "asciicircum", "asciitilde", "less", "greater", "bar", "asciigrave"), strict=True
         )
     }
-    | {'"': "''", "≥": r"$\geq$", "≤": r"$\leq$", "−": "$-$", "Δ": r"$\Delta$", "φ": r"$\varphi$"}
+    | {'"': "''", "\ufffd": "?", "≥": r"$\geq$", "≤": r"$\leq$", "−": "$-$", "Δ": r"$\Delta$", "φ": r"$\varphi$"}
 )
 _WRAPPED = 40
 """Characters. LaTeX is told to wrap a column of text that is wider."""

@@ -11,6 +11,7 @@ from tensegra.analysis.reports.runs import compute_by_condition, episodes_of, me
 from tensegra.analysis.reports.sections import setting
 from tensegra.analysis.reports.stored import INTACT, StoredRun
 from tensegra.analysis.tables import Table
+from tensegra.runs.identity import flatten
 
 _GREY = "#8a8f98"
 
@@ -56,11 +57,13 @@ def _blocks(run: StoredRun, audit: str, prefix: str) -> Iterator[Block]:
     if prefix:
         yield found["verdict"]
     if panels := _panels(metrics, declared):
-        caption = "Means with 95% intervals. A difference is paired by episode, and grey if its interval holds zero."
+        paired = " A difference is paired by episode, and grey if its interval holds zero."
+        caption = "Means with 95% intervals." + paired * any(panel.zero for panel in panels)
         yield Plot(audit, caption, panels, 2 if len(panels) == 4 else 3)
     yield metrics_table(f"{audit}-figures", metrics, {name: one.get("meaning", "") for name, one in declared.items()})
     if notes := found.get("notes"):
-        yield [f"{name.replace('_', ' ')}: {setting(note)}" for name, note in notes.items()]
+        told = [[name, note if type(note) is float else setting(note)] for name, note in flatten(notes).items()]
+        yield Table(f"{audit}-notes", ["Note", "Value"], told)
 
 
 def _panels(metrics: Mapping[str, Interval | None], declared: Mapping[str, Any]) -> list[Rows]:
@@ -76,7 +79,7 @@ def _panels(metrics: Mapping[str, Interval | None], declared: Mapping[str, Any])
             family, member = (shared, name) if -1 <= figure.low <= figure.high <= 1 else (name, "")
         unclear = difference and figure.low <= 0 <= figure.high
         panels.setdefault((family, difference), []).append(Row(member, figure, _GREY if unclear else BLUE))
-    ordered = sorted(panels.items(), key=lambda panel: not panel[0][1])
+    ordered = sorted(panels.items(), key=lambda panel: (not panel[0][1], -len(panel[1])))
     return [Rows(_title(family, rows, declared), rows, zero=difference) for (family, difference), rows in ordered]
 
 

@@ -19,10 +19,6 @@ MAX_CANDIDATES, MAX_EDGES, MAX_MICROSTEPS = 300, 3_000, 1_000
 _MOST_BARS, _FAINTEST = 32, 0.02
 
 
-class TooLargeError(InputError):
-    """The episode is past the viewer's limits."""
-
-
 class Camera:
     """A `watch` for one playing of a batch of one episode."""
 
@@ -46,8 +42,7 @@ class Camera:
             yield {site: partial(self._read_site, site) for site in agent.sites if site not in set(Site)}
 
     def __call__(self, step: Microstep) -> None:
-        if len(self.frames) == MAX_MICROSTEPS:
-            raise TooLargeError(f"it has more than {MAX_MICROSTEPS:,} microsteps")
+        check_length(len(self.frames) + 1)
         state, self._last = step.moment.state, step.transition.state
         captions = self._captions(state)
         if not self.frames:
@@ -97,12 +92,18 @@ class Camera:
         return value
 
 
+def check_length(microsteps: float) -> None:
+    """Refuse an episode that is too long for the viewer."""
+    if microsteps > MAX_MICROSTEPS:
+        raise InputError(f"it has more than {MAX_MICROSTEPS:,} microsteps")
+
+
 def _scene(env: Env, step: Microstep, captions: Mapping[int, Caption]) -> dict[str, Any]:
     """What is fixed for the episode: its candidates, and the true graph between them."""
     observation = env.observe(step.moment.state)
     present, graph, edges = observation.present[0], observation.graph, []
     if len(present) > MAX_CANDIDATES:
-        raise TooLargeError(f"it has {len(present):,} candidates, and the limit is {MAX_CANDIDATES:,}")
+        raise InputError(f"it has {len(present):,} candidates, and the limit is {MAX_CANDIDATES:,}")
     if graph is not None:
         entity = env.labels(step.moment.state).entity if isinstance(env, Oracle) else None
         if entity is None and observation.keys is not None:  # With no labels, a token is the entity of the nearest key.
@@ -116,7 +117,7 @@ def _scene(env: Env, step: Microstep, captions: Mapping[int, Caption]) -> dict[s
             if reader in token and read in token
         ]
     if len(edges) > MAX_EDGES:
-        raise TooLargeError(f"it has {len(edges):,} edges, and the limit is {MAX_EDGES:,}")
+        raise InputError(f"it has {len(edges):,} edges, and the limit is {MAX_EDGES:,}")
     named = (captions.get(token, Caption(f"candidate {token}")) for token in range(len(present)))
     return {
         "nodes": [{"name": one.name, "definition": one.definition} for one in named],

@@ -11,7 +11,7 @@ from tensegra.errors import InputError
 from tensegra.runs.source import source_files
 
 MAX_BYTES = 20_000_000
-_RUNS_TRIED, _MOST_REASONS = 3, 4
+_RUNS_TRIED, _REFUSALS, _MOST_REASONS = 3, 8, 4
 _DRAWN = {"microstep", "candidate", "name", "did", "oracle", "first_deviation", "first_error"}
 """The parts of an audit's finding that the viewer shows in its own way."""
 
@@ -53,25 +53,26 @@ def by_merit(runs: Mapping[str, tuple[StoredRun, Mapping[str, float]]]) -> dict[
 def _films(
     run: StoredRun, label: str, count: int, checkpoint: str | None, reasons: dict[str, None]
 ) -> Iterator[dict[str, Any]]:
-    if run.identity["verb"] in ("train", "eval") and "microsteps" not in run.conditions.get(INTACT, ()):
-        reasons["a supervised task has no microsteps"] = None
-        return
-    if not (wanted := takes(run, count)[: 2 * count + 2]):
-        return
-    from tensegra.analysis.reports.replay import Replay  # It brings torch.
-
     try:
+        if run.identity["verb"] in ("train", "eval") and "microsteps" not in run.conditions.get(INTACT, ()):
+            raise InputError("a supervised task has no microsteps")
+        if not (wanted := takes(run, count)):
+            return
+        from tensegra.analysis.reports.replay import Replay  # It brings torch.
+
         replay = Replay(run, checkpoint)
     except (InputError, OSError) as error:
         reasons[str(error)] = None
         return
-    refused = False
+    refused = 0
     for take in wanted:
         try:
             film = replay.film(take)
         except InputError as error:
             if not refused:
-                reasons[f"{_title(label, take)}: {error}"], refused = None, True
+                reasons[f"{_title(label, take)}: {error}"] = None
+            if (refused := refused + 1) > _REFUSALS:
+                return
             continue
         finding = take.finding or {}
         told = {k: v for k, v in finding.items() if k not in _DRAWN and isinstance(v, str | int | float)}

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tensegra.analysis.headroom import OffersBaselines
-from tensegra.analysis.reports.camera import Camera
+from tensegra.analysis.reports.camera import Camera, check_length
 from tensegra.analysis.reports.stored import StoredRun
 from tensegra.analysis.reports.takes import Take
 from tensegra.errors import InputError
@@ -67,6 +67,8 @@ class Replay:
 
     def film(self, take: Take) -> dict[str, Any]:
         """Only of an episode that ends with the figures that the run recorded for it."""
+        record = self.run.conditions[take.condition].loc[[take.episode]].iloc[0]
+        check_length(record.get("microsteps", 0))
         episodes = replace(self.subject.episodes, index=torch.tensor([take.episode]))
         subject = replace(self.subject, episodes=episodes, played=[])
         audit = None if take.audit is None else self._audit(take.audit)
@@ -81,7 +83,7 @@ class Replay:
             subject.play()
             matches = subject.played
         metrics, camera = {name: float(figure) for name, figure in matches[0][0].items()}, matches[0][1]
-        for name, kept in self.run.conditions[take.condition].loc[[take.episode]].iloc[0].items():
+        for name, kept in record.items():
             now = metrics.get(str(name), kept)
             if not (math.isclose(now, kept, rel_tol=1e-4, abs_tol=1e-6) or (math.isnan(now) and math.isnan(kept))):
                 raise InputError(f"its replay does not match the raw records: {name} was {kept:.6g}, and is {now:.6g}")
@@ -107,7 +109,8 @@ class Replay:
     def _checkpoint(self, source: str) -> Checkpoint:
         """A folder, a built-in one, or one in the Hub's local cache. It must be the very one that was played."""
         reason = "is missing"
-        for place in (*(path for path in self._places(source) if path.is_dir()), source):
+        places: list[str | Path] = [*(path for path in self._places(source) if path.is_dir()), source]
+        for place in places:
             try:
                 checkpoint = load_checkpoint(place, local_files_only=True)
             except InputError:

@@ -14,7 +14,7 @@ from tensegra.analysis.reports.sections import (
     thinned,
 )
 from tensegra.analysis.reports.stored import INTACT, StoredRun
-from tensegra.analysis.tables import Table, number
+from tensegra.analysis.tables import Cell, Table, number
 from tensegra.runs.sweeps import JobStatus
 
 KINDS = {"train": "Training run", "eval": "Evaluation", "headroom": "Headroom", "audit": "Audit"}
@@ -63,7 +63,9 @@ def headroom_report(run: StoredRun, reel: Reel) -> Report:
     metrics, go, simple = run.metrics, run.summary["verdict"] == "go", run.summary["best_simple"]
     share = metrics["headroom_share"]
     assert share is not None
-    verdict = "Go: a learned controller has room to beat" if go else "Stop: a selector gains too little over"
+    verdict = (
+        "Go: a learned controller has room to beat" if go else "Stop: a learned controller has no clear room to beat"
+    )
     reasons = [
         f"A selector that sees only public information gains {with_interval(metrics['headroom'])} in utility over the "
         f"best simple policy, {simple}, on {episodes_of(run)}.",
@@ -126,6 +128,7 @@ def curves_section(run: StoredRun) -> Section:
 def compute_by_condition(run: StoredRun, prefix: str = "") -> Section:
     """One point for each condition that was played."""
     played = {n.removeprefix(prefix): rows for n, rows in run.conditions.items() if n.startswith(prefix)}
+    played.pop("best_simple", None)  # It would hide the policy that it is.
     panels = compute_panels({name: [rows.mean().to_dict()] for name, rows in played.items()})
     return compute_section(panels, "Means over the same episodes.")
 
@@ -134,7 +137,7 @@ def metrics_table(
     name: str, metrics: Mapping[str, Interval | None], meanings: Mapping[str, str] | None = None
 ) -> Table:
     """A figure with nothing to count says so."""
-    rows = [
+    rows: list[list[Cell]] = [
         [metric, f.mean, f"{number(f.low)} to {number(f.high)}", f.n] if f else [metric, "no figure", "", 0]
         for metric, f in metrics.items()
     ]

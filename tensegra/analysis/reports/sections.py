@@ -73,7 +73,7 @@ def identity_section(run: StoredRun) -> Section:
     """The source diff stays out, since a page gets passed on."""
     identity, attempts = run.identity, read_attempts(run.path)
     facts: list[list[Cell]] = [
-        *([["Command", " ".join(map(_quoted, attempts[-1]["command"]))]] if attempts else []),
+        *(["Command", " ".join(map(_quoted, last["command"]))] for last in attempts[-1:]),
         ["Settings hash", identity["config_hash"]],
         *([f"Input {name}", digest] for name, digest in identity["inputs"].items()),
         *source_facts([source_of(run)]),

@@ -97,16 +97,18 @@ def _shown_metrics(groups: Sequence[Group]) -> list[str]:
 
 
 def _ranking(groups: Sequence[Group], figures: Figures, seeds: list[int]) -> tuple[str, list[str], list[Block]]:
-    """By the first metric in which the groups differ."""
+    """By the first metric in which one group leads; else by the first of all."""
     known = {metric: {n: f for n, f in found.items() if f} for metric, found in figures.items() if any(found.values())}
     if not known:
         return "Every job has finished, but no figure is common to a group's seeds.", [], []
-    metric = next((m for m, found in known.items() if len({f.mean for f in found.values()}) > 1), next(iter(known)))
+    means = {metric: [figure.mean for figure in found.values()] for metric, found in known.items()}
+    metric = next((metric for metric, each in means.items() if each.count(max(each)) == 1), next(iter(known)))
     ranked, name = sorted(known[metric].items(), key=lambda pair: -pair[1].mean), metric.replace("_", " ")
     (best, top), (worst, bottom) = ranked[0], ranked[-1]
     if top.mean == bottom.mean:
         return f"Mean {name} is {with_interval(top)}{' in every group' * (len(ranked) > 1)}.", [], []
-    verdict = f"Mean {name} is highest for {best}, at {with_interval(top)}."
+    tied = means[metric].count(top.mean) - 1
+    verdict = f"Mean {name} is highest for {best}{f' and {tied} more' * bool(tied)}, at {with_interval(top)}."
     reasons = [f"It is lowest for {worst}, at {with_interval(bottom)}."]
     by_label = {group.label: group for group in groups}
     gains = {label: gain for label, _ in ranked[1:] if (gain := by_label[best].gain(by_label[label], metric, seeds))}
@@ -114,7 +116,7 @@ def _ranking(groups: Sequence[Group], figures: Figures, seeds: list[int]) -> tup
         return verdict, reasons, []
     clear = sum(gain.low > 0 for gain in gains.values())
     reasons.append(
-        f"Paired by seed, its lead is clear of zero over {clear} of {counted(len(gains), 'other group')}. "
+        f"Paired by seed, the highest has a lead that is clear of zero over {clear} of {counted(len(gains), 'other group')}. "
         "It was picked after the fact, so confirm it in a study."
     )
     panel = Rows(f"{name} of {best}, less that of", [Row(*pair) for pair in gains.items()][:MOST_PLOTTED], zero=True)

@@ -55,7 +55,7 @@ def _own(run: StoredRun, condition: str, audit: str | None, count: int) -> list[
     """Failures and successes in the order of their numbers, but each located fault early. Else by rising utility."""
     records = run.conditions.get(condition, pd.DataFrame())
     if "success" not in records:
-        worst = records["utility"].nsmallest(2 * count).index if "utility" in records else []
+        worst = records["utility"].nsmallest(2 * count).index if "utility" in records else pd.Index([])
         return [Take(condition, int(episode), None, audit) for episode in worst]
     findings, seen, ranked = run.details.get(audit or "", {}), Counter[Any](), []
     for episode in records.index[records["success"] < 1][: max(2 * count, len(findings))]:

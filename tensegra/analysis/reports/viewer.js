@@ -151,7 +151,7 @@ const keys = {
 
 for (const one of films) {
   const outcome = one.finding.fault ?? {true: "failed", false: "succeeded", null: one.metrics[0]}[one.failed];
-  element(part("episode"), "option", {}, `${one.title}: ${outcome}`);
+  element(part("episode"), "option", {}, `${outcome} · ${one.title}`);
 }
 part("episode").addEventListener("change", event => load(event.target.selectedIndex));
 part("slider").addEventListener("input", event => show(Number(event.target.value)));

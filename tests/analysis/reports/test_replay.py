@@ -27,8 +27,12 @@ def test_failures_come_first_and_each_begins_with_the_reuse_of_a_bad_record(runs
         assert {one["proposal"] for one in errors} == {"reuse"}
 
 
-def test_an_audits_own_interventions_are_filmed_with_attention_along_the_true_graph(runs):
-    films = report_runs(runs / "returns", 4).reel.films
+@pytest.fixture(scope="module")
+def films(runs):
+    return report_runs(runs / "returns", 4).reel.films
+
+
+def test_an_audits_own_interventions_are_filmed_with_attention_along_the_true_graph(films):
     film = next(film for film in films if film["title"].endswith("under wrong_value"))
     assert (film["failed"], films[-1]["failed"]) == (True, False)
     assert "altered" in {fate for frame in film["frames"] for _, fate in frame["returns"]}
@@ -38,8 +42,8 @@ def test_an_audits_own_interventions_are_filmed_with_attention_along_the_true_gr
     assert read <= {frozenset(pair) for *pair, _ in film["edges"]}
 
 
-def test_a_programs_text_computes_the_result_that_is_shown(runs):
-    film, scope = report_runs(runs / "returns", 4).reel.films[-1], {}
+def test_a_programs_text_computes_the_result_that_is_shown(films):
+    film, scope = films[-1], {}
     nodes = [film["nodes"][token] for token in film["listed"]]
     exec("\n".join(f"{node['name']} = {node['definition']}" for node in nodes if node["definition"]), scope)
     shown = {token: value for frame in film["frames"] for token, value, _ in frame["values"]}
@@ -71,7 +75,7 @@ def test_what_cannot_be_replayed_as_it_was_is_not_shown(runs, tmp_path, capsys, 
     identity = json.loads((copy / "run.json").read_text())
     change(identity)
     (copy / "run.json").write_text(json.dumps(identity))
-    assert why in " ".join(report_runs(copy, 4).reel.notes)
+    assert why in " ".join(report_runs(copy, 1).reel.notes)
     assert "Zen of Python" not in capsys.readouterr().out
 
 
