@@ -66,7 +66,7 @@ class LocateAudit:
         intact = {name: torch.cat([metrics[name] for metrics in played]) for name in played[0]}
         outcomes = _outcomes(subject, intact)
         failed = [episode for episode, outcome in outcomes.items() if outcome[0] < 1]
-        details = {}
+        details: dict[int, dict[str, Any]] = {}
         for batch, blame in _replayable(subject, failed, outcomes):
             details |= self._locate(batch, blame, outcomes, site, fitted)
         records = {INTACT: {"success": intact["success"], **_columns(episodes.index.tolist(), details)}}
@@ -86,7 +86,8 @@ class LocateAudit:
         again = _outcomes(batch, metrics)
         repeats = {row: case for row, case in cases.items() if again[index[row]] == outcomes[index[row]]}
 
-        suspects, rescued = {row: case.suspects[0] for row, case in repeats.items() if case.suspects}, set()
+        suspects = {row: case.suspects[0] for row, case in repeats.items() if case.suspects}
+        rescued: set[int] = set()
         for turn in range(most):
             tried = {r: c.suspects[turn] for r, c in repeats.items() if turn < len(c.suspects) and r not in rescued}
             if tried:

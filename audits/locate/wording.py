@@ -31,12 +31,12 @@ def describe(env: Env, suspect: Suspect) -> dict[str, str | None]:
         stops = suspect.holds(suspect.review.stops) and action.stop is not None and action.stop[row]
         return f"{text}, and stop" if stops else text
 
-    own, source = caption(candidate), suspect.needed and caption(suspect.needed.source)
+    own, source = caption(candidate), None if suspect.needed is None else caption(suspect.needed.source)
     return {
         "name": ": ".join(filter(None, (own.name, own.definition))),
         "did": words(suspect.step.action),
         "oracle": words(suspect.oracle),
-        "needed": source and " = ".join(filter(None, (source.name, source.value))),
+        "needed": None if source is None else " = ".join(filter(None, (source.name, source.value))),
     }
 
 
