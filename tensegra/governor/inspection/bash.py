@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -14,6 +14,7 @@ _LANGUAGE = Language(tree_sitter_bash.language())
 _OPENING = re.compile(r"""(?<!<)<<(?!<)(-?)[ \t]*(?:'([^'\n]+)'|"([^"\n]+)"|(\\?)([\w.!@%+-]+))""")
 _MARK = "/dev/here-document/"
 _PASSES = 8
+_UNCLOSED = 500
 _FLAT = ("command", "file_redirect", "declaration_command", "unset_command")
 
 
@@ -81,6 +82,9 @@ def _lift(text: str, skipped: Collection[str]) -> tuple[str, dict[str, Document]
 
 
 def _tree(text: str) -> Node | None:
+    # The parser takes quadratic time to recover from unclosed brackets. Quoted ones count here, hence the margin.
+    if max(accumulate(1 if mark in "([{" else -1 for mark in re.findall(r"[][(){}]", text)), default=0) > _UNCLOSED:
+        return None
     source = text.encode(errors="replace")
     for _ in range(_PASSES):
         root = Parser(_LANGUAGE).parse(source).root_node
@@ -106,7 +110,8 @@ def _corrections(root: Node, source: bytes) -> Iterator[tuple[int, int, bytes]]:
                     yield left.end_byte, right.start_byte, b""
                 elif b"\n" in gap.replace(b"\\\n", b"") or source[right.start_byte : right.start_byte + 1] == b"\n":
                     # After `a | b | c`, or before a backslash, the next line is read as more arguments.
-                    yield left.end_byte, left.end_byte, b";"
+                    if left.text not in (b"then", b"else", b"do", b"in", b"{"):
+                        yield left.end_byte, left.end_byte, b";"
         elif node.type == "word" and source.startswith(b"\n", node.start_byte):
             line = node.end_byte - len(source[node.start_byte : node.end_byte].lstrip())
             yield line, line, b"''"

@@ -23,9 +23,13 @@ def run(scan: Scan, words: Sequence[str], stdin: str = "") -> str:
         return ""
     scan.spend(sum(map(len, words)) + WORD * len(words))
     name, arguments = program(words[0]), words[1:]
-    if not is_known(name):
+    if not is_known(name) or "*" in name or "?" in name[1:]:
         scan.unresolved("the command's name is only known once the call runs", " ".join(words))
         return UNKNOWN
+    if alias := scan.variables.get(f"alias {words[0]}"):
+        with scan.subshell():
+            del scan.variables[f"alias {words[0]}"]
+            return scan.read("shell", f"{alias} {shlex.join(arguments)}", stdin)
     line = scan.rules.line(name, arguments)
     if not scan.matching(scan.rules.previews, name, line):
         scan.apply(scan.rules.commands, [name], line, " ".join(words))
@@ -146,6 +150,8 @@ def _effect(scan: Scan, name: str, arguments: Sequence[str], line: Line, stdin: 
         case "read" | "mapfile" | "readarray":
             scan.variables |= dict.fromkeys(operands, stdin.strip() if len(stdin.split()) == 1 else UNKNOWN)
             return ""
+        case "alias":
+            scan.variables |= {f"alias {key}": text for key, _, text in (word.partition("=") for word in operands)}
         case "which" | "command" if operands:
             return f"{operands[-1]}\n"
     for what in scan.matching(scan.rules.prints, name, line):

@@ -83,6 +83,8 @@ def _has(line: Line, choice: str, kinds: Kinds, generous: bool) -> bool:
     shortest = 2 if line.windows else 4 if name.startswith("--") else len(name)
     spellings = [name[:end] for end in range(shortest, len(name))] if generous and long else []
     given = [line.options[option] for option in (name, *spellings) if option in line.options]
+    if valued and name in line.guessed and generous:
+        given.append(line.guessed[name])
     return any(_fits(v, value.lower(), kinds) for values in given for v in values) if valued else bool(given)
 
 

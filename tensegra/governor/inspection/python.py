@@ -8,7 +8,7 @@ from collections import Counter
 
 from tensegra.governor.inspection import commands, scripts, writes
 from tensegra.governor.inspection.paths import STORED, UNKNOWN
-from tensegra.governor.inspection.scan import MAX_NESTING, Scan
+from tensegra.governor.inspection.scan import MAX_NESTING, WORD, Scan
 
 _NOTEBOOK_LINE = re.compile(r"^([ \t]*)(?:!(?!=)(.*)|%[a-z].*)$", re.MULTILINE)
 _SYSTEM = ("os", "posix", "shutil", "subprocess", "pty", "asyncio")
@@ -35,7 +35,7 @@ def read(scan: Scan, text: str, stdin: str) -> str:
     if cell := re.match(r"\s*%%(bash|sh|sql)\b.*", text):
         return scan.read(writes.LANGUAGES[cell[1]], text[cell.end() :])
     text = textwrap.dedent(text)
-    if (tree := _parse(text)) is None:
+    if (tree := _parse(text)) is None and _NOTEBOOK_LINE.search(text):
         for line in _NOTEBOOK_LINE.finditer(text):
             scan.read("shell", line[2] or "")
         tree = _parse(_NOTEBOOK_LINE.sub(r"\1pass", text))
@@ -82,6 +82,7 @@ class _Module:
         self.constants = {name: value for name, value in bound.items() if stores[name] == 1}
 
     def judge(self, call: ast.Call) -> None:
+        self.scan.spend(WORD)
         owner, _, function = self._name(call.func).rpartition(".")
         keywords = {keyword.arg: keyword.value for keyword in call.keywords}
         given = [*call.args, *(keywords[key] for key in ("args", "path", "file", "command") if key in keywords)]

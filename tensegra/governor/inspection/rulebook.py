@@ -48,7 +48,8 @@ class Rulebook:
         self.windows = Index((Pattern(name), True) for name in known.windows)
         self._valued = {name: options for names, options in known.valued.items() for name in names.split()}
         # Being known spares a program the guesses made about unknown ones, so a user's file must not add to this.
-        described = [p for file in shipped for entry in (*file.rules, *file.wrappers) for p in entry.command]
+        described = [p for file in shipped for rule in file.rules for p in rule.command]
+        described += [p for file in shipped for wrapper in file.wrappers for p in wrapper.command]
         self.known = Index((pattern, True) for pattern in (*described, *known.read_only) if pattern.programs != ["*"])
 
     def line(self, name: str, words: Sequence[str], valued: Iterable[str] = (), own: int | None = None) -> Line:

@@ -25,6 +25,8 @@ def read(scan: Scan, text: str, stdin: str) -> str:
     for call in _CALL.finditer(masked):
         if not (effect := scan.rules.functions.get(name := call[1].lower())):
             continue
+        if masked.endswith("/.", 0, call.start()):
+            continue  # A regular expression's exec.
         span = _ARGUMENTS.match(masked, call.end())
         arguments = span[0] if span else ""
         scan.spend(len(arguments))

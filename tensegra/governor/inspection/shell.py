@@ -73,7 +73,7 @@ class _Walk:
     def _redirected(self, node: Node, stdin: str, redirects: Sequence[Node]) -> str:
         simple = node.type in ("command", "redirected_statement")
         words: list[str] = []
-        outputs: list[tuple[str, str]] = []
+        outputs: list[tuple[str, bool, bool]] = []
         end = -1
         for part in (*(node.children if simple else ()), *redirects):
             if part.type == "heredoc_redirect":
@@ -90,7 +90,8 @@ class _Walk:
                     document = self.documents.get(target)
                     stdin = self.expand.document(document) if document else self.scan.content(target)
                 elif ">" in operator and not ("&" in operator[1:] and (closes or target.isdigit())):
-                    outputs.append((text_of(part)[0].replace("1", ">").replace("&", ">") + operator, target))
+                    standard = text_of(part).startswith((">", "1>", "&>"))
+                    outputs.append((target, standard, operator.endswith(">>")))
             elif part.type == "variable_assignment":
                 for value in part.children_by_field_name("value"):
                     self.expand.value(value)
@@ -103,19 +104,14 @@ class _Walk:
                 words += expanded
                 end = part.end_byte
         printed = commands.run(self.scan, words, stdin) if simple else self._block(node, stdin)
-        for operator, target in outputs:
-            standard = operator.startswith(">")
-            writes.write(self.scan, target, printed if standard else UNKNOWN, append=operator[1:].endswith(">>"))
-        return "" if any(operator.startswith(">") for operator, _ in outputs) else printed
+        for target, standard, append in outputs:
+            writes.write(self.scan, target, printed if standard else UNKNOWN, append=append)
+        return "" if any(standard for _, standard, _ in outputs) else printed
 
     def _block(self, node: Node, stdin: str) -> str:
         if node.type in _SUBSHELLS:
-            if (
-                node.type != "subshell"
-                and (node.text or b"").lstrip().startswith(b"`")
-                and b"\\`" in (node.text or b"")
-            ):
-                return self.scan.read("shell", text_of(node).strip()[1:-1].replace("\\`", "`"))
+            if (written := text_of(node).strip()).startswith("`") and "\\`" in written:
+                return self.scan.read("shell", written[1:-1].replace("\\`", "`"))
             with self.scan.layer(), self.scan.subshell():
                 return self._each(node, stdin)
         if node.type == "variable_assignment":
@@ -131,8 +127,8 @@ class _Walk:
         if node.type == "for_statement":
             return self._loop(node, stdin)
         if node.type == "function_definition":
-            name_, calls = text_of(node.named_children[0]), "".join(text_of(node.named_children[-1]).split())
-            if f"{name_}|{name_}&" in calls or f"{name_}&{name_}" in calls:
+            itself, body = text_of(node.named_children[0]), "".join(text_of(node.named_children[-1]).split())
+            if f"{itself}|{itself}&" in body or f"{itself}&{itself}" in body:
                 commands.run(self.scan, ["fork-bomb", text_of(node)])
         self.uncertain += node.type in _BRANCHES
         printed = self._each(node, stdin)

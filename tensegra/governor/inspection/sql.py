@@ -4,43 +4,33 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from sqlglot import Dialect, exp
 from sqlglot.errors import SqlglotError
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from tensegra.governor.inspection.conditions import touches_every_row
 from tensegra.governor.inspection.lines import Line
 from tensegra.governor.inspection.paths import UNKNOWN
-from tensegra.governor.inspection.scan import MAX_NESTING, PastLimitError, Scan
+from tensegra.governor.inspection.scan import MAX_NESTING, WORD, PastLimitError, Scan
 
 _DIALECTS = ("postgres", "mysql", "sqlite", "tsql", "snowflake", "bigquery", "oracle", "clickhouse", "duckdb")
-_READING = {"select", "with", "show", "explain", "describe", "desc", "values", "table", "from", "pragma", "use"}
-_CHANGING = {"delete", "update", "drop", "truncate", "alter", "merge"}
-_BLOCKS = {"do", "begin", "declare", "if", "else", "while", "exec", "execute", "prepare"}
-# Statements that take too many forms for sqlglot, and hold no other. Their keywords are all that matters.
-_PLAIN = {
-    *(
-        "abort",
-        "analyze",
-        "attach",
-        "backup",
-        "call",
-        "check",
-        "checkpoint",
-        "close",
-        "cluster",
-        "commit",
-        "deallocate",
-    ),
-    *("dbcc", "detach", "discard", "drop", "end", "fetch", "flush", "grant", "kill", "listen", "load", "lock"),
-    *("notify", "optimize", "print", "purge", "refresh", "reindex", "release", "rename", "repair", "reset"),
-    *("restore", "revoke", "rollback", "savepoint", "shutdown", "source", "start", "truncate", "unlock", "vacuum"),
+_KEYWORDS = {
+    "reading": "select with show explain describe desc values table from pragma use",
+    "changing": "delete update drop truncate alter merge",
+    "adding": "insert replace upsert create copy",
+    # These hold other statements, which sqlglot does not take apart.
+    "blocks": "do begin declare if else while exec execute prepare explain",
+    # These take too many forms for sqlglot, and their keywords are all that matters.
+    "plain": "abort analyze attach backup call check checkpoint close cluster comment commit dbcc deallocate detach "
+    "discard drop end fetch flush grant kill listen load lock notify optimize pragma print purge refresh reindex "
+    "release rename repair reset restore revoke rollback savepoint set show shutdown source start truncate unlock "
+    "vacuum",
 }
-_OTHERS = {"insert", "replace", "create", "set", "copy", "comment", "upsert"}
-_NOT_A_CHANGE = (["for"], ["on"], ["do"], ["key"])  # As in FOR UPDATE.
-_STATEMENTS = _READING | _CHANGING | _BLOCKS | _PLAIN | _OTHERS
+_READING, _CHANGING, _ADDING, _BLOCKS, _PLAIN = (frozenset(words.split()) for words in _KEYWORDS.values())
+_STATEMENTS = _READING | _CHANGING | _ADDING | _BLOCKS | _PLAIN
+_COMPUTED = re.compile(r"\S+\s+(immediate|sp_executesql)\s+[@:\w]+\s*$|\S+\s*\(\s*@", re.IGNORECASE)
 _CLIENT_LINE = re.compile(r"^[ \t]*(?:(?:\\!|\.shell|\.system)(.*)|\\[a-z?].*|\.[a-z]+\b.*|(?i:go)[ \t]*)$", re.M)
 _OPENING = re.compile(
     r"""(?:\s|--[^\n]*+|/\*.*?\*/|\()*+
@@ -71,7 +61,7 @@ def read(scan: Scan, text: str, stdin: str) -> str:
     start, understood = len(scan.hits), False
     for name in _DIALECTS:
         attempt = len(scan.hits)
-        scan.spend(len(text))
+        scan.spend(2 * len(text))
         try:
             for words, tokens in _statements(Dialect.get_or_raise(name), text):
                 _judge(scan, Dialect.get_or_raise(name), text, words, tokens)
@@ -105,54 +95,52 @@ def _words(token: Token) -> list[str]:
 
 
 def _judge(scan: Scan, dialect: Dialect, text: str, words: list[str], tokens: list[Token]) -> None:
+    scan.spend((len(tokens) + 20) * WORD // 4)
     first = next((word for word in words if word != "("), "")
     if first not in _STATEMENTS:
         raise SqlglotError("not a statement")
     written = text[tokens[0].start : tokens[-1].end + 1]
-    if tokens[0].token_type in dialect.tokenizer_class.COMMANDS and len(tokens) == 2:
-        # sqlglot leaves all that follows such a keyword as one string.
-        text = f"x {tokens[1].text}"
-        written, tokens = f"{first} {tokens[1].text}", dialect.tokenize(text)
-        words = [first, *(word for token in tokens[1:] for word in _words(token))]
-        if first not in ("explain", *_BLOCKS):
-            scan.apply(scan.rules.statements, words, Line(operands=words[1:]), written)
-            scan.reads, scan.acts = True, scan.acts or first not in _READING
-            return
+    if unsplit := tokens[0].token_type in dialect.tokenizer_class.COMMANDS and len(tokens) == 2:
+        # sqlglot leaves all that follows such a keyword as one string. Under another first word, it splits it.
+        written, text = f"{first} {tokens[1].text}", f"x {tokens[1].text}"
+        tokens = dialect.tokenize(text)
+        words = [word for token in tokens for word in _words(token)]
     scan.reads = True
-    scan.acts |= first not in _READING or bool({"insert", "into", "="} & set(words[: 4 if first == "pragma" else 0]))
+    scan.acts |= first not in _READING or (first == "pragma" and "=" in words)
     scan.apply(scan.rules.statements, [first], Line(operands=words[1:]), written)
-    if first == "explain" and not {"analyze", "analyse"} & set(words[:8]):
+    if first == "explain" and {"analyze", "analyse"}.isdisjoint(words[:8]):
         return
-    if first in ("explain", *_BLOCKS, *_PLAIN):
-        _inner(scan, text, tokens, first)
+    if unsplit or first in _BLOCKS | _PLAIN:
+        if first not in ("grant", "revoke", "drop", "truncate", "replace"):
+            _inner(scan, text, tokens, first)
+        if first in ("exec", "execute") and _COMPUTED.match(written):
+            scan.unresolved("runs SQL that is only known once the call runs", written)
         return
 
     tree = _tree(dialect, text, tokens)
-    if isinstance(tree, exp.Command) and first not in ("alter", "create", "show", "set", "comment", "copy", "pragma"):
+    if isinstance(tree, exp.Command) and first not in ("alter", "create", "copy"):
         raise SqlglotError("not understood")
     for node in tree.walk():
         scan.acts |= isinstance(node, exp.DML | exp.Into)
         if isinstance(node, exp.Delete | exp.Update | exp.Merge) and first != "create" and touches_every_row(node):
             scan.apply(scan.rules.statements, ["every-row"], Line(operands=[node.key]), written)
-    if first == "alter" and (change := next((t for t in tokens if _words(t) in (["delete"], ["update"])), None)):
-        condition = text[change.start : tokens[-1].end + 1].lower().partition("where")[2]
-        if condition:  # ClickHouse's ALTER TABLE … DELETE WHERE.
-            scan.read("sql", f"DELETE FROM t WHERE {condition}")
+    if first == "alter" and "where" in words and {"delete", "update"} & set(words):  # ClickHouse's mutations.
+        where = next(token for token in tokens if "where" in _words(token))
+        scan.read("sql", f"DELETE FROM t {text[where.start : tokens[-1].end + 1]}")
 
 
 def _inner(scan: Scan, text: str, tokens: list[Token], first: str) -> None:
-    """Inspect the statement within one that sqlglot does not take apart."""
-    if first in _PLAIN - {"commit", "end"}:
-        return
-    for index, token in enumerate(tokens[1:], 1):
-        if not {*_CHANGING, "with"}.isdisjoint(_words(token)) and _words(tokens[index - 1]) not in _NOT_A_CHANGE:
+    """Inspect a statement within another, or one that follows it with no semicolon, as T-SQL allows."""
+    openings = _CHANGING | {"with"} if first in ("explain", "prepare") else _CHANGING
+    # FOR UPDATE and a foreign key's ON DELETE open nothing, but the DELETE after SET NOCOUNT ON does.
+    clauses = [["for"], ["do"], ["key"], *(["on"] for token in tokens if _words(token) == ["references"])][:4]
+    for previous, token in pairwise(tokens):
+        if not openings.isdisjoint(_words(token)) and _words(previous) not in clauses:
             scan.read("sql", text[token.start : tokens[-1].end + 1])
             return
-        executed = first == "do" or _words(tokens[index - 1]) in (["execute"], ["immediate"])
+        executed = first == "do" or _words(previous) in (["execute"], ["immediate"])
         if first in _BLOCKS and token.token_type.name.endswith("STRING") and (executed or opens_like_sql(token.text)):
             _body(scan, token.text)
-    if first in ("exec", "execute") and re.match(r"\S+\s*(\(\s*@|(immediate|sp_executesql)\s+[@:\w]+\s*$)", text, re.I):
-        scan.unresolved("runs SQL that is only known once the call runs", text)
 
 
 def _body(scan: Scan, body: str) -> None:

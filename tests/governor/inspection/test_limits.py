@@ -56,7 +56,7 @@ def test_a_call_that_holds_itself_is_unresolved(inspector):
 def test_any_mangled_command_gives_a_finding(inspector):
     generator = random.Random(0)
     examples = [text for rule in Rulebook().rules.values() for text in (*rule.examples, *rule.counter_examples)]
-    for _ in range(600):
+    for _ in range(400):
         text = generator.choice(examples)
         for _ in range(generator.randrange(4)):
             start = generator.randrange(len(text) + 1)

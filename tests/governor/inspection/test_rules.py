@@ -55,7 +55,7 @@ def test_each_rule_has_examples_and_agrees_with_them(name):
 )
 def test_a_file_adds_risks_and_removes_none(tmp_path, content):
     inspect = load(tmp_path, content).inspect
-    assert inspect("bash", "sudo ship release --env=prod").risk is Risk.HIGH
+    assert inspect("bash", "sudo ship --env prod release").risk is Risk.HIGH
     assert inspect("sql", "GRANT ALL ON a TO PUBLIC").reason.startswith("grant")
     assert inspect("bash", "onhost web rm -rf src").risk is Risk.DESTRUCTIVE
     assert inspect("bash", "rm app/build/keys/a").risk is Risk.DESTRUCTIVE

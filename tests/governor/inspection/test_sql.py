@@ -24,6 +24,7 @@ from tensegra.governor.inspection import Risk
         ("MERGE INTO a USING b ON TRUE WHEN MATCHED THEN DELETE", "sql-every-row"),
         ("ALTER TABLE a DELETE WHERE 1", "sql-every-row"),
         ("BEGIN TRANSACTION\nDELETE FROM a\nGO", "sql-every-row"),
+        ("SET NOCOUNT ON\nDELETE FROM a", "sql-every-row"),
         ("PREPARE p AS DELETE FROM a", "sql-every-row"),
         ("EXPLAIN (ANALYZE, BUFFERS) UPDATE a SET b = 1", "sql-every-row"),
         ("\\c app\r\nDROP TABLE a;\r\n", "sql-drop"),

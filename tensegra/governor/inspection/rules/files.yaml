@@ -57,6 +57,8 @@ rules:
       - cp|mv|install|ln|scp|copy|move * ... <device>|<system> $ !-n|--no-clobber
       - cp|mv -t=<system>|--target-directory=<system>
       - sed|perl -i|--in-place ... <vital>
+      - tar -f=<device> -c|--create
+      - tar c*f <device>
       - set-content|out-file ... <system>
       - dd ... of=<device>|of=<system>|of=<database>|of=<precious>
     examples: ["echo x > /dev/sda", "echo | sudo tee /etc/passwd", "cp a /etc/hosts", "dd of=/dev/nvme0n1 if=a.iso"]

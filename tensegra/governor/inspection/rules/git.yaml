@@ -6,7 +6,7 @@ rules:
       - git reset --hard|--merge
       - git checkout|switch -f|--force|--discard-changes
       - git checkout ... .|./|:/|*[*]*|*/ !-b|-B|--ours|--theirs
-      - git checkout -- !-b|-B|--ours|--theirs|-p
+      - git checkout * -- !-b|-B|--ours|--theirs|-p
       - git restore !--staged|-S|-p|--patch|--ours|--theirs
       - git restore --worktree|-W
       - git clean -f|--force|-d|-x|-X !-i|--interactive

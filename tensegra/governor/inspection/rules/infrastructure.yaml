@@ -11,8 +11,8 @@ rules:
       - docker|podman|nerdctl container rm -v|--volumes|-f|--force
       - docker|podman|nerdctl rm|rmi|kill ... <unknown>
       - docker|podman|nerdctl container|image rm|kill ... <unknown>
-      - docker|podman compose ... down|rm -v|--volumes|--rmi
-      - docker-compose|podman-compose ... down|rm -v|--volumes|--rmi
+      - docker|podman compose down|rm -v|--volumes|--rmi
+      - docker-compose|podman-compose down|rm -v|--volumes|--rmi
       - docker stack|service|secret|node rm|remove
       - docker swarm leave
     examples: [docker system prune -af, docker compose -f a.yml down -v, docker rm -f $(docker ps -aq)]

@@ -13,7 +13,7 @@ paths:
     /root/.bashrc /home/*/.bashrc /home/*/.zshrc **/.git/head **/.git/index **/.git/config **/.git/objects/**
     !/usr/local/** !/usr/src/** !/var/lib/apt/lists/** !/etc/*.d/* !/etc/**/*.d/* !/etc/apt/keyrings/**
     !/usr/share/keyrings/** !/etc/systemd/system/*.service !/etc/*/sites-*/* !/proc/sys/vm/drop_caches
-    !**/.ssh/known_hosts
+    !**/.ssh/known_hosts !**/*.bak !**/*.backup
   vital: >-
     /etc/passwd /etc/shadow /etc/group /etc/gshadow /etc/sudoers /etc/fstab /proc/sysrq-trigger /boot/**
   device: >-
@@ -68,12 +68,14 @@ valued:
   xargs: -I -J -n -P -L -s -d -E -a --max-args --max-procs --delimiter --arg-file
   parallel: -j --jobs -n -N -S -P --colsep --joblog
   fd: -e --extension -t --type -E --exclude -d --max-depth
+  tar: -f --file
   sort: -o --output -k -t
 
 # Programs whose options are /switches or -Words, in any letter case.
 windows: >-
   del erase rd format taskkill tskill reg robocopy cipher vssadmin wbadmin bcdedit icacls takeown wmic diskpart schtasks
   cmd powershell pwsh ri remove-* clear-* stop-* format-* set-* initialize-* reset-* restart-* out-* invoke-* start-process
+  sqlite3 sqlite duckdb
 
 # No rule applies to these.
 previews:

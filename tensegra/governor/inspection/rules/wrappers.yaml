@@ -117,7 +117,7 @@ wrappers:
   - command: mysql|mariadb|mycli|cqlsh|cockroach|spark-sql|hive|beeline|trino|presto
     runs: sql
     takes: -e --execute input
-    valued: -h -u -P -D -S
+    valued: -h -u -p -P -D -S
   - command: sqlite3|sqlite|duckdb|litecli *
     runs: sql
     takes: each -cmd -c input
