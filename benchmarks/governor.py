@@ -47,6 +47,7 @@ TYPICAL = {
     "confirmation": ("DECISION", "CONVERGE_CONCLUDE"),
 }
 WINDOWS = 5
+ROUNDS = 20
 
 
 def decision(governor: Governor, observation: str) -> Any:
@@ -113,7 +114,8 @@ def speed(seconds: float) -> Table:
     learn = partial(governor.record_outcome, "PRAGMATIC_EXECUTE", "test_output", True)
     outcomes: list[float] = []
     after: dict[str, list[float]] = {name: [] for name in contenders}
-    steady = race(contenders, seconds)
+    rounds = [race(contenders, seconds / ROUNDS) for _ in range(ROUNDS)]
+    steady = {name: statistics.median(times[name] for times in rounds) for name in contenders}
     deadline = time.perf_counter() + 3 * seconds
     while time.perf_counter() < deadline:
         for name, run in contenders.items():
@@ -177,9 +179,10 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=100_000, help="of the long run; 0 leaves it out")
     parser.add_argument("--learn-every", type=int, default=1, help="steps between its outcomes")
     options = parser.parse_args()
-    if not options.seconds >= 0.01 or options.learn_every < 1:
-        parser.error("--seconds must be at least 0.01, and --learn-every at least 1")
+    if not options.seconds >= 0.1 or options.learn_every < 1:
+        parser.error("--seconds must be at least 0.1, and --learn-every at least 1")
     torch.set_num_threads(1)
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # On one core, handing work to a thread only costs pymdp.
     console = Console(width=110)
     console.print(speed(options.seconds))
     if options.steps >= WINDOWS:

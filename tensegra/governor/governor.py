@@ -73,6 +73,9 @@ class Governor:
         rule_files: More rules for risk inspection.
     """
 
+    _begun: bool
+    """Something has been observed, so the next observation follows a policy."""
+
     def __init__(
         self,
         config: GovernorConfig | None = None,
@@ -113,7 +116,8 @@ class Governor:
         policy = stuck.policy if stuck and stuck.regime is regime else POLICIES[self._policy]
         loops.observe(regime, policy, call, progress)
         self._episode.note(Entry(CUES[cue], regime, policy, progress, call, context), self.config.history)
-        self._penalise()
+        if stuck or progress is not None:
+            self._penalise()
         return self._state()
 
     @_kept(writes=False)

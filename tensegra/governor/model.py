@@ -33,7 +33,8 @@ class WorkModel:
         self.config = config
         # Its arrays have been checked once. Every later model is derived from them.
         self._given = given = config.model().replace(validate=False)
-        self._cost = action_cost(*config.costs, weights=config.cost_weights)
+        token, latency, risk = config.costs
+        self._cost = action_cost(token, latency, risk, config.cost_weights)
         self._objective = Objective(config.discount, config.beta)
         self._penalised = [
             Objective(config.discount, config.beta, loop_penalty=penalty)
@@ -42,6 +43,7 @@ class WorkModel:
         self._prior = self._counts = Dirichlet.around(given, config.concentration, "AB")
         self._liking = torch.zeros_like(given.C[0])
         self.goal = index_of(Regime, "goal", config.goal)
+        self._firsts = np.arange(len(POLICIES)) * len(POLICIES) ** (config.horizon - 1)
         self.start: Belief = given.D[0].numpy()[None]
         if saved is not None:
             self._restore(saved)
@@ -113,5 +115,6 @@ class WorkModel:
         self.engine = given.replace(A=A, B=B, C=given.C[0] + self._liking, R=R)
         unrolled(self.engine, config.horizon, self._objective)  # A tree is unrolled at the second request.
         tree = unrolled(self.engine, config.horizon, self._objective)
-        self._single = tree and tree.single
-        self._firsts = np.arange(len(POLICIES)) * len(POLICIES) ** (config.horizon - 1)
+        self._single = None if tree is None else tree.single
+        if self._single is not None:
+            self.filter(self.start, 0, 0)  # Its first use derives a table too.

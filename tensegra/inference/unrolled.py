@@ -67,6 +67,7 @@ class Single:
         # [observation, action, state, next]: predicting and conditioning in one product.
         self.updates = (likelihood * transitions).contiguous().numpy()
         self.mixed = likelihood.expand(-1, self.actions, -1, -1).numpy() / states
+        self._mixing: tuple[float, np.ndarray] | None = None
         self.outcomes = tree.outcomes.flatten(0, 1).T.contiguous().numpy()
         self.paths = tree.paths.T.repeat(observations, 1).numpy()
         self.linear, self.uses = tree.linear.T.contiguous().numpy(), tree.uses.T.contiguous().numpy()
@@ -84,10 +85,11 @@ class Single:
         return row if abs(sum(values) - 1) < TOLERANCE and min(values) >= 0 else None
 
     def filter(self, belief: np.ndarray, action: int, observation: int, mixing: float) -> np.ndarray:
-        posterior: np.ndarray = belief.dot(self.updates[observation, action])
-        if mixing:
-            posterior *= 1 - mixing
-            posterior += mixing * self.mixed[observation, action]
+        """The posterior. For a belief that sums to 1, mixing is part of the one product."""
+        kept = self._mixing
+        if kept is None or kept[0] != mixing:
+            kept = self._mixing = mixing, (1 - mixing) * self.updates + mixing * self.mixed
+        posterior: np.ndarray = belief.dot(kept[1][observation, action])
         posterior /= sum(posterior.tolist()[0])
         return posterior
 
@@ -110,7 +112,10 @@ class Single:
         taken, seen = _index(action), _index(observation)
         if not (0 <= taken < self.actions and 0 <= seen < self.observations):
             return None
-        posterior = self.filter(row, taken, seen, mixing)
+        posterior = row.dot(self.updates[seen, taken])
+        if mixing:
+            posterior = (1 - mixing) * posterior + mixing * self.mixed[seen, taken]
+        posterior /= sum(posterior.tolist()[0])
         scores = self.score(posterior, charge)
         return torch.from_numpy(posterior), torch.from_numpy(scores), torch.from_numpy(self.first[scores.argmin(1)])
 
