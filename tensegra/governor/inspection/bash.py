@@ -108,13 +108,16 @@ def _corrections(root: Node, source: bytes) -> Iterator[tuple[int, int, bytes]]:
                 gap = source[left.end_byte : right.start_byte]
                 if gap == b"\\\n":  # A line continued within a word is read as two words.
                     yield left.end_byte, right.start_byte, b""
-                elif b"\n" in gap.replace(b"\\\n", b"") or source[right.start_byte : right.start_byte + 1] == b"\n":
+                elif _ends_line(gap, right) and left.text not in (b"then", b"else", b"do", b"in", b"{"):
                     # After `a | b | c`, or before a backslash, the next line is read as more arguments.
-                    if left.text not in (b"then", b"else", b"do", b"in", b"{"):
-                        yield left.end_byte, left.end_byte, b";"
+                    yield left.end_byte, left.end_byte, b";"
         elif node.type == "word" and source.startswith(b"\n", node.start_byte):
             line = node.end_byte - len(source[node.start_byte : node.end_byte].lstrip())
             yield line, line, b"''"
+
+
+def _ends_line(gap: bytes, following: Node) -> bool:
+    return b"\n" in gap.replace(b"\\\n", b"") or (following.text or b"").startswith(b"\n")
 
 
 def _nodes(root: Node) -> Iterator[Node]:
