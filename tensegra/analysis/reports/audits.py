@@ -27,7 +27,10 @@ def audit_report(run: StoredRun, reel: Reel) -> Report:
             verdict, reasons = verdicts[first], [*(f"{name}: {verdicts[name]}" for name in others), verdict]
         else:
             reasons = [f"{name}: {verdicts[name]}" for name in prefixes]
-    reasons += [f"Each condition plays the same {episodes_of(run)}, with the weights frozen.", *split_warning(run)]
+    reasons += [
+        f"An audit plays each condition on the same {episodes_of(run)}, with the weights frozen.",
+        *split_warning(run),
+    ]
     results = [Section(f"Audit: {name}", list(_blocks(run, name, prefix))) for name, prefix in prefixes.items()]
     if skipped := summary.get("skipped"):
         results.append(Section("Not applicable", [Table("skipped", ["Audit", "Why"], list(skipped.items()))]))

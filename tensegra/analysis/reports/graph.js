@@ -36,7 +36,7 @@ function columnsOf(shown, edges) {
     if (reads.get(node).length) continue;
     // A source goes just before its first reader. With no edges at all, the candidates make a grid.
     const next = readers.get(node).map(reader => level.get(reader) - 1);
-    level.set(node, next.length ? Math.min(...next) : edges.length ? last + 1 : rank % 8);
+    level.set(node, next.length ? Math.min(...next) : edges.length ? last : rank % 8);
   }
   const columns = [];
   for (const node of shown) (columns[level.get(node)] ??= []).push(node);
@@ -85,7 +85,7 @@ class Graph {
     const wide = left - gap + 12, fit = Math.min(1, STAGE[1] / tall);
     svg.replaceChildren();
     svg.setAttribute("viewBox", `0 0 ${wide} ${tall}`);
-    Object.assign(svg.style, {width: "100%", maxWidth: `${fit * wide}px`, minWidth: `${0.7 * wide}px`});
+    Object.assign(svg.style, {width: "100%", maxWidth: `${fit * wide}px`, minWidth: `${0.65 * wide}px`});
 
     this.related = new Set(film.edges.flatMap(([reader, read]) => [`${reader} ${read}`, `${read} ${reader}`]));
     for (const [reader, read, relation] of edges) {

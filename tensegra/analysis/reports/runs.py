@@ -15,6 +15,8 @@ from tensegra.analysis.reports.sections import (
 )
 from tensegra.analysis.reports.stored import INTACT, StoredRun
 from tensegra.analysis.tables import Cell, Table, number
+from tensegra.errors import InputError
+from tensegra.runs.folder import EPISODES
 from tensegra.runs.sweeps import JobStatus
 
 KINDS = {"train": "Training run", "eval": "Evaluation", "headroom": "Headroom", "audit": "Audit"}
@@ -43,6 +45,8 @@ def evaluation_report(run: StoredRun, reel: Reel) -> Report:
 
     shown = [name for name in (chief, *others, "invalid_reuse") if name in metrics]
     plot = Plot("outcomes", "Mean and 95% interval over episodes.", [Rows(n, [Row("", metrics[n])]) for n in shown], 4)
+    if len(run.conditions.get(INTACT, ())) != run.config["episodes"]:
+        raise InputError(f"{run.path / EPISODES} is damaged: it does not list the run's {episodes}")
     records = run.conditions[INTACT].head(_SCATTERED)
     groups = {"": records}
     if "success" in records:
@@ -130,7 +134,7 @@ def compute_by_condition(run: StoredRun, prefix: str = "") -> Section:
     played = {n.removeprefix(prefix): rows for n, rows in run.conditions.items() if n.startswith(prefix)}
     played.pop("best_simple", None)  # It would hide the policy that it is.
     panels = compute_panels({name: [rows.mean().to_dict()] for name, rows in played.items()})
-    return compute_section(panels, "Means over the same episodes.")
+    return compute_section(panels, f"Means over the same episodes{' in the audit ' * bool(prefix)}{prefix[:-1]}.")
 
 
 def metrics_table(

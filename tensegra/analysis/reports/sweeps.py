@@ -116,7 +116,7 @@ def _ranking(groups: Sequence[Group], figures: Figures, seeds: list[int]) -> tup
         return verdict, reasons, []
     clear = sum(gain.low > 0 for gain in gains.values())
     reasons.append(
-        f"Paired by seed, the highest has a lead that is clear of zero over {clear} of {counted(len(gains), 'other group')}. "
+        f"Paired by seed, the highest is clearly ahead of {clear} of {counted(len(gains), 'other group')}. "
         "It was picked after the fact, so confirm it in a study."
     )
     panel = Rows(f"{name} of {best}, less that of", [Row(*pair) for pair in gains.items()][:MOST_PLOTTED], zero=True)

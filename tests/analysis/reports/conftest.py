@@ -28,7 +28,7 @@ def runs(tmp_path_factory):
         patch.chdir(folder)
         for line in (
             "eval env=workflow env.file=w.json env.foreign=0.3 agent=reuse_by_key episodes=12 out=workflow",
-            "audit audit=returns checkpoint=builtin:program env.operations=[2,3] env.max_steps=12 episodes=4 out=returns",
+            "audit audit=returns checkpoint=builtin:program env.executed=2 env.max_steps=12 episodes=4 out=returns",
             "eval env=pomdp agent=active_inference env.max_steps=3 episodes=4 out=pomdp",
         ):
             assert main(line.split()) == 0

@@ -88,6 +88,7 @@ def test_headroom_says_go_or_stop(tmp_path):
         ("summary.json", '{"format": 1, "metrics": {"x": {"mean": "1"}}}', "summary.json is damaged: metrics.x.mean"),
         ("run.json", '{"format": 1}', "run.json is damaged: verb"),
         ("episodes.csv", "condition;seed\nintact;0\n", "episodes.csv is damaged"),
+        ("episodes.csv", "condition,seed,split,episode\n", "does not list the run's 4 held-out episodes"),
     ],
 )
 def test_a_damaged_file_is_named(runs, tmp_path, capsys, file, text, message):
