@@ -22,9 +22,13 @@ from tensegra.training.options import check_options
 # is fitted under a fraction of it.
 _PENALISE_FROM, _PRUNE_FROM, _RELAX_FROM = 0.1, 0.5, 0.8
 _RELAXED = 0.2
+# Added to a chance before its logarithm, to bound the gradient from an outcome that was thought impossible.
+_SMOOTHING = 0.001
 _READOUT_SHARE = 0.02
 # Where there is no noise to resist, a slight penalty is enough to choose the simplest rule.
 _CERTAIN = 0.1
+# A linear law has no readout to amplify it, so an input pulls less on its weights.
+_LINEAR = 0.4
 
 
 @dataclass(eq=False)
@@ -70,7 +74,7 @@ class ModelLearning:
         penalties = [
             (layer, weight * (0 if progress < _PENALISE_FROM else 1 if progress < _RELAX_FROM else _RELAXED))
             for layer, weight in (
-                (model.outcome_parameters, self.sparsity),
+                (model.outcome_parameters, _LINEAR * self.sparsity),
                 (model.reward_parameters, self.sparsity),
                 (model.draw_parameters, self.sparsity),
                 (model.outcome_state, self.state_sparsity),
@@ -106,7 +110,9 @@ def _calibrate(model: OneStepModel, first: Experience) -> None:
     model.start.copy_(steps.state[0])
     overall = steps.reward.abs().mean().clamp_min(1e-6)
     for operation in steps.operation.unique():
-        model.reward_scale[operation] = steps.reward[steps.operation == operation].std(correction=0) + overall / 100
+        model.reward_scale[operation] = (
+            steps.reward[steps.operation == operation].square().mean().sqrt() + overall / 100
+        )
 
 
 class _Sampler:
@@ -131,8 +137,8 @@ class _Sampler:
         steps = take(self.experience.steps, self.by_operation[place.clamp_max(len(self.by_operation) - 1)])
         steps, parameters, tried = move((steps, self.experience.parameters[steps.episode], counts > 0), self.device)
 
-        logits = model.outcome_logits(parameters, steps.state, steps.hidden)
-        surprise = cross_entropy(logits, steps.outcomes.float(), reduction="none").sum(2)
+        chances = model.outcome_chances(parameters, steps.state, steps.hidden)
+        surprise = -(chances.where(steps.outcomes, 1 - chances) + _SMOOTHING).log().sum(2)
         base, added = model.reward_terms(parameters)
         reward = base.gather(2, steps.hidden[..., None])[..., 0] + (added * steps.outcomes).sum(2)
         error = (reward - steps.reward).abs() / model.reward_scale[:, None]

@@ -27,7 +27,7 @@ _PIECE = 128
 @dataclass(frozen=True)
 class PlannerConfig:
     width: int = 8
-    """Of each outcome's head."""
+    """Hidden units in a head."""
     regimes: int = 2
     """The values of an unlabelled variable that an episode's tasks share. With 1, tasks are independent."""
     resolution: float = 0.1
@@ -71,6 +71,8 @@ class PlannerAgent(nn.Module, Pretrained):
                 "an episode is a run of tasks, each with one hidden value that is fixed, and revealed at its end",
                 f"hidden values are independent given one of {self.config.regimes} unlabelled regimes",
                 f"outcomes are independent given the state and the hidden value; below {UNLIKELY:.0%}, impossible",
+                "an outcome's chance is linear in the parameters, up to clipping, given the state and the hidden value",
+                "parameters are centred on their training medians",
                 "the next public state is a function of the state, the operation and the outcomes alone",
                 "a reward is linear in the parameters, with a term for each hidden value and each outcome",
                 "plans by backward induction to the end of the episode",

@@ -1,15 +1,17 @@
 """The learned one-step model: outcomes, rewards, the draw of a task's hidden value, and the public state's update."""
 
 import torch
-from einops import rearrange
+from einops import einsum, rearrange
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
+from torch.nn.functional import one_hot, pad
 
 from tensegra.agents.planner.heads import Readout, Rules, SparseLayer
 from tensegra.agents.planner.vocabulary import Vocabulary
 
 _REFERENCES = 128
+# An outcome's chance is a mixture, weighed by the state and the hidden value, of this many linear laws, and of 0 and 1.
+_LAWS = 2
 
 
 class OneStepModel(nn.Module):
@@ -26,10 +28,10 @@ class OneStepModel(nn.Module):
         parameters, state, hidden = len(vocabulary.parameters), len(vocabulary.state), len(vocabulary.hidden)
         actions, outcomes = len(operations), len(vocabulary.outcomes)
 
-        self.outcome_parameters = SparseLayer(actions * outcomes, parameters, width, 0.05)
+        self.outcome_parameters = SparseLayer(actions * outcomes, parameters, _LAWS, 0.02)
         self.outcome_state = SparseLayer(actions * outcomes, state, width, 0.05)
         self.outcome_hidden = SparseLayer(actions * outcomes, hidden, width, 0.3)
-        self.outcome_readout = Readout(actions * outcomes, width, 1)
+        self.outcome_readout = Readout(actions * outcomes, width, _LAWS + 2)
         self.reward_parameters = SparseLayer(actions, parameters, 1 + hidden + 2 * outcomes, 0.0)
         self.draw_parameters = SparseLayer(1, parameters, 2 * width, 0.1)
         self.draw_readout = Readout(1, 2 * width, regimes * (1 + hidden))
@@ -45,30 +47,33 @@ class OneStepModel(nn.Module):
         spread = self.reference.std(0)
         return (parameters - self.reference.median(0).values) / spread.where(spread > 1e-6, 1)
 
-    def outcome_logits(
+    def outcome_chances(
         self,
         parameters: Float[Tensor, "operation case parameter"],
         state: Bool[Tensor, "operation case variable"],
         hidden: Int64[Tensor, "operation case"],
     ) -> Float[Tensor, "operation case outcome"]:
         """Each operation's heads on that operation's own cases."""
-        layers = (self.outcome_parameters, self.outcome_state, self.outcome_hidden)
-        inputs = torch.cat([self.standardised(parameters), state, one_hot(hidden, len(self.vocabulary.hidden))], 2)
-        weight = torch.cat([layer.weights() for layer in layers], 1)
-        mixed = inputs @ rearrange(weight, "(a o) i w -> a i (o w)", a=len(self.operations))
-        mixed = rearrange(mixed, "a c (o w) -> (a o) c w", w=weight.shape[2]) + sum(layer.bias for layer in layers)
-        return rearrange(self.outcome_readout(mixed), "(a o) c 1 -> a c o", a=len(self.operations))
+        count, values = len(self.vocabulary.outcomes), one_hot(hidden, len(self.vocabulary.hidden))
 
-    def outcome_chances(
+        def each(layer: SparseLayer, inputs: Tensor) -> Tensor:
+            mapped = inputs.float() @ rearrange(layer.weights(), "(a o) i w -> a i (o w)", o=count)
+            return rearrange(mapped, "a c (o w) -> (a o) c w", o=count) + layer.bias
+
+        gate = self.outcome_readout(each(self.outcome_state, state) + each(self.outcome_hidden, values))
+        laws = _laws(each(self.outcome_parameters, self.standardised(parameters)))
+        return rearrange((_shares(gate) * laws).sum(2), "(a o) c -> a c o", o=count)
+
+    def outcome_table(
         self, operation: int, parameters: Float[Tensor, "row parameter"], state: Bool[Tensor, "context variable"]
     ) -> Float[Tensor, "row context hidden outcome"]:
         """The same heads, for one operation, on every combination of the parameters, the states and a hidden value."""
         count, values = len(self.vocabulary.outcomes), torch.eye(len(self.vocabulary.hidden)).to(parameters)
         heads = slice(operation * count, (operation + 1) * count)
         mixed = self.outcome_state(state.float())[heads, :, None] + self.outcome_hidden(values)[heads, None]
-        mixed = mixed[:, None] + self.outcome_parameters(self.standardised(parameters))[heads, :, None, None]
-        logits = self.outcome_readout(mixed.flatten(1, 3), heads).reshape(mixed.shape[:4])
-        return logits.sigmoid().movedim(0, -1)
+        gate = self.outcome_readout(mixed.flatten(1, 2), heads).unflatten(1, mixed.shape[1:3])
+        laws = _laws(self.outcome_parameters(self.standardised(parameters))[heads])
+        return einsum(_shares(gate), laws, "o c h l, o r l -> r c h o")
 
     def reward_terms(self, parameters: Float[Tensor, "*operation case parameter"]) -> tuple[Tensor, Tensor]:
         """`[operation, case, hidden]` and `[operation, case, outcome]`: the reward, and what each outcome adds."""
@@ -103,3 +108,13 @@ class OneStepModel(nn.Module):
         heads += [*(f"{action}/reward" for action in self.operations), "draw"]
         masks = (*outcome, *self.reward_parameters.kept, *self.draw_parameters.kept)
         return {head: tuple(offered[i] for i in mask.nonzero()[:, 0]) for head, mask in zip(heads, masks, strict=True)}
+
+
+def _laws(linear: Float[Tensor, "*batch law"]) -> Tensor:
+    """Chances that are linear in the parameters, then never and always. A logit would bend between the values seen."""
+    return pad(pad(((1 + linear) / 2).clamp(0, 1), (0, 1)), (0, 1), value=1.0)
+
+
+def _shares(gate: Tensor) -> Tensor:
+    """A softmax over the laws. Torch's is slow on a short last axis."""
+    return gate.movedim(-1, 0).contiguous().softmax(0).movedim(0, -1)

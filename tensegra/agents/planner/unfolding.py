@@ -82,7 +82,7 @@ class Unfolding:
 
     def _chances(self, action: int, parameters: Tensor, state: Tensor) -> Float[Tensor, "row context hidden outcome"]:
         pieces = state.split(max(_PAIRS // len(parameters), 1))
-        true = torch.cat([self.model.outcome_chances(action, parameters, piece) for piece in pieces], 1)
+        true = torch.cat([self.model.outcome_table(action, parameters, piece) for piece in pieces], 1)
         return true.masked_fill(true < UNLIKELY, 0).masked_fill(true > 1 - UNLIKELY, 1)
 
     def _outcomes(self, action: int, keys: Tensor) -> Bool[Tensor, "state hidden outcome 2"]:
