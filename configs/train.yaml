@@ -23,9 +23,9 @@ imitation:
   temperature: 4.0
 
 consumption:
-  exploration: 0.25
-  temperature: 4.0
-  epochs: 2
+  exploration: 0.4
+  temperature: 2.0
+  epochs: 1
   minibatch: 512
   factor_weight: 1.0
   hindsight_weight: 0.0

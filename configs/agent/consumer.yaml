@@ -1,5 +1,5 @@
 name: consumer
-width: 96
+width: 64
 depth: 1
 shaping: true  # the gradient of the factor head reaches the trunk
 reading: true  # the policy is fed the factors, rather than zeros

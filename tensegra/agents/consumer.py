@@ -26,7 +26,7 @@ from tensegra.workspace.proposer import operand_mask
 class ConsumerConfig:
     """Every arm has the same parameters, but that the last two sources add their fold predictors."""
 
-    width: int = 96
+    width: int = 64
     depth: int = 1
     """Residual blocks in the trunk. One more follows the place where φ comes in."""
     shaping: bool = True

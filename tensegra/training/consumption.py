@@ -27,11 +27,11 @@ _REWARD_UNIT = 100.0
 class Consumption:
     """An update plays its episodes once, then passes over their decisions in minibatches."""
 
-    exploration: float = 0.25
+    exploration: float = 0.4
     """The chance of a random operation, so that histories which the policy would avoid are labelled too."""
-    temperature: float = 4.0
+    temperature: float = 2.0
     """The policy's target is `softmax(-regret / temperature)`."""
-    epochs: int = 2
+    epochs: int = 1
     minibatch: int = 512
     factor_weight: float = 1.0
     hindsight_weight: float = 0.0

@@ -93,7 +93,7 @@ def test_it_learns():
     agent, selection = consumer(), replace(EPISODES, split=Split.SELECTION)
     before = evaluate(ENV, agent, selection)["gap_regret"].mean()
     config = TrainerConfig(steps=4, episodes=64, matrix_learning_rate=0, learning_rate=0.02, select_episodes=4)
-    train(ENV, agent, Consumption(minibatch=32), config)
+    train(ENV, agent, Consumption(minibatch=32, epochs=2), config)
     assert evaluate(ENV, agent, selection)["gap_regret"].mean() < before / 3
 
 
