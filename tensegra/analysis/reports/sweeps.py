@@ -97,16 +97,17 @@ def _shown_metrics(groups: Sequence[Group]) -> list[str]:
 
 
 def _ranking(groups: Sequence[Group], figures: Figures, seeds: list[int]) -> tuple[str, list[str], list[Block]]:
-    """By the first metric in which one group leads; else by the first of all."""
+    """By the first metric in which one of several groups leads, if there is any."""
     known = {metric: {n: f for n, f in found.items() if f} for metric, found in figures.items() if any(found.values())}
     if not known:
         return "Every job has finished, but no figure is common to a group's seeds.", [], []
     means = {metric: [figure.mean for figure in found.values()] for metric, found in known.items()}
-    metric = next((metric for metric, each in means.items() if each.count(max(each)) == 1), next(iter(known)))
+    metric = max(means, key=lambda m: (len(means[m]) > 1, means[m].count(max(means[m])) == 1))
     ranked, name = sorted(known[metric].items(), key=lambda pair: -pair[1].mean), metric.replace("_", " ")
     (best, top), (worst, bottom) = ranked[0], ranked[-1]
     if top.mean == bottom.mean:
-        return f"Mean {name} is {with_interval(top)}{' in every group' * (len(ranked) > 1)}.", [], []
+        where = f" for {best}" if len(ranked) == 1 else f" in each of {len(ranked):,} groups"
+        return f"Mean {name} is {with_interval(top)}{where * (len(groups) > 1)}.", [], []
     tied = means[metric].count(top.mean) - 1
     verdict = f"Mean {name} is highest for {best}{f' and {tied} more' * bool(tied)}, at {with_interval(top)}."
     reasons = [f"It is lowest for {worst}, at {with_interval(bottom)}."]
