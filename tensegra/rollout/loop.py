@@ -34,8 +34,7 @@ class Microstep:
     @property
     def ended(self) -> Bool[Tensor, " batch"]:
         """The episodes whose last microstep this is."""
-        over = self.transition.terminated | self.transition.truncated
-        return self.moment.live & (over if self.action.stop is None else over | self.action.stop)
+        return _ended(self.moment.live, self.action, self.transition)
 
 
 @dataclass(frozen=True)
@@ -73,41 +72,42 @@ def rollout(
     live = torch.ones(len(episodes), dtype=torch.bool)
     totals = {name: torch.zeros(len(episodes), dtype=torch.double) for name in ("utility", "microsteps", "flops")}
     final: dict[str, Tensor] = {}
-    upload = _Upload(device)
+    upload, on_cpu, privileged = _Upload(device), device == CPU, isinstance(agent, PrivilegedAgent)
+    site: Callable[[str, Any], Any] = _untouched
 
     for microstep in count():
         observation = env.observe(state)
-        moment = Moment(microstep, episodes, live, state, observation.present)
-        site = partial(pass_site, interventions, moment)
+        if interventions or watch is not None:
+            moment = Moment(microstep, episodes, live, state, observation.present)
         if interventions:
             if microstep == 0:
                 check_sites(interventions, offered_sites(observation, agent.sites))
+            site = partial(pass_site, interventions, moment)
             observation = _shown(observation, site)
-        observation = upload(observation)
+        observation = observation if on_cpu else upload(observation)
         context = Context(microstep, partial(_uniform, episodes, microstep, device), site, explore)
-        decision = agent.act(state if isinstance(agent, PrivilegedAgent) else observation, memory, context)
+        decision = agent.act(state if privileged else observation, memory, context)
 
         # On an accelerator, this is the one place in a microstep at which the host waits.
-        heard = decision if device == CPU else move(detach(replace(decision, memory=None, policy=None)), CPU)
+        heard = decision if on_cpu else move(detach(replace(decision, memory=None, policy=None)), CPU)
         halted = halt(heard)
         # A strategy that times out ends the episode on the agent's behalf, with whatever it has committed by now.
         action = heard.action
         stop: Tensor | None = halted.is_done
-        if Site.PROPOSAL in interventions:
+        if interventions:
             action = site(Site.PROPOSAL, replace(action, stop=stop))
             stop = action.stop
         action = replace(action, stop=stop, commit=action.commit & live[:, None])
         transition = env.step(state, action)
-        step = Microstep(moment, observation, decision, action, transition)
         if watch is not None:
-            watch(step)
+            watch(Microstep(moment, observation, decision, action, transition))
 
         state, memory = transition.state, decision.memory if carry is None else carry(decision.memory)
         totals["utility"] += transition.reward * live
         totals["microsteps"] += live
         if heard.flops is not None:
             totals["flops"] += heard.flops * live
-        ended = step.ended
+        ended = _ended(live, action, transition)
         if ended.any():
             for name, figure in {**env.metrics(state), "truncated": ~transition.terminated}.items():
                 final[name] = torch.where(ended, figure.double(), final.get(name, torch.nan))
@@ -127,6 +127,15 @@ def device_of(agent: object) -> torch.device:
     return next((weight.device for weight in agent.parameters()), CPU) if isinstance(agent, nn.Module) else CPU
 
 
+def _ended(live: Bool[Tensor, " batch"], action: Action, transition: Transition) -> Bool[Tensor, " batch"]:
+    over = transition.terminated | transition.truncated
+    return live & (over if action.stop is None else over | action.stop)
+
+
+def _untouched(site: str, value: Any) -> Any:
+    return value
+
+
 def _shown(observation: Observation, site: Callable[[str, Any], Any]) -> Observation:
     if observation.verdicts is not None:
         observation = replace(observation, verdicts=site(Site.VERDICT, observation.verdicts))
@@ -143,8 +152,6 @@ class _Upload:
         self.last: tuple[Observation, Observation] | None = None
 
     def __call__(self, observation: Observation) -> Observation:
-        if self.device == CPU:
-            return observation
         there = {}
         if self.last is not None:
             shown, moved = self.last
