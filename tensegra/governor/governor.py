@@ -1,12 +1,11 @@
 """The governor: observe, prescribe, evaluate, record."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from functools import wraps
 from math import log
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -38,7 +37,6 @@ from tensegra.inference import GenerativeModel
 from tensegra.inference.arrays import real_number
 from tensegra.inference.matrices import distribution
 
-F = TypeVar("F", bound=Callable[..., Any])
 Name = str | int
 Arguments = Mapping[str, Any] | str | None
 FilePath = str | os.PathLike[str]
@@ -46,22 +44,8 @@ FilePath = str | os.PathLike[str]
 SUCCESS_PROGRESS = 0.1
 _EPISODE = TypeAdapter(Episode)
 _REGIME_NAMES, _POLICY_NAMES = tuple(map(str, REGIMES)), tuple(map(str, POLICIES))
-
-
-def _kept(*, writes: bool) -> Callable[[F], F]:
-    """Make a method one transaction on the state file, if there is one."""
-
-    def decorate(method: Any) -> Any:
-        @wraps(method)
-        def call(self: "Governor", *args: Any, **kwargs: Any) -> Any:
-            if self._file is None:
-                return method(self, *args, **kwargs)
-            with self._file.held(writes=writes):
-                return method(self, *args, **kwargs)
-
-        return call
-
-    return decorate
+_WRITERS = ("observe", "evaluate_action", "record_outcome", "set_goal", "reset")
+_READERS = ("get_state", "prescribe_policy", "policy_probabilities", "history", "model")
 
 
 class Governor:
@@ -87,12 +71,14 @@ class Governor:
         self._inspector = Inspector(rule_files)
         self._model, self._episode = WorkModel(self.config), Episode()
         self._forget_belief()
-        self._file = None if state_file is None else StateFile(Path(state_file), self._serialize, self._restore)
-        if self._file is not None:
-            with self._file.held(writes=not self._file.path.exists()):
+        if state_file is not None:
+            file = StateFile(Path(state_file), self._serialize, self._restore)
+            with file.held(writes=not file.path.exists()):
                 pass  # A file that cannot be read or made is reported now, and not at the first call.
+            # Each call becomes a transaction on the file. A governor with no file pays nothing for that.
+            for name in (*_WRITERS, *_READERS):
+                setattr(self, name, file.held(writes=name in _WRITERS)(getattr(self, name)))
 
-    @_kept(writes=True)
     def observe(
         self,
         obs_type: Name,
@@ -120,24 +106,21 @@ class Governor:
             self._penalise()
         return self._state()
 
-    @_kept(writes=False)
     def get_state(self) -> State:
         """Reading changes nothing."""
         return self._state()
 
-    @_kept(writes=False)
     def prescribe_policy(self) -> Prescription:
         """The first policy of the best plan. Asking changes nothing."""
-        policy, scores = self._policy, self._free_energy
+        policy = self._policy
         rationale = (
             f"The work is most likely {_REGIME_NAMES[self._regime]} and the goal is {_REGIME_NAMES[self._model.goal]}. "
-            f"{_POLICY_NAMES[policy]} has the least expected free energy, {scores[policy]:.2f}."
+            f"{_POLICY_NAMES[policy]} has the least expected free energy."
         )
         if stuck := self._episode.loops.stuck():
             rationale += f" {stuck.policy} is penalised for looping."
         return Prescription(POLICIES[policy], policy, DIRECTIVES[policy], rationale)
 
-    @_kept(writes=True)
     def evaluate_action(
         self,
         proposed_tool: str,
@@ -161,7 +144,6 @@ class Governor:
             loops.allow(call.fingerprint, call.effect)
         return evaluation
 
-    @_kept(writes=True)
     def record_outcome(
         self, action: Name, outcome_obs: Name, success: bool, progress_delta: float | None = None
     ) -> State:
@@ -179,13 +161,11 @@ class Governor:
         self._episode.note(entry, self.config.history)
         return self._replanned()
 
-    @_kept(writes=True)
     def set_goal(self, target_regime: Name) -> State:
         """Plans are then charged for their expected drift from this regime."""
         self._model.aim(index_of(Regime, "regime", target_regime))
         return self._replanned()
 
-    @_kept(writes=True)
     def reset(self, reset_type: Name = "belief") -> State:
         """`belief`: that alone. `episode`: history, loops and progress too. `model`: learning and the goal too."""
         level = member_of(Reset, "reset type", reset_type)
@@ -196,19 +176,16 @@ class Governor:
         self._forget_belief()
         return self._state()
 
-    @_kept(writes=False)
     def policy_probabilities(self) -> dict[str, float]:
         """softmax(−precision · G) over plans, summed by their first policy."""
         stuck = self._episode.loops.stuck()
         chances = self._model.chances(self._belief, POLICIES.index(stuck.policy) if stuck else None)
         return dict(zip(_POLICY_NAMES, chances, strict=True))
 
-    @_kept(writes=False)
     def history(self) -> list[Entry]:
         """The latest observations and outcomes, oldest first."""
         return deepcopy(self._episode.history)
 
-    @_kept(writes=False)
     def model(self) -> GenerativeModel:
         """A checked copy of the model as learned so far, with costs and drift charged in R."""
         return self._model.engine.replace(validate=True)
@@ -222,7 +199,11 @@ class Governor:
         self._belief = belief
         self._chances = chances = belief.tolist()[0]
         self._regime: int = chances.index(max(chances))
-        self._entropy: float = 0.0 - sum([p * log(p) for p in chances if p])
+        entropy = 0.0
+        for chance in chances:
+            if chance:
+                entropy -= chance * log(chance)
+        self._entropy = entropy
         self._choose(None)
 
     def _choose(self, looping: int | None) -> None:

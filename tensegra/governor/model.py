@@ -22,6 +22,7 @@ from tensegra.inference.arrays import as_tensor, check_finite, check_non_negativ
 from tensegra.inference.unrolled import unrolled
 
 _MOST_COUNTS = 1e15
+_least_in_runs = np.minimum.reduceat
 Belief = np.ndarray
 """`[1, regime]`, as the engine's fast path takes it."""
 
@@ -63,7 +64,7 @@ class WorkModel:
             scores = self._single.score(belief, objective.charge)
         else:
             scores = expected_free_energy(self.engine, belief, self.config.horizon, objective).numpy()
-        best: list[float] = np.minimum.reduceat(scores[0], self._firsts).tolist()
+        best: list[float] = _least_in_runs(scores, self._firsts, 1).tolist()[0]
         return best
 
     def chances(self, belief: Belief, looping: int | None = None) -> list[float]:
