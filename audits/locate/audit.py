@@ -101,7 +101,7 @@ class LocateAudit:
                 details[index[row]] = _no_decision(case if row in repeats else None)
                 continue
             one = suspects[row]
-            tests = run_tests(one, swapped.get(row), fitted().probe if row in swapped else None)
+            tests = run_tests(one, swapped.get(row), fitted)
             fault, why = first_fit(tests)
             details[index[row]] = {
                 "fault": fault.value,

@@ -1,12 +1,13 @@
 """The local tests, in order. The first that fits names the fault."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Any
 
 import torch
 
 from .decisions import Needed, Suspect
-from .probe import PLACES, Probe
+from .probe import PLACES, Fitted
 from .replays import Swapped
 
 
@@ -29,12 +30,13 @@ CONTRACTS = {
 
 # A reading with this margin is three times as far from the other return as from the one that was shown.
 _CLEAR = 0.5
+_RELIABLE = 0.98
 
 Tests = dict[Fault, dict[str, Any]]
 """Each test's evidence. `fits` is None where the test was called for and could not be run."""
 
 
-def run_tests(suspect: Suspect, swapped: Swapped | None, probe: Probe | None) -> Tests:
+def run_tests(suspect: Suspect, swapped: Swapped | None, fitted: Callable[[], Fitted]) -> Tests:
     """Those that have a meaning for this decision."""
     tests: Tests = {}
     review = suspect.review
@@ -42,7 +44,7 @@ def run_tests(suspect: Suspect, swapped: Swapped | None, probe: Probe | None) ->
         flaws = [flaw for flaw, mask in review.stale.items() if suspect.holds(mask)]
         tests[Fault.STALE_DEPENDENCY] = {"fits": bool(flaws), "flaws": flaws}
     if suspect.needed is not None and swapped is not None:
-        tests[Fault.LOST_RETURN] = lost = _lost(suspect.needed, swapped, probe)
+        tests[Fault.LOST_RETURN] = lost = _lost(suspect.needed, swapped, fitted())
         beside = review.need is not None and suspect.holds(review.need.explains) is False
         # With no probe, a swap that changes nothing cannot tell a return that is ignored from one that is lost.
         ignored = False if swapped.changed or beside else None if lost["fits"] is None else not lost["fits"]
@@ -63,19 +65,24 @@ def first_fit(tests: Tests) -> tuple[Fault, str | None]:
     return Fault.UNEXPLAINED, "no test fits"
 
 
-def _lost(needed: Needed, swapped: Swapped, probe: Probe | None) -> dict[str, Any]:
+def _lost(needed: Needed, swapped: Swapped, fitted: Fitted) -> dict[str, Any]:
     """A return is decoded if some place reads it, and reads the other when that is shown instead.
 
     On one reading alone, a probe that guesses would be right about every other lost truth value. A fading trace
     does not count, so both readings must be clear, unless the agent's own response shows that it can read the return.
     """
-    if probe is None or needed.workspace is None or swapped.workspace is None:
+    if fitted.probe is None or needed.workspace is None or swapped.workspace is None:
         return {"fits": None}
     rows = torch.stack([needed.workspace, swapped.workspace], 1).nan_to_num(0, 0, 0)
     shown = torch.stack([needed.content, needed.other]).double()
-    margins = probe.margin(rows, shown, shown.flip(0))
+    margins = fitted.probe.margin(rows, shown, shown.flip(0))
+    both = (margins > (0 if swapped.changed else _CLEAR)).all(1)
+    # The swap may bring the commit forward, and the probe knows no row that has committed. One that is hardly ever
+    # wrong is taken at its word, so long as its reading moves with the swap.
+    reliable = torch.tensor([fitted.accuracy[place] >= _RELIABLE for place in PLACES])
+    trusted = reliable & (margins[:, 0] > _CLEAR) & (margins.sum(1) > _CLEAR)
     return {
-        "fits": not (margins > (0 if swapped.changed else _CLEAR)).all(1).any(),
+        "fits": not (both | trusted).any(),
         "margins": {
             place: {"intact": round(intact, 3), "swapped": round(other, 3)}
             for place, (intact, other) in zip(PLACES, margins.tolist(), strict=True)
