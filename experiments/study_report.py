@@ -26,7 +26,8 @@ from .records import read_records
 from .tables import Summary, interval_text, judgement, provisos, sections
 
 Jobs = Sequence[Mapping[str, Any]]
-_MOST_REASONS, _MOST_SPLITS, _MOST_WAITING = 6, 6, 200
+_MOST_REASONS, _MOST_SPLITS, _MOST_WAITING = 6, 6, 20
+_ALL_JOBS = f"At most {_MOST_WAITING}. `tensegra status` lists them all, and says why."
 
 
 def study_report(folder: Path, episodes: int) -> Report:
@@ -44,7 +45,7 @@ def study_report(folder: Path, episodes: int) -> Report:
         Section("Curves", [*drawn["curves"] * has_figures, *drawn["training"], *drawn["loss"]]),
         compute_section(list(_compute(jobs)), BY_SEED),
         Section("Notes", tables.get("Notes", ())),
-        Section("Jobs with no result", [Table("unfinished", ["Job"], waiting)] if waiting else []),
+        Section("Jobs with no result", [Table("unfinished", ["Job"], waiting, _ALL_JOBS)] if waiting else []),
     ]
     facts: list[list[Cell]] = [
         ["Protocol hash", summary["protocol_hash"]],
@@ -88,6 +89,8 @@ def _verdict(summary: Summary) -> tuple[str, list[str], Tone]:
     ]
     bounded = sorted((pair for pair in told if pair[0]["met"] is not None), key=lambda pair: pair[0]["met"])
     reasons = [f"{text}{_bound(entry)}." for entry, text in (bounded or told)[:_MOST_REASONS]]
+    if (unsaid := len(bounded or told) - _MOST_REASONS) > 0:
+        reasons.append(f"The tables have {unsaid} more.")
     if not bounded:
         return "The study has finished. It declared no gate or target, so it only measures.", reasons, Tone.NEUTRAL
     met, gates = sum(entry["met"] for entry, _ in bounded), summary["gates"]

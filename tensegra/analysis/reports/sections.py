@@ -72,8 +72,8 @@ def contract_section(contracts: Mapping[str, Mapping[str, Sequence[str]] | None]
 def identity_section(run: StoredRun) -> Section:
     """The source diff stays out, since a page gets passed on."""
     identity, attempts = run.identity, read_attempts(run.path)
-    facts: list[list[Cell]] = [
-        *(["Command", " ".join(map(_quoted, last["command"]))] for last in attempts[-1:]),
+    facts: list[list[Cell]] = [["Command", " ".join(map(_quoted, last["command"]))] for last in attempts[-1:]]
+    facts += [
         ["Settings hash", identity["config_hash"]],
         *([f"Input {name}", digest] for name, digest in identity["inputs"].items()),
         *source_facts([source_of(run)]),

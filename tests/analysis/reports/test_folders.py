@@ -13,6 +13,8 @@ from tensegra.analysis.reports.folders import report_runs
 from tensegra.analysis.reports.saving import save
 from tensegra.cli import main
 
+SWEEP = "eval -m env=workflow env.steps=[3,4] env.depth=[1,2] agent=recompute,validate_all seed=0,1,2 episodes=8"
+
 
 def block(report, name):
     return next(one for section in report.results for one in section.blocks if getattr(one, "name", "") == name)
@@ -21,8 +23,7 @@ def block(report, name):
 @pytest.fixture(scope="module")
 def sweep(tmp_path_factory):
     out = tmp_path_factory.mktemp("sweep")
-    line = "eval -m env=workflow env.steps=[3,4] env.depth=[1,2] agent=recompute,validate_all seed=0,1,2 episodes=8"
-    assert main([*line.split(), f"out={out}"]) == 0
+    assert main([*SWEEP.split(), f"out={out}"]) == 0
     return out
 
 
@@ -53,6 +54,11 @@ def test_an_unfinished_sweep_neither_averages_nor_ranks_what_is_not_whole(sweep,
     assert (report.verdict, report.tone) == ("Unfinished: 1 of 6 jobs have no result (1 interrupted).", Tone.UNFINISHED)
     assert block(report, "metrics").rows[0] == ["agent=recompute", 3, "unfinished", "unfinished"]
     assert {row[1] for row in block(report, "compute").table().rows} == {"agent=validate_all"}
+
+    for folder in (copy, lost.parent):  # A report keeps neither from being resumed.
+        save(folder, {"report.html": b"", "report/x.csv": b""})
+    assert main([*SWEEP.split(), f"out={copy}"]) == 0
+    assert report_runs(copy, 0).tone is Tone.NEUTRAL
 
 
 def test_a_training_run_has_its_curves_finished_or_not(tmp_path):
