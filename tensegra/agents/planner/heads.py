@@ -33,7 +33,8 @@ class SparseLayer(nn.Module):
 
     def penalty(self) -> Float[Tensor, ""]:
         """The group lasso near zero, and logarithmic further out."""
-        return (_KNEE * (self.weights().norm(dim=2) / _KNEE).log1p()).sum()
+        lengths: Tensor = self.weights().norm(dim=2)
+        return (_KNEE * (lengths / _KNEE).log1p()).sum()
 
     def prune(self) -> None:
         """Drop, for good, the inputs that the penalty has silenced."""

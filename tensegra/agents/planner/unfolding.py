@@ -54,7 +54,8 @@ class Unfolding:
         successor = torch.where(ends & (successor >= 0), len(keys) + torch.searchsorted(starts, successor), successor)
         successor = _without_cycles(successor)
 
-        self._contexts, context = [], torch.zeros(len(keys), actions, dtype=torch.long)
+        self._contexts: list[_Contexts] = []
+        context = torch.zeros(len(keys), actions, dtype=torch.long)
         for action in range(actions):
             seen, place = (keys & self._read[action]).unique(return_inverse=True)
             context[:, action] = place + sum(len(earlier.state) for earlier in self._contexts)
