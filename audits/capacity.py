@@ -9,9 +9,9 @@ from torch import Tensor
 from tensegra import InputError
 from tensegra.analysis import Column, Figure, Interval, measure
 from tensegra.rollout import Action, Env, Labels, Moment, Oracle, Site, Spec
+from tensegra.rollout.review import deviates
 from tensegra.runs import Findings, Subject
 
-from .choices import bound, mistaken
 from .effects import INTACT, baseline, changes, compare
 from .tally import Tally
 
@@ -54,7 +54,7 @@ class CapacityAudit:
             records["oracle_bindings"] = subject.play({Site.PROPOSAL: bindings})
             records["oracle_readiness"] = subject.play({Site.PROPOSAL: readiness})
         records[TRACE] = subject.play({Site.PROPOSAL: trace}) | tally.columns
-        figures = compare(records) | {
+        figures = {name: _credited(figure) for name, figure in compare(records).items()} | {
             f"agreement/{head}": Figure(
                 Column(TRACE, f"{head}_agreed", per=f"{head}_asked"), meaning=f"On the exact trace, the share of {what}"
             )
@@ -62,6 +62,12 @@ class CapacityAudit:
             if f"{head}_asked" in tally.columns
         }
         return Findings(records, figures, _verdict(records, measure(records, figures)))
+
+
+def _credited(figure: Figure) -> Figure:
+    if figure.of.condition != TRACE or figure.of.name == "recall":
+        return figure
+    return replace(figure, meaning=f"{figure.meaning}. The oracle's doing, and no result of the agent")
 
 
 def _verdict(records: Mapping[str, Mapping[str, Tensor]], metrics: Mapping[str, Interval | None]) -> str:
@@ -78,7 +84,8 @@ def _verdict(records: Mapping[str, Mapping[str, Tensor]], metrics: Mapping[str, 
 
 def _bound(spec: Spec, action: Action, labels: Labels) -> Action:
     """Where the oracle has no binding yet, the agent's own stands."""
-    known = bound(labels, spec)
+    arities = torch.tensor(spec.arities or (0,) * len(spec.operations))
+    known = (labels.operation >= 0) & ((labels.operands >= 0).sum(-1) == arities[labels.operation.clamp(min=0)])
     operation, operands = labels.operation.where(known, action.operation), labels.operands
     return replace(action, operation=operation, operands=operands.where(known[..., None], action.operands))
 
@@ -90,7 +97,7 @@ def _readied(action: Action, labels: Labels) -> Action:
 
 def _score(tally: Tally, moment: Moment, action: Action, labels: Labels, spec: Spec) -> None:
     present = torch.ones_like(labels.ready) if moment.present is None else moment.present
-    due, right = labels.ready & present, ~mistaken(action, labels)
+    due, right = labels.ready & present, ~deviates(labels, replace(action, stop=None))
     heads: dict[str, tuple[Tensor, Tensor]] = {
         "action": ((right | ~present).all(1, keepdim=True), torch.ones_like(due[:, :1]))
     }

@@ -31,7 +31,6 @@ from tensegra.rollout import (
 from tensegra.rollout.evaluation import batch_size_of
 from tensegra.runs import Findings, Subject
 
-from .choices import differing
 from .effects import INTACT, moved
 
 SOURCE, SELF, HISTORY = "source", "self", "_history"
@@ -89,6 +88,12 @@ def _oracle(twins: Twins) -> Any:
     return OracleAgent(twins.env) if twins.oracle is None else twins.oracle
 
 
+def _differing(one: Action, other: Action) -> Bool[Tensor, "batch candidate"]:
+    """The candidates that the environment would see do different things."""
+    proposals = (one.operation != other.operation) | (one.operands != other.operands).any(-1)
+    return (one.commit != other.commit) | (one.commit & proposals)
+
+
 class _Source:
     """The twins, as an environment."""
 
@@ -130,7 +135,7 @@ class _Decisions:
         self.candidates, barred = torch.zeros_like(base[0].playing), torch.zeros_like(base[0].playing)
         for microstep in range(start, min(len(base), len(source))):
             ours, theirs = base[microstep], source[microstep]
-            parting = differing(ours.action, theirs.action) & ours.playing & theirs.playing
+            parting = _differing(ours.action, theirs.action) & ours.playing & theirs.playing
             parting &= (self.microstep < 0)[:, None]
             self.microstep[parting.any(1)] = microstep
             self.candidates |= parting
@@ -149,7 +154,7 @@ class _Decisions:
         agrees = torch.full(self.microstep.shape, torch.nan, dtype=torch.double)
 
         def lead(action: Action, moment: Moment) -> Action:
-            strays = differing(action, self.source[moment.microstep].action) & self.candidates
+            strays = _differing(action, self.source[moment.microstep].action) & self.candidates
             agrees[self.now(moment)] = (~strays.any(1))[self.now(moment)].double()
             return replace(trace[moment.microstep].action, stop=self.microstep <= moment.microstep)
 

@@ -1,7 +1,7 @@
 """When does an episode first go wrong, and does it come right again? Nothing is intervened on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from jaxtyping import Bool
@@ -10,9 +10,9 @@ from torch import Tensor
 from tensegra import InputError
 from tensegra.analysis import Column, Figure, Interval, measure
 from tensegra.rollout import Checkable, Env, Episodes, Microstep, Moment, Oracle
+from tensegra.rollout.review import deviates
 from tensegra.runs import Findings, Subject
 
-from .choices import mistaken
 from .effects import INTACT, compare
 from .tally import Tally
 
@@ -99,7 +99,7 @@ def _wrong(env: Env, step: Microstep) -> Bool[Tensor, " batch"]:
         success = env.metrics(state).get("success") if ended.any() else None
         return env.wrong(state) if success is None else torch.where(ended, success < 1, env.wrong(state))
     assert isinstance(env, Oracle)
-    mistakes = mistaken(step.action, env.labels(step.moment.state))
+    mistakes = deviates(env.labels(step.moment.state), replace(step.action, stop=None))
     return (mistakes if step.moment.present is None else mistakes & step.moment.present).any(1)
 
 

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from tensegra import InputError
 from tensegra.analysis import Column, Figure
-from tensegra.rollout import Env, Oracle, Site
-from tensegra.rollout.review import Blame
+from tensegra.rollout import Blame, Env, Oracle, Site
 from tensegra.runs import Findings, Subject
 
 from ..effects import INTACT
@@ -30,21 +29,21 @@ _Metrics = Mapping[str, Tensor]
 class LocateAudit:
     """Finds the decision that made each episode fail, tests it for five faults, and replays with it repaired."""
 
-    site: str | None = None
+    probe_site: str | None = None
     """What the probe reads. By default the agent's `workspace`, or else its `belief`."""
     probe_episodes: int = 256
-    repairs: int = 8
+    max_repairs: int = 8
     """Where the environment cannot say which deviations did harm: how many to try, in order, for one that rescues."""
 
     def __post_init__(self) -> None:
-        for name, most in (("probe_episodes", 100_000), ("repairs", 1_000)):
+        for name, most in (("probe_episodes", 100_000), ("max_repairs", 1_000)):
             if not 1 <= getattr(self, name) <= most:
                 raise InputError(f"{name} must be between 1 and {most:,}, got {getattr(self, name)}")
 
     def population(self, subject: Subject) -> Env:
         env, sites = subject.env, subject.agent.sites
-        if self.site is not None and self.site not in sites:
-            raise InputError(f"unknown site {self.site!r}; this agent has {', '.join(sites) or 'none'}")
+        if self.probe_site is not None and self.probe_site not in sites:
+            raise InputError(f"unknown site {self.probe_site!r}; this agent has {', '.join(sites) or 'none'}")
         if not isinstance(env, Oracle):
             raise InputError(f"{type(env).__name__} has no oracle")
         if "success" not in env.metrics(env.reset(next(subject.episodes.batches(1)))):
@@ -53,7 +52,7 @@ class LocateAudit:
 
     def run(self, subject: Subject) -> Findings:
         episodes, notes = subject.episodes, {}
-        site = self.site or next((str(site) for site in _WORKSPACES if site in subject.agent.sites), None)
+        site = self.probe_site or next((str(site) for site in _WORKSPACES if site in subject.agent.sites), None)
 
         @cache
         def fitted() -> Fitted:
@@ -81,7 +80,7 @@ class LocateAudit:
         fitted: Callable[[], Fitted],
     ) -> dict[int, dict[str, Any]]:
         index = batch.episodes.index.tolist()
-        rows, most = [row for row, one in enumerate(index) if outcomes[one][0] < 1], 1 if blame else self.repairs
+        rows, most = [row for row, one in enumerate(index) if outcomes[one][0] < 1], 1 if blame else self.max_repairs
         metrics, cases = investigate(batch, rows, blame, site, most)
         again = _outcomes(batch, metrics)
         repeats = {row: case for row, case in cases.items() if again[index[row]] == outcomes[index[row]]}

@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 import torch
 from jaxtyping import Float, Int64
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from tensegra.rollout import Action, Decision, Env, Microstep, Oracle
-from tensegra.rollout.deviations import compare
-from tensegra.rollout.review import Blame, Review, Reviewer
+from tensegra.rollout import Action, Blame, Decision, Microstep, Oracle, Review, Reviewer
+from tensegra.rollout.review import deviates, judge
 from tensegra.runs import Subject
 
 from .playing import Tap, chosen, play
@@ -25,6 +24,8 @@ class Needed:
     reader: int
     content: Float[Tensor, " content"]
     other: Float[Tensor, " content"]
+    in_view: bool
+    type_only: bool
     workspace: Float[Tensor, "2 width"] | None
 
 
@@ -58,20 +59,6 @@ class Case:
     commits: Int64[Tensor, " candidate"] = field(default_factory=lambda: torch.empty(0))
 
 
-class LabelReviewer:
-    """For an environment that has only an oracle: any deviation may be the one to blame."""
-
-    def __init__(self, env: Oracle) -> None:
-        self.labels = env.labels
-
-    def review(self, state: Any, action: Action) -> Review:
-        return compare(self.labels(state), action)
-
-
-def reviewer_of(env: Env) -> Reviewer | LabelReviewer:
-    return env if isinstance(env, Reviewer) else LabelReviewer(cast(Oracle, env))
-
-
 def hindsight(batch: Subject) -> tuple[dict[str, Tensor], Blame | None]:
     """Play, and ask the environment what was to blame as each episode ends."""
     env, blame = batch.env, None
@@ -89,23 +76,23 @@ def investigate(
     batch: Subject, rows: list[int], blame: Blame | None, site: str | None, most: int
 ) -> tuple[dict[str, Tensor], dict[int, Case]]:
     """Play again, and keep the first `most` decisions to blame in each of these rows."""
-    reviewer, tap, cases = reviewer_of(batch.env), Tap(site), {row: Case() for row in rows}
+    env, tap, cases = cast(Oracle, batch.env), Tap(site), {row: Case() for row in rows}
     undone: dict[int, dict[int, Suspect]] = {row: {} for row in rows}
     commits = torch.tensor(0)
 
     def watch(step: Microstep) -> None:
         nonlocal commits
         state, now, action = step.moment.state, step.moment.microstep, chosen(step)
-        labels, review = reviewer.labels(state), reviewer.review(state, action)
-        plain, present, commits = compare(labels, action), step.observation.present.cpu(), commits + action.commit
-        deviates = ((plain.wrong | plain.omitted | review.wrong) & present).any(1).tolist()
+        labels, review = env.labels(state), judge(env, state, action)
+        present, commits = step.observation.present.cpu(), commits + action.commit
+        departs = ((deviates(labels, action) | review.wrong) & present).any(1).tolist()
         wrong, omitted = review.wrong & present, review.omitted & present
         if blame is not None:
             wrong, omitted = wrong & (blame.since >= 0) & (blame.since <= now), omitted & blame.undone
         suspect = partial(_suspect, step, labels.action(), review, tap)
         for row in (row for row in rows if step.moment.live[row]):
             case, before = cases[row], undone[row]
-            if deviates[row] and case.first_deviation is None:
+            if departs[row] and case.first_deviation is None:
                 case.first_deviation = now
             for candidate in wrong[row].nonzero()[: max(0, most - len(case.suspects)), 0].tolist():
                 case.suspects.append(suspect(row, candidate))
@@ -130,6 +117,8 @@ def _suspect(step: Microstep, oracle: Action, review: Review, tap: Tap, row: int
     at, needed, need = (row, candidate), None, review.need
     if need is not None and (source := int(need.source[at])) >= 0:
         reader = int(need.reader[at])
-        needed = Needed(source, reader, need.content[at], need.other[at], tap.read(step, row, source, reader))
+        in_view, type_only = (mask is not None and bool(mask[at]) for mask in (need.in_view, need.type_only))
+        workspace = tap.read(step, row, source, reader)
+        needed = Needed(source, reader, need.content[at], need.other[at], in_view, type_only, workspace)
     kept = replace(step, decision=Decision(step.decision.action), action=chosen(step))  # The agent's memory is let go.
     return Suspect(kept, row, candidate, oracle, review, needed)

@@ -44,11 +44,8 @@ def run_tests(suspect: Suspect, swapped: Swapped | None, fitted: Callable[[], Fi
         flaws = [flaw for flaw, mask in review.stale.items() if suspect.holds(mask)]
         tests[Fault.STALE_DEPENDENCY] = {"fits": bool(flaws), "flaws": flaws}
     if suspect.needed is not None and swapped is not None:
-        tests[Fault.LOST_RETURN] = lost = _lost(suspect.needed, swapped, fitted())
-        beside = review.need is not None and suspect.holds(review.need.explains) is False
-        # With no probe, a swap that changes nothing cannot tell a return that is ignored from one that is lost.
-        ignored = False if swapped.changed or beside else None if lost["fits"] is None else not lost["fits"]
-        tests[Fault.IGNORED_INFORMATION] = {"fits": ignored, "swap_changed": swapped.changed, "explains": not beside}
+        explains = review.need is not None and suspect.holds(review.need.explains) is not False
+        tests |= _of_information(suspect.needed, swapped, fitted, explains=explains)
     for fault, mask in ((Fault.PREMATURE_READINESS, review.early), (Fault.WRONG_OPERAND, review.misbound)):
         if mask is not None:
             tests[fault] = {"fits": suspect.holds(mask)}
@@ -63,6 +60,19 @@ def first_fit(tests: Tests) -> tuple[Fault, str | None]:
         if fault is Fault.IGNORED_INFORMATION and evidence["fits"] is None:
             return Fault.UNEXPLAINED, "the return was lost or ignored, and there is no probe to say which"
     return Fault.UNEXPLAINED, "no test fits"
+
+
+def _of_information(needed: Needed, swapped: Swapped, fitted: Callable[[], Fitted], *, explains: bool) -> Tests:
+    """Whether what the decision needed was lost on the way to the workspace, or was there and ignored."""
+    if needed.type_only:
+        before, after = needed.workspace, swapped.workspace
+        unmoved = None if before is None or after is None else torch.allclose(before, after)
+        return {Fault.LOST_RETURN: {"fits": unmoved}}
+    tests = {} if needed.in_view else {Fault.LOST_RETURN: _lost(needed, swapped, fitted())}
+    lost = tests[Fault.LOST_RETURN]["fits"] if tests else False
+    # With no probe, a swap that changes nothing cannot tell a return that is ignored from one that is lost.
+    ignored = False if swapped.changed or not explains else None if lost is None else not lost
+    return tests | {Fault.IGNORED_INFORMATION: {"fits": ignored, "swap_changed": swapped.changed, "explains": explains}}
 
 
 def _lost(needed: Needed, swapped: Swapped, fitted: Fitted) -> dict[str, Any]:

@@ -11,12 +11,13 @@ from torch import Tensor
 from tensegra import InputError
 from tensegra.halting import Conclusion
 from tensegra.rollout import Action, Episodes, Intervention, Microstep, Moment
+from tensegra.rollout.evaluation import batch_size_of
 from tensegra.runs import Subject
 
 
 def batches(subject: Subject, episodes: Episodes) -> Iterator[Subject]:
     """The subject on each batch of these episodes."""
-    size = subject.batch_size or int(getattr(subject.env, "batch_size", 256))
+    size = subject.batch_size or batch_size_of(subject.env)
     return (replace(subject, episodes=batch, batch_size=size) for batch in episodes.batches(size))
 
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from tensegra.rollout import Microstep
+from tensegra.rollout import Microstep, Oracle
+from tensegra.rollout.review import judge
 from tensegra.runs import Subject
 
-from .decisions import reviewer_of
 from .playing import Tap, chosen, play
 
 PLACES = ("source", "reader")
@@ -76,14 +77,16 @@ def fit_probe(batches: Iterable[Subject], site: str) -> Fitted:
 
 
 def _samples(batch: Subject, site: str) -> list[tuple[Tensor, Tensor, Tensor, Tensor]]:
-    reviewer, tap, samples = reviewer_of(batch.env), Tap(site), []
+    env, tap, samples = cast(Oracle, batch.env), Tap(site), []
     seen: set[tuple[int, int, bool]] = set()
 
     def watch(step: Microstep) -> None:
-        review = reviewer.review(step.moment.state, chosen(step))
+        review = judge(env, step.moment.state, chosen(step))
         if (need := review.need) is None:
             return
         deciding = (need.source >= 0) & (step.action.commit | review.omitted) & step.moment.live[:, None]
+        for unread in (need.in_view, need.type_only):
+            deciding = deciding if unread is None else deciding & ~unread
         for row, candidate in deciding.nonzero().tolist():
             at, reader = (row, candidate), int(need.reader[row, candidate])
             if (key := (row, reader, bool(step.action.commit[at]))) not in seen:

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import cast
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from tensegra.rollout import Action, Microstep, Moment, Returns, Site
+from tensegra.rollout import Action, Microstep, Moment, Observation, Oracle, Site
+from tensegra.rollout.review import judge
 from tensegra.runs import Subject
 
-from .decisions import Case, Suspect, binding, reviewer_of
+from .decisions import Case, Suspect, binding
 from .playing import Tap, play
 
 
@@ -19,13 +21,13 @@ def repair(batch: Subject, suspects: Mapping[int, Suspect]) -> dict[int, bool]:
 
     If the oracle would first wait or check, the candidate is left to it until it has decided.
     """
-    reviewer, unsettled = reviewer_of(batch.env), dict(suspects)
+    env, unsettled = cast(Oracle, batch.env), dict(suspects)
 
     def mend(action: Action, moment: Moment) -> Action:
         due = [(row, one.candidate) for row, one in unsettled.items() if one.microstep <= moment.microstep]
         if not due:
             return action
-        oracle, review = reviewer.labels(moment.state).action(), reviewer.review(moment.state, action)
+        oracle, review = env.labels(moment.state).action(), judge(env, moment.state, action)
         here = torch.zeros_like(action.commit)
         for row, candidate in due:
             here[row, candidate] = True
@@ -75,13 +77,15 @@ def swap(
     committed: dict[int, tuple[int, ...]] = {}
     workspaces: dict[int, Tensor | None] = {}
 
-    def show_other(returns: Returns, moment: Moment) -> Returns:
-        content = returns.content.clone()
+    def show_other(seen: Observation, moment: Moment) -> Observation:
         for row, need in needs.items():
-            if returns.arrived[row, need.source]:
-                content[row, need.source] = need.other
+            if need.in_view:
+                seen.features[row, need.source, -len(need.other) :] = need.other
                 shown.add(row)
-        return replace(returns, content=content)
+            elif seen.returns is not None and seen.returns.arrived[row, need.source]:
+                seen.returns.content[row, need.source] = need.other
+                shown.add(row)
+        return seen
 
     def watch(step: Microstep) -> None:
         nonlocal commits
@@ -94,7 +98,7 @@ def swap(
             if row in shown and step.action.commit[row, candidate] and (in_time or row not in committed):
                 committed[row] = binding(step.action, row, candidate)
 
-    play(batch, {Site.EVENT: show_other, **tap.interventions}, watch)
+    play(batch, {Site.OBSERVATION: show_other, **tap.interventions}, watch)
 
     def changed(row: int) -> bool:
         one = suspects[row]

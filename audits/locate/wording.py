@@ -8,8 +8,9 @@ import torch
 
 from tensegra.batches import take
 from tensegra.rollout import Action, Caption, Captioned, Env
+from tensegra.rollout.captions import proposal_text
 
-from .decisions import Suspect, binding
+from .decisions import Suspect
 from .faults import CONTRACTS, Fault
 
 
@@ -24,10 +25,8 @@ def describe(env: Env, suspect: Suspect) -> dict[str, str | None]:
         return captions.get(of, Caption(f"candidate {of}"))
 
     def words(action: Action) -> str:
-        operation, *operands = binding(action, row, candidate)
-        names, given = env.spec.operations, ", ".join(caption(operand).name for operand in operands if operand >= 0)
-        text = names[operation] if 0 <= operation < len(names) else f"operation {operation}"
-        text = (f"{text}({given})" if given else text) if action.commit[row, candidate] else "no commit"
+        text = proposal_text(action, row, candidate, env.spec.operations, lambda operand: caption(operand).name)
+        text = text if action.commit[row, candidate] else "no commit"
         stops = suspect.holds(suspect.review.stops) and action.stop is not None and action.stop[row]
         return f"{text}, and stop" if stops else text
 

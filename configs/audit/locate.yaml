@@ -1,4 +1,4 @@
 name: locate
-site: null  # what the probe reads; by default the agent's workspace, or else its belief
+probe_site: null  # what the probe reads; by default the agent's workspace, or else its belief
 probe_episodes: 256  # other episodes, on which the probe is fitted
-repairs: 8  # deviations to try, where the environment cannot say which did harm
+max_repairs: 8  # deviations to try, where the environment cannot say which did harm

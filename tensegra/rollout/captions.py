@@ -1,10 +1,11 @@
 """The optional protocol through which an environment names its candidates, for a report's episode viewer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from tensegra.rollout.episodes import Episodes
+from tensegra.rollout.messages import Action
 
 
 @dataclass(frozen=True)
@@ -26,3 +27,13 @@ class Captioned(Protocol):
 
     def captions(self, state: Any, episode: Episodes) -> Mapping[int, Caption]:
         """By candidate, in reading order, for a batch of one episode. Those left out are shown only if they act."""
+
+
+def proposal_text(
+    action: Action, row: int, candidate: int, operations: Sequence[str], name: Callable[[int], str]
+) -> str:
+    """Such as `add(n1, 4)`, whether or not it is committed. `name` gives an operand's."""
+    operation = int(action.operation[row, candidate])
+    text = operations[operation] if 0 <= operation < len(operations) else f"operation {operation}"
+    operands = [name(operand) for operand in action.operands[row, candidate].tolist() if operand >= 0]
+    return f"{text}({', '.join(operands)})" if operands else text

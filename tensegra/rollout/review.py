@@ -1,13 +1,17 @@
-"""How an environment judges decisions, so that the locate audit can name the fault behind a failed episode."""
+"""Judging decisions: by an oracle's labels alone, or by an environment that knows which deviations do harm."""
 
 from typing import Any, Protocol, runtime_checkable
 
+import torch
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
 from tensegra.batches import batched
-from tensegra.rollout.env import Oracle
+from tensegra.rollout.env import Labels, Oracle
 from tensegra.rollout.messages import Action
+
+_TIE = 1e-4
+"""An operation whose regret is no more than this is as good as the oracle's."""
 
 
 @batched
@@ -23,6 +27,10 @@ class Need:
     """A return that calls for another action: for the one that the agent took, if any does."""
     explains: Bool[Tensor, "batch candidate"] | None = None
     """False where no return at all would have called for what it did, so that ignoring one is not its fault."""
+    in_view: Bool[Tensor, "batch candidate"] | None = None
+    """It is a constant and no return: its content ends the source's own features, so it cannot be lost."""
+    type_only: Bool[Tensor, "batch candidate"] | None = None
+    """Any value of its type would do. No probe reads it, so it is lost only if `other` leaves the same workspace."""
 
 
 @batched
@@ -64,3 +72,30 @@ class Reviewer(Oracle, Protocol):
 
     def blame(self, state: Any) -> Blame:
         """From the state in which an episode ended."""
+
+
+def judge(env: Oracle, state: Any, action: Action) -> Review:
+    """The environment's own review, or else what its labels tell."""
+    return env.review(state, action) if isinstance(env, Reviewer) else compare(env.labels(state), action)
+
+
+def deviates(labels: Labels, action: Action) -> Bool[Tensor, "batch candidate"]:
+    """Where the oracle would have done otherwise, whether or not harm comes of it."""
+    review = compare(labels, action)
+    return review.wrong | review.omitted
+
+
+def compare(labels: Labels, action: Action) -> Review:
+    """What the labels alone can tell."""
+    differs = (action.operation != labels.operation) & (labels.operation >= 0)
+    if labels.regret is not None:
+        differs &= labels.regret.gather(2, action.operation[..., None])[..., 0] > _TIE
+    misbound = action.commit & (differs | ((action.operands != labels.operands) & (labels.operands >= 0)).any(-1))
+    early, omitted = action.commit & ~labels.ready & ~misbound, labels.ready & ~action.commit
+    stops = None
+    if labels.stop is not None and action.stop is not None:  # Stopping is put down to the first candidate.
+        stops = (torch.arange(early.shape[1]) == 0).expand_as(early)
+        early = early | (stops & (action.stop & ~labels.stop)[:, None] & ~misbound)
+        omitted = omitted | (stops & (labels.stop & ~action.stop)[:, None])
+    binds = action.operands.shape[-1] > 0
+    return Review(misbound | early, omitted, early=early, misbound=misbound if binds else None, stops=stops)

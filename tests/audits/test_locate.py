@@ -169,7 +169,7 @@ def test_with_labels_alone_the_repairs_find_the_deviation_that_mattered():
     denier = Speaker(lambda shape: torch.zeros(shape, dtype=torch.long))
     found = locate(LastWord(), denier).details[0]
     assert (found["first_deviation"], found["microstep"], found["rescued"]) == (0, 2, True)
-    found = locate(LastWord(), denier, repairs=2).details[0]
+    found = locate(LastWord(), denier, max_repairs=2).details[0]
     assert (found["microstep"], found["rescued"]) == (0, False)
 
 
@@ -190,7 +190,7 @@ def test_it_says_why_it_cannot_run():
     with pytest.raises(InputError, match="no oracle"):
         locate(tiger, RandomAgent(tiger))
     with pytest.raises(InputError, match="unknown site 'mind'; this agent has none"):
-        locate(LastWord(), Speaker(None), site="mind")
+        locate(LastWord(), Speaker(None), probe_site="mind")
     with pytest.raises(InputError, match="probe_episodes must be between"):
         LocateAudit(probe_episodes=0)
 

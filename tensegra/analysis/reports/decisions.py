@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from tensegra.rollout import Action, Env, Microstep, Oracle
-from tensegra.rollout.deviations import compare
-from tensegra.rollout.review import Reviewer
+from tensegra.rollout.captions import proposal_text
+from tensegra.rollout.review import judge
 from tensegra.symbolic import Verdict
 from tensegra.workspace import Policy
 
@@ -23,9 +23,8 @@ def decisions(env: Env, step: Microstep, names: Sequence[str]) -> list[dict[str,
     present, verdicts = step.observation.present[0], env.observe(step.transition.state).verdicts
     wrong = omitted = torch.zeros_like(present)
     if isinstance(env, Oracle):
-        labels = env.labels(state)
-        review = env.review(state, action) if isinstance(env, Reviewer) else compare(labels, action)
-        wrong, omitted, taught = review.wrong[0], review.omitted[0], labels.action()
+        review = judge(env, state, action)
+        wrong, omitted, taught = review.wrong[0], review.omitted[0], env.labels(state).action()
     found = []
     for token in (present & (action.commit[0] | wrong | omitted)).nonzero()[:, 0].tolist():
         entry: dict[str, Any] = {"candidate": token, "proposal": _words(env, action, token, names)}
@@ -70,11 +69,5 @@ def first_error(frames: Sequence[dict[str, Any]]) -> int | None:
 
 def _words(env: Env, action: Action, token: int, names: Sequence[str]) -> str:
     """Such as `add(n1, 4)`. Empty if the candidate does nothing."""
-    operations, operation = env.spec.operations, int(action.operation[0, token])
-    name = operations[operation] if 0 <= operation < len(operations) else f"operation {operation}"
-    if not action.commit[0, token] or (name == _IDLE and len(names) > 1):
-        return ""
-    operands = [
-        names[slot] if slot < len(names) else f"slot {slot}" for slot in action.operands[0, token].tolist() if slot >= 0
-    ]
-    return f"{name}({', '.join(operands)})" if operands else name
+    text = proposal_text(action, 0, token, env.spec.operations, lambda n: names[n] if n < len(names) else f"slot {n}")
+    return text if action.commit[0, token] and (text != _IDLE or len(names) == 1) else ""
