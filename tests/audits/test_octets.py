@@ -29,7 +29,7 @@ SCRIPTS = [
     (QueryType.HARD, [Move.PROBE]),
     (QueryType.INFEASIBLE, [Move.SMALL]),
     (QueryType.HEURISTIC, [Move.LARGE, Move.COMMIT]),
-    (QueryType.HARD, [Move.LARGE, Move.COMMIT]),
+    (QueryType.EASY, [Move.LARGE, Move.COMMIT]),
 ]
 
 
