@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
 
-from tensegra.errors import InputError
-from tensegra.runs.registry import suggest
+from tensegra.errors import InputError, suggest
 
 FORMAT = 1
 MAX_JOBS = 10_000

@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from tensegra.errors import InputError
-from tensegra.runs.registry import suggest
+from tensegra.documents import read_yaml
+from tensegra.errors import InputError, check_format, suggest
 
 from .protocol import FORMAT, Arm, Contrast, Curve, Endpoint, Gate, Protocol, Split, Target
 
@@ -66,32 +66,14 @@ def find(study: str) -> Path:
 
 def read_protocol(path: Path) -> Protocol:
     """A protocol whose keys, types and references have been checked. Its overrides are checked by `plan`."""
-    if (size := path.stat().st_size) > MAX_BYTES:
-        raise InputError(f"{path} has {size:,} bytes, and a protocol may have {MAX_BYTES:,}")
-    try:
-        content = yaml.load(path.read_bytes(), _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: {error.problem}{_hint(error)}") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not YAML in UTF-8 or UTF-16: {str(error).splitlines()[0]}") from None
-    return validate(content, str(path))
-
-
-def _hint(error: yaml.MarkedYAMLError) -> str:
-    if "flow" in (error.context or ""):
-        return "; put an override that holds [ ] { } or a comma in quotes"
-    if (error.problem or "").startswith(("mapping values", "found character '\\t'")):
-        return "; use plain spaces to indent and after a colon, and put text that holds a colon in quotes"
-    return ""
+    return validate(read_yaml(path, MAX_BYTES, _Loader), str(path))
 
 
 def validate(content: object, source: str) -> Protocol:
     """A protocol from plain data. `source` names where that came from."""
     if not isinstance(content, dict) or not isinstance(found := content.get("format"), str | int):
         raise InputError(f"{source} is not a protocol: it has no line `format: {FORMAT}`")
-    if str(found) != str(FORMAT):
-        raise InputError(f"{source} has format {found}, and this Tensegra reads format {FORMAT}")
+    check_format(source, found, FORMAT)
     try:
         return Protocol.model_validate(content)
     except ValidationError as invalid:

@@ -10,7 +10,7 @@ from tensegra.agents import RandomAgent
 from tensegra.batches import take
 from tensegra.cli import main
 from tensegra.rollout import Episodes, evaluate, rollout
-from tensegra.runs import Kind, build
+from tensegra.runs.registry import Kind, build
 
 ENVS = {
     "program": {"operations": [1, 4]},

@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 OUTER = ("configs", "envs", "experiments", "audits")
 ALONE = ("attention", "symbolic", "inference", "halting")
+SHARED = ("batches", "documents", "errors", "options")
 
 
 def imported(source, depth):
@@ -29,7 +30,7 @@ def violations(path, source):
         top, second, *_ = [*name.split("."), None]
         if name == ".." or top in OUTER or (top == "tensegra" and second in OUTER):
             yield f"{path} imports {name}"
-        if package in ALONE and top == "tensegra" and second not in (package, "errors", "batches"):
+        if package in ALONE and top == "tensegra" and second not in (package, *SHARED):
             yield f"{path} imports {name}, but {package} must be usable alone"
 
 

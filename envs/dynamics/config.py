@@ -3,8 +3,8 @@
 from dataclasses import dataclass, fields
 from enum import StrEnum
 
-from tensegra.agents.options import check_ranges
 from tensegra.errors import InputError
+from tensegra.options import check_ranges
 
 HISTORY, KEY_WIDTH = 4, 16
 MAX_NODES = 1024

@@ -7,9 +7,10 @@ import torch
 from einops import einsum
 from torch import Tensor, nn
 
-from tensegra.agents.options import MAX_WIDTH, check_ranges
+from tensegra.agents.options import MAX_WIDTH
 from tensegra.attention import GraphInput, RuntimeGraph, StructuralAttention
 from tensegra.errors import InputError
+from tensegra.options import check_ranges
 from tensegra.rollout import Contract, Spec
 from tensegra.runs.hub import Pretrained
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensegra import InputError
 from tensegra.rollout import Env, Episodes, Split
-from tensegra.runs import Kind, build
+from tensegra.runs.registry import Kind, build
 
 from .messages import CandidateMessages, FlatMessages
 

@@ -11,8 +11,8 @@ from rich.console import Console
 from tensegra import InputError
 from tensegra.cli.console import progress
 from tensegra.rollout import Agent, Microstep
-from tensegra.runs import load_checkpoint, select_device
-from tensegra.runs.devices import configure_cpu
+from tensegra.runs import load_checkpoint
+from tensegra.runs.devices import configure_cpu, select_device
 
 from .env import ProgramEnv
 from .execution import Execution, execute

@@ -1,6 +1,7 @@
 """Checks that the neural agents share."""
 
 from tensegra.errors import InputError
+from tensegra.options import check_ranges as check_ranges
 from tensegra.rollout import Spec
 
 MAX_WIDTH, MAX_DEPTH, MAX_HISTORY = 8192, 256, 4096
@@ -10,10 +11,3 @@ def check_bindable(spec: Spec) -> None:
     """Refuse a graph to which no token could be bound."""
     if spec.relations and not spec.key_width:
         raise InputError("this environment has a graph but no identity keys to bind its candidates to it")
-
-
-def check_ranges(config: object, **ranges: tuple[float, float]) -> None:
-    """Refuse an option that lies outside its inclusive range."""
-    for name, (least, most) in ranges.items():
-        if not least <= getattr(config, name) <= most:
-            raise InputError(f"{name} must be between {least} and {most:,}, got {getattr(config, name)}")

@@ -12,10 +12,9 @@ from tensegra.cli.console import episode_progress
 from tensegra.cli.jobs import Job, prepare
 from tensegra.errors import InputError
 from tensegra.rollout import Agent, Env
-from tensegra.runs import Kind, build
 from tensegra.runs.audit import Audit, Findings, Subject
 from tensegra.runs.folder import RunFolder
-from tensegra.runs.registry import registered_names
+from tensegra.runs.registry import Kind, build, registered_names
 
 ALL = "all"
 

@@ -21,7 +21,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
-from tensegra.errors import InputError
+from tensegra.errors import InputError, install_command
 
 MAX_JOBS = 10_000
 INHERITED = {"env": "name", "halting": "_target_"}
@@ -202,7 +202,7 @@ def _explain(error: Exception) -> str:
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         if group == "hydra/launcher" and name in _EXTRA_LAUNCHERS:
-            return f"the {name} launcher is not installed: pip install 'tensegra[sweep]'"
+            return f"the {name} launcher is not installed: {install_command('sweep')}"
         return f"unknown {group} {name!r}; choose from {', '.join(error.options)}"
     if isinstance(error, OverrideParseException):
         return (

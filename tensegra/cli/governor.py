@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from tensegra.errors import InputError
+from tensegra.errors import InputError, install_command
 
 
 def governor(arguments: Sequence[str]) -> int:
@@ -16,10 +16,8 @@ def governor(arguments: Sequence[str]) -> int:
     parser.add_argument("--print-config", action="store_true", help="print the model and its settings, and exit")
     options = parser.parse_args(arguments)
 
-    from tensegra.governor.inspection.inspector import install_command
-
     if not options.print_config and find_spec("mcp") is None:
-        raise InputError(f"the governor's server needs the MCP SDK: {install_command()}")
+        raise InputError(f"the governor's server needs the MCP SDK: {install_command('governor')}")
 
     from tensegra.governor import Governor, GovernorConfig
     from tensegra.runs.devices import configure_cpu

@@ -2,15 +2,16 @@
 
 import os
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 import numpy as np
 import yaml
 
-from tensegra.errors import InputError
+from tensegra.documents import read_yaml
+from tensegra.errors import InputError, check_format
 from tensegra.governor.names import CUES, POLICIES, REGIMES, Regime, member_of
 from tensegra.inference import GenerativeModel
-from tensegra.inference.arrays import as_tensor, check_finite, real_number, whole_number
+from tensegra.inference.arrays import as_tensor, check_finite
+from tensegra.options import real_number, whole_number
 from tensegra.runs.registry import configure
 
 FORMAT = 1
@@ -106,23 +107,11 @@ class GovernorConfig:
     @classmethod
     def from_yaml(cls, path: str | os.PathLike[str]) -> "GovernorConfig":
         """What the file leaves out keeps its default. An unknown setting is refused."""
-        try:
-            with Path(path).open("rb") as file:
-                content = file.read(MAX_FILE_BYTES + 1)
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from None
-        if len(content) > MAX_FILE_BYTES:
-            raise InputError(f"{path} is longer than {MAX_FILE_BYTES:,} bytes")
-        try:
-            # Every scalar is read as text, since YAML 1.1 would not take 1e-4 for a number.
-            document = yaml.load(content, yaml.BaseLoader) or {}
-        except (yaml.YAMLError, RecursionError) as error:
-            raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+        document = read_yaml(path, MAX_FILE_BYTES) or {}
         if not isinstance(document, dict):
             raise InputError(f"{path} must map settings to their values")
-        settings = {key.upper() if len(key) == 1 else key.lower(): value for key, value in document.items()}
-        if (version := settings.pop("format", str(FORMAT))) != str(FORMAT):
-            raise InputError(f"{path} has format {version!r:.60}, and this version reads format {FORMAT}")
+        settings = {key.upper() if len(key) == 1 else key: value for key, value in document.items()}
+        check_format(path, settings.pop("format", 1), FORMAT)
         return configure(cls, settings, str(path))
 
     def to_yaml(self) -> str:

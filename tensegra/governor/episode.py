@@ -11,7 +11,7 @@ from pydantic import FiniteFloat
 from tensegra.errors import InputError
 from tensegra.governor.loops import Loops, canonical
 from tensegra.governor.names import Cue, Policy, Regime
-from tensegra.inference.arrays import real_number
+from tensegra.options import real_number
 
 MAX_CONTEXT = 2**14
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.halting import Conclusion
-from tensegra.inference.arrays import whole_number
+from tensegra.options import whole_number
 from tensegra.rollout import Action, Agent, Context, Contract, Decision, Observation, PrivilegedAgent, Spec
 from tensegra.symbolic import NoProgress, Verdict
 

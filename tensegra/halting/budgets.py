@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import torch
 
 from tensegra.errors import InputError
-from tensegra.halting.options import check_counts, real_number
+from tensegra.halting.options import check_counts
 from tensegra.halting.registry import register
 from tensegra.halting.strategy import Counter, ModelView, Result, check_same_batch, concluded, reached, timed_out
+from tensegra.options import real_number
 
 # Any finer, and the length of a scan would not fit a 64-bit counter.
 MIN_SCAN_AMOUNT = 1e-7

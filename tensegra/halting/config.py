@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from tensegra.errors import InputError
-from tensegra.halting.options import describe, real_number, whole_number
 from tensegra.halting.registry import lookup
 from tensegra.halting.strategy import Strategy
+from tensegra.options import describe, real_number, whole_number
 
 MAX_DEPTH = 64
 # Depth alone is no bound on the work: YAML aliases can double a config at every level.

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tensegra.errors import InputError
-from tensegra.halting.options import describe
 from tensegra.halting.strategy import Strategy
+from tensegra.options import describe
 
 Factory = TypeVar("Factory", bound=Callable[..., Strategy])
 

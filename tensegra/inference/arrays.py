@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +9,8 @@ import torch
 from torch import Tensor
 
 from tensegra.errors import InputError
+from tensegra.options import real_number as real_number
+from tensegra.options import whole_number as whole_number
 
 Array: TypeAlias = Tensor | np.ndarray | np.generic | Sequence[Any] | int | float
 Scalar: TypeAlias = Tensor | np.generic | int | float
@@ -90,26 +91,6 @@ def check_size(what: str, entries: int | float, cure: str) -> None:
     if entries > MAX_ENTRIES:
         size = f"{entries:.3g}" if entries < 1e30 else "more than 1e30"
         raise InputError(f"{what} is too large for memory: {size} numbers, and the limit is {MAX_ENTRIES:,}; {cure}")
-
-
-def whole_number(name: str, value: Any, least: int, most: int | float = math.inf) -> int:
-    if isinstance(value, Tensor | np.ndarray) and value.ndim == 0:
-        value = value.item()
-    whole = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
-    if not (whole and least <= value <= most):
-        span = f"of at least {least}" if most == math.inf else f"in the range {least} to {most}"
-        raise InputError(f"{name} must be a whole number {span}, got {value!r:.60}")
-    return int(value)
-
-
-def real_number(name: str, value: Any, least: int | float, most: int | float = math.inf) -> float:
-    if isinstance(value, Tensor | np.ndarray) and value.ndim == 0:
-        value = value.item()
-    real = type(value) is float or (isinstance(value, Real) and not isinstance(value, bool))
-    if not (real and math.isfinite(value) and least <= value <= most):
-        span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
-        raise InputError(f"{name} must be a finite number {span}, got {value!r:.60}")
-    return float(value)
 
 
 def scalar(name: str, value: Any, least: int | float, most: int | float = math.inf) -> Tensor | float:

@@ -7,13 +7,14 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import Array, Scalar, check_size, whole_number
+from tensegra.inference.arrays import Array, Scalar, check_size
 from tensegra.inference.batch import Batch, joint, pick
 from tensegra.inference.leaves import LeafValues
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import DEFAULT_OBJECTIVE, Objective
 from tensegra.inference.scoring import Scorer
 from tensegra.inference.tables import emit
+from tensegra.options import whole_number
 
 MAX_DEPTH = 100
 # The tree is searched depth first, in pieces of about this many numbers.

@@ -9,8 +9,10 @@ from typing import Any
 
 import yaml
 
-from tensegra.errors import InputError
-from tensegra.inference.arrays import Scalar, real_number, whole_number
+from tensegra.documents import parse_yaml, read_yaml
+from tensegra.errors import InputError, check_format
+from tensegra.inference.arrays import Scalar
+from tensegra.options import real_number, whole_number
 
 FORMAT = 1
 SELECTIONS = ("preference", "entropy", "expected_free_energy")
@@ -50,26 +52,14 @@ class AgentConfig:
     def from_yaml(cls, source: str | os.PathLike[str]) -> "AgentConfig":
         """Read a file, or text of several lines such as `to_yaml` returns. Settings left out keep their defaults."""
         if isinstance(source, str) and "\n" in source:
-            name, content = "the YAML text", source.encode()
+            name = "the YAML text"
+            document = parse_yaml(source.encode(), name, MAX_FILE_BYTES) or {}
         else:
-            name = os.fspath(source)
-            try:
-                with open(source, "rb") as file:
-                    content = file.read(MAX_FILE_BYTES + 1)
-            except OSError as error:
-                raise InputError(f"cannot read {name}: {error.strerror}") from error
-        if len(content) > MAX_FILE_BYTES:
-            raise InputError(f"{name} is longer than {MAX_FILE_BYTES:,} bytes")
-        try:
-            # With every scalar read as text, 1e-4 is not lost to YAML 1.1's rule that a float needs a dot.
-            document = yaml.load(content, yaml.BaseLoader) or {}
-        except (yaml.YAMLError, RecursionError) as error:
-            raise InputError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
+            name, document = os.fspath(source), read_yaml(source, MAX_FILE_BYTES) or {}
         if not isinstance(document, Mapping) or not all(isinstance(value, str) for value in document.values()):
             raise InputError(f"{name} must map each setting to one value")
-        settings = {key.lower(): _number(value) for key, value in document.items()}
-        if (version := settings.pop("format", FORMAT)) != FORMAT:
-            raise InputError(f"{name} has format {version!r}, and this version reads format {FORMAT}")
+        settings = {key: _number(value) for key, value in document.items()}
+        check_format(name, settings.pop("format", 1), FORMAT)
         try:
             return cls.with_defaults(**settings)
         except InputError as error:

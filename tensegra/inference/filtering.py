@@ -10,10 +10,11 @@ from torch import Tensor
 
 from tensegra.batches import batched
 from tensegra.errors import InputError
-from tensegra.inference.arrays import Array, Scalar, as_tensor, safe_log, scalar, whole_number
+from tensegra.inference.arrays import Array, Scalar, as_tensor, safe_log, scalar
 from tensegra.inference.batch import Batch, for_action, pick
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.tables import Tables, apply
+from tensegra.options import whole_number
 
 ITERATIONS = 16
 

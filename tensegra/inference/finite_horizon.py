@@ -6,11 +6,12 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from tensegra.inference.arrays import check_size, real_number, whole_number
+from tensegra.inference.arrays import check_size
 from tensegra.inference.leaves import LeafValues
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import Objective
 from tensegra.inference.point_based import PIECE_ENTRIES, Solver, solve
+from tensegra.options import real_number, whole_number
 
 MAX_HORIZON = 500
 

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import Scalar, check_size, real_number, whole_number
+from tensegra.inference.arrays import Scalar, check_size
 from tensegra.inference.model import GenerativeModel
+from tensegra.options import real_number, whole_number
 
 # A learned probability starts no lower than this, since a softmax passes no gradient to an entry at 0.
 LEAST_START = 1e-4

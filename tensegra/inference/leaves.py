@@ -8,11 +8,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import whole_number
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import Objective
 from tensegra.inference.scoring import Scorer
 from tensegra.inference.tables import Tables
+from tensegra.options import whole_number
 
 MAX_SWEEPS = 100_000
 

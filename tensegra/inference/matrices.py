@@ -8,10 +8,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import Array, as_tensor, check_distribution, real_number, safe_log
+from tensegra.inference.arrays import Array, as_tensor, check_distribution, safe_log
 from tensegra.inference.filtering import predict, variational_free_energy
 from tensegra.inference.model import GenerativeModel, parts
 from tensegra.inference.open_loop import expected_free_energy
+from tensegra.options import real_number
 
 HOOKS = ("likelihood", "transition", "preference_score")
 RANKS = {"A": 2, "B": 3, "C": 1, "D": 1}

@@ -14,12 +14,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import check_size, real_number, whole_number
+from tensegra.inference.arrays import check_size
 from tensegra.inference.batch import joint
 from tensegra.inference.leaves import LeafValues, fully_observed_values, net_payoff
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import Objective
 from tensegra.inference.scoring import Scorer
+from tensegra.options import real_number, whole_number
 
 ROUNDS = 4
 WALKS = 4

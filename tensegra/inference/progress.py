@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tensegra.errors import InputError
-from tensegra.inference.arrays import check_non_negative, real_number, whole_number
+from tensegra.errors import InputError, check_format
+from tensegra.inference.arrays import check_non_negative
 from tensegra.inference.config import AgentConfig
 from tensegra.inference.matrices import Matrices, distribution, matrix
 from tensegra.inference.model import GenerativeModel
+from tensegra.options import real_number, whole_number
 
 FORMAT = 1
 
@@ -64,8 +65,7 @@ def from_json(data: Any, functions: Mapping[str, Any]) -> tuple[Matrices, Genera
     """JSON holds only the names of a runtime's hooks and selection function; `functions` supplies them."""
     if not isinstance(data, Mapping) or "format" not in data:
         raise InputError("this is not a serialised AgentRuntime: it has no format")
-    if data["format"] != FORMAT:
-        raise InputError(f"the serialised agent has format {data['format']!r}, and this version reads format {FORMAT}")
+    check_format("the serialised agent", data["format"], FORMAT)
     try:
         if missing := [name for name in data["functions"] if name not in functions]:
             raise InputError(

@@ -6,8 +6,10 @@ which tokens mention which entities.
 
 from importlib.util import find_spec
 
+from tensegra.errors import install_command
+
 if find_spec("transformers") is None:
-    raise ModuleNotFoundError("tensegra.pretrained needs transformers: pip install 'tensegra[hf]'", name="transformers")
+    raise ModuleNotFoundError(f"tensegra.pretrained needs transformers: {install_command('hf')}", name="transformers")
 
 from tensegra.pretrained.mentions import bind_names, bind_spans
 from tensegra.pretrained.transformer import StructuralTransformer

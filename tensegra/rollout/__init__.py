@@ -8,7 +8,7 @@ intervention to chosen microsteps and episodes, and a `Recording` keeps a site's
 
 from tensegra.rollout.agent import Agent, Context, Contract, Decision, PrivilegedAgent
 from tensegra.rollout.captions import Caption, Captioned
-from tensegra.rollout.env import Env, Labels, Oracle, ReturnsVariants, Spec, Transition
+from tensegra.rollout.env import Env, Labels, Oracle, Spec, Transition
 from tensegra.rollout.episodes import Episodes, Split
 from tensegra.rollout.evaluation import evaluate
 from tensegra.rollout.loop import Microstep, Trajectory, rollout, sites_of
@@ -17,7 +17,7 @@ from tensegra.rollout.patching import Recording, at
 from tensegra.rollout.review import Blame, Need, Review, Reviewer
 from tensegra.rollout.sites import Intervention, Moment, Site
 from tensegra.rollout.task import Examples, Predictor, Task
-from tensegra.rollout.variants import Checkable, InterchangeVariants, StructureVariants, Twins
+from tensegra.rollout.variants import Checkable, InterchangeVariants, ReturnsVariants, StructureVariants, Twins
 
 __all__ = [
     "Action",

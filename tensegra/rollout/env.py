@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tensegra.batches import batched
 from tensegra.rollout.episodes import Episodes
-from tensegra.rollout.messages import Action, Observation, Returns
+from tensegra.rollout.messages import Action, Observation
 
 
 @dataclass(frozen=True)
@@ -98,14 +98,3 @@ class Oracle(Protocol):
     """An environment that can label any state, including those that only a learner reaches."""
 
     def labels(self, state: Any) -> Labels: ...
-
-
-@runtime_checkable
-class ReturnsVariants(Protocol):
-    """An environment that supports the returns audit."""
-
-    def where_returns_matter(self) -> Env:
-        """The same environment, limited to episodes whose outcome turns on a return."""
-
-    def falsify(self, returns: Returns) -> Returns:
-        """The same returns, each with another value of its type."""

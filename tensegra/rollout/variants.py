@@ -1,4 +1,4 @@
-"""Optional protocols through which an environment opens itself to the structure, trajectory and interchange audits."""
+"""Optional protocols through which an environment opens itself to audits."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,7 +10,19 @@ from torch import Tensor
 from tensegra.rollout.agent import Agent, PrivilegedAgent
 from tensegra.rollout.env import Env
 from tensegra.rollout.episodes import Episodes
+from tensegra.rollout.messages import Returns
 from tensegra.rollout.sites import Intervention
+
+
+@runtime_checkable
+class ReturnsVariants(Protocol):
+    """An environment that supports the returns audit."""
+
+    def where_returns_matter(self) -> Env:
+        """The same environment, limited to episodes whose outcome turns on a return."""
+
+    def falsify(self, returns: Returns) -> Returns:
+        """The same returns, each with another value of its type."""
 
 
 @runtime_checkable

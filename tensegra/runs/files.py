@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tensegra.errors import InputError
+from tensegra.errors import InputError, check_format
 
 PARTIAL = ".{}.partial"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -52,7 +52,7 @@ def write_json(path: Path, version: int, content: Mapping[str, Any]) -> None:
 
 
 def read_json(path: Path, version: int) -> dict[str, Any]:
-    """The content of a file of this format version."""
+    """The content of a file of this format version, or of an earlier one."""
     try:
         return parse_json(path.read_bytes(), path, version)
     except FileNotFoundError:
@@ -65,9 +65,7 @@ def parse_json(text: str | bytes, path: Path, version: int) -> dict[str, Any]:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is truncated or is not JSON: {error}") from None
-    found = content.pop("format", None) if isinstance(content, dict) else None
-    if isinstance(found, int) and found > version:
-        raise InputError(f"{path} has format {found}, and this Tensegra reads up to {version}; upgrade Tensegra")
-    if found != version:
+    if not isinstance(content, dict) or "format" not in content:
         raise InputError(f"{path} was not written by Tensegra: it has no format version")
+    check_format(path, content.pop("format"), version)
     return dict(content)

@@ -1,6 +1,5 @@
 """Copying a run to Weights & Biases. The run's folder is the record, and nothing that W&B does can harm it."""
 
-import math
 import re
 import secrets
 import shutil
@@ -10,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from tensegra.errors import InputError
+from tensegra.options import POSITIVE, check_ranges
 from tensegra.runs.files import read_json, write_json
 from tensegra.runs.folder import CHECKPOINT, WANDB, RunFolder
 
@@ -35,8 +34,7 @@ class LoggerConfig:
     """Seconds to wait for W&B, at the start and again at the end."""
 
     def __post_init__(self) -> None:
-        if not 0 < self.timeout < math.inf:
-            raise InputError(f"timeout must be positive, got {self.timeout}")
+        check_ranges(self, timeout=POSITIVE)
 
 
 @contextmanager

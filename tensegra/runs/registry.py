@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
-from difflib import get_close_matches
 from enum import StrEnum
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -12,7 +11,7 @@ from typing import Any, TypeVar, cast, get_args
 
 from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
 
-from tensegra.errors import InputError
+from tensegra.errors import InputError, suggest
 
 T = TypeVar("T")
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
@@ -143,9 +142,3 @@ def _group(settings: object, label: str) -> Mapping[str, Any]:
     if not isinstance(settings, Mapping):
         raise InputError(f"{label} is a group of settings, but got {settings!r:.60}")
     return settings
-
-
-def suggest(name: str, known: list[str]) -> str:
-    """The likely spelling, or else every valid one."""
-    close = get_close_matches(name, known, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"

@@ -14,11 +14,11 @@ from tensegra.agents.folds import AVERAGING
 from tensegra.batches import CPU, move, take
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
+from tensegra.options import NOT_NEGATIVE, POSITIVE, SHARE, check_ranges
 from tensegra.rollout import Agent, Env, Episodes
 from tensegra.rollout.loop import device_of
 from tensegra.training.decisions import Decisions, Played, Teacher, play_decisions
 from tensegra.training.imitation import regret_loss
-from tensegra.training.options import check_options
 
 _REWARD_UNIT = 100.0
 
@@ -38,8 +38,8 @@ class Consumption:
     """Of the labels that the planner learns from, as the targets of a head on the trunk."""
 
     def __post_init__(self) -> None:
-        positive = ("temperature", "epochs", "minibatch", "factor_weight")
-        check_options(self, shares=("exploration",), positive=positive, not_negative=("hindsight_weight",))
+        check_ranges(self, temperature=POSITIVE, epochs=POSITIVE, minibatch=POSITIVE, factor_weight=POSITIVE)
+        check_ranges(self, exploration=SHARE, hindsight_weight=NOT_NEGATIVE)
 
     def supervision(self, env: Env) -> tuple[str, ...]:
         hindsight = "each transition's hidden value, outcomes and reward, as auxiliary targets"

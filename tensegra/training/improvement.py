@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from tensegra.batches import take
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
+from tensegra.options import POSITIVE, check_ranges
 from tensegra.rollout import Agent, Env, Episodes, rollout
 from tensegra.rollout.loop import device_of
 from tensegra.training.anchor import Lesson
 from tensegra.training.branch_critic import BranchCritic, Evidence
 from tensegra.training.branches import Deviations, Trunk, contrasts, grow
-from tensegra.training.options import check_options
 
 # The share of branches that a kind of change keeps when it has gained nothing lately.
 _FLOOR = 0.1
@@ -44,7 +44,7 @@ class Improvement:
     """Microsteps between gradient steps. No gradient reaches further back."""
 
     def __post_init__(self) -> None:
-        check_options(self, positive=("branches", "caution", "threshold", "memory", "window"))
+        check_ranges(self, branches=POSITIVE, caution=POSITIVE, threshold=POSITIVE, memory=POSITIVE, window=POSITIVE)
         self._parts: nn.ModuleDict | None = None
         self._evidence: Evidence | None = None
 

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from tensegra.batches import detach, take
 from tensegra.halting import Strategy
+from tensegra.options import NOT_NEGATIVE, POSITIVE, SHARE, check_ranges
 from tensegra.rollout import Agent, Env, Episodes
 from tensegra.training.advantages import ReturnScale, discounted_sums, generalised_advantages, leave_one_out
 from tensegra.training.experience import Experience, collect, replay_context
-from tensegra.training.options import check_options
 from tensegra.workspace import Policy
 
 # A joint action over many candidates can move far in one step, and the ratio must stay finite.
@@ -40,12 +40,8 @@ class PPO:
     """Microsteps between gradient steps. No gradient reaches further back."""
 
     def __post_init__(self) -> None:
-        check_options(
-            self,
-            shares=("discount", "gae_lambda"),
-            positive=("clip", "epochs", "minibatches", "window"),
-            not_negative=("entropy_weight", "value_weight"),
-        )
+        check_ranges(self, clip=POSITIVE, epochs=POSITIVE, minibatches=POSITIVE, window=POSITIVE)
+        check_ranges(self, discount=SHARE, gae_lambda=SHARE, entropy_weight=NOT_NEGATIVE, value_weight=NOT_NEGATIVE)
         self._scale = ReturnScale()
 
     def supervision(self, env: Env) -> tuple[str, ...]:

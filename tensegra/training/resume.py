@@ -14,10 +14,10 @@ from safetensors.torch import save
 from torch import Tensor, nn, optim
 
 from tensegra.errors import InputError
+from tensegra.options import POSITIVE, check_ranges
 from tensegra.rollout.loop import device_of
 from tensegra.runs.files import parse_json, write_atomically
 from tensegra.training.optimiser import Optimiser
-from tensegra.training.options import check_options
 from tensegra.training.progress import Progress, Update
 
 FORMAT = 1
@@ -42,7 +42,7 @@ class SaveEvery:
     steps: int | None = None
 
     def __post_init__(self) -> None:
-        check_options(self, positive=[name for name, value in vars(self).items() if value is not None])
+        check_ranges(self, **{name: POSITIVE for name, value in vars(self).items() if value is not None})
 
 
 class StateFile:

@@ -18,7 +18,7 @@ from tensegra.attention import DensePointer, reference_attention
 from tensegra.batches import take
 from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.rollout import Context, Episodes, Observation, Site, Spec
-from tensegra.runs import Kind, build
+from tensegra.runs.registry import Kind, build
 from tensegra.workspace.history import HistoryAttention, remember
 
 FLAT = Spec(features=5, operations=("a", "b", "c"))

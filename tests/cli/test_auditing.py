@@ -4,8 +4,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tensegra.runs import Kind
-from tensegra.runs.registry import registered_names
+from tensegra.runs.registry import Kind, registered_names
 
 
 def test_all_runs_what_applies_and_says_why_the_rest_does_not(tensegra):

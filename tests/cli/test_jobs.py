@@ -13,7 +13,8 @@ from tensegra.cli.headroom import headroom_job
 from tensegra.cli.launching import compose
 from tensegra.cli.training import train_job
 from tensegra.rollout import Contract, Examples, Spec
-from tensegra.runs import Kind, load_checkpoint, registry
+from tensegra.runs import load_checkpoint, registry
+from tensegra.runs.registry import Kind
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,7 @@ def test_a_mistake_in_the_file_is_named_with_its_place(read, old, new, message):
 
 
 def test_limits_of_size_are_stated(read):
-    with pytest.raises(InputError, match="may have 1,000,000"):
+    with pytest.raises(InputError, match="longer than 1,000,000"):
         read(TEXT + "#" * 1_000_000)
     more = "".join(f"  arm{rank}:\n" for rank in range(6))
     with pytest.raises(InputError, match="17,000 jobs, and the limit is 10,000"):

@@ -84,7 +84,7 @@ def test_only_the_last_segment_of_a_target_counts():
         (node("GainBelowPrice", price=True), "price must be a number, got bool True"),
         (
             node("AnyPolicy", policies=[DONE, node("MinEvalMaxTotalSteps", wrapped=node("MinimumLMs", min_lms=-1))]),
-            "halting.policies[1].wrapped (MinimumLMs): min_lms must be at least 0, got -1",
+            "halting.policies[1].wrapped (MinimumLMs): min_lms must be a whole number of at least 0, got -1",
         ),
     ],
 )
@@ -110,7 +110,7 @@ SMALLEST = [
 @pytest.mark.parametrize(("config", "key"), [(c, key) for c in SMALLEST for key in c if isinstance(c[key], int)])
 def test_every_count_is_a_whole_number_with_a_floor(config, key):
     assert getattr(from_config(config), key) == config[key]
-    with pytest.raises(InputError, match=f"{key} must be at least {config[key]}"):
+    with pytest.raises(InputError, match=f"{key} must be a whole number of at least {config[key]}"):
         from_config({**config, key: config[key] - 1})
     for wrong in (True, "8", 8.0, None, [8]):
         with pytest.raises(InputError, match=f"{key} must be a whole number"):

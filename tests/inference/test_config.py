@@ -31,7 +31,7 @@ def test_files_load_as_people_save_them(encoding, tmp_path):
         ("max_steps: many", "max_steps must be"),
         ("convergence_threshold: nan", "convergence_threshold must be"),
         ("action_selection: best", "preference, entropy, expected_free_energy"),
-        ("format: 2", "reads format 1"),
+        ("format: 2", "reads up to 1"),
         ("- 1", "map each setting"),
         ("seed: [1]", "map each setting"),
         ("seed: 1\nmax_steps: [", "line 2"),

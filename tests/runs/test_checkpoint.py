@@ -9,7 +9,8 @@ from safetensors.torch import load_file, save_file
 
 from tensegra import InputError
 from tensegra.envs.program.command import CHECKPOINT
-from tensegra.runs import load_checkpoint, save_checkpoint
+from tensegra.runs import load_checkpoint
+from tensegra.runs.checkpoint import save_checkpoint
 
 
 @pytest.fixture

@@ -22,7 +22,8 @@ from tensegra.envs.pomdp import PomdpConfig, PomdpEnv
 from tensegra.envs.probe import AlwaysLarge, Escalate, ProbeEnv
 from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.rollout import Contract, Episodes, Examples, Spec, evaluate
-from tensegra.runs import load_checkpoint, save_checkpoint
+from tensegra.runs import load_checkpoint
+from tensegra.runs.checkpoint import save_checkpoint
 from tensegra.runs.hub import Pretrained
 
 RESULTS = {"success": Interval(0.75, 0.5, 0.875, 64)}

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tensegra import InputError
-from tensegra.runs import Kind, build
+from tensegra.runs.registry import Kind, build
 from tensegra.training import SaveEvery, TrainerConfig, train
 from tensegra.training.resume import saved_step
 

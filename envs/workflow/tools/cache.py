@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from tensegra.errors import InputError
+from tensegra.errors import InputError, check_format
 
 from .values import Identity
 
@@ -56,8 +56,7 @@ class Cache:
             raise InputError(f"cannot use {file} as a cache file: {error}") from None
         if application != _APPLICATION:
             raise InputError(f"{file} is a database, but not a Tensegra cache")
-        if version != FORMAT:
-            raise InputError(f"{file} has format {version}, and this Tensegra reads {FORMAT}; delete it or upgrade")
+        check_format(file, version, FORMAT)
 
     def record(self, step: str) -> Record | None:
         if (text := self._one("SELECT record FROM records WHERE step = ?", step)) is None:

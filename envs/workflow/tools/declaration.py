@@ -7,8 +7,7 @@ from functools import partial
 from types import GenericAlias
 from typing import Any, get_type_hints
 
-from tensegra.errors import InputError
-from tensegra.runs.registry import suggest
+from tensegra.errors import InputError, suggest
 
 from .fingerprints import Fingerprinter, digest
 from .hints import fits, spell

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from tensegra.errors import InputError
+from tensegra.errors import InputError, suggest
 from tensegra.rollout import Agent, Episodes, rollout
-from tensegra.runs import Kind, build, load_checkpoint
-from tensegra.runs.registry import suggest
+from tensegra.runs import load_checkpoint
+from tensegra.runs.registry import Kind, build
 
 from ..features import TYPICAL_RISK
 from ..graphs import Workflow

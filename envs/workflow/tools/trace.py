@@ -6,8 +6,7 @@ from enum import StrEnum
 from itertools import islice
 from typing import Any
 
-from tensegra.errors import InputError
-from tensegra.runs.registry import suggest
+from tensegra.errors import InputError, suggest
 from tensegra.symbolic import Cause, Fault
 
 _CAUSES_SHOWN = 6

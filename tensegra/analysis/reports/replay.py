@@ -15,11 +15,12 @@ from tensegra.analysis.reports.stored import StoredRun
 from tensegra.analysis.reports.takes import Take
 from tensegra.errors import InputError
 from tensegra.rollout import Env, Episodes, Intervention, Microstep, Split
-from tensegra.runs import Checkpoint, Kind, build, load_checkpoint
+from tensegra.runs import Checkpoint, load_checkpoint
 from tensegra.runs.acceleration import accelerate
 from tensegra.runs.audit import Audit, Subject
 from tensegra.runs.folder import CHECKPOINT
 from tensegra.runs.identity import file_hash
+from tensegra.runs.registry import Kind, build
 from tensegra.runs.strategies import build_halting
 
 _SHOWN = ("success", "utility", "microsteps")

@@ -2,16 +2,17 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
 
-from tensegra.errors import InputError
+from tensegra.documents import TextLoader, read_yaml
+from tensegra.errors import InputError, check_format
 from tensegra.governor.inspection.findings import Risk
 from tensegra.governor.inspection.patterns import Pattern
 
+FORMAT = 1
 MAX_FILE_BYTES = 1_000_000
 MAX_FILE_NESTING = 16
 Language = Literal["shell", "sql", "python", "script", "windows", "encoded-powershell", "redis"]
@@ -110,20 +111,10 @@ Document = TypeVar("Document", RuleFile, Knowledge)
 
 
 def load(path: str | os.PathLike[str], schema: type[Document]) -> Document:
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read the rule file {path}: {error.strerror}") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise InputError(f"{path} is longer than {MAX_FILE_BYTES:,} bytes")
-    try:
-        # Every scalar stays text: YAML 1.1 would read the programs `yes` and `true` as booleans.
-        document = yaml.load(content, _Loader)
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not a valid rule file: {' '.join(str(error).split())}") from None
-    if not isinstance(document, dict) or document.get("format") != "1":
-        raise InputError(f"{path} is not a rule file that this version reads: it needs the line `format: 1`")
+    document = read_yaml(path, MAX_FILE_BYTES, _Loader)
+    if not isinstance(document, dict) or "format" not in document:
+        raise InputError(f"{path} is not a rule file: it needs the line `format: {FORMAT}`")
+    check_format(path, document["format"], FORMAT)
     try:
         return schema.model_validate(document)
     except ValidationError as invalid:
@@ -137,8 +128,8 @@ def load(path: str | os.PathLike[str], schema: type[Document]) -> Document:
     raise InputError(f"{path}: {place}: {cause}")
 
 
-class _Loader(yaml.BaseLoader):
-    """Refuses what would lose a rule silently (a repeated key, an unquoted `!`) or multiply the work (aliases)."""
+class _Loader(TextLoader):
+    """Refuses what would lose a rule silently (an unquoted `!`) or multiply the work (aliases)."""
 
     _depth = 0
 
@@ -151,9 +142,4 @@ class _Loader(yaml.BaseLoader):
         self._depth += 1
         node = super().compose_node(parent, index)
         self._depth -= 1
-        if isinstance(node, yaml.MappingNode):
-            for key, _ in node.value:
-                key.value = key.value.lower() if isinstance(key, yaml.ScalarNode) else key.value
-            if len({str(key.value) for key, _ in node.value}) < len(node.value):
-                raise yaml.MarkedYAMLError(problem="a key is given twice", problem_mark=node.start_mark)
         return node

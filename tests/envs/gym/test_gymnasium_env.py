@@ -11,7 +11,8 @@ from tensegra.agents import GRUAgent, RandomAgent
 from tensegra.batches import take
 from tensegra.envs.gym import GymnasiumConfig, GymnasiumEnv
 from tensegra.rollout import Action, Episodes, evaluate, rollout
-from tensegra.runs import load_checkpoint, save_checkpoint
+from tensegra.runs import load_checkpoint
+from tensegra.runs.checkpoint import save_checkpoint
 from tensegra.training import PPO, TrainerConfig, train
 
 

@@ -16,7 +16,8 @@ from tensegra.envs.workflow import Move, ValidateAll, WorkflowEnv
 from tensegra.envs.workflow.scripted import Rule
 from tensegra.envs.workflow.tools import FailureKind, Outcome, Pipeline, PolicyStalled, Step, StepFailed
 from tensegra.halting import Conclusion
-from tensegra.runs import Kind, build, save_checkpoint
+from tensegra.runs.checkpoint import save_checkpoint
+from tensegra.runs.registry import Kind, build
 
 POLICIES = ["recompute", "reuse_by_key", "validate_all", "cost_aware", "random", "builtin:workflow"]
 

@@ -65,7 +65,7 @@ def test_a_file_adds_risks_and_removes_none(tmp_path, content):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("format: 1", "format: 2", "format: 1"),
+        ("format: 1", "format: 2", "upgrade Tensegra"),
         ("risk: High", "risk: severe", "rules #1 risk: unknown risk 'severe'; the risks are LOW, MEDIUM"),
         ("    sql:", "    query:", "rules #2 query: unknown key; the keys are name"),
         ("    sql: grant ... to public\n", "", "needs at least one of"),
@@ -89,13 +89,13 @@ def test_a_mistake_in_a_file_is_named(tmp_path, old, new, message):
 
 
 def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(InputError, match=r"cannot read the rule file .*absent"):
+    with pytest.raises(InputError, match=r"cannot read .*absent"):
         Inspector([tmp_path / "absent"])
 
 
 def test_a_missing_parser_gives_the_install_command(monkeypatch):
     monkeypatch.setattr(module, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"pip install -e '.+\[governor\]'"):
+    with pytest.raises(InputError, match=r"pip install 'tensegra\[governor\]'"):
         Inspector()
 
 

@@ -1,0 +1,66 @@
+"""Reading the YAML files that users write: protocols, rules and configs."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tensegra.errors import InputError
+
+
+class TextLoader(yaml.BaseLoader):
+    """Leaves every scalar as text for a schema to type: YAML 1.1 reads `off` as false, and `1e-4` as no number.
+
+    Keys are read in lower case, and one that is given twice is refused, since the first would be lost silently.
+    """
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value.lower() in seen:
+                    problem = f"the key {key.value!r:.60} is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                key.value = key.value.lower()
+                seen.add(key.value)
+        return node
+
+
+Loader = type[yaml.BaseLoader] | type[yaml.SafeLoader]
+
+
+def read_yaml(path: str | os.PathLike[str], max_bytes: int, loader: Loader = TextLoader) -> Any:
+    """The content of a file, or None if it has none."""
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            content = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
+    return parse_yaml(content, os.fspath(path), max_bytes, loader)
+
+
+def parse_yaml(content: bytes, source: str, max_bytes: int, loader: Loader = TextLoader) -> Any:
+    """The same, for bytes that came from `source`. They may be UTF-8 or UTF-16."""
+    if len(content) > max_bytes:
+        raise InputError(f"{source} is longer than {max_bytes:,} bytes")
+    try:
+        return yaml.load(content, loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{source}{line}: {_cause(error)}") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{source} is not valid YAML in UTF-8 or UTF-16: {str(error).splitlines()[0]}") from None
+
+
+def _cause(error: yaml.MarkedYAMLError) -> str:
+    if not isinstance(error, yaml.scanner.ScannerError | yaml.parser.ParserError):
+        return str(error.problem)
+    cause = f"not valid YAML: {error.problem}"
+    if "flow" in (error.context or "") and error.context_mark:
+        opened = f"close the bracket of line {error.context_mark.line + 1}"
+        return f"{cause}; {opened}, and put text that holds [ ] {{ }} or a comma in quotes"
+    if (error.problem or "").startswith(("mapping values", "found character '\\t'")):
+        return f"{cause}; use plain spaces to indent and after a colon, and put text that holds a colon in quotes"
+    return cause

@@ -1,0 +1,66 @@
+"""Checks on numeric options. Each refusal names the option, its limit and what was given."""
+
+import math
+import reprlib
+import sys
+from numbers import Integral, Real
+from typing import Any
+
+from tensegra.errors import InputError
+
+Range = tuple[float, float]
+"""Both ends are allowed."""
+
+SHARE: Range = (0, 1)
+POSITIVE: Range = (math.ulp(0), sys.float_info.max)
+NOT_NEGATIVE: Range = (0, sys.float_info.max)
+_WORDS = {POSITIVE: "be positive", NOT_NEGATIVE: "not be negative"}
+
+
+def check_ranges(config: object, **ranges: Range) -> None:
+    """Refuse an option of a config that lies outside its range. NaN lies outside all of them."""
+    for name, (least, most) in ranges.items():
+        if not least <= (value := getattr(config, name)) <= most:
+            rule = _WORDS.get((least, most), f"be between {least} and {most:,}")
+            raise InputError(f"{name} must {rule}, got {value}")
+
+
+def whole_number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> int:
+    """An argument of any type as an int. A bool is refused: YAML reads `yes` and `on` as one."""
+    if type(value) is not int:
+        value = _plain(value)
+        if isinstance(value, bool) or not isinstance(value, Integral):
+            raise InputError(f"{name} must be a whole number, got {describe(value)}")
+    number = int(value)
+    if not least <= number <= most:
+        raise _outside(name, "a whole number", number, least, most)
+    return number
+
+
+def real_number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
+    """An argument of any type as a finite float."""
+    if type(value) is not float:
+        value = _plain(value)
+        if isinstance(value, bool) or not isinstance(value, Real):
+            raise InputError(f"{name} must be a number, got {describe(value)}")
+    # Phrased so that NaN fails too, and so that a huge int is refused before float() overflows on it.
+    if not abs(value) <= sys.float_info.max:
+        raise InputError(f"{name} must be finite, got {reprlib.repr(value)}")
+    if not least <= float(value) <= most:
+        raise _outside(name, "a finite number", value, least, most)
+    return float(value)
+
+
+def describe(value: object) -> str:
+    """A value and its type, short enough for a one-line message."""
+    return "None" if value is None else f"{type(value).__name__} {reprlib.repr(value)}"
+
+
+def _plain(value: Any) -> Any:
+    """A tensor or an array with no axes stands for its number."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def _outside(name: str, kind: str, value: object, least: float, most: float) -> InputError:
+    span = f"of at least {least}" if most == math.inf else f"in the range {least} to {most}"
+    return InputError(f"{name} must be {kind} {span}, got {reprlib.repr(value)}")
