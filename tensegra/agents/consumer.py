@@ -10,10 +10,11 @@ from torch.nn.functional import silu
 
 from tensegra.agents.flops import row_flops
 from tensegra.agents.folds import FoldPredictors
-from tensegra.agents.options import MAX_DEPTH, MAX_WIDTH, check_ranges
+from tensegra.agents.options import MAX_DEPTH, MAX_WIDTH
 from tensegra.agents.perception import feed_forward
 from tensegra.agents.planner import OffersHindsight
 from tensegra.errors import InputError
+from tensegra.options import check_ranges
 from tensegra.rollout import Context, Contract, Decision, Env, Observation, Site
 from tensegra.rollout.factors import FACTOR_SITE, OffersFactors
 from tensegra.runs.hub import Pretrained
@@ -81,7 +82,7 @@ class ConsumerAgent(nn.Module, Pretrained):
     def contract(self) -> Contract:
         exact = ("PRIVILEGED: the exact factors, from the environment's true rules",) if self._exact else ()
         bilinear = ("the state and the factors meet in a product",) if self.config.combine == "bilinear" else ()
-        return Contract(("token features", *exact), priors=bilinear)
+        return Contract(("token features", "which operations are available", *exact), priors=bilinear)
 
     def trunk(self, features: Float[Tensor, "batch feature"]) -> Float[Tensor, "batch width"]:
         state: Tensor = self.embed(features)

@@ -15,9 +15,9 @@ from tensegra.cli.evaluation import evaluate_into
 from tensegra.cli.jobs import Job, learns, named_checkpoint, prepare
 from tensegra.errors import InputError
 from tensegra.rollout import PrivilegedAgent, Split
-from tensegra.runs import Kind, build, save_checkpoint
+from tensegra.runs.checkpoint import save_checkpoint
 from tensegra.runs.folder import CHECKPOINT, STATE, RunFolder
-from tensegra.runs.registry import configure
+from tensegra.runs.registry import Kind, build, configure
 from tensegra.training import Algorithm, Improvement, SaveEvery, TrainerConfig, Update, train
 from tensegra.training.pairing import NO_BATCHES, describe_weights
 from tensegra.training.trainer import check_algorithm
@@ -39,7 +39,7 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
     save_every = configure(SaveEvery, settings.get("save_every", {}), "save_every")
     algorithm: Algorithm = build(Kind.ALGORITHM, options)
     if learns(agent):
-        check_algorithm(job.env, algorithm)
+        check_algorithm(job.env, agent, algorithm)
     if isinstance(algorithm, Improvement) and not bootstrapped:
         raise InputError("improvement starts from a trained agent: give init_from=C")
     if learns(agent) and config.steps:

@@ -1,7 +1,6 @@
 """Active inference on discrete models: one batched, differentiable engine.
 
 Filtering is `predict` and `infer`. Planning is open-loop (`expected_free_energy`) or closed-loop with leaf values.
-`plan_tasks` solves a run of tasks whose state is mostly public, over a graph in place of a tree.
 Learning is by counts (`Dirichlet`) or by gradient (`LearnableModel`). `AgentRuntime` steps one agent in plain numbers.
 """
 
@@ -20,8 +19,6 @@ from tensegra.inference.open_loop import Decision, decide, expected_free_energy
 from tensegra.inference.point_based import point_based_values
 from tensegra.inference.records import AgentStep, EpisodeMetrics, EpisodeResult, MultiEpisodeResult, RunMetrics
 from tensegra.inference.runtime import AgentRuntime, run_n_steps, run_until_convergence
-from tensegra.inference.task_graph import TaskGraph
-from tensegra.inference.task_sequence import TaskModel, TaskPlan, plan_tasks
 
 __all__ = [
     "AgentConfig",
@@ -38,9 +35,6 @@ __all__ = [
     "MultiEpisodeResult",
     "Objective",
     "RunMetrics",
-    "TaskGraph",
-    "TaskModel",
-    "TaskPlan",
     "action_cost",
     "action_log_probabilities",
     "best_action",
@@ -53,7 +47,6 @@ __all__ = [
     "fully_observed_values",
     "infer",
     "kl_divergence",
-    "plan_tasks",
     "point_based_values",
     "predict",
     "run_n_steps",

@@ -54,6 +54,7 @@ class TaskGraph:
         order = (successor < 0).argsort(dim=2, stable=True)[..., : max(int((successor >= 0).sum(2).max()), 1)]
         self.successor, self.chance, self.payoff = successor.gather(2, order), chance.gather(2, order), payoff
         self.available = self.successor[..., 0] >= 0
+        self.options, self.branches = int(self.available.sum()), int((self.successor >= 0).sum())
 
         self._layers = []
         # A node with no action is worth nothing more. The last entry is the one that -1 reads.

@@ -40,6 +40,8 @@ class TaskPlan:
     prior: Float[Tensor, "row hidden"]
     likelihood: Float[Tensor, "row node hidden"]
     returns: Float[Tensor, "row place hidden"]
+    flops: Int64[Tensor, " row"]
+    """Of making it: a pass forward over the graph, and a pass backward for each belief that a task may begin with."""
 
     def belief(self, node: Int64[Tensor, " row"], prior: Tensor | None = None) -> Float[Tensor, "row hidden"]:
         """The posterior over the open task's hidden value, having reached a node."""
@@ -98,7 +100,10 @@ def plan_tasks(
     values = chance.new_zeros(0, len(graph.starts))
     for cases in reversed(later):
         values = einsum(solve(cases, values, graph.starts), cases.forecast, "c s h, c h -> c s")
-    return TaskPlan(model, first.forecast, rearrange(likelihood, "n h r -> r n h"), solve(first, values, slice(None)))
+    backups = torch.cat([cases.row for cases in (first, *later)]).bincount()
+    flops = 2 * revealed.shape[1] * (graph.branches + backups * (graph.branches + graph.options))
+    returns = solve(first, values, slice(None))
+    return TaskPlan(model, first.forecast, rearrange(likelihood, "n h r -> r n h"), returns, flops)
 
 
 def _cases(model: TaskModel, revealed: Tensor, left: Tensor, resolution: float) -> list[_Cases]:

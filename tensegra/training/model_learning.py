@@ -15,8 +15,8 @@ from tensegra.agents.planner.vocabulary import check_hindsight
 from tensegra.batches import move, take
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
+from tensegra.options import NOT_NEGATIVE, POSITIVE, check_ranges
 from tensegra.rollout import Env, Episodes
-from tensegra.training.options import check_options
 
 # The penalty starts once the heads have had a look at their inputs. Later, what it silenced is dropped, and the rest
 # is fitted under a fraction of it.
@@ -45,13 +45,13 @@ class ModelLearning:
     """Transitions of each operation in a gradient step."""
 
     def __post_init__(self) -> None:
-        check_options(self, positive=("descents", "samples"), not_negative=("sparsity", "state_sparsity"))
+        check_ranges(self, descents=POSITIVE, samples=POSITIVE, sparsity=NOT_NEGATIVE, state_sparsity=NOT_NEGATIVE)
         self._experience: Experience | None = None
 
     def supervision(self, env: object) -> tuple[str, ...]:
         check_hindsight(env)
         return (
-            "transitions under uniformly random actions, with their rewards",
+            "transitions under uniformly random actions, with their rewards, next public states and available moves",
             "in hindsight, each task's hidden value and each microstep's outcomes; no oracle",
         )
 

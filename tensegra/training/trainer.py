@@ -10,13 +10,14 @@ from typing import Any, Protocol, runtime_checkable
 import torch
 from torch import nn
 
+from tensegra.agents.planner import PlannerAgent
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
+from tensegra.options import NOT_NEGATIVE, POSITIVE, check_ranges
 from tensegra.rollout import Agent, Env, Episodes, Predictor, Split, Task, evaluate
 from tensegra.training.imitation import Imitation
 from tensegra.training.improvement import Improvement
 from tensegra.training.optimiser import Optimiser
-from tensegra.training.options import check_options
 from tensegra.training.pairing import with_batch
 from tensegra.training.ppo import PPO
 from tensegra.training.progress import Progress, Update
@@ -68,10 +69,20 @@ class TrainerConfig:
     """The checkpoint kept has the best utility among those this successful, else the best success."""
 
     def __post_init__(self) -> None:
-        check_options(
+        check_ranges(
             self,
-            positive=("episodes", "learning_rate", "clip", "select_every", "select_episodes"),
-            not_negative=("steps", "matrix_learning_rate", "weight_decay", "success_floor"),
+            episodes=POSITIVE,
+            learning_rate=POSITIVE,
+            clip=POSITIVE,
+            select_every=POSITIVE,
+            select_episodes=POSITIVE,
+        )
+        check_ranges(
+            self,
+            steps=NOT_NEGATIVE,
+            matrix_learning_rate=NOT_NEGATIVE,
+            weight_decay=NOT_NEGATIVE,
+            success_floor=NOT_NEGATIVE,
         )
 
 
@@ -99,7 +110,7 @@ def train(
         raise InputError(f"{type(agent).__name__} has nothing to train")
     if save_every is not None and state_file is None:
         raise InputError("save_every needs a state_file to save to")
-    check_algorithm(env, algorithm)
+    check_algorithm(env, agent, algorithm)
     config, watch = config or TrainerConfig(), watch or (lambda update: None)
     if not config.steps:
         agent.eval()
@@ -144,10 +155,14 @@ def train(
     return progress.best_step
 
 
-def check_algorithm(env: Env | Task, algorithm: Algorithm) -> None:
-    """Refuse an algorithm that plays episodes where there is no loop to play them in."""
-    if isinstance(env, Task) and isinstance(algorithm, Imitation | Improvement | PPO):
-        name = type(algorithm).__name__.lower()
+def check_algorithm(env: Env | Task, agent: object, algorithm: Algorithm) -> None:
+    """Refuse an algorithm that trains a policy by play, where there is no loop or no policy."""
+    if not isinstance(algorithm, Imitation | Improvement | PPO):
+        return
+    name = type(algorithm).__name__.lower()
+    if isinstance(agent, PlannerAgent):
+        raise InputError(f"the planner has no policy for {name} to train; use algorithm=model_learning")
+    if isinstance(env, Task):
         raise InputError(
             f"{name} needs an environment, and {type(env).__name__} is a supervised task; use algorithm=supervised"
         )

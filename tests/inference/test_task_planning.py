@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from tensegra import InputError
-from tensegra.inference import TaskGraph, TaskModel, plan_tasks
+from tensegra.inference.task_graph import TaskGraph
+from tensegra.inference.task_sequence import TaskModel, plan_tasks
 
 # Action 0 looks, with two answers; action 1 buys a tool that later tasks keep; actions 2 and 3 end the task.
 # Nodes 0 to 2 are before looking and after each answer, and 3 to 5 the same with the tool. 6 and 7 are the endings.
@@ -74,6 +75,13 @@ def test_merging_near_beliefs_changes_the_values_little():
     revealed, left = torch.zeros(16, 3, dtype=torch.long), torch.full((16,), 6)
     exact, merged = (plan_tasks(graph, model, revealed, left, resolution).returns for resolution in (1e-9, 0.1))
     assert 0 < (exact - merged).abs().mean() < 0.01 * exact.abs().mean()
+
+
+def test_flops_count_a_backup_for_each_way_that_a_task_can_begin():
+    graph, revealed = TaskGraph(SUCCESSOR, CHANCE, PAYOFF, STARTS), torch.zeros(2, 3, dtype=torch.long)
+    plan = plan_tasks(graph, random_model(2), revealed, torch.tensor([1, 2]), resolution=1e-9)
+    # 17 available actions have 19 branches. A second task begins after each of the 3 hidden values.
+    assert plan.flops.tolist() == [2 * 3 * (19 + backups * (19 + 17)) for backups in (1, 1 + 3)]
 
 
 def test_a_cycle_and_a_missing_node_are_refused():

@@ -9,13 +9,13 @@ from torch.utils import _pytree as pytree
 
 from tensegra.agents.active_inference.config import BELIEF, EXPECTED_FREE_ENERGY, PRIOR
 from tensegra.agents.active_inference.model_based import least_free_energy
-from tensegra.agents.options import check_ranges
 from tensegra.agents.planner.model import OneStepModel
 from tensegra.agents.planner.unfolding import UNLIKELY, Unfolding
 from tensegra.agents.planner.vocabulary import Situation, check_hindsight
-from tensegra.batches import CPU, batched, move, take
+from tensegra.batches import CPU, batched, concatenate, move, take
 from tensegra.errors import InputError
-from tensegra.inference import TaskPlan, plan_tasks
+from tensegra.inference.task_sequence import TaskPlan, plan_tasks
+from tensegra.options import check_ranges
 from tensegra.rollout import Context, Contract, Decision, Env, Observation, Site
 from tensegra.runs.hub import Pretrained
 from tensegra.workspace.proposer import operand_mask
@@ -67,14 +67,17 @@ class PlannerAgent(nn.Module, Pretrained):
         return Contract(
             inputs=("token features, sorted into named variables", "which operations are available"),
             priors=(
-                "the names of the parameters, public state variables, outcomes and hidden values, and no rule",
+                "the environment's own division into parameters, public state, outcomes and hidden values, and no rule",
                 "an episode is a run of tasks, each with one hidden value that is fixed, and revealed at its end",
+                "every episode starts in one public state, and that state holds all the evidence about a hidden value",
+                "the finished tasks bear on the open one only through the public state and the counts of their values",
                 f"hidden values are independent given one of {self.config.regimes} unlabelled regimes",
                 f"outcomes are independent given the state and the hidden value; below {UNLIKELY:.0%}, impossible",
                 "an outcome's chance is linear in the parameters, up to clipping, given the state and the hidden value",
                 "parameters are centred on their training medians",
                 "the next public state is a function of the state, the operation and the outcomes alone",
                 "a reward is linear in the parameters, with a term for each hidden value and each outcome",
+                "each head reads few of its inputs, unless training's penalties are 0; which ones is learned",
                 "plans by backward induction to the end of the episode",
             ),
         )
@@ -87,7 +90,12 @@ class PlannerAgent(nn.Module, Pretrained):
     def act(self, observation: Observation, memory: _Memory | None, context: Context) -> Decision:
         situation, device = move(self.vocabulary.read(observation), CPU), observation.present.device
         unfolding = self._unfolded()
-        plan = self._plan(unfolding, situation) if memory is None else self._revised(unfolding, memory, situation)
+        if memory is None:
+            begun, plan = torch.ones_like(situation.left, dtype=torch.bool), self._plan(unfolding, situation)
+        else:
+            begun = (situation.left != memory.situation.left) & (situation.left > 0)
+            plan = self._revised(unfolding, memory.plan, situation, begun)
+        flops = (begun * (unfolding.model_flops + plan.flops) + unfolding.locate_flops).to(device)
 
         node = unfolding.locate(situation.state)
         prior = context.site(PRIOR, plan.prior.to(device))
@@ -96,7 +104,8 @@ class PlannerAgent(nn.Module, Pretrained):
         takes = operand_mask(self.spec).to(device)
         free_energy, policy = least_free_energy(free_energy, observation, takes, self.config.precision, context)
         action, _ = policy.choose(context.uniform if context.explore else None)
-        return Decision(action, _Memory(situation, plan), expected_gain=-free_energy.amin(1), policy=policy)
+        gain = -free_energy.amin(1)
+        return Decision(action, _Memory(situation, plan), expected_gain=gain, flops=flops, policy=policy)
 
     def _unfolded(self) -> Unfolding:
         """The graph of the present weights. It is made again whenever they have changed."""
@@ -113,17 +122,16 @@ class PlannerAgent(nn.Module, Pretrained):
             some = take(situation, rows)
             model = unfolding.task_model(some.parameters)
             pieces.append(plan_tasks(unfolding.graph, model, some.revealed, some.left, self.config.resolution))
-        plan: TaskPlan = pytree.tree_map(lambda *parts: torch.cat(parts), *pieces)
-        return plan
+        return concatenate(pieces)
 
-    def _revised(self, unfolding: Unfolding, memory: _Memory, now: Situation) -> TaskPlan:
+    def _revised(self, unfolding: Unfolding, plan: TaskPlan, now: Situation, begun: Tensor) -> TaskPlan:
         """Plan again where a new task has begun."""
-        (rows,) = ((now.left != memory.situation.left) & (now.left > 0)).nonzero(as_tuple=True)
+        (rows,) = begun.nonzero(as_tuple=True)
         if not len(rows):
-            return memory.plan
+            return plan
 
         def put(old: Tensor, new: Tensor) -> Tensor:
             return old.index_copy(0, rows, new)
 
-        plan: TaskPlan = pytree.tree_map(put, memory.plan, self._plan(unfolding, take(now, rows)))
-        return plan
+        revised: TaskPlan = pytree.tree_map(put, plan, self._plan(unfolding, take(now, rows)))
+        return revised

@@ -10,7 +10,7 @@ from torch.nn.functional import one_hot
 
 from tensegra.agents.planner.vocabulary import Situation, check_hindsight
 from tensegra.agents.scripted import RandomAgent
-from tensegra.batches import batched, take
+from tensegra.batches import batched, concatenate, take
 from tensegra.halting import Strategy
 from tensegra.rollout import Env, Episodes, Microstep, rollout
 
@@ -36,7 +36,7 @@ class Experience:
     revealed: Int64[Tensor, "episode hidden"]
 
     def joined(self, later: "Experience") -> "Experience":
-        steps = _join([self.steps, replace(later.steps, episode=later.steps.episode + len(self.parameters))])
+        steps = concatenate([self.steps, replace(later.steps, episode=later.steps.episode + len(self.parameters))])
         parameters = torch.cat([self.parameters, later.parameters])
         return Experience(steps, parameters, torch.cat([self.revealed, later.revealed]))
 
@@ -76,10 +76,6 @@ def explore(env: Env, episodes: Episodes, halting: Strategy | None) -> Experienc
         parts.append(take(steps, step.moment.live.nonzero()[:, 0]))
 
     rollout(env, RandomAgent(env), episodes, halting=halting, watch=keep, explore=True, training=True)
-    steps = _join(parts)
+    steps = concatenate(parts)
     drawn = one_hot(steps.hidden, len(vocabulary.hidden)) * steps.ended[:, None]
     return Experience(steps, seen[0].parameters, seen[0].revealed.index_add(0, steps.episode, drawn))
-
-
-def _join(parts: list[Steps]) -> Steps:
-    return Steps(**{part.name: torch.cat([getattr(steps, part.name) for steps in parts]) for part in fields(Steps)})

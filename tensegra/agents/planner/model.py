@@ -99,6 +99,16 @@ class OneStepModel(nn.Module):
         logits: Tensor = self.update(state, one_hot(operation, len(self.operations)), outcomes)
         return logits
 
+    def flops(self, contexts: int) -> int:
+        """Of one episode's chances, rewards and draw, in so many pairs of an operation and a state.
+
+        The laws' shares depend on no parameter, so episodes have them in common, and they are not counted.
+        """
+        layers = (self.outcome_parameters, self.reward_parameters, self.draw_parameters, self.draw_readout)
+        cells = contexts * len(self.vocabulary.hidden) * len(self.vocabulary.outcomes)
+        mixing, paying = cells * (_LAWS + 2), cells
+        return 2 * (sum(layer.weight.numel() for layer in layers) + mixing + paying)
+
     def kept_inputs(self) -> dict[str, tuple[str, ...]]:
         """The inputs that each head still reads."""
         words = self.vocabulary

@@ -11,7 +11,8 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from tensegra.agents.planner.model import OneStepModel
-from tensegra.inference import TaskGraph, TaskModel
+from tensegra.inference.task_graph import TaskGraph
+from tensegra.inference.task_sequence import TaskModel
 
 UNLIKELY = 0.01
 """An outcome less likely than this is planned as impossible."""
@@ -63,6 +64,8 @@ class Unfolding:
         entry = context[..., None] * len(self._joint) + torch.arange(len(self._joint))
         self._entries, entry = entry.where(successor >= 0, 0).unique(return_inverse=True)
         self.graph = TaskGraph(successor, entry, context, starts)
+        self.model_flops = model.flops(sum(len(contexts.state) for contexts in self._contexts))
+        self.locate_flops = 2 * self.states.numel()
 
     def locate(self, state: Bool[Tensor, "row variable"]) -> Int64[Tensor, " row"]:
         """Each state's node. One that the model did not foresee is taken for the nearest that it did."""

@@ -13,7 +13,7 @@ from tensegra.batches import batched
 from tensegra.envs.probe import Move, ProbeConfig, ProbeEnv
 from tensegra.envs.program import ProgramEnv
 from tensegra.rollout import Episodes, Observation, Spec, Transition, evaluate, rollout
-from tensegra.training import ModelLearning, SaveEvery, TrainerConfig, train
+from tensegra.training import Imitation, ModelLearning, SaveEvery, TrainerConfig, train
 
 LOOK, LEFT, RIGHT = range(3)
 DIALS = ("a", "b", "c")
@@ -147,7 +147,16 @@ def test_a_checkpoint_plays_alike_in_any_batch(probe, tmp_path):
     agent.save_pretrained(tmp_path)
     loaded, episodes = PlannerAgent.from_pretrained(tmp_path), Episodes.range(6)
     assert loaded.kept_inputs() == agent.kept_inputs()
-    assert torch.equal(evaluate(env, loaded, episodes, batch_size=4)["cost"], evaluate(env, agent, episodes)["cost"])
+    apart, together = evaluate(env, loaded, episodes, batch_size=4), evaluate(env, agent, episodes)
+    assert all(torch.equal(apart[name], together[name]) for name in ("cost", "flops"))
+
+
+def test_a_plan_is_charged_when_its_task_begins(probe):
+    steps = []
+    rollout(*probe, Episodes.range(8), watch=steps.append)
+    flops, live = torch.stack([step.decision.flops for step in steps]), torch.stack([s.moment.live for s in steps])
+    assert flops.min() > 0
+    assert ((flops > flops.min()) & live).sum(0).tolist() == [2] * 8
 
 
 def test_plans_follow_the_weights(agents):
@@ -193,6 +202,8 @@ def test_what_cannot_be_planned_or_trained_is_refused():
         PlannerAgent(ProgramEnv())
     with pytest.raises(InputError, match="trains agent=planner"):
         ModelLearning().update(Doors("a", "b"), object(), Episodes.range(1), None, 0, print)
+    with pytest.raises(InputError, match="no policy for imitation to train; use algorithm=model_learning"):
+        train(ProbeEnv(), PlannerAgent(ProbeEnv()), Imitation(), TrainerConfig(steps=1))
     with pytest.raises(InputError, match="sparsity must not be negative"):
         ModelLearning(sparsity=-1)
     with pytest.raises(InputError, match="state must have between 1 and 48"):
