@@ -26,15 +26,16 @@ Groups = Mapping[str, Sequence[Mapping[Any, Any]]]
 
 
 def compute_panels(groups: Groups, title: str = "") -> list[Clouds]:
-    """Utility against each measure of compute that was spent."""
+    """Utility against each measure of compute. An agent that counts none of one would look free, so it is left out."""
     panels = []
     for measure, label in COMPUTE.items():
         clouds = {
             name: cloud
             for name, points in list(groups.items())[:MOST_CLOUDS]
             if (cloud := [(p[measure], p["utility"]) for p in points if _finite(p.get(measure), p.get("utility"))])
+            and any(spent for spent, _ in cloud)
         }
-        if any(x for cloud in clouds.values() for x, _ in cloud):
+        if clouds:
             panels.append(Clouds(title, f"{label} an episode", "utility", clouds))
     return panels
 

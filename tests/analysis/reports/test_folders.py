@@ -11,6 +11,7 @@ from tensegra import InputError
 from tensegra.analysis.reports.document import Tone
 from tensegra.analysis.reports.folders import report_runs
 from tensegra.analysis.reports.saving import save
+from tensegra.analysis.reports.sections import compute_panels
 from tensegra.cli import main
 
 SWEEP = "eval -m env=workflow env.steps=[3,4] env.depth=[1,2] agent=recompute,validate_all seed=0,1,2 episodes=8"
@@ -44,6 +45,12 @@ def test_a_sweeps_groups_are_paired_by_seed(sweep):
     )
     _, _, mean, low, *_ = block(report, "groups").table().rows[0]
     assert low < mean == 1  # Seeds that agree exactly prove no certainty.
+
+
+def test_an_agent_that_counts_no_flops_is_not_drawn_as_free():
+    point = {"utility": 1.0, "microsteps": 3.0}
+    panels = compute_panels({"counted": [point | {"flops": 9.0}], "uncounted": [point | {"flops": 0.0}]})
+    assert [list(panel.clouds) for panel in panels] == [["counted"], ["counted", "uncounted"]]
 
 
 def test_an_unfinished_sweep_neither_averages_nor_ranks_what_is_not_whole(sweep, tmp_path):
