@@ -72,6 +72,7 @@ class ChainsTask:
     """Training draws its names from one half of the list, and selection and evaluation from the other."""
 
     spec = Spec(features=0, operations=(), relations=(RELATION,))
+    predictor = "language_model"
     batch_size = 32
     supervision = ("the true successor of each person that the predictor's own walk reaches",)
     priors = ("the number of hops is given, so the predictor does not decide when to stop",)

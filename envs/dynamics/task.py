@@ -16,6 +16,7 @@ from .windows import Forecast, Outcome
 class DynamicsTask:
     """An episode is one forecast. With several, the history of a later one would hold the target of an earlier."""
 
+    predictor = "forecaster"
     supervision = ("each node's next value, noise included",)
 
     def __init__(self, config: DynamicsConfig | None = None) -> None:

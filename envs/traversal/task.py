@@ -8,10 +8,10 @@ from jaxtyping import Float, Int64
 from torch import Tensor
 from torch.nn.functional import cross_entropy, nll_loss, normalize
 
-from tensegra.agents.options import check_ranges
 from tensegra.attention import RuntimeGraph
 from tensegra.batches import batched
 from tensegra.errors import InputError
+from tensegra.options import check_ranges
 from tensegra.rollout import Episodes, Examples, Spec
 
 KEY_WIDTH, PAYLOADS = 16, 8
@@ -88,6 +88,7 @@ class TraversalTask:
     """
 
     spec = Spec(features=PAYLOADS, operations=(), relations=RELATIONS, key_width=KEY_WIDTH, reports=PAYLOADS)
+    predictor = "walker"
 
     def __init__(self, config: TraversalConfig | None = None) -> None:
         self.config = config = config or TraversalConfig()

@@ -15,14 +15,14 @@ from tensegra.cli.composition import INHERITED
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Agent, Contract, Env, Episodes, Predictor, PrivilegedAgent, Split, Task
-from tensegra.runs import Checkpoint, Kind, build, load_checkpoint, select_device
+from tensegra.runs import Checkpoint, load_checkpoint
 from tensegra.runs.acceleration import accelerate
-from tensegra.runs.devices import configure_cpu
+from tensegra.runs.devices import configure_cpu, select_device
 from tensegra.runs.folder import RunFolder
 from tensegra.runs.identity import file_hash, identity
 from tensegra.runs.logger import LoggerConfig
 from tensegra.runs.receipts import Meter
-from tensegra.runs.registry import configure, look_up
+from tensegra.runs.registry import Kind, build, configure, look_up
 from tensegra.runs.strategies import build_halting
 
 MAX_EPISODES = 10_000_000
@@ -169,6 +169,7 @@ def _check_pair(env: object, env_name: str, agent: object) -> None:
     types = agent_types(name := agent.get("name"))
     acts, predicts = (any(hasattr(kind, method) for kind in types) for method in ("act", "predict"))
     if isinstance(env, Task) and acts and not predicts:
-        raise InputError(f"{env_name} is a supervised task, and agent {name} acts; give the task's predictor as agent")
+        cure = f"agent={env.predictor}" if hasattr(env, "predictor") else "the task's predictor as agent"
+        raise InputError(f"{env_name} is a supervised task, and agent {name} acts; give {cure}")
     if not isinstance(env, Task) and predicts and not acts:
         raise InputError(f"agent {name} predicts in a supervised task, and cannot act in the environment {env_name}")
