@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -153,7 +154,7 @@ def _text(path: Path) -> str:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
     try:
-        return path.read_bytes().decode("utf-8-sig")
+        return unicodedata.normalize("NFC", path.read_bytes().decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as CSV UTF-8") from None
@@ -177,7 +178,7 @@ def _moment(cell: str, place: str) -> float:
         pass
     whole = f"2000-01-01 {cell}" if cell[2:3] == ":" else f"{cell}-01" if len(cell) == len("2024-01") else cell
     try:
-        moment = datetime.fromisoformat(whole)
+        moment = datetime.fromisoformat(whole.replace("/", "-"))
     except ValueError:
         raise InputError(f"{place}: a time must be a number or like 2024-01-31 09:30, but is {cell!r:.40}") from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -96,8 +96,9 @@ def timed(header, times):
         ("date,step", lambda t: f"2024-01-0{1 + t // 24},{t}"),
         (",date", lambda t: f"{50 - t},{1970 + t}-01-01"),
         ("", str),
+        ("date", lambda t: f"{1970 + t}/02/01"),
     ],
-    ids=["date and time", "hour and date", "date and step", "sorted frame", "row numbers"],
+    ids=["date and time", "hour and date", "date and step", "sorted frame", "row numbers", "slashes"],
 )
 def test_columns_of_times_are_read_together_and_newest_first_is_refused(load, header, times):
     assert seen(load(series=timed(header, times))) == seen(load())
@@ -105,6 +106,11 @@ def test_columns_of_times_are_read_together_and_newest_first_is_refused(load, he
         load(series=timed(header, lambda t: times(49 - t)))
     with pytest.raises(InputError, match=r"line 3: .* sort oldest first"):
         load(series=timed(header, lambda t: times(t // 2)))
+
+
+def test_an_accent_may_be_composed_in_one_file_and_not_in_the_other(load):
+    series, edges = SERIES.replace("time,a,", "time,\u00e9,"), "source,target\n{},b\n"
+    assert seen(load(edges.format("e\u0301"), series)) == seen(load(edges.format("\u00e9"), series))
 
 
 def test_an_edge_list_may_have_row_numbers(load):
