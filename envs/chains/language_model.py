@@ -1,6 +1,5 @@
 """A frozen language model that names one person a hop, given the graph as a bias or in its prompt."""
 
-import math
 import re
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -12,7 +11,8 @@ from torch.func import functional_call
 from torch.nn.functional import one_hot, pad
 
 from tensegra.attention import RuntimeGraph
-from tensegra.errors import InputError
+from tensegra.errors import InputError, install_command
+from tensegra.options import check_ranges
 from tensegra.rollout import Contract, Spec
 from tensegra.runs.hub import Pretrained
 
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from .base import Base
 
 MAX_RANK = 256
+GAIN = 20.0
+"""A strength is its parameter times this, so that one learning rate suits logits and weights."""
 _NAME = -1  # stands for the chosen name among the tokens of a hop
 
 
@@ -38,8 +40,6 @@ class LanguageModelConfig:
     graph: Literal["bias", "prompt"] = "bias"
     rank: int = 4
     """Of the update to each attention projection. With 0, only the strengths train."""
-    gain: float = 20.0
-    """A strength is its parameter times this, so that one learning rate suits logits and weights."""
     opening: str = "\n"
     link: str = ""
     """Between the two people of an edge in the prompt, and after each person of the walk."""
@@ -52,10 +52,7 @@ class LanguageModelConfig:
     def __post_init__(self) -> None:
         if self.revision is not None and not re.fullmatch("[0-9a-f]{40}", self.revision):
             raise InputError(f"revision must be a commit of 40 hex digits, or null for a folder, got {self.revision!r}")
-        if not 0 <= self.rank <= MAX_RANK:
-            raise InputError(f"rank must be between 0 and {MAX_RANK}, got {self.rank}")
-        if not 0 < self.gain < math.inf:
-            raise InputError(f"gain must be positive, got {self.gain}")
+        check_ranges(self, rank=(0, MAX_RANK))
 
 
 class LanguageModel(nn.Module, Pretrained):
@@ -100,7 +97,7 @@ class LanguageModel(nn.Module, Pretrained):
         base, people = self._base(self.strength.device), inputs.names.shape[1]
         tokens, binding, hop = self._encode(base, inputs)
         graph = _graph(inputs) if self.config.graph == "bias" else None
-        strength, head = {"strength": self.config.gain * self.strength}, base.name_head[inputs.names]
+        strength, head = {"strength": GAIN * self.strength}, base.name_head[inputs.names]
         cache, logits = None, []
         with adapted(list(base.projections), self.updates):
             for _ in range(inputs.hops):
@@ -133,7 +130,7 @@ class LanguageModel(nn.Module, Pretrained):
 
     def _base(self, device: torch.device) -> "Base":
         if find_spec("transformers") is None:
-            raise InputError("agent language_model needs transformers: pip install 'tensegra[hf]'")
+            raise InputError(f"agent language_model needs transformers: {install_command('hf')}")
         from .base import load_base
 
         return load_base(self.config.base, self.config.revision, device)

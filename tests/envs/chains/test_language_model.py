@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 from tensegra.attention import RuntimeGraph
 from tensegra.cli import main
 from tensegra.envs.chains import ChainsConfig, ChainsTask, LanguageModel, LanguageModelConfig
+from tensegra.envs.chains.language_model import GAIN
 from tensegra.envs.chains.names import NAMES
 from tensegra.errors import InputError
 from tensegra.rollout import Episodes
@@ -49,7 +50,7 @@ def test_a_walk_equals_whole_passes_of_a_model_with_merged_adapters(graph, resta
     assert ("written again" in priors, "exact match" in priors) == (restate, graph == "bias")
 
     twin = StructuralTransformer(transformers.GPT2LMHeadModel.from_pretrained(base), ["0"]).requires_grad_(False)
-    twin.strength += predictor.config.gain * predictor.strength.detach() * (graph == "bias")
+    twin.strength += GAIN * predictor.strength.detach() * (graph == "bias")
     maps = [part for block in twin.model.transformer.h for part in (block.attn.c_attn, block.attn.c_proj)]
     for part, update in zip(maps, predictor.updates, strict=True):
         part.weight += (update.down @ update.up).detach() / 16
