@@ -45,13 +45,14 @@ def failures(plantings: Iterable[Planting], episodes: Episodes, **options: Any) 
 
 
 def tables(rows: pd.DataFrame, plantings: Sequence[Planting]) -> str:
-    """Each planting's shares; then for each group, what was named (across) for what was planted (down)."""
+    """Each planting's shares; then for each group and for all, what was named (across) for what was planted (down)."""
     rows = rows.assign(right=rows["named"] == rows["planted"])
     shares = rows.groupby("planting").agg(
         failed=("right", "size"), right=("right", "mean"), rescued=("rescued", "mean")
     )
     parts = [shares.reindex([one.name for one in plantings]).to_string(float_format="{:.3g}".format, na_rep="none")]
-    for group, own in rows.groupby("group"):
+    groups = dict(iter(rows.groupby("group", sort=False)))
+    for group, own in (groups | ({"all": rows} if len(groups) > 1 else {})).items():
         share = interval(own["right"], proportion=True)
         confusion = pd.crosstab(own["planted"], own["named"]).reindex(_FAULTS[:-1], columns=_FAULTS, fill_value=0)
         heading = f"{group}: right in {share.mean:.3f} ({share.low:.3f} to {share.high:.3f}) of {share.n:,} failures"
@@ -62,7 +63,7 @@ def tables(rows: pd.DataFrame, plantings: Sequence[Planting]) -> str:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = ArgumentParser(description="Plant each fault in a shipped agent, and see what the locate audit names.")
     parser.add_argument("out", type=Path, help=f"a folder for {RECORDS}")
-    parser.add_argument("--episodes", type=int, default=300, help="held-out episodes for each planting")
+    parser.add_argument("--episodes", type=int, default=100, help="held-out episodes for each planting")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--group", choices=sorted({one.group for one in PLANTINGS}), help="only these plantings")
     options = parser.parse_args(arguments)

@@ -1,6 +1,7 @@
 """Ways to give a competent agent one known fault, in its own weights or code. None acts through a site.
 
-The `development` plantings were in view while the locate audit was written. The `unseen` ones were first run after.
+The `development` plantings were in view while the locate audit was written. The `revision` ones came later, and rules
+were added for those that it misnamed. Only the `held_out` ones have had no influence on it.
 """
 
 from collections.abc import Callable
@@ -274,15 +275,90 @@ def stray_pointer(agent: WorkspaceAgent) -> Agent:
     return _Edited(agent, action=edit)
 
 
-_PLANTS = {  # Two for development, then two unseen.
-    "stale_dependency": (blind_to_relations, never_validates, blind_to_versions, never_recomputes),
-    "lost_return": (silent_encoder, leaky_register, no_truth_channel, noise_for_truth),
-    "ignored_information": (uninformed_policy, always_then, assumes_false, always_short_circuits),
-    "premature_readiness": (eager_readiness, impatient_conditionals, eager_stop, twitchy_gate),
-    "wrong_operand": (swapped_operands, inverted_branches, tied_pointers, stray_pointer),
-}
+def always_else(agent: WorkspaceAgent) -> Agent:
+    """Code: every `if` copies its second branch, on a literal condition too."""
+
+    def edit(action: Action, observation: Observation, context: Context) -> Action:
+        return _with_first(action, _operands(observation)[..., 2], _is(observation, _Symbol.IF))
+
+    return _Edited(agent, action=edit)
+
+
+def noise_for_returns(agent: WorkspaceAgent) -> Agent:
+    """Code: noise takes the place of each whole return, its type included."""
+
+    def garble(returns: Returns, context: Context) -> Returns:
+        noise = 2 * context.uniform("noise", returns.content.shape[1:]) - 1
+        return replace(returns, content=noise * returns.arrived[..., None])
+
+    return _Edited(agent, returns=garble)
+
+
+def zeroed_pointers(agent: WorkspaceAgent) -> Agent:
+    """Weights: the operand pointers' queries are zero, so each picks its first neighbour."""
+    assert agent.proposer.operands is not None
+    for weight in agent.proposer.operands.query.parameters():
+        weight.data.zero_()
+    return agent
+
+
+def commits_everything(agent: WorkspaceAgent) -> Agent:
+    """Code: every candidate commits at every microstep."""
+    return _Edited(agent, action=lambda action, observation, _: replace(action, commit=observation.present))
+
+
+def keen_to_reuse(agent: WorkspaceAgent) -> Agent:
+    """Weights: the bias of the move `reuse` is raised."""
+    agent.proposer.operation.bias.data[_Move.REUSE] += 50
+    return agent
+
+
+def blind_to_entities(agent: WorkspaceAgent) -> Agent:
+    """Weights: perception gives nothing for a record of other entities, or for the doubt that it is one."""
+    return _blind(agent, "other_entities", "binding_in_doubt", "binding_risk")
+
+
+def late_returns_dropped(agent: WorkspaceAgent) -> Agent:
+    """Code: from the fifth microstep on, a return arrives empty."""
+
+    def empty(returns: Returns, context: Context) -> Returns:
+        return replace(returns, content=returns.content * (context.microstep < 4))
+
+    return _Edited(agent, returns=empty)
+
+
+def lowest_branch(agent: WorkspaceAgent) -> Agent:
+    """Code: an `if` copies whichever of its branches comes first among the tokens."""
+
+    def edit(action: Action, observation: Observation, context: Context) -> Action:
+        return _with_first(action, _operands(observation)[..., 1:].amin(-1), _is(observation, _Symbol.IF))
+
+    return _Edited(agent, action=edit)
+
+
+def noisy_readiness(agent: WorkspaceAgent) -> Agent:
+    """Code: the readiness head's output has loud noise added, which only ever raises it."""
+    agent.proposer.readiness.register_forward_hook(lambda _, __, logits: logits + 30 * torch.randn_like(logits).abs())
+    return agent
+
+
+def scrambled_pointers(agent: WorkspaceAgent) -> Agent:
+    """Weights: the operand pointers' queries are drawn afresh."""
+    assert agent.proposer.operands is not None
+    for weight in agent.proposer.operands.query.parameters():
+        weight.data.normal_(generator=torch.Generator().manual_seed(0))
+    return agent
+
+
+_FAULTS = ("stale_dependency", "lost_return", "ignored_information", "premature_readiness", "wrong_operand")
+_ROWS = (  # One planting of each fault, in that order.
+    ("development", (blind_to_relations, silent_encoder, uninformed_policy, eager_readiness, swapped_operands)),
+    ("development", (never_validates, leaky_register, always_then, impatient_conditionals, inverted_branches)),
+    ("revision", (blind_to_versions, no_truth_channel, assumes_false, eager_stop, tied_pointers)),
+    ("revision", (never_recomputes, noise_for_truth, always_short_circuits, twitchy_gate, stray_pointer)),
+    ("revision", (keen_to_reuse, noise_for_returns, always_else, commits_everything, zeroed_pointers)),
+    ("held_out", (blind_to_entities, late_returns_dropped, lowest_branch, noisy_readiness, scrambled_pointers)),
+)
 PLANTINGS = tuple(
-    Planting(fault, "development" if place < 2 else "unseen", plant)
-    for fault, plants in _PLANTS.items()
-    for place, plant in enumerate(plants)
+    Planting(fault, group, plant) for group, plants in _ROWS for fault, plant in zip(_FAULTS, plants, strict=True)
 )

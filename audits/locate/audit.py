@@ -15,7 +15,7 @@ from tensegra.runs import Findings, Subject
 
 from ..effects import INTACT
 from .decisions import Case, hindsight, investigate
-from .faults import CONTRACTS, Fault, first_fit, run_tests
+from .faults import CONTRACTS, Fault, Tests, controlled, first_fit, run_tests
 from .playing import batches, play
 from .probe import Fitted, fit_probe
 from .replays import repair, swap
@@ -65,9 +65,11 @@ class LocateAudit:
         intact = {name: torch.cat([metrics[name] for metrics in played]) for name in played[0]}
         outcomes = _outcomes(subject, intact)
         failed = [episode for episode, outcome in outcomes.items() if outcome[0] < 1]
-        details: dict[int, dict[str, Any]] = {}
+        found: dict[int, _Evidence] = {}
         for batch, blame in _replayable(subject, failed, outcomes):
-            details |= self._locate(batch, blame, outcomes, site, fitted)
+            found |= self._locate(batch, blame, outcomes, site, fitted)
+        usually = 2 * sum(one.misbinds for one in found.values()) > len(found)
+        details = {episode: one.finding(usually_misbinds=usually) for episode, one in found.items()}
         records = {INTACT: {"success": intact["success"], **_columns(episodes.index.tolist(), details)}}
         return Findings(records, _FIGURES, verdict(details, len(episodes)), details, notes)
 
@@ -78,7 +80,7 @@ class LocateAudit:
         outcomes: Mapping[int, list[float]],
         site: str | None,
         fitted: Callable[[], Fitted],
-    ) -> dict[int, dict[str, Any]]:
+    ) -> dict[int, "_Evidence"]:
         index = batch.episodes.index.tolist()
         rows, most = [row for row, one in enumerate(index) if outcomes[one][0] < 1], 1 if blame else self.max_repairs
         metrics, cases = investigate(batch, rows, blame, site, most)
@@ -94,26 +96,32 @@ class LocateAudit:
                 suspects, rescued = suspects | mended, rescued | set(mended)
         swapped = swap(batch, suspects, cases, site)
 
-        details = {}
+        found = {}
         for row, case in cases.items():
-            if row not in suspects:
-                details[index[row]] = _no_decision(case if row in repeats else None)
+            if (one := suspects.get(row)) is None:
+                found[index[row]] = _Evidence(_no_decision(case if row in repeats else None), None, case.misbinds)
                 continue
-            one = suspects[row]
-            tests = run_tests(one, swapped.get(row), fitted)
-            fault, why = first_fit(tests)
-            details[index[row]] = {
-                "fault": fault.value,
-                "contract": CONTRACTS.get(fault),
-                "why": why,
-                "microstep": one.microstep,
-                "candidate": one.candidate,
-                **describe(batch.env, one),
-                "first_deviation": case.first_deviation,
-                "tests": {test.value: evidence for test, evidence in tests.items()},
-                "rescued": row in rescued,
-            }
-        return details
+            facts: dict[str, Any] = {"microstep": one.microstep, "candidate": one.candidate, **describe(batch.env, one)}
+            facts |= {"first_deviation": case.first_deviation, "rescued": row in rescued}
+            found[index[row]] = _Evidence(facts, run_tests(one, swapped.get(row), fitted), case.misbinds)
+        return found
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """Of one failed episode. There are no tests if no decision is to blame."""
+
+    facts: dict[str, Any]
+    tests: Tests | None
+    misbinds: bool
+
+    def finding(self, *, usually_misbinds: bool) -> dict[str, Any]:
+        if self.tests is None:
+            return self.facts
+        tests = controlled(self.tests, misbinds_elsewhere=self.misbinds or usually_misbinds)
+        fault, why = first_fit(tests)
+        named = {"fault": fault.value, "contract": CONTRACTS.get(fault), "why": why}
+        return named | self.facts | {"tests": {test.value: evidence for test, evidence in tests.items()}}
 
 
 def _outcomes(subject: Subject, metrics: _Metrics) -> dict[int, list[float]]:

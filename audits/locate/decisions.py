@@ -25,7 +25,7 @@ class Needed:
     content: Float[Tensor, " content"]
     other: Float[Tensor, " content"]
     in_view: bool
-    type_only: bool
+    unprobed: bool
     workspace: Float[Tensor, "2 width"] | None
 
 
@@ -57,6 +57,8 @@ class Case:
     suspects: list[Suspect] = field(default_factory=list)
     """In order of time."""
     commits: Int64[Tensor, " candidate"] = field(default_factory=lambda: torch.empty(0))
+    misbinds: bool = False
+    """It misbound some decision that turned on no return, harmlessly or not."""
 
 
 def hindsight(batch: Subject) -> tuple[dict[str, Tensor], Blame | None]:
@@ -89,9 +91,11 @@ def investigate(
         wrong, omitted = review.wrong & present, review.omitted & present
         if blame is not None:
             wrong, omitted = wrong & (blame.since >= 0) & (blame.since <= now), omitted & blame.undone
+        misbinds = _misbinds_unprompted(review).logical_and(present).any(1).tolist()
         suspect = partial(_suspect, step, labels.action(), review, tap)
         for row in (row for row in rows if step.moment.live[row]):
             case, before = cases[row], undone[row]
+            case.misbinds |= misbinds[row]
             if departs[row] and case.first_deviation is None:
                 case.first_deviation = now
             for candidate in wrong[row].nonzero()[: max(0, most - len(case.suspects)), 0].tolist():
@@ -113,12 +117,18 @@ def binding(action: Action, row: int, candidate: int) -> tuple[int, ...]:
     return (int(action.operation[row, candidate]), *action.operands[row, candidate].tolist())
 
 
+def _misbinds_unprompted(review: Review) -> Tensor:
+    if review.misbound is None or review.need is None:
+        return torch.zeros_like(review.wrong)
+    return review.misbound & (review.need.source < 0)
+
+
 def _suspect(step: Microstep, oracle: Action, review: Review, tap: Tap, row: int, candidate: int) -> Suspect:
     at, needed, need = (row, candidate), None, review.need
     if need is not None and (source := int(need.source[at])) >= 0:
         reader = int(need.reader[at])
-        in_view, type_only = (mask is not None and bool(mask[at]) for mask in (need.in_view, need.type_only))
+        in_view, unprobed = (mask is not None and bool(mask[at]) for mask in (need.in_view, need.unprobed))
         workspace = tap.read(step, row, source, reader)
-        needed = Needed(source, reader, need.content[at], need.other[at], in_view, type_only, workspace)
+        needed = Needed(source, reader, need.content[at], need.other[at], in_view, unprobed, workspace)
     kept = replace(step, decision=Decision(step.decision.action), action=chosen(step))  # The agent's memory is let go.
     return Suspect(kept, row, candidate, oracle, review, needed)

@@ -44,12 +44,21 @@ def run_tests(suspect: Suspect, swapped: Swapped | None, fitted: Callable[[], Fi
         flaws = [flaw for flaw, mask in review.stale.items() if suspect.holds(mask)]
         tests[Fault.STALE_DEPENDENCY] = {"fits": bool(flaws), "flaws": flaws}
     if suspect.needed is not None and swapped is not None:
-        explains = review.need is not None and suspect.holds(review.need.explains) is not False
+        explains = review.need is None or suspect.holds(review.need.explains) is not False
         tests |= _of_information(suspect.needed, swapped, fitted, explains=explains)
     for fault, mask in ((Fault.PREMATURE_READINESS, review.early), (Fault.WRONG_OPERAND, review.misbound)):
         if mask is not None:
             tests[fault] = {"fits": suspect.holds(mask)}
     return tests
+
+
+def controlled(tests: Tests, *, misbinds_elsewhere: bool) -> Tests:
+    """A broken pointer takes no notice of a return either. So ignoring needs sound bindings where none matters."""
+    if (ignored := tests.get(Fault.IGNORED_INFORMATION)) is None:
+        return tests
+    broken = misbinds_elsewhere and tests.get(Fault.WRONG_OPERAND, {}).get("fits")
+    ignored = ignored | {"fits": False if broken else ignored["fits"], "misbinds_elsewhere": misbinds_elsewhere}
+    return tests | {Fault.IGNORED_INFORMATION: ignored}
 
 
 def first_fit(tests: Tests) -> tuple[Fault, str | None]:
@@ -64,24 +73,24 @@ def first_fit(tests: Tests) -> tuple[Fault, str | None]:
 
 def _of_information(needed: Needed, swapped: Swapped, fitted: Callable[[], Fitted], *, explains: bool) -> Tests:
     """Whether what the decision needed was lost on the way to the workspace, or was there and ignored."""
-    if needed.type_only:
-        before, after = needed.workspace, swapped.workspace
-        unmoved = None if before is None or after is None else torch.allclose(before, after)
-        return {Fault.LOST_RETURN: {"fits": unmoved}}
-    tests = {} if needed.in_view else {Fault.LOST_RETURN: _lost(needed, swapped, fitted())}
+    tests = {} if needed.in_view else {Fault.LOST_RETURN: _lost(needed, swapped, fitted)}
     lost = tests[Fault.LOST_RETURN]["fits"] if tests else False
     # With no probe, a swap that changes nothing cannot tell a return that is ignored from one that is lost.
     ignored = False if swapped.changed or not explains else None if lost is None else not lost
     return tests | {Fault.IGNORED_INFORMATION: {"fits": ignored, "swap_changed": swapped.changed, "explains": explains}}
 
 
-def _lost(needed: Needed, swapped: Swapped, fitted: Fitted) -> dict[str, Any]:
+def _lost(needed: Needed, swapped: Swapped, fit: Callable[[], Fitted]) -> dict[str, Any]:
     """A return is decoded if some place reads it, and reads the other when that is shown instead.
 
     On one reading alone, a probe that guesses would be right about every other lost truth value. A fading trace
     does not count, so both readings must be clear, unless the agent's own response shows that it can read the return.
     """
-    if fitted.probe is None or needed.workspace is None or swapped.workspace is None:
+    if needed.workspace is None or swapped.workspace is None:
+        return {"fits": None}
+    if needed.unprobed:
+        return {"fits": torch.allclose(needed.workspace, swapped.workspace)}
+    if (fitted := fit()).probe is None:
         return {"fits": None}
     rows = torch.stack([needed.workspace, swapped.workspace], 1).nan_to_num(0, 0, 0)
     shown = torch.stack([needed.content, needed.other]).double()

@@ -85,7 +85,7 @@ def _samples(batch: Subject, site: str) -> list[tuple[Tensor, Tensor, Tensor, Te
         if (need := review.need) is None:
             return
         deciding = (need.source >= 0) & (step.action.commit | review.omitted) & step.moment.live[:, None]
-        for unread in (need.in_view, need.type_only):
+        for unread in (need.in_view, need.unprobed):
             deciding = deciding if unread is None else deciding & ~unread
         for row, candidate in deciding.nonzero().tolist():
             at, reader = (row, candidate), int(need.reader[row, candidate])

@@ -29,8 +29,8 @@ class Need:
     """False where no return at all would have called for what it did, so that ignoring one is not its fault."""
     in_view: Bool[Tensor, "batch candidate"] | None = None
     """It is a constant and no return: its content ends the source's own features, so it cannot be lost."""
-    type_only: Bool[Tensor, "batch candidate"] | None = None
-    """Any value of its type would do. No probe reads it, so it is lost only if `other` leaves the same workspace."""
+    unprobed: Bool[Tensor, "batch candidate"] | None = None
+    """It is not of the kind that a probe is fitted on, so it is lost only if `other` leaves the same workspace."""
 
 
 @batched
