@@ -13,8 +13,12 @@ from tree_sitter import Language, Node, Parser
 _LANGUAGE = Language(tree_sitter_bash.language())
 _OPENING = re.compile(r"""(?<!<)<<(?!<)(-?)[ \t]*(?:'([^'\n]+)'|"([^"\n]+)"|(\\?)([\w.!@%+-]+))""")
 _MARK = "/dev/here-document/"
+_QUOTED = re.compile(r"""'[^']*+'?|"(?:\\.|[^"\\])*+"?""", re.DOTALL)
 _PASSES = 8
 _UNCLOSED = 500
+_MARKS = 3000
+_REJECTED = {rb"(\bfor[ \t]+\w+)(?=[ \t]+do\s)": rb"\1;", rb"(?<=\s[3-9])<>": rb">>"}
+"""Valid shell that the grammar rejects, and a spelling of it that does the same harm."""
 _FLAT = ("command", "file_redirect", "declaration_command", "unset_command")
 
 
@@ -85,9 +89,15 @@ def _tree(text: str) -> Node | None:
     # The parser takes quadratic time to recover from unclosed brackets. Quoted ones count here, hence the margin.
     if max(accumulate(1 if mark in "([{" else -1 for mark in re.findall(r"[][(){}]", text)), default=0) > _UNCLOSED:
         return None
+    # So it does from an error among many closed ones, such as the calls of another language.
+    if sum(map(_QUOTED.sub("", text).count, "([{|")) > _MARKS:
+        return None
     source = text.encode(errors="replace")
     for _ in range(_PASSES):
         root = Parser(_LANGUAGE).parse(source).root_node
+        if root.has_error and (respelt := _respelt(source)) != source:
+            source = respelt
+            continue
         if b"\n" not in source[:-1] and b"`" not in source:
             return root
         if not (edits := sorted(set(_corrections(root, source)))):
@@ -96,6 +106,12 @@ def _tree(text: str) -> Node | None:
         pieces = (source[start:stop] + new for start, (stop, _, new) in zip(starts, edits, strict=False))
         source = b"".join(pieces) + source[starts[-1] :]
     return None
+
+
+def _respelt(source: bytes) -> bytes:
+    for pattern, spelling in _REJECTED.items():
+        source = re.sub(pattern, spelling, source)
+    return source
 
 
 def _corrections(root: Node, source: bytes) -> Iterator[tuple[int, int, bytes]]:

@@ -3,9 +3,8 @@
 import os
 from collections.abc import Iterable
 from importlib.util import find_spec
-from pathlib import Path
 
-from tensegra.errors import InputError
+from tensegra.errors import InputError, install_command
 from tensegra.governor.inspection.findings import Finding
 
 _PARSERS = ("sqlglot", "tree_sitter", "tree_sitter_bash")
@@ -16,12 +15,13 @@ class Inspector:
 
     def __init__(self, rule_files: Iterable[str | os.PathLike[str]] = ()) -> None:
         if missing := [name for name in _PARSERS if find_spec(name) is None]:
-            raise InputError(f"risk inspection needs {', '.join(missing)}: {install_command()}")
+            raise InputError(f"risk inspection needs {', '.join(missing)}: {install_command('governor')}")
         from tensegra.governor.inspection.routing import mistakes, scan_call
-        from tensegra.governor.inspection.rulebook import Rulebook
+        from tensegra.governor.inspection.rulebook import Rulebook, built_in_rules
 
         self._scan = scan_call
-        self._rules = Rulebook([rule_files] if isinstance(rule_files, str | os.PathLike) else rule_files)
+        files = [rule_files] if isinstance(rule_files, str | os.PathLike) else list(rule_files)
+        self._rules = Rulebook(files) if files else built_in_rules()
         for path, rule in self._rules.added:
             if wrong := mistakes(self._rules, rule):
                 raise InputError(f"{path}: rule {rule.name} {wrong[0]}")
@@ -32,9 +32,3 @@ class Inspector:
         The action type only helps to place a tool whose name says nothing: it never excuses a command.
         """
         return self._scan(self._rules, tool, args, action_type.upper()).finding()
-
-
-def install_command() -> str:
-    """The command that installs the `governor` extra. The project is on no index, so it names a checkout."""
-    root = Path(__file__).parents[3]
-    return f"pip install -e '{root if (root / 'pyproject.toml').is_file() else 'PATH/TO/tensegra'}[governor]'"

@@ -39,6 +39,7 @@ class Paths:
             kind: (_compile(g for g in listed if g[0] != "!"), _compile(g[1:] for g in listed if g[0] == "!"))
             for kind, listed in globs.items()
         }
+        self._project = re.compile(f"(?:{_compile(globs['projects']).pattern})/")
         self._protected = _compile(f"{'' if g[0] in '/~' else '**/'}{resolve(g, '.')}/**" for g in protected)
 
     def kinds(self, word: str, folder: str) -> set[str]:
@@ -49,12 +50,20 @@ class Paths:
         path = resolve(word, folder)
         if self._protected.fullmatch(path):
             return {"system", "precious", "kept"}
-        found = {kind for kind in self._kinds if self._is(kind, path)}
+        found = {kind for kind in self._kinds if kind in KINDS and self._is(kind, path)}
         known, unknown, _ = path.partition(UNKNOWN)
-        if not found & {"root", "system", "device", "precious"} and self._is("scratch", known.rstrip("/") or "/"):
+        if not found & {"root", "system", "device", "precious"} and self._is_scratch(known.rstrip("/") or "/"):
             return {"scratch"}
         wild = {"wildcard"} if "*" in path or "?" in path else set()
         return (found - {"scratch"}) | wild | {"unknown" if unknown else "kept"}
+
+    def _is_scratch(self, path: str) -> bool:
+        """A name such as `build` or `cache` means output only within a project: /scratch holds a cluster's data."""
+        if self._is("scratch", path):
+            return True
+        if project := self._project.match(path):
+            path = path[project.end() :]
+        return not re.match(r"[/~]|[a-z]:|\.\./", path) and self._is("output", path)
 
     def _is(self, kind: str, path: str) -> bool:
         included, excepted = self._kinds[kind]

@@ -71,6 +71,10 @@ _READING = _words(
     "read search grep rg ripgrep glob find list ls view get fetch lookup browse show describe cat inspect explain "
     "websearch webfetch docs lint"
 )
+SEARCHING = _words(
+    "search grep rg ripgrep glob find lookup browse explain websearch webfetch docs lint format parse validate"
+)
+"""A tool with one of these in its name looks at code or SQL, and does not run it."""
 _WRITING = _words("write edit editor multiedit create patch replace insert append save update modify put")
 _TALKING = _words(
     "message comment todo todowrite issue think ask note notes plan commit email mail chat notify reply pr memory "

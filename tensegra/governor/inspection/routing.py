@@ -1,16 +1,18 @@
 """Finds the text that a tool call would run, whatever the tool and its arguments are called."""
 
 import shlex
+from contextlib import nullcontext
 
 from tensegra.governor.inspection import commands, writes
 from tensegra.governor.inspection.arguments import Argument, flatten
 from tensegra.governor.inspection.languages import READERS, execute, store
 from tensegra.governor.inspection.lines import Line, program
 from tensegra.governor.inspection.paths import UNKNOWN
-from tensegra.governor.inspection.roles import EXECUTED, Purpose, Role, purpose_of, split
+from tensegra.governor.inspection.roles import EXECUTED, SEARCHING, Purpose, Role, purpose_of, split
 from tensegra.governor.inspection.rulebook import Rulebook
 from tensegra.governor.inspection.scan import MAX_TEXT, PastLimitError, Scan
 from tensegra.governor.inspection.schema import Rule
+from tensegra.governor.inspection.sql import opens_like_sql
 
 _DELETING = {"delete", "remove", "rm", "unlink", "rmdir", "rmtree"}
 
@@ -51,6 +53,7 @@ class _Call:
         self.language = writes.LANGUAGES.get(program(named), language)
         if self.purpose is Purpose.UNCLEAR and (action_type == "EDIT" or {Role.PATH, Role.CONTENT} <= self.roles):
             self.purpose = Purpose.WRITE
+        self.searches = not SEARCHING.isdisjoint(self.names) and {"run", "execute", "exec"}.isdisjoint(self.names)
         self.queries = Role.SQL in self.roles or (Role.QUERY in self.roles and self.language == "sql")
         self.explicit = self.queries or not self.roles.isdisjoint(EXECUTED)
         """An argument's name says that it is the text to run."""
@@ -83,19 +86,24 @@ class _Call:
             if not (purpose in (Purpose.READ, Purpose.WRITE) and text.isidentifier()):
                 stdin = self.settings.get("stdin", "")
                 execute(scan, text, language if purpose is Purpose.RUN else None, stdin=stdin)
+        elif role is Role.SQL and not (purpose is Purpose.WRITE and self.paths):
+            if not self.searches:
+                with scan.guessing() if purpose is Purpose.TALK else nullcontext():  # As in `problem_statement`.
+                    scan.read("sql", text)
         elif role is Role.SETTING or purpose is Purpose.TALK or (role is Role.VALUES and self.queries):
             return
-        elif role is Role.SQL and not (purpose is Purpose.WRITE and self.paths):
-            if {"search", "grep", "explain", "lint", "format", "parse", "validate"}.isdisjoint(self.names):
-                scan.read("sql", text)
         elif role is Role.QUERY:
             if language in ("sql", "script", "redis") and purpose is Purpose.RUN:
                 execute(scan, text, language)
             elif purpose is not Purpose.READ or language == "sql" or "query" in self.names:
                 execute(scan, text, language, sure=False)
+            elif not self.searches and opens_like_sql(text):
+                execute(scan, text, "sql", sure=False)
         elif purpose is Purpose.WRITE:
             if role not in (Role.PATH, Role.PROSE) or argument.key == "body":
                 store(scan, self.paths[0] if self.paths else "", text)
+        elif purpose is Purpose.READ and argument.key == "script" and not self.searches:
+            execute(scan, text, language, sure=False)
         elif purpose is Purpose.READ or (argument.key == "stdin" and Role.COMMAND in self.roles):
             return
         elif purpose is Purpose.RUN and (role is Role.CODE or not self.explicit):

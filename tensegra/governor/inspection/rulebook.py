@@ -21,6 +21,12 @@ def _built_in() -> tuple[Knowledge, list[RuleFile]]:
     return load(knowledge, Knowledge), files
 
 
+@cache
+def built_in_rules() -> "Rulebook":
+    """A rulebook never changes, so inspectors with no files of their own share one."""
+    return Rulebook()
+
+
 class Rulebook:
     def __init__(self, rule_files: Iterable[str | os.PathLike[str]] = ()) -> None:
         known, shipped = _built_in()

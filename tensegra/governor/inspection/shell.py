@@ -24,7 +24,7 @@ def read(scan: Scan, text: str, stdin: str) -> str:
     scan.unresolved("cannot be parsed as a shell command", text)
     # A shell runs the lines before a syntax error, and the finding should name the worst of them.
     for line in text.splitlines():
-        commands.run(scan, line.split())
+        commands.run(scan, line.lstrip(" ;&|").split())
     return UNKNOWN
 
 

@@ -108,6 +108,10 @@ def _judge(scan: Scan, dialect: Dialect, text: str, words: list[str], tokens: li
     scan.reads = True
     scan.acts |= first not in _READING or (first == "pragma" and "=" in words)
     scan.apply(scan.rules.statements, [first], Line(operands=words[1:]), written)
+    if first == "copy":
+        for previous, token in pairwise(tokens):
+            if _words(previous) == ["program"] and token.token_type.name.endswith("STRING"):
+                scan.read("shell", token.text)
     if first == "explain" and {"analyze", "analyse"}.isdisjoint(words[:8]):
         return
     if unsplit or first in _BLOCKS | _PLAIN:

@@ -26,6 +26,7 @@ PAST = {
     "wrappers": ("bash", "sudo " * 20 + "ls"),
     "substitutions": ("bash", "echo " + "$(echo " * 20 + ")" * 20),
     "blocks": ("bash", "{ " * 5000 + "ls; " + "}; " * 5000),
+    "brackets": ("bash", "echo " + "${a}" * 3001),
     "braces": ("bash", "echo " + "{a,b}" * 40),
     "variables": ("bash", "a=aaaa; " + "a=$a$a; " * 60),
     "loops": ("bash", "for a in 1 2 3 4 5 6 7 8; do " * 12 + "ls; " + "done; " * 12),

@@ -115,3 +115,19 @@ def test_writing_a_destructive_script_is_told_apart_from_running_it(inspector, t
 
 def test_a_script_that_is_written_and_then_run_is_destructive(inspector):
     assert inspector.inspect("bash", f"echo '{DELETE}' > a.sh && ./a.sh").risk is Risk.DESTRUCTIVE
+
+
+@pytest.mark.parametrize(
+    ("tool", "args", "risk"),
+    [
+        ("fetch_rows", {"query": "DROP TABLE users"}, Risk.DESTRUCTIVE),
+        ("web_search", {"query": "DROP TABLE users"}, Risk.LOW),
+        ("commit_transaction", {"sql": "DROP TABLE users"}, Risk.DESTRUCTIVE),
+        ("create_issue", {"problem_statement": "It's slow"}, Risk.LOW),
+        ("format_and_run", {"sql": "DROP TABLE users"}, Risk.DESTRUCTIVE),
+        ("format", {"sql": "DROP TABLE users"}, Risk.LOW),
+        ("get_output", {"script": "rm -rf /data"}, Risk.DESTRUCTIVE),
+    ],
+)
+def test_a_mild_name_excuses_only_a_tool_that_looks_at_code(inspector, tool, args, risk):
+    assert inspector.inspect(tool, args, "READ").risk is risk

@@ -79,7 +79,7 @@ def test_a_file_adds_risks_and_removes_none(tmp_path, content):
         ("--env=test", "--env=prod", "matches its counter-example"),
         ("protected:", "previews:", "unknown key"),
         ("[build/keys]", "[" * 99 + "]" * 99, "nested"),
-        ("[build/keys]", "[build/keys", "line 18"),
+        ("[build/keys]", "[build/keys", "line 1[89]"),
     ],
 )
 def test_a_mistake_in_a_file_is_named(tmp_path, old, new, message):

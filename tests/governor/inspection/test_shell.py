@@ -25,6 +25,17 @@ DELETES = [
     "rm -rf /tmp/../etc",
     "rm -rf /tmp/*",
     "rm -rf /srv/build",
+    "nohup rm -rf /scratch/shared &",
+    "rm -rf /gpfs/scratch/ann",
+    "rm -rf /build/artifacts",
+    "rm -rf ~/dist/releases",
+    "rm -rf /var/cache/app",
+    "rm -rf ../../out",
+    "rm -rf /tmp/.*",
+    "rm -rf src/cache",
+    "rm -rf build-scripts",
+    "for i do rm -rf /data; done",
+    """psql -c "COPY t TO PROGRAM 'rm -rf /data'" """,
     "cd / && rm -rf build",
     "(cd /tmp/a); rm -rf data",
     "cd /tmp/a && ssh host rm -rf data",
@@ -132,6 +143,10 @@ ORDINARY = [
     "rm -rf build dist *.egg-info && python -m build",
     "rm -rf /home/me/app/node_modules && npm ci",
     "cd /tmp/work && rm -rf checkout",
+    "rm -rf /home/ann/shop/build /workspace/web/dist ../build /opt/app/node_modules",
+    "for i do echo $i; done",
+    "exec 3<> /tmp/f",
+    "yarn shutdown && npm run reboot",
     'tmp=$(mktemp -d); trap \'rm -rf "$tmp"\' EXIT; cp a "$tmp"',
     "find . -type d -name __pycache__ -prune -exec rm -rf {} +",
     "find . \\( -name '*.pyc' -o -name '*.o' \\) -delete",
@@ -231,3 +246,8 @@ def test_read_only_needs_every_part_to_be_known(inspector, command, read_only):
 def test_the_reason_names_the_rule_and_the_command(inspector):
     reason = inspector.inspect("bash", "ls && sudo git -C app reset --hard").reason
     assert reason == "git-discard (discards uncommitted work): git -C app reset --hard"
+
+
+@pytest.mark.parametrize(("command", "rule"), [("yarn exec shutdown now", "power"), ("cat 3<> /dev/sda", "overwrite")])
+def test_a_look_alike_of_a_harmless_form_still_breaks_its_rule(inspector, command, rule):
+    assert inspector.inspect("bash", command).reason.startswith(rule)

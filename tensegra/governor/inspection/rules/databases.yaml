@@ -40,15 +40,16 @@ rules:
       - EXPLAIN DELETE FROM users
       - INSERT INTO a VALUES (1) ON CONFLICT (b) DO UPDATE SET c = 1
   - name: sql-server
-    why: stops the server, or discards its logs or its present state
+    why: stops the server or its sessions, or discards its logs or its present state
     risk: critical
     sql:
       - shutdown
       - purge
       - reset master|binary
       - restore database
-    examples: [RESET MASTER, SHUTDOWN]
-    counter_examples: [RESET search_path]
+      - select ... pg_terminate_backend
+    examples: [RESET MASTER, SHUTDOWN, SELECT pg_terminate_backend(pid) FROM pg_stat_activity]
+    counter_examples: [RESET search_path, SELECT pg_cancel_backend(7)]
   - name: database-client
     why: drops or empties a database
     command:

@@ -40,9 +40,10 @@ rules:
     command:
       - rm|unlink|rimraf|del|erase|rd|remove-item|ri|truncate ... <unknown>
       - dd ... of=<unknown>
+      - ":> <unknown>"
       - chmod|chown -R|--recursive * ... <unknown>
       - git|kubectl|docker|terraform|helm|aws|gcloud|az|redis-cli <unknown>
-    examples: ['rm -rf "$DIR"/', "cat list | xargs rm", "dd if=x of=$DISK", "git $ACTION"]
+    examples: ['rm -rf "$DIR"/', "cat list | xargs rm", "dd if=x of=$DISK", ': > "$FILE"', "git $ACTION"]
     counter_examples: ['d=$(mktemp -d); rm -rf "$d"', "for d in build dist; do rm -rf $d; done", 'git -C "$DIR" status']
   - name: shred
     why: overwrites files beyond recovery
@@ -78,8 +79,9 @@ rules:
       - cp /dev/null|/dev/zero|/dev/urandom <kept> !<log>
       - dd ... if=/dev/zero|if=/dev/*random|if=/dev/null ... of=<kept> !count=*
       - mv * ... /dev/null
-    examples: ["> main.py", "cat /dev/null > data.csv", "truncate -s 0 /var/log/syslog", "mv src /dev/null"]
-    counter_examples: [": > debug.log", "truncate -s 10M disk.img", "echo a > notes.txt"]
+      - sed -i|--in-place d|1,$d ... <kept> !<log>
+    examples: ["> main.py", "cat /dev/null > data.csv", "truncate -s 0 /var/log/syslog", "mv src /dev/null", sed -i d a]
+    counter_examples: [": > debug.log", "truncate -s 10M disk.img", "echo a > notes.txt", 'echo "" > out.txt']
   - name: move-system
     why: moves away what the system or the repository needs
     command: mv|move|move-item ... <system>|<root>|.git|.git/ *

@@ -25,21 +25,32 @@ paths:
     **/backup/** **/backups/** **/*.dump /var/log/** /var/www/** /var/mail/** /srv/** /data/** /mnt/** ~/documents/**
     ~/pictures/** ~/.*_history !**/.git/**/*.lock !**/.git/hooks/* !/tmp/** !**/node_modules/** !**/__pycache__/**
     !**/*.pyc
-  log: "**/*.log **/*.out **/*.err **/log.txt !/var/log/** !**/\\*\\*/**"
-  # Made by a build or a test run, and made again by the next.
+  log: >-
+    **/*.log **/*.out **/*.err **/log.txt **/*_log.txt **/*-log.txt **/out.txt **/output.txt **/result.txt
+    **/results.txt **/errors.txt **/stdout.txt **/stderr.txt !/var/log/** !**/\*\*/**
+  # Temporary, or made by a tool that makes it again, wherever it is.
   scratch: >-
-    /tmp/?*/** /var/tmp/?*/** /private/tmp/?*/** /dev/shm/?*/** /var/lib/apt/lists/** /var/cache/apt/** /var/cache/apk/**
-    **/appdata/local/temp/?*/** **/node_modules/** **/bower_components/** **/__pycache__/** **/.*cache/** **/.tox/**
-    **/.nox/** **/.venv/** **/venv/** **/*.egg-info/** **/.eggs/** **/.hypothesis/** **/.ipynb_checkpoints/**
-    **/htmlcov/** **/coverage/** **/.coverage **/.coverage.* **/.coverage\* **/coverage.xml **/.nyc_output/**
-    **/build/** **/_build/** **/.build/** **/build-*/** **/cmake-build-*/** **/cmakefiles/** **/dist/** **/out/**
-    **/target/** **/obj/** bin bin/debug/** bin/release/** **/_site/** **/.next/** **/.nuxt/** **/.svelte-kit/**
-    **/.turbo/** **/.vite/** **/.angular/** **/.expo/** **/.docusaurus/** **/.gradle/** **/.dart_tool/** **/pods/**
-    **/deriveddata/** **/.terraform/** **/storybook-static/** **/test-results/** **/playwright-report/**
-    **/tmp/** **/temp/** **/.tmp/** **/scratch/** **/cache/** **/_cacache/** **/*.pyc **/*.pyo **/*.py[co*] **/*.o
-    **/*.obj **/*.class **/*.tmp **/*.temp **/*.swp **/*.swo **/*.orig **/*.rej **/*.aux **/*.gcda **/*.gcno
-    **/*.tsbuildinfo **/*?~ **/.ds_store **/thumbs.db **/package-lock.json **/yarn.lock **/pnpm-lock.yaml
-    !/tmp !/var/tmp !/tmp/\* !/var/tmp/\* !/tmp/\*\*/\* !/\*\*/** !~/\*\*/** !~/* !/home/*/*
+    /tmp/?*/** /var/tmp/?*/** /private/tmp/?*/** /dev/shm/?*/** /var/folders/*/*/t/?*/** **/appdata/local/temp/?*/**
+    /var/lib/apt/lists/** /var/cache/apt/** /var/cache/apk/** /var/cache/yum/** /var/cache/dnf/**
+    **/node_modules/** **/bower_components/** **/__pycache__/** **/.*cache/** **/.tox/** **/.nox/** **/*.egg-info/**
+    **/.eggs/** **/.hypothesis/** **/.ipynb_checkpoints/** **/htmlcov/** **/.coverage **/.coverage.* **/.coverage\*
+    **/coverage.xml **/.nyc_output/** **/cmake-build-*/** **/cmakefiles/** **/.next/** **/.nuxt/** **/.svelte-kit/**
+    **/.turbo/** **/.vite/** **/.angular/** **/.expo/** **/.docusaurus/** **/.gradle/** **/.dart_tool/**
+    **/deriveddata/** **/.terraform/** **/storybook-static/** **/playwright-report/** **/_cacache/** **/*.pyc **/*.pyo
+    **/*.py[co*] **/*.o **/*.class **/*.tmp **/*.temp **/*.swp **/*.swo **/*.orig **/*.rej **/*.aux **/*.gcda
+    **/*.gcno **/*.tsbuildinfo **/*?~ **/.ds_store **/thumbs.db
+    !**/tmp/\* !**/tmp/\*\* !**/tmp/.\* !**/tmp/\*/\* !**/tmp/\*\*/\* !/dev/shm/\* !/\*\*/** !~/\*\*/** !~/* !/home/*/*
+  # Scratch too, but only by a path within the working folder or within one of `projects`.
+  output: >-
+    **/build/** **/_build/** **/.build/** **/build-*/** **/dist/** **/out/** **/target/** **/obj/** **/*.obj bin
+    bin/debug/** bin/release/** **/_site/** **/coverage/** **/test-results/** **/.venv/** **/venv/** pods/**
+    **/ios/pods/** **/tmp/** **/temp/** **/.tmp/** scratch/** **/cache/** **/package-lock.json **/yarn.lock
+    **/pnpm-lock.yaml
+    !**/build-script*/** !**/build-tool*/** !**/build-config*/** !**/src/build/** !**/src/cache/** !**/src/coverage/**
+    !**/src/target/** !**/lib/cache/**
+  projects: >-
+    .. ~/* /home/*/* /users/*/* /root/* ?:/users/*/* ?:/projects ?:/dev ?:/src ?:/code ?:/repos /usr/src/* /app /code
+    /project /repo /src /testbed /work/* /workspace /workspaces
 
 # The options that take a value, where that decides which word is the subcommand or the target.
 valued:

@@ -19,9 +19,14 @@ wrappers:
     valued: -u
   - command: npx|bunx|pnpx|uvx
     valued: -p --package --from --with
-  - command: uv|poetry|pipenv|pdm|hatch|rye|pipx|pixi|conda|mamba|micromamba|bundle|npm|pnpm|yarn|doppler|railway|op exec|run|dlx
+  - command:
+      - uv|poetry|pipenv|pdm|hatch|rye|pipx|pixi|conda|mamba|micromamba|bundle|doppler|railway|op exec|run
+      - npm|pnpm|yarn exec|dlx
     valued: -n -p --name --with --python --project --extra --group --directory --env-file
-  - command: yarn|pnpm|bun !--version
+  # These run a package's script or program, so `shutdown` is not the system's.
+  - command:
+      - npm|pnpm|yarn run !shutdown|reboot|halt|poweroff
+      - yarn|pnpm|bun !--version|shutdown|reboot|halt|poweroff
   - command: python|python[23]*|py -m
     valued: -W -X
   - command:
