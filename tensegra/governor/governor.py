@@ -34,8 +34,8 @@ from tensegra.governor.names import (
 from tensegra.governor.results import DIRECTIVES, Evaluation, Prescription, State
 from tensegra.governor.storage import StateFile
 from tensegra.inference import GenerativeModel
-from tensegra.inference.arrays import real_number
 from tensegra.inference.matrices import distribution
+from tensegra.options import real_number
 
 Name = str | int
 Arguments = Mapping[str, Any] | str | None
@@ -197,7 +197,7 @@ class Governor:
 
     def _believe(self, belief: Belief) -> None:
         self._belief = belief
-        self._chances = chances = belief.tolist()[0]
+        self._chances = chances = belief.tolist()
         self._regime: int = chances.index(max(chances))
         entropy = 0.0
         for chance in chances:
@@ -221,11 +221,16 @@ class Governor:
 
     def _state(self) -> State:
         chances, goal, episode = self._chances, self._model.goal, self._episode
+        # Spelt out, as `dict(zip(...))` would add a tenth to a decision's time.
+        q0, q1, q2, q3, q4, q5 = chances
+        r0, r1, r2, r3, r4, r5 = _REGIME_NAMES
+        g0, g1, g2, g3 = self._free_energy
+        p0, p1, p2, p3 = _POLICY_NAMES
         # The total variation between a belief and certainty of the goal is the belief's mass elsewhere.
         return State(
             REGIMES[self._regime],
             chances[self._regime],
-            dict(zip(_REGIME_NAMES, chances)),  # noqa: B905
+            {r0: q0, r1: q1, r2: q2, r3: q3, r4: q4, r5: q5},
             self._entropy,
             self._velocity,
             episode.loops.stuck() is not None,
@@ -233,7 +238,7 @@ class Governor:
             chances[goal],
             1 - chances[goal],
             episode.progress_index,
-            dict(zip(_POLICY_NAMES, self._free_energy)),  # noqa: B905
+            {p0: g0, p1: g1, p2: g2, p3: g3},
         )
 
     def _serialize(self) -> dict[str, Any]:
@@ -247,7 +252,7 @@ class Governor:
     def _restore(self, saved: dict[str, Any]) -> None:
         model, episode = WorkModel(self.config, saved["model"]), _EPISODE.validate_python(saved["episode"])
         begun, velocity = saved["belief"] is not None, real_number("entropy_velocity", saved["entropy_velocity"], -2, 2)
-        belief = distribution("belief", saved["belief"], len(REGIMES)).numpy()[None] if begun else model.start
+        belief = distribution("belief", saved["belief"], len(REGIMES)).numpy() if begun else model.start
         self._model, self._episode, self._begun, self._velocity = model, episode, begun, velocity
         self._believe(belief)
         self._penalise()

@@ -98,8 +98,11 @@ class Loops:
         return call in self.failed and not self._may_have_written(other_than=call)
 
     def allow(self, call: int, effect: Effect) -> None:
-        if effect is Effect.WRITE or self._may_have_written(other_than=call):
+        unreported = self._may_have_written(other_than=call)
+        if effect is Effect.WRITE or unreported:
             self._attempt(None, progressed=True)
+        if unreported:
+            self.outcomes = None  # That call's progress is not known to be zero, so the run of failures is broken.
         if self.last is not None and self.last.effect is not effect:
             # To go from editing to testing, or back, is not to do the same thing again.
             self.observed = self.outcomes = None

@@ -90,6 +90,8 @@ RISKS = {**Risk.__members__, "READ": Risk.LOW, "EDIT": Risk.MEDIUM}
 def index_of(kind: type[StrEnum], label: str, given: object) -> int:
     """The place of a name, in any letter case, or of an index, which may be written as text."""
     spellings = _spellings(kind)
+    if type(given) is str and given in spellings:
+        return spellings[given]
     if isinstance(given, str | int) and (index := spellings.get(str(given).strip().lower())) is not None:
         return index
     raise InputError(f"unknown {label} {given!r:.60}; choose from {', '.join(kind)}, or 0 to {len(kind) - 1}")

@@ -52,6 +52,14 @@ def test_edit_test_edit_test_is_never_denied(governor, edit_reports, observes):
             governor.observe("error_log", tool="bash", args=TEST["tool_args"], progress_delta=0)
 
 
+def test_nor_is_it_when_neither_call_says_what_it_is(governor):
+    for turn in range(5):
+        assert shell(governor, f"./patch.sh {turn}").verdict == "ALLOW"
+        assert shell(governor, "./check.sh").verdict == "ALLOW"
+        assert not fail(governor).loop_detected
+    assert shell(governor, "./check.sh").verdict == "DENY"
+
+
 @pytest.mark.parametrize("command", ["pytest -q", "make build"])
 def test_a_failing_call_is_denied_until_something_may_have_changed(governor, command):
     assert shell(governor, command).verdict == "ALLOW"

@@ -5,8 +5,6 @@ from itertools import product
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from tensegra import InputError
 from tensegra.governor import Governor, GovernorConfig
@@ -145,8 +143,10 @@ def test_an_outcome_teaches_and_leaves_the_belief(governor):
     assert governor.record_outcome(1, "error_log", False).progress_index == pytest.approx(0.1)
 
 
-@settings(max_examples=8)
-@given(st.integers(0, 6), st.integers(0, 3), st.integers(0, 7), st.sampled_from([-1e300, 0.0, 1e300]))
+@pytest.mark.parametrize(
+    ("seen", "policy", "outcome", "progress"),
+    [(0, 0, 5, 1e300), (1, 1, 2, -1e300), (2, 2, 2, 0.0), (3, 3, 7, 1e300), (5, 1, 0, -1e300), (6, 3, 4, 1e300)],
+)
 def test_a_one_sided_history_leaves_the_model_sound(seen, policy, outcome, progress):
     # The default's most evidence, 0.05 / 0.002, against its 200 counts, but reached in ten steps.
     governor = Governor(GovernorConfig(rate=1, forgetting=0.5, concentration=16))

@@ -69,5 +69,5 @@ def test_a_missing_extra_names_its_install_command(monkeypatch, capsys):
     monkeypatch.setattr(verb, "find_spec", lambda name: None)
     assert main(["governor"]) == 1
     printed = capsys.readouterr()
-    assert f"{Path(__file__).parents[2]}[governor]" in printed.err
+    assert "pip install 'tensegra[governor]'" in printed.err
     assert not printed.out
