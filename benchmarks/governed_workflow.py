@@ -97,15 +97,16 @@ def main() -> None:
     agents = LOOPING | {"cost_aware": CostAware(), "validate_all": ValidateAll()}
     agents |= {name: load_checkpoint(name).agent(env) for name in options.checkpoints}
 
-    table = Table("policy", "wasted microsteps", "cut", "success", "utility", title=" / ".join(ARMS))
+    table = Table("policy", "wasted microsteps", "cut by bars / governed", "success", "utility", title=" / ".join(ARMS))
     for name, agent in agents.items():
         arms = [play(env, Governed(agent, env.spec, arm) if arm else agent, episodes) for arm in ARMS.values()]
-        before, after = arms[0]["wasted"], arms[-1]["wasted"]
+        before = arms[0]["wasted"]
+        cuts = " / ".join(f"{1 - arm['wasted'] / before:.1%}" for arm in arms[1:]) if before else ""
         wasted, success, utility = (
             " / ".join(f"{arm[metric]:.{digits}f}" for arm in arms)
             for metric, digits in (("wasted", 1), ("success", 3), ("utility", 4))
         )
-        table.add_row(name, wasted, f"{1 - after / before:.1%}" if before else "", success, utility)
+        table.add_row(name, wasted, cuts, success, utility)
     Console(width=140).print(table)
 
 

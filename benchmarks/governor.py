@@ -1,6 +1,6 @@
-"""Time the governor's decision against jitted pymdp, then run it for long, on one core.
+"""Time the governor's decision against jitted pymdp, then run it for long, on one core and in CPU time.
 
-    python benchmarks/governor.py [--seconds S] [--steps N] [--learn-every K]
+    python benchmarks/governor.py [--steps N] [--learn-every K]
 
 A decision is `observe` and `prescribe_policy`, from an observation's name to the finished records: predict, infer,
 score 16 plans and choose. pymdp does that arithmetic on the same A, B and C, compiled and warmed up, with its inputs
@@ -8,30 +8,25 @@ already on the device; it is timed as an `Agent` and as bare functions. pymdp ha
 two are first checked to agree with those off. The governor is then timed with them on.
 
 The governor derives its tables when it learns, in `record_outcome`, and pymdp does all its work at every decision. So
-in the second row an outcome changes the model before every decision, for both sides, and that outcome is timed too.
+an outcome costs many decisions, and has a row of its own.
 """
 
 import argparse
 import gc
-import statistics
+import os
 import sys
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-# isort: off
-from planning import race  # First, since it pins the process to one core before JAX starts.
-
-# isort: on
 import jax
 import jax.numpy as jnp
 import numpy as np
 import psutil
 import torch
+from harness import Row, console, prepare, race, show
 from pymdp import algos, control
 from pymdp.agent import Agent
-from rich.console import Console
 from rich.table import Table
 
 from tensegra.governor import Governor, GovernorConfig
@@ -47,7 +42,6 @@ TYPICAL = {
     "confirmation": ("DECISION", "CONVERGE_CONCLUDE"),
 }
 WINDOWS = 5
-ROUNDS = 20
 
 
 def decision(governor: Governor, observation: str) -> Any:
@@ -102,56 +96,44 @@ def check_agreement() -> dict[str, Callable[[], Any]]:
     return peers
 
 
-def seconds_of(run: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
-
-
-def speed(seconds: float) -> Table:
+def headline() -> Iterator[Row]:
+    # On one core, handing work to a thread only costs pymdp.
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     governor = Governor()
-    contenders = {"ours": partial(decision, governor, "code_request"), **check_agreement()}
-    learn = partial(governor.record_outcome, "PRAGMATIC_EXECUTE", "test_output", True)
-    outcomes: list[float] = []
-    after: dict[str, list[float]] = {name: [] for name in contenders}
-    rounds = [race(contenders, seconds / ROUNDS) for _ in range(ROUNDS)]
-    steady = {name: statistics.median(times[name] for times in rounds) for name in contenders}
-    deadline = time.perf_counter() + 3 * seconds
-    while time.perf_counter() < deadline:
-        for name, run in contenders.items():
-            outcomes.append(seconds_of(learn))
-            after[name].append(seconds_of(run))
-
-    caption = f"record_outcome itself takes {1e6 * statistics.median(outcomes):.0f} µs"
-    headings = ("", "ours µs", "Agent µs", "functions µs", "× faster form")
-    table = Table(*headings, title="One decision, median", caption=caption)
-    learning = {name: statistics.median(samples) for name, samples in after.items()}
-    for label, times in (("The model stays", steady), ("Straight after each outcome", learning)):
-        ours, *theirs = times.values()
-        table.add_row(label, *(f"{1e6 * each:.1f}" for each in times.values()), f"{min(theirs) / ours:.2f}")
-    return table
+    times = race({"ours": partial(decision, governor, "code_request"), **check_agreement()}, 1.5)
+    for form in ("functions", "Agent"):
+        yield Row(f"Governor: a decision against pymdp's jitted {form}", times.ratio(form, "ours"), at_least=2)
+    yield Row("Governor: a decision", 1e6 * times["ours"], "{:.1f} µs")
+    outcome = race({"outcome": partial(governor.record_outcome, "PRAGMATIC_EXECUTE", "test_output", True)}, 0.2)
+    yield Row("Governor: learning from an outcome", 1e6 * outcome["outcome"], "{:.0f} µs")
 
 
 def endurance(governor: Governor, steps: int, learn_every: int) -> Table:
-    """Random observations and outcomes, and a new call at every step."""
+    """Random observations and outcomes, and a new call at every step. After each fifth, it races a new governor."""
     rng, process = np.random.default_rng(0), psutil.Process()
-    headings = ("steps", "decision µs", "whole step µs", "resident MiB", "Python blocks")
-    table, window = Table(*headings, title="A long run, median by fifths"), steps // WINDOWS
-    decisions, wholes = np.zeros(window), np.zeros(window)
+    headings = ("steps", "a step's time over a new governor's", "resident MiB", "Python blocks")
+    table, window = Table(*headings, title=f"A long run, with an outcome every {learn_every} steps"), steps // WINDOWS
+
+    def step(governor: Governor, learns: bool) -> None:
+        seen, outcome, luck, file = rng.integers([len(CUES)] * 3 + [2**40]).tolist()
+        _, prescription = decision(governor, CUES[seen])
+        governor.evaluate_action("read_file", "READ", tool_args={"path": f"{file}.py"})
+        if learns:
+            governor.record_outcome(prescription.action_index, outcome, luck > 2)
+
+    def cycle(governor: Governor) -> None:
+        for number in range(learn_every):
+            step(governor, learns=number == 0)
+
     for part in range(WINDOWS):
-        for step in range(window):
-            seen, outcome, luck = rng.integers(len(CUES), size=3).tolist()
-            start = time.perf_counter()
-            _, prescription = decision(governor, CUES[seen])
-            decisions[step] = time.perf_counter() - start
-            governor.evaluate_action("read_file", "READ", tool_args={"path": f"{part}/{step}.py"})
-            if step % learn_every == 0:
-                governor.record_outcome(prescription.action_index, outcome, luck > 2)
-            wholes[step] = time.perf_counter() - start
+        for number in range(window):
+            step(governor, learns=number % learn_every == 0)
+        ratio = race({"old": partial(cycle, governor), "new": partial(cycle, Governor())}, 0.3).ratio("old", "new")
         gc.collect()
-        times = (f"{1e6 * np.median(samples):.1f}" for samples in (decisions, wholes))
         memory = f"{process.memory_info().rss / 2**20:.1f}", f"{sys.getallocatedblocks():,}"
-        table.add_row(f"{(part + 1) * window:,}", *times, *memory)
+        table.add_row(f"{(part + 1) * window:,}", f"{ratio:.2f}", *memory)
     return table
 
 
@@ -173,22 +155,20 @@ def check_sound(governor: Governor) -> str:
     )
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seconds", type=float, default=1.0, help="time given to each contender in each row")
     parser.add_argument("--steps", type=int, default=100_000, help="of the long run; 0 leaves it out")
-    parser.add_argument("--learn-every", type=int, default=1, help="steps between its outcomes")
+    parser.add_argument("--learn-every", type=int, default=20, help="steps between its outcomes; 1 takes minutes")
     options = parser.parse_args()
-    if not options.seconds >= 0.1 or options.learn_every < 1:
-        parser.error("--seconds must be at least 0.1, and --learn-every at least 1")
-    torch.set_num_threads(1)
-    jax.config.update("jax_cpu_enable_async_dispatch", False)  # On one core, handing work to a thread only costs pymdp.
-    console = Console(width=110)
-    console.print(speed(options.seconds))
+    if options.learn_every < 1:
+        parser.error("--learn-every must be at least 1")
+    prepare()
+    status = show(headline())
     if options.steps >= WINDOWS:
         console.print(endurance(governor := Governor(), options.steps, options.learn_every))
         console.print(check_sound(governor))
+    return status
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
