@@ -1,5 +1,4 @@
 defaults:
-  - launching
   - _self_
   - logger: local
   - override hydra/job_logging: none
@@ -13,6 +12,7 @@ device: auto
 precision: fp32  # or bf16, for the networks' matrix products
 compile: false  # torch.compile
 threads: 1  # on the CPU; these networks are small, so cores are better spent on more jobs
+jobs_per_device: 1  # in a sweep, how many jobs may share a GPU
 out: outputs/${now:%Y-%m-%d_%H-%M-%S}
 
 # A job claims its own folder, so Hydra must write nothing there.

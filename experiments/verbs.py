@@ -27,7 +27,7 @@ Repeat the command to resume.
   analyse=   runs nothing: writes the summary, tables and plots again, in a study's out or in a folder of records
 
 Shipped studies:"""
-_OURS = ("study", "out", "seeds", "episodes", "analyse")
+KEYS = ("study", "out", "seeds", "episodes", "analyse")
 _LISTED = 10
 
 
@@ -39,8 +39,8 @@ def study(arguments: Sequence[str]) -> int:
         return 0
     if flags := [argument for argument in arguments if argument.startswith("-")]:
         raise InputError(f"a study takes no {flags[0]}: its protocol says which jobs to run")
-    ours = {name: value for name, _, value in (a.partition("=") for a in arguments) if name in _OURS}
-    rest = [argument for argument in arguments if argument.partition("=")[0] not in _OURS]
+    ours = {name: value for name, _, value in (a.partition("=") for a in arguments) if name in KEYS}
+    rest = [argument for argument in arguments if argument.partition("=")[0] not in KEYS]
     if "analyse" in ours:
         if len(arguments) > 1 or not ours["analyse"]:
             raise InputError("give analyse=DIR alone: the frozen protocol says what is analysed")

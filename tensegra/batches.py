@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+__all__ = ["batched", "move", "take"]
+
 T = TypeVar("T")
 
 CPU = torch.device("cpu")

@@ -1,11 +1,19 @@
-"""The one exception that means "the caller made a mistake", and the refusals that every package words alike."""
+"""The exception that means "the caller made a mistake", and the refusals that every package words alike."""
 
+import json
+import os
+import shlex
 from collections.abc import Iterable
 from difflib import get_close_matches
+from urllib.parse import urlsplit
 
 
 class InputError(ValueError):
     """A file, setting or argument that cannot be used. The command line prints it as one line, with no traceback."""
+
+
+class LaterFormatError(InputError):
+    """The file is sound, so no caller should call it damaged or advise its removal."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -16,8 +24,22 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def install_command(extra: str) -> str:
-    """pip takes an extra's requirements from the Tensegra that is installed, wherever that came from."""
-    return f"pip install 'tensegra[{extra}]'"
+    """Tensegra is on no index, so the command names the folder, wheel or repository that it was installed from."""
+    # Imported here, since every other module imports this one.
+    from importlib.metadata import distributions
+    from urllib.request import url2pathname
+
+    records = filter(None, (found.read_text("direct_url.json") for found in distributions(name="tensegra")))
+    origin = json.loads(next(records, "{}"))
+    url = origin.get("url", "file:")
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    if not url.startswith("file:"):
+        return f"pip install {shlex.quote(f'tensegra[{extra}] @ {url}')}"
+    if not os.path.exists(path := url2pathname(urlsplit(url).path)):
+        return f"pip install '/path/to/tensegra[{extra}]'"
+    editable = origin.get("dir_info", {}).get("editable", False)
+    return f"pip install {'-e ' * editable}{shlex.quote(f'{path}[{extra}]')}"
 
 
 def check_format(source: object, found: object, newest: int) -> int:
@@ -28,5 +50,5 @@ def check_format(source: object, found: object, newest: int) -> int:
         given = "no format version" if found is None else f"format {found!r:.60}"
         raise InputError(f"{source} has {given}, and this Tensegra expects `format: {newest}`")
     if found > newest:
-        raise InputError(f"{source} has format {found}, and this Tensegra reads up to {newest}; upgrade Tensegra")
+        raise LaterFormatError(f"{source} has format {found}, and this Tensegra reads up to {newest}; upgrade Tensegra")
     return found

@@ -1,5 +1,9 @@
 """Dependency-aware reuse: for each step of a workflow, the agent recomputes, trusts the cache, or pays for a check."""
 
+from typing import TYPE_CHECKING
+
+from tensegra.lazy import on_first_use
+
 from .config import WorkflowConfig
 from .env import WorkflowEnv
 from .features import FEATURES, SPEC, observe
@@ -8,6 +12,11 @@ from .oracle import Expectimax
 from .scripted import CostAware, Recompute, ReuseByKey, ValidateAll, ValidateInDoubt
 from .situation import Move, Plan, Situation
 from .wfformat import read_wfformat
+
+if TYPE_CHECKING:
+    from .picture import draw_episode
+else:
+    __getattr__, __dir__ = on_first_use(__name__, draw_episode="picture")
 
 __all__ = [
     "FEATURES",
@@ -24,6 +33,7 @@ __all__ = [
     "Workflow",
     "WorkflowConfig",
     "WorkflowEnv",
+    "draw_episode",
     "observe",
     "read_wfformat",
 ]

@@ -1,8 +1,31 @@
 """From per-episode records to figures with intervals, and to plots."""
 
+from typing import TYPE_CHECKING
+
 from tensegra.analysis.bootstrap import Sample
 from tensegra.analysis.contrasts import Estimate, estimate
 from tensegra.analysis.figures import Column, Figure, measure
 from tensegra.analysis.intervals import Interval, interval
+from tensegra.lazy import on_first_use
 
-__all__ = ["Column", "Estimate", "Figure", "Interval", "Sample", "estimate", "interval", "measure"]
+if TYPE_CHECKING:
+    from tensegra.analysis.headroom import Baselines, Headroom, OffersBaselines, measure_headroom
+else:
+    __getattr__, __dir__ = on_first_use(
+        __name__, Baselines="headroom", Headroom="headroom", OffersBaselines="headroom", measure_headroom="headroom"
+    )
+
+__all__ = [
+    "Baselines",
+    "Column",
+    "Estimate",
+    "Figure",
+    "Headroom",
+    "Interval",
+    "OffersBaselines",
+    "Sample",
+    "estimate",
+    "interval",
+    "measure",
+    "measure_headroom",
+]

@@ -16,8 +16,6 @@ from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Agent, Env, Episodes, Microstep, Observation, PrivilegedAgent, evaluate
 
-__all__ = ["Baselines", "Headroom", "OffersBaselines", "Verdict", "measure_headroom"]
-
 MIN_EPISODES, MAX_EPISODES = 50, 200_000
 GO_MEAN, GO_LOW = 0.02, 0.005
 _RESERVED = ("best_simple", "selector", "oracle", "ceiling", "agent")

@@ -1,5 +1,16 @@
-"""The `tensegra` command. Verbs are entry points, loaded only when called, so that `--help` never imports torch."""
+"""The `tensegra` command, and its jobs from Python.
+
+Verbs are entry points, loaded only when called, so that `--help` never imports torch.
+"""
+
+from typing import TYPE_CHECKING
 
 from tensegra.cli.main import main
+from tensegra.lazy import on_first_use
 
-__all__ = ["main"]
+if TYPE_CHECKING:
+    from tensegra.cli.launching import compose, run_jobs
+else:
+    __getattr__, __dir__ = on_first_use(__name__, compose="launching", run_jobs="launching")
+
+__all__ = ["compose", "main", "run_jobs"]

@@ -18,8 +18,6 @@ from tensegra.runs.folder import RUN, SUMMARY
 from tensegra.runs.identity import config_hash
 from tensegra.runs.manifest import Manifest, Planned
 
-__all__ = ["compose", "run_jobs"]
-
 JOBS = {
     "train": "tensegra.cli.training:train_job",
     "eval": "tensegra.cli.evaluation:eval_job",

@@ -5,8 +5,9 @@
 used, so that `tensegra.governor.inspection` does not load torch.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from tensegra.lazy import on_first_use
 
 if TYPE_CHECKING:
     from tensegra.governor.config import GovernorConfig
@@ -14,17 +15,15 @@ if TYPE_CHECKING:
     from tensegra.governor.results import Evaluation, Prescription, State
     from tensegra.governor.wrapper import Governed, GovernedConfig
 else:
-    _HOMES = {
-        **dict.fromkeys(("Evaluation", "Prescription", "State"), "results"),
-        **dict.fromkeys(("Governed", "GovernedConfig"), "wrapper"),
-        "Governor": "governor",
-        "GovernorConfig": "config",
-    }
-
-    def __getattr__(name: str) -> object:
-        if name in _HOMES:
-            return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
+    __getattr__, __dir__ = on_first_use(
+        __name__,
+        Evaluation="results",
+        Governed="wrapper",
+        GovernedConfig="wrapper",
+        Governor="governor",
+        GovernorConfig="config",
+        Prescription="results",
+        State="results",
+    )
 
 __all__ = ["Evaluation", "Governed", "GovernedConfig", "Governor", "GovernorConfig", "Prescription", "State"]

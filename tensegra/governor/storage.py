@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from tensegra.errors import InputError
+from tensegra.errors import InputError, LaterFormatError
 from tensegra.runs.files import parse_json, write_atomically
 
 FORMAT = 1
@@ -62,6 +62,8 @@ class StateFile:
             if content != known:
                 self._load(parse_json(content, Path(self.path.name), FORMAT))
                 self._content()  # What could not be written back is refused now.
+        except LaterFormatError:
+            raise
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise InputError(
                 f"the state file {self.path} is corrupt or of another kind: {_cause(error)}. "

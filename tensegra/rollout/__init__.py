@@ -11,6 +11,7 @@ from tensegra.rollout.captions import Caption, Captioned
 from tensegra.rollout.env import Env, Labels, Oracle, Spec, Transition
 from tensegra.rollout.episodes import Episodes, Split
 from tensegra.rollout.evaluation import evaluate
+from tensegra.rollout.factors import Factors, Octet, OctetVariants, OffersFactors, Unit
 from tensegra.rollout.loop import Microstep, Trajectory, rollout, sites_of
 from tensegra.rollout.messages import Action, Observation, Returns
 from tensegra.rollout.patching import Recording, at
@@ -32,6 +33,7 @@ __all__ = [
     "Env",
     "Episodes",
     "Examples",
+    "Factors",
     "InterchangeVariants",
     "Intervention",
     "Labels",
@@ -39,6 +41,9 @@ __all__ = [
     "Moment",
     "Need",
     "Observation",
+    "Octet",
+    "OctetVariants",
+    "OffersFactors",
     "Oracle",
     "Predictor",
     "PrivilegedAgent",
@@ -55,6 +60,7 @@ __all__ = [
     "Trajectory",
     "Transition",
     "Twins",
+    "Unit",
     "at",
     "evaluate",
     "rollout",

@@ -21,8 +21,6 @@ from tensegra.errors import InputError
 from tensegra.rollout import Predictor
 from tensegra.rollout.loop import device_of
 
-__all__ = ["accelerate"]
-
 _PRECISIONS = ("fp32", "bf16")
 _TORCH_BLOCKS = (nn.Sequential, nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
 _KEY_MATCHING = {Grounding: ("forward", "logits", "top_k"), GraphInput: ("describe",)}

@@ -16,8 +16,6 @@ from tensegra.runs.devices import select_device
 from tensegra.runs.registry import Kind, is_registered, look_up, name_of, options_of, parameters
 from tensegra.runs.weights import weights_of
 
-__all__ = ["Pretrained"]
-
 _UNRECORDED = "the weights were changed after loading, by means that were not declared"
 
 

@@ -18,8 +18,6 @@ from tensegra.runs.receipts import read_attempts
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-__all__ = ["load_runs"]
-
 _TAIL_BYTES = 1 << 16
 
 

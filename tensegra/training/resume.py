@@ -119,8 +119,9 @@ class StateFile:
             {**given, **{f"the shape of {name}": list(weight.shape) for name, weight in tensors.items()}}
             for given, tensors in ((settings, weights), (self.settings, self.agent.state_dict()))
         )
+        newer = self.settings.keys() - settings.keys()  # Options that did not exist when the state was saved.
         for name in {**own, **saved}:
-            if saved.get(name) != own.get(name):
+            if name not in newer and saved.get(name) != own.get(name):
                 raise InputError(
                     f"{self.path} is the state of another training: {name} is {saved.get(name)} there and "
                     f"{own.get(name)} here; delete it, or name another file"

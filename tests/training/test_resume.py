@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from tensegra import InputError
@@ -114,3 +115,17 @@ def test_the_gpus_generator_is_restored_and_its_state_resumes_on_the_cpu(tmp_pat
     with pytest.raises(KeyboardInterrupt):
         run(case, at_last_update=stop, device="cuda", state_file=tmp_path / "half", save_every=SaveEvery(steps=2))
     assert [update.restored for update in run(case, state_file=tmp_path / "half")[1]] == [True, True, False]
+
+
+def test_a_state_from_before_an_option_existed_is_resumed(tmp_path):
+    config, state = replace(CONFIG, steps=1), tmp_path / "state"
+    step, _, weights = run(CASES["ppo"], config=config, state_file=state)
+    with safe_open(state, "pt") as file:
+        header = json.loads(file.metadata()["tensegra"])
+    del header["settings"]["algorithm.gae_lambda"]
+    save_file(
+        {name: tensor.clone() for name, tensor in load_file(state).items()}, state, {"tensegra": json.dumps(header)}
+    )
+    again, _, restored = run(CASES["ppo"], config=config, state_file=state)
+    assert again == step
+    assert all(torch.equal(weight, restored[name]) for name, weight in weights.items())
