@@ -1,10 +1,11 @@
 """Causal audits: each replaces what crosses a site, lets the closed loop run on, and measures what changes.
 
-`NameAudit` lives in `name.py`, and is imported when it is first used, so that `verify` does not load torch.
+Each is imported when it is first used, so that `verify` does not load torch.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from tensegra.lazy import on_first_use
 
 if TYPE_CHECKING:
     from .capacity import CapacityAudit
@@ -16,12 +17,17 @@ if TYPE_CHECKING:
     from .structure import StructureAudit
     from .trajectory import TrajectoryAudit
 else:
-
-    def __getattr__(name: str) -> object:
-        if name in __all__:
-            return getattr(import_module(f".{name.removesuffix('Audit').lower()}", __name__), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
+    __getattr__, __dir__ = on_first_use(
+        __name__,
+        CapacityAudit="capacity",
+        FactorsAudit="factors",
+        InterchangeAudit="interchange",
+        LocateAudit="locate",
+        OctetsAudit="octets",
+        ReturnsAudit="returns",
+        StructureAudit="structure",
+        TrajectoryAudit="trajectory",
+    )
 
 __all__ = [
     "CapacityAudit",
