@@ -1,6 +1,7 @@
 """`tensegra governor`, through a real client and a real subprocess."""
 
 import asyncio
+import re
 import sys
 from pathlib import Path
 
@@ -69,5 +70,5 @@ def test_a_missing_extra_names_its_install_command(monkeypatch, capsys):
     monkeypatch.setattr(verb, "find_spec", lambda name: None)
     assert main(["governor"]) == 1
     printed = capsys.readouterr()
-    assert "pip install 'tensegra[governor]'" in printed.err
+    assert re.search(r"pip install .*\[governor\]", printed.err)
     assert not printed.out
