@@ -9,22 +9,14 @@ import torch
 from tensegra.errors import InputError
 from tensegra.governor.config import GovernorConfig
 from tensegra.governor.names import POLICIES, REGIMES, Regime, index_of
-from tensegra.inference import (
-    Dirichlet,
-    Objective,
-    action_cost,
-    action_log_probabilities,
-    expected_free_energy,
-    infer,
-    predict,
-)
+from tensegra.inference import Dirichlet, action_cost, action_log_probabilities, infer
 from tensegra.inference.arrays import as_tensor, check_finite, check_non_negative
-from tensegra.inference.unrolled import unrolled
+from tensegra.inference.unrolled import Tree
 
 _MOST_COUNTS = 1e15
 _least_in_runs = np.minimum.reduceat
 Belief = np.ndarray
-"""`[1, regime]`, as the engine's fast path takes it."""
+"""`[regime]`, in NumPy, as the engine's fast path takes it."""
 
 
 class WorkModel:
@@ -36,42 +28,32 @@ class WorkModel:
         self._given = given = config.model().replace(validate=False)
         token, latency, risk = config.costs
         self._cost = action_cost(token, latency, risk, config.cost_weights)
-        self._objective = Objective(config.discount, config.beta)
-        self._penalised = [
-            Objective(config.discount, config.beta, loop_penalty=penalty)
-            for penalty in config.loop_penalty * torch.eye(len(POLICIES), dtype=given.dtype)
-        ]
+        self._penalties = config.loop_penalty * torch.eye(len(POLICIES), dtype=given.dtype)
         self._prior = self._counts = Dirichlet.around(given, config.concentration, "AB")
         self._liking = torch.zeros_like(given.C[0])
         self.goal = index_of(Regime, "goal", config.goal)
         self._firsts = np.arange(len(POLICIES)) * len(POLICIES) ** (config.horizon - 1)
-        self.start: Belief = given.D[0].numpy()[None]
+        self.start: Belief = given.D[0].numpy()
         if saved is not None:
             self._restore(saved)
         self._prepare()
 
     def filter(self, belief: Belief, policy: int | None, cue: int) -> Belief:
         """The belief after a policy and an observation. With no policy, no time has passed."""
-        if self._single is not None and policy is not None:
-            return self._single.filter(belief, policy, cue, self.config.mixing)
-        prior = belief if policy is None else predict(self.engine, belief, policy, self.config.mixing)
-        return infer(self.engine, prior, cue).numpy()
+        if policy is not None:
+            return self._tree.filter(belief, policy, cue, self.config.mixing)
+        return infer(self.engine, belief, cue).numpy()
 
     def plan(self, belief: Belief, looping: int | None = None) -> list[float]:
         """For each policy, the least expected free energy of a plan that starts with it."""
-        objective = self._objective if looping is None else self._penalised[looping]
-        if self._single is not None:
-            scores = self._single.score(belief, objective.charge)
-        else:
-            scores = expected_free_energy(self.engine, belief, self.config.horizon, objective).numpy()
-        best: list[float] = _least_in_runs(scores, self._firsts, 1).tolist()[0]
+        scores = self._tree.score(belief, None if looping is None else self._penalties[looping])
+        best: list[float] = _least_in_runs(scores, self._firsts).tolist()
         return best
 
     def chances(self, belief: Belief, looping: int | None = None) -> list[float]:
         """The posterior over policies, at the config's precision."""
-        objective = self._objective if looping is None else self._penalised[looping]
-        scores = expected_free_energy(self.engine, belief, self.config.horizon, objective)
-        return action_log_probabilities(self.engine, scores[0], self.config.precision).exp().tolist()
+        scores = self._tree.score(belief, None if looping is None else self._penalties[looping])
+        return action_log_probabilities(self.engine, scores, self.config.precision).exp().tolist()
 
     def aim(self, goal: int) -> None:
         self.goal = goal
@@ -114,8 +96,5 @@ class WorkModel:
         # A policy's cost, and the drift that it is expected to leave, are both charged as negative reward.
         R = given.R - self._cost - config.drift_weight * (1 - B[self.goal])
         self.engine = given.replace(A=A, B=B, C=given.C[0] + self._liking, R=R)
-        unrolled(self.engine, config.horizon, self._objective)  # A tree is unrolled at the second request.
-        tree = unrolled(self.engine, config.horizon, self._objective)
-        self._single = None if tree is None else tree.single
-        if self._single is not None:
-            self.filter(self.start, 0, 0)  # Its first use derives a table too.
+        self._tree = Tree(self.engine, config.horizon, config.discount, config.beta)
+        self.filter(self.start, 0, 0)  # Its first use derives a table too.

@@ -9,7 +9,8 @@ from torch import Tensor
 from tensegra.errors import InputError
 from tensegra.inference.arrays import FLOOR, Array, Scalar, as_tensor, check_non_negative, scalar
 from tensegra.inference.batch import Batch, joint
-from tensegra.inference.model import GenerativeModel, label, parts
+from tensegra.inference.layout import label
+from tensegra.inference.model import GenerativeModel, parts
 from tensegra.inference.tables import Tables
 
 

@@ -1,9 +1,7 @@
-"""The generative model: its arrays, their shapes, and what makes them valid."""
+"""The generative model: its arrays, and what makes them valid."""
 
-import math
 from collections.abc import Sequence
-from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,11 +9,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import Array, as_tensor, check_distribution, check_finite, nesting, whole_number
+from tensegra.inference.arrays import Array, as_tensor, check_distribution, check_finite, nesting
+from tensegra.inference.layout import label, layout_of, read_controls, read_dependencies
+from tensegra.options import whole_number
 
-MAX_ACTIONS = 2**16
-# Each group of arrays by name, with the shapes that they must have apart from a row axis.
-Layout: TypeAlias = list[tuple[str, tuple[Tensor, ...], list[tuple[int, ...]]]]
+_CPU = torch.device("cpu")
 
 
 class GenerativeModel:
@@ -56,33 +54,37 @@ class GenerativeModel:
     ) -> None:
         self.action_dependent, self.validate = action_dependent, validate
         given = {"A": parts(A, 2 + action_dependent), "B": parts(B, 3)}
-        given |= {name: parts(value, 1) for name, value in (("C", C), ("D", D)) if value is not None}
-        given |= {} if R is None else {"R": [R]}
-        self.dtype, self.device = _placement([part for group in given.values() for part in group])
-        arrays = {name: self._adopt(name, group) for name, group in given.items()}
-        self.A, self.B = arrays["A"], arrays["B"]
-
-        factors = range(len(self.B))
-        self.A_dependencies = _dependencies("A", A_dependencies, [factors] * len(self.A), len(factors))
-        self.B_dependencies = _dependencies("B", B_dependencies, [[factor] for factor in factors], len(factors))
-        self.states = _leading_sizes("B", self.B, [len(parents) + 2 for parents in self.B_dependencies])
-        ranks = [len(parents) + 1 + action_dependent for parents in self.A_dependencies]
-        self.observations = _leading_sizes("A", self.A, ranks)
-        self.controls, self.control_sizes = _controls(controls, self.B)
-        self.actions = math.prod(self.control_sizes)
-        if self.actions > MAX_ACTIONS:
-            raise InputError(f"the controls combine into {self.actions:,} actions, and the limit is {MAX_ACTIONS:,}")
-
-        self.C = arrays.get("C") or tuple(self.A[0].new_zeros(size) for size in self.observations)
-        self.D = arrays.get("D") or tuple(self.A[0].new_full((size,), 1 / size) for size in self.states)
-        self.R = None if R is None else arrays["R"][0]
+        if C is not None:
+            given["C"] = parts(C, 1)
+        if D is not None:
+            given["D"] = parts(D, 1)
+        if R is not None:
+            given["R"] = [R]
+        self.dtype, self.device = _placement(given)
+        self._given = arrays = {name: self._adopt(name, group) for name, group in given.items()}
+        self.A, self.B, self.R = arrays["A"], arrays["B"], None if R is None else arrays["R"][0]
         self.available = None
         if available is not None:
             self.available = as_tensor("available", available).to(self.device, torch.bool, copy=validate)
-        self.rows: int | None = None
-        self._check()
+            arrays["available"] = (self.available,)
+
+        layout = layout_of(
+            tuple([(name, tuple([array.shape for array in group])) for name, group in arrays.items()]),
+            read_dependencies("A_dependencies", A_dependencies),
+            read_dependencies("B_dependencies", B_dependencies),
+            read_controls(controls),
+            action_dependent,
+        )
+        self.states, self.observations, self.actions = layout.states, layout.observations, layout.actions
+        self.A_dependencies, self.B_dependencies = layout.A_dependencies, layout.B_dependencies
+        self.controls, self.control_sizes = layout.controls, layout.control_sizes
+        self.rows, self._ranks = layout.rows, layout.ranks
+        self.C = arrays.get("C") or tuple([self.A[0].new_zeros(size) for size in self.observations])
+        self.D = arrays.get("D") or tuple([self.A[0].new_full((size,), 1 / size) for size in self.states])
         self._arrays = (*self.A, *self.B, *self.C, *self.D, *arrays.get("R", ()))
         self._derived: dict[Any, Any] = {}
+        if validate:
+            self._check_values()
 
     @property
     def constant(self) -> bool:
@@ -125,98 +127,48 @@ class GenerativeModel:
     def take(self, rows: Int[Tensor, " row"]) -> "GenerativeModel":
         """The models of the given rows. Arrays that the batch shares stay shared."""
         changes: dict[str, Any] = {}
-        for name, arrays, shapes in self._layout():
-            taken = [a[rows] if a.ndim > len(shape) else a for a, shape in zip(arrays, shapes, strict=True)]
+        for name, arrays in self._given.items():
+            taken = [a[rows] if a.ndim > rank else a for a, rank in zip(arrays, self._ranks[name], strict=True)]
             changes[name] = taken[0] if name in ("R", "available") else taken
         return self.replace(**changes)
 
     def distribution_axes(self) -> dict[str, list[int]]:
         """The axis along which each of A, B and D sums to 1, counted from the end."""
-        return {
-            name: [-len(shape) for shape in shapes] for name, _, shapes in self._layout() if name in ("A", "B", "D")
-        }
+        return {name: [-rank for rank in self._ranks[name]] for name in "ABD"}
 
     def _adopt(self, name: str, group: list[Any]) -> tuple[Tensor, ...]:
-        tensors = [as_tensor(label(name, index, len(group)), part) for index, part in enumerate(group)]
-        # A learned tensor is kept by reference, so that the model follows an optimiser's updates.
-        return tuple(t.to(self.device, self.dtype, copy=self.validate and not t.requires_grad) for t in tensors)
+        tensors = []
+        for index, part in enumerate(group):
+            tensor = as_tensor(label(name, index, len(group)), part)
+            # A learned tensor is kept by reference, so that the model follows an optimiser's updates.
+            copy = self.validate and not tensor.requires_grad
+            placed = tensor.dtype is self.dtype and tensor.device == self.device
+            tensors.append(tensor if placed and not copy else tensor.to(self.device, self.dtype, copy=copy))
+        return tuple(tensors)
 
-    def _layout(self) -> Layout:
-        last = (self.actions,) if self.action_dependent else ()
-        likelihoods = zip(self.observations, self.A_dependencies, strict=True)
-        transitions = zip(self.states, self.B_dependencies, self.controls, strict=True)
-        layout: Layout = [
-            ("B", self.B, [(n, *(self.states[f] for f in on), self.control_sizes[c]) for n, on, c in transitions]),
-            ("A", self.A, [(n, *(self.states[f] for f in on), *last) for n, on in likelihoods]),
-            ("C", self.C, [(size,) for size in self.observations]),
-            ("D", self.D, [(size,) for size in self.states]),
-        ]
-        optional = (("R", self.R), ("available", self.available))
-        return layout + [(name, (a,), [(*self.states, self.actions)]) for name, a in optional if a is not None]
-
-    def _check(self) -> None:
-        for group, arrays, shapes in self._layout():
-            if len(arrays) != len(shapes):
-                each = "modality" if group == "C" else "factor"
-                raise InputError(f"{group} needs one array for each {each}: expected {len(shapes)}, got {len(arrays)}")
-            for index, (array, shape) in enumerate(zip(arrays, shapes, strict=True)):
-                name = label(group, index, len(arrays))
-                if array.shape[1:] == shape and len(array) > 0 and self.rows in (None, len(array)):
-                    self.rows = len(array)
-                elif array.shape != shape:
-                    expected = f"{list(shape)}" + (f" or {[self.rows, *shape]}" if self.rows else "")
-                    raise InputError(f"{name} has shape {list(array.shape)}, expected {expected}")
-                if self.validate and group in ("A", "B", "D"):
-                    check_distribution(name, array, -len(shape))
-                elif self.validate:
-                    check_finite(name, array)
+    def _check_values(self) -> None:
+        for group, arrays in self._given.items():
+            for index, (array, rank) in enumerate(zip(arrays, self._ranks[group], strict=True)):
+                if group in ("A", "B", "D"):
+                    check_distribution(label(group, index, len(arrays)), array, -rank)
+                else:
+                    check_finite(label(group, index, len(arrays)), array)
 
 
 def parts(value: Any, rank: int) -> list[Any]:
     """One array for each factor or modality. A list with more than `rank` axes is a list of arrays."""
-    return list(value) if isinstance(value, list | tuple) and nesting(value) > rank else [value]
+    return list(value) if isinstance(value, (list, tuple)) and nesting(value) > rank else [value]
 
 
-def label(name: str, index: int, count: int) -> str:
-    return name if count == 1 else f"{name}[{index}]"
-
-
-def _placement(given: list[Any]) -> tuple[torch.dtype, torch.device]:
+def _placement(given: dict[str, list[Any]]) -> tuple[torch.dtype, torch.device]:
     """The widest precision among the arrays, at least float32, and the device of any tensor off the CPU."""
-    dtypes = [part.dtype for part in given if isinstance(part, Tensor) and part.is_floating_point()]
-    dtypes += [torch.float64 for part in given if isinstance(part, np.ndarray) and part.dtype.type is np.float64]
-    devices = [part.device for part in given if isinstance(part, Tensor) and not part.is_cpu]
-    dtype = reduce(torch.promote_types, dtypes or [torch.get_default_dtype()], torch.float32)
-    return dtype, devices[0] if devices else torch.device("cpu")
-
-
-def _dependencies(name: str, given: Any, default: Sequence[Sequence[int]], factors: int) -> tuple[tuple[int, ...], ...]:
-    name = f"{name}_dependencies"
-    if given is None:
-        return tuple(tuple(parents) for parents in default)
-    if nesting(given) != 2 or len(given) != len(default):
-        raise InputError(f"{name} must be {len(default)} lists of factors, got {given!r:.60}")
-    for parents in given:
-        if nesting(parents) != 1 or len(parents) == 0 or len(set(parents)) < len(parents):
-            raise InputError(f"each entry of {name} must list at least one factor and none twice, got {parents}")
-    return tuple(tuple(whole_number(f"a factor in {name}", f, 0, factors - 1) for f in parents) for parents in given)
-
-
-def _leading_sizes(name: str, arrays: tuple[Tensor, ...], ranks: list[int]) -> tuple[int, ...]:
-    for index, (array, rank) in enumerate(zip(arrays, ranks, strict=True)):
-        if array.ndim not in (rank, rank + 1) or array.numel() == 0:
-            raise InputError(
-                f"{label(name, index, len(arrays))} has shape {list(array.shape)}, "
-                f"expected {rank} non-empty axes ({rank + 1} with one model a row)"
-            )
-    return tuple(array.shape[-rank] for array, rank in zip(arrays, ranks, strict=True))
-
-
-def _controls(given: Sequence[int] | None, B: tuple[Tensor, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The control that each factor follows, and the size of each control."""
-    if given is not None and nesting(given) != 1:
-        raise InputError(f"controls must be a list with one number for each factor, got {given!r:.60}")
-    controls = tuple(range(len(B)) if given is None else (whole_number("a control", c, 0) for c in given))
-    if len(controls) != len(B) or set(controls) != set(range(len(set(controls)))):
-        raise InputError(f"controls must give each of {len(B)} factors a number, from 0 with no gaps, got {given}")
-    return controls, tuple(B[controls.index(control)].shape[-1] for control in range(max(controls) + 1))
+    typed, double, device = False, False, _CPU
+    for group in given.values():
+        for part in group:
+            if isinstance(part, Tensor):
+                typed, double = typed or part.dtype.is_floating_point, double or part.dtype is torch.float64
+                device = part.device if device is _CPU and not part.is_cpu else device
+            elif isinstance(part, np.ndarray) and part.dtype.type is np.float64:
+                double = True
+    double = double or (not typed and torch.get_default_dtype() is torch.float64)
+    return torch.float64 if double else torch.float32, device

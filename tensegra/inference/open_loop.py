@@ -2,18 +2,20 @@
 
 import math
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
 from tensegra.batches import batched
-from tensegra.inference.arrays import Array, Scalar, check_size, whole_number
+from tensegra.inference.arrays import Array, Scalar, check_size
 from tensegra.inference.batch import Batch
 from tensegra.inference.filtering import evidence_nodes, infer_nodes, predict_nodes
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import DEFAULT_OBJECTIVE, Objective
 from tensegra.inference.scoring import Scorer
 from tensegra.inference.unrolled import unrolled
+from tensegra.options import whole_number
 
 MAX_HORIZON = 1000
 
@@ -27,13 +29,13 @@ def expected_free_energy(
     """
     steps = whole_number("horizon", horizon, 1, MAX_HORIZON)
     tree = unrolled(model, steps, objective)
-    if tree and (single := tree.single) and (row := single.read(belief, objective.charge)) is not None:
-        return torch.from_numpy(single.score(row, objective.charge))
+    if tree and (rows := tree.read(belief, objective.charge)) is not None:
+        return torch.from_numpy(np.atleast_2d(tree.score(rows, objective.charge)))
 
     scorer = Scorer(model, objective)
     batch = Batch(model, belief, rows=scorer.rows)
     _check_plan(model, batch.size, steps)
-    return batch.restore(tree.score(batch.belief[0], scorer.charge) if tree else _expand(scorer, batch.belief, steps))
+    return batch.restore(_expand(scorer, batch.belief, steps))
 
 
 @batched
@@ -55,7 +57,7 @@ def decide(
     """One whole step from the last belief and action: `predict`, `infer`, `expected_free_energy`, `best_action`."""
     steps = whole_number("horizon", horizon, 1, MAX_HORIZON)
     tree = unrolled(model, steps, objective)
-    if tree and tree.single and (step := tree.single.step(belief, action, observation, objective.charge, mixing)):
+    if tree and (step := tree.step(belief, action, observation, objective.charge, mixing)):
         return Decision(*step)
 
     scorer = Scorer(model, objective)
@@ -64,7 +66,7 @@ def decide(
     taken, seen = batch.read_action(action), batch.read_observation(observation)
     prior = predict_nodes(scorer.tables, batch.belief, taken, mixing)
     posterior = infer_nodes(model, prior, evidence_nodes(scorer.tables, seen, taken))
-    scores = tree.score(posterior[0], scorer.charge) if tree else _expand(scorer, posterior, steps)
+    scores = _expand(scorer, posterior, steps)
     best = batch.restore(torch.unflatten(scores, -2, (model.actions, -1)).amin(-2)).argmin(-1)
     return Decision(batch.restore_belief(posterior), batch.restore(scores), best)
 

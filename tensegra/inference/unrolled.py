@@ -1,158 +1,178 @@
-"""The fast path for small trees on a constant model with one factor and one modality.
+"""The fast path of open-loop planning: one small model with one factor and one modality, on the CPU, no gradients.
 
-There the arithmetic is slight, and the time would go to dispatching tensor operations. But every prediction in the
-tree is linear in the belief at its root, so the whole tree is unrolled once into a few matrices.
+There the time would go to dispatching tensor operations and to logarithms, and NumPy does both several times faster.
+Anything unusual, mistakes included, is declined with None and left to the general path.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float
-from torch import Tensor
+from torch import Tensor, from_numpy
 
-from tensegra.inference.arrays import FLOOR, TOLERANCE
+from tensegra.inference.arrays import FLOOR, MAX_ENTRIES, TOLERANCE
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import Objective
-from tensegra.inference.scoring import negentropy
-from tensegra.inference.tables import Tables
+from tensegra.inference.stretch import Stretch
 
-MAX_UNROLLED = 2**18
-MAX_LEVELS = 8
+# The most multiplications that unrolling may take. It is then cheaper than a general search, even if used only once.
+MAX_UNROLLING = 2**24
+# Summing along the paths of a stretch is a dense product, which beyond this many policies costs more than it saves.
+MAX_POLICIES = 64
 
 
-class Unrolled:
-    """An edge is an action at a node of the tree. They are numbered level by level, and a policy is a path of them."""
+class Tree:
+    """A model, ready to filter and to score every policy. Beliefs are `[batch, state]`, or `[state]` for one agent."""
 
     def __init__(self, model: GenerativeModel, horizon: int, discount: float, beta: float) -> None:
-        tables, (states,), actions = Tables.of(model), model.states, model.actions
-        transitions, outcomes = (table.reshape(-1, actions, states) for table in tables.transitions + tables.outcomes)
-        linear = (beta * tables.ambiguity - tables.payoff).reshape(1, actions, states)
-        place: dict[str, Any] = {"dtype": model.dtype, "device": model.device}
+        self.settings, self._dtype, self._validate = (discount, beta), model.dtype, model.validate
+        (states,), (observations,), actions = model.states, model.observations, model.actions
+        self._states, self._observations, self._actions = states, observations, actions
+        self._policies = actions**horizon
+        self._most = MAX_ENTRIES // (self._policies * (states + observations))
+        # [action or 1, next, observation] and [action, state, next]
+        likelihood = np.maximum(model.A[0].numpy().reshape(observations, states, -1).T, FLOOR, order="C")
+        transitions = np.add(model.B[0].numpy().reshape(states, states, actions).T, FLOOR, order="C")
+        self._likelihoods, self._transitions = likelihood.transpose(0, 2, 1), transitions
+        self._mixed = 0.0, transitions
 
-        def follow(table: Tensor, reach: Tensor) -> Tensor:
-            """`[height, action, state]` at every node, as `[height, edge, root state]`."""
-            return torch.einsum("hus,snr->hnur", table, reach).flatten(1, 2)
+        # Ambiguity is −E ln A, so with preference it is one expectation over observations.
+        worth = np.log(likelihood)
+        worth *= -beta
+        worth -= model.C[0].numpy()
+        worth *= likelihood
+        linear = (transitions @ worth.sum(-1, keepdims=True))[..., 0].T
+        if model.R is not None:
+            linear -= model.R.numpy().reshape(states, actions)
+        step = transitions.transpose(1, 0, 2), (transitions @ likelihood).transpose(1, 0, 2), linear
+        deepest = max(_deepest(states, observations, actions, horizon, MAX_UNROLLING, MAX_POLICIES), 1)
+        whole = [Stretch(*step, deepest, discount, beta)] * (horizon // deepest)
+        # What is left over comes first, where there are fewest nodes.
+        rest = [Stretch(*step, horizon % deepest, discount, beta)] if horizon % deepest else []
+        self._first, *self._later = rest + whole
 
-        reach = [torch.eye(states, **place).unsqueeze(1)]  # [state, node, root state], for each level
-        for _ in range(horizon - 1):
-            reach.append(follow(transitions, reach[-1]))
-        edges = [discount**level * torch.eye(actions ** (level + 1), **place) for level in range(horizon)]
-        # [policy, edge]: the discount of each edge on each policy's path.
-        paths = torch.cat([level.repeat_interleave(actions**horizon // len(level), 0) for level in edges], 1)
-        nodes = torch.cat(reach, 1)
-        self.outcomes = follow(outcomes, nodes)
-        self.linear = paths @ follow(linear, nodes)[0]
-        self.paths = beta * paths
-        self.uses = paths.reshape(len(paths), -1, actions).sum(1)
-        small = model.observations[0] * max(paths.numel(), actions * states**2) <= MAX_UNROLLED
-        self.single = Single(self, model) if small and model.device.type == "cpu" else None
-
-    def score(self, belief: Float[Tensor, "... state node"], charge: Tensor | None) -> Float[Tensor, "... policy node"]:
-        score = self.linear @ belief + self.paths @ negentropy(self.outcomes, belief)
-        return score if charge is None else score + self.uses @ charge.unsqueeze(-1)
-
-
-class Single:
-    """The tree in NumPy, whose calls cost a fifth as much, for one agent that needs no gradient.
-
-    Anything unusual, mistakes included, is declined with None and left to the batched path.
-    """
-
-    def __init__(self, tree: Unrolled, model: GenerativeModel) -> None:
-        tables, (states,), (observations,) = Tables.of(model), model.states, model.observations
-        self.shape, self.dtype, self.actions, self.observations = (1, states), model.dtype, model.actions, observations
-        likelihood = tables.likelihoods[0].reshape(observations, -1, 1, states).clamp_min(FLOOR)
-        transitions = tables.transitions[0].reshape(states, -1, states).permute(1, 2, 0) + FLOOR
-        # [observation, action, state, next]: predicting and conditioning in one product.
-        self.updates = (likelihood * transitions).contiguous().numpy()
-        self.mixed = likelihood.expand(-1, self.actions, -1, -1).numpy() / states
-        self._mixing: tuple[float, np.ndarray] | None = None
-        self.outcomes = tree.outcomes.flatten(0, 1).T.contiguous().numpy()
-        self.paths = tree.paths.T.repeat(observations, 1).numpy()
-        self.linear, self.uses = tree.linear.T.contiguous().numpy(), tree.uses.T.contiguous().numpy()
-        self.first = np.arange(self.actions).repeat(len(tree.paths) // self.actions)
-
-    def read(self, belief: Any, charge: Tensor | None) -> np.ndarray | None:
-        if not (type(belief) is Tensor and belief.shape == self.shape and belief.dtype is self.dtype):
-            return None
-        if belief.requires_grad or not belief.is_cpu:
-            return None
-        if charge is not None and (charge.requires_grad or not charge.shape[-1] == charge.numel() == self.actions):
-            return None
-        row: np.ndarray = belief.numpy()
-        (values,) = row.tolist()
-        return row if abs(sum(values) - 1) < TOLERANCE and min(values) >= 0 else None
-
-    def filter(self, belief: np.ndarray, action: int, observation: int, mixing: float) -> np.ndarray:
-        """The posterior. For a belief that sums to 1, mixing is part of the one product."""
-        kept = self._mixing
-        if kept is None or kept[0] != mixing:
-            kept = self._mixing = mixing, (1 - mixing) * self.updates + mixing * self.mixed
-        posterior: np.ndarray = belief.dot(kept[1][observation, action])
-        posterior /= sum(posterior.tolist()[0])
+    def filter(self, belief: np.ndarray, action: Any, observation: Any, mixing: float) -> np.ndarray:
+        """The posterior, after one action and observation for the batch or an array of each."""
+        share, transitions = self._mixed
+        if share != mixing:
+            transitions = (1 - mixing) * self._transitions + mixing / self._states
+            self._mixed = mixing, transitions
+        posterior: np.ndarray
+        if belief.ndim == 1:
+            posterior = belief.dot(transitions[action])
+            posterior *= self._likelihoods[action % len(self._likelihoods), observation]
+            posterior /= sum(posterior.tolist())
+            return posterior
+        options = (belief @ transitions).reshape(-1, self._states)
+        posterior = options.take(action * len(belief) + np.arange(len(belief)), 0)
+        seen = observation if len(self._likelihoods) == 1 else action * self._observations + observation
+        posterior *= self._likelihoods.reshape(-1, self._states).take(seen, 0)
+        posterior /= posterior.dot(np.ones(self._states, belief.dtype))[:, None]
         return posterior
 
     def score(self, belief: np.ndarray, charge: Tensor | None) -> np.ndarray:
-        outcome = belief.dot(self.outcomes)
-        outcome *= np.log(outcome)
-        score: np.ndarray = outcome.dot(self.paths)
-        score += belief.dot(self.linear)
-        if charge is not None:
-            score += charge.to("cpu", self.dtype).numpy().dot(self.uses)
-        return score
+        """G, `[..., policy]`. The leaves of each stretch are the roots of the next."""
+        cost = None if charge is None else charge.to("cpu", self._dtype).numpy()
+        last, discount = self._first, 1.0
+        total = last.score(belief)
+        if cost is not None:
+            cost = cost.ravel() if belief.ndim == 1 else cost
+            total += last.charge(cost)
+        for stretch in self._later:
+            belief, discount, last = last.leaves(belief), discount * self.settings[0] ** last.depth, stretch
+            score = stretch.score(belief).reshape(*total.shape, -1)
+            if cost is not None:
+                score += stretch.charge(cost)[..., None, :]
+            if discount != 1:
+                score *= discount
+            score += total[..., None]
+            total = score.reshape(*total.shape[:-1], -1)
+        return total
+
+    def read(self, belief: Any, charge: Tensor | None) -> np.ndarray | None:
+        """The beliefs as an array, if they and the charge suit this path. A batch of one loses its axis."""
+        rows = _array(belief)
+        if rows is None or rows.shape[1:] != (self._states,) or belief.dtype is not self._dtype:
+            return None
+        if charge is not None and (
+            _array(charge) is None or charge.shape not in ((self._actions,), (len(rows), self._actions))
+        ):
+            return None
+        if not 0 < len(rows) <= self._most:
+            return None
+        if len(rows) == 1:
+            values = (row := rows[0]).tolist()
+            return row if abs(sum(values) - 1) < TOLERANCE and min(values) >= 0 else None
+        if not self._validate:
+            return rows
+        totals = rows.dot(np.ones(self._states, rows.dtype))
+        return rows if 1 - TOLERANCE < totals.min() <= totals.max() < 1 + TOLERANCE and rows.min() >= 0 else None
 
     def step(
         self, belief: Any, action: Any, observation: Any, charge: Tensor | None, mixing: Any
     ) -> tuple[Tensor, Tensor, Tensor] | None:
         """The posterior, the scores and the best action."""
-        row = self.read(belief, charge)
-        if row is None or type(mixing) is not float or not 0 <= mixing <= 1:
+        rows = self.read(belief, charge)
+        if rows is None or type(mixing) is not float or not 0 <= mixing <= 1:
             return None
-        taken, seen = _index(action), _index(observation)
-        if not (0 <= taken < self.actions and 0 <= seen < self.observations):
+        count = 1 if rows.ndim == 1 else len(rows)
+        taken, seen = _indices(action, count, self._actions), _indices(observation, count, self._observations)
+        if taken is None or seen is None:
             return None
-        posterior = row.dot(self.updates[seen, taken])
-        if mixing:
-            posterior = (1 - mixing) * posterior + mixing * self.mixed[seen, taken]
-        posterior /= sum(posterior.tolist()[0])
+        posterior = self.filter(rows, taken, seen, mixing)
         scores = self.score(posterior, charge)
-        return torch.from_numpy(posterior), torch.from_numpy(scores), torch.from_numpy(self.first[scores.argmin(1)])
+        if count == 1:
+            posterior, scores = posterior[None], scores[None]
+        best = scores.argmin(1) // (self._policies // self._actions)
+        return from_numpy(posterior), from_numpy(scores), from_numpy(best)
 
 
-def unrolled(model: GenerativeModel, horizon: int, objective: Objective) -> Unrolled | None:
-    """The unrolled tree, if this plan suits one. A model keeps its latest for each horizon.
-
-    Unrolling costs more than one plain search, so it waits until the same plan is asked for twice in a row.
-    """
-    discount, beta = objective.gamma, objective.curiosity
-    if type(discount) is not float or type(beta) is not float or objective.novelty is not None:
+def unrolled(model: GenerativeModel, horizon: int, objective: Objective) -> Tree | None:
+    """The tree, if this plan suits one. A model keeps its latest for each horizon."""
+    discount, beta = settings = objective.gamma, objective.curiosity
+    if type(discount) is not float or type(beta) is not float or objective.novelty is not None or not model.constant:
         return None
-    key = Unrolled, horizon, torch.is_inference_mode_enabled()
-    kept, settings = model.derived, (discount, beta)
-    tree: Unrolled | None
-    asked, tree = kept.get(key, (None, None))
-    if asked != settings:
-        kept[key] = settings, None
+    if torch._C._are_functorch_transforms_active():  # Tensors under `vmap` or `jvp` have no array.
         return None
-    if tree is None and _suits(model, horizon):
-        tree = Unrolled(model, horizon, discount, beta)
-        kept[key] = settings, tree
+    tree: Tree | None = model.derived.get((Tree, horizon))
+    if tree is not None and tree.settings == settings:
+        return tree
+    if model.rows is not None or model.available is not None or len(model.A) + len(model.B) > 2:
+        return None
+    if not _deepest(model.states[0], model.observations[0], model.actions, horizon, MAX_UNROLLING, MAX_POLICIES):
+        return None
+    if not model.A[0].is_cpu:
+        return None
+    tree = model.derived[Tree, horizon] = Tree(model, horizon, discount, beta)
     return tree
 
 
-def _suits(model: GenerativeModel, horizon: int) -> bool:
-    if model.rows not in (None, 1) or model.available is not None:
-        return False
-    if len(model.states) > 1 or len(model.observations) > 1 or horizon > MAX_LEVELS:
-        return False
-    (states,), (observations,) = model.states, model.observations
-    edges = sum(model.actions**level for level in range(1, horizon + 1))
-    return bool(edges * (states * max(states, observations) + model.actions**horizon) <= MAX_UNROLLED)
+@lru_cache(256)
+def _deepest(states: int, observations: int, actions: int, horizon: int, work: int, policies: int) -> int:
+    """The most levels that one stretch may have."""
+    deepest = edges = 0
+    for depth in range(1, horizon + 1):
+        edges += actions**depth
+        if actions**depth > policies or edges * states**2 * (states + observations) > work:
+            break
+        deepest = depth
+    return deepest
 
 
-def _index(value: Any) -> int:
-    """The index in a plain number or a batch of one, or else -1."""
-    if type(value) is Tensor and value.shape == (1,):
+def _array(value: Any) -> np.ndarray | None:
+    plain = type(value) is Tensor and value.is_cpu and not value.requires_grad and value.dtype is not torch.bfloat16
+    return value.numpy() if plain else None
+
+
+def _indices(value: Any, count: int, size: int) -> int | np.ndarray | None:
+    """One index for the batch, or one a row, if all are in range."""
+    if count == 1 and type(value) is Tensor and value.shape == (1,):
         value = value.item()
-    return value if type(value) is int else -1
+    if type(value) is int:
+        return value if 0 <= value < size else None
+    indices = _array(value)
+    if indices is None or indices.shape != (count,) or value.dtype is not torch.long:
+        return None
+    # Read as unsigned, a negative index is a very large one.
+    return indices if indices.view(np.uint64).max() < size else None
