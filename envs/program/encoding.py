@@ -1,12 +1,17 @@
 """A value as the features that an agent sees, in a literal's token or in a return."""
 
 import math
+from collections.abc import Mapping
 from enum import IntEnum
 from fractions import Fraction
+from functools import lru_cache
+from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
+
+from tensegra.symbolic import Failure
 
 from .language import Value
 
@@ -33,24 +38,30 @@ WIDTH = len(Feature) + _BITS
 
 def small_class(value: Value | None) -> int:
     """`value + SMALL` for a small integer, else -1."""
-    small = isinstance(value, Fraction) and value.denominator == 1 and abs(value.numerator) <= SMALL
-    return value.numerator + SMALL if small and isinstance(value, Fraction) else -1
+    if isinstance(value, Fraction) and value.denominator == 1 and abs(value.numerator) <= SMALL:
+        return value.numerator + SMALL
+    return -1
 
 
-def encode(value: Value) -> list[float]:
+def encode(value: Value) -> tuple[float, ...]:
     """The features of one value."""
-    features = [0.0] * WIDTH
     if isinstance(value, bool):
-        features[Feature.IS_BOOLEAN], features[Feature.TRUTH] = 1.0, 1.0 if value else -1.0
-    elif isinstance(value, Fraction):
-        features[Feature.IS_NUMBER] = 1.0
-        features[Feature.SIGN] = float((value.numerator > 0) - (value.numerator < 0))
-        features[Feature.MAGNITUDE] = math.tanh((value.numerator.bit_length() - value.denominator.bit_length()) / 8)
-        if (small := small_class(value)) >= 0:
-            features[Feature.IS_SMALL :] = [1.0, *(1.0 if small >> bit & 1 else -1.0 for bit in range(_BITS))]
-    else:
-        features[Feature.IS_FAILURE] = 1.0
-    return features
+        return _features({Feature.IS_BOOLEAN: 1.0, Feature.TRUTH: 1.0 if value else -1.0})
+    if isinstance(value, Failure):
+        return _features({Feature.IS_FAILURE: 1.0})
+    above, below = value.as_integer_ratio()
+    return _number((above > 0) - (above < 0), above.bit_length() - below.bit_length(), small_class(value))
+
+
+@lru_cache(maxsize=4096)
+def _number(sign: int, bits: int, small: int) -> tuple[float, ...]:
+    known = {Feature.IS_NUMBER: 1.0, Feature.SIGN: float(sign), Feature.MAGNITUDE: math.tanh(bits / 8)}
+    digits = [1.0, *(1.0 if small >> bit & 1 else -1.0 for bit in range(_BITS))] if small >= 0 else []
+    return _features({**known, **dict(enumerate(digits, Feature.IS_SMALL))})
+
+
+def _features(known: Mapping[Any, float]) -> tuple[float, ...]:
+    return tuple(known.get(position, 0.0) for position in range(WIDTH))
 
 
 def decode_small(content: Float[Tensor, "*batch content"]) -> Tensor:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from random import Random
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Int64
+from jaxtyping import Bool
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tensegra.rollout import Action, Caption, Episodes, Labels, Observation, Returns, Spec, Transition, Twins
@@ -19,15 +21,19 @@ from .config import ProgramConfig
 from .generator import generate
 from .language import ANSWER, OPERATIONS, Program, Symbol, same
 from .layout import KEY_WIDTH, RELATIONS, lay_out
-from .oracle import HINTS, Demand, label
+from .oracle import HINTS, label
 from .review import blame, review
 from .state import Ending, Limits, ProgramState, Tally
 from .variants import twin, wrong_values
 
 _ANSWER = OPERATIONS.index(ANSWER)
-# One row for each pair of a symbol and a status.
-_KINDS = torch.cat(
-    [torch.eye(len(Symbol)).repeat_interleave(len(Status), 0), torch.eye(len(Status)).repeat(len(Symbol), 1)], 1
+# The features of a token with no content, by its symbol, its status and whether it waits.
+_KINDS = np.array(
+    [
+        np.concatenate([symbol, status, [waits], np.zeros(encoding.WIDTH)])
+        for symbol, status, waits in product(np.eye(len(Symbol)), np.eye(len(Status)), (0, 1))
+    ],
+    dtype=np.float32,
 )
 
 
@@ -46,6 +52,7 @@ class ProgramEnv:
         gated=True,
         stoppable=True,
     )
+    ragged = True
 
     def __init__(self, config: ProgramConfig | None = None, *, programs: Sequence[Program] = ()) -> None:
         self.config, self.programs = config or ProgramConfig(), programs
@@ -84,27 +91,30 @@ class ProgramEnv:
 
     def observe(self, state: ProgramState) -> Observation:
         tokens, store = state.tokens, state.store
-        literal = tokens.symbol == Symbol.LITERAL
-        computed = (store.latest >= 0) & (store.column(store.records.operation) >= 0)
-        arrived = computed & (store.column(store.records.returns_at) == store.clock[:, None])
-        waiting = state.provisional | (tokens.symbol == Symbol.RESULT) & state.withheld[:, None]
-        kind = torch.embedding(_KINDS, tokens.symbol * len(Status) + store.status())
-        features = torch.cat([kind, waiting[..., None], state.content * (literal & ~computed)[..., None]], -1)
-        returns = Returns(arrived, state.content * arrived[..., None])
-        return Observation(features, tokens.present, tokens.keys, tokens.graph, state.verdicts, returns)
+        symbol, content = tokens.symbol.numpy(), state.content.numpy()
+        operation, returns_at = (store.column(of).numpy() for of in (store.records.operation, store.records.returns_at))
+        computed = (store.latest.numpy() >= 0) & (operation >= 0)
+        waits = state.provisional.numpy() | (symbol == int(Symbol.RESULT)) & state.withheld.numpy()[:, None]
+        features = _KINDS.take(2 * (symbol * len(Status) + store.status().numpy()) + waits, 0)
+        written = (symbol == int(Symbol.LITERAL)) & ~computed
+        np.multiply(content, written[..., None], out=features[..., -encoding.WIDTH :])
+        arrived, returned = computed & (returns_at == store.clock.numpy()[:, None]), np.zeros_like(content)
+        returned[arrived] = content[arrived]
+        returns = Returns(torch.from_numpy(arrived), torch.from_numpy(returned))
+        return Observation(
+            torch.from_numpy(features), tokens.present, tokens.keys, tokens.graph, state.verdicts, returns
+        )
 
     def step(self, state: ProgramState, action: Action) -> Transition:
         action = replace(action, commit=action.commit & state.tokens.present)
-        answers = action.operation == _ANSWER
-        store, verdicts = self.executor.commit(state.store, action, state.layout.latency.masked_fill(answers, 1))
-        admitted = verdicts == Verdict.ADMITTED
-        commits, rejected = (admitted & ~answers).sum(1), (action.commit & ~admitted).sum(1)
+        answers = action.operation.numpy() == _ANSWER
+        latency = torch.from_numpy(np.where(answers, 1, state.layout.latency.numpy()))
+        store, verdicts = self.executor.commit(state.store, action, latency)
+        admitted = verdicts.numpy() == int(Verdict.ADMITTED)
+        commits, rejected = (admitted & ~answers).sum(1), (action.commit.numpy() & ~admitted).sum(1)
+        answer = np.maximum(state.answer.numpy(), np.where(admitted & answers, store.latest.numpy(), -1).max(1))
         after = replace(
-            state,
-            store=store,
-            verdicts=verdicts,
-            needs=Demand(state).needs,
-            answer=torch.maximum(state.answer, store.latest.masked_fill(~(admitted & answers), -1).amax(1)),
+            state, store=store, verdicts=verdicts, needs=state.demand.needs, answer=torch.from_numpy(answer)
         )
         after, wrong = self._take_in(after, admitted)
         if self.config.frames > 1:
@@ -113,16 +123,15 @@ class ProgramEnv:
         if self.config.delay is not None:
             after = self._ask(state, after, action)
 
-        busy = (admitted | state.provisional | (state.store.status() == Status.PENDING)).any(1) | (after.answer >= 0)
-        tally = after.tally
-        idle = (tally.idle + 1) * ~busy
-        tally = Tally(tally.commits + commits, tally.rejected + rejected, tally.wrong + wrong, idle, tally.recalled)
-        after = replace(after, tally=tally)
-        after = replace(after, ending=_ending(after, action.stop))
-        cost = self.config.commit_price * (commits + rejected) + self.config.microstep_price
-        terminated = (after.ending == Ending.ANSWERED) | (after.ending == Ending.NO_ANSWER)
-        won = scoring.correct(after) & (after.tally.recalled | (self.config.delay is None))
-        return Transition(after, won.float() - cost, terminated, after.ending >= Ending.STALLED)
+        pending = state.demand.status.numpy() == int(Status.PENDING)
+        busy = (admitted | state.provisional.numpy() | pending).any(1) | (answer >= 0)
+        tally = after.tally.after(commits, rejected, wrong, busy)
+        ending = _ending(after, tally, action.stop)
+        after = replace(after, tally=tally, ending=torch.from_numpy(ending))
+        cost = self.config.commit_price * torch.from_numpy(commits + rejected) + self.config.microstep_price
+        won = scoring.correct(after) if self.config.delay is None else scoring.correct(after) & tally.recalled
+        terminated, truncated = (ending == Ending.ANSWERED) | (ending == Ending.NO_ANSWER), ending >= Ending.STALLED
+        return Transition(after, won.float() - cost, torch.from_numpy(terminated), torch.from_numpy(truncated))
 
     def metrics(self, state: ProgramState) -> dict[str, Tensor]:
         return scoring.metrics(state, recall=self.config.delay is not None)
@@ -171,28 +180,25 @@ class ProgramEnv:
 
     def _reveal(self, state: ProgramState, literals: Bool[Tensor, "batch token"]) -> ProgramState:
         """Put these literals in the store; those still provisional, with a wrong value."""
-        values, places = {}, literals.nonzero().tolist()
-        for (row, token), provisional in zip(places, state.provisional[literals].tolist(), strict=True):
-            value = state.layout.literals[row, token]
-            if provisional:
-                value = not value if isinstance(value, bool) else 7 - 2 * value + (3 * value == 7)
-            values[row, token] = value
-        return self._take_in(replace(state, store=self.executor.define(state.store, values)), literals)[0]
+        written = literals.numpy()
+        places, values = map(tuple, np.argwhere(written).tolist()), state.layout.literals[written]
+        for index in state.provisional.numpy()[written].nonzero()[0]:
+            value = values[index]
+            values[index] = not value if isinstance(value, bool) else 7 - 2 * value + (3 * value == 7)
+        store = self.executor.define(state.store, dict(zip(places, values, strict=True)))
+        return self._take_in(replace(state, store=store), written)[0]
 
     @staticmethod
-    def _take_in(
-        state: ProgramState, written: Bool[Tensor, "batch token"]
-    ) -> tuple[ProgramState, Int64[Tensor, " batch"]]:
+    def _take_in(state: ProgramState, written: NDArray[np.bool_]) -> tuple[ProgramState, NDArray[np.int64]]:
         """Encode the values just written, and count those that differ from the reference."""
-        row, token = written.nonzero().unbind(1)
+        row, token = np.divmod(np.flatnonzero(written), written.shape[1])
         if not len(row):
-            return state, torch.zeros_like(state.answer)
-        values = state.store.values[row.numpy(), state.store.latest[row, token].numpy()]
-        content = state.content.index_put((row, token), torch.tensor([encoding.encode(value) for value in values]))
-        expected = values if state.reference is None else state.reference.values[row.numpy(), token.numpy()]
+            return state, np.zeros(len(written), dtype=np.int64)
+        values, content = state.store.values[row, state.store.latest.numpy()[row, token]], state.content.clone()
+        content.numpy()[row, token] = list(map(encoding.encode, values))
+        expected = values if state.reference is None else state.reference.values[row, token]
         differs = [right is not None and not same(given, right) for given, right in zip(values, expected, strict=True)]
-        wrong = np.bincount(row.numpy()[differs], minlength=len(written))
-        return replace(state, content=content), torch.from_numpy(wrong)
+        return replace(state, content=content), np.bincount(row[differs], minlength=len(written))
 
     @staticmethod
     def _ask(before: ProgramState, after: ProgramState, action: Action) -> ProgramState:
@@ -210,11 +216,12 @@ class ProgramEnv:
         return replace(after, withheld=overdue(after) < 0, tally=replace(after.tally, recalled=recalled))
 
 
-def _ending(state: ProgramState, stop: Bool[Tensor, " batch"] | None) -> Int64[Tensor, " batch"]:
-    ending = torch.zeros_like(state.ending)
-    ending.masked_fill_(state.store.clock >= state.limits.microsteps, Ending.OUT_OF_MICROSTEPS)
-    ending.masked_fill_(state.tally.commits > state.limits.commits, Ending.OUT_OF_COMMITS)
-    ending.masked_fill_(state.tally.idle > state.limits.idle, Ending.STALLED)
+def _ending(state: ProgramState, tally: Tally, stop: Bool[Tensor, " batch"] | None) -> NDArray[np.int64]:
+    ending, limits = np.zeros(len(state.ending), dtype=np.int64), state.limits
+    ending[state.store.clock.numpy() >= limits.microsteps.numpy()] = Ending.OUT_OF_MICROSTEPS
+    ending[tally.commits.numpy() > limits.commits.numpy()] = Ending.OUT_OF_COMMITS
+    ending[tally.idle.numpy() > limits.idle.numpy()] = Ending.STALLED
     if stop is not None:
-        ending = torch.where(stop, torch.where(state.answer >= 0, int(Ending.ANSWERED), int(Ending.NO_ANSWER)), ending)
+        ending[stop.numpy()] = Ending.NO_ANSWER
+        ending[stop.numpy() & (state.answer.numpy() >= 0)] = Ending.ANSWERED
     return ending

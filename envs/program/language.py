@@ -144,6 +144,8 @@ def executed(program: Program, values: dict[int, Value]) -> int:
 
 def same(left: Value | None, right: Value | None) -> bool:
     """Equal in type and value. Python's own `==` has `True == 1`, and a failure's origin depends on the layout."""
+    if left is right:
+        return True
     if isinstance(left, Failure) and isinstance(right, Failure):
         return left.cause == right.cause
     return type(left) is type(right) and left == right

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int64
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from tensegra.attention import RuntimeGraph
 from tensegra.batches import batched
@@ -19,6 +20,11 @@ from .language import MAX_OPERANDS, Node, Program, Symbol
 
 KEY_WIDTH = 64
 RELATIONS = ("first", "second", "third")
+# Tokens that look like nodes and are in no graph. A second result would make the program ambiguous.
+_DISTRACTORS = [
+    Node(Symbol.LITERAL, value=Fraction(1)) if symbol in (Symbol.LITERAL, Symbol.RESULT) else Node(symbol)
+    for symbol in Symbol
+]
 
 
 @batched
@@ -47,6 +53,13 @@ class Layout:
     delay: Int64[Tensor, " batch"]
     literals: NDArray[np.object_]
 
+    @cached_property
+    def wiring(self) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
+        """Whether each operand exists, and its token in a flattened batch: `[operand, batch, token]`, for speed."""
+        operands = np.ascontiguousarray(self.operands.numpy().transpose(2, 0, 1))
+        _, batch, tokens = operands.shape
+        return operands >= 0, np.maximum(operands, 0) + tokens * np.arange(batch)[:, None]
+
 
 def lay_out(programs: Sequence[Program], episodes: Episodes, config: ProgramConfig) -> tuple[Tokens, Layout]:
     """Shuffle each program's tokens and entities independently, give them fresh keys, and add distractors."""
@@ -55,8 +68,14 @@ def lay_out(programs: Sequence[Program], episodes: Episodes, config: ProgramConf
         for program, seed in zip(programs, episodes.seeds("layout"), strict=True)
     ]
 
+    def padded(name: str, padding: int | None) -> NDArray[Any]:
+        parts, lengths = np.concatenate([row[name] for row in rows]), np.array([len(row[name]) for row in rows])
+        table = np.full((len(rows), lengths.max(), *parts.shape[1:]), padding, dtype=parts.dtype)
+        table[np.arange(lengths.max()) < lengths[:, None]] = parts
+        return table
+
     def stack(name: str, padding: int = 0) -> Tensor:
-        return pad_sequence([torch.from_numpy(row[name]) for row in rows], batch_first=True, padding_value=padding)
+        return torch.from_numpy(padded(name, padding))
 
     identities, entity, node = stack("identities", -1), stack("entity", -1), stack("node", -1)
     source, target, relation = stack("edges", -1).unbind(-1)
@@ -70,9 +89,6 @@ def lay_out(programs: Sequence[Program], episodes: Episodes, config: ProgramConf
         weight=(source >= 0).float(),
         relation_names=RELATIONS,
     )
-    literals = np.empty(node.shape, dtype=object)
-    for padded, row in zip(literals, rows, strict=True):
-        padded[: len(row["literals"])] = row["literals"]
     symbol = stack("symbol", -1)
     layout = Layout(
         node=node,
@@ -82,7 +98,7 @@ def lay_out(programs: Sequence[Program], episodes: Episodes, config: ProgramConf
         latency=stack("latency", 1),
         arrival=stack("arrival"),
         delay=stack("delay")[:, 0],
-        literals=literals,
+        literals=padded("literals", None),
     )
     return Tokens(symbol.clamp(min=0), symbol >= 0, stack("keys"), graph), layout
 
@@ -90,7 +106,7 @@ def lay_out(programs: Sequence[Program], episodes: Episodes, config: ProgramConf
 def _one(program: Program, random: np.random.Generator, config: ProgramConfig) -> dict[str, NDArray[np.generic]]:
     real = len(program.nodes)
     distractors = random.integers(len(Symbol), size=int(config.distractors * real + random.random()))
-    nodes = [*program.nodes, *(_distractor(Symbol(int(symbol))) for symbol in distractors)]
+    nodes = [*program.nodes, *(_DISTRACTORS[symbol] for symbol in distractors.tolist())]
     count = len(nodes)
     node = random.permutation(count)
     token = np.append(np.argsort(node), -1)  # Index -1, for "no operand", stays -1.
@@ -118,11 +134,6 @@ def _one(program: Program, random: np.random.Generator, config: ProgramConfig) -
         "latency": random.integers(*config.latency, count, endpoint=True),
         "delay": random.integers(*(config.delay or (0, 0)), 1, endpoint=True),
     }
-
-
-def _distractor(symbol: Symbol) -> Node:
-    """A token that looks like a node and is in no graph. A second result would make the program ambiguous."""
-    return Node(Symbol.LITERAL, value=Fraction(1)) if symbol in (Symbol.LITERAL, Symbol.RESULT) else Node(symbol)
 
 
 def _unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:

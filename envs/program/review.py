@@ -9,8 +9,8 @@ from tensegra.rollout.review import Blame, Need, Review
 from tensegra.symbolic import Status
 
 from . import encoding
+from .demand import Demand
 from .language import BRANCHES, Symbol, same
-from .oracle import Demand
 from .state import Ending, ProgramState
 
 _TRUTHS = torch.tensor([encoding.encode(False), encoding.encode(True)])
@@ -23,7 +23,7 @@ _GIVEN_UP = 2
 def review(state: ProgramState, action: Action, labels: Labels) -> Review:
     """Stopping counts as the decision of the result's token."""
     assert labels.stop is not None
-    demand, written = Demand(state), state.layout.operands
+    demand, written = state.demand, state.layout.operands
     stop = torch.zeros_like(labels.stop) if action.stop is None else action.stop
     commit, result = action.commit & state.tokens.present, state.tokens.symbol == Symbol.RESULT
     first, second = action.operands.unbind(-1)
@@ -84,7 +84,7 @@ def _enclosing(state: ProgramState, informed: Bool[Tensor, "batch token"]) -> In
 def blame(state: ProgramState) -> Blame:
     """The commits that made the answer wrong. With no wrong value to follow, what kept the answer from coming."""
     since, undone = torch.full_like(state.layout.node, -1), torch.zeros_like(state.tokens.present)
-    demand, result = Demand(state), state.tokens.symbol == Symbol.RESULT
+    demand, result = state.demand, state.tokens.symbol == Symbol.RESULT
     for row, ending in enumerate(state.ending.tolist()):
         if wrong := _wrong_commits(state, row):
             since[row, list(wrong)] = torch.tensor(list(wrong.values()))

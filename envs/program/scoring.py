@@ -25,11 +25,12 @@ def reference(programs: Sequence[Program], layout: Layout) -> Reference:
 
 def correct(state: ProgramState) -> Bool[Tensor, " batch"]:
     """The agent has stopped, and the record that it points at holds the exact result."""
-    right = state.ending == Ending.ANSWERED
-    for row in right.nonzero()[:, 0].tolist():
-        given = state.store.values[row, int(state.answer[row])]
-        right[row] = state.reference is not None and same(given, state.reference.answer[row])
-    return right
+    right = np.zeros(len(state.ending), dtype=bool)
+    if state.reference is not None:
+        (rows,) = (state.ending.numpy() == int(Ending.ANSWERED)).nonzero()
+        given = state.store.values[rows, state.answer.numpy()[rows]]
+        right[rows] = list(map(same, given, state.reference.answer[rows]))
+    return torch.from_numpy(right)
 
 
 def metrics(state: ProgramState, *, recall: bool) -> dict[str, Tensor]:

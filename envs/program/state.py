@@ -1,8 +1,10 @@
 """The state of a batch of program episodes."""
 
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
+import torch
 from jaxtyping import Bool, Float, Int64
 from numpy.typing import NDArray
 from torch import Tensor
@@ -10,7 +12,10 @@ from torch import Tensor
 from tensegra.batches import batched
 from tensegra.symbolic import Store
 
+from .demand import Demand
 from .layout import Layout, Tokens
+
+Counts = NDArray[np.int64]
 
 
 class Ending(IntEnum):
@@ -54,6 +59,12 @@ class Tally:
     idle: Int64[Tensor, " batch"]
     recalled: Bool[Tensor, " batch"]
 
+    def after(self, commits: Counts, rejected: Counts, wrong: Counts, busy: NDArray[np.bool_]) -> "Tally":
+        """With one more microstep counted."""
+        totals = self.commits.numpy() + commits, self.rejected.numpy() + rejected, self.wrong.numpy() + wrong
+        made, refused, mistaken, idle = map(torch.from_numpy, (*totals, (self.idle.numpy() + 1) * ~busy))
+        return Tally(made, refused, mistaken, idle, self.recalled)
+
 
 @batched
 class ProgramState:
@@ -77,3 +88,8 @@ class ProgramState:
     """The oracle's wave of demand, as of the last microstep."""
     tally: Tally
     ending: Int64[Tensor, " batch"]
+
+    @cached_property
+    def demand(self) -> Demand:
+        """Both the teacher's labels and the next state turn on this."""
+        return Demand(self.tokens.symbol, self.layout, self.store.status(), self.provisional, self.content, self.needs)

@@ -31,6 +31,7 @@ from .world import draw
 CHECKPOINT = Path(__file__).parent / "checkpoint"
 PATIENCE = 4
 """Under the no-progress rule, this many microsteps in a row with no effect end the episode as a failure."""
+_TEACHER = ValidateAll()
 _TOKENS_IN_A_BATCH = 8_192
 _COUNTED = {"computed": Move.COMPUTE, "reuses": Move.REUSE, "validations": Move.VALIDATE, "probes": Move.PROBE}
 
@@ -73,12 +74,11 @@ class WorkflowEnv:
         move, plan = action.operation, state.public.plan
         if move.shape != plan.step.shape:
             raise InputError(f"operation has shape {list(move.shape)}, expected {list(plan.step.shape)}")
-        if unknown := [int(end) for end in move.aminmax() if not 0 <= int(end) < len(Move)]:
+        if unknown := [int(end) for end in (move.numpy().min(), move.numpy().max()) if not 0 <= end < len(Move)]:
             raise InputError(f"operation must be between 0 and {len(Move) - 1}, got {unknown[0]}")
         stop = torch.zeros_like(state.spoiled) if action.stop is None else action.stop
         state, reward, stopped = play(state, move * action.commit, stop, self.config)
-        # Enough for one move at a time, and for a wave of revisions after each of many changes.
-        budget = self.config.max_steps or 8 + 4 * plan.graph.present.sum(1) + 4 * plan.level.amax(1)
+        budget = self.config.max_steps or plan.budget
         ended = stopped | (state.public.stalls.idle >= PATIENCE)
         return Transition(state, reward, ended, ~ended & (state.microstep >= budget))
 
@@ -94,7 +94,7 @@ class WorkflowEnv:
     def labels(self, state: WorkflowState) -> Labels:
         """What `validate_all` would do: a teacher that is safe, and not the best."""
         observation = self._last[1] if self._last and self._last[0] is state else observe(state.public)
-        move, present = ValidateAll().moves(observation), observation.present
+        move, present = _TEACHER.moves(observation), observation.present
         entity = torch.arange(move.shape[1]).where(present, -1)
         return Labels(move, move.new_zeros(*move.shape, 0), present, entity=entity)
 

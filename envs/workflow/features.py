@@ -1,7 +1,11 @@
 """From the public situation to an observation. Every feature means the same on 10 steps and on 10,000."""
 
+from typing import Any
+
+import numpy as np
 import torch
 from jaxtyping import Float
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tensegra.rollout import Observation, Spec
@@ -29,66 +33,66 @@ def observe(situation: Situation, relations: Relations | None = None) -> Observa
 
     The result's token shows whether any step is open, and each relation that holds against any commitment.
     """
-    plan = situation.plan
-    # The copies leave inference mode, so that a network may keep them for its backward pass.
-    features, available = _features(situation, relations)
-    features = features.permute(1, 2, 0).clone(memory_format=torch.contiguous_format)
-    return Observation(features, plan.graph.present, plan.graph.keys, plan.graph, available=available.clone())
+    graph, flags = situation.plan.graph, _flags(situation, relations)
+    ratios = _ratios(situation, flags)
+    flags |= {"binding_in_doubt": ratios["binding_risk"][1], "version_in_doubt": ratios["version_risk"][1]}
+    values, applies = (np.array(part) for part in zip(*(ratios[name] for name in RATIOS), strict=True))
+    # The small floor keeps 0 off the logarithm's slow path.
+    logs = torch.from_numpy(np.where(applies, values, 1)).clamp_(min=1e-9).log_().clamp_(-_LIMIT, _LIMIT).div_(_SCALE)
+    features = np.concatenate([np.array([flags[name] for name in FLAGS]), logs.numpy()])
+    shown = torch.from_numpy(np.ascontiguousarray(features.transpose(1, 2, 0)))
+    return Observation(shown, graph.present, graph.keys, graph, available=situation.available.clone())
 
 
-@torch.inference_mode()
-def _features(situation: Situation, relations: Relations | None) -> tuple[Tensor, Tensor]:
-    plan, graph, tokens = situation.plan, situation.plan.dependencies, situation.plan.step.shape[1]
+def _flags(situation: Situation, relations: Relations | None) -> dict[str, NDArray[Any]]:
+    plan, open_ = situation.plan, situation.open.numpy()
     relations = relations or situation.validity.relations(situation.records)
-    found = situation.open & situation.records.held
-    trusted = found | situation.reused
+    found, result = open_ & situation.records.held.numpy(), plan.result.numpy()
 
-    unknown = plan.risk * ~situation.checked
-    binding_risk, own_risk = unknown * trusted, unknown * plan.requirement
-    safe = graph.to_readers(torch.log1p(-own_risk).gather(1, graph.read), tokens)
-    version_risk = own_risk - safe.expm1() * trusted
-    in_doubt = own_risk > 0
-    waiting = situation.open.gather(1, graph.reader)
-    alternative = torch.minimum(plan.cost, plan.check).gather(1, graph.reader)
-    priced = situation.open | in_doubt
+    def with_result(own: NDArray[Any]) -> Any:
+        return own | (result & own.any(1, keepdims=True))
 
-    def with_result(own: Tensor) -> Tensor:
-        return own | (plan.result & torch.from_numpy(own.numpy().any(1, keepdims=True)))
-
-    flags = {
-        "requirement": plan.requirement,
-        "step": plan.step,
-        "result": plan.result,
-        "open": with_result(situation.open),
-        "ready": situation.ready,
-        "behind": situation.behind,
-        "retrieved": situation.open & situation.retrieved,
+    return {
+        "requirement": plan.requirement.numpy(),
+        "step": plan.step.numpy(),
+        "result": result,
+        "open": with_result(open_),
+        "ready": situation.ready.numpy(),
+        "behind": situation.behind.numpy(),
+        "retrieved": open_ & situation.retrieved.numpy(),
         "found": found,
-        "checked": situation.checked,
-        "reused": situation.reused,
+        "checked": situation.checked.numpy(),
+        "reused": situation.reused.numpy(),
         **{
-            name: with_result(own) | (found & vars(relations)[name])
+            name: with_result(own.numpy()) | (found & vars(relations)[name].numpy())
             for name, own in vars(situation.commitments).items()
         },
-        "binding_in_doubt": binding_risk > 0,
-        "version_in_doubt": version_risk > 0,
     }
-    risk = binding_risk + version_risk - binding_risk * version_risk
-    ratios = {  # Each with the tokens to which it applies.
-        "cost": (plan.cost / plan.unit, situation.open),
-        "check": (plan.check / plan.unit, priced),
-        "binding_risk": (binding_risk / TYPICAL_RISK, flags["binding_in_doubt"]),
-        "version_risk": (version_risk / TYPICAL_RISK, flags["version_in_doubt"]),
-        "stakes": (risk / plan.check, risk > 0),
-        "readers": (graph.to_read(waiting.float(), tokens), in_doubt),
-        "readers_checks": (graph.to_read(alternative * waiting, tokens) / plan.unit, in_doubt),
+
+
+@np.errstate(divide="ignore", invalid="ignore")  # Where a ratio does not apply, its price may be 0.
+def _ratios(situation: Situation, flags: dict[str, NDArray[Any]]) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
+    """Each ratio, with the tokens to which it applies."""
+    plan, graph, tokens = situation.plan, situation.plan.dependencies, situation.plan.step.shape[1]
+    cost, check, unit, open_ = (part.numpy() for part in (plan.cost, plan.check, plan.unit, situation.open))
+    trusted, unknown = flags["found"] | flags["reused"], plan.risk.numpy() * ~flags["checked"]
+    binding_risk, own_risk = unknown * trusted, unknown * flags["requirement"]
+    safe = graph.to_readers(torch.from_numpy(-own_risk).log1p_().gather(1, graph.read), tokens)
+    version_risk = own_risk - safe.expm1_().numpy() * trusted
+    risk, in_doubt = binding_risk + version_risk - binding_risk * version_risk, own_risk > 0
+
+    def over_readers(figure: NDArray[Any]) -> NDArray[Any]:
+        return graph.to_read(torch.from_numpy(figure).gather(1, graph.reader), tokens).numpy()
+
+    return {
+        "cost": (cost / unit, open_),
+        "check": (check / unit, open_ | in_doubt),
+        "binding_risk": (binding_risk / TYPICAL_RISK, binding_risk > 0),
+        "version_risk": (version_risk / TYPICAL_RISK, version_risk > 0),
+        "stakes": (risk / check, risk > 0),
+        "readers": (over_readers(open_.astype(cost.dtype)), in_doubt),
+        "readers_checks": (over_readers(np.minimum(cost, check) * open_) / unit, in_doubt),
     }
-    logs = torch.stack([ratios[name][0].where(ratios[name][1], 1) for name in RATIOS])
-    # The small floor keeps 0 off the logarithm's slow path.
-    logs = logs.clamp_(min=1e-9).log_().clamp_(-_LIMIT, _LIMIT).div_(_SCALE)
-    return torch.cat(
-        [torch.stack([flags[name] for name in FLAGS]).view(torch.uint8).float(), logs]
-    ), situation.available
 
 
 class View:
@@ -96,10 +100,10 @@ class View:
 
     def __init__(self, observation: Observation) -> None:
         self._features = observation.features
-        self._flags = (observation.features[..., : len(FLAGS)] > 0.5).unbind(-1)
+        self._flags = np.greater(self._features.numpy().transpose(2, 0, 1)[: len(FLAGS)], 0.5, order="C")
 
     def __getitem__(self, flag: str) -> Tensor:
-        return self._flags[FLAGS.index(flag)]
+        return torch.from_numpy(self._flags[FLAGS.index(flag)])
 
     def ratio(self, name: str) -> Float[Tensor, "batch token"]:
         """1 where it does not apply."""

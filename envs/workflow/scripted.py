@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+import numpy as np
 import torch
 from jaxtyping import Int64
 from torch import Tensor
@@ -23,10 +24,10 @@ def action_of(move: Int64[Tensor, "batch token"]) -> Action:
 
 
 def first_of(choices: Choices) -> Int64[Tensor, "batch token"]:
-    move = torch.full(choices[0][1].shape, Move.WAIT)
+    move = np.full(choices[0][1].shape, int(Move.WAIT))
     for choice, tokens in reversed(choices):
-        move.masked_fill_(tokens, choice)
-    return move
+        move[tokens.numpy()] = int(choice)
+    return torch.from_numpy(move)
 
 
 class Rule(Pretrained, ABC):

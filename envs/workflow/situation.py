@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -68,8 +68,7 @@ class Plan:
         index, sizes = torch.arange(tokens), torch.tensor([[len(workflow.names)] for workflow in workflows])
         step, linked = level > 0, torch.from_numpy(edges[..., 0] >= 0)
         reader, read = (torch.from_numpy(edges[..., end].clip(min=0)) for end in (0, 1))
-        keys = Episodes.range(1).uniform("workflow/keys", shape=(tokens, KEY_WIDTH)) - 0.5
-        keys = torch.nn.functional.normalize(keys, dim=-1).expand(batch, -1, -1)
+        keys = _keys(tokens).expand(batch, -1, -1)
         links = reader, read, torch.zeros_like(read), linked.float()
         return cls(
             requirement=~step & (index < sizes),
@@ -83,6 +82,18 @@ class Plan:
             check=torch.zeros_like(cost),
             risk=torch.zeros_like(cost),
         )
+
+    @cached_property
+    def budget(self) -> Int64[Tensor, " batch"]:
+        """Microsteps enough for one move at a time, and for a wave of revisions after each of many changes."""
+        return 8 + 4 * self.graph.present.sum(1) + 4 * self.level.amax(1)
+
+
+@lru_cache(maxsize=16)
+@torch.inference_mode(False)  # Whoever asks first, a network may later keep these for its backward pass.
+def _keys(tokens: int) -> Float[Tensor, "1 token key"]:
+    keys = Episodes.range(1).uniform("workflow/keys", shape=(tokens, KEY_WIDTH)) - 0.5
+    return torch.nn.functional.normalize(keys, dim=-1)
 
 
 @batched
@@ -130,7 +141,7 @@ class Situation:
     @cached_property
     def behind(self) -> Bool[Tensor, "batch token"]:
         """A commitment at an earlier level is stale, so work here might have to be done again."""
-        if not self.stale.any():
+        if not self.stale.numpy().any():
             return self.stale
         level = self.plan.level
         return level > level.masked_fill(~self.stale, level.shape[1]).amin(1, keepdim=True)
@@ -138,18 +149,19 @@ class Situation:
     @cached_property
     def available(self) -> Bool[Tensor, "batch token move"]:
         """The moves that the rules allow. What is known to be stale or inapplicable never enters them."""
-        plan, found = self.plan, self.open & self.records.held
+        plan, open_, ready, unchecked = self.plan, self.open.numpy(), self.ready.numpy(), ~self.checked.numpy()
+        found = open_ & self.records.held.numpy()
         allowed = {
-            Move.WAIT: torch.ones_like(found),
-            Move.COMPUTE: self.ready,
-            Move.RETRIEVE: self.open & ~self.retrieved,
-            Move.VALIDATE: found & ~self.checked,
-            Move.REUSE: found & self.ready,
-            Move.PROBE: plan.requirement & ~self.checked,
-            Move.REVISE: plan.step & ~self.open,
-            Move.STOP: plan.result,
+            Move.WAIT: np.ones_like(found),
+            Move.COMPUTE: ready,
+            Move.RETRIEVE: open_ & ~self.retrieved.numpy(),
+            Move.VALIDATE: found & unchecked,
+            Move.REUSE: found & ready,
+            Move.PROBE: plan.requirement.numpy() & unchecked,
+            Move.REVISE: plan.step.numpy() & ~open_,
+            Move.STOP: plan.result.numpy(),
         }
-        return torch.from_numpy(np.stack([allowed[move].numpy() for move in Move], -1)) & ~self.stalls.barred
+        return torch.from_numpy(np.stack([allowed[move] for move in Move], -1) & ~self.stalls.barred.numpy())
 
     def stalled(self, move: Int64[Tensor, "batch token"], progressed: Bool[Tensor, " batch"]) -> NoProgress:
         """The bars after these moves. A wait is never barred: a mask that forced work would say where it lies."""

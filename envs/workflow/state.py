@@ -14,7 +14,7 @@ from .config import WorkflowConfig
 from .situation import Move, Plan, Situation
 from .world import World
 
-_MOVES = np.arange(len(Move))[:, None, None]
+_WORK = np.arange(Move.COMPUTE, Move.STOP)[:, None, None]
 
 
 @batched
@@ -60,7 +60,7 @@ def play(
     before, world, truth = state.public, state.world, state.truth()
     plan, cache, graph = before.plan, world.cache, before.plan.dependencies
     move = move * before.available.gather(2, move[..., None])[..., 0]
-    _, compute, retrieve, validate, reuse, probe, revise, _ = torch.from_numpy(move.numpy() == _MOVES)
+    compute, retrieve, validate, reuse, probe, revise = map(torch.from_numpy, move.numpy() == _WORK)
     made = torch.zeros_like(state.made).scatter_add_(1, move, torch.ones_like(move))
     occurs = {kind for kind, count in enumerate(made.sum(0).tolist()) if count}
     runs = compute | revise

@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int64
 from torch import Tensor, nn
 
 from tensegra.agents.flops import row_flops
-from tensegra.agents.options import MAX_DEPTH, MAX_HISTORY, MAX_WIDTH, check_bindable, check_ranges
+from tensegra.agents.options import MAX_DEPTH, MAX_HISTORY, MAX_WIDTH, check_bindable
 from tensegra.agents.perception import KeyGrounding, Perception, public_inputs
 from tensegra.agents.plain_attention import PlainAttention
 from tensegra.attention import EdgeAttention, EdgePlan, TokenEdges
 from tensegra.batches import batched
 from tensegra.errors import InputError
+from tensegra.options import check_ranges
 from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spec
 from tensegra.runs.hub import Pretrained
 from tensegra.workspace import (
@@ -156,7 +157,7 @@ class WorkspaceAgent(nn.Module, Pretrained):
 
         state = self.carry(memory.state)
         if self.training and self.config.state_noise and not context.explore:
-            state = state + self.config.state_noise * torch.randn_like(state)
+            state = state.add(torch.randn_like(state), alpha=self.config.state_noise)
         for _ in range(self.config.depth):
             state = self.cell(state, inputs, read)
         state = context.site(Site.WORKSPACE, state)
@@ -170,6 +171,13 @@ class WorkspaceAgent(nn.Module, Pretrained):
         action, conclusions = policy.choose(context.uniform if context.explore else None)
         flops = self._flops(observation, memory, first)
         return Decision(action, replace(memory, state=state), conclusions, flops=flops, policy=policy)
+
+    def narrowed(self, memory: _Memory, rows: Int64[Tensor, " kept"]) -> _Memory:
+        """The memory of these episodes alone, for a loop from which the others have left."""
+        held, past = (None if part is None else part.index_select(0, rows) for part in (memory.held, memory.past))
+        neighbours = memory.neighbours and memory.neighbours.narrowed(rows)
+        plan = memory.plan and self.attention and self.attention.plan(memory.plan.edges.narrowed(rows))
+        return _Memory(memory.state.index_select(0, rows), held, past, neighbours, plan)
 
     def _begin(self, observation: Observation, tokens: Tensor) -> tuple[_Memory, tuple[Tensor, ...]]:
         """An empty workspace with the graph carried onto it, and the grounding logits."""

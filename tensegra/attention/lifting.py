@@ -20,8 +20,8 @@ MAX_PATHS = 20_000_000
 class TokenEdges:
     """The related pairs of tokens in a whole batch, each once, sorted by query and then by key.
 
-    `query` and `key` are flat: `episode * tokens + token`. They do not lead with the batch axis, so to select
-    episodes or change device, do that to the graph and the bindings and lift again.
+    `query` and `key` are flat: `episode * tokens + token`. They do not lead with the batch axis, so select episodes
+    with `narrowed`. To change device, move the graph and the bindings and lift again.
     """
 
     query: Int64[Tensor, " pair"]
@@ -35,6 +35,15 @@ class TokenEdges:
         """Each pair's place among those of its query, and the number of places. Counting them waits for the device."""
         rank = torch.arange(len(self.query), device=self.query.device) - torch.searchsorted(self.query, self.query)
         return rank, int(rank.max()) + 1 if len(rank) else 1
+
+    def narrowed(self, episodes: Int64[Tensor, " kept"]) -> "TokenEdges":
+        """The pairs of these episodes, which must be given in rising order."""
+        old = self.query // self.tokens
+        new = old.new_full((self.batch,), -1).index_copy_(0, episodes, torch.arange(len(episodes)).to(old))[old]
+        kept = (new >= 0).nonzero()[:, 0]
+        shift = (new - old)[kept] * self.tokens
+        query, key = self.query[kept] + shift, self.key[kept] + shift
+        return TokenEdges(query, key, self.weight.index_select(0, kept), len(episodes), self.tokens)
 
     def dense(self) -> Float[Tensor, "batch relation token token"]:
         """P_q A_r P_kᵀ in full."""

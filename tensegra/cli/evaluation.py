@@ -33,7 +33,7 @@ def evaluate_into(folder: RunFolder, job: Job) -> dict[str, Interval]:
     """Evaluate the job's agent, keep the records, and give the figures for the summary."""
     with episode_progress("evaluating", len(job.episodes)) as watch:
         metrics = evaluate(
-            job.env, job.agent, job.episodes, batch_size=job.batch_size, halting=job.halting, watch=watch
+            job.env, job.agent, job.episodes, batch_size=job.batch_size, halting=job.halting, watch=watch, narrow=True
         )
     folder.record(job.episodes, {"intact": metrics})
     return summarise(metrics)

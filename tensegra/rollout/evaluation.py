@@ -25,12 +25,14 @@ def evaluate(
     halting: Strategy | None = None,
     interventions: Mapping[str, Intervention] | None = None,
     watch: Callable[[Microstep], None] | None = None,
+    narrow: bool = False,
 ) -> dict[str, Tensor]:
     """Each metric of each episode. The result does not depend on `batch_size`, beyond rounding.
 
-    By default that is the environment's own `batch_size`, if it has one.
+    By default that is the environment's own `batch_size`, if it has one. `narrow` is as in `rollout`, and is implied
+    when nothing watches or intervenes.
     """
-    batch_size = batch_size or batch_size_of(env)
+    batch_size, narrow = batch_size or batch_size_of(env), narrow or (watch is None and not interventions)
     if isinstance(agent, nn.Module):
         agent.eval()
 
@@ -42,7 +44,9 @@ def evaluate(
             return {name: figure.double() for name, figure in scores.items()}
         if not isinstance(agent, Agent | PrivilegedAgent):
             raise InputError(f"{type(agent).__name__} is no agent for {type(env).__name__}: it cannot act")
-        return rollout(env, agent, batch, halting=halting, interventions=interventions, watch=watch).metrics
+        return rollout(
+            env, agent, batch, halting=halting, interventions=interventions, watch=watch, narrow=narrow
+        ).metrics
 
     with torch.no_grad():
         batches = [play(batch) for batch in episodes.batches(batch_size)]

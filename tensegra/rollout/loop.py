@@ -7,16 +7,19 @@ from itertools import count
 from typing import Any, cast
 
 import torch
-from jaxtyping import Bool
+from jaxtyping import Bool, Int64
 from torch import Tensor, nn
 
-from tensegra.batches import CPU, detach, move
+from tensegra.batches import CPU, detach, move, take
 from tensegra.halting import Conclusion, Counter, ModelView, MontyIsDone, Result, Strategy
 from tensegra.rollout.agent import Agent, Context, Decision, PrivilegedAgent
 from tensegra.rollout.env import Env, Transition
 from tensegra.rollout.episodes import Episodes
 from tensegra.rollout.messages import Action, Observation
 from tensegra.rollout.sites import Intervention, Moment, Site, check_sites, offered_sites, pass_site
+
+# Narrowing a batch costs about a third of a microstep, so it waits until only this share of the episodes is left.
+_NARROW_AT = 0.8
 
 
 @dataclass(frozen=True)
@@ -58,21 +61,26 @@ def rollout(
     carry: Callable[[Any], Any] | None = None,
     explore: bool = False,
     training: bool = False,
+    narrow: bool = False,
 ) -> Trajectory:
     """Play a batch of episodes to their ends.
 
     Nothing is kept of the microsteps unless `watch` keeps it, so memory does not grow with their number. Gradients
     flow as the caller's grad mode allows, and `carry` may cut them: it maps the agent's memory between microsteps.
     `halting` defaults to stopping when the agent concludes.
+
+    With `narrow`, episodes that have ended may leave the batch, which is faster. Hooks must then tell the rows by
+    `moment.episodes`, and the trajectory's state has only the last ones. It happens on the CPU, if the environment
+    is `ragged` and the agent has `narrowed(memory, rows)`.
     """
     interventions = interventions or {}
     halt = _Halting(halting or MontyIsDone(), len(episodes), training)
     device = device_of(agent)
     state, memory = env.reset(episodes), None
     live = torch.ones(len(episodes), dtype=torch.bool)
-    totals = {name: torch.zeros(len(episodes), dtype=torch.double) for name in ("utility", "microsteps", "flops")}
-    final: dict[str, Tensor] = {}
+    scores = _Scores(len(episodes))
     upload, on_cpu, privileged = _Upload(device), device == CPU, isinstance(agent, PrivilegedAgent)
+    narrowed = getattr(agent, "narrowed", None) if narrow and on_cpu and getattr(env, "ragged", False) else None
     site: Callable[[str, Any], Any] = _untouched
 
     for microstep in count():
@@ -103,18 +111,19 @@ def rollout(
             watch(Microstep(moment, observation, decision, action, transition))
 
         state, memory = transition.state, decision.memory if carry is None else carry(decision.memory)
-        totals["utility"] += transition.reward * live
-        totals["microsteps"] += live
-        if heard.flops is not None:
-            totals["flops"] += heard.flops * live
+        scores.add(live, utility=transition.reward, microsteps=1, flops=heard.flops)
         ended = _ended(live, action, transition)
         if ended.any():
-            for name, figure in {**env.metrics(state), "truncated": ~transition.terminated}.items():
-                final[name] = torch.where(ended, figure.double(), final.get(name, torch.nan))
+            scores.close(ended, {**env.metrics(state), "truncated": ~transition.terminated})
             live = live & ~ended
-        if not live.any():
-            break
-    return Trajectory(final | totals, state)
+            if not live.any():
+                break
+            if narrowed is not None and live.sum() <= _NARROW_AT * len(live):
+                rows = live.nonzero()[:, 0]
+                state, episodes, memory = take(state, rows), take(episodes, rows), narrowed(memory, rows)
+                live, scores.places = live[rows], scores.places[rows]
+                halt.narrow(rows)
+    return Trajectory(scores.final | scores.totals, state)
 
 
 def sites_of(env: Env, agent: Agent | PrivilegedAgent) -> tuple[str, ...]:
@@ -142,6 +151,25 @@ def _shown(observation: Observation, site: Callable[[str, Any], Any]) -> Observa
     if observation.returns is not None:
         observation = replace(observation, returns=site(Site.EVENT, observation.returns))
     return cast(Observation, site(Site.OBSERVATION, observation))
+
+
+class _Scores:
+    """Each episode's figures, in the order in which the episodes were given. `places` says where each row's go."""
+
+    def __init__(self, batch: int) -> None:
+        self.batch, self.places = batch, torch.arange(batch)
+        self.totals = {name: torch.zeros(batch, dtype=torch.double) for name in ("utility", "microsteps", "flops")}
+        self.final: dict[str, Tensor] = {}
+
+    def add(self, live: Bool[Tensor, " batch"], **figures: Tensor | int | None) -> None:
+        for name, figure in figures.items():
+            if figure is not None:
+                self.totals[name].index_add_(0, self.places, (figure * live).double())
+
+    def close(self, ended: Bool[Tensor, " batch"], figures: Mapping[str, Tensor]) -> None:
+        for name, figure in figures.items():
+            final = self.final.setdefault(name, torch.full((self.batch,), torch.nan, dtype=torch.double))
+            final.index_copy_(0, self.places, figure.double().where(ended, final.index_select(0, self.places)))
 
 
 class _Upload:
@@ -173,6 +201,10 @@ class _Halting:
         self.strategy = strategy
         self.counter = Counter(step=zeros, matching_steps=zeros, exploring_steps=zeros, training=training)
         self.exploring: Bool[Tensor, " batch"] = zeros.bool()
+
+    def narrow(self, rows: Int64[Tensor, " kept"]) -> None:
+        old, self.exploring = self.counter, self.exploring[rows]
+        self.counter = Counter(old.step[rows], old.matching_steps[rows], old.exploring_steps[rows], old.training)
 
     def __call__(self, decision: Decision) -> Result:
         counter, exploring = self.counter, self.exploring

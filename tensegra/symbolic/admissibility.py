@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from enum import IntEnum, IntFlag, auto
 
-import torch
+import numpy as np
 from jaxtyping import Bool, Int64
 from torch import Tensor
 
 from tensegra.batches import batched
 from tensegra.symbolic.operations import FAILURE, GENERIC, Operation, Type
-from tensegra.symbolic.store import Store
+from tensegra.symbolic.store import Indices, Store
 
 
 @batched
@@ -49,15 +49,18 @@ class Check(IntFlag):
     SLOT = auto()
 
 
+_ALWAYS = int(~Check.VERSIONS)
+
+
 class Signatures:
     """The operations' signatures as tables, so that any number of proposals is checked at once."""
 
     def __init__(self, operations: Sequence[Operation], types: Sequence[Type]) -> None:
         self.arity = max(1, *(len(operation.inputs) for operation in operations))
         self.failure = types.index(FAILURE)
-        self.takes = torch.zeros(len(operations), self.arity, dtype=torch.bool)
-        self.generic = self.takes.clone()
-        self.expected = torch.full_like(self.takes, -1, dtype=torch.long)
+        self.takes = np.zeros((len(operations), self.arity), dtype=bool)
+        self.generic = self.takes.copy()
+        self.expected = np.full(self.takes.shape, -1)
         for row, operation in enumerate(operations):
             for position, kind in enumerate(operation.inputs):
                 self.takes[row, position] = True
@@ -65,31 +68,32 @@ class Signatures:
                 self.expected[row, position] = -1 if kind == GENERIC else types.index(kind)
 
     def judge(
-        self, store: Store, proposals: Proposals, episode: Int64[Tensor, " n"], slot: Int64[Tensor, " n"]
-    ) -> tuple[Int64[Tensor, " n"], Int64[Tensor, "n operand"], Int64[Tensor, " n"]]:
+        self, store: Store, proposals: Proposals, episode: Indices, slot: Indices
+    ) -> tuple[Indices, Indices, Indices]:
         """For each chosen proposal: its verdict, the records that it reads, and the checks that were run."""
-        operation, operands = proposals.operation[episode, slot], proposals.operands[episode, slot]
-        known = operation.clamp(0, len(self.takes) - 1)
-        given, records, row = operands >= 0, store.records, episode[:, None]
-        inside = operands.clamp(0, store.latest.shape[1] - 1)
-        reads = store.latest[row, inside].masked_fill(inside != operands, -1)
-        at, clock = (row, reads.clamp(min=0)), store.clock[row]
+        operation, operands = proposals.operation.numpy()[episode, slot], proposals.operands.numpy()[episode, slot]
+        records, latest, returns_at = store.records, store.latest.numpy(), store.records.returns_at.numpy()
+        unknown = (operation < 0) | (operation >= len(self.takes))
+        operation, given, row = operation * ~unknown, operands >= 0, episode[:, None]
+        inside = given & (operands < latest.shape[1])
+        reads = np.where(inside, latest[row, operands * inside], -1)
+        at, clock = (row, np.maximum(reads, 0)), store.clock.numpy()[row]
 
-        kind = records.type[at]
-        typed, generic = given & (kind != self.failure), self.generic[known]
-        shared = torch.where(typed & generic, kind, -1).amax(1, keepdim=True)
-        stated = torch.full_like(operands, -1) if proposals.versions is None else proposals.versions[episode, slot]
-        versioned = given & (stated >= 0)
-        held = store.latest[row, slot[:, None]]
-        faults = (  # In the order of `Verdict`.
-            (operation != known)[:, None],
-            given != self.takes[known],
-            given & (reads < 0),
-            given & (records.returns_at[at] > clock),
-            versioned & (records.version[at] != stated),
-            typed & (kind != torch.where(generic, shared, self.expected[known])),
-            (held >= 0) & (records.returns_at[row, held.clamp(min=0)] > clock),
-        )
-        found, first = torch.stack(torch.broadcast_tensors(*faults), 1).any(2).max(1)
-        verdict = torch.where(found, first + int(Verdict.UNKNOWN_OPERATION), int(Verdict.ADMITTED))
-        return verdict, reads, int(~Check.VERSIONS) + int(Check.VERSIONS) * versioned.any(1)
+        kind = records.type.numpy()[at]
+        typed, generic = given & (kind != self.failure), self.generic[operation]
+        shared = np.where(typed & generic, kind, -1).max(1, keepdims=True)
+        stated = -1 if proposals.versions is None else proposals.versions.numpy()[episode, slot]
+        versioned, held = given & (stated >= 0), latest[row, slot[:, None]]
+        faults = {
+            Verdict.UNKNOWN_OPERATION: unknown[:, None],
+            Verdict.WRONG_ARITY: given != self.takes[operation],
+            Verdict.MISSING_OPERAND: given & (reads < 0),
+            Verdict.PENDING_OPERAND: given & (returns_at[at] > clock),
+            Verdict.STALE_VERSION: versioned & (records.version.numpy()[at] != stated),
+            Verdict.TYPE_MISMATCH: typed & (kind != np.where(generic, shared, self.expected[operation])),
+            Verdict.SLOT_PENDING: (held >= 0) & (returns_at[row, held] > clock),
+        }
+        verdict = np.full(len(slot), int(Verdict.ADMITTED))
+        for fault, found in reversed(faults.items()):  # The first fault is written last.
+            verdict[found.nonzero()[0]] = int(fault)
+        return verdict, reads, _ALWAYS + int(Check.VERSIONS) * versioned.any(1)

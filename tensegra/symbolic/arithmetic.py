@@ -19,7 +19,8 @@ def _binary(name: str, function: Callable[[Fraction, Fraction], Fraction | int],
     def bounded(left: Fraction, right: Fraction) -> Fraction:
         if divides and not right:
             raise ZeroDivisionError("division by zero")
-        result = Fraction(function(left, right))
+        result = function(left, right)
+        result = result if isinstance(result, Fraction) else Fraction(result)
         if max(abs(result.numerator), result.denominator) >= _TOO_LARGE:
             raise OverflowError(f"a number grew past the limit of {MAX_DIGITS:,} digits")
         return result

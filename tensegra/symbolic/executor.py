@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Int64
 from torch import Tensor
@@ -13,7 +14,7 @@ from tensegra.errors import InputError
 from tensegra.symbolic.admissibility import Check, Proposals, Signatures, Verdict
 from tensegra.symbolic.events import Event, read_log
 from tensegra.symbolic.operations import FAILURE, GENERIC, Failure, Operation, Type
-from tensegra.symbolic.store import Records, Store, append, empty_store
+from tensegra.symbolic.store import Indices, Store, append, empty_store
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Executor:
             if count > 1:
                 raise InputError(f"{count} {what} are named {name!r}")
         self._signatures = Signatures(self.operations, self.types)
-        self._latency = torch.tensor([operation.latency for operation in operations])
+        self._latency = np.array([operation.latency for operation in operations])
+        self._outputs = [None if each.output == GENERIC else self.types.index(each.output) for each in operations]
         self.arity = self._signatures.arity
 
     def new_store(self, batch: int, slots: int) -> Store:
@@ -54,26 +56,21 @@ class Executor:
         if not values:
             return store
         places = sorted(values)
-        episode, slot = torch.tensor(places).unbind(1)
+        episode, slot = np.array(places).T
         objects = [values[place] for place in places]
-        now = store.clock[episode]
-        records = Records(
-            slot=slot,
-            version=store.column(store.records.version)[episode, slot] + 1,
-            type=torch.tensor([self._infer(value, kind) for value in objects]),
-            operation=torch.full_like(slot, -1),
-            reads=torch.full((len(slot), self.arity), -1),
-            checks=torch.full_like(slot, int(Check.TYPES)),
-            committed_at=now,
-            returns_at=now,
-        )
-        return append(store, episode, records, objects)
+        examples = {type(value): value for value in objects}
+        kinds = {python: self._infer(value, kind) for python, value in examples.items()}
+        now = store.clock.numpy()[episode]
+        new = {"slot": slot, "type": [kinds[type(value)] for value in objects], "operation": -1, "reads": -1}
+        new |= {"checks": int(Check.TYPES), "committed_at": now, "returns_at": now}
+        return append(store, episode, new, objects)
 
     def check(self, store: Store, proposals: Proposals) -> Int64[Tensor, "batch candidate"]:
         """The `Verdict` on each proposal under the commit mask. Nothing is executed."""
         episode, slot = self._chosen(store, proposals)
-        verdict, _, _ = self._signatures.judge(store, proposals, episode, slot)
-        return torch.zeros_like(proposals.operation).index_put((episode, slot), verdict)
+        verdicts = np.zeros(store.latest.shape, dtype=np.int64)
+        verdicts[episode, slot], _, _ = self._signatures.judge(store, proposals, episode, slot)
+        return torch.from_numpy(verdicts)
 
     def dry_run(self, store: Store, proposals: Proposals) -> dict[tuple[int, int], Preview]:
         """The verdict and value of each proposal under the commit mask, by `(episode, slot)`. Nothing is stored."""
@@ -94,45 +91,44 @@ class Executor:
         `latency` overrides the operations' own.
         """
         episode, slot = self._chosen(store, proposals)
-        verdicts = torch.zeros_like(proposals.operation)
+        verdicts = np.zeros(store.latest.shape, dtype=np.int64)
         if len(episode):
             verdict, reads, checks = self._signatures.judge(store, proposals, episode, slot)
             verdicts[episode, slot] = verdict
-            admitted = verdict == Verdict.ADMITTED
+            admitted = verdict == int(Verdict.ADMITTED)
             episode, slot, reads, checks = episode[admitted], slot[admitted], reads[admitted], checks[admitted]
         if len(episode):
-            operation, now = proposals.operation[episode, slot], store.clock[episode]
+            operation, now = proposals.operation.numpy()[episode, slot], store.clock.numpy()[episode]
             values, kinds = self._execute(store, episode, slot, operation, reads)
-            wait = self._latency[operation] if latency is None else latency[episode, slot].clamp(min=1)
-            version = store.column(store.records.version)[episode, slot] + 1
-            records = Records(slot, version, kinds, operation, reads, checks, now, now + wait)
-            store = append(store, episode, records, values)
-        return replace(store, clock=store.clock + 1), verdicts
+            wait = self._latency[operation] if latency is None else np.maximum(latency.numpy()[episode, slot], 1)
+            new = {"slot": slot, "type": kinds, "operation": operation, "reads": reads, "checks": checks}
+            store = append(store, episode, new | {"committed_at": now, "returns_at": now + wait}, values)
+        return replace(store, clock=store.clock + 1), torch.from_numpy(verdicts)
 
     def log(self, store: Store, episode: int = 0) -> list[Event]:
         """The event log of one episode, oldest first."""
         return read_log(store, episode, self.operations, self.types)
 
-    def _chosen(self, store: Store, proposals: Proposals) -> tuple[Tensor, ...]:
+    def _chosen(self, store: Store, proposals: Proposals) -> tuple[Indices, Indices]:
         expected = (*store.latest.shape, self.arity)
         if proposals.operands.shape != expected:
             raise InputError(f"operands: expected shape {expected}, got {tuple(proposals.operands.shape)}")
-        return proposals.commit.nonzero().unbind(1)
+        return np.divmod(np.flatnonzero(proposals.commit.numpy()), expected[1])
 
     def _execute(
-        self, store: Store, episode: Tensor, slot: Tensor, operation: Tensor, reads: Tensor
-    ) -> tuple[list[Any], Tensor]:
-        read_types = store.records.type[episode[:, None], reads.clamp(min=0)]
+        self, store: Store, episode: Indices, slot: Indices, operation: Indices, reads: Indices
+    ) -> tuple[list[Any], list[int]]:
+        """Each result, and its type."""
+        at = episode[:, None], reads
+        columns = (slot, operation, store.values[at], store.records.type.numpy()[at])
         values, kinds = [], []
-        for row, target, index, records, types in zip(
-            *(column.tolist() for column in (episode, slot, operation, reads, read_types)), strict=True
-        ):
-            chosen = self.operations[index]
-            value = chosen.apply([store.values[row, record] for record in records if record >= 0], target)
-            kind = FAILURE if isinstance(value, Failure) else chosen.output_type([self.types[t] for t in types])
-            values.append(value)
-            kinds.append(self.types.index(kind))
-        return values, torch.tensor(kinds)
+        for target, index, operands, types in zip(*(column.tolist() for column in columns), strict=True):
+            chosen, kind = self.operations[index], self._outputs[index]
+            values.append(value := chosen.apply(operands[: len(chosen.inputs)], target))
+            if isinstance(value, Failure):
+                kind = self._signatures.failure
+            kinds.append(types[chosen.inputs.index(GENERIC)] if kind is None else kind)
+        return values, kinds
 
     def _infer(self, value: Any, kind: Type | None) -> int:
         fits = [i for i, known in enumerate(self.types) if isinstance(value, known.python) and kind in (None, known)]

@@ -46,10 +46,6 @@ class Operation:
         if self.output == GENERIC and GENERIC not in self.inputs:
             raise InputError(f"operation {self.name!r}: a generic output needs a generic input")
 
-    def output_type(self, operands: Sequence[Type]) -> Type:
-        """The type of the result, for operands of these types."""
-        return operands[self.inputs.index(GENERIC)] if self.output == GENERIC else self.output
-
     def apply(self, operands: Sequence[Any], slot: int) -> Any:
         """The result, or a `Failure`: the first among the operands, else one that originates at `slot`."""
         for operand in operands:

@@ -1,8 +1,13 @@
-"""The append-only store: records with stable identities, and slots that name the latest record of each."""
+"""The append-only store: records with stable identities, and slots that name the latest record of each.
 
-from collections.abc import Sequence
+A store is made of tensors, and worked on through their NumPy views: at these sizes, torch takes five times as long to
+index.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +17,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tensegra.batches import batched
+
+Indices = NDArray[np.int64]
 
 
 class Status(IntEnum):
@@ -24,7 +31,7 @@ class Status(IntEnum):
 
 @batched
 class Records:
-    """Columns of bookkeeping, `[batch, record]` in a store and `[record]` on their way into one."""
+    """Columns of bookkeeping, each `[batch, record]`."""
 
     slot: Tensor
     version: Tensor
@@ -52,12 +59,18 @@ class Store:
 
     def column(self, column: Tensor) -> Int64[Tensor, "batch slot"]:
         """One column of `records`, for the latest record of each slot; 0 where the slot is empty."""
-        return column.gather(1, self.latest.clamp(min=0)) * (self.latest >= 0)
+        return torch.from_numpy(column.numpy().take(self._places) * (self.latest.numpy() >= 0))
 
     def status(self) -> Int64[Tensor, "batch slot"]:
         """The `Status` of each slot."""
-        returned = self.column(self.records.returns_at) <= self.clock[:, None]
-        return (self.latest >= 0) * (returned + int(Status.PENDING))
+        returned = self.records.returns_at.numpy().take(self._places) <= self.clock.numpy()[:, None]
+        return torch.from_numpy((self.latest.numpy() >= 0) * (returned + int(Status.PENDING)))
+
+    @cached_property
+    def _places(self) -> Indices:
+        """Of each slot's latest record, in a flattened column."""
+        batch, capacity = self.values.shape
+        return np.maximum(self.latest.numpy(), 0) + capacity * np.arange(batch)[:, None]
 
     def value(self, episode: int, slot: int) -> Any:
         """The slot's value; None while it is empty or pending."""
@@ -77,18 +90,28 @@ def empty_store(batch: int, slots: int, arity: int) -> Store:
     return Store(Records(**columns), values, counter, torch.full((batch, slots), -1), counter)
 
 
-def append(store: Store, episode: Int64[Tensor, " record"], new: Records, values: Sequence[Any]) -> Store:
-    """A new snapshot with these records added. `episode` is sorted, and names no slot twice."""
-    count = torch.bincount(episode, minlength=len(store.size))
-    identity = torch.arange(len(episode)) + (store.size - count.cumsum(0) + count)[episode]
-    size = store.size + count
-    while int(size.max()) > store.values.shape[1]:
+def append(store: Store, episode: Indices, new: Mapping[str, Any], values: Sequence[Any]) -> Store:
+    """A new snapshot with these records added. `episode` is sorted, and names no slot twice.
+
+    `new` has every column of `Records` but the version, as an array or as one number for all.
+    """
+    size, latest = store.size.numpy(), store.latest.numpy().copy()
+    count = np.bincount(episode, minlength=len(size))
+    at = episode, np.arange(len(episode)) + (size - count.cumsum() + count)[episode]
+    size = size + count
+    while size.max() > store.values.shape[1]:
         store = _doubled(store)
-    at = (episode, identity)
-    columns = {name: column.index_put(at, getattr(new, name)) for name, column in vars(store.records).items()}
+    last = latest[episode, new["slot"]]
+    version = store.records.version.numpy()[episode, last] * (last >= 0) + 1
+    columns = {}
+    for name, added in {**new, "version": version}.items():
+        column = getattr(store.records, name).numpy().copy()
+        column[at] = added
+        columns[name] = torch.from_numpy(column)
     objects = store.values.copy()
-    objects[episode.numpy(), identity.numpy()] = np.fromiter(values, dtype=object, count=len(values))
-    return Store(Records(**columns), objects, size, store.latest.index_put((episode, new.slot), identity), store.clock)
+    objects[at] = np.fromiter(values, dtype=object, count=len(values))
+    latest[episode, new["slot"]] = at[1]
+    return Store(Records(**columns), objects, torch.from_numpy(size), torch.from_numpy(latest), store.clock)
 
 
 def _doubled(store: Store) -> Store:

@@ -5,8 +5,12 @@ committed. Readers compare stamps, so a step that is recomputed to the same valu
 """
 
 from dataclasses import replace
+from functools import cached_property
 
+import numpy as np
+import torch
 from jaxtyping import Bool, Int64
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tensegra.batches import batched
@@ -71,18 +75,16 @@ class Validity:
 
     def ready(self) -> Bool[Tensor, "batch slot"]:
         """Everything that the slot reads is held."""
-        missing = ~self.current.held.gather(1, self.dependencies.read)
-        return ~self.dependencies.to_readers(missing, self.binding.shape[1])
+        return torch.from_numpy(~self._any(self.dependencies.present.numpy() & ~self._read_is_held))
 
     def relations(self, records: Provenance) -> Relations:
         """How each record differs from what its slot would read now. A step that is still open is not compared."""
-        graph, slots = self.dependencies, self.binding.shape[1]
-        differs = (records.reads != self.inputs()) & self.current.held.gather(1, graph.read)
-        return Relations(
-            records.held & (records.binding != self.binding),
-            records.held & graph.to_readers(differs & graph.versioned, slots),
-            records.held & graph.to_readers(differs & ~graph.versioned, slots),
-        )
+        graph, held = self.dependencies, records.held.numpy()
+        inputs = self.current.stamp.numpy().take(self._ends[1])
+        differs = (records.reads.numpy() != inputs) & self._read_is_held & graph.present.numpy()
+        old = differs & graph.versioned.numpy()
+        found = records.binding.numpy() != self.binding.numpy(), self._any(old), self._any(differs ^ old)
+        return Relations(*(torch.from_numpy(held & relation) for relation in found))
 
     def revise(self, requirements: Bool[Tensor, "batch slot"], versions: Int64[Tensor, "batch slot"]) -> "Validity":
         """Give these requirements these versions."""
@@ -98,3 +100,22 @@ class Validity:
             records.reads.where(steps.gather(1, self.dependencies.reader), old.reads),
         )
         return replace(self, current=current)
+
+    # These are asked for several times a microstep, on arrays so small that NumPy takes a third of torch's time.
+
+    @cached_property
+    def _ends(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each edge's reader and what it reads, as places in a flattened batch."""
+        batch, slots = self.binding.shape
+        starts = slots * np.arange(batch)[:, None]
+        return self.dependencies.reader.numpy() + starts, self.dependencies.read.numpy() + starts
+
+    @cached_property
+    def _read_is_held(self) -> NDArray[np.bool_]:
+        return self.current.held.numpy().take(self._ends[1])
+
+    def _any(self, edges: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """The slots that read along any of these edges."""
+        readers = np.zeros(self.binding.shape, dtype=bool)
+        readers.put(self._ends[0][edges], True)
+        return readers

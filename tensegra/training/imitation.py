@@ -13,8 +13,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from tensegra.batches import CPU, detach, move
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
+from tensegra.options import POSITIVE, SHARE, check_ranges
 from tensegra.rollout import Action, Agent, Env, Episodes, Labels, Microstep, Moment, Oracle, Site, rollout
-from tensegra.training.options import check_options
 from tensegra.workspace import Policy
 from tensegra.workspace.gates import NEVER
 
@@ -34,7 +34,7 @@ class Imitation:
     """Where the oracle gives each operation's regret, the target is `softmax(-regret / temperature)`."""
 
     def __post_init__(self) -> None:
-        check_options(self, shares=("guided",), positive=("window", "temperature"))
+        check_ranges(self, guided=SHARE, window=POSITIVE, temperature=POSITIVE)
 
     def supervision(self, env: Env) -> tuple[str, ...]:
         spec = env.spec
@@ -63,8 +63,7 @@ class Imitation:
     ) -> dict[str, float]:
         if not isinstance(env, Oracle):
             raise InputError(f"imitation needs an oracle, and {type(env).__name__} has none")
-        driven = episodes.uniform("guided") * self.guided > progress
-        lesson = _Lesson(env, driven, self, descend)
+        lesson = _Lesson(env, self, len(episodes), progress, descend)
         rollout(
             env,
             agent,
@@ -74,6 +73,7 @@ class Imitation:
             watch=lesson.score,
             carry=lesson.carry,
             training=True,
+            narrow=True,
         )
         lesson.learn()
         return {f"loss/{head}": float(total) / lesson.microsteps for head, total in move(lesson.totals, CPU).items()}
@@ -83,36 +83,36 @@ class _Lesson:
     """Labels each microstep of one rollout, and takes a gradient step after each window of them."""
 
     def __init__(
-        self, oracle: Oracle, driven: Bool[Tensor, " batch"], config: Imitation, descend: Callable[[Tensor], None]
+        self, oracle: Oracle, config: Imitation, episodes: int, progress: float, descend: Callable[[Tensor], None]
     ) -> None:
-        self.oracle, self.driven, self.descend = oracle, driven, descend
+        self.oracle, self.config, self.progress, self.descend = oracle, config, progress, descend
         # Counted in live episodes, so that the few long ones at the end of a batch do not get noisy steps of their own.
-        self.window = config.window * len(driven)
-        self.temperature = config.temperature
+        self.window = config.window * episodes
         self.microsteps = self.learned = 0
-        self.losses: list[Tensor] = []
+        self.losses: dict[str, list[Tensor]] = defaultdict(list)
         self.totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(()))
 
     def guide(self, action: Action, moment: Moment) -> Action:
         self.labels = self.oracle.labels(moment.state)
-        if not self.driven.any():
+        if self.progress >= self.config.guided:
             return action
+        driven = moment.episodes.uniform("guided") * self.config.guided > self.progress
 
         def mixed(taught: Tensor | None, own: Tensor | None) -> Tensor | None:
             if taught is None or own is None:
                 return own
-            return torch.where(self.driven.view(-1, *[1] * (own.ndim - 1)), taught, own)
+            return torch.where(driven.view(-1, *[1] * (own.ndim - 1)), taught, own)
 
         teacher = vars(self.labels.action())
         return Action(**{name: mixed(teacher[name], own) for name, own in vars(action).items()})  # type: ignore[arg-type]
 
     def score(self, step: Microstep) -> None:
         policy: Policy = step.decision.policy
-        labels, live = move((self.labels, step.moment.live), policy.present.device)
-        for head, losses, counted in head_losses(policy, labels, live, self.temperature):
-            loss = (losses * counted).sum()
-            self.losses.append(loss * _WEIGHTS.get(head, 1.0))
-            self.totals[head] = self.totals[head] + loss.detach()
+        labels, live = self.labels, step.moment.live
+        if not policy.present.is_cpu:
+            labels, live = move((labels, live), policy.present.device)
+        for head, losses, counted in head_losses(policy, labels, live, self.config.temperature):
+            self.losses[head].append((losses * counted).sum())
         self.microsteps += int(step.moment.live.sum())
 
     def carry(self, memory: Any) -> Any:
@@ -122,9 +122,14 @@ class _Lesson:
         return detach(memory)
 
     def learn(self) -> None:
-        if self.losses:
-            self.descend(torch.stack(self.losses).sum() / self.window)
-        self.losses, self.learned = [], self.microsteps
+        sums = {head: torch.stack(losses).sum() for head, losses in self.losses.items()}
+        if sums:
+            weighted = [loss * _WEIGHTS.get(head, 1.0) for head, loss in sums.items()]
+            self.descend(torch.stack(weighted).sum() / self.window)
+        for head, loss in sums.items():
+            self.totals[head] = self.totals[head] + loss.detach()
+        self.losses.clear()
+        self.learned = self.microsteps
 
 
 def head_losses(
