@@ -1,7 +1,6 @@
-"""Checks that the neural agents share."""
+"""The limits and the check that the neural agents share."""
 
 from tensegra.errors import InputError
-from tensegra.options import check_ranges as check_ranges
 from tensegra.rollout import Spec
 
 MAX_WIDTH, MAX_DEPTH, MAX_HISTORY = 8192, 256, 4096

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from tensegra.errors import InputError
-from tensegra.options import real_number as real_number
-from tensegra.options import whole_number as whole_number
+from tensegra.options import real_number
 
 Array: TypeAlias = Tensor | np.ndarray | np.generic | Sequence[Any] | int | float
 Scalar: TypeAlias = Tensor | np.generic | int | float
