@@ -197,7 +197,7 @@ class Governor:
 
     def _believe(self, belief: Belief) -> None:
         self._belief = belief
-        self._chances = chances = belief.ravel().tolist()
+        self._chances = chances = belief.tolist()
         self._regime: int = chances.index(max(chances))
         entropy = 0.0
         for chance in chances:
@@ -254,5 +254,5 @@ class Governor:
         begun, velocity = saved["belief"] is not None, real_number("entropy_velocity", saved["entropy_velocity"], -2, 2)
         belief = distribution("belief", saved["belief"], len(REGIMES)).numpy() if begun else model.start
         self._model, self._episode, self._begun, self._velocity = model, episode, begun, velocity
-        self._believe(belief.reshape(model.start.shape))
+        self._believe(belief)
         self._penalise()
