@@ -1,5 +1,7 @@
 """Judging an agent's decisions against the oracle's, and tracing a failure back to those that caused it."""
 
+from dataclasses import replace
+
 import torch
 from jaxtyping import Bool, Int64
 from torch import Tensor
@@ -34,11 +36,12 @@ def review(state: ProgramState, action: Action, labels: Labels) -> Review:
     unready = commit & ~labels.ready
     hasty = result & (stop & ~labels.stop)[:, None]
     omitted = (labels.ready & ~commit) | (result & (labels.stop & ~stop)[:, None])
+    need = _need(state, demand, misbound, takes, omitted & ~result)
     return Review(
         wrong=misbound | unready | hasty,
         omitted=omitted,
-        need=_need(state, demand, misbound, takes, omitted & ~result),
-        early=~misbound & (hasty | (unready & (demand.status == Status.EMPTY))),
+        need=_with_types(need, state, labels.operands, omitted) if omitted.any() else need,
+        early=~misbound & (hasty | (unready & ((demand.status == Status.EMPTY) | ~demand.supplied))),
         misbound=misbound,
         unsettled=~labels.ready,
         stops=result,
@@ -52,19 +55,49 @@ def _need(
     takes: Bool[Tensor, "batch token value"],
     omitted: Bool[Tensor, "batch token"],
 ) -> Need:
-    """A conditional needs its condition's return. So does whatever was left undone in the branch that it calls for."""
+    """A conditional needs its condition's return. So does whatever was left undone in the branch that it calls for.
+
+    A literal condition is needed only by a commit that goes against it.
+    """
     symbol, condition = state.tokens.symbol, state.layout.operands[..., 0].clamp(min=0)
-    informed = demand.lazy & demand.decided & (state.layout.node >= 0) & (symbol.gather(1, condition) != Symbol.LITERAL)
+    decided = demand.lazy & demand.decided & (state.layout.node >= 0)
+    literal = symbol.gather(1, condition) == Symbol.LITERAL
+    informed, in_view = decided & ~literal, decided & literal & misbound
     own = torch.arange(symbol.shape[1]).expand_as(symbol)
     conditional = _enclosing(state, informed).where(omitted & ~informed, own) if omitted.any() else own
-    needs = (informed & (demand.demanded | misbound)).gather(1, conditional)
+    needs = (informed & (demand.demanded | misbound)).gather(1, conditional) | in_view
     source = condition.gather(1, conditional)
     content = state.content.gather(1, source[..., None].expand_as(state.content))
-    # A failure is never swapped in: it is too rare for a probe to have learned it.
+    # A failure is neither swapped in nor probed for: it is too rare for a probe to have learned it.
     justified, calling = (takes[..., :2] & misbound[..., None]).max(-1)
     opposite = (_TAKEN[symbol, 1] != demand.branch).long().gather(1, conditional)
     other = _TRUTHS[calling.where(justified, opposite)]
-    return Need(source.masked_fill(~needs, -1), conditional, content, other, explains=takes.any(-1) | ~misbound)
+    explains = justified.where(in_view, takes.any(-1)) | ~misbound  # No literal is a failure.
+    failure = content[..., encoding.Feature.IS_FAILURE] > 0
+    return Need(source.masked_fill(~needs, -1), conditional, content, other, explains, in_view, unprobed=failure)
+
+
+def _with_types(
+    need: Need,
+    state: ProgramState,
+    operands: Int64[Tensor, "batch token operand"],
+    omitted: Bool[Tensor, "batch token"],
+) -> Need:
+    """Whatever else was left undone needed a computed operand's return, to know that its type fits."""
+    symbols = state.tokens.symbol.gather(1, operands.clamp(min=0).flatten(1)).view_as(operands)
+    source = operands.masked_fill(symbols == Symbol.LITERAL, -1).amax(-1)
+    typed = omitted & (need.source < 0) & (source >= 0)
+    content = state.content.gather(1, source.clamp(min=0)[..., None].expand_as(state.content))
+    other = _TRUTHS[(content[..., encoding.Feature.TRUTH] < 0).long()]
+    return replace(
+        need,
+        source=source.where(typed, need.source),
+        reader=torch.arange(source.shape[1]).where(typed, need.reader),
+        content=content.where(typed[..., None], need.content),
+        other=other.where(typed[..., None], need.other),
+        explains=~typed if need.explains is None else need.explains & ~typed,
+        unprobed=typed if need.unprobed is None else need.unprobed | typed,
+    )
 
 
 def _enclosing(state: ProgramState, informed: Bool[Tensor, "batch token"]) -> Int64[Tensor, "batch token"]:
