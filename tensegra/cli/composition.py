@@ -21,6 +21,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
+from tensegra.cli.sources import PackageSource
 from tensegra.errors import InputError, install_command
 
 MAX_JOBS = 10_000
@@ -152,7 +153,7 @@ def for_hydra(verb: str, arguments: Sequence[str]) -> list[str]:
 
 @cache
 def _plugins() -> tuple[str, ...]:
-    return tuple(f"pkg://{entry.module}" for entry in entry_points(group="tensegra.configs"))
+    return tuple(f"{PackageSource.scheme()}://{entry.module}" for entry in entry_points(group="tensegra.configs"))
 
 
 def quoted(text: object) -> str:

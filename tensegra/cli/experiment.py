@@ -5,6 +5,7 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from pkgutil import resolve_name
 from unittest.mock import patch
@@ -16,6 +17,7 @@ from omegaconf import DictConfig
 
 from tensegra.cli.composition import explained, for_hydra, quoted, resolve
 from tensegra.cli.launching import JOBS, out_folder, sweep
+from tensegra.cli.sources import FolderSource
 from tensegra.cli.status import show_outcome
 from tensegra.errors import InputError
 
@@ -26,10 +28,13 @@ _QUESTIONS = ("-h", "--help", "--hydra-help", "--version", "-c", "--cfg", "-i", 
 def launch(verb: str, arguments: Sequence[str]) -> int:
     """Run the verb's job on `configs/{verb}.yaml` under the overrides, or with `-m` a sweep of them."""
     rest = [argument for argument in arguments if argument not in _SWEEP]
-    if len(rest) == len(arguments) or any(argument.partition("=")[0] in _QUESTIONS for argument in rest):
-        _run_one(verb, rest)
+    overrides, flags = _split(verb, rest)
+    if len(rest) == len(arguments) or any(flag.partition("=")[0] in _QUESTIONS for flag in flags):
+        _run_one(verb, [*overrides, *flags])
         return 0
-    outcome = sweep(verb, _without_flags(verb, rest))
+    if flags:
+        raise InputError(f"a sweep takes KEY=VALUE and --config-dir, but not {flags[0]}")
+    outcome = sweep(verb, overrides)
     show_outcome(outcome.out, list(outcome.jobs), outcome.errors)
     return int(any(outcome.errors.values()))
 
@@ -56,18 +61,20 @@ def _run_one(verb: str, arguments: Sequence[str]) -> None:
         raise mistakes[0]
 
 
-def _without_flags(verb: str, arguments: Sequence[str]) -> list[str]:
-    """A sweep's arguments, all as overrides."""
-    parser = ArgumentParser(prog=f"tensegra {verb} -m", add_help=False, allow_abbrev=False)
-    parser.add_argument("--config-dir", "-cd", type=Path)
-    flags, overrides = parser.parse_known_args(arguments)
-    if unknown := [argument for argument in overrides if argument.startswith("-")]:
-        raise InputError(f"a sweep takes KEY=VALUE and --config-dir, but not {unknown[0]}")
-    if flags.config_dir is None:
-        return overrides
-    if not flags.config_dir.is_dir():
-        raise InputError(f"--config-dir {flags.config_dir} is not a folder")
-    return [*overrides, f"hydra.searchpath=[{quoted(f'file://{flags.config_dir.absolute()}')}]"]
+def _split(verb: str, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The overrides, with `--config-dir` as one of them, and Hydra's other flags. They may come in any order."""
+    parser = ArgumentParser(prog=f"tensegra {verb}", add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "-cd", type=Path, action="append", default=[])
+    given, rest = parser.parse_known_args(arguments)
+    overrides, flags = list[str](), list[str]()
+    for before, argument in pairwise(["", *rest]):
+        is_value = before.startswith("-") and "=" not in before + argument
+        (flags if argument.startswith("-") or is_value else overrides).append(argument)
+    for folder in map(Path.expanduser, given.config_dir):
+        if not folder.is_dir():
+            raise InputError(f"--config-dir {folder} is not a folder")
+        overrides.append(f"hydra.searchpath=[{quoted(f'{FolderSource.scheme()}://{folder.absolute()}')}]")
+    return overrides, flags
 
 
 train = partial(launch, "train")

@@ -1,0 +1,62 @@
+"""Where Hydra reads a user's own configs. Its own readers miss a `# @package` line that follows a byte-order mark or
+a comment, and then silently put the file's settings where nothing reads them.
+"""
+
+import io
+import re
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+from pathlib import Path
+
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.core_plugins.importlib_resources_config_source import ImportlibResourcesConfigSource
+from hydra._internal.sources_registry import SourcesRegistry
+from hydra.plugins.config_source import ConfigResult, ConfigSource
+from omegaconf import DictConfig, OmegaConf
+from yaml import YAMLError
+
+from tensegra.errors import InputError
+
+_PACKAGE = re.compile(r"\s*(?:#.*\n\s*)*?#\s*@package[ \t]+(\S+)")
+
+
+class FolderSource(FileConfigSource):
+    """`--config-dir`."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "tensegra-file"
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        return _load(self, Path(self.path, self._normalize_file_name(config_path)))
+
+
+class PackageSource(ImportlibResourcesConfigSource):
+    """A plug-in's configs."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "tensegra-pkg"
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        return _load(self, files(self.path) / self._normalize_file_name(config_path))
+
+
+def _load(source: ConfigSource, file: Traversable) -> ConfigResult:
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    try:
+        config = OmegaConf.load(io.StringIO(text))
+    except (YAMLError, OSError, ValueError, RecursionError) as error:
+        cause = " ".join(str(error).replace('in "<file>", ', "at ").split())
+        raise InputError(f"{file} is not a valid config: {cause:.300}") from None
+    if not isinstance(config, DictConfig):
+        raise InputError(f"{file} must map settings to their values")
+    header = {"package": found[1] if (found := _PACKAGE.match(text)) else None}
+    return ConfigResult(source.provider, source.full_path(), config, header)
+
+
+SourcesRegistry.instance().register(FolderSource)
+SourcesRegistry.instance().register(PackageSource)

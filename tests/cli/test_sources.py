@@ -1,0 +1,38 @@
+"""A user's own Hydra configs."""
+
+import pytest
+import yaml
+
+from tensegra.cli import main
+
+CONFIG = "# @package _global_\nepisodes: 3\n"
+
+
+@pytest.fixture
+def show(tmp_path, capsys):
+    folder = tmp_path / "my cönfigs (a=1)"
+    (folder / "mine").mkdir(parents=True)
+
+    def shown(content):
+        (folder / "mine/few.yaml").write_bytes(content)
+        status = main(["eval", "--config-dir", str(folder), "+mine=few", "--cfg", "job", "seed=4"])
+        printed = capsys.readouterr()
+        return printed.err if status else yaml.safe_load(printed.out)
+
+    return shown
+
+
+@pytest.mark.parametrize("text", ["\ufeff" + CONFIG.replace("\n", "\r\n"), "\n# A trial.\n" + CONFIG.strip()])
+def test_the_package_line_counts_however_the_file_was_saved(show, text):
+    settings = show(text.encode())
+    assert (settings["episodes"], settings["seed"], "mine" in settings) == (3, 4, False)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(CONFIG.encode("utf-16"), "is not UTF-8 text"), (b"a:\n\tb: 1", "at line 2"), (b"- 1", "must map settings")],
+)
+def test_a_file_that_cannot_be_read_is_named(show, content, cause):
+    message = show(content)
+    assert "few.yaml" in message
+    assert cause in message
