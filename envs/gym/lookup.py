@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
-from tensegra import InputError
+from tensegra.errors import InputError, install_command
 
 
 def look_up(full_id: str, kwargs: Mapping[str, Any], trusted: bool) -> EnvSpec:
@@ -27,7 +27,8 @@ def look_up(full_id: str, kwargs: Mapping[str, Any], trusted: bool) -> EnvSpec:
     try:
         import_module(module)
     except (ImportError, TypeError) as error:
-        raise InputError(f"cannot import {module!r} for env.id={full_id}: {error}") from None
+        cure = f"; {install_command('bench')}" if module.partition(".")[0] == "popgym" else ""
+        raise InputError(f"cannot import {module!r} for env.id={full_id}: {error}{cure}") from None
     try:
         return _registration(name)
     except gymnasium.error.Error as error:

@@ -150,7 +150,7 @@ def test_a_missing_launcher_names_the_install_command(monkeypatch):
     Plugins.instance()
     monkeypatch.setattr(composition, "_merge_installed", composition._merge)
     monkeypatch.delitem(ConfigStore.instance().repo["hydra"]["launcher"], "joblib.yaml", raising=False)
-    with pytest.raises(InputError, match=r"pip install 'tensegra\[sweep\]'"):
+    with pytest.raises(InputError, match=r"pip install .*\[sweep\]"):
         compose("eval", ["launcher=joblib"])
 
 

@@ -202,4 +202,4 @@ def test_mistakes_are_named(biased, batch):
 def test_without_transformers_the_message_names_the_extra():
     script = "import sys; sys.modules['transformers'] = None; import tensegra.pretrained"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
-    assert "pip install 'tensegra[hf]'" in done.stderr.splitlines()[-1]
+    assert done.stderr.splitlines()[-1].partition("pip install ")[2].endswith("[hf]'")

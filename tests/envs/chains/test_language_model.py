@@ -122,5 +122,5 @@ def test_mistakes_are_named(base, tmp_path):
 
 def test_without_transformers_the_message_names_the_extra(base, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(InputError, match=r"pip install 'tensegra\[hf\]'"):
+    with pytest.raises(InputError, match=r"pip install .*\[hf\]"):
         build(base)

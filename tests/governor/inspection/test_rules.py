@@ -95,7 +95,7 @@ def test_a_missing_file_is_named(tmp_path):
 
 def test_a_missing_parser_gives_the_install_command(monkeypatch):
     monkeypatch.setattr(module, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"pip install 'tensegra\[governor\]'"):
+    with pytest.raises(InputError, match=r"pip install .*\[governor\]"):
         Inspector()
 
 
