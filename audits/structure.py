@@ -27,7 +27,9 @@ class StructureAudit:
 
     def run(self, subject: Subject) -> Findings:
         env, relations = subject.env, subject.env.spec.relations
-        conditions: dict[str, Intervention] = {f"without_{name}": partial(without, name) for name in relations}
+        conditions: dict[str, Intervention] = {
+            f"without_{name}": partial(without, index) for index, name in enumerate(relations)
+        }
         if relations:
             conditions |= {"permuted": permuted, "reordered": reordered}
         if isinstance(env, StructureVariants):
@@ -40,10 +42,10 @@ class StructureAudit:
         return Findings(records, compare(records), verdict)
 
 
-def without(relation: str, observation: Observation, moment: Moment) -> Observation:
-    """No edge of this relation."""
+def without(relation: int, observation: Observation, moment: Moment) -> Observation:
+    """No edge of this relation. It goes by its place in the spec, as it does for agents: a graph need not name it."""
     graph = _graph(observation)
-    kept = graph.relation != graph.relation_names.index(relation)
+    kept = graph.relation != relation
     return replace(observation, graph=replace(graph, weight=graph.weight * kept))
 
 
