@@ -1,6 +1,7 @@
 """Reading the YAML files that users write: protocols, rules and configs."""
 
 import os
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -46,12 +47,29 @@ def parse_yaml(content: bytes, source: str, max_bytes: int, loader: Loader = Tex
     if len(content) > max_bytes:
         raise InputError(f"{source} is longer than {max_bytes:,} bytes")
     try:
-        return yaml.load(content, loader)
+        reader = loader(content)
+        if (root := reader.get_single_node()) is None:
+            return None
+        if _size(root, {}) > max_bytes:
+            raise yaml.MarkedYAMLError(problem=f"its aliases stand for more than {max_bytes:,} values")
+        return reader.construct_document(root)  # type: ignore[no-untyped-call]
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{source}{line}: {_cause(error)}") from None
-    except (yaml.YAMLError, RecursionError) as error:
+    except RecursionError:
+        raise InputError(f"{source} is not valid YAML: it is nested too deeply, or holds itself") from None
+    except (yaml.YAMLError, ValueError, OverflowError) as error:  # The last two, from an escape that is no character.
         raise InputError(f"{source} is not valid YAML in UTF-8 or UTF-16: {str(error).splitlines()[0]}") from None
+
+
+def _size(node: yaml.Node, known: dict[yaml.Node, int]) -> int:
+    """With each alias written out."""
+    if isinstance(node, yaml.ScalarNode):
+        return 1
+    if node not in known:
+        children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+        known[node] = 1 + sum(_size(child, known) for child in children)
+    return known[node]
 
 
 def _cause(error: yaml.MarkedYAMLError) -> str:

@@ -92,7 +92,7 @@ class Preamble:
                     raise unnormalised(lines[0], "the start distribution", vector.sum())
                 return vector
         listed = np.zeros(size)
-        for token in data:
+        for token in dict.fromkeys(data):
             listed[self.states.select(token)] = 1
         weights = 1 - listed if statement.keyword == "start exclude" else listed
         if not weights.any():

@@ -16,6 +16,7 @@ from .syntax import Statement, mistake, statements
 
 MAX_BYTES = 2**26
 MAX_ENTRIES = 2**26
+MAX_WRITES = 8 * MAX_ENTRIES
 
 
 def load(path: str | Path) -> Problem:
@@ -35,7 +36,7 @@ def load(path: str | Path) -> Problem:
 def parse(text: str) -> Problem:
     """The problem that a text describes."""
     if "\0" in text:
-        raise mistake(text.count("\n", 0, text.index("\0")) + 1, "this is not UTF-8 text; save it as that")
+        raise mistake(text.count("\n", 0, text.index("\0")) + 1, "this is not UTF-8 text; save it as UTF-8, not UTF-16")
     parsed, last_line = statements(text), text.rstrip().count("\n") + 1
     entries = {table: [statement for statement in parsed if statement.keyword == table] for table in "tor"}
     preamble = Preamble([statement for statement in parsed if statement.keyword not in entries], last_line)
@@ -59,8 +60,10 @@ def _distributions(name: str, entries: list[Statement], preamble: Preamble, outc
     axes = [preamble.actions, preamble.states, outcomes]
     table = np.zeros([len(axis) for axis in axes])
     written_on = np.zeros(table.shape[:2], dtype=np.int64)
+    writes = 0
     for entry in entries:
         place, shape = _place(entry, axes, least=1)
+        writes = _count_writes(writes + table[place].size, entry)
         if shape and entry.word() in ("uniform", "identity", "reset"):
             table[place], written_on[place[:2]] = _shorthand(name, entry, shape, preamble), entry.line
         else:
@@ -93,6 +96,7 @@ def _rewards(entries: list[Statement], preamble: Preamble) -> Tensor:
     """Most files pay by state and action alone, so the other two axes are spelled out only once an entry uses them."""
     axes = [preamble.actions, preamble.states, preamble.states, preamble.observations]
     table = np.zeros((len(preamble.actions), len(preamble.states), 1, 1))
+    writes = 0
     for entry in entries:
         place, shape = _place(entry, axes, least=2)
         numbers, _ = entry.numbers(math.prod(shape), _expected(shape))
@@ -100,6 +104,7 @@ def _rewards(entries: list[Statement], preamble: Preamble) -> Tensor:
             if table.shape[axis] < len(axes[axis]) and (axis >= len(place) or place[axis] != slice(None)):
                 _check_size("R", [*table.shape[:axis], len(axes[axis]), *table.shape[axis + 1 :]], entry.line)
                 table = table.repeat(len(axes[axis]), axis)
+        writes = _count_writes(writes + table[place].size, entry)
         table[place] = numbers.reshape(shape)
     return torch.from_numpy(preamble.sign * table)
 
@@ -118,6 +123,13 @@ def _expected(shape: list[int]) -> str:
     if len(shape) == 2:
         return f"a matrix of {shape[0]:,} by {shape[1]:,} numbers"
     return f"a row of {shape[0]:,} numbers" if shape else "one number"
+
+
+def _count_writes(writes: int, entry: Statement) -> int:
+    """A line as short as `T: * uniform` fills a whole table, so the file's size does not bound the work."""
+    if writes > MAX_WRITES:
+        raise mistake(entry.line, f"the entries of {entry.keyword.upper()} set more than {MAX_WRITES:,} numbers in all")
+    return writes
 
 
 def _check_size(name: str, shape: list[int], line: int) -> None:

@@ -15,6 +15,7 @@ from tensegra.symbolic import BOOLEAN, GENERIC, MAX_DIGITS, NUMBER, Type
 from .language import MAX_OPERATIONS, OPERATION_OF, Node, Program, Recursion, Symbol, unwind
 
 MAX_CHARACTERS = 2_000_000
+MAX_LITERALS = 3 * MAX_OPERATIONS
 
 _SYMBOLS: dict[type[ast.AST], Symbol] = {
     **{ast.Add: Symbol.ADD, ast.Sub: Symbol.SUB, ast.Mult: Symbol.MUL, ast.Div: Symbol.DIV},
@@ -42,6 +43,8 @@ def parse(source: str) -> Program:
         cause = f"a number is past the limit of {MAX_DIGITS:,} digits" if too_long else f"syntax error: {error.msg}"
         column = f", column {error.offset}" if error.offset and error.offset > 0 else ""
         raise InputError(f"line {error.lineno}{column}: {cause}") from None
+    except UnicodeEncodeError as error:
+        raise InputError(f"the program is not text: {error.reason}") from None
     except (RecursionError, MemoryError):
         raise InputError(
             "an expression is nested past the limit of Python's parser; split it into statements"
@@ -71,7 +74,7 @@ class _Compiler:
         self.nodes: list[Node] = []
         self.types: list[Type] = []
         self.names: dict[str, int] = {}
-        self.operations = 0
+        self.operations = self.zeros = 0
 
     def program(self, statements: list[ast.stmt]) -> Program:
         if not statements:
@@ -155,6 +158,8 @@ class _Compiler:
         return rest
 
     def literal(self, node: ast.Constant) -> int:
+        if len(self.nodes) - self.operations >= MAX_LITERALS:
+            raise self.error(node, f"the program is past the limit of {MAX_LITERALS:,} literals")
         value: Fraction | bool
         if isinstance(node.value, bool):
             value = node.value
@@ -176,6 +181,9 @@ class _Compiler:
         exponent = re.sub(r"^[+-]?0*", "", exponent) or "0"
         if len(digits) > MAX_DIGITS + 1 or len(exponent) > 9 or int(exponent) > MAX_DIGITS:
             raise self.error(node, f"a number is past the limit of {MAX_DIGITS:,} digits")
+        self.zeros += int(exponent)
+        if self.zeros > MAX_CHARACTERS:
+            raise self.error(node, f"with its exponents written out, the program is past {MAX_CHARACTERS:,} characters")
         return Fraction(Decimal(text))
 
     def add(self, at: ast.expr, symbol: Symbol, *operands: int) -> int:

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from tensegra import InputError
 
@@ -23,6 +23,15 @@ def _not_boolean(value: Any) -> Any:
 class _Entry(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
     id: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_any_case(cls, given: Any) -> Any:
+        """Unknown keys are ignored, so `Parents` would otherwise lose its links silently."""
+        if not isinstance(given, dict):
+            return given
+        spelling = {name.lower(): name for name in cls.model_fields}
+        return {spelling.get(key.lower(), key): value for key, value in given.items()} | given
 
 
 class _Task(_Entry):
@@ -59,13 +68,13 @@ def _workflow(document: Any) -> Workflow:
     if version is None:
         raise InputError(f"there is no schemaVersion; expected a WfFormat {VERSION} file")
     if str(version) != VERSION:
-        raise InputError(f"schema version {version!r} is not supported; expected WfFormat {VERSION}")
+        raise InputError(f"schema version {version!r:.40} is not supported; expected WfFormat {VERSION}")
     tasks, runs = _entries(document, "specification", _Task), _entries(document, "execution", _Run)
-    producers: dict[str, list[str]] = {}
+    producers: dict[str, set[str]] = {}
     parents = {name: list(task.parents or ()) for name, task in tasks.items()}
     for name, task in tasks.items():
         for output in task.outputFiles or ():
-            producers.setdefault(output, []).append(name)
+            producers.setdefault(output, set()).add(name)
         for child in task.children or ():
             if child not in tasks:
                 raise InputError(f"task {name!r} has the unknown child {child!r}")
@@ -73,11 +82,10 @@ def _workflow(document: Any) -> Workflow:
     requirements: dict[str, list[str]] = {name: [] for name in tasks}
     for name, task in tasks.items():
         for file in task.inputFiles or ():
-            others = [producer for producer in producers.get(file, ()) if producer != name]
-            if not others:
+            if (makers := producers.get(file, {name})) == {name}:
                 requirements[name].append(file)
-            elif len(others) == 1 and name not in producers[file]:  # With several, only the declared links can choose.
-                parents[name].append(others[0])
+            elif len(makers) == 1:  # With several, only the declared links can choose.
+                parents[name].extend(makers)
     seconds = {name: run.runtimeInSeconds for name, run in runs.items() if run.runtimeInSeconds is not None}
     workflow = Workflow.of(parents, requirements, seconds)
     if strays := sorted(runs.keys() - tasks.keys()):
