@@ -12,6 +12,7 @@ from torch import nn
 from tensegra.analysis import Interval
 from tensegra.cli.attempts import carry_out, describe_device
 from tensegra.cli.composition import INHERITED
+from tensegra.cli.conformance import check_observation
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Agent, Contract, Env, Episodes, Predictor, PrivilegedAgent, Split, Task
@@ -108,6 +109,8 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: s
     if loop_for is not None and isinstance(env, Task):
         raise InputError(f"{loop_for} needs an environment, and {settings['env']['name']} is a supervised task")
     _check_pair(env, settings["env"]["name"], settings["agent"] if checkpoint is None else checkpoint.settings.agent)
+    if not isinstance(env, Task) and not type(env).__module__.startswith("tensegra."):
+        check_observation(env)
     declared = {"file": settings["env"].get("file"), **getattr(env, "files", {})}
     inputs = {f"env.{name}": file_hash(file) for name, file in declared.items() if file is not None}
     torch.manual_seed(common.seed)  # Again, so that the weights do not depend on what the environment drew.
