@@ -72,6 +72,9 @@ for line in (
     "train env=cue agent=leaky episodes=8 out=trained",
     "eval checkpoint=trained/checkpoint env.wait=7 seed=1 episodes=200 out=reloaded",
     "audit audit=all checkpoint=trained/checkpoint episodes=40 +audit.amnesia.microstep=2 out=audited",
+    "eval env=euclid agent=oracle episodes=8 out=graph-oracle",
+    "train env=euclid trainer.steps=1 trainer.episodes=2 trainer.select_episodes=2 episodes=2 out=graph",
+    "audit audit=structure checkpoint=graph env.nodes=4 episodes=2 out=graph-audited",
     "eval env=cue agent=random episodes=200 out=random",
     "train env=cue agent=gru algorithm=ppo trainer.steps=1 episodes=2 out=ours-in-theirs",
     "train env=probe agent=leaky trainer.steps=1 trainer.episodes=2 trainer.select_episodes=2 episodes=2 out=reverse",
@@ -83,6 +86,8 @@ for line in (
     assert reloaded["metrics"]["success"]["mean"] == 1
     assert reloaded["metrics"]["microsteps"]["mean"] == 8
     assert random["metrics"]["success"]["mean"] < 0.4
+    assert json.loads((tmp_path / "graph-oracle/summary.json").read_text())["metrics"]["success"]["mean"] == 1
+    assert "effect/without_second" in json.loads((tmp_path / "graph-audited/summary.json").read_text())["metrics"]
     audited = json.loads((tmp_path / "audited/summary.json").read_text())
     assert set(audited["audits"]) >= {"amnesia", "capacity", "interchange", "trajectory"}
     assert "microstep 2" in audited["audits"]["amnesia"]["verdict"]

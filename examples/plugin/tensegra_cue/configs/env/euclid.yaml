@@ -1,0 +1,2 @@
+name: euclid
+nodes: 7

@@ -1,0 +1,4 @@
+# @package _global_
+trainer:
+  steps: 60
+  select_every: 20
