@@ -69,11 +69,12 @@ class InterchangeAudit:
         }
         agrees = "The share of decisions at which the agent acts as the oracle does in the twin"
         figures = {
-            f"agreement/{name}": Figure(Column(name, "agrees"), meaning=f"{agrees}, under {name}") for name in records
+            f"agreement/{name}": Figure(Column(name, "agreement"), meaning=f"{agrees}, under {name}")
+            for name in records
         }
         for name in [name for name in records if name != INTACT]:
             meaning = f"The change in agreement under {name}, paired by episode"
-            figures[f"effect/{name}"] = Figure(Column(name, "agrees"), Column(INTACT, "agrees"), meaning)
+            figures[f"effect/{name}"] = Figure(Column(name, "agreement"), Column(INTACT, "agreement"), meaning)
         return Findings(records, figures, _verdict(measure(records, figures)))
 
     def _sites(self, subject: Subject) -> tuple[str, ...]:
@@ -175,7 +176,7 @@ def _interchange(subject: Subject, twins: Twins, sites: tuple[str, ...]) -> dict
         conditions[site + HISTORY] = {site: recording.patch()}
     agreements |= {name: decisions.agreement(base, ours, patches) for name, patches in conditions.items()}
     microstep = decisions.microstep.double().where(decisions.microstep >= 0, torch.nan)
-    return {name: {"agrees": agrees, "decision": microstep} for name, agrees in agreements.items()}
+    return {name: {"agreement": agrees, "decision": microstep} for name, agrees in agreements.items()}
 
 
 def _verdict(metrics: Mapping[str, Interval | None]) -> str:

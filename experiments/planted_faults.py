@@ -19,10 +19,10 @@ from tensegra.runs.devices import configure_cpu
 from tensegra.runs.files import write_atomically
 from tensegra.runs.registry import Kind, build
 
-from .plantings import PLANTINGS, Planting
+from .plantings import FAULTS, PLANTINGS, Planting
 
 RECORDS = "failures.csv"
-_FAULTS = (*dict.fromkeys(planting.fault for planting in PLANTINGS), "unexplained")
+_NAMED = (*FAULTS, "unexplained")
 
 
 def locate(planting: Planting, episodes: Episodes, **options: Any) -> Findings:
@@ -54,7 +54,7 @@ def tables(rows: pd.DataFrame, plantings: Sequence[Planting]) -> str:
     groups = dict(iter(rows.groupby("group", sort=False)))
     for group, own in (groups | ({"all": rows} if len(groups) > 1 else {})).items():
         share = interval(own["right"], proportion=True)
-        confusion = pd.crosstab(own["planted"], own["named"]).reindex(_FAULTS[:-1], columns=_FAULTS, fill_value=0)
+        confusion = pd.crosstab(own["planted"], own["named"]).reindex(FAULTS, columns=_NAMED, fill_value=0)
         heading = f"{group}: right in {share.mean:.3f} ({share.low:.3f} to {share.high:.3f}) of {share.n:,} failures"
         parts.append(f"{heading}\n{confusion.to_string()}")
     return "\n\n".join(parts)

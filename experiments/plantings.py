@@ -350,7 +350,7 @@ def scrambled_pointers(agent: WorkspaceAgent) -> Agent:
     return agent
 
 
-_FAULTS = ("stale_dependency", "lost_return", "ignored_information", "premature_readiness", "wrong_operand")
+FAULTS = ("stale_dependency", "lost_return", "ignored_information", "premature_readiness", "wrong_operand")
 _ROWS = (  # One planting of each fault, in that order.
     ("development", (blind_to_relations, silent_encoder, uninformed_policy, eager_readiness, swapped_operands)),
     ("development", (never_validates, leaky_register, always_then, impatient_conditionals, inverted_branches)),
@@ -360,5 +360,5 @@ _ROWS = (  # One planting of each fault, in that order.
     ("held_out", (blind_to_entities, late_returns_dropped, lowest_branch, noisy_readiness, scrambled_pointers)),
 )
 PLANTINGS = tuple(
-    Planting(fault, group, plant) for group, plants in _ROWS for fault, plant in zip(_FAULTS, plants, strict=True)
+    Planting(fault, group, plant) for group, plants in _ROWS for fault, plant in zip(FAULTS, plants, strict=True)
 )

@@ -27,6 +27,8 @@ from .tables import Summary, interval_text, judgement, provisos, sections
 
 Jobs = Sequence[Mapping[str, Any]]
 _MOST_REASONS, _MOST_SPLITS, _MOST_WAITING = 6, 6, 20
+_MOST_LOSSES = 12
+"""Arms. Beyond that, their losses would take a third of the time, and are left to the records' picture."""
 _ALL_JOBS = f"At most {_MOST_WAITING}. `tensegra status` lists them all, and says why."
 
 
@@ -38,11 +40,12 @@ def study_report(folder: Path, episodes: int) -> Report:
     verdict, reasons, tone = _verdict(summary)
     waiting: list[list[Cell]] = [[name] for name in summary["unfinished"][:_MOST_WAITING]]
     has_figures = bool(summary["metrics"])
+    losses = [plot for plot in drawn["loss"] if len(records.frozen["arms"]) <= _MOST_LOSSES]
     results = [
         Section("Gates and targets", [*tables.get("Gates", ()), *tables.get("Targets", ())]),
         Section("Effects", [*drawn["contrasts"], *tables.get("Contrasts", ())] * has_figures),
         Section("Endpoints", [*drawn["endpoints"], *tables["Endpoints"]] * has_figures),
-        Section("Curves", [*drawn["curves"] * has_figures, *drawn["training"], *drawn["loss"]]),
+        Section("Curves", [*drawn["curves"] * has_figures, *drawn["training"], *losses]),
         compute_section(list(_compute(jobs)), BY_SEED),
         Section("Notes", tables.get("Notes", ())),
         Section("Jobs with no result", [Table("unfinished", ["Job"], waiting, _ALL_JOBS)] if waiting else []),

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tensegra import InputError
 from tensegra.analysis import Column, Figure
+from tensegra.options import check_ranges
 from tensegra.rollout import Blame, Env, Oracle, Site
 from tensegra.runs import Findings, Subject
 
@@ -36,9 +37,7 @@ class LocateAudit:
     """Where the environment cannot say which deviations did harm: how many to try, in order, for one that rescues."""
 
     def __post_init__(self) -> None:
-        for name, most in (("probe_episodes", 100_000), ("max_repairs", 1_000)):
-            if not 1 <= getattr(self, name) <= most:
-                raise InputError(f"{name} must be between 1 and {most:,}, got {getattr(self, name)}")
+        check_ranges(self, probe_episodes=(1, 100_000), max_repairs=(1, 1_000))
 
     def population(self, subject: Subject) -> Env:
         env, sites = subject.env, subject.agent.sites
@@ -168,10 +167,11 @@ def _columns(episodes: list[int], details: Mapping[int, Mapping[str, Any]]) -> d
     }
 
 
+_SHARE, _UNTESTED = "The share of failed episodes", "; always 0 where the environment has no test for it"
 _FIGURES = {
     "success": Figure(Column(INTACT, "success"), meaning="Mean success"),
     **{
-        f"fault/{fault}": Figure(Column(INTACT, fault.value), meaning=f"The share of failed episodes: {fault}")
+        f"fault/{fault}": Figure(Column(INTACT, fault.value), meaning=_SHARE + _UNTESTED * (fault in CONTRACTS))
         for fault in Fault
     },
     "rescued": Figure(Column(INTACT, "rescued"), meaning="The share of repairs of one decision that led to success"),

@@ -63,8 +63,10 @@ class Plot:
         """Without the title, which is for a caption. The same plot always gives the same bytes."""
         svg, pdf = io.StringIO(), io.BytesIO()
         with self._figure() as figure:
+            if engine := figure.get_layout_engine():  # Laying out is half of the work, so it is done once for both.
+                engine.execute(figure)
+                figure.set_layout_engine(None)
             figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-            figure.set_layout_engine(None)  # Laying out is half of the work, and is done.
             figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         return svg.getvalue(), pdf.getvalue()
 

@@ -92,6 +92,38 @@ def test_an_operation_that_is_never_committed_is_unexplained_and_yet_found():
     assert found["rescued"]
 
 
+def then(action, state):
+    first = state.layout.operands[..., 1].where(state.tokens.symbol == Symbol.IF, action.operands[..., 0])
+    return replace(action, operands=torch.stack([first, action.operands[..., 1]], -1))
+
+
+def test_a_literal_condition_is_ignored_unless_the_agent_misbinds_elsewhere_too():
+    source = "(1 + 2) * (5 if False else 6)"
+    found = located(source, lambda action, state, _: then(action, state))
+    assert (found["fault"], found["did"]) == ("ignored_information", "copy(5)")
+    assert "lost_return" not in found["tests"]
+    found = located(source, lambda action, state, _: flipped(then(action, state), state, Symbol.ADD))
+    assert (found["fault"], found["did"]) == ("wrong_operand", "copy(5)")
+
+
+@pytest.mark.parametrize(("gain", "fault"), [(0, "lost_return"), (1, "unexplained")])
+def test_a_stall_is_a_lost_return_only_if_the_operand_left_no_trace(gain, fault):
+    env = ProgramEnv(ProgramConfig(distractors=0))
+    env._draw = lambda episodes: [parse("(1 + 2) * 3")] * len(episodes)
+    agent = load_checkpoint("builtin:program").agent(env)
+    agent.encoder.encode.weight.data *= gain
+    act = agent.act
+
+    def never_multiplies(observation, memory, context):
+        decision = act(observation, memory, context)
+        commit = decision.action.commit & (observation.features[..., Symbol.MUL] == 0)
+        return replace(decision, action=replace(decision.action, commit=commit))
+
+    agent.act = never_multiplies
+    found = locate(env, agent).details[0]
+    assert (found["fault"], found["oracle"], found["needed"]) == (fault, "mul(n1, 3)", "n1 = 3")
+
+
 def test_a_time_out_is_not_put_down_to_the_agent():
     halting = from_config({"_target_": "MaxTotalSteps", "max_total_steps": 2})
     found = locate(CONDITIONALS, OracleAgent(CONDITIONALS), halting=halting).details[0]

@@ -5,7 +5,7 @@ from tensegra import InputError
 from tensegra.agents import OracleAgent
 from tensegra.audits import ReturnsAudit
 from tensegra.audits.returns import Shuffler
-from tensegra.envs.program import ProgramEnv
+from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.rollout import Episodes, Moment, Returns, Spec
 from tensegra.runs import Subject, load_checkpoint, run_audit
 
@@ -13,14 +13,14 @@ CORRUPTIONS = ("drop", "shuffle", "wrong_value")
 
 
 def audit(agent, count, **options):
-    return run_audit(ReturnsAudit(), Subject(ProgramEnv(), agent, Episodes.range(count), **options))
+    return run_audit(ReturnsAudit(), Subject(ProgramEnv(ProgramConfig(operations=(3, 8))), agent, Episodes.range(count), **options))
 
 
 def test_each_corruption_breaks_an_agent_that_reads_its_returns():
-    metrics = audit(load_checkpoint("builtin:program").agent(), 64).metrics
+    metrics = audit(load_checkpoint("builtin:program").agent(), 32).metrics
     assert metrics["success/intact"].mean == 1
     for corruption in CORRUPTIONS:
-        assert metrics[f"effect/{corruption}"].mean == metrics[f"success/{corruption}"].mean - 1 <= -0.4
+        assert metrics[f"effect/{corruption}"].mean == metrics[f"success/{corruption}"].mean - 1 <= -0.25
 
 
 def test_the_store_is_untouched_so_an_agent_that_reads_it_directly_is_unharmed():

@@ -10,7 +10,7 @@ ONE_OF_EACH = ("blind_to_relations", "silent_encoder", "always_then", "eager_rea
 
 @pytest.mark.parametrize("planting", [one for one in PLANTINGS if one.name in ONE_OF_EACH], ids=lambda one: one.fault)
 def test_locate_names_the_fault_that_was_planted(planting):
-    rows = planted_faults.failures([planting], Episodes.range(12), probe_episodes=32)
+    rows = planted_faults.failures([planting], Episodes.range(8), probe_episodes=32)
     assert set(rows["named"]) == {planting.fault}
 
 

@@ -18,6 +18,8 @@ from tensegra.analysis.tables import Table, plain
 
 PAGE, FOLDER = "report.html", "report"
 _SCRIPTS = ("graph.js", "viewer.js")
+_MOST_COLUMNS, _MOST_DIGITS = 6, 80
+"""A table with more is set smaller, and its figures may wrap."""
 _TONES = {"NOT MET": "bad", "undecided": "unfinished", "unfinished": "unfinished", "met": "good"}
 """By the words that a cell ends with."""
 
@@ -66,7 +68,10 @@ class _Saved:
             stem, (header, *rows) = self._keep(block.name, tex=block.latex().encode()), block.texts()
             classes = ["number" * numeric for numeric in block.numeric()]
             cells = [[(text, kind or _tone(text)) for text, kind in zip(row, classes, strict=True)] for row in rows]
-            table = {"header": list(zip(header, classes, strict=True)), "rows": cells}
+            table: dict[str, Any] = {"header": list(zip(header, classes, strict=True)), "rows": cells}
+            widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+            unbroken = sum(width for width, kind in zip(widths, classes, strict=True) if kind)
+            table["wide"] = len(header) > _MOST_COLUMNS or unbroken > _MOST_DIGITS
             return {"kind": "table", "caption": block.caption, "stem": stem, **table}
         return {"kind": "text" if isinstance(block, str) else "list", "content": block}
 

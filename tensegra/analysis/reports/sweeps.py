@@ -116,9 +116,9 @@ def _ranking(groups: Sequence[Group], figures: Figures, seeds: list[int]) -> tup
     if not gains:
         return verdict, reasons, []
     clear = sum(gain.low > 0 for gain in gains.values())
+    behind = "every other group" if clear == len(gains) else f"{clear} of {len(gains)} others" if clear else "no other"
     reasons.append(
-        f"Paired by seed, the highest is clearly ahead of {clear} of {counted(len(gains), 'other group')}. "
-        "It was picked after the fact, so confirm it in a study."
+        f"Paired by seed, the highest is clearly ahead of {behind}. It was picked afterwards, so confirm it in a study."
     )
     panel = Rows(f"{name} of {best}, less that of", [Row(*pair) for pair in gains.items()][:MOST_PLOTTED], zero=True)
     caption = "Differences, paired by seed: mean and Student's 95% interval, with a grey point a seed."
