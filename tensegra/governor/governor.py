@@ -34,7 +34,7 @@ from tensegra.governor.names import (
 from tensegra.governor.results import DIRECTIVES, Evaluation, Prescription, State
 from tensegra.governor.storage import StateFile
 from tensegra.inference import GenerativeModel
-from tensegra.inference.matrices import distribution
+from tensegra.inference.arrays import distribution
 from tensegra.options import real_number
 
 Name = str | int

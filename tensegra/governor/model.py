@@ -9,7 +9,7 @@ import torch
 from tensegra.errors import InputError
 from tensegra.governor.config import GovernorConfig
 from tensegra.governor.names import POLICIES, REGIMES, Regime, index_of
-from tensegra.inference import Dirichlet, action_cost, action_log_probabilities, infer
+from tensegra.inference import Dirichlet, action_log_probabilities, infer
 from tensegra.inference.arrays import as_tensor, check_finite, check_non_negative
 from tensegra.inference.unrolled import Tree
 
@@ -26,8 +26,7 @@ class WorkModel:
         self.config = config
         # Its arrays have been checked once. Every later model is derived from them.
         self._given = given = config.model().replace(validate=False)
-        token, latency, risk = config.costs
-        self._cost = action_cost(token, latency, risk, config.cost_weights)
+        self._cost = torch.from_numpy(np.dot(config.cost_weights, config.costs)).to(given.dtype)
         self._penalties = config.loop_penalty * torch.eye(len(POLICIES), dtype=given.dtype)
         self._prior = self._counts = Dirichlet.around(given, config.concentration, "AB")
         self._liking = torch.zeros_like(given.C[0])

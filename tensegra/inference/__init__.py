@@ -6,19 +6,19 @@ Learning is by counts (`Dirichlet`) or by gradient (`LearnableModel`). `AgentRun
 
 from tensegra.inference.choice import action_log_probabilities, best_action
 from tensegra.inference.closed_loop import closed_loop_free_energy
-from tensegra.inference.config import AgentConfig
 from tensegra.inference.dirichlet import Dirichlet
 from tensegra.inference.filtering import Filtered, filter_sequence, infer, predict, variational_free_energy
 from tensegra.inference.finite_horizon import finite_horizon_values
 from tensegra.inference.learnable import LearnableModel
 from tensegra.inference.leaves import LeafValues, fully_observed_values
-from tensegra.inference.matrices import free_energy, kl_divergence
 from tensegra.inference.model import GenerativeModel
-from tensegra.inference.objective import Objective, action_cost
+from tensegra.inference.objective import Objective
 from tensegra.inference.open_loop import Decision, decide, expected_free_energy
 from tensegra.inference.point_based import point_based_values
-from tensegra.inference.records import AgentStep, EpisodeMetrics, EpisodeResult, MultiEpisodeResult, RunMetrics
-from tensegra.inference.runtime import AgentRuntime, run_n_steps, run_until_convergence
+from tensegra.inference.runtime.agent import AgentRuntime, run_n_steps, run_until_convergence
+from tensegra.inference.runtime.config import AgentConfig
+from tensegra.inference.runtime.matrices import free_energy, kl_divergence
+from tensegra.inference.runtime.records import AgentStep, EpisodeMetrics, EpisodeResult, MultiEpisodeResult, RunMetrics
 
 __all__ = [
     "AgentConfig",
@@ -35,7 +35,6 @@ __all__ = [
     "MultiEpisodeResult",
     "Objective",
     "RunMetrics",
-    "action_cost",
     "action_log_probabilities",
     "best_action",
     "closed_loop_free_energy",

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from tensegra.errors import InputError
@@ -20,6 +21,8 @@ FLOOR = 1e-16
 TOLERANCE = 5e-4
 # The most numbers that one plan or derived table may take: 4 GiB in float32.
 MAX_ENTRIES = 2**30
+# Predicted observations are scored this many numbers at a time, so that they never leave the CPU's cache.
+CACHE_ENTRIES = 2**16
 
 
 def as_tensor(name: str, value: Any) -> Tensor:
@@ -57,6 +60,29 @@ def nesting(value: Any) -> int:
     if isinstance(value, list | tuple | range):
         return 1 + (nesting(value[0]) if value else 0)
     return int(getattr(value, "ndim", 0))
+
+
+def parts(value: Any, rank: int) -> list[Any]:
+    """One array for each factor or modality. A list with more than `rank` axes is a list of arrays."""
+    return list(value) if isinstance(value, (list, tuple)) and nesting(value) > rank else [value]
+
+
+def matrix(name: str, value: Any, rank: int) -> Tensor:
+    """A private copy in double precision."""
+    group = parts(value, rank)
+    array = as_tensor(name, group[0])
+    if len(group) > 1 or array.ndim != rank or array.numel() == 0:
+        shape = list(array.shape) if len(group) == 1 else [len(group), *array.shape]
+        raise InputError(f"{name} has shape {shape}, expected {rank} non-empty axes (one factor and one modality)")
+    return array.detach().to("cpu", torch.float64, copy=True)
+
+
+def distribution(name: str, value: Any, size: int | None = None) -> Float[Tensor, " size"]:
+    vector = matrix(name, value, 1)
+    if size not in (None, len(vector)):
+        raise InputError(f"{name} has shape {list(vector.shape)}, expected [{size}]")
+    check_distribution(name, vector, 0)
+    return vector
 
 
 def check_finite(name: str, array: Tensor) -> None:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import FLOOR, Array, Scalar, as_tensor, check_non_negative, scalar
+from tensegra.inference.arrays import FLOOR, Array, Scalar, as_tensor, check_non_negative, parts, scalar
 from tensegra.inference.batch import Batch, joint
 from tensegra.inference.layout import label
-from tensegra.inference.model import GenerativeModel, parts
+from tensegra.inference.model import GenerativeModel
 from tensegra.inference.tables import Tables
 
 

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import Array, as_tensor, check_distribution, check_finite, nesting
+from tensegra.inference.arrays import Array, as_tensor, check_distribution, check_finite, parts
 from tensegra.inference.layout import label, layout_of, read_controls, read_dependencies
 from tensegra.options import whole_number
 
@@ -153,11 +153,6 @@ class GenerativeModel:
                     check_distribution(label(group, index, len(arrays)), array, -rank)
                 else:
                     check_finite(label(group, index, len(arrays)), array)
-
-
-def parts(value: Any, rank: int) -> list[Any]:
-    """One array for each factor or modality. A list with more than `rank` axes is a list of arrays."""
-    return list(value) if isinstance(value, (list, tuple)) and nesting(value) > rank else [value]
 
 
 def _placement(given: dict[str, list[Any]]) -> tuple[torch.dtype, torch.device]:

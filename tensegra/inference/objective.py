@@ -51,16 +51,6 @@ class Objective:
         return self.charge.to(model.device, model.dtype)
 
 
-def action_cost(token: Array, latency: Array, risk: Array, weights: Array = (1.0, 1.0, 1.0)) -> Tensor:
-    """The weighted sum of three charges, each `[action]` or `[row, action]`, for `Objective(cost=...)`."""
-    weight = as_tensor("weights", weights)
-    if weight.shape != (3,):
-        raise InputError(f"weights has shape {list(weight.shape)}, expected [3]: token, latency and risk")
-    check_finite("weights", weight)
-    charges = _charges(token=token, latency=latency, risk=risk)
-    return weight[0] * charges[0] + weight[1] * charges[1] + weight[2] * charges[2]
-
-
 def _charges(**given: Array | None) -> list[Tensor]:
     charges = {name: as_tensor(name, value) for name, value in given.items() if value is not None}
     widest = max((charge.shape for charge in charges.values()), key=len, default=())

@@ -8,15 +8,13 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import safe_log
+from tensegra.inference.arrays import CACHE_ENTRIES, safe_log
 from tensegra.inference.batch import joint
 from tensegra.inference.joining import joined, spread_A, spread_B
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import Objective
 from tensegra.inference.tables import Tables, apply, emit
 
-# Predicted observations are scored this many numbers at a time, so that they never leave the CPU's cache.
-CACHE_ENTRIES = 2**16
 # An action is available when the belief puts no more than this on states that forbid it.
 NEGLIGIBLE = 1e-6
 

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensegra.inference.arrays import FLOOR
+from tensegra.inference.arrays import CACHE_ENTRIES, FLOOR
 
-# Predicted observations are scored this many numbers at a time, so that they never leave the CPU's cache.
-CACHE_ENTRIES = 2**16
 # NumPy's log2 is the faster where it is vectorised, which is only there, and much the slower elsewhere.
 _BITS = sys.platform == "linux" and torch.backends.cpu.get_cpu_capability() == "AVX512"
 _LOG, _NATS = (np.log2, math.log(2)) if _BITS else (np.log, 1.0)

@@ -9,7 +9,6 @@ from tensegra.errors import InputError
 from tensegra.inference import (
     GenerativeModel,
     Objective,
-    action_cost,
     action_log_probabilities,
     best_action,
     decide,
@@ -135,7 +134,7 @@ def test_a_plan_too_large_is_refused(horizon, make_model, make_belief):
 
 @pytest.mark.parametrize("horizon", [0, -1, 1.5, 10**9, True])
 def test_a_bad_horizon_is_refused(horizon, tiger):
-    with pytest.raises(InputError, match="horizon must be (a whole number|at least 1|at most 1000)"):
+    with pytest.raises(InputError, match=r"horizon must be (a whole number|at least 1|at most 1000)"):
         expected_free_energy(tiger, [[0.5, 0.5]], horizon)
 
 
@@ -153,10 +152,6 @@ def test_a_bad_horizon_is_refused(horizon, tiger):
 def test_a_bad_objective_is_refused(options, message, tiger):
     with pytest.raises(InputError, match=message):
         expected_free_energy(tiger, torch.tensor([[0.5, 0.5]]), 1, Objective(**options))
-
-
-def test_cost_is_a_weighted_sum_of_charges():
-    assert action_cost([1, 0], [10, 20], [0, 2], weights=(0.2, 0.1, 0.5)).tolist() == pytest.approx([1.2, 3.0])
 
 
 def test_action_probabilities_sum_policies_and_the_best_action_does_not(tiger):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tensegra.errors import InputError
+from tensegra.options import check_ranges
 
 PRIOR, BELIEF, EXPECTED_FREE_ENERGY = "prior", "belief", "expected_free_energy"
 
@@ -47,7 +48,4 @@ class ActiveInferenceConfig:
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
                 raise InputError(f"unknown {name} {getattr(self, name)!r}; choose from {', '.join(choices)}")
-        for name, (least, most) in _RANGES.items():
-            value = getattr(self, name)
-            if value is not None and not least <= value <= most:
-                raise InputError(f"{name} must be between {least} and {most:,}, got {value}")
+        check_ranges(self, **{name: span for name, span in _RANGES.items() if getattr(self, name) is not None})

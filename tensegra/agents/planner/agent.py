@@ -10,11 +10,11 @@ from torch.utils import _pytree as pytree
 from tensegra.agents.active_inference.config import BELIEF, EXPECTED_FREE_ENERGY, PRIOR
 from tensegra.agents.active_inference.model_based import least_free_energy
 from tensegra.agents.planner.model import OneStepModel
+from tensegra.agents.planner.task_sequence import TaskPlan, plan_tasks
 from tensegra.agents.planner.unfolding import UNLIKELY, Unfolding
 from tensegra.agents.planner.vocabulary import Situation, check_hindsight
 from tensegra.batches import CPU, batched, concatenate, move, take
 from tensegra.errors import InputError
-from tensegra.inference.task_sequence import TaskPlan, plan_tasks
 from tensegra.options import check_ranges
 from tensegra.rollout import Context, Contract, Decision, Env, Observation, Site
 from tensegra.runs.hub import Pretrained

@@ -11,8 +11,8 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from tensegra.agents.planner.model import OneStepModel
-from tensegra.inference.task_graph import TaskGraph
-from tensegra.inference.task_sequence import TaskModel
+from tensegra.agents.planner.task_graph import TaskGraph
+from tensegra.agents.planner.task_sequence import TaskModel
 
 UNLIKELY = 0.01
 """An outcome less likely than this is planned as impossible."""

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from tensegra.errors import InputError, check_format
-from tensegra.inference.arrays import check_non_negative
-from tensegra.inference.config import AgentConfig
-from tensegra.inference.matrices import Matrices, distribution, matrix
+from tensegra.inference.arrays import check_non_negative, distribution, matrix
 from tensegra.inference.model import GenerativeModel
+from tensegra.inference.runtime.config import AgentConfig
+from tensegra.inference.runtime.matrices import Matrices
 from tensegra.options import real_number, whole_number
 
 FORMAT = 1

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import Array, Scalar
-from tensegra.inference.config import AgentConfig
+from tensegra.inference.arrays import Array, Scalar, distribution
 from tensegra.inference.filtering import infer, variational_free_energy
-from tensegra.inference.matrices import Matrices, distribution, kl_divergence
-from tensegra.inference.progress import Progress, from_json, read_counts, to_json
-from tensegra.inference.records import AgentStep, EpisodeResult, MultiEpisodeResult
+from tensegra.inference.runtime.config import AgentConfig
+from tensegra.inference.runtime.matrices import Matrices, kl_divergence
+from tensegra.inference.runtime.progress import Progress, from_json, read_counts, to_json
+from tensegra.inference.runtime.records import AgentStep, EpisodeResult, MultiEpisodeResult
 from tensegra.options import real_number, whole_number
 
 

@@ -8,9 +8,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import Array, as_tensor, check_distribution, safe_log
+from tensegra.inference.arrays import Array, distribution, matrix, safe_log
 from tensegra.inference.filtering import predict, variational_free_energy
-from tensegra.inference.model import GenerativeModel, parts
+from tensegra.inference.model import GenerativeModel
 from tensegra.inference.open_loop import expected_free_energy
 from tensegra.options import real_number
 
@@ -85,24 +85,6 @@ class Matrices:
             worth = worth - expected_free_energy(self._indifferent, belief[None], 1)[0]
         # Rounding must not decide between equally good actions: the first of them wins.
         return int((worth >= worth.max() - 1e-12 * (1 + worth.abs().max())).nonzero()[0])
-
-
-def matrix(name: str, value: Any, rank: int) -> Tensor:
-    """A private copy in double precision."""
-    group = parts(value, rank)
-    array = as_tensor(name, group[0])
-    if len(group) > 1 or array.ndim != rank or array.numel() == 0:
-        shape = list(array.shape) if len(group) == 1 else [len(group), *array.shape]
-        raise InputError(f"{name} has shape {shape}, expected {rank} non-empty axes (one factor and one modality)")
-    return array.detach().to("cpu", torch.float64, copy=True)
-
-
-def distribution(name: str, value: Any, size: int | None = None) -> Float[Tensor, " size"]:
-    vector = matrix(name, value, 1)
-    if size not in (None, len(vector)):
-        raise InputError(f"{name} has shape {list(vector.shape)}, expected [{size}]")
-    check_distribution(name, vector, 0)
-    return vector
 
 
 def kl_divergence(p: Array, q: Array) -> float:
