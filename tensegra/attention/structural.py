@@ -1,4 +1,4 @@
-"""Structural attention over dense bindings: the fused path and its plain twin."""
+"""Structural attention over dense bindings: the fast path and its plain twin."""
 
 import math
 
@@ -6,11 +6,26 @@ import torch
 from einops import einsum
 from jaxtyping import Bool, Float, Shaped
 from torch import Tensor
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import pad
 
+from tensegra.attention.forms import attend
 from tensegra.attention.shapes import Axes
 from tensegra.attention.softmax import length_factor, masked_softmax
 from tensegra.errors import InputError
+
+_ARGUMENTS = (
+    ("q", "batch head query dim", None),
+    ("k", "batch head key dim", None),
+    ("v", "batch head key value", None),
+    ("relations", "#batch relation entity entity", None),
+    ("query_binding", "batch query entity", None),
+    ("key_binding", "batch key entity", None),
+    ("strength", "head relation", None),
+    ("reads", "head relation", torch.bool),
+    ("sink", "head", None),
+    ("allowed", "#batch #head #query #key", torch.bool),
+)
+_accepted: list[object] = []
 
 
 def structural_attention(
@@ -31,7 +46,7 @@ def structural_attention(
 ) -> Float[Tensor, "batch head query value"]:
     """softmax(Q Kᵀ / √d + Σ_r λ_hr P_q A_r P_kᵀ) V, with zeros for a row that has nothing to read.
 
-    The bias is folded into extra channels of Q and K, so no query × key tensor exists unless a mask is one.
+    Memory is linear in tokens, unless a mask is query × key: with many, the bias is folded into channels of Q and K.
 
     allowed: the keys that may be read; it broadcasts to [batch, head, query, key].
     hard: read only the keys for which some |P_q A_r P_kᵀ| exceeds `threshold`. The bias still applies.
@@ -40,26 +55,24 @@ def structural_attention(
     length_scaled: multiply a row's logits, the sink's too, by 1 + log(the number of keys that it can read).
     """
     allowed = _checked(q, k, v, query_binding, key_binding, relations, strength, allowed, hard, threshold, reads, sink)
-    heads, keys, value_width = v.shape[1:]
-    relations = relations.to(query_binding.dtype)
+    if relations.dtype is not query_binding.dtype or strength.dtype is not query_binding.dtype:
+        relations, strength = relations.to(query_binding.dtype), strength.to(query_binding.dtype)
     if hard:
         linked = _linked(query_binding, relations, key_binding, reads, threshold)
         allowed = linked if allowed is None else allowed & linked
 
     strength = strength if reads is None else strength * reads
-    mixed = einsum(strength.to(relations.dtype), relations, "h r, b r i j -> b h i j")
-    q = torch.cat([q / math.sqrt(q.shape[-1]), (query_binding[:, None] @ mixed).to(q.dtype)], -1)
-    k = torch.cat([k, key_binding[:, None].expand(-1, heads, -1, -1).to(k.dtype)], -1)
+    scale, factor = 1 / math.sqrt(q.shape[-1]), None
+    if length_scaled:
+        factor = length_factor(torch.tensor(k.shape[2]) if allowed is None else allowed.sum(-1, keepdim=True))
     if sink is not None:
         # Lowering every real key by the sink's logit leaves the sink at 0, which a key of zeros gives.
-        q = torch.cat([q, -sink[:, None, None].expand(*q.shape[:-1], 1).to(q.dtype)], -1)
-        k, v = pad(pad(k, (0, 1), value=1.0), (0, 0, 0, 1)), pad(v, (0, 0, 0, 1))
-    if length_scaled:
-        count = torch.tensor(keys) if allowed is None else allowed.sum(-1, keepdim=True)
-        q = q * length_factor(count).to(q.dtype)
-    if sink is not None and allowed is not None:
-        allowed = pad(allowed, (0, 1), value=True)
-    return _fused(q, k, v, allowed)[..., :value_width]
+        q = torch.cat([q, (-sink / scale)[:, None, None].expand(*q.shape[:-1], 1).to(q.dtype)], -1)
+        k, v, key_binding = (pad(x, (0, 0, 0, 1)) for x in (pad(k, (0, 1), value=1.0), v, key_binding))
+        allowed = None if allowed is None else pad(allowed, (0, 1), value=True)
+    if factor is not None:
+        q = q * factor.to(q.dtype)
+    return attend(q, k, v, query_binding, key_binding, relations, strength, allowed, scale, factor)
 
 
 def reference_attention(
@@ -98,17 +111,6 @@ def reference_attention(
     return weights @ v, weights
 
 
-def _fused(q: Tensor, k: Tensor, v: Tensor, allowed: Tensor | None) -> Tensor:
-    # The fused kernels want one width for all three (CPU), and a multiple of 8 (CUDA).
-    width = 8 * math.ceil(max(q.shape[-1], v.shape[-1]) / 8)
-    q, k, v = (x if x.shape[-1] == width else pad(x, (0, width - x.shape[-1])) for x in (q, k, v))
-    if allowed is None:
-        return scaled_dot_product_attention(q, k, v, scale=1.0)
-    # Kernels differ on a row with no key, so such a row reads every key and is then zeroed.
-    empty = ~allowed.any(-1, keepdim=True)
-    return scaled_dot_product_attention(q, k, v, allowed | empty, scale=1.0).masked_fill(empty, 0)
-
-
 @torch.no_grad()
 def _linked(query: Tensor, relations: Tensor, key: Tensor, reads: Tensor | None, threshold: float) -> Tensor:
     """The hard mask [batch, head or 1, query, key], built a relation at a time to hold one product at most."""
@@ -135,22 +137,19 @@ def _checked(
     sink: Tensor | None,
 ) -> Tensor | None:
     """Refuse arguments that disagree, and return `allowed` with four axes, the last of full length."""
-    axes = Axes()
-    axes.check("q", q, "batch head query dim")
-    axes.check("k", k, "batch head key dim")
-    axes.check("v", v, "batch head key value")
-    axes.check("relations", relations, "#batch relation entity entity")
-    axes.check("query_binding", query_binding, "batch query entity")
-    axes.check("key_binding", key_binding, "batch key entity")
-    axes.check("strength", strength, "head relation")
-    axes.check("reads", reads, "head relation", torch.bool)
-    axes.check("sink", sink, "head")
+    given = q, k, v, relations, query_binding, key_binding, strength, reads, sink
+    if allowed is not None and allowed.ndim < 4:
+        allowed = allowed[(None,) * (4 - allowed.ndim)]
+    # Checking takes as long as a small call's arithmetic, so it is done once for the same shapes.
+    shapes = [None if x is None else (x.shape, x.dtype) for x in (*given, allowed)]
+    if torch.compiler.is_compiling() or shapes != _accepted:
+        axes = Axes()
+        for (name, names, dtype), tensor in zip(_ARGUMENTS, (*given, allowed), strict=True):
+            axes.check(name, tensor, names, dtype)
+        if not torch.compiler.is_compiling():
+            _accepted[:] = shapes
     check_threshold(hard, threshold)
-    if allowed is None:
-        return None
-    allowed = allowed[(None,) * (4 - allowed.ndim)]
-    axes.check("allowed", allowed, "#batch #head #query #key", torch.bool)
-    return allowed.expand(-1, -1, -1, k.shape[2])
+    return allowed if allowed is None or allowed.shape[3] == k.shape[2] else allowed.expand(-1, -1, -1, k.shape[2])
 
 
 def check_threshold(hard: bool, threshold: float) -> None:

@@ -6,7 +6,8 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from torch.testing import assert_close
 
-from tensegra.attention import reference_attention, structural_attention
+from tensegra.attention import forms, reference_attention, structural_attention, tiled
+from tensegra.attention.costs import MOST_HELD, Form, cheapest
 from tensegra.errors import InputError
 
 
@@ -64,16 +65,26 @@ def test_the_reference_equals_the_formula_in_loops(sink, length_scaled, hard, th
     assert_close(reference(**tensors, **options, reads=READS), by_loops(tensors, **options), atol=1e-5, rtol=1e-5)
 
 
+@pytest.fixture(params=[(form, form in (Form.BY_HEAD, Form.TILED)) for form in Form], ids=lambda form: form[0].name)
+def every_form(request, monkeypatch):
+    monkeypatch.setattr(forms, "cheapest", lambda *sizes: request.param)
+    monkeypatch.setattr(forms, "MOST_TILED_THREADS", math.inf)
+    monkeypatch.setattr(tiled, "TILE_QUERIES", 3)
+    monkeypatch.setattr(tiled, "TILE_KEYS", 4)
+
+
+@pytest.mark.usefixtures("every_form")
 @pytest.mark.parametrize("mask", MASKS, ids=str)
-@pytest.mark.parametrize("hard", [False, True])
-def test_the_fused_path_equals_the_reference(mask, hard, assert_twins):
-    for sink, length_scaled, reads in itertools.product([False, True], [False, True], [None, READS]):
+def test_every_form_equals_the_reference(mask, assert_twins):
+    for hard, sink, length_scaled in itertools.product([False, True], repeat=3):
+        reads = READS if hard == sink else None
         tensors = inputs(sink=sink)
         options = {"hard": hard, "threshold": 0.1 * hard, "length_scaled": length_scaled, "reads": reads}
         options["allowed"] = None if mask is None else torch.rand(mask) < 0.6
         assert_twins(structural_attention(**tensors, **options), reference(**tensors, **options), [*tensors.values()])
 
 
+@pytest.mark.usefixtures("every_form")
 @pytest.mark.parametrize("sizes", [{"value": 1}, {"value": 19}, {"queries": 1}, {"keys": 1}], ids=str)
 def test_values_may_have_any_width_and_queries_any_count(sizes, assert_twins):
     tensors = inputs(**sizes)
@@ -86,6 +97,7 @@ def test_zero_strength_is_ordinary_attention(attend):
     assert_close(attend(**tensors), scaled_dot_product_attention(tensors["q"], tensors["k"], tensors["v"]))
 
 
+@pytest.mark.usefixtures("every_form")
 @both_paths
 def test_one_boolean_graph_may_serve_the_whole_batch(attend):
     tensors, shared = inputs(), torch.rand(1, 2, 4, 4) < 0.5
@@ -102,6 +114,23 @@ def test_a_row_with_nothing_to_read_gives_zeros_and_finite_gradients(attend, sin
     assert out[:, :, 2].eq(0).all()
     assert out[:, :, 1].ne(0).all()
     assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(out.sum(), [*tensors.values()]))
+
+
+@pytest.mark.usefixtures("every_form")
+def test_a_row_with_nothing_to_read_gives_zeros_without_gradients_too():
+    tensors, allowed = inputs(value=4), torch.ones(5, 7, dtype=torch.bool).tril(-1)
+    with torch.no_grad():
+        out = structural_attention(**tensors, allowed=allowed)
+    assert out[:, :, 0].eq(0).all()
+    assert_close(out, reference(**tensors, allowed=allowed))
+
+
+@pytest.mark.parametrize("learning", [False, True])
+def test_logits_are_never_held_for_many_tokens(learning):
+    for heads, entities, relations in itertools.product([1, 16], [4, 128, 1024], [1, 8]):
+        tokens = MOST_HELD * (64 + entities) + 1
+        form, _ = cheapest(1, heads, tokens, tokens, 64, entities, relations, learning, False)
+        assert form in (Form.FOLDED, Form.TILED)
 
 
 @both_paths
@@ -125,7 +154,7 @@ def test_memory_is_linear_in_tokens(masked, largest_tensor):
             structural_attention(**tensors, allowed=allowed, length_scaled=True).sum().backward()
         return seen.bytes
 
-    assert largest(512) <= 4 * largest(128)
+    assert largest(640) <= 4 * largest(160)
 
 
 @pytest.mark.usefixtures("unchecked")
