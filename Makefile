@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := outputs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: setup test lint demo
+.PHONY: setup test lint demo bench
 
 setup: .venv/installed
 
@@ -19,6 +19,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy tensegra envs audits experiments examples/plugin/tensegra_cue
 	$(BIN)/pytest --quiet tests/test_layout.py
+
+bench: setup
+	$(BIN)/python benchmarks/run.py
 
 demo: setup
 	$(BIN)/tensegra train env=program agent=workspace seed=0 episodes=100 out=$(DEMO)/train

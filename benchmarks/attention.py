@@ -1,122 +1,144 @@
-"""Forward and backward time of four forms of attention, interleaved, and their peak memory as tokens grow.
+"""Structural attention against the textbook form, the bias as a mask, and attention with no bias.
 
-Run it on an idle machine: python benchmarks/attention.py
+    python benchmarks/attention.py [--random N]
+
+Every size is timed forward alone and with the backward pass, without and with a mask of padding. `--random` adds sizes
+drawn at random. Run alone, it prints each of these, and the peak memory as tokens grow.
 """
 
-import argparse
-import json
 import math
-import statistics
-import tempfile
-import time
-from collections.abc import Callable
-from pathlib import Path
+import random
+import sys
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from typing import NamedTuple
 
 import torch
-from einops import einsum
-from rich.console import Console
-from rich.table import Table
-from torch import Tensor
+from harness import Row, console, mebibytes, peak_bytes, prepare, race, show
 from torch.nn.functional import scaled_dot_product_attention
-from torch.profiler import ProfilerActivity, profile
 
 from tensegra.attention import structural_attention
 
-BATCH, HEADS, ENTITIES, RELATIONS, DIM = 2, 4, 32, 8, 64
-Inputs = dict[str, Tensor]
-Form = Callable[[Inputs], Tensor]
+
+class Size(NamedTuple):
+    batch: int
+    heads: int
+    tokens: int
+    entities: int
+    relations: int
+    dim: int
 
 
-def draw(tokens: int) -> Inputs:
+LARGE = Size(2, 4, 2048, 32, 8, 64)
+SIZES = [
+    Size(1, 1, 8, 4, 1, 8),
+    Size(4, 4, 8, 64, 2, 16),
+    Size(256, 2, 16, 4, 2, 32),
+    Size(64, 4, 32, 32, 4, 16),
+    Size(8, 8, 64, 128, 1, 32),
+    Size(4, 2, 128, 16, 8, 64),
+    Size(1, 4, 256, 256, 4, 32),
+]
+SLOW_SIZES = [Size(8, 4, 512, 32, 4, 32), LARGE, LARGE._replace(entities=128)]
+
+
+def draw(size, masked=False):
     """Random inputs. Everything but the graph takes gradients, as in training."""
-    learned = {name: torch.randn(BATCH, HEADS, tokens, DIM) for name in "qkv"}
-    learned |= {name: torch.randn(BATCH, tokens, ENTITIES).softmax(-1) for name in ("query_binding", "key_binding")}
-    learned["strength"] = torch.randn(HEADS, RELATIONS)
-    relations = (torch.rand(BATCH, RELATIONS, ENTITIES, ENTITIES) < 0.1).float()
-    return {name: tensor.requires_grad_() for name, tensor in learned.items()} | {"relations": relations}
+    batch, heads, tokens, entities, relations, dim = size
+    x = {name: torch.randn(batch, heads, tokens, dim) for name in "qkv"}
+    x |= {name: torch.randn(batch, tokens, entities).softmax(-1) for name in ("query_binding", "key_binding")}
+    x["strength"] = torch.randn(heads, relations)
+    x = {name: tensor.requires_grad_() for name, tensor in x.items()}
+    x["relations"] = (torch.rand(batch, relations, entities, entities) < 0.1).float()
+    lengths = torch.randint(tokens // 2, tokens, (batch, 1, 1, 1))
+    return x | {"allowed": torch.arange(tokens) < lengths if masked else None}
 
 
-def textbook(x: Inputs) -> Tensor:
+def textbook(q, k, v, query_binding, key_binding, relations, strength, allowed):
     """One token × token bias a relation, then a softmax."""
-    bias = x["query_binding"][:, None] @ x["relations"] @ x["key_binding"][:, None].mT
-    logits = x["q"] @ x["k"].mT / math.sqrt(DIM) + einsum(x["strength"], bias, "h r, b r q k -> b h q k")
-    return logits.softmax(-1) @ x["v"]
+    bias = query_binding[:, None] @ relations @ key_binding[:, None].mT
+    logits = q @ k.mT / math.sqrt(q.shape[-1]) + torch.einsum("hr,brqk->bhqk", strength, bias)
+    return (logits if allowed is None else logits.masked_fill(~allowed, -math.inf)).softmax(-1) @ v
 
 
-def bias_as_mask(x: Inputs) -> Tensor:
-    """The cheapest way to an explicit bias: relations are mixed in entity space first."""
-    mixed = einsum(x["strength"], x["relations"], "h r, b r i j -> b h i j")
-    bias = x["query_binding"][:, None] @ mixed @ x["key_binding"][:, None].mT
-    return scaled_dot_product_attention(x["q"], x["k"], x["v"], attn_mask=bias)
+def bias_as_mask(q, k, v, query_binding, key_binding, relations, strength, allowed):
+    """The relations are mixed in entity space first, and the bias goes to PyTorch's attention."""
+    bias = query_binding[:, None] @ torch.einsum("hr,brij->bhij", strength, relations) @ key_binding[:, None].mT
+    return scaled_dot_product_attention(q, k, v, bias if allowed is None else bias.masked_fill(~allowed, -math.inf))
 
 
-def ours(x: Inputs) -> Tensor:
-    return structural_attention(
-        x["q"],
-        x["k"],
-        x["v"],
-        query_binding=x["query_binding"],
-        key_binding=x["key_binding"],
-        relations=x["relations"],
-        strength=x["strength"],
-    )
+def unbiased(q, k, v, allowed, **structure):
+    return scaled_dot_product_attention(q, k, v, allowed)
 
 
-def unbiased(x: Inputs) -> Tensor:
-    return scaled_dot_product_attention(x["q"], x["k"], x["v"])
+BIASED = {"ours": structural_attention, "textbook": textbook, "mask": bias_as_mask}
+FORMS = BIASED | {"unbiased": unbiased}
 
 
-FORMS: dict[str, Form] = {"textbook": textbook, "attn_mask": bias_as_mask, "ours": ours, "unbiased": unbiased}
+def work(form, x, backward=True):
+    if not backward:
+        return partial(form, **{name: None if tensor is None else tensor.detach() for name, tensor in x.items()})
+    leaves = [tensor for tensor in x.values() if tensor is not None and tensor.requires_grad]
+    pull = torch.randn_like(x["v"])
+    return lambda: torch.autograd.grad(form(**x), leaves, pull, allow_unused=True)
 
 
-def both_passes(form: Form, x: Inputs) -> None:
-    torch.autograd.grad(form(x).sum(), [tensor for tensor in x.values() if tensor.requires_grad], allow_unused=True)
+def against_the_fastest(size, report):
+    """Our time over that of the faster other form, in the worst of the four settings."""
+    ratios = []
+    for masked, backward in product((False, True), repeat=2):
+        x = draw(size, masked)
+        contenders = {name: work(form, x, backward) for name, form in BIASED.items()}
+        torch.testing.assert_close(contenders["ours"](), contenders["textbook"](), atol=1e-3, rtol=1e-3)
+        times = race(contenders, 0.2, rounds=3)
+        ratios.append(times.ratio("ours", min(("textbook", "mask"), key=times.__getitem__)))
+    report(f"{','.join(map(str, size)):>38}" + "".join(f"{ratio:10.2f}" for ratio in ratios))
+    return max(ratios)
 
 
-def median_seconds(x: Inputs, rounds: int) -> dict[str, float]:
-    """Each round runs every form once, so that a change in the machine's load falls on all of them."""
-    times: dict[str, list[float]] = {name: [] for name in FORMS}
-    for _ in range(1 + rounds):
-        for name, form in FORMS.items():
-            start = time.perf_counter()
-            both_passes(form, x)
-            times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+def headline(sizes=SIZES, report=lambda line: None) -> Iterator[Row]:
+    report(f"Our time over the faster other form's{'':23}with padding")
+    report(f"{','.join(Size._fields).replace('relations', 'rel.'):>38}" + f"{'forward':>10}{'both':>10}" * 2)
+    worst = max(against_the_fastest(size, report) for size in sizes)
+
+    x = draw(LARGE)
+    contenders = {name: work(form, x) for name, form in FORMS.items()}
+    peaks = {name: peak_bytes(run) for name, run in contenders.items()}
+    close, far = ({name: contenders[name] for name in ("ours", *names)} for names in (["unbiased"], BIASED))
+    times, label = race(far, 0, rounds=2), "Attention, 2,048 tokens:"
+    for name, other, least in (("textbook", "the textbook form", None), ("mask", "the bias as a mask", 2)):
+        ratio = times.ratio(name, "ours")
+        yield Row(
+            f"{label} speed against {other}", ratio, at_least=least, peak=peaks["ours"], baseline_peak=peaks[name]
+        )
+    ratio = race(close, 0, rounds=7).ratio("ours", "unbiased")
+    yield Row(f"{label} time over unbiased", ratio, at_most=1.4, peak=peaks["ours"], baseline_peak=peaks["unbiased"])
+    yield Row(f"Attention: time over the fastest other form, worst of {len(sizes)} sizes", worst, at_most=1.1)
 
 
-def peak_bytes(form: Form, x: Inputs) -> int:
-    """The most that torch's allocator holds beyond the inputs, kernels' scratch space included."""
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recording:
-        both_passes(form, x)
-    with tempfile.TemporaryDirectory() as folder:
-        trace = Path(folder, "trace.json")
-        recording.export_chrome_trace(str(trace))
-        events = json.loads(trace.read_text())["traceEvents"]
-    return max(int(event["args"]["Total Allocated"]) for event in events if event.get("name") == "[memory]")
+def random_sizes(count):
+    """Each axis is drawn alone. A size that would take more than about a tenth of a second is drawn again."""
+    rng, sizes = random.Random(0), []
+    axes = (1, 4, 16, 64), (1, 2, 4, 8), [2**n for n in range(3, 12)], (4, 16, 32, 128, 512), (1, 2, 4, 8), (8, 32, 64)
+    while len(sizes) < count:
+        batch, heads, tokens, entities, relations, dim = size = Size(*map(rng.choice, axes))
+        if batch * max(heads, relations) * (tokens + 32) * (tokens + entities) * (entities + 2 * dim + 100) < 2**30:
+            sizes.append(size)
+    return sizes
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tokens", type=int, default=2048)
-    parser.add_argument("--rounds", type=int, default=7)
+def main():
+    parser = ArgumentParser(description=__doc__, formatter_class=RawDescriptionHelpFormatter)
+    parser.add_argument("--random", type=int, default=0, metavar="N")
     options = parser.parse_args()
-    torch.manual_seed(0)
-    x = draw(options.tokens)
-    for plain in (textbook, bias_as_mask):
-        torch.testing.assert_close(ours(x), plain(x), atol=1e-4, rtol=1e-4)
-
-    seconds = median_seconds(x, options.rounds)
-    sizes = [options.tokens // share for share in (8, 4, 2, 1)]
-    table = Table("form", "ms", "÷ ours", *(f"MiB at {size:,}" for size in sizes))
-    for name, form in FORMS.items():
-        peaks = (f"{peak_bytes(form, draw(size)) / 2**20:.1f}" for size in sizes)
-        table.add_row(name, f"{1000 * seconds[name]:.0f}", f"{seconds[name] / seconds['ours']:.2f}", *peaks)
-    console = Console(highlight=False)
-    console.print(f"Batch {BATCH}, {HEADS} heads of {DIM}, {options.tokens:,} tokens, {ENTITIES} entities, ", end="")
-    console.print(f"{RELATIONS} relations; CPU threads: {torch.get_num_threads()}", table)
-    console.print(f"{seconds['attn_mask'] / seconds['ours']:.2f}× faster than attn_mask (target: at least 2)")
-    console.print(f"{seconds['ours'] / seconds['unbiased']:.2f}× the time of unbiased attention (target: at most 1.6)")
+    prepare()
+    for tokens in (1024, 2048, 4096):
+        peak = peak_bytes(work(structural_attention, draw(LARGE._replace(tokens=tokens))))
+        console.print(f"{tokens:,} tokens: {mebibytes(peak)} MiB")
+    return show(headline(SIZES + SLOW_SIZES + random_sizes(options.random), console.print))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -15,10 +15,12 @@ A script that runs alone calls `prepare` for the same. Check that contenders agr
 
 import gc
 import math
+import os
 import resource
 import statistics
 import sys
 import time
+import tracemalloc
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
@@ -32,6 +34,7 @@ Work = Callable[[], object]
 Clock = Callable[[], float]
 # A turn repeats its call until it lasts about this long, so that reading the clock does not count.
 TURN_SECONDS = 0.004
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would announce every start and stop.
 console = Console(width=130, highlight=False, markup=False)
 
 
@@ -77,6 +80,12 @@ def prepare() -> None:
     torch.manual_seed(0)
 
 
+def one_core() -> None:
+    """Keep every thread to one core, for libraries with no setting of their own. JAX sizes its pool at first use."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
 def seconds_of(work: Work, clock: Clock = time.process_time, calls: int = 1) -> float:
     """Seconds a call. By default these are this process's CPU seconds, which other jobs hardly change."""
     start = clock()
@@ -119,6 +128,15 @@ def peak_bytes(work: Work) -> int:
         work()
     changes = [event for event in recording.kineto_results.events() if event.name() == "[memory]"]
     return max(accumulate((event.nbytes() for event in sorted(changes, key=lambda e: e.start_ns())), initial=0))
+
+
+def array_bytes(work: Work) -> int:
+    """The most that NumPy arrays and Python objects made by one call hold at once."""
+    tracemalloc.start()
+    work()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak
 
 
 def resident_bytes() -> int:

@@ -1,38 +1,31 @@
-"""Time the active inference engine against jitted pymdp, on the same models and one core.
+"""The active inference engine against jitted pymdp, on the same models and one core.
 
     python benchmarks/planning.py [--seconds S] [--whole-step-only]
 
 The whole step is predict, infer, score every policy and act. pymdp is timed in two forms: its `Agent`, which gives
 every row a copy of the model, and its functions under `vmap`, which can share one. Both are compiled and warmed up
-beforehand, and ratios are given against `Agent` and against the faster of the two.
-Everything is float32, and results must agree before they are timed.
+beforehand. Everything is float32, and results must agree before they are timed.
 
-In the first three tables each side builds its model once, outside the timing, and ours has its input checks on. The
-warm-up favours us there: our model keeps the tables derived from it and, for small plans, the unrolled tree, while
-pymdp does all its work again at every call. The last table takes that away. Our model is built anew inside every timed
-step, with `validate=False` as pymdp checks no values there either; pymdp's arrays are arguments of its compiled step,
-so a new model costs it nothing more.
+Each side builds its model once, outside the timing, and ours has its input checks on. That favours us: our model keeps
+what it derives, while pymdp does all its work again at every call. Where the model changes, ours is built anew inside
+every timed step, with `validate=False` as pymdp checks no values there either; pymdp's arrays are arguments of its
+compiled step, so a new model costs it nothing more.
 """
 
 import argparse
-import os
 import statistics
-import time
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
-
-# Before JAX sizes its thread pool.
-if hasattr(os, "sched_setaffinity"):
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
+from harness import Row, Times, array_bytes, console, one_core, prepare, race, show
 from pymdp import algos, control
 from pymdp.agent import Agent
-from rich.console import Console
 from rich.table import Table
 
 from tensegra.inference import GenerativeModel, decide, expected_free_energy
@@ -127,51 +120,62 @@ def check_equal(size: Size, mine: Any, peer: Any) -> None:
         np.testing.assert_allclose(best[rows, mine[2].numpy()], best[rows, np.asarray(peer[2])], atol=1e-4, rtol=0)
 
 
-def race(contenders: dict[str, Contender], seconds: float) -> dict[str, float]:
-    """Median seconds a call. They take turns, so that a busy moment slows them all."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(3):
-        for name, run in contenders.items():
-            deadline = time.perf_counter() + seconds / 3
-            while (start := time.perf_counter()) < deadline:
-                run()
-                times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(samples) for name, samples in times.items()}
-
-
-def compare(title: str, seconds: float, *, whole: bool = True, per_row: bool = False, changing: bool = False) -> Table:
-    headings = ["batch,states,obs,actions,horizon", "ours ms", "Agent ms", "vmap ms", "× Agent", "× faster form"]
-    table, ratios = Table(*headings, title=title), []
+def compare(seconds: float, *, whole: bool = True, per_row: bool = False) -> dict[Size, Times]:
+    found = {}
     for size in SIZES:
-        arrays = problem(size, per_row)
-        mine, peers = ours(size, arrays, whole, changing), theirs(size, whole, per_row)
+        arrays, peers = problem(size, per_row), theirs(size, whole, per_row)
+        mine = {"ours": ours(size, arrays, whole, False), "changing": ours(size, arrays, whole, True)}
         for peer in peers.values():
-            check_equal(size, mine(), peer())
-        ours_time, agent_time, vmap_time = times = race({"ours": mine, **peers}, seconds).values()
-        ratios.append((agent_time / ours_time, min(agent_time, vmap_time) / ours_time))
-        table.add_row(",".join(map(str, size)), *(f"{1e3 * t:.3f}" for t in times), *(f"{r:.2f}" for r in ratios[-1]))
-    means = (f"{statistics.geometric_mean(column):.2f}" for column in zip(*ratios, strict=True))
-    table.add_row("geometric mean", "", "", "", *means)
+            for run in mine.values():
+                check_equal(size, run(), peer())
+        found[size] = race(mine | peers, seconds, rounds=3)
+    return found
+
+
+def speeds(times: Times) -> tuple[float, float, float]:
+    """Against `Agent`, against the faster form, and against the faster form with a new model at every step."""
+    faster = min(("Agent", "vmap"), key=times.__getitem__)
+    return times.ratio("Agent", "ours"), times.ratio(faster, "ours"), times.ratio(faster, "changing")
+
+
+def means(found: dict[Size, Times]) -> list[float]:
+    return [statistics.geometric_mean(column) for column in zip(*map(speeds, found.values()), strict=True)]
+
+
+def detail(title: str, found: dict[Size, Times]) -> Table:
+    headings = "batch,states,obs,actions,horizon", "ours ms", "Agent ms", "vmap ms", "× Agent", "× faster form"
+    table = Table(*headings, "the same, model changing", title=title)
+    for size, times in found.items():
+        milliseconds = (f"{1e3 * times[name]:.3f}" for name in ("ours", "Agent", "vmap"))
+        table.add_row(",".join(map(str, size)), *milliseconds, *(f"{ratio:.2f}" for ratio in speeds(times)))
+    table.add_row("geometric mean", "", "", "", *(f"{mean:.2f}" for mean in means(found)))
     return table
 
 
-def main() -> None:
+def headline(seconds: float = 0.5, report: Callable[[Table], None] = lambda table: None) -> Iterator[Row]:
+    one_core()
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # On one core, handing work to a thread only costs pymdp.
+    report(detail("Whole step, one model for the batch", found := compare(seconds)))
+    agent, faster, changing = means(found)
+    peak = max(array_bytes(ours(size, problem(size, False), True, True)) for size in SIZES)
+    yield Row("Planning: speed against pymdp's Agent, mean of 5 sizes", agent, at_least=15, peak=peak)
+    yield Row("Planning: the same against its faster form, mostly vmap", faster, at_least=15, peak=peak)
+    yield Row("Planning: the same with a new model at every step", changing, peak=peak)
+    yield Row("Planning: the same for one agent with a small model", speeds(found[SIZES[0]])[2])
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seconds", type=float, default=0.3, help="time given to each contender at each size")
-    parser.add_argument("--whole-step-only", action="store_true", help="print the first table alone")
+    parser.add_argument("--seconds", type=float, default=1.0, help="time given to each size")
+    parser.add_argument("--whole-step-only", action="store_true", help="leave out scoring alone and one model a row")
     options = parser.parse_args()
-    seconds = options.seconds
-    if not seconds >= 0.01:
-        parser.error("--seconds must be at least 0.01")
-    torch.set_num_threads(1)
-    console = Console(width=110)
-    console.print(compare("Whole step, one model for the batch", seconds))
-    if options.whole_step_only:
-        return
-    console.print(compare("Policy scoring alone, one model for the batch", seconds, whole=False))
-    console.print(compare("Whole step, one model a row", seconds, per_row=True))
-    console.print(compare("Whole step, the model changes at every step", seconds, changing=True))
+    prepare()
+    rows = list(headline(options.seconds, console.print))
+    if not options.whole_step_only:
+        console.print(detail("Policy scoring alone, one model for the batch", compare(options.seconds, whole=False)))
+        console.print(detail("Whole step, one model a row", compare(options.seconds, per_row=True)))
+    return show(rows)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

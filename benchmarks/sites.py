@@ -1,19 +1,19 @@
 """What sites cost when nothing is attached to them: `rollout` against the same loop written without any.
 
-Run `python benchmarks/sites.py`. The two take turns on the same episodes, and each pair gives one ratio of CPU seconds.
-The exit status is 1 if a median is over the limit. The cheapest agents are here because they hide the least.
+Run `python benchmarks/sites.py`. The two take turns on the same episodes, and each round gives one ratio.
+The cheapest agents are here because they hide the least.
 """
 
-import gc
 import sys
-import time
 from argparse import ArgumentParser
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from statistics import median, quantiles
 
 import torch
+from harness import Row, console, race, show
 
 from tensegra.agents.active_inference import active_inference
 from tensegra.envs.pomdp import PomdpConfig, PomdpEnv
@@ -62,29 +62,16 @@ def with_sites(env, agent, episodes):
     return rollout(env, agent, episodes).metrics
 
 
-def seconds(loop, *arguments):
-    start = time.process_time()
-    loop(*arguments)
-    return time.process_time() - start
-
-
-def overheads(env, agent, batch, pairs):
+def overheads(env, agent, batch, rounds):
     episodes = Episodes.range(batch)
     torch.testing.assert_close(
         with_sites(env, agent, episodes), plain(env, agent, episodes), rtol=0, atol=0, equal_nan=True
     )
-    found = []
-    for pair in range(pairs):
-        order = (plain, with_sites) if pair % 2 else (with_sites, plain)
-        times = {loop: seconds(loop, env, agent, episodes) for loop in order}
-        found.append(times[with_sites] / times[plain] - 1)
-    return found
+    contenders = {loop.__name__: partial(loop, env, agent, episodes) for loop in (with_sites, plain)}
+    return [ratio - 1 for ratio in race(contenders, 1.0, rounds=rounds).ratios("with_sites", "plain")]
 
 
-def main():
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=60)
-    pairs = parser.parse_args().pairs
+def headline(rounds=25, report=lambda line: None) -> Iterator[Row]:
     configure_cpu(1)
     torch.set_grad_enabled(False)
     program, workflow, probe, tiger = ProgramEnv(), WorkflowEnv(), ProbeEnv(), PomdpEnv(PomdpConfig(max_steps=20))
@@ -94,17 +81,17 @@ def main():
         "tiger, active inference": (tiger, active_inference(tiger)),
         "probe, a scripted rule": (probe, Escalate()),
     }
-    gc.freeze()  # A full collection of what was imported would land on one side or the other.
     worst = -1.0
-    print(f"{'':26}{'batch':>6}{'overhead':>10}  quartiles")
+    report(f"{'':26}{'batch':>6}{'overhead':>10}  quartiles")
     for name, (env, agent) in subjects.items():
         for batch in (1, 32):
-            low, _, high = quantiles(found := overheads(env, agent, batch, pairs))
+            low, _, high = quantiles(found := overheads(env, agent, batch, rounds))
             worst = max(worst, median(found))
-            print(f"{name:26}{batch:6}{median(found):+10.1%}  {low:+.1%} to {high:+.1%}")
-    print(f"At most {worst:+.1%}, against a limit of {LIMIT:.0%}")
-    return int(worst > LIMIT)
+            report(f"{name:26}{batch:6}{median(found):+10.1%}  {low:+.1%} to {high:+.1%}")
+    yield Row("Sites with nothing attached: overhead, worst of 8 settings", worst, "{:+.1%}", at_most=LIMIT)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=60)
+    sys.exit(show(headline(parser.parse_args().rounds, console.print)))

@@ -14,6 +14,8 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from harness import seconds_of
+
 from tensegra.runs.sweeps import read_jobs
 
 JOB = "env=program agent=workspace trainer.episodes=16 trainer.select_episodes=16 episodes=32 save_every.steps=2"
@@ -28,13 +30,14 @@ def start(out, overrides):
 
 
 def timed(out, overrides):
-    began, command = time.perf_counter(), start(out, overrides)
+    command = start(out, overrides)
     try:
-        if command.wait():
+        seconds = seconds_of(command.wait, time.perf_counter)
+        if command.returncode:
             sys.exit(out.with_suffix(".log").read_text())
     finally:
         command.terminate()
-    return time.perf_counter() - began
+    return seconds
 
 
 def kill_half_way(out, overrides, jobs):
