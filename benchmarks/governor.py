@@ -19,18 +19,23 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import psutil
 import torch
 from harness import Row, console, prepare, race, show
-from pymdp import algos, control
-from pymdp.agent import Agent
 from rich.table import Table
 
+from tensegra.errors import install_command
 from tensegra.governor import Governor, GovernorConfig
 from tensegra.governor.names import CUES, POLICIES
+
+try:
+    import jax
+    import jax.numpy as jnp
+    from pymdp import algos, control
+    from pymdp.agent import Agent
+except ModuleNotFoundError as missing:
+    sys.exit(f"this benchmark needs {missing.name}: {install_command('bench')}")
 
 TYPICAL = {
     "general_chat": ("EXPLORATION", "EPISTEMIC_EXPLORE"),

@@ -19,16 +19,21 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import torch
 from harness import Row, Times, array_bytes, console, one_core, prepare, race, show
-from pymdp import algos, control
-from pymdp.agent import Agent
 from rich.table import Table
 
+from tensegra.errors import install_command
 from tensegra.inference import GenerativeModel, decide, expected_free_energy
+
+try:
+    import jax
+    import jax.numpy as jnp
+    from pymdp import algos, control
+    from pymdp.agent import Agent
+except ModuleNotFoundError as missing:
+    sys.exit(f"this benchmark needs {missing.name}: {install_command('bench')}")
 
 
 class Size(NamedTuple):
