@@ -108,7 +108,7 @@ class _Compiler:
                 return self.literal(node)
             case ast.Name(id=name):
                 if name not in self.names:
-                    raise self.error(node, f"undefined name {name!r}")
+                    raise self.error(node, f"undefined name {name!r:.80}")
                 return self.names[name]
             case ast.UnaryOp(op=operator, operand=operand):
                 return self.add(node, self.symbol(node, operator), (yield self.expression(operand)))

@@ -1,5 +1,5 @@
-"""Where Hydra reads a user's own configs. Its own readers miss a `# @package` line that follows a byte-order mark or
-a comment, and then silently put the file's settings where nothing reads them.
+"""Where Hydra reads a user's own configs. Its own readers miss a `# @package` line that follows a byte-order mark,
+`---` or a comment, and then silently put the file's settings where nothing reads them.
 """
 
 import io
@@ -17,7 +17,7 @@ from yaml import YAMLError
 
 from tensegra.errors import InputError
 
-_PACKAGE = re.compile(r"\s*(?:#.*\n\s*)*?#\s*@package[ \t]+(\S+)")
+_PACKAGE = re.compile(r"\s*(?:(?:#|---).*\n\s*)*?#\s*@package[ \t]+(\S+)")
 
 
 class FolderSource(FileConfigSource):

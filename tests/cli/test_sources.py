@@ -22,7 +22,7 @@ def show(tmp_path, capsys):
     return shown
 
 
-@pytest.mark.parametrize("text", ["\ufeff" + CONFIG.replace("\n", "\r\n"), "\n# A trial.\n" + CONFIG.strip()])
+@pytest.mark.parametrize("text", ["\ufeff" + CONFIG.replace("\n", "\r\n"), "---\n\n# A trial.\n" + CONFIG.strip()])
 def test_the_package_line_counts_however_the_file_was_saved(show, text):
     settings = show(text.encode())
     assert (settings["episodes"], settings["seed"], "mine" in settings) == (3, 4, False)
