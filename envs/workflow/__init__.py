@@ -6,11 +6,11 @@ from tensegra.lazy import on_first_use
 
 from .config import WorkflowConfig
 from .env import WorkflowEnv
-from .features import FEATURES, SPEC, observe
+from .features import FEATURES
 from .graphs import Workflow
 from .oracle import Expectimax
 from .scripted import CostAware, Recompute, ReuseByKey, ValidateAll, ValidateInDoubt
-from .situation import Move, Plan, Situation
+from .situation import Move
 from .wfformat import read_wfformat
 
 if TYPE_CHECKING:
@@ -20,20 +20,16 @@ else:
 
 __all__ = [
     "FEATURES",
-    "SPEC",
     "CostAware",
     "Expectimax",
     "Move",
-    "Plan",
     "Recompute",
     "ReuseByKey",
-    "Situation",
     "ValidateAll",
     "ValidateInDoubt",
     "Workflow",
     "WorkflowConfig",
     "WorkflowEnv",
     "draw_episode",
-    "observe",
     "read_wfformat",
 ]

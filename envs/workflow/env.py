@@ -94,9 +94,8 @@ class WorkflowEnv:
     def labels(self, state: WorkflowState) -> Labels:
         """What `validate_all` would do: a teacher that is safe, and not the best."""
         observation = self._last[1] if self._last and self._last[0] is state else observe(state.public)
-        move, present = _TEACHER.moves(observation), observation.present
-        entity = torch.arange(move.shape[1]).where(present, -1)
-        return Labels(move, move.new_zeros(*move.shape, 0), present, entity=entity)
+        move = _TEACHER.moves(observation)
+        return Labels(move, move.new_empty(*move.shape, 0), observation.present, entity=state.public.plan.entity)
 
     def review(self, state: WorkflowState, action: Action) -> Review:
         return review(state, action, self.labels(state))

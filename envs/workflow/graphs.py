@@ -37,27 +37,32 @@ class Workflow:
         """From the steps and the requirements that each step reads, and its run time. Their order has no effect."""
         _check(parents, seconds)
         parents = {step: sorted(set(parents[step])) for step in sorted(parents)}
-        try:
-            steps = list(TopologicalSorter(parents).static_order())
-        except CycleError as error:
-            cycle = error.args[1]
-            shown = " -> ".join(cycle if len(cycle) <= 8 else [*cycle[:6], "...", cycle[-1]])
-            raise InputError(f"task {cycle[0]!r} is on a cycle: {shown}") from None
+        steps = _in_order(parents)
         needed = sorted({name for step in steps for name in requirements.get(step, ())})
         if len(needed) + len(steps) > MAX_SLOTS:
             raise InputError(f"there are {len(needed) + len(steps):,} tasks and inputs; the limit is {MAX_SLOTS:,}")
         requirement_slot = {name: slot for slot, name in enumerate(needed)}
         step_slot = {name: slot for slot, name in enumerate(steps, len(needed))}
-        edges, level = [], [0] * len(needed)
+        readers, read, level = [], [], [0] * len(needed)
         for step, slot in step_slot.items():
-            reads = sorted({requirement_slot[name] for name in requirements.get(step, ())})
-            reads += [step_slot[name] for name in parents[step]]
-            edges += [(slot, read) for read in reads]
-            level.append(1 + max((level[read] for read in reads), default=0))
-        if len(edges) > MAX_EDGES:
-            raise InputError(f"there are {len(edges):,} dependencies; the limit is {MAX_EDGES:,}")
+            reads = sorted(set(map(requirement_slot.__getitem__, requirements.get(step, ()))))
+            reads += map(step_slot.__getitem__, parents[step])
+            readers += [slot] * len(reads)
+            read += reads
+            level.append(1 + max(map(level.__getitem__, reads)) if reads else 1)
+        if len(read) > MAX_EDGES:
+            raise InputError(f"there are {len(read):,} dependencies; the limit is {MAX_EDGES:,}")
         times = np.array([0.0] * len(needed) + [seconds[step] for step in steps])
-        return cls((*needed, *steps), len(needed), np.array(edges, np.int64).reshape(-1, 2), times, np.array(level))
+        return cls((*needed, *steps), len(needed), np.array([readers, read], np.int64).T, times, np.array(level))
+
+
+def _in_order(parents: Mapping[str, Sequence[str]]) -> list[str]:
+    try:
+        return list(TopologicalSorter(parents).static_order())
+    except CycleError as error:
+        cycle = error.args[1]
+        shown = " -> ".join(cycle if len(cycle) <= 8 else [*cycle[:6], "...", cycle[-1]])
+        raise InputError(f"task {cycle[0]!r} is on a cycle: {shown}") from None
 
 
 def _check(parents: Mapping[str, Sequence[str]], seconds: Mapping[str, float]) -> None:

@@ -84,6 +84,11 @@ class Plan:
         )
 
     @cached_property
+    def entity(self) -> Int64[Tensor, "batch token"]:
+        """The entity that each token stands for; -1 on padding."""
+        return self.graph.identities.where(self.graph.present, -1)
+
+    @cached_property
     def budget(self) -> Int64[Tensor, " batch"]:
         """Microsteps enough for one move at a time, and for a wave of revisions after each of many changes."""
         return 8 + 4 * self.graph.present.sum(1) + 4 * self.level.amax(1)
@@ -143,8 +148,8 @@ class Situation:
         """A commitment at an earlier level is stale, so work here might have to be done again."""
         if not self.stale.numpy().any():
             return self.stale
-        level = self.plan.level
-        return level > level.masked_fill(~self.stale, level.shape[1]).amin(1, keepdim=True)
+        level = self.plan.level.numpy()
+        return torch.from_numpy(level > np.where(self.stale.numpy(), level, level.shape[1]).min(1, keepdims=True))
 
     @cached_property
     def available(self) -> Bool[Tensor, "batch token move"]:
@@ -165,7 +170,6 @@ class Situation:
 
     def stalled(self, move: Int64[Tensor, "batch token"], progressed: Bool[Tensor, " batch"]) -> NoProgress:
         """The bars after these moves. A wait is never barred: a mask that forced work would say where it lies."""
-        if progressed.all():
-            return NoProgress.start(*self.stalls.barred.shape)
-        tried = torch.zeros_like(self.stalls.barred).scatter_(2, move[..., None], move[..., None] != Move.WAIT)
-        return self.stalls.after(tried, progressed)
+        moves, tried = move.numpy().ravel(), np.zeros(self.stalls.barred.shape, dtype=bool)
+        tried.put(np.arange(0, tried.size, len(Move)) + moves, moves != int(Move.WAIT))
+        return self.stalls.after(torch.from_numpy(tried), progressed)

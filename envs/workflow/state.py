@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int64
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tensegra.batches import batched
@@ -14,7 +15,7 @@ from .config import WorkflowConfig
 from .situation import Move, Plan, Situation
 from .world import World
 
-_WORK = np.arange(Move.COMPUTE, Move.STOP)[:, None, None]
+_MOVES = np.arange(len(Move))[:, None, None]
 
 
 @batched
@@ -52,59 +53,66 @@ def begin(plan: Plan, world: World) -> WorkflowState:
     return WorkflowState(public, world, versions, count.bool(), count.bool(), made, count, count.float(), count)
 
 
-@torch.inference_mode()  # A microstep is many small operations, and this trims the cost of each.
+@torch.inference_mode()  # A microstep is many small operations. This trims the cost of each, as NumPy does.
 def play(
     state: WorkflowState, move: Int64[Tensor, "batch token"], stop: Bool[Tensor, " batch"], config: WorkflowConfig
 ) -> tuple[WorkflowState, Float[Tensor, " batch"], Bool[Tensor, " batch"]]:
     """The next state, the reward, and whether the agent has stopped. A move that is not available is a wait."""
-    before, world, truth = state.public, state.world, state.truth()
-    plan, cache, graph = before.plan, world.cache, before.plan.dependencies
-    move = move * before.available.gather(2, move[..., None])[..., 0]
-    compute, retrieve, validate, reuse, probe, revise = map(torch.from_numpy, move.numpy() == _WORK)
-    made = torch.zeros_like(state.made).scatter_add_(1, move, torch.ones_like(move))
-    occurs = {kind for kind, count in enumerate(made.sum(0).tolist()) if count}
+    before, world, plan, tensor = state.public, state.world, state.public.plan, torch.from_numpy
+    moves, available = move.numpy(), before.available.numpy()
+    moves = moves * available.take(moves + np.arange(0, available.size, len(Move)).reshape(moves.shape))
+    chosen = moves == _MOVES
+    _, compute, retrieve, validate, reuse, probe, revise, _ = chosen
+    made = np.count_nonzero(chosen, axis=2).T
     runs = compute | revise
 
     # Whatever opens a requirement, to run on it or to check it, sees its true version.
-    opened = plan.requirement & (probe | graph.to_read((runs | validate).gather(1, graph.reader), move.shape[1]))
-    checked, retrieved = before.checked | opened | validate, before.retrieved | retrieve
+    opened = plan.requirement.numpy() & (probe | before.validity.read_by(runs | validate))
+    checked, retrieved = before.checked.numpy() | opened | validate, before.retrieved.numpy() | retrieve
     records, validity, invalid, spoiled = before.records, before.validity, state.invalid, state.spoiled
-    if Move.RETRIEVE in occurs:
-        held = cache.held & retrieved
-        records = Provenance(held, cache.stamp * held, records.binding, cache.reads * held.gather(1, graph.reader))
-    if occurs & {Move.RETRIEVE, Move.VALIDATE}:
-        records = replace(records, binding=(cache.binding + (world.mislabelled & checked)) * records.held)
-    if occurs & {Move.COMPUTE, Move.REVISE}:
-        validity = validity.commit(runs, world.computed(truth))
-    if Move.REUSE in occurs:
-        validity = validity.commit(reuse, before.records)
-        invalid = invalid + (reuse & (truth.relations(cache).any() | world.mislabelled)).sum(1)
-        spoiled = spoiled | (reuse & world.mislabelled).any(1)
+    if (retrieve | validate).any():
+        records = _found(world, plan, retrieved, checked)
+    truth = state.truth() if (runs | reuse).any() else validity
+    if runs.any():
+        validity = validity.commit(tensor(runs), world.computed(truth))
+    if reuse.any():
+        validity, mislabelled = validity.commit(tensor(reuse), before.records), reuse & world.mislabelled.numpy()
+        invalid = tensor(invalid.numpy() + (reuse & truth.relations(world.cache).any().numpy() | mislabelled).sum(1))
+        spoiled = tensor(spoiled.numpy() | mislabelled.any(1))
 
-    progress = (validity.current.held & plan.step).sum(1, keepdim=True) / plan.step.sum(1, keepdim=True)
-    versions = world.versions(progress)
-    known = versions.where(checked, world.announced_at <= progress)
+    steps = plan.step.numpy()
+    progress = np.divide((validity.current.held.numpy() & steps).sum(1), steps.sum(1), dtype=np.float32)[:, None]
+    versions = world.versions(tensor(progress))
+    known = np.where(checked, versions.numpy(), world.announced_at.numpy() <= progress)
     # A revision of what was computed, and still stands, is the one move besides waiting that changes nothing.
     progressed = made[:, Move.COMPUTE : Move.REVISE].any(1)
-    if Move.REVISE in occurs:
-        progressed |= (revise & (before.stale | before.reused)).any(1)
-    stalls = before.stalled(move, progressed) if config.no_progress else before.stalls
-    reused = (before.reused & ~revise) | reuse
-    public = Situation(plan, validity.revise(plan.requirement, known), records, retrieved, checked, reused, stalls)
+    if revise.any():
+        progressed |= (revise & (before.stale | before.reused).numpy()).any(1)
+    stalls = before.stalled(tensor(moves), tensor(progressed)) if config.no_progress else before.stalls
+    marks = tensor(retrieved), tensor(checked), tensor((before.reused.numpy() & ~revise) | reuse)
+    public = Situation(plan, validity.revise(plan.requirement, tensor(known)), records, *marks, stalls)
 
-    fees = config.fee * plan.unit * (retrieve | reuse | revise)
-    cost = (plan.cost * runs + plan.check * (validate | probe) + fees).sum(1)
+    fees = config.fee * plan.unit.numpy() * (retrieve | reuse | revise)
+    cost = tensor(plan.cost.numpy() * runs + plan.check.numpy() * (validate | probe) + fees).sum(1)
     state = WorkflowState(
         public,
         world,
         versions,
         spoiled=spoiled,
         delivered=state.delivered,
-        made=state.made + made,
+        made=tensor(state.made.numpy() + made),
         invalid=invalid,
         cost=state.cost + cost,
         microstep=state.microstep + 1,
     )
-    stop = stop | (made[:, Move.STOP] > 0)
-    delivered = stop & state.correct() if stop.any() else stop
+    stop = tensor(stopped := stop.numpy() | (made[:, Move.STOP] > 0))
+    delivered = stop & state.correct() if stopped.any() else stop
     return replace(state, delivered=delivered), delivered.float() - cost, stop
+
+
+def _found(world: World, plan: Plan, retrieved: NDArray[np.bool_], checked: NDArray[np.bool_]) -> Provenance:
+    """The records that have been looked up. A mislabelled one shows its true binding once it is validated."""
+    cache, held = world.cache, world.cache.held.numpy() & retrieved
+    binding = (cache.binding.numpy() + (world.mislabelled.numpy() & checked)) * held
+    found, stamp, shown = map(torch.from_numpy, (held, cache.stamp.numpy() * held, binding))
+    return Provenance(found, stamp, shown, cache.reads * found.gather(1, plan.dependencies.reader))

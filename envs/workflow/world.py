@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor
@@ -39,7 +40,8 @@ class World:
 
     def versions(self, progress: Float[Tensor, "batch 1"]) -> Int64[Tensor, "batch token"]:
         """The true version of each requirement."""
-        return (self.silent_at <= progress).long() + (self.announced_at <= progress)
+        now = progress.numpy()
+        return torch.from_numpy(np.add(self.silent_at.numpy() <= now, self.announced_at.numpy() <= now, dtype=np.int64))
 
     def computed(self, validity: Validity) -> Provenance:
         """The record that computing each step would give now."""

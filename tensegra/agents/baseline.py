@@ -15,8 +15,9 @@ from tensegra.agents.plain_attention import PlainAttention
 from tensegra.batches import batched
 from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spec
 from tensegra.runs.hub import Pretrained
-from tensegra.workspace import Proposer, ReturnEncoder
+from tensegra.workspace import Proposer
 from tensegra.workspace.critic import Critic
+from tensegra.workspace.returns import ReturnEncoder
 
 _POINTER_WIDTH = 32
 

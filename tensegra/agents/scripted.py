@@ -9,8 +9,8 @@ from tensegra.errors import InputError
 from tensegra.halting import Conclusion
 from tensegra.rollout import Context, Contract, Decision, Env, Observation, Oracle, PrivilegedAgent
 from tensegra.runs.hub import Pretrained
-from tensegra.workspace import LocalGate, Policy
-from tensegra.workspace.gates import NEVER, OpenGate
+from tensegra.workspace import Policy
+from tensegra.workspace.gates import NEVER, LocalGate, OpenGate
 from tensegra.workspace.proposer import operand_mask
 
 _STOP_LOGIT = -3.0

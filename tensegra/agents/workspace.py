@@ -19,18 +19,12 @@ from tensegra.errors import InputError
 from tensegra.options import check_ranges
 from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spec
 from tensegra.runs.hub import Pretrained
-from tensegra.workspace import (
-    GlobalGate,
-    LearnedTransitions,
-    LocalGate,
-    Proposer,
-    ProtectedTransitions,
-    ReturnEncoder,
-    WorkspaceCell,
-)
+from tensegra.workspace import Proposer
+from tensegra.workspace.cell import WorkspaceCell
 from tensegra.workspace.critic import Critic
-from tensegra.workspace.gates import Gate
+from tensegra.workspace.gates import Gate, GlobalGate, LocalGate
 from tensegra.workspace.history import HistoryAttention
+from tensegra.workspace.returns import LearnedTransitions, ProtectedTransitions, ReturnEncoder
 
 _GATES: dict[str, type[Gate]] = {"local": LocalGate, "global": GlobalGate}
 _CARRIES: dict[str, Callable[[Tensor], Tensor]] = {"recurrent": lambda state: state, "fixed": torch.zeros_like}

@@ -22,5 +22,6 @@ class NoProgress:
 
     def after(self, tried: Bool[Tensor, "batch *attempt"], progressed: Bool[Tensor, " batch"]) -> "NoProgress":
         """Progress lifts every bar. Without it, what was just tried is barred too."""
-        barred = (self.barred | tried).index_fill_(0, progressed.nonzero()[:, 0], False)
-        return NoProgress(barred, (self.idle + 1) * ~progressed)
+        barred, moved = self.barred.numpy() | tried.numpy(), progressed.numpy()
+        barred[moved] = False
+        return NoProgress(torch.from_numpy(barred), torch.from_numpy((self.idle.numpy() + 1) * ~moved))

@@ -71,35 +71,48 @@ class Validity:
 
     def inputs(self) -> Int64[Tensor, "batch edge"]:
         """The stamp that a step would read now along each edge."""
-        return self.current.stamp.gather(1, self.dependencies.read)
+        return torch.from_numpy(self._inputs)
 
     def ready(self) -> Bool[Tensor, "batch slot"]:
         """Everything that the slot reads is held."""
         return torch.from_numpy(~self._any(self.dependencies.present.numpy() & ~self._read_is_held))
 
+    def read_by(self, steps: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """The slots that any of these steps reads."""
+        read = np.zeros_like(steps, order="C")
+        read.put(self._ends[1][steps.take(self._ends[0]) & self.dependencies.present.numpy()], True)
+        return read
+
     def relations(self, records: Provenance) -> Relations:
         """How each record differs from what its slot would read now. A step that is still open is not compared."""
         graph, held = self.dependencies, records.held.numpy()
-        inputs = self.current.stamp.numpy().take(self._ends[1])
-        differs = (records.reads.numpy() != inputs) & self._read_is_held & graph.present.numpy()
+        differs = (records.reads.numpy() != self._inputs) & self._read_is_held & graph.present.numpy()
         old = differs & graph.versioned.numpy()
         found = records.binding.numpy() != self.binding.numpy(), self._any(old), self._any(differs ^ old)
         return Relations(*(torch.from_numpy(held & relation) for relation in found))
 
     def revise(self, requirements: Bool[Tensor, "batch slot"], versions: Int64[Tensor, "batch slot"]) -> "Validity":
         """Give these requirements these versions."""
-        return replace(self, current=replace(self.current, stamp=versions.where(requirements, self.current.stamp)))
+        old = self.current
+        stamp = np.where(requirements.numpy(), versions.numpy(), old.stamp.numpy())
+        if (stamp == old.stamp.numpy()).all():
+            return self
+        return replace(self, current=replace(old, stamp=torch.from_numpy(stamp)))
 
     def commit(self, steps: Bool[Tensor, "batch slot"], records: Provenance) -> "Validity":
         """Commit these steps to their records. Nothing is checked: an inapplicable record is accepted silently."""
-        old, steps = self.current, steps & records.held
+        old, taken = self.current, steps.numpy() & records.held.numpy()
+
+        def chosen(where: NDArray[np.bool_], new: Tensor, kept: Tensor) -> Tensor:
+            return torch.from_numpy(np.where(where, new.numpy(), kept.numpy()))
+
         current = Provenance(
-            old.held | steps,
-            records.stamp.where(steps, old.stamp),
-            records.binding.where(steps, old.binding),
-            records.reads.where(steps.gather(1, self.dependencies.reader), old.reads),
+            torch.from_numpy(old.held.numpy() | taken),
+            chosen(taken, records.stamp, old.stamp),
+            chosen(taken, records.binding, old.binding),
+            chosen(taken.take(self._ends[0]), records.reads, old.reads),
         )
-        return replace(self, current=current)
+        return Validity(self.dependencies, self.binding, current)
 
     # These are asked for several times a microstep, on arrays so small that NumPy takes a third of torch's time.
 
@@ -109,6 +122,10 @@ class Validity:
         batch, slots = self.binding.shape
         starts = slots * np.arange(batch)[:, None]
         return self.dependencies.reader.numpy() + starts, self.dependencies.read.numpy() + starts
+
+    @cached_property
+    def _inputs(self) -> NDArray[np.int64]:
+        return self.current.stamp.numpy().take(self._ends[1])
 
     @cached_property
     def _read_is_held(self) -> NDArray[np.bool_]:

@@ -64,8 +64,9 @@ def test_each_arm_keeps_a_return_only_by_its_own_route(arm, erase, remembers):
 
 @pytest.mark.parametrize("arm", ARMS, ids=str)
 def test_arms_of_one_seed_start_from_the_same_weights(arm):
-    other = make(**arm).state_dict()
-    assert all(torch.equal(weight, other[name]) for name, weight in make().state_dict().items())
+    default, other = make().state_dict(), make(**arm).state_dict()
+    assert all(name.startswith("attention.") for name in default.keys() - other.keys())
+    assert all(torch.equal(default[name], other[name]) for name in default.keys() & other.keys())
 
 
 def test_a_local_gate_commits_several_at_once_and_a_global_gate_one():

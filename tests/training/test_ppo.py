@@ -16,8 +16,8 @@ from tensegra.rollout import Action, Contract, Decision, Episodes, Observation, 
 from tensegra.training import PPO, TrainerConfig, train
 from tensegra.training.advantages import generalised_advantages, leave_one_out
 from tensegra.training.experience import collect
-from tensegra.workspace import GlobalGate, LocalGate, Policy
-from tensegra.workspace.gates import OpenGate
+from tensegra.workspace import Policy
+from tensegra.workspace.gates import GlobalGate, LocalGate, OpenGate
 
 
 class Cue:

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tensegra.rollout import Episodes
-from tensegra.workspace import GlobalGate, LocalGate
+from tensegra.workspace.gates import GlobalGate, LocalGate
 
 READINESS, PRESENT = torch.tensor([[0.5, -1.0, 9.0]]), torch.tensor([[True, True, False]])
 MASKS = {LocalGate: list(product([False, True], repeat=2)), GlobalGate: [(False, False), (True, False), (False, True)]}

@@ -10,7 +10,7 @@ from tensegra.attention import EdgeAttention, EdgePlan, TokenEdges
 from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.rollout import Observation, Spec
-from tensegra.workspace import ReturnEncoder
+from tensegra.workspace.returns import ReturnEncoder
 
 
 @batched

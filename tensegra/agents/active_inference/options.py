@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from tensegra.attention import TokenEdges
 from tensegra.rollout import Action, Observation, Spec
 from tensegra.symbolic import Verdict
-from tensegra.workspace import LocalGate, Policy
-from tensegra.workspace.gates import NEVER, OpenGate
+from tensegra.workspace import Policy
+from tensegra.workspace.gates import NEVER, LocalGate, OpenGate
 from tensegra.workspace.proposer import OperandHead, operand_mask
 
 _POINTER_WIDTH = 8
