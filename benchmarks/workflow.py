@@ -3,12 +3,13 @@
 Run `python benchmarks/workflow.py`. Times are CPU seconds within this one process, so other jobs matter little.
 """
 
-import resource
+import gc
 import sys
 import time
+from collections.abc import Iterator
 from itertools import count
 
-import torch
+from harness import Row, prepare, resident_bytes, show
 
 from tensegra.envs.workflow import WorkflowConfig, WorkflowEnv
 from tensegra.rollout import Episodes, evaluate
@@ -17,7 +18,7 @@ from tensegra.runs.devices import configure_cpu
 from tensegra.training import PPO, Imitation, Improvement, TrainerConfig
 from tensegra.training.optimiser import Optimiser
 
-UPDATES = 6
+UPDATES = 12
 SEEDS = count()  # Every batch is new, so no graph comes from a cache.
 
 
@@ -47,23 +48,28 @@ def share(algorithm, batch):
     optimiser = Optimiser(agent, config.learning_rate, config.matrix_learning_rate, config.weight_decay, config.clip)
     for update in range(UPDATES + 1):
         if update == 1:  # The first update warms up.
+            gc.freeze()  # A full collection of what was imported would land on one side or the other.
             env.seconds, start = 0.0, time.process_time()
         episodes = Episodes.range(batch, seed=next(SEEDS))
         algorithm.update(env, agent.train(), episodes, None, update / (UPDATES + 1), optimiser.descend)
     return env.seconds / (time.process_time() - start)
 
 
-def main():
+def headline() -> Iterator[Row]:
     configure_cpu(1)
-    torch.manual_seed(0)
-    # As in configs/recipe/workflow.yaml.
-    for algorithm, batch in ((Imitation(guided=0.3, window=2), 32), (Improvement(), 32), (PPO(), 64)):
-        print(f"{type(algorithm).__name__}: the environment takes {share(algorithm, batch):.0%} of an update")
+    imitation = share(Imitation(guided=0.3, window=2), 32)  # As in configs/recipe/workflow.yaml.
+    yield Row("The workflow environment's share of an imitation update", imitation, "{:.0%}", at_most=0.25)
+
+
+def others() -> Iterator[Row]:
+    yield Row("The same, of an improvement update", share(Improvement(), 32), "{:.0%}")
+    yield Row("The same, of a PPO update", share(PPO(), 64), "{:.0%}")
     env = WorkflowEnv(WorkflowConfig(steps=(2000, 2000), depth=(20, 20)))
     played = evaluate(env, load_checkpoint("builtin:workflow").agent(env), Episodes.range(env.batch_size))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    print(f"2,000 steps: success {played['success'].mean():.2f} in {env.batch_size} episodes, peak {peak:,.0f} MB")
+    name = f"Success in {env.batch_size} episodes of 2,000 steps"
+    yield Row(name, float(played["success"].mean()), "{:.2f}", peak=resident_bytes())
 
 
 if __name__ == "__main__":
-    main()
+    prepare()
+    sys.exit(show([*headline(), *others()]))
