@@ -52,7 +52,7 @@ def parse_yaml(content: bytes, source: str, max_bytes: int, loader: Loader = Tex
             return None
         if _size(root, {}) > max_bytes:
             raise yaml.MarkedYAMLError(problem=f"its aliases stand for more than {max_bytes:,} values")
-        return reader.construct_document(root)  # type: ignore[no-untyped-call]
+        return reader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{source}{line}: {_cause(error)}") from None

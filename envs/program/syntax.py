@@ -35,6 +35,10 @@ def parse(source: str) -> Program:
     if "\0" in source:
         raise InputError("the program contains null characters; save it as UTF-8, not UTF-16")
     source = source.replace("\r\n", "\n").replace("\r", "\n")
+    # Python 3.11 parses an f-string in time quadratic in its fields. Outside comments, no program has a quote.
+    if source.count("{") > 1000 and (quote := re.search(r"""^[^#\n'"]*['"]""", source, re.MULTILINE)):
+        line = source.count("\n", 0, quote.start()) + 1
+        raise InputError(f"line {line}, column {len(quote[0])}: unsupported construct: a str literal")
     try:
         with _roomy_parser():
             module = ast.parse(source)
