@@ -12,6 +12,7 @@ from tensegra.training import TrainerConfig
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 GROUPS = {"env": Kind.ENVIRONMENT, "agent": Kind.AGENT, "audit": Kind.AUDIT}
+FILES = [file for group in GROUPS for file in sorted((CONFIGS / group).glob("*.yaml"))]
 
 
 def load(file):
@@ -20,7 +21,7 @@ def load(file):
 
 @pytest.mark.parametrize(
     "file",
-    [file for group in GROUPS for file in sorted((CONFIGS / group).glob("*.yaml")) if "defaults" not in load(file)],
+    [file for file in FILES if "defaults" not in load(file) and file.stem != "all"],  # audit=all is no part.
     ids=lambda file: f"{file.parent.name}/{file.stem}",
 )
 def test_a_group_lists_every_option(file):

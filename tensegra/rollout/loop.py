@@ -93,7 +93,7 @@ def rollout(
             site = partial(pass_site, interventions, moment)
             observation = _shown(observation, site)
         observation = observation if on_cpu else upload(observation)
-        context = Context(microstep, partial(_uniform, episodes, microstep, device), site, explore)
+        context = context_at(episodes, microstep, device, site, explore=explore)
         decision = agent.act(state if privileged else observation, memory, context)
 
         # On an accelerator, this is the one place in a microstep at which the host waits.
@@ -136,13 +136,25 @@ def device_of(agent: object) -> torch.device:
     return next((weight.device for weight in agent.parameters()), CPU) if isinstance(agent, nn.Module) else CPU
 
 
+def _untouched(site: str, value: Any) -> Any:
+    return value
+
+
+def context_at(
+    episodes: Episodes,
+    microstep: int,
+    device: torch.device,
+    site: Callable[[str, Any], Any] = _untouched,
+    *,
+    explore: bool,
+) -> Context:
+    """What the loop lends an agent. A trainer that replays a microstep gets the same draws from it."""
+    return Context(microstep, partial(_uniform, episodes, microstep, device), site, explore)
+
+
 def _ended(live: Bool[Tensor, " batch"], action: Action, transition: Transition) -> Bool[Tensor, " batch"]:
     over = transition.terminated | transition.truncated
     return live & (over if action.stop is None else over | action.stop)
-
-
-def _untouched(site: str, value: Any) -> Any:
-    return value
 
 
 def _shown(observation: Observation, site: Callable[[str, Any], Any]) -> Observation:

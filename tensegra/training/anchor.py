@@ -11,8 +11,7 @@ from torch.nn.functional import softplus
 
 from tensegra.batches import detach, move
 from tensegra.rollout import Agent, Context, Microstep, Site
-from tensegra.rollout.loop import device_of
-from tensegra.training.experience import replay_context
+from tensegra.rollout.loop import context_at, device_of
 from tensegra.workspace import Policy
 from tensegra.workspace.gates import NEVER
 
@@ -56,7 +55,7 @@ class Shadow:
             own.append(logits.argmax(-1))
             return step.decision.action.operation
 
-        context = replay_context(step.moment.episodes, step.moment.microstep, device_of(self.anchor))
+        context = context_at(step.moment.episodes, step.moment.microstep, device_of(self.anchor), explore=True)
         self.memory = self.anchor.act(step.observation, self.memory, steered(context, follow)).memory
         return own[0]
 

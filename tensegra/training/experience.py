@@ -10,7 +10,8 @@ from torch import Tensor
 from tensegra.batches import batched, move
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
-from tensegra.rollout import Action, Agent, Context, Env, Episodes, Microstep, Observation, rollout
+from tensegra.rollout import Action, Agent, Env, Episodes, Microstep, Observation, rollout
+from tensegra.rollout.loop import context_at
 from tensegra.workspace import Policy
 
 
@@ -59,16 +60,7 @@ def collect(env: Env, agent: Agent, episodes: Episodes, halting: Strategy | None
     live, reward, terminated, log_prob = (torch.stack(column).to(device) for column in zip(*columns, strict=True))
     if values:
         # The loop has shown the shorter episodes their last observation already, as it went on with the longest.
-        context = replay_context(episodes, len(choices), device)
+        context = context_at(episodes, len(choices), device, explore=True)
         values.append(agent.act(move(env.observe(state), device), memory, context).policy.value)
     value = torch.stack(values) if values else None
     return Experience(episodes, choices, live, reward.to(log_prob), terminated, log_prob, value)
-
-
-def replay_context(episodes: Episodes, microstep: int, device: torch.device) -> Context:
-    """The context that the loop lent at this microstep, with the same draws."""
-
-    def uniform(stream: str, shape: tuple[int, ...]) -> Tensor:
-        return move(episodes.uniform(f"agent/{stream}", microstep, shape), device)
-
-    return Context(microstep, uniform, site=lambda name, value: value, explore=True)

@@ -12,8 +12,9 @@ from tensegra.batches import detach, take
 from tensegra.halting import Strategy
 from tensegra.options import NOT_NEGATIVE, POSITIVE, SHARE, check_ranges
 from tensegra.rollout import Agent, Env, Episodes
+from tensegra.rollout.loop import context_at
 from tensegra.training.advantages import ReturnScale, discounted_sums, generalised_advantages, leave_one_out
-from tensegra.training.experience import Experience, collect, replay_context
+from tensegra.training.experience import Experience, collect
 from tensegra.workspace import Policy
 
 # A joint action over many candidates can move far in one step, and the ratio must stay finite.
@@ -131,7 +132,7 @@ def _replay(
     memory, start, outputs = None, 0, []
     for microstep in range(len(counts)):
         choice = take(experience.choices[microstep], rows)
-        decision = agent.act(choice.observation, memory, replay_context(episodes, microstep, device))
+        decision = agent.act(choice.observation, memory, context_at(episodes, microstep, device, explore=True))
         policy: Policy = decision.policy
         memory, log_prob = decision.memory, policy.log_prob(choice.action)
         optional = (torch.zeros_like(log_prob) if x is None else x for x in (policy.value, policy.self_supervised))

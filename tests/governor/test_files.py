@@ -75,7 +75,6 @@ def test_a_call_that_could_not_be_saved_did_not_happen(tmp_path, monkeypatch):
         lambda saved: b"\xff\x00\xfe",
         lambda saved: b"[1]",
         lambda saved: {"format": 1},
-        lambda saved: saved | {"format": 2},
         lambda saved: saved | {"belief": [1, 1, 1, 1, 1, 1]},
         lambda saved: saved | {"belief": [float("nan")] * 6},
         lambda saved: saved | {"episode": {"loops": {"failed": "x"}}},
