@@ -55,7 +55,7 @@ def tables(rows: pd.DataFrame, plantings: Sequence[Planting]) -> str:
     for group, own in (groups | ({"all": rows} if len(groups) > 1 else {})).items():
         share = interval(own["right"], proportion=True)
         confusion = pd.crosstab(own["planted"], own["named"]).reindex(FAULTS, columns=_NAMED, fill_value=0)
-        heading = f"{group}: right in {share.mean:.3f} ({share.low:.3f} to {share.high:.3f}) of {share.n:,} failures"
+        heading = f"{group!s}: right in {share.mean:.3f} ({share.low:.3f} to {share.high:.3f}) of {share.n:,} failures"
         parts.append(f"{heading}\n{confusion.to_string()}")
     return "\n\n".join(parts)
 
