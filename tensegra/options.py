@@ -12,7 +12,7 @@ Range = tuple[float, float]
 """Both ends are allowed."""
 
 SHARE: Range = (0, 1)
-POSITIVE: Range = (math.ulp(0), sys.float_info.max)
+POSITIVE: Range = (sys.float_info.min, sys.float_info.max)  # Anything smaller is 0 where denormals are flushed.
 NOT_NEGATIVE: Range = (0, sys.float_info.max)
 _WORDS = {POSITIVE: "be positive", NOT_NEGATIVE: "not be negative"}
 
