@@ -181,7 +181,8 @@ class ProgramEnv:
     def _reveal(self, state: ProgramState, literals: Bool[Tensor, "batch token"]) -> ProgramState:
         """Put these literals in the store; those still provisional, with a wrong value."""
         written = literals.numpy()
-        places, values = map(tuple, np.argwhere(written).tolist()), state.layout.literals[written]
+        places = [(row, token) for row, token in np.argwhere(written).tolist()]
+        values = state.layout.literals[written]
         for index in state.provisional.numpy()[written].nonzero()[0]:
             value = values[index]
             values[index] = not value if isinstance(value, bool) else 7 - 2 * value + (3 * value == 7)

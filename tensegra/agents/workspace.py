@@ -170,7 +170,8 @@ class WorkspaceAgent(nn.Module, Pretrained):
         """The memory of these episodes alone, for a loop from which the others have left."""
         held, past = (None if part is None else part.index_select(0, rows) for part in (memory.held, memory.past))
         neighbours = memory.neighbours and memory.neighbours.narrowed(rows)
-        plan = memory.plan and self.attention and self.attention.plan(memory.plan.edges.narrowed(rows))
+        edges = None if memory.plan is None else memory.plan.edges.narrowed(rows)
+        plan = None if self.attention is None or edges is None else self.attention.plan(edges)
         return _Memory(memory.state.index_select(0, rows), held, past, neighbours, plan)
 
     def _begin(self, observation: Observation, tokens: Tensor) -> tuple[_Memory, tuple[Tensor, ...]]:

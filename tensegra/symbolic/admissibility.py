@@ -96,4 +96,4 @@ class Signatures:
         verdict = np.full(len(slot), int(Verdict.ADMITTED))
         for fault, found in reversed(faults.items()):  # The first fault is written last.
             verdict[found.nonzero()[0]] = int(fault)
-        return verdict, reads, _ALWAYS + int(Check.VERSIONS) * versioned.any(1)
+        return verdict, reads, np.where(versioned.any(1), _ALWAYS | int(Check.VERSIONS), _ALWAYS)

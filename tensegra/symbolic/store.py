@@ -70,7 +70,8 @@ class Store:
     def _places(self) -> Indices:
         """Of each slot's latest record, in a flattened column."""
         batch, capacity = self.values.shape
-        return np.maximum(self.latest.numpy(), 0) + capacity * np.arange(batch)[:, None]
+        places: Indices = np.maximum(self.latest.numpy(), 0) + capacity * np.arange(batch)[:, None]
+        return places
 
     def value(self, episode: int, slot: int) -> Any:
         """The slot's value; None while it is empty or pending."""
