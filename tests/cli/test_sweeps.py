@@ -121,7 +121,7 @@ def test_shared_composition_equals_hydras_own():
 
 def test_a_later_command_gets_no_value_or_time_of_an_earlier_one_and_sees_an_edited_config(tmp_path):
     first, second = (compose("train", [*line, "++at=${now:%s%f}"]) for line in (["trainer.steps=5"], []))
-    assert (first["trainer"]["steps"], second["trainer"]["steps"]) == (5, 200)
+    assert (first["trainer"]["steps"], second["trainer"]["steps"]) == (5, 100)
     assert first["at"] != second["at"]
     (tmp_path / "env").mkdir()
     for name in ("probe", "pomdp"):
