@@ -12,12 +12,11 @@ import pytest
 import torch
 
 from tensegra import InputError
-from tensegra.envs.workflow import Move, ValidateAll, WorkflowEnv
+from tensegra.agents import WorkspaceAgent
+from tensegra.envs.workflow import Move, ValidateAll
 from tensegra.envs.workflow.scripted import Rule
 from tensegra.envs.workflow.tools import FailureKind, Outcome, Pipeline, PolicyStalled, Step, StepFailed
 from tensegra.halting import Conclusion
-from tensegra.runs.checkpoint import save_checkpoint
-from tensegra.runs.registry import Kind, build
 
 POLICIES = ["recompute", "reuse_by_key", "validate_all", "cost_aware", "random", "builtin:workflow"]
 
@@ -151,10 +150,7 @@ def test_a_trusted_reuse_is_revised_once_the_file_proves_to_have_changed(inputs)
 
 
 def test_a_checkpoint_drives_a_run(pipeline, inputs, tmp_path):
-    env, settings = WorkflowEnv(), {"name": "workspace", "width": 16, "compute": "fixed"}
-    agent = build(Kind.AGENT, settings, spec=env.spec)
-    parts = {"agent": settings, "env": {"name": "workflow"}, "halting": {}}
-    save_checkpoint(tmp_path / "agent", agent, env=env, settings=parts, contract=agent.contract)
+    WorkspaceAgent.from_pretrained("builtin:workflow").save_pretrained(tmp_path / "agent")
     edit_silently(inputs["file"], "4")
     assert pipeline.run(inputs, policy=tmp_path / "agent").results == {"scaled": 0, "parity": 0, "number": 4}
 
