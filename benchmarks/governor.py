@@ -13,7 +13,6 @@ an outcome costs many decisions, and has a row of its own.
 
 import argparse
 import gc
-import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -22,7 +21,7 @@ from typing import Any
 import numpy as np
 import psutil
 import torch
-from harness import Row, console, prepare, race, show
+from harness import Row, console, one_core, prepare, race, show
 from rich.table import Table
 
 from tensegra.errors import install_command
@@ -103,8 +102,7 @@ def check_agreement() -> dict[str, Callable[[], Any]]:
 
 def headline() -> Iterator[Row]:
     # On one core, handing work to a thread only costs pymdp.
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    one_core()
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     governor = Governor()
     times = race({"ours": partial(decision, governor, "code_request"), **check_agreement()}, 1.5)

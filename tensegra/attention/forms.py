@@ -59,7 +59,9 @@ def attend(
         # On the CPU the kernel itself gives zeros for a row with no key.
         mask = bias if allowed is None else bias.masked_fill_(~allowed, -math.inf)
         return scaled_dot_product_attention(q, k, v, mask, scale=scale)
-    logits = torch.baddbmm(bias.view(-1, queries, keys), q.flatten(0, 1), k.flatten(0, 1).mT, alpha=scale)
+    bias, q, k = bias.view(-1, queries, keys), q.flatten(0, 1), k.flatten(0, 1).mT
+    # The backward pass scales the gradient of the logits, or those of q and k: whichever is smaller.
+    logits = bias.add(torch.bmm(q, k), alpha=scale) if keys <= 2 * dim else torch.baddbmm(bias, q, k, alpha=scale)
     if allowed is None:
         return torch.bmm(logits.softmax(-1), v.flatten(0, 1)).view(batch, heads, queries, v.shape[-1])
     # Adding is several times faster than filling. A row with no key then reads every key, and is zeroed.
@@ -79,7 +81,9 @@ def _is_plain(q: Tensor, query_binding: Tensor, key_binding: Tensor) -> bool:
 
 def _mix(strength: Tensor, each: Tensor) -> Tensor:
     """`[batch, relation, i, j]` to `[batch, head, i, j]`."""
-    batch, _, height, width = each.shape
+    batch, relations, height, width = each.shape
+    if relations == 1:
+        return each * strength.unsqueeze(-1)
     return torch.bmm(strength.expand(batch, -1, -1), each.flatten(2)).view(batch, strength.shape[0], height, width)
 
 

@@ -35,7 +35,7 @@ class Stretch:
     ) -> None:
         states, actions, observations = outcomes.shape
         self.depth, self._step = depth, transitions.reshape(states, -1)
-        self._uses, paths, self._paths, self._ones = _weights(
+        self._uses, paths, self._paths, self._ones, self._terms = _weights(
             actions, observations, depth, discount, beta, linear.dtype
         )
         levels = [_identity(states, linear.dtype)]  # [root state, node, state]
@@ -53,7 +53,10 @@ class Stretch:
         if belief.ndim == 1:
             outcome = self._outcomes.dot(belief)
             outcome *= _LOG(outcome)
-            score += self._ones.dot(outcome.reshape(len(self._ones), -1)).dot(self._paths)
+            if self._terms is None:
+                score += self._ones.dot(outcome.reshape(len(self._ones), -1)).dot(self._paths)
+            else:
+                score += outcome.dot(self._terms)
             return score
         size = min(max(CACHE_ENTRIES // len(self._outcomes), 32), len(belief))
         buffers = np.empty((2, size * len(self._outcomes)), belief.dtype)
@@ -93,11 +96,14 @@ def _identity(states: int, dtype: np.dtype[Any]) -> np.ndarray:
 @lru_cache(32)
 def _weights(
     actions: int, observations: int, depth: int, discount: float, beta: float, dtype: np.dtype[Any]
-) -> tuple[np.ndarray, ...]:
-    """What a changing model can keep: the discounted uses `[action, policy]` and `[edge, policy]`, the weight of each
-    edge's Σ p log p in each policy, and the ones that make that sum.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+    """What a changing model can keep.
+
+    These are the discounted uses `[action, policy]` and `[edge, policy]`; the weight in each policy of each edge's
+    Σ p log p; the ones that make that sum; and those two as one matrix, if it is so small that a call costs more.
     """
     levels = [discount**level * np.eye(actions ** (level + 1), dtype=dtype) for level in range(depth)]
     paths = np.concatenate([level.repeat(actions**depth // len(level), 1) for level in levels])
-    uses = paths.reshape(-1, actions, actions**depth).sum(0)
-    return uses, paths, beta * _NATS * paths, np.ones(observations, dtype)
+    uses, weights = paths.reshape(-1, actions, actions**depth).sum(0), beta * _NATS * paths
+    terms = np.tile(weights, (observations, 1)) if observations * weights.size <= CACHE_ENTRIES // 8 else None
+    return uses, paths, weights, np.ones(observations, dtype), terms

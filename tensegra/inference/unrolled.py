@@ -34,7 +34,7 @@ class Tree:
         # [action or 1, next, observation] and [action, state, next]
         likelihood = np.maximum(model.A[0].numpy().reshape(observations, states, -1).T, FLOOR, order="C")
         transitions = np.add(model.B[0].numpy().reshape(states, states, actions).T, FLOOR, order="C")
-        self._likelihoods, self._transitions = likelihood.transpose(0, 2, 1), transitions
+        self._likelihoods, self._transitions = likelihood.transpose(0, 2, 1).copy(), transitions
         self._mixed = 0.0, transitions
 
         # Ambiguity is −E ln A, so with preference it is one expectation over observations.
@@ -58,18 +58,18 @@ class Tree:
         if share != mixing:
             transitions = (1 - mixing) * self._transitions + mixing / self._states
             self._mixed = mixing, transitions
-        posterior: np.ndarray
         if belief.ndim == 1:
             posterior = belief.dot(transitions[action])
             posterior *= self._likelihoods[action % len(self._likelihoods), observation]
-            posterior /= sum(posterior.tolist())
-            return posterior
-        options = (belief @ transitions).reshape(-1, self._states)
-        posterior = options.take(action * len(belief) + np.arange(len(belief)), 0)
-        seen = observation if len(self._likelihoods) == 1 else action * self._observations + observation
-        posterior *= self._likelihoods.reshape(-1, self._states).take(seen, 0)
-        posterior /= posterior.dot(np.ones(self._states, belief.dtype))[:, None]
-        return posterior
+            total = sum(posterior.tolist())
+        else:
+            options = (belief @ transitions).reshape(-1, self._states)
+            posterior = options.take(action * len(belief) + np.arange(len(belief)), 0)
+            seen = observation if len(self._likelihoods) == 1 else action * self._observations + observation
+            posterior *= self._likelihoods.reshape(-1, self._states).take(seen, 0)
+            total = posterior.dot(np.ones(self._states, belief.dtype))[:, None]
+        normalised: np.ndarray = np.divide(posterior, total, posterior)
+        return normalised
 
     def score(self, belief: np.ndarray, charge: Tensor | None) -> np.ndarray:
         """G, `[..., policy]`. The leaves of each stretch are the roots of the next."""
@@ -122,23 +122,24 @@ class Tree:
             return None
         posterior = self.filter(rows, taken, seen, mixing)
         scores = self.score(posterior, charge)
+        each = self._policies // self._actions
         if count == 1:
-            posterior, scores = posterior[None], scores[None]
-        best = scores.argmin(1) // (self._policies // self._actions)
-        return from_numpy(posterior), from_numpy(scores), from_numpy(best)
+            best = np.array([scores.argmin() // each])
+            return from_numpy(posterior[None]), from_numpy(scores[None]), from_numpy(best)
+        return from_numpy(posterior), from_numpy(scores), from_numpy(scores.argmin(1) // each)
 
 
 def unrolled(model: GenerativeModel, horizon: int, objective: Objective) -> Tree | None:
     """The tree, if this plan suits one. A model keeps its latest for each horizon."""
     discount, beta = settings = objective.gamma, objective.curiosity
-    if type(discount) is not float or type(beta) is not float or objective.novelty is not None or not model.constant:
+    if type(discount) is not float or type(beta) is not float or objective.novelty is not None:
         return None
     if torch._C._are_functorch_transforms_active():  # Tensors under `vmap` or `jvp` have no array.
         return None
     tree: Tree | None = model.derived.get((Tree, horizon))
     if tree is not None and tree.settings == settings:
         return tree
-    if model.rows is not None or model.available is not None or len(model.A) + len(model.B) > 2:
+    if not model.constant or model.rows is not None or model.available is not None or len(model.A) + len(model.B) > 2:
         return None
     if not _deepest(model.states[0], model.observations[0], model.actions, horizon, MAX_UNROLLING, MAX_POLICIES):
         return None

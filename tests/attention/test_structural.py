@@ -85,10 +85,17 @@ def test_every_form_equals_the_reference(mask, assert_twins):
 
 
 @pytest.mark.usefixtures("every_form")
-@pytest.mark.parametrize("sizes", [{"value": 1}, {"value": 19}, {"queries": 1}, {"keys": 1}], ids=str)
+@pytest.mark.parametrize("sizes", [{"value": 1}, {"value": 19}, {"queries": 1}, {"keys": 1}, {"keys": 9}], ids=str)
 def test_values_may_have_any_width_and_queries_any_count(sizes, assert_twins):
     tensors = inputs(**sizes)
     assert_twins(structural_attention(**tensors), reference(**tensors), [*tensors.values()])
+
+
+@pytest.mark.usefixtures("every_form")
+def test_there_may_be_one_relation(assert_twins):
+    tensors = inputs()
+    one = tensors | {"relations": tensors["relations"][:, :1], "strength": tensors["strength"][:, :1]}
+    assert_twins(structural_attention(**one), reference(**one), [*tensors.values()])
 
 
 @both_paths
