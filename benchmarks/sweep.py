@@ -67,7 +67,7 @@ def results(out):
 def main():
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=24)
-    parser.add_argument("--steps", type=int, default=6, help="updates in each job")
+    parser.add_argument("--steps", type=int, default=16, help="updates in each job")
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
     sweep = [f"seed=range({options.jobs})", f"trainer.steps={options.steps}"]
