@@ -13,7 +13,9 @@ CORRUPTIONS = ("drop", "shuffle", "wrong_value")
 
 
 def audit(agent, count, **options):
-    return run_audit(ReturnsAudit(), Subject(ProgramEnv(ProgramConfig(operations=(3, 8))), agent, Episodes.range(count), **options))
+    return run_audit(
+        ReturnsAudit(), Subject(ProgramEnv(ProgramConfig(operations=(3, 8))), agent, Episodes.range(count), **options)
+    )
 
 
 def test_each_corruption_breaks_an_agent_that_reads_its_returns():
