@@ -111,7 +111,7 @@ def rollout(
             watch(Microstep(moment, observation, decision, action, transition))
 
         state, memory = transition.state, decision.memory if carry is None else carry(decision.memory)
-        scores.add(live, utility=transition.reward, microsteps=1, flops=heard.flops)
+        scores.add(live, transition.reward, heard.flops)
         ended = _ended(live, action, transition)
         if ended.any():
             scores.close(ended, {**env.metrics(state), "truncated": ~transition.terminated})
@@ -121,9 +121,10 @@ def rollout(
             if narrowed is not None and live.sum() <= _NARROW_AT * len(live):
                 rows = live.nonzero()[:, 0]
                 state, episodes, memory = take(state, rows), take(episodes, rows), narrowed(memory, rows)
-                live, scores.places = live[rows], scores.places[rows]
+                live = live[rows]
+                scores.narrow(rows)
                 halt.narrow(rows)
-    return Trajectory(scores.final | scores.totals, state)
+    return Trajectory(scores.by_episode(), state)
 
 
 def sites_of(env: Env, agent: Agent | PrivilegedAgent) -> tuple[str, ...]:
@@ -166,22 +167,34 @@ def _shown(observation: Observation, site: Callable[[str, Any], Any]) -> Observa
 
 
 class _Scores:
-    """Each episode's figures, in the order in which the episodes were given. `places` says where each row's go."""
+    """Each row's running figures. Those of episodes that leave the batch are set aside, in their first order."""
 
     def __init__(self, batch: int) -> None:
         self.batch, self.places = batch, torch.arange(batch)
         self.totals = {name: torch.zeros(batch, dtype=torch.double) for name in ("utility", "microsteps", "flops")}
         self.final: dict[str, Tensor] = {}
+        self.aside: dict[str, Tensor] = {}
 
-    def add(self, live: Bool[Tensor, " batch"], **figures: Tensor | int | None) -> None:
-        for name, figure in figures.items():
-            if figure is not None:
-                self.totals[name].index_add_(0, self.places, (figure * live).double())
+    def add(self, live: Bool[Tensor, " batch"], reward: Tensor, flops: Tensor | None) -> None:
+        self.totals["utility"] += reward * live
+        self.totals["microsteps"] += live
+        if flops is not None:
+            self.totals["flops"] += flops * live
 
     def close(self, ended: Bool[Tensor, " batch"], figures: Mapping[str, Tensor]) -> None:
         for name, figure in figures.items():
-            final = self.final.setdefault(name, torch.full((self.batch,), torch.nan, dtype=torch.double))
-            final.index_copy_(0, self.places, figure.double().where(ended, final.index_select(0, self.places)))
+            self.final[name] = torch.where(ended, figure.double(), self.final.get(name, torch.nan))
+
+    def narrow(self, rows: Int64[Tensor, " kept"]) -> None:
+        self.aside, self.places = self.by_episode(), self.places[rows]
+        self.totals, self.final = ({name: x[rows] for name, x in part.items()} for part in (self.totals, self.final))
+
+    def by_episode(self) -> dict[str, Tensor]:
+        figures = self.final | self.totals
+        if len(self.places) == self.batch:
+            return figures
+        unset = torch.full((self.batch,), torch.nan, dtype=torch.double)
+        return {name: self.aside.get(name, unset).index_copy(0, self.places, x) for name, x in figures.items()}
 
 
 class _Upload:
