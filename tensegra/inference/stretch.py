@@ -64,7 +64,7 @@ class Stretch:
             piece = belief[start : start + size]
             outcome, logs = buffers[:, : len(piece) * len(self._outcomes)]
             np.matmul(self._outcomes, piece.T, out=outcome.reshape(-1, len(piece)))
-            outcome *= _LOG(outcome, out=logs)
+            outcome *= _many_logs(outcome, logs)
             terms = self._ones.dot(outcome.reshape(len(self._ones), -1)).reshape(-1, len(piece))
             score[start : start + size] += terms.T @ self._paths
         return score
@@ -86,6 +86,14 @@ class Stretch:
     def _advance(self, level: np.ndarray) -> np.ndarray:
         after: np.ndarray = level.reshape(-1, len(level)).dot(self._step)
         return after.reshape(len(level), -1, len(level))
+
+
+def _many_logs(values: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """`_LOG`, which is most of a large plan's time. Torch's is a third faster than NumPy's natural one."""
+    if _BITS:
+        return np.log2(values, out=out)
+    torch.log(torch.from_numpy(values), out=torch.from_numpy(out))
+    return out
 
 
 @lru_cache(32)
