@@ -8,7 +8,7 @@ from .state import WorkflowState
 
 def captions(state: WorkflowState, workflow: Workflow) -> dict[int, Caption]:
     """A flaw is hidden truth: a value that is not what its inputs give, whether or not the agent could know."""
-    public, world, truth = state.public, state.world, state.truth()
+    public, world, truth = state.public, state.world, state.truth
     plan, held = public.plan, public.validity.current.held
     found = public.open & public.records.held
     values = {  # The first that applies.
@@ -25,7 +25,7 @@ def captions(state: WorkflowState, workflow: Workflow) -> dict[int, Caption]:
         "changed unseen": plan.requirement & (state.versions != public.validity.current.stamp),
         "mislabelled record": (public.reused | found) & world.mislabelled,
         "inapplicable record": found & public.ready & truth.relations(world.cache).any(),
-        "stale": plan.step & held & (world.computed(truth).stamp != truth.current.stamp),
+        "stale": state.wrong,
     }
     rows = [{text: mask[0].tolist() for text, mask in masks.items()} for masks in (values, flaws)]
     told = {}

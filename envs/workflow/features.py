@@ -38,10 +38,13 @@ def observe(situation: Situation, relations: Relations | None = None) -> Observa
     flags |= {"binding_in_doubt": ratios["binding_risk"][1], "version_in_doubt": ratios["version_risk"][1]}
     values, applies = (np.array(part) for part in zip(*(ratios[name] for name in RATIOS), strict=True))
     # The small floor keeps 0 off the logarithm's slow path.
-    logs = torch.from_numpy(np.where(applies, values, 1)).clamp_(min=1e-9).log_().clamp_(-_LIMIT, _LIMIT).div_(_SCALE)
-    features = np.concatenate([np.array([flags[name] for name in FLAGS]), logs.numpy()])
-    shown = torch.from_numpy(np.ascontiguousarray(features.transpose(1, 2, 0)))
-    return Observation(shown, graph.present, graph.keys, graph, available=situation.available.clone())
+    logs = torch.from_numpy(np.maximum(np.where(applies, values, 1), 1e-9)).log_().numpy()
+    features = np.empty((*graph.present.shape, len(FEATURES)), np.float32)
+    by_name = features.transpose(2, 0, 1)
+    by_name[: len(FLAGS)] = np.array([flags[name] for name in FLAGS])
+    by_name[len(FLAGS) :] = np.minimum(np.maximum(logs, -_LIMIT), _LIMIT) / _SCALE
+    available = torch.from_numpy(situation.available.numpy().copy())
+    return Observation(torch.from_numpy(features), graph.present, graph.keys, graph, available=available)
 
 
 def _flags(situation: Situation, relations: Relations | None) -> dict[str, NDArray[Any]]:
@@ -73,25 +76,21 @@ def _flags(situation: Situation, relations: Relations | None) -> dict[str, NDArr
 @np.errstate(divide="ignore", invalid="ignore")  # Where a ratio does not apply, its price may be 0.
 def _ratios(situation: Situation, flags: dict[str, NDArray[Any]]) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
     """Each ratio, with the tokens to which it applies."""
-    plan, graph, tokens = situation.plan, situation.plan.dependencies, situation.plan.step.shape[1]
+    plan, unchecked = situation.plan, ~flags["checked"]
     cost, check, unit, open_ = (part.numpy() for part in (plan.cost, plan.check, plan.unit, situation.open))
-    trusted, unknown = flags["found"] | flags["reused"], plan.risk.numpy() * ~flags["checked"]
+    trusted, unknown = flags["found"] | flags["reused"], plan.risk.numpy() * unchecked
     binding_risk, own_risk = unknown * trusted, unknown * flags["requirement"]
-    safe = graph.to_readers(torch.from_numpy(-own_risk).log1p_().gather(1, graph.read), tokens)
+    safe = torch.from_numpy(plan.over_reads(plan.log_safe * unchecked))
     version_risk = own_risk - safe.expm1_().numpy() * trusted
     risk, in_doubt = binding_risk + version_risk - binding_risk * version_risk, own_risk > 0
-
-    def over_readers(figure: NDArray[Any]) -> NDArray[Any]:
-        return graph.to_read(torch.from_numpy(figure).gather(1, graph.reader), tokens).numpy()
-
     return {
         "cost": (cost / unit, open_),
         "check": (check / unit, open_ | in_doubt),
         "binding_risk": (binding_risk / TYPICAL_RISK, binding_risk > 0),
         "version_risk": (version_risk / TYPICAL_RISK, version_risk > 0),
         "stakes": (risk / check, risk > 0),
-        "readers": (over_readers(open_.astype(cost.dtype)), in_doubt),
-        "readers_checks": (over_readers(np.minimum(cost, check) * open_) / unit, in_doubt),
+        "readers": (plan.over_readers(open_.astype(cost.dtype)), in_doubt),
+        "readers_checks": (plan.over_readers(np.minimum(cost, check) * open_) / unit, in_doubt),
     }
 
 

@@ -1,6 +1,7 @@
 """A workflow's graph and run times, checked; and the generator of random ones."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -57,8 +58,27 @@ class Workflow:
 
 
 def _in_order(parents: Mapping[str, Sequence[str]]) -> list[str]:
+    """The order of `TopologicalSorter.static_order`, with less bookkeeping."""
+    children: dict[str, list[str]] = defaultdict(list)
+    for step, reads in parents.items():
+        children.setdefault(step, [])
+        for parent in reads:
+            children[parent].append(step)
+    waiting = {step: len(reads) for step, reads in parents.items()}
+    order = [step for step in children if not waiting[step]]
+    for step in order:  # It grows on the way.
+        for child in children[step]:
+            waiting[child] -= 1
+            if not waiting[child]:
+                order.append(child)
+    if len(order) < len(parents):
+        _refuse_cycle(parents)
+    return order
+
+
+def _refuse_cycle(parents: Mapping[str, Sequence[str]]) -> None:
     try:
-        return list(TopologicalSorter(parents).static_order())
+        TopologicalSorter(parents).prepare()
     except CycleError as error:
         cycle = error.args[1]
         shown = " -> ".join(cycle if len(cycle) <= 8 else [*cycle[:6], "...", cycle[-1]])
@@ -90,11 +110,12 @@ def generate(seed: int, steps: tuple[int, int], depth: tuple[int, int], spread: 
     parents, requirements = {}, {}
     for layer in range(len(starts) - 1):
         first = starts[layer]
+        earlier, last = names[:first], names[starts[layer - 1] : first] if layer else []
         for name in names[first : starts[layer + 1]]:
-            last = names[starts[layer - 1] : first] if layer else []
             joins = random.random() < 0.1
-            parents[name] = last and (last if joins else [random.choice(last)])[:32]
-            parents[name] += random.choices(names[:first], k=random.choice((0, 0, 1, 2))) if layer else []
+            parents[name] = last[:32] if joins or not last else [random.choice(last)]
+            if layer and (more := random.choice((0, 0, 1, 2))):
+                parents[name] += random.choices(earlier, k=more)
             reads = not layer or random.random() < reading
             requirements[name] = random.choices(inputs, k=random.choice((1, 1, 2, 3))) if reads else []
     return Workflow.of(parents, requirements, {name: random.lognormvariate(0, spread) for name in names})

@@ -45,7 +45,7 @@ def draw_episode(path: str | Path, env: WorkflowEnv, agent: Agent | PrivilegedAg
     state: WorkflowState = played.state
     made = {move: (torch.stack(moves) == move).any(0).tolist() for move in Move}
     world, plan = state.world, state.public.plan
-    stale = (state.truth().relations(world.cache).any() | world.mislabelled | (state.versions > 0))[0].tolist()
+    stale = (state.truth.relations(world.cache).any() | world.mislabelled | (state.versions > 0))[0].tolist()
     looks = [_look(slot, workflow, made) for slot in range(len(workflow.names))]
 
     places, tallest = _places(workflow)

@@ -13,7 +13,7 @@ _SETTLING = torch.tensor([Move.COMPUTE, Move.REUSE, Move.REVISE, Move.STOP])
 
 def review(state: WorkflowState, action: Action, labels: Labels) -> Review:
     """A stale dependency is the reuse of an inapplicable record, or the failure to revise one that has become so."""
-    public, world, truth = state.public, state.world, state.truth()
+    public, world, truth = state.public, state.world, state.truth
     plan, graph, taught = public.plan, public.plan.dependencies, labels.operation
     move = action.operation * action.commit
     move = move * public.available.gather(2, move[..., None])[..., 0]
@@ -38,10 +38,9 @@ def review(state: WorkflowState, action: Action, labels: Labels) -> Review:
 
 def blame(state: WorkflowState) -> Blame:
     """The commitments whose values their inputs do not give, and any that spoiled the result. Else what is missing."""
-    public, truth = state.public, state.truth()
-    wrong = public.plan.step & ~public.open & (state.world.computed(truth).stamp != truth.current.stamp)
+    public = state.public
     # One that is known to be stale may hold the right value, and still keep an agent from going on.
-    wrong |= public.stale & (state.made[:, Move.STOP, None] == 0)
+    wrong = state.wrong | (public.stale & (state.made[:, Move.STOP, None] == 0))
     reused = (wrong & public.reused) | (state.world.mislabelled & state.spoiled[:, None])
     unfinished = public.plan.result & (public.open.any(1, keepdim=True) | ~(wrong | reused).any(1, keepdim=True))
     return Blame((reused | unfinished).long() - 1, wrong | public.open | unfinished)

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int64
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tensegra.attention import RuntimeGraph
@@ -89,6 +91,35 @@ class Plan:
         return self.graph.identities.where(self.graph.present, -1)
 
     @cached_property
+    def log_safe(self) -> NDArray[np.float32]:
+        """The logarithm of the chance that a requirement never changes silently; 0 for other tokens."""
+        return (-self.risk * self.requirement).log1p_().numpy()
+
+    def over_edges(self, figure: NDArray[Any]) -> NDArray[Any]:
+        """For each token, the sum of a figure over the edges along which it reads."""
+        return self._total(self._edges[0], figure[self.dependencies.present.numpy()])
+
+    def over_reads(self, figure: NDArray[np.float32]) -> NDArray[np.float32]:
+        """For each token, the sum of a figure over all that it reads."""
+        return self._total(self._edges[0], figure.take(self._edges[1]))
+
+    def over_readers(self, figure: NDArray[np.float32]) -> NDArray[np.float32]:
+        """For each token, the sum of a figure over the steps that read it."""
+        return self._total(self._edges[1], figure.take(self._edges[0]))
+
+    def _total(self, places: NDArray[np.int64], terms: NDArray[Any]) -> NDArray[Any]:
+        total = np.zeros(self.step.shape, terms.dtype)
+        np.add.at(total.ravel(), places, terms)
+        return total
+
+    @cached_property
+    def _edges(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each edge's reader and what it reads, as places in a flattened batch, with no padding."""
+        graph, (batch, tokens) = self.dependencies, self.step.shape
+        starts, present = tokens * np.arange(batch)[:, None], graph.present.numpy()
+        return (graph.reader.numpy() + starts)[present], (graph.read.numpy() + starts)[present]
+
+    @cached_property
     def budget(self) -> Int64[Tensor, " batch"]:
         """Microsteps enough for one move at a time, and for a wave of revisions after each of many changes."""
         return 8 + 4 * self.graph.present.sum(1) + 4 * self.level.amax(1)
@@ -127,12 +158,12 @@ class Situation:
     @cached_property
     def open(self) -> Bool[Tensor, "batch token"]:
         """The steps that have no commitment."""
-        return self.plan.step & ~self.validity.current.held
+        return torch.from_numpy(self.plan.step.numpy() & ~self.validity.current.held.numpy())
 
     @cached_property
     def ready(self) -> Bool[Tensor, "batch token"]:
         """The open steps whose parents are all committed."""
-        return self.open & self.validity.ready()
+        return torch.from_numpy(self.open.numpy() & self.validity.ready().numpy())
 
     @cached_property
     def commitments(self) -> Relations:
@@ -141,7 +172,8 @@ class Situation:
 
     @cached_property
     def stale(self) -> Bool[Tensor, "batch token"]:
-        return self.commitments.any()
+        other_entities, old_version, changed_step = (part.numpy() for part in vars(self.commitments).values())
+        return torch.from_numpy(other_entities | old_version | changed_step)
 
     @cached_property
     def behind(self) -> Bool[Tensor, "batch token"]:
@@ -157,7 +189,6 @@ class Situation:
         plan, open_, ready, unchecked = self.plan, self.open.numpy(), self.ready.numpy(), ~self.checked.numpy()
         found = open_ & self.records.held.numpy()
         allowed = {
-            Move.WAIT: np.ones_like(found),
             Move.COMPUTE: ready,
             Move.RETRIEVE: open_ & ~self.retrieved.numpy(),
             Move.VALIDATE: found & unchecked,
@@ -166,7 +197,10 @@ class Situation:
             Move.REVISE: plan.step.numpy() & ~open_,
             Move.STOP: plan.result.numpy(),
         }
-        return torch.from_numpy(np.stack([allowed[move] for move in Move], -1) & ~self.stalls.barred.numpy())
+        available = np.ones(self.stalls.barred.shape, dtype=bool)
+        for move, tokens in allowed.items():
+            available[..., int(move)] = tokens
+        return torch.from_numpy(available & ~self.stalls.barred.numpy())
 
     def stalled(self, move: Int64[Tensor, "batch token"], progressed: Bool[Tensor, " batch"]) -> NoProgress:
         """The bars after these moves. A wait is never barred: a mask that forced work would say where it lies."""

@@ -1,6 +1,6 @@
 """One microstep of the simulation. Every token's move reads the episode as it was before the microstep."""
 
-from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -35,15 +35,26 @@ class WorkflowState:
     cost: Float[Tensor, " batch"]
     microstep: Int64[Tensor, " batch"]
 
+    @cached_property
     def truth(self) -> Validity:
         """The commitments, against the requirements as they really are."""
         return self.public.validity.revise(self.public.plan.requirement, self.versions)
 
+    @cached_property
+    def fresh(self) -> Provenance:
+        """The record that computing each step would give now."""
+        return self.world.computed(self.public.plan, self.truth)
+
+    @property
+    def wrong(self) -> Bool[Tensor, "batch token"]:
+        """The committed steps that lack the value that their inputs now give."""
+        current = self.truth.current
+        differs = self.fresh.stamp.numpy() != current.stamp.numpy()
+        return torch.from_numpy(self.public.plan.step.numpy() & current.held.numpy() & differs)
+
     def correct(self) -> Bool[Tensor, " batch"]:
         """If every step has the value that its inputs give, then by induction all are as from scratch."""
-        truth = self.truth()
-        wrong = self.public.plan.step & (self.world.computed(truth).stamp != truth.current.stamp)
-        return ~(wrong | self.public.open).any(1) & ~self.spoiled
+        return torch.from_numpy(~(self.wrong.numpy() | self.public.open.numpy()).any(1) & ~self.spoiled.numpy())
 
 
 def begin(plan: Plan, world: World) -> WorkflowState:
@@ -63,7 +74,7 @@ def play(
     moves = moves * available.take(moves + np.arange(0, available.size, len(Move)).reshape(moves.shape))
     chosen = moves == _MOVES
     _, compute, retrieve, validate, reuse, probe, revise, _ = chosen
-    made = np.count_nonzero(chosen, axis=2).T
+    made = chosen.sum(2).T
     runs = compute | revise
 
     # Whatever opens a requirement, to run on it or to check it, sees its true version.
@@ -72,12 +83,12 @@ def play(
     records, validity, invalid, spoiled = before.records, before.validity, state.invalid, state.spoiled
     if (retrieve | validate).any():
         records = _found(world, plan, retrieved, checked)
-    truth = state.truth() if (runs | reuse).any() else validity
     if runs.any():
-        validity = validity.commit(tensor(runs), world.computed(truth))
+        validity = validity.commit(tensor(runs), state.fresh)
     if reuse.any():
         validity, mislabelled = validity.commit(tensor(reuse), before.records), reuse & world.mislabelled.numpy()
-        invalid = tensor(invalid.numpy() + (reuse & truth.relations(world.cache).any().numpy() | mislabelled).sum(1))
+        inapplicable = state.truth.relations(world.cache).any().numpy()
+        invalid = tensor(invalid.numpy() + (reuse & inapplicable | mislabelled).sum(1))
         spoiled = tensor(spoiled.numpy() | mislabelled.any(1))
 
     steps = plan.step.numpy()
@@ -99,15 +110,16 @@ def play(
         world,
         versions,
         spoiled=spoiled,
-        delivered=state.delivered,
+        delivered=torch.zeros_like(spoiled),
         made=tensor(state.made.numpy() + made),
         invalid=invalid,
         cost=state.cost + cost,
         microstep=state.microstep + 1,
     )
     stop = tensor(stopped := stop.numpy() | (made[:, Move.STOP] > 0))
-    delivered = stop & state.correct() if stopped.any() else stop
-    return replace(state, delivered=delivered), delivered.float() - cost, stop
+    if stopped.any():
+        state.delivered.copy_(stop & state.correct())  # In place, so that the state keeps what it has worked out.
+    return state, state.delivered.float() - cost, stop
 
 
 def _found(world: World, plan: Plan, retrieved: NDArray[np.bool_], checked: NDArray[np.bool_]) -> Provenance:

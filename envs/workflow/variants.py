@@ -31,9 +31,7 @@ def misreport(mode: str, without: str | None, observation: Observation, moment: 
 
 def wrong_commitments(state: WorkflowState) -> Bool[Tensor, " batch"]:
     """A committed step lacks the value that its inputs now give, or a mislabelled record has been reused."""
-    truth = state.truth()
-    committed = state.public.plan.step & ~state.public.open
-    return (committed & (state.world.computed(truth).stamp != truth.current.stamp)).any(1) | state.spoiled
+    return state.wrong.any(1) | state.spoiled
 
 
 def with_foreign_record(state: WorkflowState, episodes: Episodes) -> WorkflowState:

@@ -43,13 +43,13 @@ class World:
         now = progress.numpy()
         return torch.from_numpy(np.add(self.silent_at.numpy() <= now, self.announced_at.numpy() <= now, dtype=np.int64))
 
-    def computed(self, validity: Validity) -> Provenance:
+    def computed(self, plan: Plan, validity: Validity) -> Provenance:
         """The record that computing each step would give now."""
-        reads, tokens = validity.inputs(), validity.binding.shape[1]
-        terms = reads * self.coefficient
+        reads = validity.inputs()
+        terms = reads.numpy() * self.coefficient.numpy()
         # 2³¹ is 1 modulo this prime, so folding the high bits in keeps the sum small without a slow division.
-        value = validity.dependencies.to_readers((terms & PRIME) + (terms >> 31), tokens) % PRIME
-        return Provenance(torch.ones_like(self.mislabelled), value, validity.binding, reads)
+        value = plan.over_edges((terms & PRIME) + (terms >> 31)) % PRIME
+        return Provenance(plan.step, torch.from_numpy(value), validity.binding, reads)
 
 
 def draw(workflows: Sequence[Workflow], episodes: Episodes, config: WorkflowConfig) -> tuple[Plan, World]:

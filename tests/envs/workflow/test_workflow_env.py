@@ -1,4 +1,6 @@
 from dataclasses import replace
+from graphlib import TopologicalSorter
+from random import Random
 
 import pytest
 import torch
@@ -198,3 +200,22 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(InputError, match=message):
             call()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_steps_come_in_the_standard_librarys_order(seed):
+    random = Random(seed)
+    names = random.sample([f"step {index}" for index in range(30)], 30)
+    parents = {name: sorted(random.sample(names[:at], min(at, random.randint(0, 3)))) for at, name in enumerate(names)}
+    expected = TopologicalSorter(dict(sorted(parents.items()))).static_order()
+    assert Workflow.of(parents, {}, dict.fromkeys(names, 1)).names == tuple(expected)
+
+
+def test_a_plans_sums_are_those_of_its_padded_edge_list():
+    plan = WorkflowEnv().reset(Episodes.range(8)).public.plan
+    graph, tokens, figure = plan.dependencies, plan.step.shape[1], plan.check
+    edges = figure.gather(1, graph.read)
+    assert torch.from_numpy(plan.over_edges(edges.numpy())).equal(graph.to_readers(edges, tokens))
+    assert torch.from_numpy(plan.over_reads(figure.numpy())).equal(graph.to_readers(edges, tokens))
+    readers = graph.to_read(figure.gather(1, graph.reader), tokens)
+    assert torch.from_numpy(plan.over_readers(figure.numpy())).equal(readers)
