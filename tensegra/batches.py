@@ -77,6 +77,12 @@ def detach(batch: T) -> T:
     return cast(T, pytree.tree_map_only(Tensor, Tensor.detach, batch))
 
 
+def may_be_transformed() -> bool:
+    """Whether `torch.func` is at work. Only a private function tells, so without that function it always may be."""
+    active = getattr(torch._C, "_are_functorch_transforms_active", None)
+    return active is None or bool(active())
+
+
 def _upload(tensors: list[Tensor], device: torch.device) -> list[Tensor]:
     *starts, size = accumulate((-(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT for tensor in tensors), initial=0)
     # Only from pinned memory is the copy sure not to wait. torch reuses the buffer only once the copy is done.

@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from tensegra.attention.costs import Form, cheapest
-from tensegra.attention.tiled import Tiled
+from tensegra.attention.tiled import Tiled, has_kernel
+from tensegra.batches import may_be_transformed
 
 # `Tiled` takes one head at a time, which many threads share less well than they do PyTorch's kernel.
 MOST_TILED_THREADS = 4
@@ -49,7 +50,7 @@ def attend(
         q = torch.cat([q, reach.to(q.dtype)], -1)
         k = torch.cat([k, key_binding.unsqueeze(1).expand(-1, heads, -1, -1).to(k.dtype)], -1)
         tiled = form is Form.TILED and v.shape[-1] < q.shape[-1] and torch.get_num_threads() <= MOST_TILED_THREADS
-        return _without_empty_rows(partial(_tiled if tiled else _folded, q, k, v, scale), allowed)
+        return _without_empty_rows(partial(_tiled if tiled and has_kernel() else _folded, q, k, v, scale), allowed)
 
     bias = torch.bmm(reach.flatten(1, 2), key_binding.mT)
     if shared:
@@ -74,9 +75,7 @@ def _is_plain(q: Tensor, query_binding: Tensor, key_binding: Tensor) -> bool:
     """The rule's prices are those of an eager CPU in full precision. Everything else is folded."""
     if not (q.is_cpu and q.dtype is query_binding.dtype is key_binding.dtype and q.dtype.itemsize >= 4):
         return False
-    return not (
-        torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active()
-    )
+    return not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu") or may_be_transformed())
 
 
 def _mix(strength: Tensor, each: Tensor) -> Tensor:

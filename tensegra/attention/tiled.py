@@ -11,13 +11,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
+
+from tensegra.attention.shapes import check_first_order
 
 TILE_QUERIES = 256
 TILE_KEYS = 512
 # Logits are kept in bits, since exp2 is faster than exp.
 BITS = 1 / math.log(2)
+# The private kernel behind `scaled_dot_product_attention`, which also gives each row's log-sum-exp.
+KERNEL = "_scaled_dot_product_flash_attention_for_cpu"
+
+
+def has_kernel() -> bool:
+    """Whether this torch has the kernel, and `sdpa_kernel` allows it. The switch for CUDA is the CPU's too."""
+    return hasattr(torch.ops.aten, KERNEL) and torch.backends.cuda.flash_sdp_enabled()
 
 
 class Tiled(torch.autograd.Function):
@@ -25,8 +33,7 @@ class Tiled(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, scale: float, bar: Tensor | None) -> Tensor:
-        # The kernel behind `scaled_dot_product_attention`, which also gives each row's log-sum-exp.
-        kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        kernel = getattr(torch.ops.aten, KERNEL)
         q, k, wide = (x.contiguous() for x in (q, k, pad(v, (0, q.shape[-1] - v.shape[-1]))))
         padded, normaliser = kernel(q, k, wide, attn_mask=bar, scale=scale)
         out: Tensor = padded[..., : v.shape[-1]].contiguous()
@@ -35,8 +42,8 @@ class Tiled(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+        check_first_order("structural_attention", "call it under sdpa_kernel(SDPBackend.MATH)")
         q, k, v, bar, out, normaliser = ctx.saved_tensors
         d_q, d_k, d_v = q.new_zeros(q.shape), k.new_empty(k.shape), v.new_empty(v.shape)
         buffer, spare = q.new_empty(0), q.new_empty(0)

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from jaxtyping import Float, Int64
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
+
+from tensegra.attention.shapes import check_first_order
 
 # About this many logits exist at a time, unless one row of each episode is more.
 CHUNK_LOGITS = 2**20
@@ -45,8 +46,8 @@ class _SoftmaxTopK(torch.autograd.Function):
         return weight, index
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, d_weight: Tensor, _: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        check_first_order("top_k", "use dense bindings")
         rows, columns, offset, weight, index = ctx.saved_tensors
         d_rows, d_columns, d_offset = map(torch.zeros_like, (rows, columns, offset))
         pull = d_weight * weight

@@ -51,6 +51,13 @@ def test_top_k_equals_the_largest_dense_weights(k, chunk, sparse_case, assert_tw
     assert_twins(torch.cat(fast), torch.cat(plain), [tokens, *grounding.parameters()])
 
 
+def test_top_k_refuses_a_second_derivative():
+    tokens = torch.randn(1, 6, 4, requires_grad=True)
+    weight = Grounding(4, 4).top_k(tokens, graph_of(torch.randn(1, 3, 4)))[0].weight
+    with pytest.raises(InputError, match="no second derivative"):
+        torch.autograd.grad(weight.sum(), tokens, create_graph=True)
+
+
 def test_top_k_never_holds_all_logits(largest_tensor, monkeypatch):
     monkeypatch.setattr(top_k, "CHUNK_LOGITS", 40_000)
     graph, tokens, kept = graph_of(torch.randn(1, 1000, 4)), torch.randn(1, 1000, 4), []

@@ -3,6 +3,7 @@ import math
 
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from torch.testing import assert_close
 
@@ -130,6 +131,36 @@ def test_a_row_with_nothing_to_read_gives_zeros_without_gradients_too():
         out = structural_attention(**tensors, allowed=allowed)
     assert out[:, :, 0].eq(0).all()
     assert_close(out, reference(**tensors, allowed=allowed))
+
+
+def curvature(attend, tensors):
+    (slope,) = torch.autograd.grad(attend(**tensors).sum(), tensors["query_binding"], create_graph=True)
+    return torch.autograd.grad(slope.square().sum(), tensors["strength"])
+
+
+@pytest.mark.usefixtures("every_form")
+def test_a_second_derivative_is_right_or_refused():
+    tensors = inputs()
+    expected = curvature(reference, tensors)
+    with sdpa_kernel(SDPBackend.MATH):
+        assert_close(curvature(structural_attention, tensors), expected)
+    try:
+        found = curvature(structural_attention, tensors)
+    except (InputError, RuntimeError):
+        return
+    assert_close(found, expected)
+
+
+@pytest.mark.usefixtures("every_form")
+def test_torchs_private_functions_may_be_missing(monkeypatch):
+    tensors = inputs()
+    expected = reference(**tensors)
+    monkeypatch.setattr(tiled, "KERNEL", "no_such_kernel")
+    assert_close(structural_attention(**tensors), expected)
+    with monkeypatch.context() as patch:
+        patch.delattr(torch._C, "_are_functorch_transforms_active")
+        found = structural_attention(**tensors)
+    assert_close(found, expected)
 
 
 @pytest.mark.parametrize("learning", [False, True])
