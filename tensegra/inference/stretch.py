@@ -91,8 +91,9 @@ class Stretch:
 def _many_logs(values: np.ndarray, out: np.ndarray) -> np.ndarray:
     """`_LOG`, which is most of a large plan's time. Torch's is a third faster than NumPy's natural one."""
     if _BITS:
-        return np.log2(values, out=out)
-    torch.log(torch.from_numpy(values), out=torch.from_numpy(out))
+        np.log2(values, out=out)
+    else:
+        torch.log(torch.from_numpy(values), out=torch.from_numpy(out))
     return out
 
 

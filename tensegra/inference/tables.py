@@ -27,8 +27,10 @@ class Tables:
         """Kept between calls unless the model is being learned, when they would go stale and hold a spent graph."""
         if not model.constant:
             return Tables(model)
-        # Autograd refuses tensors that were made in inference mode.
-        key = Tables, torch.is_inference_mode_enabled()
+        # Autograd refuses tensors that were made in inference mode, and those made under autocast have its precision.
+        kind = model.device.type
+        autocast = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+        key = Tables, torch.is_inference_mode_enabled(), autocast and torch.get_autocast_dtype(kind)
         if key not in model.derived:
             model.derived[key] = Tables(model.replace(validate=False))
         tables: Tables = model.derived[key]

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, from_numpy
+from torch.autograd import forward_ad
 
+from tensegra.batches import may_be_transformed
 from tensegra.inference.arrays import FLOOR, MAX_ENTRIES, TOLERANCE
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import Objective
@@ -134,7 +136,8 @@ def unrolled(model: GenerativeModel, horizon: int, objective: Objective) -> Tree
     discount, beta = settings = objective.gamma, objective.curiosity
     if type(discount) is not float or type(beta) is not float or objective.novelty is not None:
         return None
-    if torch._C._are_functorch_transforms_active():  # Tensors under `vmap` or `jvp` have no array.
+    # Tensors under `vmap` have no array, and an array has no tangent. Asking each tensor for one takes a tenth longer.
+    if may_be_transformed() or getattr(forward_ad, "_current_level", 0) >= 0:
         return None
     tree: Tree | None = model.derived.get((Tree, horizon))
     if tree is not None and tree.settings == settings:

@@ -3,6 +3,7 @@ import math
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 from tensegra.errors import InputError
@@ -115,6 +116,29 @@ def test_plans_work_under_function_transforms(make_model, make_belief):
     beliefs = make_belief(model, 6)
     expected = expected_free_energy(model, beliefs, 2)
     assert_close(torch.vmap(lambda b: expected_free_energy(model, b, 2))(beliefs.view(2, 3, 3)).flatten(0, 1), expected)
+
+
+@pytest.mark.parametrize("varied", ["belief", "C", "cost"])
+def test_a_forward_mode_tangent_reaches_the_scores(varied, make_model, make_belief):
+    model = make_model([3], [4], [2])
+    given = {"belief": make_belief(model, 2), "C": model.C[0], "cost": torch.rand(2, dtype=torch.double)}
+
+    def plan(value):
+        belief, C, cost = (given | {varied: value}).values()
+        return expected_free_energy(model.replace(C=C), belief, 2, Objective(cost=cost))
+
+    direction = torch.randn_like(given[varied])
+    with forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(plan(forward_ad.make_dual(given[varied], direction))).tangent
+    assert_close(tangent, torch.autograd.functional.jvp(plan, given[varied], direction)[1])
+
+
+def test_a_plan_under_autocast_leaves_later_ones_alone(make_model, make_belief):
+    model = make_model([3], [4], [2]).to(dtype=torch.float32)
+    belief = make_belief(model, 5).float().requires_grad_()
+    with torch.autocast("cpu"):
+        expected_free_energy(model, belief, 2)
+    assert torch.equal(expected_free_energy(model, belief, 2), expected_free_energy(model.replace(), belief, 2))
 
 
 def test_an_unavailable_action_scores_infinity_wherever_it_falls():
