@@ -176,7 +176,7 @@ class _Scores:
         self.aside: dict[str, Tensor] = {}
 
     def add(self, live: Bool[Tensor, " batch"], reward: Tensor, flops: Tensor | None) -> None:
-        self.totals["utility"] += reward * live
+        self.totals["utility"] += reward.where(live, 0)  # An ended row's may be NaN, which a product would keep.
         self.totals["microsteps"] += live
         if flops is not None:
             self.totals["flops"] += flops * live

@@ -102,3 +102,11 @@ def test_an_unknown_site_lists_the_valid_ones():
 
 def test_evaluation_joins_its_batches_in_order():
     assert evaluate(Corridor(), Walker(), Episodes.range(5), batch_size=2)["position"].tolist() == [1, 2, 3, 4, 5]
+
+
+def test_what_an_ended_episode_is_paid_is_ignored_even_if_it_is_not_finite():
+    class Careless(Corridor):
+        def step(self, state, action):
+            return replace(super().step(state, action), reward=torch.where(state.position < state.goal, 1, torch.nan))
+
+    assert evaluate(Careless(), Walker(), Episodes.range(3))["utility"].tolist() == [1, 2, 3]
