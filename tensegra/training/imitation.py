@@ -1,5 +1,6 @@
 """On-policy imitation: the learner acts, and the oracle labels every state that it reaches."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -109,6 +110,12 @@ class _Lesson:
     def score(self, step: Microstep) -> None:
         policy: Policy = step.decision.policy
         labels, live = self.labels, step.moment.live
+        if policy.grounding and labels.entity is None and not (self.progress or self.microsteps):
+            warnings.warn(
+                f"{type(self.oracle).__name__}.labels gives no Labels.entity, so the agent cannot learn to bind tokens "
+                "to entities, and reads no edge of the graph unless it already has; label each token's entity",
+                stacklevel=1,
+            )
         if not policy.present.is_cpu:
             labels, live = move((labels, live), policy.present.device)
         for head, losses, counted in head_losses(policy, labels, live, self.config.temperature):

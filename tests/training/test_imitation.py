@@ -1,3 +1,6 @@
+import warnings
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -81,3 +84,15 @@ def test_bad_settings_are_refused():
         TrainerConfig(steps=-1)
     with pytest.raises(InputError, match="guided"):
         Imitation(guided=2)
+
+
+class Unbound(ProgramEnv):
+    def labels(self, state):
+        return replace(super().labels(state), entity=None)
+
+
+@pytest.mark.parametrize(("env", "count"), [(ENV, 0), (Unbound(ENV.config), 1)], ids=["given", "omitted"])
+def test_a_missing_entity_label_is_warned_of_once(env, count):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        train(env, WorkspaceAgent(env.spec), Imitation(), BRIEF)
+    assert sum("Unbound.labels gives no Labels.entity" in str(warning.message) for warning in caught) == count
