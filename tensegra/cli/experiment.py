@@ -17,7 +17,7 @@ from omegaconf import DictConfig
 
 from tensegra.cli.composition import explained, for_hydra, quoted, resolve
 from tensegra.cli.launching import JOBS, out_folder, sweep
-from tensegra.cli.sources import FolderSource
+from tensegra.cli.sources import FolderSource, check_unshadowed
 from tensegra.cli.status import show_outcome
 from tensegra.errors import InputError
 
@@ -73,6 +73,7 @@ def _split(verb: str, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     for folder in map(Path.expanduser, given.config_dir):
         if not folder.is_dir():
             raise InputError(f"--config-dir {folder} is not a folder")
+        check_unshadowed(folder)
         overrides.append(f"hydra.searchpath=[{quoted(f'{FolderSource.scheme()}://{folder.absolute()}')}]")
     return overrides, flags
 

@@ -4,6 +4,9 @@
 
 import io
 import re
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.metadata import entry_points
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -40,6 +43,23 @@ class PackageSource(ImportlibResourcesConfigSource):
 
     def load_config(self, config_path: str) -> ConfigResult:
         return _load(self, files(self.path) / self._normalize_file_name(config_path))
+
+
+def check_unshadowed(folder: Path) -> None:
+    """Refuse a file that Hydra would pass over for an installed one of its name, unless the two are the same."""
+    for package in ("tensegra.configs", *(entry.module for entry in entry_points(group="tensegra.configs"))):
+        with suppress(ImportError):  # Hydra names a package that is missing.
+            for file in _shadowed(files(package), folder):
+                raise InputError(f"{file} would not be read, since {package} has a config of that name; rename it")
+
+
+def _shadowed(installed: Traversable, folder: Path) -> Iterator[Path]:
+    for theirs in installed.iterdir():
+        ours = folder / theirs.name
+        if theirs.is_dir():
+            yield from _shadowed(theirs, ours)
+        elif ours.suffix == ".yaml" and ours.is_file() and ours.read_bytes() != theirs.read_bytes():
+            yield ours
 
 
 def _load(source: ConfigSource, file: Traversable) -> ConfigResult:

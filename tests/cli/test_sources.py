@@ -1,5 +1,7 @@
 """A user's own Hydra configs."""
 
+from importlib.resources import files
+
 import pytest
 import yaml
 
@@ -36,3 +38,14 @@ def test_a_file_that_cannot_be_read_is_named(show, content, cause):
     message = show(content)
     assert "few.yaml" in message
     assert cause in message
+
+
+@pytest.mark.parametrize("name", ["env/program.yaml", "recipe/probe.yaml", "eval.yaml"])
+def test_a_file_with_a_built_in_name_is_refused_unless_it_is_a_copy(name, tmp_path, capsys):
+    file, line = tmp_path / name, ["eval", "--config-dir", str(tmp_path), "--cfg", "job"]
+    file.parent.mkdir(exist_ok=True)
+    file.write_bytes((files("tensegra.configs") / name).read_bytes())
+    assert main(line) == 0
+    file.write_text(CONFIG)
+    assert main(line) == 1
+    assert f"{file} would not be read" in capsys.readouterr().err
