@@ -27,6 +27,18 @@ _FUNCTIONS = {"abs": Symbol.ABS, "min": Symbol.MIN, "max": Symbol.MAX}
 _TOO_LARGE = 10**MAX_DIGITS
 _EITHER = Type("number or boolean, depending on a condition", object)
 
+_LIMITS = {"operations": MAX_OPERATIONS, "literals": MAX_LITERALS}
+# Python parses about this many characters in a tenth of a second. A longer text is counted first.
+_LONG = 50_000
+_LETTER = r"[\w\x80-\U0010ffff]"
+_TOKEN = re.compile(
+    rf"""\#.*
+    | (?P<literals> 0[xXoObB]\w+ | \.?[0-9][0-9_.]*(?:[eE][+-]?[0-9_]+)? | (?:True|False)(?!{_LETTER}) )
+    | (?P<operations> // | [-+*/%<>] | [=!]= | ,(?![\s\\]*[)\#]) | abs(?=\ *\() | (?:and|or|not|if)(?!{_LETTER}) )
+    | {_LETTER}+""",
+    re.VERBOSE,
+)
+
 
 def parse(source: str) -> Program:
     """The program in `source`. Anything outside the language is an `InputError` that gives the line and column."""
@@ -36,9 +48,10 @@ def parse(source: str) -> Program:
         raise InputError("the program contains null characters; save it as UTF-8, not UTF-16")
     source = source.replace("\r\n", "\n").replace("\r", "\n")
     # Python 3.11 parses an f-string in time quadratic in its fields. Outside comments, no program has a quote.
-    if source.count("{") > 1000 and (quote := re.search(r"""^[^#\n'"]*['"]""", source, re.MULTILINE)):
-        line = source.count("\n", 0, quote.start()) + 1
-        raise InputError(f"line {line}, column {len(quote[0])}: unsupported construct: a str literal")
+    if len(source) > _LONG or source.count("{") > 1000:
+        if quote := re.search(r"""^[^#\n'"]*['"]""", source, re.MULTILINE):
+            raise _error_at(source, quote.end() - 1, "unsupported construct: a str literal")
+        _check_counts(source)
     try:
         with _roomy_parser():
             module = ast.parse(source)
@@ -54,6 +67,21 @@ def parse(source: str) -> Program:
             "an expression is nested past the limit of Python's parser; split it into statements"
         ) from None
     return _Compiler(source).program(module.body)
+
+
+def _check_counts(source: str) -> None:
+    """Refuse a text with no strings that is sure to be past a limit. The compiler's own counts are never lower."""
+    left = dict(_LIMITS)
+    for token in _TOKEN.finditer(source):
+        if kind := token.lastgroup:
+            left[kind] -= 1
+            if left[kind] < 0:
+                raise _error_at(source, token.start(), f"the program is past the limit of {_LIMITS[kind]:,} {kind}")
+
+
+def _error_at(source: str, index: int, cause: str) -> InputError:
+    line, column = source.count("\n", 0, index) + 1, index - source.rfind("\n", 0, index)
+    return InputError(f"line {line}, column {column}: {cause}")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tensegra import InputError
-from tensegra.envs.program import parse
+from tensegra.envs.program import parse, syntax
 from tensegra.envs.program.language import MAX_OPERATIONS, evaluate, executed, show
 from tensegra.symbolic import MAX_DIGITS
 
@@ -77,7 +77,7 @@ def test_only_what_the_result_needs_is_executed():
         pytest.param("0x" + "f" * MAX_DIGITS, "line 1.*digits", id="long hexadecimal"),
         pytest.param("x = 1\n" + "x += 1\n" * (MAX_OPERATIONS + 1) + "x", "line 10002.*10,000 operations", id="long"),
         pytest.param("(" * 999 + "1" + ")" * 999, "nested", id="parentheses"),
-        pytest.param("-" * 100_000 + "1", "nested", id="signs"),
+        pytest.param("-" * 40_000 + "1", "nested", id="signs"),
         pytest.param("1+" * 300_000 + "1", "limit", id="sum"),
         pytest.param("#" * 3_000_000, "characters", id="huge"),
     ],
@@ -85,6 +85,39 @@ def test_only_what_the_result_needs_is_executed():
 def test_a_mistake_gets_its_cause_and_place(source, message):
     with pytest.raises(InputError, match=message):
         parse(source)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("x = x + 1", "line 10002, column 7: .* 10,000 operations"),
+        ("x = min(x, x)", "line 10002, .* operations"),
+        ("abs(x)", "line 10002, .* operations"),
+        ("x = 1.5e-3", "line 30001, column 5: .* 30,000 literals"),
+        ("x = 'a-b'", "line 2, column 5: .* str literal"),
+    ],
+)
+def test_a_huge_program_is_refused_before_python_parses_it(line, message, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(syntax, "ast", None)
+        with pytest.raises(InputError, match=message):
+            parse("x = 1\n" + f"{line}\n" * 100_000 + "x")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "1e-3 + 0xe-1_0 // .5E+2 - 1.  # it's 1 + 2, or 3",
+        "x1 = notx = iffy = a·1 = e\u0301or = Truer = 2\nx1 <= notx != iffy >= a·1 == e\u0301or",
+        "min(1, 2,\n) + max(1, 2, # last\n) + abs (-3, \\\n)",
+        "abs = 1\nabs\n(abs)\nabs //= 2\n1 if not True or False and True else 2",
+    ],
+)
+def test_the_early_count_refuses_no_program_that_is_at_the_limits(source, monkeypatch):
+    program = parse(source)
+    literals = len(program.nodes) - program.operations - 1
+    monkeypatch.setattr(syntax, "_LIMITS", {"operations": program.operations, "literals": literals})
+    assert parse(source + "\n" * 100_000) == program
 
 
 def test_programs_and_numbers_at_the_limits_are_read():
