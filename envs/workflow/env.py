@@ -24,6 +24,7 @@ from .review import blame, review
 from .scripted import CostAware, Recompute, ReuseByKey, ValidateAll
 from .situation import Move
 from .state import WorkflowState, begin, play
+from .teacher import taught
 from .variants import misreport, shown_relations, with_foreign_record, wrong_commitments
 from .wfformat import read_wfformat
 from .world import draw
@@ -31,7 +32,6 @@ from .world import draw
 CHECKPOINT = Path(__file__).parent / "checkpoint"
 PATIENCE = 4
 """Under the no-progress rule, this many microsteps in a row with no effect end the episode as a failure."""
-_TEACHER = ValidateAll()
 _TOKENS_IN_A_BATCH = 8_192
 _COUNTED = {"computed": Move.COMPUTE, "reuses": Move.REUSE, "validations": Move.VALIDATE, "probes": Move.PROBE}
 
@@ -52,8 +52,6 @@ class WorkflowEnv:
         most = config.steps[1]
         self.slots = len(workflow.names) if workflow else most + max(1, most // 2)
         self.batch_size = max(1, _TOKENS_IN_A_BATCH // max(self.slots, len(workflow.edges) // 8 if workflow else 0))
-        # Labels are asked for right after the observation of the same state, which is the costly part of them.
-        self._last: tuple[WorkflowState, Observation] | None = None
 
     def workflows(self, episodes: Episodes) -> list[Workflow]:
         """The graph of each episode."""
@@ -64,11 +62,7 @@ class WorkflowEnv:
         return begin(*draw(self.workflows(episodes), episodes, self.config))
 
     def observe(self, state: WorkflowState) -> Observation:
-        public = state.public
-        if self.config.relations == "intact":
-            self._last = (state, observation := observe(public))
-            return observation
-        return observe(public, shown_relations(state, self.config.relations))
+        return observe(state.public, shown_relations(state, self.config.relations))
 
     def step(self, state: WorkflowState, action: Action) -> Transition:
         move, plan = action.operation, state.public.plan
@@ -93,9 +87,8 @@ class WorkflowEnv:
 
     def labels(self, state: WorkflowState) -> Labels:
         """What `validate_all` would do: a teacher that is safe, and not the best."""
-        observation = self._last[1] if self._last and self._last[0] is state else observe(state.public)
-        move = _TEACHER.moves(observation)
-        return Labels(move, move.new_empty(*move.shape, 0), observation.present, entity=state.public.plan.entity)
+        move, plan = taught(state.public), state.public.plan
+        return Labels(move, move.new_empty(*move.shape, 0), plan.graph.present, entity=plan.entity)
 
     def review(self, state: WorkflowState, action: Action) -> Review:
         return review(state, action, self.labels(state))

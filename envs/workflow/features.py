@@ -49,7 +49,7 @@ def observe(situation: Situation, relations: Relations | None = None) -> Observa
 
 def _flags(situation: Situation, relations: Relations | None) -> dict[str, NDArray[Any]]:
     plan, open_ = situation.plan, situation.open.numpy()
-    relations = relations or situation.validity.relations(situation.records)
+    relations = relations or situation.findings
     found, result = open_ & situation.records.held.numpy(), plan.result.numpy()
 
     def with_result(own: NDArray[Any]) -> Any:

@@ -171,9 +171,13 @@ class Situation:
         return self.validity.relations(self.validity.current)
 
     @cached_property
+    def findings(self) -> Relations:
+        """What is known against each record that has been found."""
+        return self.validity.relations(self.records)
+
+    @cached_property
     def stale(self) -> Bool[Tensor, "batch token"]:
-        other_entities, old_version, changed_step = (part.numpy() for part in vars(self.commitments).values())
-        return torch.from_numpy(other_entities | old_version | changed_step)
+        return self.commitments.any()
 
     @cached_property
     def behind(self) -> Bool[Tensor, "batch token"]:

@@ -81,7 +81,7 @@ def play(
     opened = plan.requirement.numpy() & (probe | before.validity.read_by(runs | validate))
     checked, retrieved = before.checked.numpy() | opened | validate, before.retrieved.numpy() | retrieve
     records, validity, invalid, spoiled = before.records, before.validity, state.invalid, state.spoiled
-    if (retrieve | validate).any():
+    if (retrieve | (validate & world.mislabelled.numpy())).any():
         records = _found(world, plan, retrieved, checked)
     if runs.any():
         validity = validity.commit(tensor(runs), state.fresh)

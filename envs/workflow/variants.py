@@ -15,7 +15,7 @@ from .state import WorkflowState
 
 def shown_relations(state: WorkflowState, mode: str) -> Relations:
     """Of each retrieved record: its own relations if `intact`, another step's if `shuffled`, and none if `dropped`."""
-    true = state.public.validity.relations(state.public.records)
+    true = state.public.findings
     if mode == "intact":
         return true
     return Relations(*(own.gather(1, state.world.decoy) & (mode == "shuffled") for own in vars(true).values()))

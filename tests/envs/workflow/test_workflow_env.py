@@ -219,3 +219,13 @@ def test_a_plans_sums_are_those_of_its_padded_edge_list():
     assert torch.from_numpy(plan.over_reads(figure.numpy())).equal(graph.to_readers(edges, tokens))
     readers = graph.to_read(figure.gather(1, graph.reader), tokens)
     assert torch.from_numpy(plan.over_readers(figure.numpy())).equal(readers)
+
+
+@pytest.mark.parametrize("agent", [RandomAgent, lambda env: CostAware()])
+def test_the_labels_are_the_moves_of_validate_all(agent):
+    env = WorkflowEnv(WorkflowConfig(announced=0.5, late=0.7, foreign=0.2, outdated=0.2))
+
+    def compare(step):
+        assert env.labels(step.moment.state).operation.equal(ValidateAll().moves(step.observation))
+
+    rollout(env, agent(env), Episodes.range(64), watch=compare)
