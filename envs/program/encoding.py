@@ -46,9 +46,9 @@ def small_class(value: Value | None) -> int:
 def encode(value: Value) -> tuple[float, ...]:
     """The features of one value."""
     if isinstance(value, bool):
-        return _features({Feature.IS_BOOLEAN: 1.0, Feature.TRUTH: 1.0 if value else -1.0})
+        return _TRUE if value else _FALSE
     if isinstance(value, Failure):
-        return _features({Feature.IS_FAILURE: 1.0})
+        return _FAILURE
     above, below = value.as_integer_ratio()
     return _number((above > 0) - (above < 0), above.bit_length() - below.bit_length(), small_class(value))
 
@@ -62,6 +62,10 @@ def _number(sign: int, bits: int, small: int) -> tuple[float, ...]:
 
 def _features(known: Mapping[Any, float]) -> tuple[float, ...]:
     return tuple(known.get(position, 0.0) for position in range(WIDTH))
+
+
+_FALSE, _TRUE = (_features({Feature.IS_BOOLEAN: 1.0, Feature.TRUTH: truth}) for truth in (-1.0, 1.0))
+_FAILURE = _features({Feature.IS_FAILURE: 1.0})
 
 
 def decode_small(content: Float[Tensor, "*batch content"]) -> Tensor:

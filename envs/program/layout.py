@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -63,77 +63,106 @@ class Layout:
 
 def lay_out(programs: Sequence[Program], episodes: Episodes, config: ProgramConfig) -> tuple[Tokens, Layout]:
     """Shuffle each program's tokens and entities independently, give them fresh keys, and add distractors."""
-    rows = [
-        _one(program, np.random.default_rng(seed), config)
-        for program, seed in zip(programs, episodes.seeds("layout"), strict=True)
+    seeded = zip(programs, episodes.seeds("layout"), strict=True)
+    draws = [_draw(program, np.random.default_rng(seed), config) for program, seed in seeded]
+    drawn = _Draws(*map(np.concatenate, zip(*draws, strict=True)))
+    tokens, entities, edges = (
+        _Rows([len(getattr(draw, part)) for draw in draws]) for part in ("node", "entity", "edge_order")
+    )
+    nodes = [
+        node
+        for program, draw in zip(programs, draws, strict=True)
+        for node in (*program.nodes, *(_DISTRACTORS[symbol] for symbol in draw.distractors.tolist()))
     ]
 
-    def padded(name: str, padding: int | None) -> NDArray[Any]:
-        parts, lengths = np.concatenate([row[name] for row in rows]), np.array([len(row[name]) for row in rows])
-        table = np.full((len(rows), lengths.max(), *parts.shape[1:]), padding, dtype=parts.dtype)
-        table[np.arange(lengths.max()) < lengths[:, None]] = parts
-        return table
+    # These have all the episodes end to end, in the order of `nodes`. Indexing by `shuffled` gives that of the tokens.
+    shuffled, real = tokens.start + drawn.node, tokens.place < entities.lengths[tokens.row]
+    token, entity = np.empty_like(shuffled), np.full_like(shuffled, entities.lengths.max())
+    token[shuffled], entity[real] = tokens.place, drawn.entity
+    symbol = np.array([node.symbol for node in nodes], dtype=np.int64)
+    consumer, position = np.nonzero(np.arange(MAX_OPERANDS) < np.array([len(node.operands) for node in nodes])[:, None])
+    operand = tokens.start[consumer] + [operand for node in nodes for operand in node.operands]
+    operands = np.full((len(nodes), MAX_OPERANDS), -1)
+    operands[consumer, position] = token[operand]
+    keys, noise = _unit(drawn.keys), _unit(drawn.noise) * np.float32(config.key_noise)
+    arrival = drawn.arrival * ((symbol == Symbol.LITERAL) & (drawn.lateness < 0.5) & (config.frames > 1))
+    literals = np.full(tokens.present.shape, None)
+    literals[tokens.present] = np.fromiter((node.value for node in nodes), object)[shuffled]
 
-    def stack(name: str, padding: int = 0) -> Tensor:
-        return torch.from_numpy(padded(name, padding))
-
-    identities, entity, node = stack("identities", -1), stack("entity", -1), stack("node", -1)
-    source, target, relation = stack("edges", -1).unbind(-1)
+    by_entity, edge = np.flatnonzero(real)[np.argsort(entities.start + drawn.entity)], edges.start + drawn.edge_order
     graph = RuntimeGraph(
-        keys=stack("entity_keys"),
-        present=identities >= 0,
-        identities=identities,
-        source=source.clamp(min=0),
-        target=target.clamp(min=0),
-        relation=relation.clamp(min=0),
-        weight=(source >= 0).float(),
+        keys=entities.padded(keys[by_entity]),
+        present=torch.from_numpy(entities.present),
+        identities=entities.padded(entities.place, -1),
+        source=edges.padded(entity[consumer[edge]]),
+        target=edges.padded(entity[operand[edge]]),
+        relation=edges.padded(position[edge]),
+        weight=torch.from_numpy(edges.present).float(),
         relation_names=RELATIONS,
     )
-    symbol = stack("symbol", -1)
     layout = Layout(
-        node=node,
-        entity=entity.masked_fill(entity < 0, identities.shape[1]).masked_fill(symbol < 0, -1),
-        operands=stack("operands", -1),
-        root=stack("root")[:, 0],
-        latency=stack("latency", 1),
-        arrival=stack("arrival"),
-        delay=stack("delay")[:, 0],
-        literals=padded("literals", None),
+        node=tokens.padded(np.where(real[shuffled], drawn.node, -1), -1),
+        entity=tokens.padded(entity[shuffled], -1),
+        operands=tokens.padded(operands[shuffled], -1),
+        root=torch.from_numpy(operands[tokens.place == entities.lengths[tokens.row] - 1, 0]),
+        latency=tokens.padded(drawn.latency, 1),
+        arrival=tokens.padded(arrival[shuffled]),
+        delay=torch.from_numpy(drawn.delay),
+        literals=literals,
     )
-    return Tokens(symbol.clamp(min=0), symbol >= 0, stack("keys"), graph), layout
+    shown = tokens.padded(_unit(keys + noise)[shuffled])
+    return Tokens(tokens.padded(symbol[shuffled]), torch.from_numpy(tokens.present), shown, graph), layout
 
 
-def _one(program: Program, random: np.random.Generator, config: ProgramConfig) -> dict[str, NDArray[np.generic]]:
+class _Draws(NamedTuple):
+    """The luck of one episode's layout, which is all that cannot be worked out for a whole batch at once."""
+
+    distractors: NDArray[np.int64]
+    node: NDArray[np.int64]
+    """Of each token. The distractors are numbered after the program's own nodes."""
+    entity: NDArray[np.int64]
+    keys: NDArray[np.float32]
+    noise: NDArray[np.float32]
+    lateness: NDArray[np.float64]
+    edge_order: NDArray[np.int64]
+    arrival: NDArray[np.int64]
+    latency: NDArray[np.int64]
+    delay: NDArray[np.int64]
+
+
+def _draw(program: Program, random: np.random.Generator, config: ProgramConfig) -> _Draws:
+    def between(low: int, high: int, size: int) -> NDArray[np.int64]:
+        return np.full(size, low) if low == high else random.integers(low, high, size, endpoint=True)
+
     real = len(program.nodes)
-    distractors = random.integers(len(Symbol), size=int(config.distractors * real + random.random()))
-    nodes = [*program.nodes, *(_DISTRACTORS[symbol] for symbol in distractors.tolist())]
-    count = len(nodes)
-    node = random.permutation(count)
-    token = np.append(np.argsort(node), -1)  # Index -1, for "no operand", stays -1.
-    entity = np.concatenate([random.permutation(real), np.full(count - real, -1)])
+    count = real + int(config.distractors * real + random.random())
+    return _Draws(
+        distractors=between(0, len(Symbol) - 1, count - real),
+        node=random.permutation(count),
+        entity=random.permutation(real),
+        keys=random.standard_normal((count, KEY_WIDTH), dtype=np.float32),
+        noise=random.standard_normal((count, KEY_WIDTH), dtype=np.float32),
+        lateness=random.random(count),
+        edge_order=random.permutation(sum(len(node.operands) for node in program.nodes)),
+        arrival=between(1, max(config.frames - 1, 1), count),
+        latency=between(*config.latency, count),
+        delay=between(*(config.delay or (0, 0)), 1),
+    )
 
-    symbol = np.array([each.symbol for each in nodes], dtype=np.int64)
-    operands = np.array([each.operands + (-1,) * (MAX_OPERANDS - len(each.operands)) for each in nodes])
-    consumer, position = np.nonzero(operands >= 0)
-    edges = np.stack([entity[consumer], entity[operands[consumer, position]], position], axis=1)
-    keys = _unit(random.standard_normal((count, KEY_WIDTH), dtype=np.float32))
-    noise = _unit(random.standard_normal((count, KEY_WIDTH), dtype=np.float32)) * np.float32(config.key_noise)
-    late = (symbol == Symbol.LITERAL) & (random.random(count) < 0.5) & (config.frames > 1)
-    return {
-        "symbol": symbol[node],
-        "node": np.where(node < real, node, -1),
-        "entity": entity[node],
-        "operands": token[operands][node],
-        "root": token[list(program.nodes[-1].operands)],
-        "keys": _unit(keys + noise)[node],
-        "entity_keys": keys[np.argsort(entity[:real])],
-        "identities": np.arange(real),
-        "edges": random.permutation(edges),
-        "literals": np.array([each.value for each in nodes], dtype=object)[node],
-        "arrival": (late * random.integers(1, max(config.frames, 2), count))[node],
-        "latency": random.integers(*config.latency, count, endpoint=True),
-        "delay": random.integers(*(config.delay or (0, 0)), 1, endpoint=True),
-    }
+
+class _Rows:
+    """Rows of these lengths, end to end: each item's row, its place in that row, and where that row starts."""
+
+    def __init__(self, lengths: Sequence[int]) -> None:
+        self.lengths = np.array(lengths)
+        self.present = np.arange(max(lengths)) < self.lengths[:, None]
+        self.row, self.place = self.present.nonzero()
+        self.start = np.arange(len(self.place)) - self.place
+
+    def padded(self, items: NDArray[Any], padding: int = 0) -> Tensor:
+        table = np.full((*self.present.shape, *items.shape[1:]), padding, dtype=items.dtype)
+        table[self.present] = items
+        return torch.from_numpy(table)
 
 
 def _unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
