@@ -96,8 +96,8 @@ class ProgramEnv:
         computed = (store.latest.numpy() >= 0) & (operation >= 0)
         waits = state.provisional.numpy() | (symbol == int(Symbol.RESULT)) & state.withheld.numpy()[:, None]
         features = _KINDS.take(2 * (symbol * len(Status) + store.status().numpy()) + waits, 0)
-        written = (symbol == int(Symbol.LITERAL)) & ~computed
-        np.multiply(content, written[..., None], out=features[..., -encoding.WIDTH :])
+        written = torch.from_numpy(((symbol == int(Symbol.LITERAL)) & ~computed).astype(np.float32))
+        torch.mul(state.content, written[..., None], out=torch.from_numpy(features[..., -encoding.WIDTH :]))
         arrived, returned = computed & (returns_at == store.clock.numpy()[:, None]), np.zeros_like(content)
         returned[arrived] = content[arrived]
         returns = Returns(torch.from_numpy(arrived), torch.from_numpy(returned))
@@ -129,7 +129,7 @@ class ProgramEnv:
         ending = _ending(after, tally, action.stop)
         after = replace(after, tally=tally, ending=torch.from_numpy(ending))
         cost = self.config.commit_price * torch.from_numpy(commits + rejected) + self.config.microstep_price
-        won = scoring.correct(after) if self.config.delay is None else scoring.correct(after) & tally.recalled
+        won = after.correct if self.config.delay is None else after.correct & tally.recalled
         terminated, truncated = (ending == Ending.ANSWERED) | (ending == Ending.NO_ANSWER), ending >= Ending.STALLED
         return Transition(after, won.float() - cost, torch.from_numpy(terminated), torch.from_numpy(truncated))
 

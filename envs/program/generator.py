@@ -90,8 +90,7 @@ class _Builder:
             self.dead -= 1
             symbol = self.random.choice((*_ARITHMETIC, *_SIGNS, *_COMPARISONS, Symbol.NOT))
             operands = [self.leaf(self.any_type(), False) for _ in OPERATION_OF[symbol].inputs]
-            self.nodes.append(Node(symbol, tuple(operands)))
-            self.values.append(False)
+            self.append(Node(symbol, tuple(operands)), False)
         else:
             unwind(self.dead_expression(self.any_type(), self.random.randint(1, self.dead)))
 
@@ -108,14 +107,14 @@ class _Builder:
             index: int = yield self.lazy(kind, size - 1, live)
         elif self.chance(0.15):
             operand = yield self.expression(kind, size - 1, live)
-            index = self.add(self.random.choice(_SIGNS) if kind == NUMBER else Symbol.NOT, operand)
+            index = self.add(self.random.choice(_SIGNS) if kind is NUMBER else Symbol.NOT, operand)
         else:
-            operand_kind = BOOLEAN if kind == BOOLEAN and self.chance(0.2) else NUMBER
+            operand_kind = BOOLEAN if kind is BOOLEAN and self.chance(0.2) else NUMBER
             first = self.share(size - 1)
             left = yield self.expression(operand_kind, first, live)
             right = yield self.expression(operand_kind, size - 1 - first, live)
-            if kind == BOOLEAN:
-                symbols = _COMPARISONS if operand_kind == NUMBER else (Symbol.EQ, Symbol.NE)
+            if kind is BOOLEAN:
+                symbols = _COMPARISONS if operand_kind is NUMBER else (Symbol.EQ, Symbol.NE)
                 index = self.add(self.random.choice(symbols), left, right)
             elif first == size - 1 and self.chance(self.zero_division):
                 index = self.divide_by_zero(left)
@@ -136,7 +135,7 @@ class _Builder:
         value = self.values[condition]
         truth = value if isinstance(value, bool) else self.chance(0.5)
         skipped = self.random.randint(0, self.branch_size) if live else 0
-        if kind == BOOLEAN and self.chance(0.7):
+        if kind is BOOLEAN and self.chance(0.7):
             if first == size and self.chance(0.7):
                 second = yield self.dead_expression(kind, skipped)
                 return self.add(Symbol.OR if truth else Symbol.AND, condition, second)
@@ -161,7 +160,7 @@ class _Builder:
             value = OPERATION_OF[symbol].apply(operands, -1)
             small = isinstance(value, Fraction) and max(abs(value.numerator), value.denominator) <= _LARGEST
             if small or value in operands:
-                return self.add(symbol, left, right)
+                return self.append(Node(symbol, (left, right)), value)
 
     def leaf(self, kind: Type, live: bool) -> int:
         # Executed code reads only what is executed anyway, so that the count stays exact.
@@ -173,23 +172,24 @@ class _Builder:
             return self.random.choice(earlier)
         if self.literals[kind] and self.chance(self.shape.reuse):
             return self.random.choice(self.literals[kind])
-        if kind == BOOLEAN:
+        if kind is BOOLEAN:
             return self.literal(self.chance(0.5))
         spread = self.random.choice((3, 20, 20, 10**3, 10**6, _LARGEST))
         return self.literal(Fraction(self.random.randint(-spread, spread), self.random.choice((1, 1, 1, 2, 10, 100))))
 
     def literal(self, value: Fraction | bool) -> int:
         self.literals[BOOLEAN if isinstance(value, bool) else NUMBER].append(len(self.nodes))
-        self.nodes.append(Node(Symbol.LITERAL, value=value))
-        self.values.append(value)
-        return len(self.nodes) - 1
+        return self.append(Node(Symbol.LITERAL, value=value), value)
 
     def add(self, symbol: Symbol, *operands: int) -> int:
         values = [self.values[operand] for operand in operands]
         if symbol in BRANCHES and not isinstance(values[0], Failure):
             values = [values[BRANCHES[symbol][bool(values[0])]]]
-        self.nodes.append(Node(symbol, operands))
-        self.values.append(OPERATION_OF[symbol].apply(values, len(self.values)))
+        return self.append(Node(symbol, operands), OPERATION_OF[symbol].apply(values, len(self.values)))
+
+    def append(self, node: Node, value: Value) -> int:
+        self.nodes.append(node)
+        self.values.append(value)
         return len(self.nodes) - 1
 
     def share(self, size: int) -> int:

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from jaxtyping import Bool
 from torch import Tensor
 
-from .language import Program, evaluate, executed, same
+from .language import Program, evaluate, executed
 from .layout import Layout
-from .state import Ending, ProgramState, Reference
+from .state import ProgramState, Reference
 
 
 def reference(programs: Sequence[Program], layout: Layout) -> Reference:
@@ -23,22 +22,12 @@ def reference(programs: Sequence[Program], layout: Layout) -> Reference:
     return Reference(values, answer, torch.tensor(fewest))
 
 
-def correct(state: ProgramState) -> Bool[Tensor, " batch"]:
-    """The agent has stopped, and the record that it points at holds the exact result."""
-    right = np.zeros(len(state.ending), dtype=bool)
-    if state.reference is not None:
-        (rows,) = (state.ending.numpy() == int(Ending.ANSWERED)).nonzero()
-        given = state.store.values[rows, state.answer.numpy()[rows]]
-        right[rows] = list(map(same, given, state.reference.answer[rows]))
-    return torch.from_numpy(right)
-
-
 def metrics(state: ProgramState, *, recall: bool) -> dict[str, Tensor]:
     """`exact` is stricter than `success`: a wrong step can be hidden by a later `min`, or a boolean guessed."""
     tally = state.tally
     figures = {"commits": tally.commits, "rejected": tally.rejected, "executor_calls": tally.commits + tally.rejected}
     if state.reference is not None:
-        success, fewest = correct(state), state.reference.fewest
+        success, fewest = state.correct, state.reference.fewest
         figures |= {
             "success": success,
             "exact": success & (tally.wrong == 0),

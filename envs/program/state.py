@@ -13,6 +13,7 @@ from tensegra.batches import batched
 from tensegra.symbolic import Store
 
 from .demand import Demand
+from .language import same
 from .layout import Layout, Tokens
 
 Counts = NDArray[np.int64]
@@ -88,6 +89,16 @@ class ProgramState:
     """The oracle's wave of demand, as of the last microstep."""
     tally: Tally
     ending: Int64[Tensor, " batch"]
+
+    @cached_property
+    def correct(self) -> Bool[Tensor, " batch"]:
+        """The agent has stopped, and the record that it points at holds the exact result."""
+        right = np.zeros(len(self.ending), dtype=bool)
+        if self.reference is not None:
+            (rows,) = (self.ending.numpy() == int(Ending.ANSWERED)).nonzero()
+            given = self.store.values[rows, self.answer.numpy()[rows]]
+            right[rows] = list(map(same, given, self.reference.answer[rows]))
+        return torch.from_numpy(right)
 
     @cached_property
     def demand(self) -> Demand:
