@@ -77,12 +77,13 @@ class WorkflowEnv:
         return Transition(state, reward, ended, ~ended & (state.microstep >= budget))
 
     def metrics(self, state: WorkflowState) -> dict[str, Tensor]:
+        made = state.made.unbind(1)
         return {
             "success": state.delivered,
-            "invalid_reuse": state.invalid / state.made[:, Move.REUSE],
+            "invalid_reuse": state.invalid / made[Move.REUSE],
             "cost": state.cost,
-            **{name: state.made[:, move] for name, move in _COUNTED.items()},
-            "revisions": state.made[:, Move.REVISE],
+            **{name: made[move] for name, move in _COUNTED.items()},
+            "revisions": made[Move.REVISE],
         }
 
     def labels(self, state: WorkflowState) -> Labels:

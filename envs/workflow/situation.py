@@ -96,7 +96,7 @@ class Plan:
         return (-self.risk * self.requirement).log1p_().numpy()
 
     def over_edges(self, figure: NDArray[Any]) -> NDArray[Any]:
-        """For each token, the sum of a figure over the edges along which it reads."""
+        """For each token, the sum of a figure over the edges along which it reads; of Booleans, whether any."""
         return self._total(self._edges[0], figure[self.dependencies.present.numpy()])
 
     def over_reads(self, figure: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -64,7 +64,6 @@ def begin(plan: Plan, world: World) -> WorkflowState:
     return WorkflowState(public, world, versions, count.bool(), count.bool(), made, count, count.float(), count)
 
 
-@torch.inference_mode()  # A microstep is many small operations. This trims the cost of each, as NumPy does.
 def play(
     state: WorkflowState, move: Int64[Tensor, "batch token"], stop: Bool[Tensor, " batch"], config: WorkflowConfig
 ) -> tuple[WorkflowState, Float[Tensor, " batch"], Bool[Tensor, " batch"]]:
@@ -87,7 +86,9 @@ def play(
         validity = validity.commit(tensor(runs), state.fresh)
     if reuse.any():
         validity, mislabelled = validity.commit(tensor(reuse), before.records), reuse & world.mislabelled.numpy()
-        inapplicable = state.truth.relations(world.cache).any().numpy()
+        # All that a reused step reads is committed, so any difference counts.
+        outdated = plan.over_edges(world.cache.reads.numpy() != state.truth.inputs().numpy())
+        inapplicable = outdated | (world.cache.binding.numpy() != validity.binding.numpy())
         invalid = tensor(invalid.numpy() + (reuse & inapplicable | mislabelled).sum(1))
         spoiled = tensor(spoiled.numpy() | mislabelled.any(1))
 
@@ -98,28 +99,28 @@ def play(
     # A revision of what was computed, and still stands, is the one move besides waiting that changes nothing.
     progressed = made[:, Move.COMPUTE : Move.REVISE].any(1)
     if revise.any():
-        progressed |= (revise & (before.stale | before.reused).numpy()).any(1)
+        progressed |= (revise & (before.stale.numpy() | before.reused.numpy())).any(1)
     stalls = before.stalled(tensor(moves), tensor(progressed)) if config.no_progress else before.stalls
     marks = tensor(retrieved), tensor(checked), tensor((before.reused.numpy() & ~revise) | reuse)
     public = Situation(plan, validity.revise(plan.requirement, tensor(known)), records, *marks, stalls)
 
     fees = config.fee * plan.unit.numpy() * (retrieve | reuse | revise)
-    cost = tensor(plan.cost.numpy() * runs + plan.check.numpy() * (validate | probe) + fees).sum(1)
+    cost = tensor(plan.cost.numpy() * runs + plan.check.numpy() * (validate | probe) + fees).sum(1).numpy()
+    stopped, delivered = stop.numpy() | (made[:, Move.STOP] > 0), np.zeros(len(cost), dtype=bool)
     state = WorkflowState(
         public,
         world,
         versions,
         spoiled=spoiled,
-        delivered=torch.zeros_like(spoiled),
+        delivered=tensor(delivered),
         made=tensor(state.made.numpy() + made),
         invalid=invalid,
-        cost=state.cost + cost,
-        microstep=state.microstep + 1,
+        cost=tensor(state.cost.numpy() + cost),
+        microstep=tensor(state.microstep.numpy() + 1),
     )
-    stop = tensor(stopped := stop.numpy() | (made[:, Move.STOP] > 0))
     if stopped.any():
-        state.delivered.copy_(stop & state.correct())  # In place, so that the state keeps what it has worked out.
-    return state, state.delivered.float() - cost, stop
+        delivered |= stopped & state.correct().numpy()  # In place, so that the state keeps what it has worked out.
+    return state, tensor(delivered - cost), tensor(stopped)
 
 
 def _found(world: World, plan: Plan, retrieved: NDArray[np.bool_], checked: NDArray[np.bool_]) -> Provenance:
