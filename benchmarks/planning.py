@@ -13,11 +13,15 @@ compiled step, so a new model costs it nothing more.
 """
 
 import argparse
+import os
 import statistics
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
+
+# NumPy sizes its pool on import, and a second thread's waiting would be counted as our time.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 import numpy as np
 import torch

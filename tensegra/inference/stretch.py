@@ -89,9 +89,12 @@ class Stretch:
 
 
 def _many_logs(values: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """`_LOG`, which is most of a large plan's time. Torch's is a third faster than NumPy's natural one."""
-    if _BITS:
-        np.log2(values, out=out)
+    """`_LOG`, which is most of a large plan's time. Torch's is a third faster than NumPy's natural one.
+
+    That holds on one thread only. With more, torch's pool and NumPy's spin against each other, 40 times slower.
+    """
+    if _BITS or torch.get_num_threads() > 1:
+        _LOG(values, out=out)
     else:
         torch.log(torch.from_numpy(values), out=torch.from_numpy(out))
     return out

@@ -193,3 +193,11 @@ def test_choices_respect_availability_and_survive_dead_ends(tiger):
     assert_close(logs.exp(), torch.tensor([[0, 1, 0], [0, 0.5, 0.5], [1 / 3] * 3]))
     assert best_action(tiger, scores, available).tolist() == [1, 1, 0]
     assert all(g.isfinite().all() for g in torch.autograd.grad((logs.exp() * logs).sum(), [scores, precision]))
+
+
+def test_a_plan_in_numpy_leaves_torchs_threads_asleep(tiger, monkeypatch):
+    beliefs = torch.tensor([[0.5, 0.5], [0.2, 0.8]])
+    alone = expected_free_energy(tiger, beliefs, 2)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    monkeypatch.setattr(torch, "log", lambda *args, **options: pytest.fail("two pools would spin against each other"))
+    assert_close(expected_free_energy(tiger, beliefs, 2), alone)
