@@ -116,12 +116,12 @@ def headline(report=lambda line: None) -> Iterator[Row]:
     for name in CAPACITIES:
         contest = Contest(name)
         rounds = [(contest.single(), contest.batched()) for _ in range(ROUNDS)]
-        for way, target in (("steps_alone", TARGET), ("whole_episodes", None)):
+        for way in ("steps_alone", "whole_episodes"):
             pairs = [(getattr(single, way), getattr(batched, way)) for single, batched in rounds]
             label, ratio = f"{name}, {way.replace('_', ' ')}", statistics.median(one / many for one, many in pairs)
             one, many = (1e6 * statistics.median(side) for side in zip(*pairs, strict=True))
             report(f"{label}: {many:.1f} µs a step in the batch, {one:.0f} singly")
-            yield Row(f"Batch of {BATCH} over SyncVectorEnv: {label}", ratio, "{:.0f}×", at_least=target)
+            yield Row(f"Batch of {BATCH} over SyncVectorEnv: {label}", ratio, "{:.0f}×", at_least=TARGET)
 
 
 if __name__ == "__main__":
