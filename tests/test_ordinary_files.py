@@ -120,8 +120,10 @@ def test_a_short_program_cannot_stand_for_a_huge_one(read):
         read("program", "x = 1e49999\n" * 100 + "x")
     with pytest.raises(InputError, match="line 2, column 2: unsupported construct: a str literal"):
         read("program", "# it's slow\nf'" + "{1}" * 500_000 + "'")
-    with pytest.raises(InputError, match="30,000 literals"):
+    with pytest.raises(InputError, match="10,000 operations"):
         read("program", f"max({'1,' * 30_001})")
+    with pytest.raises(InputError, match="30,000 literals"):
+        read("program", "1;" * 30_001)
 
 
 def test_a_pomdp_file_cannot_fill_a_table_without_end(monkeypatch):
