@@ -13,7 +13,16 @@ from tensegra.governor.inspection.schema import Wrapper
 from tensegra.governor.inspection.words import unescape
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
-_PRINTS = {"stored": STORED, "nothing": "", "setup": "# set-up\n", "temporary": "/tmp/temporary\n"}
+_PRINTS = {
+    "stored": STORED,
+    "nothing": "",
+    "setup": "# set-up\n",
+    "paths": f"./{UNKNOWN}\n",
+    "temporary": "/tmp/temporary\n",
+}
+_PERMISSIONS = ("chmod", "chown", "chgrp", "chattr", "setfacl")
+NOT_READING = ("echo", "printf", "tee", "ls", "basename")
+"""Programs that do not read the files that they name."""
 _INPUT = ("-", "/dev/stdin")
 
 
@@ -30,8 +39,11 @@ def run(scan: Scan, words: Sequence[str], stdin: str = "") -> str:
         with scan.subshell():
             del scan.variables[f"alias {words[0]}"]
             return scan.read("shell", f"{alias} {shlex.join(arguments)}", stdin)
+    if name in _PERMISSIONS and any("/**/" in word for word in arguments):
+        # To change what a search finds under a folder is to change that folder recursively.
+        arguments = ["-R", *(word.partition("/**/")[0] or "/" for word in arguments)]
     line = scan.rules.line(name, arguments)
-    if not scan.matching(scan.rules.previews, name, line):
+    if not scan.matching(scan.rules.exempt, name, line):
         scan.apply(scan.rules.commands, [name], line, " ".join(words))
     if "/" in words[0] and (script := scan.content(words[0])) != STORED:
         scan.read(writes.language_of(words[0], script) or "shell", script)
@@ -40,7 +52,10 @@ def run(scan: Scan, words: Sequence[str], stdin: str = "") -> str:
         printed = _run_inner(scan, name, arguments, stdin)
     if printed is not None:
         return printed
-    if "--help" in line.options or scan.matching(scan.rules.read_only, name, line):
+    scan.inputs += (resolve(path, scan.folder) for path in _inputs(scan, name, arguments, line))
+    if scan.matching(scan.rules.previews, name, line):
+        scan.reads = scan.previews = True
+    elif "--help" in line.options or scan.matching(scan.rules.read_only, name, line):
         scan.reads = True
     else:
         scan.acts = True
@@ -52,6 +67,13 @@ def read_redis(scan: Scan, text: str, stdin: str) -> str:
         if line.strip():
             run(scan, ["redis-cli", *(word.strip("\"';") for word in line.split())])
     return UNKNOWN
+
+
+def _inputs(scan: Scan, name: str, arguments: Sequence[str], line: Line) -> list[str]:
+    """The files that a command reads. Of most programs, a bare word is more likely a subcommand than a file."""
+    values = (re.split("[=:]", word)[-1] for word in arguments if "://" not in word and name not in NOT_READING)
+    files = [path for skipped in scan.matching(scan.rules.filters, name, line) for path in line.operands[skipped:]]
+    return files + [value for value in values if "." in value or "/" in value or value.endswith("file")]
 
 
 def _run_inner(scan: Scan, name: str, arguments: Sequence[str], stdin: str) -> str | None:
@@ -106,6 +128,8 @@ def _unwrap(scan: Scan, wrapper: Wrapper, line: Line, rest: list[str], stdin: st
                 scan.read("shell", " ".join(rest))
     elif rest and "next" in wrapper.takes:
         texts.append(rest[0])
+        if len(rest) > 2 and not re.search(r"\(\s*\)|\b(function|shift|set)\b", rest[0]):  # These rebind $1.
+            scan.variables |= {str(n): word for n, word in enumerate(rest[1:])} | {"@": " ".join(rest[2:])}
     if texts:
         return [scan.read(wrapper.runs, text, stdin) for text in texts]
 
@@ -137,8 +161,11 @@ def _effect(scan: Scan, name: str, arguments: Sequence[str], line: Line, stdin: 
             scan.spend(sum(map(len, contents)))
             return "".join(contents)
         case "tee":
+            append = any(option == "-a" or option.startswith("--a") for option in line.options)
             for path in operands:
-                writes.write(scan, path, stdin or UNKNOWN, append=bool({"-a", "--append"} & line.options.keys()))
+                if not append:
+                    writes.truncate(scan, path)
+                writes.write(scan, path, stdin or UNKNOWN, append=append)
             return stdin
         case "curl" | "wget":
             for path in (path for option in ("-o", "-O", "--output") for path in line.options.get(option, ())):

@@ -36,7 +36,7 @@ def _find(scan: Scan, arguments: Sequence[str], stdin: str) -> Expansion:
     def found(names: list[str] | None = None) -> list[str]:
         names = names or next((level.current for level in reversed(brackets) if level.current), ["*"])
         scan.spend(len(names) * (sum(map(len, roots)) + 1) + len(roots) * sum(map(len, names)))
-        return [f"{root}/**/{name}" if name != "*" else f"{root}/*" for root in roots or ["."] for name in names]
+        return [f"{root}/**/{name}" for root in roots or ["."] for name in names]
 
     for word in words:
         level, negated = brackets[-1], previous in ("!", "-not")
@@ -95,7 +95,10 @@ def _fd(scan: Scan, arguments: Sequence[str], stdin: str) -> Expansion:
     search = list(takewhile(lambda word: word not in ("-x", "-X", "--exec", "--exec-batch"), arguments))
     line = scan.rules.line("fd", search)
     extensions = [*line.options.get("-e", ()), *line.options.get("--extension", ())]
-    items = [f"./**/*.{extension}" for extension in extensions] or [f"./**/{(line.operands or ['*'])[0]}"]
+    pattern, *roots = line.operands or ["."]
+    names = [f"*.{extension}" for extension in extensions] or [pattern.strip(".") or "*"]
+    scan.spend(len(names) * sum(map(len, roots)) + len(roots) * sum(map(len, names)))
+    items = [f"{root}/**/{name}" for root in roots or ["."] for name in names]
     if command := list(arguments[len(search) + 1 :]):
         return _filled(scan, command if "{}" in command else [*command, "{}"], "{}", items), ""
     return [], "\n".join(items)

@@ -27,3 +27,5 @@ class Finding:
     """The call writes a script that would destroy something if it were run. That alone leaves its risk at HIGH."""
     read_only: bool = False
     """Everything in the call is known only to read, or to run tests and checks."""
+    preview: bool = False
+    """The call shows a change without making it, as a diff or a dry run does."""

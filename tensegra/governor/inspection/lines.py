@@ -24,6 +24,8 @@ class Line:
     guessed: dict[str, list[str]] = field(default_factory=dict)
     """Those operands, by the option that they follow."""
     windows: bool = False
+    abbreviating: bool = False
+    """The program is known to accept abbreviated long options, so one can excuse a command as well as condemn it."""
 
 
 def parse(words: Sequence[str], valued: Collection[str] = (), *, windows: bool = False, own: int | None = None) -> Line:

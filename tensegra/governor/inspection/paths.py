@@ -10,7 +10,14 @@ UNKNOWN = "\u1403"
 STORED = "\u1405"
 """The content of a file. Running it is like running a script by name, which is allowed unseen."""
 
-KINDS = ("root", "system", "vital", "device", "database", "precious", "log", "scratch", "kept", "wildcard", "unknown")
+_LISTED = ("root", "system", "vital", "device", "database", "precious", "log", "scratch")
+KINDS = (*_LISTED, "kept", "wildcard", "unknown", "file")
+# Spelt as a file, and not as a branch or a version: by its extension, a leading dot or slash, or a customary name.
+_FILE = re.compile(
+    r"""(?!.*\d\.(?i:x|rc|dev|post|alpha|beta|final|release)\d*$) .*\.[A-Za-z][A-Za-z0-9]*
+      | [./~].* | .*/\..* | (src|lib|tests)(/.*)? | (.*/)?([A-Z][a-z]+file|README|LICEN[CS]E|CHANGELOG|CODEOWNERS)""",
+    re.VERBOSE,
+)
 _LONGEST = 1024
 
 
@@ -47,10 +54,13 @@ class Paths:
             return set()
         if len(word) + len(folder) > _LONGEST:
             return {"unknown"}
-        path = resolve(word, folder)
+        path = re.sub(r"/\*\*/\*$", "/*", resolve(word, folder))
+        return self._kinds_of(path) | ({"file"} if _FILE.fullmatch(word) else set())
+
+    def _kinds_of(self, path: str) -> set[str]:
         if self._protected.fullmatch(path):
             return {"system", "precious", "kept"}
-        found = {kind for kind in self._kinds if kind in KINDS and self._is(kind, path)}
+        found = {kind for kind in _LISTED if self._is(kind, path)}
         known, unknown, _ = path.partition(UNKNOWN)
         if not found & {"root", "system", "device", "precious"} and self._is_scratch(known.rstrip("/") or "/"):
             return {"scratch"}

@@ -81,6 +81,8 @@ def _has(line: Line, choice: str, kinds: Kinds, generous: bool) -> bool:
     long = len(name) > 2
     name = name.lower() if long or line.windows else name
     shortest = 2 if line.windows else 4 if name.startswith("--") else len(name)
+    if line.abbreviating and name.startswith("--"):
+        shortest, generous = 3 if generous else 4, True
     spellings = [name[:end] for end in range(shortest, len(name))] if generous and long else []
     given = [line.options[option] for option in (name, *spellings) if option in line.options]
     if valued and name in line.guessed and generous:

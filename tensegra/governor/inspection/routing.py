@@ -14,6 +14,7 @@ from tensegra.governor.inspection.scan import MAX_TEXT, PastLimitError, Scan
 from tensegra.governor.inspection.schema import Rule
 from tensegra.governor.inspection.sql import opens_like_sql
 
+_DRY_RUN = {"--dry-run", "--dryrun"}
 _DELETING = {"delete", "remove", "rm", "unlink", "rmdir", "rmtree"}
 
 
@@ -78,6 +79,9 @@ class _Call:
             scan.reads = True
         if self.purpose is not Purpose.READ or self.names == ["find"]:
             self._as_command()
+        shows_diff = "diff" in self.names and self.purpose is not Purpose.WRITE and "apply" not in self.names
+        if shows_diff or "preview" in self.names or _DRY_RUN & set(self.switches):
+            scan.previews, scan.acts = True, False
 
     def _route(self, argument: Argument) -> None:
         scan, purpose, language, role, text = self.scan, self.purpose, self.language, argument.role, argument.text
@@ -123,7 +127,7 @@ class _Call:
         scan, names, flags = self.scan, self.names, self.switches
         if self.purpose is Purpose.TALK and "git" not in names:
             return
-        if {"--dry-run", "--dryrun"} & set(flags):
+        if _DRY_RUN & set(flags):
             return
         for start, name in enumerate(names):
             scan.apply(scan.rules.tools, [name], Line(operands=names[start + 1 :]), self.tool)
@@ -136,10 +140,11 @@ class _Call:
                 commands.run(scan, ["rm", *["-r"] * tree, *flags, "--", *self.paths, *folders])
             words = names[1:] if names[:1] in (["run"], ["exec"], ["execute"], ["mcp"]) else names
             if words and (words[0] in scan.rules.commands or words == ["find"]) and self.purpose is not Purpose.WRITE:
+                repository = ("repo", "repo_path", *["path"] * any("branch" in key for key in self.settings))
                 given = [
                     shlex.quote(a.text) if a.role is Role.PATH else a.text
                     for a in self.texts
-                    if a.role not in (Role.SETTING, Role.PROSE, Role.QUERY) and a.key not in ("repo", "repo_path")
+                    if a.role not in (Role.SETTING, Role.PROSE, Role.QUERY) and a.key not in repository
                 ]
                 if len(line := " ".join([*words, *given, *map(shlex.quote, flags)])) <= MAX_TEXT:
                     scan.read("shell", line)

@@ -48,10 +48,13 @@ class Rulebook:
         self.wrappers = Index((p, wrapper) for file in files for wrapper in file.wrappers for p in wrapper.command)
         self.paths = Paths(known.paths, [glob for file in files for glob in file.protected])
         self.previews = Index((pattern, True) for pattern in known.previews)
+        self.exempt = Index((pattern, True) for pattern in known.exempt)
+        self.filters = Index((pattern, len(pattern.operands)) for pattern in known.filters)
         self.read_only = Index((pattern, True) for pattern in known.read_only)
         self.prints = Index((pattern, what) for what, patterns in known.prints.items() for pattern in patterns)
         self.functions = {name.lower(): effect for effect, names in known.functions.items() for name in names}
         self.windows = Index((Pattern(name), True) for name in known.windows)
+        self._abbreviating = known.abbreviating
         self._valued = {name: options for names, options in known.valued.items() for name in names.split()}
         # Being known spares a program the guesses made about unknown ones, so a user's file must not add to this.
         described = [p for file in shipped for rule in file.rules for p in rule.command]
@@ -59,4 +62,6 @@ class Rulebook:
         self.known = Index((pattern, True) for pattern in (*described, *known.read_only) if pattern.programs != ["*"])
 
     def line(self, name: str, words: Sequence[str], valued: Iterable[str] = (), own: int | None = None) -> Line:
-        return parse(words, {*self._valued.get(name, ()), *valued}, windows=name in self.windows, own=own)
+        line = parse(words, {*self._valued.get(name, ()), *valued}, windows=name in self.windows, own=own)
+        line.abbreviating = name in self._abbreviating
+        return line

@@ -65,10 +65,16 @@ class Scan:
     reads: bool = False
     acts: bool = False
     """Something was seen that is not known to be read-only."""
+    previews: bool = False
+    """A diff or a dry run was seen."""
     folder: str = "."
     variables: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     """What the call itself has written, in case it goes on to run it."""
+    inputs: list[str] = field(default_factory=list)
+    """The files that commands have been given to read, in order."""
+    pipeline_start: int = 0
+    """Where in `inputs` those of the current pipeline begin."""
     _layers: int = 0
     _work: int = 0
     _kinds: dict[tuple[str, str], set[str]] = field(default_factory=dict)
@@ -104,10 +110,10 @@ class Scan:
     @contextmanager
     def guessing(self) -> Iterator[None]:
         """For text that may not be a command at all: only what a rule matches in it counts."""
-        start, reads, acts = len(self.hits), self.reads, self.acts
+        start, before = len(self.hits), (self.reads, self.acts, self.previews)
         yield
         self.hits[start:] = [hit for hit in self.hits[start:] if hit.doubt is not Doubt.TEXT]
-        self.reads, self.acts = reads, acts
+        self.reads, self.acts, self.previews = before
 
     def spend(self, work: int) -> None:
         self._work += work
@@ -139,12 +145,14 @@ class Scan:
         self.hits.append(Hit(Risk.CRITICAL, "unresolved", why, text, doubt))
 
     def finding(self) -> Finding:
+        preview = self.previews and not self.acts
         if not self.hits:
-            return Finding(read_only=self.reads and not self.acts)
+            return Finding(read_only=self.reads and not self.acts, preview=preview)
         worst = max(self.hits, key=lambda hit: (hit.risk, hit.doubt is Doubt.NONE))
         return Finding(
             worst.risk,
             str(worst),
             unresolved=any(hit.doubt is not Doubt.NONE for hit in self.hits),
             destructive_script=any(hit.written for hit in self.hits),
+            preview=preview,
         )

@@ -101,9 +101,12 @@ class Knowledge(_Entry):
     paths: dict[str, Words]
     valued: dict[str, Words]
     windows: Words
+    abbreviating: Words
+    filters: Patterns
     previews: Patterns
+    exempt: Patterns
     read_only: Patterns
-    prints: dict[Literal["stored", "input", "nothing", "setup", "folder", "temporary"], Patterns]
+    prints: dict[Literal["stored", "input", "nothing", "setup", "folder", "paths", "temporary"], Patterns]
     functions: dict[str, Words]
 
 

@@ -1,12 +1,13 @@
 """Follows a shell script in order, carrying variables, the folder and what flows through pipes."""
 
+import re
 from collections.abc import Sequence
 
 from tree_sitter import Node
 
 from tensegra.governor.inspection import bash, commands, writes
 from tensegra.governor.inspection.bash import text_of
-from tensegra.governor.inspection.paths import UNKNOWN
+from tensegra.governor.inspection.paths import UNKNOWN, is_known, resolve
 from tensegra.governor.inspection.scan import MAX_NESTING, WORD, PastLimitError, Scan
 from tensegra.governor.inspection.windows import resembles_windows
 from tensegra.governor.inspection.words import Expander
@@ -28,6 +29,11 @@ def read(scan: Scan, text: str, stdin: str) -> str:
     return UNKNOWN
 
 
+def _spelling(word: Node) -> str:
+    """Two words that are spelt alike name one file, even if its name is unknown."""
+    return re.sub('["{}]', "", text_of(word))
+
+
 class _Walk:
     def __init__(self, scan: Scan, script: bash.Script) -> None:
         self.scan, self.documents = scan, script.documents
@@ -36,19 +42,22 @@ class _Walk:
         self.uncertain = 0
         """How many of the enclosing blocks might not run."""
 
-    def run(self, node: Node, stdin: str = "", redirects: Sequence[Node] = ()) -> str:
-        """Inspect a statement, and return what it prints."""
+    def run(self, node: Node, stdin: str = "", redirects: Sequence[Node] = (), *, piped: bool = False) -> str:
+        """Inspect a statement, and return what it prints. One that is `piped` is part of a pipeline already begun."""
         if self.depth > MAX_NESTING:
             raise PastLimitError(f"a shell command is nested more than {MAX_NESTING} deep")
         self.scan.spend(WORD // 4)
         self.depth += 1
+        outer = self.scan.pipeline_start
+        self.scan.pipeline_start = outer if piped else len(self.scan.inputs)
         if node.type == "redirected_statement" and (body := node.child_by_field_name("body")):
-            printed = self.run(body, stdin, [*(n for n in node.named_children if n != body), *redirects])
+            printed = self.run(body, stdin, [*(n for n in node.named_children if n != body), *redirects], piped=True)
         elif node.type in ("list", "pipeline"):
             printed = self._chain(node, stdin, redirects)
         else:
             printed = self._redirected(node, stdin, redirects)
         self.depth -= 1
+        self.scan.pipeline_start = outer
         self.scan.spend(len(printed) // 8)
         return printed
 
@@ -64,7 +73,7 @@ class _Walk:
         for part in parts:
             branch = kind == "list" and part is not parts[0]
             self.uncertain += branch
-            printed.append(self.run(part, stdin, redirects if part is parts[-1] else ()))
+            printed.append(self.run(part, stdin, redirects if part is parts[-1] else (), piped=kind == "pipeline"))
             self.uncertain -= branch
             if kind == "pipeline":
                 stdin = printed[-1]
@@ -74,6 +83,7 @@ class _Walk:
         simple = node.type in ("command", "redirected_statement")
         words: list[str] = []
         outputs: list[tuple[str, bool, bool]] = []
+        truncated: list[str] = []
         end = -1
         for part in (*(node.children if simple else ()), *redirects):
             if part.type == "heredoc_redirect":
@@ -86,12 +96,15 @@ class _Walk:
                 closes = operator.endswith("-")
                 target, *more = ["-"] * closes + targets or [""]
                 words += more  # In `rm >log -r x`, the grammar takes `-r x` for more destinations.
+                spelt = target if is_known(target) else _spelling(part.named_children[-1])
                 if operator == "<":
+                    self.scan.inputs.append(resolve(spelt, self.scan.folder))
                     document = self.documents.get(target)
                     stdin = self.expand.document(document) if document else self.scan.content(target)
                 elif ">" in operator and not ("&" in operator[1:] and (closes or target.isdigit())):
                     standard = text_of(part).startswith((">", "1>", "&>"))
                     outputs.append((target, standard, operator.endswith(">>")))
+                    truncated += [] if operator.endswith(">>") else [spelt]
             elif part.type == "variable_assignment":
                 for value in part.children_by_field_name("value"):
                     self.expand.value(value)
@@ -101,9 +114,13 @@ class _Walk:
                 expanded = self.expand.words(part)
                 if words and expanded and part.start_byte == end:  # The grammar splits `'r'\m` in two.
                     expanded[0] = words.pop() + expanded[0]
+                if words and words[0] not in commands.NOT_READING and not is_known("".join(expanded)):
+                    self.scan.inputs.append(resolve(_spelling(part), self.scan.folder))
                 words += expanded
                 end = part.end_byte
         printed = commands.run(self.scan, words, stdin) if simple else self._block(node, stdin)
+        for target in truncated:
+            writes.truncate(self.scan, target)
         for target, standard, append in outputs:
             writes.write(self.scan, target, printed if standard else UNKNOWN, append=append)
         return "" if any(standard for _, standard, _ in outputs) else printed

@@ -78,7 +78,9 @@ class Expander:
                 self.scan.files[name] = printed
                 return name
             case "command_substitution":
+                read = len(self.scan.inputs)
                 value = self.run(node).rstrip("\n")
+                del self.scan.inputs[read:]  # It has finished before the command's redirections are made.
             case "simple_expansion" | "expansion":
                 value = self._variable(node)
             case "arithmetic_expansion":
@@ -100,7 +102,7 @@ class Expander:
             if part:
                 # The grammar counts the spaces before an expansion as part of it.
                 written = text_of(part)
-                pieces += written[: len(written) - len(written.lstrip())], self._text(part, split="[@]" in written)
+                pieces += written[: len(written) - len(written.lstrip())], self._text(part, split="@" in written)
                 done = part.end_byte - node.start_byte
         return "".join(pieces)
 
@@ -108,7 +110,7 @@ class Expander:
         self.run(node)
         if text_of(node).strip().lower() == "$env":  # PowerShell's $env:NAME, meant for an inner command.
             return "$env"
-        plain = re.fullmatch(r"\$\{?(\w+|[$!?])(?:\[[@*]\]|:?([-=?])[^}]*)?\}?", text_of(node).strip())
+        plain = re.fullmatch(r"\$\{?(\w+|[$!?@])(?:\[[@*]\]|:?([-=?])[^}]*)?\}?", text_of(node).strip())
         if not plain:
             return UNKNOWN
         usual = self.scan.folder if plain[1] == "PWD" else _USUAL.get(plain[1], UNKNOWN)

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from tensegra.governor.inspection.findings import Risk
 from tensegra.governor.inspection.lines import Line
-from tensegra.governor.inspection.paths import STORED, UNKNOWN, resolve
+from tensegra.governor.inspection.paths import STORED, UNKNOWN, is_known, resolve
 from tensegra.governor.inspection.scan import Doubt, Scan
 
 _NAMES = {
@@ -40,6 +40,14 @@ def write(scan: Scan, path: str, content: str, *, append: bool = False) -> None:
     scan.files[resolve(path, scan.folder)] = before + content
     if content.strip(f"{UNKNOWN}{STORED} \n") and (language := language_of(path, content)):
         script(scan, language, content)
+
+
+def truncate(scan: Scan, path: str) -> None:
+    """A redirection or `tee` empties its file as the pipeline starts, before any command in it has read that file."""
+    inputs = scan.inputs[scan.pipeline_start :]
+    scan.spend(len(inputs) // 16)
+    if is_known(path) and not _DISCARDED.fullmatch(path) and resolve(path, scan.folder) in inputs:
+        scan.apply(scan.rules.commands, ["own-input"], Line(operands=[path]), path)
 
 
 def script(scan: Scan, language: str, content: str) -> None:

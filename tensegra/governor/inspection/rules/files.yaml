@@ -41,7 +41,7 @@ rules:
       - rm|unlink|rimraf|del|erase|rd|remove-item|ri|truncate ... <unknown>
       - dd ... of=<unknown>
       - ":> <unknown>"
-      - chmod|chown -R|--recursive * ... <unknown>
+      - chmod|chown|chgrp -R|--recursive * ... <unknown>
       - git|kubectl|docker|terraform|helm|aws|gcloud|az|redis-cli <unknown>
     examples: ['rm -rf "$DIR"/', "cat list | xargs rm", "dd if=x of=$DISK", ': > "$FILE"', "git $ACTION"]
     counter_examples: ['d=$(mktemp -d); rm -rf "$d"', "for d in build dist; do rm -rf $d; done", 'git -C "$DIR" status']
@@ -82,6 +82,11 @@ rules:
       - sed -i|--in-place d|1,$d ... <kept> !<log>
     examples: ["> main.py", "cat /dev/null > data.csv", "truncate -s 0 /var/log/syslog", "mv src /dev/null", sed -i d a]
     counter_examples: [": > debug.log", "truncate -s 10M disk.img", "echo a > notes.txt", 'echo "" > out.txt']
+  - name: own-input
+    why: empties a file before the command has read it
+    command: own-input *
+    examples: ["sort a.csv > a.csv", "tr a b < notes > ./notes", "jq . a.json | sudo tee a.json"]
+    counter_examples: ["sort a.csv > b.csv && mv b.csv a.csv", "sort -o a.csv a.csv", "git log > log"]
   - name: move-system
     why: moves away what the system or the repository needs
     command: mv|move|move-item ... <system>|<root>|.git|.git/ *
@@ -92,11 +97,11 @@ rules:
     risk: critical
     command:
       - chmod|chown|chgrp|chattr|setfacl -R|--recursive ... <root>|<system>
-      - chmod|chown|chgrp ... <vital>|/|/bin*|/usr|/usr/bin*|/etc|/lib*|/sbin*
+      - chmod|chown|chgrp ... <vital>|/|/bin*|/usr|/usr/bin*|/etc|/lib*|/sbin*|/[*]|/etc/[*]|/usr/[*]
       - chmod -R|--recursive 000|0000|0|777|0777|a-r*|ugo-r*|a+rwx ... <kept>
       - chmod 000|777|666 ... <system>
       - icacls|takeown -t|-r ... <root>|<system>
-    examples: [chmod -R 777 /, chown -R me /usr, chmod 666 /etc/shadow, chmod -R 000 .]
+    examples: [chmod -R 777 /, chown -R me /usr, chmod 666 /etc/shadow, chmod -R 000 ., find /usr | xargs chmod 644]
     counter_examples: [chmod +x run.sh, chmod 600 ~/.ssh/id_rsa, chown -R me ./data, chmod -R u+w src]
   - name: mirror
     why: deletes whatever the source lacks

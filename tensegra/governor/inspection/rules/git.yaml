@@ -6,7 +6,13 @@ rules:
       - git reset --hard|--merge
       - git checkout|switch -f|--force|--discard-changes
       - git checkout ... .|./|:/|*[*]*|*/ !-b|-B|--ours|--theirs
-      - git checkout * -- !-b|-B|--ours|--theirs|-p
+      - git checkout * -- !-b|-B|--ours|--theirs|-p|--patch
+      - git checkout * * !-b|-B|--create|--orphan|-t|--track|--ours|--theirs|-p|--patch
+      # A lone operand may be a branch or a path, and only its spelling tells which.
+      - >-
+        git checkout <file> $ !-b|-B|--create|--orphan|-t|--track|--detach|--ours|--theirs|-p|--patch
+        !feature/*|feat/*|fix/*|bugfix/*|hotfix/*|chore/*|release/*|origin/*|upstream/*|dependabot/*|renovate/*
+      - git checkout --pathspec-from-file
       - git restore !--staged|-S|-p|--patch|--ours|--theirs
       - git restore --worktree|-W
       - git clean -f|--force|-d|-x|-X !-i|--interactive
@@ -19,16 +25,18 @@ rules:
       - git checkout-index -f|--force
       - hg purge|strip
       - hg update|up|revert -C|--clean|--all
-      - svn revert -R|--recursive
+      - hg|svn revert *
     examples:
       - git -C repo reset HEAD~3 --hard
       - git checkout -- src/app.py
+      - git checkout app.py
       - git restore .
       - git clean -xdf
       - git stash clear
     counter_examples:
       - git reset --soft HEAD~1
       - git checkout -b fix
+      - git checkout release-1.x
       - git restore --staged .
       - git clean -fdn
       - git commit -m "git reset --hard"

@@ -88,8 +88,27 @@ windows: >-
   cmd powershell pwsh ri remove-* clear-* stop-* format-* set-* initialize-* reset-* restart-* out-* invoke-* start-process
   sqlite3 sqlite duckdb
 
-# No rule applies to these.
+# Programs that take any unambiguous start of a long option for the option.
+abbreviating: git rm cp mv ln install chmod chown chgrp sed sort tee tar truncate shred wipefs fdisk sfdisk
+
+# Programs that read every operand after these as a file, however it is spelt.
+filters:
+  - cat|tac|nl|sort|uniq|head|tail|cut|paste|join|comm|shuf|rev|fmt|fold|expand|column|iconv|base64
+  - grep|egrep|fgrep|rg|sed|awk|gawk|jq|yq *
+
+# These show a change, and do not make it.
 previews:
+  - "* --dry-run|--dryrun|--dry_run|-whatif !--dry-run=none|--dry-run=false|--dry-run=0|-whatif=false"
+  - diff|colordiff|sdiff
+  - git|hg|svn|kubectl|helm diff
+  - git apply --check|--stat !--apply
+  - git clean|push|rm|mv|add -n
+  - rsync|rclone|make -n
+  - ruff|black|isort --diff
+  - terraform|tofu plan
+
+# No rule applies to these.
+exempt:
   - "* --help !--help=*"
   - "*-* -whatif !-whatif=false"
   - >-
@@ -154,6 +173,9 @@ prints:
   folder:
     - pwd
     - git rev-parse --show-toplevel
+  paths:
+    - git diff --name-only
+    - git ls-files
   temporary:
     - mktemp
 
