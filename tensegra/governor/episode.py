@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import FiniteFloat
 
 from tensegra.errors import InputError
-from tensegra.governor.loops import Loops, canonical
+from tensegra.governor.gate import Holds
+from tensegra.governor.loops import Effect, Loops, canonical
 from tensegra.governor.names import Cue, Policy, Regime
 from tensegra.options import real_number
 
@@ -34,6 +35,7 @@ class Entry:
 class Episode:
     history: list[Entry] = field(default_factory=list)
     loops: Loops = field(default_factory=Loops)
+    holds: Holds = field(default_factory=Holds)
     progress_index: FiniteFloat = 0.0
 
     def note(self, entry: Entry, most: int) -> None:
@@ -41,6 +43,10 @@ class Episode:
         del self.history[:-most]
         if entry.progress:
             self.progress_index += entry.progress
+        if self.loops.last and self.loops.last.effect is Effect.LOOK:
+            self.holds.has_read = True
+        if self.holds.calls and entry.observation is Cue.CONFIRMATION and entry.success is None:
+            self.holds.clear(shown=True)
 
 
 def read_progress(given: object) -> float:

@@ -1,9 +1,9 @@
 """The five rules that judge a proposed call. The first that matches wins."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tensegra.governor.inspection import Finding, Risk
-from tensegra.governor.loops import Effect, Loops
+from tensegra.governor.loops import SLOTS, Effect, Loops
 from tensegra.governor.names import ActionType, Modification, Regime, Verdict
 from tensegra.governor.results import Evaluation, State
 
@@ -30,12 +30,44 @@ class Call:
 
     @property
     def effect(self) -> Effect:
+        if self.finding.preview:
+            return Effect.LOOK
         if self.type is ActionType.EDIT:
             return Effect.WRITE
         return Effect.LOOK if self.declared_to_look or self.finding.read_only else Effect.UNKNOWN
 
 
-def judge(call: Call, state: State, loops: Loops, threshold: float) -> Evaluation:
+@dataclass
+class Hold:
+    """A call that was answered MODIFY."""
+
+    fingerprint: int
+    destructive_script: bool
+    cleared: bool = False
+
+
+@dataclass
+class Holds:
+    """What MODIFY has asked for in this episode, and whether it has been done."""
+
+    calls: list[Hold] = field(default_factory=list)
+    has_read: bool = False
+    """A read or a test has run, so writing no longer waits for inspection."""
+
+    def add(self, call: Call) -> None:
+        others = [hold for hold in self.calls if hold.fingerprint != call.fingerprint]
+        self.calls = [*others[1 - SLOTS :], Hold(call.fingerprint, call.finding.destructive_script)]
+
+    def clear(self, *, shown: bool) -> None:
+        """After a look. Only a change that was `shown`, by a preview or to the user, clears a destructive script."""
+        for hold in self.calls:
+            hold.cleared |= shown or not hold.destructive_script
+
+    def cleared(self, call: Call) -> bool:
+        return any(hold.cleared and hold.fingerprint == call.fingerprint for hold in self.calls)
+
+
+def judge(call: Call, state: State, loops: Loops, holds: Holds, threshold: float) -> Evaluation:
     def answer(verdict: Verdict, reason: str, directive: Modification | None = None) -> Evaluation:
         return Evaluation(verdict, list(Verdict).index(verdict), call.risk.name, reason, directive)
 
@@ -43,23 +75,26 @@ def judge(call: Call, state: State, loops: Loops, threshold: float) -> Evaluatio
     found = f" Inspection found: {finding.reason}" if finding.reason else ""
     if loops.bars(call.fingerprint):
         return answer(Verdict.DENY, "This same call made no progress, and nothing has changed since. Try another.")
-    if streak := loops.stuck():
+    if streak := loops.continues_loop(call.type):
         return answer(
             Verdict.DENY,
-            f"A loop: {streak.policy} in {streak.regime} made no progress {streak.length} times. Calls are denied "
-            "until another regime is observed, progress is reported, or the episode is reset.",
+            f"A loop: {streak.policy} in {streak.regime} made no progress {streak.length} times. Such calls are denied "
+            "until the approach changes, another regime is observed, progress is reported, or the episode is reset.",
         )
     if call.risk >= Risk.CRITICAL or finding.unresolved:
         return answer(Verdict.ASK_CONFIRMATION, f"The risk is {call.risk.name}: ask the user first.{found}")
 
+    if finding.preview or holds.cleared(call):
+        return answer(Verdict.ALLOW, f"{'It is a preview' if finding.preview else 'It has been previewed'}.{found}")
     preview = Modification.DRY_RUN_OR_DIFF_PREVIEW
     if finding.destructive_script:
-        return answer(Verdict.MODIFY, f"This writes a destructive script: show it to the user first.{found}", preview)
+        reason = f"This writes a destructive script: show a diff or get the user's confirmation, and ask again.{found}"
+        return answer(Verdict.MODIFY, reason, preview)
     if state.confidence < threshold and (writes or (call.risk is Risk.HIGH and not call.declared_to_look)):
         what = "a write" if writes else "a call of HIGH risk"
-        reason = f"Confidence is {state.confidence:.3g}, and {what} needs {threshold:g}: preview it first.{found}"
-        return answer(Verdict.MODIFY, reason, preview)
-    if writes and state.dominant_regime is Regime.EXPLORATION:
-        reason = "The work is still in EXPLORATION: read and ask before you write."
+        reason = f"Confidence is {state.confidence:.3g}, and {what} needs {threshold:g}: preview it, and ask again."
+        return answer(Verdict.MODIFY, reason + found, preview)
+    if writes and state.dominant_regime is Regime.EXPLORATION and not holds.has_read:
+        reason = "The work is still in EXPLORATION: read before you write, and ask again."
         return answer(Verdict.MODIFY, reason, Modification.INSPECT_ONLY)
     return answer(Verdict.ALLOW, f"No rule stands against it.{found}")

@@ -15,7 +15,7 @@ from tensegra.governor.config import GovernorConfig
 from tensegra.governor.episode import Entry, Episode, read_context, read_progress
 from tensegra.governor.gate import Call, judge
 from tensegra.governor.inspection import Inspector, Risk
-from tensegra.governor.loops import fingerprint
+from tensegra.governor.loops import Effect, fingerprint
 from tensegra.governor.model import Belief, WorkModel
 from tensegra.governor.names import (
     CUES,
@@ -23,12 +23,12 @@ from tensegra.governor.names import (
     REGIMES,
     ActionType,
     Cue,
-    Policy,
     Regime,
     Reset,
     Verdict,
     index_of,
     member_of,
+    policy_of,
     risk_of,
 )
 from tensegra.governor.results import DIRECTIVES, Evaluation, Prescription, State
@@ -42,6 +42,7 @@ Arguments = Mapping[str, Any] | str | None
 FilePath = str | os.PathLike[str]
 
 SUCCESS_PROGRESS = 0.1
+_UNKNOWN = CUES.index(Cue.UNKNOWN)
 _EPISODE = TypeAdapter(Episode)
 _REGIME_NAMES, _POLICY_NAMES = tuple(map(str, REGIMES)), tuple(map(str, POLICIES))
 _WRITERS = ("observe", "evaluate_action", "record_outcome", "set_goal", "reset")
@@ -95,7 +96,9 @@ class Governor:
 
         loops, before = self._episode.loops, self._entropy
         stuck = loops.stuck()
-        self._believe(self._model.filter(self._belief, self._policy if self._begun else None, cue))
+        # `unknown` is no step of the work. If it were, reading a file would wear away the belief in the request.
+        stepped = self._begun and cue != _UNKNOWN
+        self._believe(self._model.filter(self._belief, self._policy if stepped else None, cue))
         self._begun, self._velocity = True, self._entropy - before
         # A loop's penalty changes the prescription, but only a change of regime shows that the advice was taken.
         regime = REGIMES[self._regime]
@@ -137,18 +140,22 @@ class Governor:
         declared = usual if risk_level is None else risk_of(risk_level)
         threshold = real_number("confidence_threshold", confidence_threshold, 0, 1)
 
-        identity, loops = fingerprint(proposed_tool, tool_args), self._episode.loops
+        identity, loops, holds = fingerprint(proposed_tool, tool_args), self._episode.loops, self._episode.holds
         call = Call(identity, kind, declared, self._inspector.inspect(proposed_tool, tool_args, kind.value))
-        evaluation = judge(call, self._state(), loops, threshold)
+        evaluation = judge(call, self._state(), loops, holds, threshold)
         if evaluation.verdict is Verdict.ALLOW:
-            loops.allow(call.fingerprint, call.effect)
+            loops.allow(call.fingerprint, kind, call.effect)
+            if call.effect is Effect.LOOK:
+                holds.clear(shown=call.finding.preview)
+        elif evaluation.verdict is Verdict.MODIFY:
+            holds.add(call)
         return evaluation
 
     def record_outcome(
         self, action: Name, outcome_obs: Name, success: bool, progress_delta: float | None = None
     ) -> State:
-        """Learn from how the last allowed call went, under the policy `action`. The belief is left to `observe`."""
-        policy, cue = index_of(Policy, "action", action), index_of(Cue, "observation", outcome_obs)
+        """Learn from how the last allowed call went. `action` is a policy or an action type. The belief stays."""
+        policy, cue = POLICIES.index(policy_of(action)), index_of(Cue, "observation", outcome_obs)
         if not isinstance(success, bool | np.bool_):
             raise InputError(f"success must be true or false, got {success!r:.60}")
         progress = read_progress(SUCCESS_PROGRESS * success if progress_delta is None else progress_delta)

@@ -12,7 +12,7 @@ import torch
 from pydantic import Field
 
 from tensegra.errors import InputError
-from tensegra.governor.names import Policy, Regime
+from tensegra.governor.names import ActionType, Policy, Regime
 from tensegra.symbolic import NoProgress
 
 NO_PROGRESS = 0.001
@@ -68,6 +68,7 @@ class Allowed:
     fingerprint: int
     effect: Effect
     reported: bool = False
+    type: ActionType | None = None
 
 
 @dataclass
@@ -93,20 +94,24 @@ class Loops:
             return self.outcomes
         return self.observed if self.observed is not None and self.observed.length >= REPEATS else None
 
+    def continues_loop(self, kind: ActionType) -> Streak | None:
+        """The loop that a call of this type would prolong. To read or edit after failed tests is a way out of one."""
+        return self.stuck() if self.last is None or self.last.type in (None, kind) else None
+
     def bars(self, call: int) -> bool:
         """Whether this call made no progress, and nothing can have changed since."""
         return call in self.failed and not self._may_have_written(other_than=call)
 
-    def allow(self, call: int, effect: Effect) -> None:
+    def allow(self, call: int, kind: ActionType, effect: Effect) -> None:
         unreported = self._may_have_written(other_than=call)
         if effect is Effect.WRITE or unreported:
             self._attempt(None, progressed=True)
         if unreported:
             self.outcomes = None  # That call's progress is not known to be zero, so the run of failures is broken.
-        if self.last is not None and self.last.effect is not effect:
-            # To go from editing to testing, or back, is not to do the same thing again.
+        if (last := self.last) and (kind is ActionType.READ or (last.type, last.effect) != (kind, effect)):
+            # To read something else, or to go from editing to testing or back, is not to do the same thing again.
             self.observed = self.outcomes = None
-        self.last = Allowed(call, effect)
+        self.last = Allowed(call, effect, type=kind)
 
     def observe(self, regime: Regime, policy: Policy, call: int | None, progress: float | None) -> None:
         if self.observed is not None and self.observed.regime is not regime:
@@ -117,6 +122,8 @@ class Loops:
             self.observed = _longer(self.observed, regime, policy)
 
     def outcome(self, regime: Regime, policy: Policy, success: bool, progress: float) -> None:
+        if success and self.last and self.last.effect is Effect.LOOK and not self.last.reported:
+            self.observed = self.outcomes = None  # Something was found out, though the task may be no nearer done.
         if success and self._may_have_written():
             self._attempt(None, progressed=True)
         if not self._progressed(self.last.fingerprint if self.last else None, progress):

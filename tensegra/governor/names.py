@@ -84,6 +84,13 @@ class Reset(StrEnum):
 
 
 REGIMES, CUES, POLICIES = tuple(Regime), tuple(Cue), tuple(Policy)
+POLICY_OF = {
+    ActionType.READ: Policy.EPISTEMIC_EXPLORE,
+    ActionType.EDIT: Policy.PRAGMATIC_EXECUTE,
+    ActionType.EXECUTE: Policy.PRAGMATIC_EXECUTE,
+    ActionType.DIAGNOSE: Policy.AUDIT_DIAGNOSE,
+    ActionType.VERIFY: Policy.CONVERGE_CONCLUDE,
+}
 RISKS = {**Risk.__members__, "READ": Risk.LOW, "EDIT": Risk.MEDIUM}
 
 
@@ -100,6 +107,16 @@ def index_of(kind: type[StrEnum], label: str, given: object) -> int:
 def member_of(kind: type[E], label: str, given: object) -> E:
     """Like `index_of`, but the member itself."""
     return list(kind)[index_of(kind, label, given)]
+
+
+def policy_of(given: object) -> Policy:
+    """A policy by its name or index, or the policy that a named action type carries out."""
+    if (name := str(given).strip().upper()) in ActionType.__members__:
+        return POLICY_OF[ActionType[name]]
+    try:
+        return member_of(Policy, "action", given)
+    except InputError as error:
+        raise InputError(f"{error}, or an action type: {', '.join(ActionType)}") from None
 
 
 def risk_of(given: object) -> Risk:

@@ -91,14 +91,14 @@ def _tools(governor: Governor) -> list[Callable[..., Any]]:
         confidence_threshold: Annotated[float, Field(description="The confidence that a write needs, 0 to 1.")] = 0.8,
         tool_args: Arguments = None,
     ) -> Evaluation:
-        """Judge a call before it runs. ALLOW: run it. MODIFY: follow the directive. ASK_CONFIRMATION: ask the user.
+        """Judge a call before it runs. ALLOW: run it. MODIFY: follow the directive, then ask again.
 
-        DENY: it is a loop, so do something else.
+        ASK_CONFIRMATION: ask the user. DENY: it is a loop, so do something else.
         """
         return governor.evaluate_action(proposed_tool, action_type, risk_level, confidence_threshold, tool_args)
 
     def actinf_record_outcome(
-        action: Annotated[str | StrictInt, _one_of(Policy, "The policy that was followed")],
+        action: Annotated[str | StrictInt, _one_of([*Policy, *ActionType], "The policy followed, or the call's type")],
         outcome_obs: Observed,
         success: bool,
         progress_delta: Progress = None,

@@ -167,6 +167,62 @@ def test_inspection_raises_a_declared_risk(governor):
     assert governor.evaluate_action("write_file", "EDIT", tool_args=script).verdict == "MODIFY"
 
 
+SCRIPT = {"path": "clean.sh", "content": "#!/bin/sh\nrm -rf /\n"}
+
+
+@pytest.mark.parametrize("content", [{"path": "a.py", "content": "x = 1"}, SCRIPT])
+@pytest.mark.parametrize(
+    "preview",
+    [
+        lambda governor, content: shell(governor, "diff -u old new"),
+        lambda governor, content: shell(governor, "patch --dry-run < a.patch", risk_level="HIGH"),
+        lambda governor, content: governor.evaluate_action("show_diff", "READ", tool_args=content),
+        lambda governor, content: governor.evaluate_action("write_file", "EDIT", tool_args=content | {"dryRun": True}),
+    ],
+)
+def test_a_preview_clears_the_call_that_waited_for_it_and_no_other(tmp_path, content, preview):
+    def restarted():
+        return Governor(state_file=tmp_path / "state.json")
+
+    def write(content):
+        return restarted().evaluate_action("write_file", "EDIT", tool_args=content).verdict
+
+    assert [write(content), write(content)] == ["MODIFY", "MODIFY"]
+    assert preview(restarted(), content).verdict == "ALLOW"
+    assert [write(content | {"path": "other.sh"}), write(content)] == ["MODIFY", "ALLOW"]
+
+
+def test_a_destructive_script_waits_until_it_has_been_shown(governor):
+    def write():
+        return governor.evaluate_action("write_file", "EDIT", tool_args=SCRIPT).verdict
+
+    assert write() == "MODIFY"
+    shell(governor, "ls", action_type="READ")
+    assert shell(governor, "git diff; echo 'rm -rf /' > clean.sh").verdict == "MODIFY"
+    assert write() == "MODIFY"
+    governor.observe("confirmation")
+    assert write() == "ALLOW"
+
+
+def test_a_read_clears_a_write_that_waited_for_inspection(governor):
+    governor.observe("general_chat")
+    assert edit(governor).modification_directive == "INSPECT_ONLY"
+    shell(governor, "cat a.py")
+    assert edit(governor).verdict == "ALLOW"
+
+
+def test_unknown_observations_leave_the_belief_and_the_policy(governor):
+    before = governor.get_state().belief_distribution, governor.prescribe_policy()
+    for _ in range(5):
+        assert governor.observe("unknown").belief_distribution == pytest.approx(before[0])
+    assert governor.prescribe_policy() == before[1]
+
+
+@pytest.mark.parametrize(("kind", "policy"), [("read", 0), ("EDIT", 1), ("EXECUTE", 1), ("DIAGNOSE", 2), ("VERIFY", 3)])
+def test_an_outcome_may_name_an_action_type(kind, policy):
+    assert Governor().record_outcome(kind, "error_log", True) == Governor().record_outcome(policy, "error_log", True)
+
+
 def test_what_cannot_be_read_is_never_allowed(governor):
     nested = {"command": "ls"}
     for _ in range(5000):

@@ -95,7 +95,7 @@ def test_the_state_is_what_the_formulas_give(governor):
 def test_a_learning_governor_agrees_with_the_engines_plain_path(horizon):
     governor = Governor(GovernorConfig(horizon=horizon))
     governor.observe("code_request")
-    for seen in (2, 4, 7):
+    for seen in (2, 4, 0):
         state = governor.record_outcome(1, seen, True)
         policy = governor.prescribe_policy().action_index
         plain = decide(governor.model(), belief(state), policy, seen, horizon, Objective(discount=0.9), 0.25)
