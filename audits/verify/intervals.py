@@ -24,9 +24,16 @@ def quantile(degrees: int) -> float:
     return float(stdtrit(degrees, 0.975))
 
 
+def played(columns: Mapping[str, Vector]) -> dict[str, Vector]:
+    """Less the rows that are blank throughout, as those of a repeated example are."""
+    kept = np.any([~np.isnan(values) for values in columns.values()], axis=0)
+    return {name: values[kept] for name, values in columns.items()}
+
+
 def evaluated(columns: Mapping[str, Vector]) -> dict[str, Fields]:
     """An evaluation's figure for each column that applied to any episode."""
     found: dict[str, Fields | None] = {}
+    columns = played(columns)
     for name, values in columns.items():
         if POOLED.get(name) in columns:
             found[name] = _pooled(*counted(values * columns[POOLED[name]], columns[POOLED[name]]))

@@ -51,14 +51,19 @@ class Recording:
         owner = Episodes.range(1, seed=config.system or 0)
         self._graph = show(edges.adjacency[None], keys, self.relations, config, owner)
 
-    def examples(self, episodes: Episodes) -> Examples:
-        """Training draws windows at random. Elsewhere each is scored once, and further episodes are left blank."""
+    def windows(self, episodes: Episodes) -> torch.Tensor:
+        """The row of its part at which each episode starts. Training draws at random, and the others take turns."""
         starts = self._starts[episodes.split]
-        index = episodes.index
         if episodes.split == Split.TRAIN:
-            index = torch.tensor([seed % len(starts) for seed in episodes.seeds("window")])
-        window = self._parts[episodes.split][starts[index % len(starts), None] + torch.arange(HISTORY + 1)]
-        outcome = Outcome(window[:, -1].clone(), torch.where(index < len(starts), 1.0, torch.nan))
+            return starts[[seed % len(starts) for seed in episodes.seeds("window")]]
+        return starts[episodes.index % len(starts)]
+
+    def examples(self, episodes: Episodes) -> Examples:
+        """Outside training each window is scored once, and further episodes are left blank."""
+        index = episodes.index
+        window = self._parts[episodes.split][self.windows(episodes)[:, None] + torch.arange(HISTORY + 1)]
+        scored = (index < len(self._starts[episodes.split])) | (episodes.split == Split.TRAIN)
+        outcome = Outcome(window[:, -1].clone(), torch.where(scored, 1.0, torch.nan))
         return Examples(Window(window[:, :-1].mT.clone(), take(self._graph, torch.zeros_like(index))), outcome)
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import ClassVar
 
 from torch import Tensor
 
-from tensegra.rollout import Episodes, Examples, Spec
+from tensegra.rollout import Directions, Episodes, Examples, Spec, Split
 
 from .config import HISTORY, KEY_WIDTH, DynamicsConfig
 from .recording import Recording
@@ -18,6 +19,7 @@ class DynamicsTask:
 
     predictor = "forecaster"
     supervision = ("each node's next value, noise included",)
+    metric_directions: ClassVar[Directions] = {"mse": "lower", "excess": "lower", "noise_floor": "lower"}
 
     def __init__(self, config: DynamicsConfig | None = None) -> None:
         self.config = config = config or DynamicsConfig()
@@ -32,6 +34,12 @@ class DynamicsTask:
     def examples(self, episodes: Episodes) -> Examples:
         """A `Window` and its `Outcome` for each episode."""
         return self._source.examples(episodes)
+
+    def example_ids(self, episodes: Episodes) -> Tensor | None:
+        """A recording has only so many windows, and a simulation only so many training trajectories."""
+        if isinstance(self._source, Recording):
+            return self._source.windows(episodes)
+        return episodes.index % self.config.trajectories if episodes.split == Split.TRAIN else None
 
     def losses(self, prediction: Forecast, targets: Outcome) -> Mapping[str, Tensor]:
         """The squared error against the observed value."""

@@ -1,7 +1,7 @@
 """Anyone's Gymnasium environment, behind our `Env` protocol."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tensegra import InputError
 from tensegra.batches import batched
-from tensegra.rollout import Action, Episodes, Observation, Spec, Transition
+from tensegra.rollout import Action, Directions, Episodes, Observation, Spec, Transition
 
 from .lookup import look_up
 from .spaces import Actions, Observations
@@ -62,6 +62,8 @@ class GymnasiumEnv:
     `trusted` says that the config is the caller's own, not one read from a checkpoint. Only then may it import a module
     or pass text to a constructor.
     """
+
+    metric_directions: ClassVar[Directions] = {"return": "higher"}
 
     def __init__(self, config: GymnasiumConfig, *, trusted: bool = False) -> None:
         self.config, self._registration = config, look_up(config.id, config.kwargs, trusted)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.resources import files
+from typing import ClassVar
 
 import torch
 from jaxtyping import Float, Float64, Int64
@@ -15,7 +16,7 @@ from tensegra.agents.active_inference import active_inference
 from tensegra.analysis.headroom import Baselines
 from tensegra.batches import batched
 from tensegra.inference.finite_horizon import MAX_HORIZON
-from tensegra.rollout import Action, Caption, Episodes, Observation, Spec, Transition, Twins
+from tensegra.rollout import Action, Caption, Directions, Episodes, Observation, Spec, Transition, Twins
 
 from .baselines import Always, stakes
 from .public_model import FinitePomdp, PublicPomdp
@@ -58,6 +59,8 @@ class PomdpState:
 
 class PomdpEnv:
     """One token, whose features are the last observation and then the last action, each one-hot. Rewards are unseen."""
+
+    metric_directions: ClassVar[Directions] = {"discounted_return": "higher"}
 
     def __init__(self, config: PomdpConfig | None = None) -> None:
         self.config = config = config or PomdpConfig()

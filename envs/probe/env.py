@@ -1,6 +1,7 @@
 """The probe environment."""
 
 from statistics import fmean
+from typing import ClassVar
 
 import torch
 from jaxtyping import Int64
@@ -10,7 +11,7 @@ from tensegra.agents import OracleAgent
 from tensegra.agents.planner import Hindsight, Vocabulary
 from tensegra.analysis.headroom import Baselines
 from tensegra.errors import InputError
-from tensegra.rollout import Action, Caption, Episodes, Labels, Observation, Spec, Transition, Twins
+from tensegra.rollout import Action, Caption, Directions, Episodes, Labels, Observation, Spec, Transition, Twins
 from tensegra.rollout.factors import Factors, Octet
 
 from .captions import caption
@@ -36,6 +37,7 @@ class ProbeEnv:
 
     spec = Spec(features=len(FEATURES), operations=tuple(move.name.lower() for move in Move))
     batch_size = 512
+    metric_directions: ClassVar[Directions] = {"cost": "lower", "gap_regret": "lower", "optimal_actions": "higher"}
 
     def __init__(self, config: ProbeConfig | None = None) -> None:
         self.config = config or ProbeConfig()

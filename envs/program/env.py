@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from random import Random
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -11,7 +12,18 @@ from jaxtyping import Bool
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tensegra.rollout import Action, Caption, Episodes, Labels, Observation, Returns, Spec, Transition, Twins
+from tensegra.rollout import (
+    Action,
+    Caption,
+    Directions,
+    Episodes,
+    Labels,
+    Observation,
+    Returns,
+    Spec,
+    Transition,
+    Twins,
+)
 from tensegra.rollout.review import Blame, Review
 from tensegra.symbolic import Executor, Status, Verdict
 
@@ -53,6 +65,14 @@ class ProgramEnv:
         stoppable=True,
     )
     ragged = True
+    metric_directions: ClassVar[Directions] = {
+        "exact": "higher",
+        "recall": "higher",
+        "commits": "lower",
+        "rejected": "lower",
+        "executor_calls": "lower",
+        "commit_ratio": "lower",
+    }
 
     def __init__(self, config: ProgramConfig | None = None, *, programs: Sequence[Program] = ()) -> None:
         self.config, self.programs = config or ProgramConfig(), programs
@@ -62,6 +82,14 @@ class ProgramEnv:
 
     def reset(self, episodes: Episodes) -> ProgramState:
         return self._begin(self._draw(episodes), episodes)
+
+    def example_ids(self, episodes: Episodes) -> Tensor | None:
+        """A given program is one example, however often it is listed or played."""
+        if not self.programs:
+            return None
+        first: dict[Program, int] = {}
+        ids = [first.setdefault(program, place) for place, program in enumerate(self.programs)]
+        return torch.tensor(ids)[episodes.index % len(ids)]
 
     def _draw(self, episodes: Episodes) -> list[Program]:
         if self.programs:

@@ -3,13 +3,14 @@
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from tensegra.analysis.headroom import Baselines
 from tensegra.errors import InputError
-from tensegra.rollout import Action, Caption, Episodes, Intervention, Labels, Observation, Transition, Twins
+from tensegra.rollout import Action, Caption, Directions, Episodes, Intervention, Labels, Observation, Transition, Twins
 from tensegra.rollout.review import Blame, Review
 from tensegra.symbolic import Relations
 
@@ -45,6 +46,7 @@ class WorkflowEnv:
         "hand-made features: a risk over its check's price, readers' check prices, a stale commitment upstream",
         "a mask of the moves that the rules allow, less any that was just made to no effect; waiting is always allowed",
     )
+    metric_directions: ClassVar[Directions] = {"invalid_reuse": "lower", "cost": "lower"}
 
     def __init__(self, config: WorkflowConfig | None = None, workflow: Workflow | None = None) -> None:
         self.config = config = config or WorkflowConfig()

@@ -10,6 +10,7 @@ from tensegra.cli.jobs import Job, prepare
 from tensegra.errors import InputError
 from tensegra.governor import Governed, GovernedConfig
 from tensegra.rollout import Agent, Task, evaluate
+from tensegra.rollout.repeats import distinct_episodes, with_repeats_blank
 from tensegra.runs.folder import RunFolder
 from tensegra.runs.registry import configure
 
@@ -30,10 +31,11 @@ def _governed(job: Job, config: GovernedConfig) -> Job:
 
 
 def evaluate_into(folder: RunFolder, job: Job) -> dict[str, Interval]:
-    """Evaluate the job's agent, keep the records, and give the figures for the summary."""
-    with episode_progress("evaluating", len(job.episodes)) as watch:
+    """Evaluate the job's agent once on each example, keep the records, and give the figures for the summary."""
+    played = distinct_episodes(job.env, job.episodes, job.agent, halting=job.halting)
+    with episode_progress("evaluating", len(played)) as watch:
         metrics = evaluate(
-            job.env, job.agent, job.episodes, batch_size=job.batch_size, halting=job.halting, watch=watch, narrow=True
+            job.env, job.agent, played, batch_size=job.batch_size, halting=job.halting, watch=watch, narrow=True
         )
-    folder.record(job.episodes, {"intact": metrics})
+    folder.record(job.episodes, {"intact": with_repeats_blank(metrics, played, job.episodes)})
     return summarise(metrics)

@@ -1,7 +1,7 @@
 """What every experiment job shares: its common settings, its subject, and its folder."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -13,9 +13,11 @@ from tensegra.analysis import Interval
 from tensegra.cli.attempts import carry_out, describe_device
 from tensegra.cli.composition import INHERITED
 from tensegra.cli.conformance import check_observation
+from tensegra.directions import declared_by, directions_of
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Agent, Contract, Env, Episodes, Predictor, PrivilegedAgent, Split, Task
+from tensegra.rollout.repeats import example_ids
 from tensegra.runs import Checkpoint, load_checkpoint
 from tensegra.runs.acceleration import accelerate
 from tensegra.runs.devices import configure_cpu, select_device
@@ -78,7 +80,14 @@ class Job:
 
     def finish(self, folder: RunFolder, metrics: Mapping[str, Interval | None], **details: Any) -> None:
         """End the run with its summary."""
-        folder.finish(metrics, contract=asdict(self.contract), split=self.episodes.split, **details)
+        summary = self.about(metrics) | {"contract": asdict(self.contract)} | details
+        folder.finish(metrics, **summary)
+
+    def about(self, metrics: Iterable[str]) -> dict[str, Any]:
+        """What a summary says beside its figures: the split, their directions, and the size of a finite sample."""
+        ids = example_ids(self.env, self.episodes)
+        finite = {} if ids is None else {"examples": len(ids.unique())}
+        return {"split": self.episodes.split, "directions": directions_of(metrics, declared_by(self.env)), **finite}
 
 
 def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: str | None = None) -> Job:
@@ -106,6 +115,7 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: s
         raise InputError("give env=NAME, such as env=program")
 
     env = build(Kind.ENVIRONMENT, settings["env"], trusted=trusted)
+    declared_by(env)  # A mistake in it must not wait until the work is done.
     if loop_for is not None and isinstance(env, Task):
         raise InputError(f"{loop_for} needs an environment, and {settings['env']['name']} is a supervised task")
     _check_pair(env, settings["env"]["name"], settings["agent"] if checkpoint is None else checkpoint.settings.agent)

@@ -6,6 +6,7 @@ intervention to chosen microsteps and episodes, and a `Recording` keeps a site's
 `Task` and its `Predictor` need no loop, and `evaluate` scores them too.
 """
 
+from tensegra.directions import DeclaresDirections, Direction, Directions
 from tensegra.rollout.agent import Agent, Context, Contract, Decision, PrivilegedAgent
 from tensegra.rollout.captions import Caption, Captioned
 from tensegra.rollout.env import Env, Labels, Oracle, Spec, Transition
@@ -15,6 +16,7 @@ from tensegra.rollout.factors import Factors, Octet, OctetVariants, OffersFactor
 from tensegra.rollout.loop import Microstep, Trajectory, rollout, sites_of
 from tensegra.rollout.messages import Action, Observation, Returns
 from tensegra.rollout.patching import Recording, at
+from tensegra.rollout.repeats import FiniteExamples, distinct_episodes
 from tensegra.rollout.review import Blame, Need, Review, Reviewer
 from tensegra.rollout.sites import Intervention, Moment, Site
 from tensegra.rollout.task import Examples, Predictor, Task
@@ -30,10 +32,14 @@ __all__ = [
     "Context",
     "Contract",
     "Decision",
+    "DeclaresDirections",
+    "Direction",
+    "Directions",
     "Env",
     "Episodes",
     "Examples",
     "Factors",
+    "FiniteExamples",
     "InterchangeVariants",
     "Intervention",
     "Labels",
@@ -62,6 +68,7 @@ __all__ = [
     "Twins",
     "Unit",
     "at",
+    "distinct_episodes",
     "evaluate",
     "rollout",
     "sites_of",

@@ -68,7 +68,10 @@ class Env(Protocol):
         """One microstep."""
 
     def metrics(self, state: Any) -> Mapping[str, Tensor]:
-        """One figure an episode under each name, from its final state. NaN means that it does not apply."""
+        """One figure an episode under each name, from its final state. NaN means that it does not apply.
+
+        `DeclaresDirections` says which way each is better.
+        """
 
 
 @batched
