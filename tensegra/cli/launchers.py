@@ -152,7 +152,8 @@ class SubmititLocal(Launcher):
         from submitit.core.utils import FailedJobError, UncompletedJobError
 
         environment = dict(task.environment)
-        if self.options.gpus_per_node is None:  # submitit would hide every GPU.
+        # submitit shows every job the machine's first `gpus_per_node` GPUs, not the user's. A lease picks one.
+        if self.options.gpus_per_node != 0:
             environment.setdefault("CUDA_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES"))
         others = set(psutil.Process().children())
         try:

@@ -114,6 +114,15 @@ def test_submitit_waits_for_the_rest_when_one_job_is_killed_and_hides_no_gpu(toy
     assert len(list(Path("s/.sweep").rglob("*_submitted.pkl"))) == 2
 
 
+@pytest.mark.parametrize(("visible", "per_node", "seen"), [("2,3", 1, "2,3"), (None, 1, None), ("2,3", 0, "")])
+def test_gpus_per_node_leaves_a_local_job_the_users_gpus_to_lease_from(toy, monkeypatch, visible, per_node, seen):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert run("fine", f"launcher=submitit_local launcher.gpus_per_node={per_node}") == {"fine": None}
+    assert summary("s/fine")["CUDA_VISIBLE_DEVICES"] == seen
+
+
 @pytest.mark.parametrize(
     ("launcher", "stop", "status"),
     [
