@@ -16,7 +16,9 @@ from tensegra.cli.repeats import check_unchanged
 from tensegra.errors import InputError
 from tensegra.runs.folder import RUN, SUMMARY
 from tensegra.runs.identity import config_hash
+from tensegra.runs.logger import LoggerConfig, is_mirrored
 from tensegra.runs.manifest import Manifest, Planned
+from tensegra.runs.registry import configure
 
 JOBS = {
     "train": "tensegra.cli.training:train_job",
@@ -105,10 +107,11 @@ def _run(verb: str, jobs: dict[str, Planned], out: Path, config: DictConfig, loa
 
 
 def _is_done(manifest: Manifest, name: str, job: Planned, earlier: Planned | None) -> bool:
-    """A summary is not enough. It may be a stranger's, which the job will refuse, or a new logger may still want it."""
+    """A summary is not enough. It may be a stranger's, which the job will refuse, or W&B may still lack it."""
     note = manifest.note(name)
     succeeded = note is not None and note.ended and note.error is None and (manifest.out / name / SUMMARY).exists()
-    return succeeded and earlier is not None and earlier.settings.get("logger") == job.settings.get("logger")
+    logger = configure(LoggerConfig, job.settings.get("logger", {}), "logger")
+    return succeeded and earlier is not None and is_mirrored(logger, manifest.out / name)
 
 
 def _plan(composer: Composer, overrides: Sequence[str]) -> Planned:

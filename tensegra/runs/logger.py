@@ -1,5 +1,6 @@
 """Copying a run to Weights & Biases. The run's folder is the record, and nothing that W&B does can harm it."""
 
+import os
 import re
 import secrets
 import shutil
@@ -7,17 +8,20 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from tensegra.options import POSITIVE, check_ranges
 from tensegra.runs.files import read_json, write_json
 from tensegra.runs.folder import CHECKPOINT, WANDB, RunFolder
+from tensegra.runs.manifest import HIDDEN
 
 if TYPE_CHECKING:
     from wandb import Run
 
 FORMAT = 1
 _LINK = "link.json"
+_LONGEST_PLACE = 100  # With the id, it must fit the 128 characters of an artefact's name.
 
 
 @dataclass(frozen=True)
@@ -57,13 +61,43 @@ def mirror(config: LoggerConfig, folder: RunFolder) -> Iterator[None]:
             copy.close()
 
 
+def is_mirrored(config: LoggerConfig, out: Path) -> bool:
+    """Whether the run in this folder has arrived in full where this config and W&B's variables would send it."""
+    if config.name == "local":
+        return True
+    if not (out / WANDB / _LINK).exists():
+        return False
+    link = read_json(out / WANDB / _LINK, FORMAT)
+    if link["sent_to"] is None:
+        return False
+    entity, project, mode = link["sent_to"]
+    # A link may leave the mode open, and the offline run that waits beside it then settles it.
+    mode = mode or ("offline" if _offline_runs(out, link["id"]) else "online")
+    return [entity, project, mode] == _destination(config)
+
+
+def _destination(config: LoggerConfig) -> list[str | None]:
+    mode = config.mode or os.environ.get("WANDB_MODE")
+    entity, project = config.entity or os.environ.get("WANDB_ENTITY"), config.project or os.environ.get("WANDB_PROJECT")
+    return [entity, project, "offline" if mode in ("offline", "dryrun") else "online"]
+
+
+def _offline_runs(out: Path, run_id: str) -> list[Path]:
+    return list((out / WANDB).glob(f"offline-run-*-{run_id}*"))
+
+
+def _name(out: Path, run_id: str) -> str:
+    """The job's place in its sweep or study, and then its id, since any number of experiments have a `seed0`."""
+    root = next((parent for parent in out.parents if (parent / HIDDEN).is_dir()), out)
+    return f"{out.relative_to(root.parent).as_posix()[-_LONGEST_PLACE:]}-{run_id}"
+
+
 class _Copy:
     """One W&B run for all the attempts at a job. `link.json` keeps its id, and where it has arrived in full."""
 
     def __init__(self, config: LoggerConfig, folder: RunFolder) -> None:
         self.config, self.folder = config, folder
         self.link = folder.path / WANDB / _LINK
-        self.destination = [config.entity, config.project, config.mode]
         self.run: Run | None = None
         self.next_step, self.failed = 0, False
 
@@ -82,24 +116,22 @@ class _Copy:
             self.failed = True
 
     def open(self) -> None:
-        config, again = self.config, self.link.exists()
-        link = read_json(self.link, FORMAT) if again else {"id": secrets.token_hex(6), "sent_to": None}
-        if link["sent_to"] == self.destination and self.folder.summary() is not None:
+        config, again, place = self.config, self.link.exists(), self.folder.path.resolve()
+        if is_mirrored(config, place) and self.folder.summary() is not None:
             return
         import wandb
 
-        self.link.parent.mkdir(exist_ok=True)
-        write_json(self.link, FORMAT, link | {"sent_to": None})
-        # Offline, W&B cannot resume. This attempt logs every point again, so `wandb sync` must not find the others.
-        for superseded in self.link.parent.glob(f"offline-run-*-{link['id']}*"):
-            shutil.rmtree(superseded)
-        identity, place = self.folder.identity(), self.folder.path.resolve()
+        if not again:
+            self.link.parent.mkdir(exist_ok=True)
+            write_json(self.link, FORMAT, {"id": secrets.token_hex(6), "sent_to": None})
+        run_id, identity = read_json(self.link, FORMAT)["id"], self.folder.identity()
+        superseded = _offline_runs(place, run_id)
         self.run = wandb.init(
-            id=link["id"],
+            id=run_id,
             resume="allow" if again else None,
             reinit="create_new",
             dir=place,
-            name=place.name,
+            name=_name(place, run_id),
             job_type=identity["verb"],
             project=config.project,
             entity=config.entity,
@@ -120,6 +152,11 @@ class _Copy:
                 finish_timeout_raises=True,
             ),
         )
+        if not self.run.disabled:
+            write_json(self.link, FORMAT, {"id": run_id, "sent_to": None})
+            # Offline, W&B cannot resume. This attempt logs every point again, so `wandb sync` must not find the others.
+            for earlier in superseded:
+                shutil.rmtree(earlier)
 
     def log(self, step: int, figures: Mapping[str, float]) -> None:
         if self.run is not None and not self.failed and step >= self.next_step:
@@ -138,7 +175,9 @@ class _Copy:
         finally:
             run.finish(exit_code=0 if complete else 1)
         if complete and not run.disabled:
-            write_json(self.link, FORMAT, {"id": run.id, "sent_to": self.destination})
+            # The run's own mode, since `wandb offline` sets it too.
+            sent_to = [*_destination(self.config)[:2], "offline" if run.offline else "online"]
+            write_json(self.link, FORMAT, {"id": run.id, "sent_to": sent_to})
             print(f"W&B: {place}", file=sys.stderr)
 
     def _send_result(self, run: "Run") -> bool:
@@ -156,7 +195,7 @@ class _Copy:
         if (checkpoint := self.folder.path.resolve() / CHECKPOINT).is_dir():
             import wandb
 
-            artefact = wandb.Artifact(re.sub(r"[^\w.-]", "-", f"{run.name}"[:100], flags=re.ASCII), type="model")
+            artefact = wandb.Artifact(re.sub(r"[^\w.-]", "-", str(run.name), flags=re.ASCII), type="model")
             # A finished checkpoint never changes, so W&B need keep no copies of it outside the run's folder.
             artefact.add_dir(str(checkpoint), skip_cache=True, policy="immutable")
             run.log_artifact(artefact)

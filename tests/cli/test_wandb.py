@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import struct
 from base64 import b64encode
@@ -93,6 +94,27 @@ def test_each_job_of_a_sweep_is_one_run_in_the_sweeps_group(tensegra):
     assert [(run.project, run.run_group) for run in runs] == [("tensegra", "tigers")] * 2
     assert [values(run.config.update)["seed"] for run in runs] == [0, 1]
     assert runs[0].run_id != runs[1].run_id
+    assert runs[0].display_name == f"tigers/{min(Path('tigers').glob('seed*')).name}-{runs[0].run_id}"
+
+
+def test_folders_of_one_name_share_no_run_name_and_no_artefact(settings, tmp_path):
+    folders = [tmp_path / experiment / "seed0" for experiment in ("a", "b")]
+    for folder in folders:
+        train_job(settings, folder)
+    first, second = map(sent, folders)
+    assert first["run"][0].display_name != second["run"][0].display_name
+    assert first["artifact"][0].name != second["artifact"][0].name
+
+
+def test_a_repeated_sweep_sends_the_jobs_that_wandb_lacks(tensegra):
+    command = f"train -m {TRAIN} logger.mode=offline seed=0,1 out=tigers"
+    assert tensegra(command).status == 0
+    missed, arrived = sorted(Path("tigers").glob("seed*"))
+    shutil.rmtree(missed / "wandb")
+    before = list(arrived.glob("wandb/offline-run-*"))
+    assert tensegra(command).status == 0
+    assert_complete(missed)
+    assert list(arrived.glob("wandb/offline-run-*")) == before
 
 
 def test_a_resumed_job_is_the_same_run_with_every_point_once(settings, tmp_path, monkeypatch):

@@ -7,9 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tensegra.runs.folder import claim
+from tensegra.runs.folder import RunFolder, claim
 from tensegra.runs.identity import identity
-from tensegra.runs.logger import LoggerConfig, mirror
+from tensegra.runs.logger import LoggerConfig, is_mirrored, mirror
 
 
 class StandIn(BaseHTTPRequestHandler):
@@ -95,3 +95,44 @@ def test_a_server_that_is_down_costs_one_message_and_no_result(server, tmp_path,
     assert capsys.readouterr().err.count("W&B failed") == 1
     assert (tmp_path / "run/summary.json").exists()
     assert json.loads((tmp_path / "run/wandb/link.json").read_text())["sent_to"] is None
+
+
+@pytest.mark.parametrize("by", ["variable", "settings file"])
+def test_a_run_that_wandb_kept_offline_is_sent_once_it_is_online(server, tmp_path, monkeypatch, by):
+    import wandb
+
+    (settings := tmp_path / "settings").write_text("[default]\nmode = offline\n" if by == "settings file" else "")
+    with monkeypatch.context() as patch:
+        if by == "variable":
+            patch.setenv("WANDB_MODE", "offline")
+        attempt(tmp_path / "run", 2, finish=True)
+        wandb.teardown()
+    assert not server.runs
+    settings.unlink()
+    config = LoggerConfig("wandb", project="p")
+    assert not is_mirrored(config, tmp_path / "run")
+    with mirror(config, RunFolder(tmp_path / "run")):
+        pass
+    assert [json.loads(row)["_step"] for row in server.history] == [1, 2]
+    assert is_mirrored(config, tmp_path / "run")
+
+
+def test_an_offline_run_outlasts_a_failure_to_send_it(server, tmp_path):
+    with claim(tmp_path / "run", identity("train", {"seed": 0}, {})) as folder:
+        folder.finish({})
+        server.up = False
+        for config in (LoggerConfig("wandb", "p", mode="offline"), LoggerConfig("wandb", "p", timeout=0.5)):
+            with mirror(config, folder):
+                pass
+    assert len(list(tmp_path.glob("run/wandb/offline-run-*"))) == 1
+    assert not is_mirrored(config, tmp_path / "run")
+
+
+def test_a_link_that_leaves_its_mode_open_is_offline_if_an_offline_run_lies_beside_it(tmp_path, monkeypatch):
+    for name in ("WANDB_MODE", "WANDB_ENTITY"):
+        monkeypatch.delenv(name, raising=False)
+    (tmp_path / "wandb").mkdir()
+    (tmp_path / "wandb/link.json").write_text('{"format": 1, "id": "abc", "sent_to": [null, "p", null]}')
+    assert is_mirrored(LoggerConfig("wandb", "p"), tmp_path)
+    (tmp_path / "wandb/offline-run-20260101_000000-abc").mkdir()
+    assert not is_mirrored(LoggerConfig("wandb", "p"), tmp_path)
