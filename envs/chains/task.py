@@ -106,7 +106,9 @@ class ChainsTask:
     def losses(self, prediction: Walk, targets: Solution) -> dict[str, Tensor]:
         """Each hop is judged from where the walk really stood. One from the end of a chain does not count."""
         stood = torch.cat([targets.chain[:, :1], prediction.people[:, :-1]], 1)
-        return {"hop": cross_entropy(prediction.logits.mT, targets.successor.gather(1, stood), ignore_index=_END)}
+        right = targets.successor.gather(1, stood)
+        # Flattened, since the loss over more than two axes has no deterministic CUDA form.
+        return {"hop": cross_entropy(prediction.logits.flatten(0, 1), right.flatten(), ignore_index=_END)}
 
     def scores(self, prediction: Walk, targets: Solution) -> dict[str, Tensor]:
         """`success`: every hop is right. `answer`: the last is. `utility`: the share before the first mistake."""

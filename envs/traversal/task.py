@@ -141,12 +141,14 @@ class TraversalTask:
         """Cross-entropies. Labels only ever enter here: a walk always runs on its own bindings."""
         losses = {"payload": cross_entropy(prediction.payload, targets.payload)}
         if self.config.labels:
+            # Flattened, since the loss over more than two axes has no deterministic CUDA form.
             reads = (prediction.reads.float() + 1e-20).log()
-            losses["read"] = nll_loss(reads.mT, targets.reached, ignore_index=PADDING)
+            losses["read"] = nll_loss(reads.flatten(0, 1), targets.reached.flatten(), ignore_index=PADDING)
             if prediction.state_logits is not None:
-                losses["state"] = cross_entropy(prediction.state_logits.mT, targets.left, ignore_index=PADDING)
+                states = prediction.state_logits.flatten(0, 1)
+                losses["state"] = cross_entropy(states, targets.left.flatten(), ignore_index=PADDING)
             if prediction.token_logits is not None:
-                losses["tokens"] = cross_entropy(prediction.token_logits.mT, targets.entity)
+                losses["tokens"] = cross_entropy(prediction.token_logits.flatten(0, 1), targets.entity.flatten())
         return losses
 
     def scores(self, prediction: Walk, targets: Route) -> Mapping[str, Tensor]:

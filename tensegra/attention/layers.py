@@ -128,7 +128,8 @@ class EdgeAttention(_Heads):
         """The attention that `forward` gives each pair of `plan.edges`. What a head has left over goes to its sink."""
         q, k, _ = self._entries(x, plan)
         entries = entry_weights(q, k, plan, self.strength, self.sink)
-        return entries.new_zeros(len(plan.edges.query), self.heads).put(plan.cell, entries)
+        pairs = len(plan.edges.query)
+        return entries.new_zeros(pairs * self.heads).index_copy(0, plan.cell, entries).view(pairs, self.heads)
 
     def _entries(self, x: Tensor, plan: EdgePlan) -> tuple[Tensor, ...]:
         """One gather for q, k and v, so that the backward pass fills one table of gradients and not three."""

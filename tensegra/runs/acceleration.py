@@ -42,8 +42,8 @@ def accelerate(agent: object, *, precision: str = "fp32", compile: bool = False)
         return
     if precision == "bf16" and (device := device_of(agent)).type == "cuda":
         with torch.cuda.device(device):
-            if not torch.cuda.is_bf16_supported():
-                raise InputError(f"{torch.cuda.get_device_name()} has no bfloat16; use precision=fp32")
+            if not torch.cuda.is_bf16_supported(including_emulation=False):
+                raise InputError(f"{torch.cuda.get_device_name()} has no bfloat16 in hardware; use precision=fp32")
 
     halved = dict(_precisions(agent, inside=False)) if precision == "bf16" else {}
     compiled = [(part, name) for part in agent.modules() for name in _named(part, "compiled_methods") if compile]

@@ -18,6 +18,8 @@ CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 # Their result, or its size, depends on values that the host must read.
 READS = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount", "_unique2", "unique_consecutive"}
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
+# With `torch.use_deterministic_algorithms`, CUDA refuses these. The simulated device always does.
+NONDETERMINISTIC = {"put", "put_", "histc", "median.dim", "nanmedian.dim", "nll_loss2d_forward"}
 
 
 class Remote(torch.Tensor):
@@ -67,6 +69,9 @@ class Simulated(TorchDispatchMode):
             return func(*args, **kwargs)
 
         name, local = func.overloadpacket.__name__, [x for x in tensors if not isinstance(x, Remote) and x.ndim]
+        weighted = name == "bincount" and len(tensors) > 1
+        assert not weighted, "a weighted bincount has no deterministic CUDA form"
+        assert not {name, func.__name__} & NONDETERMINISTIC, f"{func} has no deterministic CUDA form"
         if name == "_to_copy" and not remote:
             self.uploads.append(args[0].nbytes)
             waits = not kwargs.get("non_blocking")

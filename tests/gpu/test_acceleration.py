@@ -1,4 +1,6 @@
+from contextlib import nullcontext
 from copy import deepcopy
+from types import SimpleNamespace
 
 import jaxtyping
 import pytest
@@ -150,3 +152,20 @@ def test_a_setting_that_can_do_nothing_says_so():
         accelerate(RandomAgent(ProgramEnv()), precision="fp16")
     with pytest.warns(UserWarning, match="no part of Linear has compiled_methods"):
         accelerate(nn.Linear(1, 1), compile=True)
+
+
+@pytest.mark.parametrize(("generation", "refused"), [(7, True), (8, False)])
+def test_a_card_that_only_emulates_bfloat16_is_refused(monkeypatch, generation, refused):
+    """Torch's own check runs, on a card described to it."""
+    monkeypatch.setattr("tensegra.runs.acceleration.device_of", lambda agent: torch.device("cuda"))
+    card = SimpleNamespace(major=generation, name="Card")
+    for name, answer in {
+        "is_available": True,
+        "current_device": 0,
+        "device": nullcontext(),
+        "get_device_properties": card,
+        "_check_bf16_tensor_supported": True,
+    }.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    with pytest.raises(InputError, match="Card has no bfloat16 in hardware") if refused else nullcontext():
+        accelerate(nn.Sequential(), precision="bf16")

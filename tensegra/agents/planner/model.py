@@ -45,7 +45,8 @@ class OneStepModel(nn.Module):
     def standardised(self, parameters: Float[Tensor, "*batch parameter"]) -> Float[Tensor, "*batch parameter"]:
         """Centred on the median, so that a parameter at its usual value is 0 and its weight cannot act as a bias."""
         spread = self.reference.std(0)
-        return (parameters - self.reference.median(0).values) / spread.where(spread > 1e-6, 1)
+        median = self.reference.sort(0).values[(_REFERENCES - 1) // 2]  # `median(0)` has no deterministic CUDA form.
+        return (parameters - median) / spread.where(spread > 1e-6, 1)
 
     def outcome_chances(
         self,
