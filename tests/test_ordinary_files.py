@@ -118,7 +118,7 @@ def test_aliases_cannot_multiply_the_work(read, name):
 def test_a_short_program_cannot_stand_for_a_huge_one(read):
     with pytest.raises(InputError, match=r"line 41, .* exponents written out"):
         read("program", "x = 1e49999\n" * 100 + "x")
-    with pytest.raises(InputError, match="line 2, column 2: unsupported construct: a str literal"):
+    with pytest.raises(InputError, match="line 2, column 1: unsupported construct: an f-string"):
         read("program", "# it's slow\nf'" + "{1}" * 500_000 + "'")
     with pytest.raises(InputError, match="10,000 operations"):
         read("program", f"max({'1,' * 30_001})")

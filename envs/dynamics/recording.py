@@ -10,7 +10,7 @@ from tensegra.errors import InputError
 from tensegra.rollout import Episodes, Examples, Split
 
 from .config import HISTORY, DynamicsConfig
-from .tables import read_edges, read_series
+from .tables import read_tables
 from .windows import Outcome, Window, draw_keys, show
 
 _FARTHEST = 1e6
@@ -20,8 +20,7 @@ class Recording:
     """No window crosses from one part into another, and the training part alone sets each node's mean and scale."""
 
     def __init__(self, config: DynamicsConfig, edges_file: Path, series_file: Path) -> None:
-        series = read_series(series_file)
-        edges = read_edges(edges_file, series.nodes)
+        edges, series = read_tables(edges_file, series_file)
         self.nodes, self.relations = len(series.nodes), edges.relations
 
         rows = len(series.values)

@@ -12,6 +12,7 @@ from fractions import Fraction
 from tensegra import InputError
 from tensegra.symbolic import BOOLEAN, GENERIC, MAX_DIGITS, NUMBER, Type
 
+from .constructs import name_of
 from .language import MAX_OPERATIONS, OPERATION_OF, Node, Program, Recursion, Symbol, unwind
 
 MAX_CHARACTERS = 2_000_000
@@ -33,8 +34,11 @@ _LONG = 50_000
 _LETTER = r"[\w\x80-\U0010ffff]"
 _TOKEN = re.compile(
     rf"""\#.*
+    | (?P<formatted> (?:[fF][rR]?|[rR][fF])['"] )
+    | (?P<quote> '{{3}}|"{{3}}|['"] ) (?:\\[\s\S]|(?!(?P=quote))[\s\S])*+ (?P=quote)?
+    | (?P<call> (?:min|max)\ *\( ) | (?P<opening> [(\[] ) | (?P<closing> [)\]] ) | (?P<comma> ,(?![\s\\]*[)\#]) )
     | (?P<literals> 0[xXoObB]\w+ | \.?[0-9][0-9_.]*(?:[eE][+-]?[0-9_]+)? | (?:True|False)(?!{_LETTER}) )
-    | (?P<operations> // | [-+*/%<>] | [=!]= | ,(?![\s\\]*[)\#]) | abs(?=\ *\() | (?:and|or|not|if)(?!{_LETTER}) )
+    | (?P<operations> // | [-+*/%<>] | [=!]= | abs(?=\ *\() | (?:and|or|not|if)(?!{_LETTER}) )
     | {_LETTER}+""",
     re.VERBOSE,
 )
@@ -47,10 +51,8 @@ def parse(source: str) -> Program:
     if "\0" in source:
         raise InputError("the program contains null characters; save it as UTF-8, not UTF-16")
     source = source.replace("\r\n", "\n").replace("\r", "\n")
-    # Python 3.11 parses an f-string in time quadratic in its fields. Outside comments, no program has a quote.
+    # Python 3.11 parses an f-string in time quadratic in its fields.
     if len(source) > _LONG or source.count("{") > 1000:
-        if quote := re.search(r"""^[^#\n'"]*['"]""", source, re.MULTILINE):
-            raise _error_at(source, quote.end() - 1, "unsupported construct: a str literal")
         _check_counts(source)
     try:
         with _roomy_parser():
@@ -70,10 +72,17 @@ def parse(source: str) -> Program:
 
 
 def _check_counts(source: str) -> None:
-    """Refuse a text with no strings that is sure to be past a limit. The compiler's own counts are never lower."""
-    left = dict(_LIMITS)
+    """Refuse a text that is past a limit, or has an f-string, without parsing it."""
+    left, in_call = dict(_LIMITS), [False]
     for token in _TOKEN.finditer(source):
-        if kind := token.lastgroup:
+        kind = "operations" if token.lastgroup == "comma" and in_call[-1] else token.lastgroup
+        if kind == "formatted":
+            raise _error_at(source, token.start(), "unsupported construct: an f-string")
+        if kind in ("call", "opening"):
+            in_call.append(kind == "call")
+        elif kind == "closing" and len(in_call) > 1:
+            in_call.pop()
+        elif kind in left:
             left[kind] -= 1
             if left[kind] < 0:
                 raise _error_at(source, token.start(), f"the program is past the limit of {_LIMITS[kind]:,} {kind}")
@@ -98,6 +107,14 @@ def _roomy_parser() -> Iterator[None]:
         sys.setrecursionlimit(depth)
 
 
+def _does_nothing(statement: ast.stmt) -> bool:
+    """A docstring, or a declaration such as `x: int`."""
+    match statement:
+        case ast.Expr(value=ast.Constant(value=str())) | ast.AnnAssign(target=ast.Name(), value=None):
+            return True
+    return False
+
+
 class _Compiler:
     """Resolves names and checks types. It folds and prunes nothing: all evaluation is the agent's."""
 
@@ -109,30 +126,64 @@ class _Compiler:
         self.operations = self.zeros = 0
 
     def program(self, statements: list[ast.stmt]) -> Program:
+        statements = [statement for statement in statements if not _does_nothing(statement)]
         if not statements:
             raise InputError("the program is empty: it needs a last expression, which is its result")
-        for statement in statements:
-            result = self.statement(statement)
-        if not isinstance(statements[-1], ast.Expr):
-            raise self.error(statements[-1], "the program ends in an assignment; end it with the expression to give")
-        return Program((*self.nodes, Node(Symbol.RESULT, (result,), line=statements[-1].lineno)))
+        *earlier, last = statements
+        for statement in earlier:
+            self.statement(statement)
+        if not isinstance(last, ast.Expr):
+            self.statement(last)
+            raise self.error(last, "the program ends in an assignment; end it with the expression to give")
+        result = unwind(self.expression(self.printed(last.value)))
+        return Program((*self.nodes, Node(Symbol.RESULT, (result,), line=last.lineno)))
 
-    def statement(self, statement: ast.stmt) -> int:
+    def printed(self, last: ast.expr) -> ast.expr:
+        """A last `print(x)` stands for `x`."""
+        match last:
+            case ast.Call(func=ast.Name(id="print"), args=values, keywords=keywords) if "print" not in self.names:
+                if len(values) != 1 or keywords:
+                    raise self.error(last, "unsupported construct: print with anything but one value, the result")
+                return values[0]
+        return last
+
+    def statement(self, statement: ast.stmt) -> None:
         match statement:
             case ast.Expr(value=expression):
-                return unwind(self.expression(expression))
+                unwind(self.expression(expression))
             case ast.Assign(targets=targets, value=expression):
-                pass
+                self.assign(targets, expression)
+            case ast.AnnAssign(target=target, value=ast.expr() as expression):
+                self.assign([target], expression)
             case ast.AugAssign(target=target, op=operator, value=value):
-                targets, expression = [target], ast.copy_location(ast.BinOp(target, operator, value), statement)
+                self.assign([target], ast.copy_location(ast.BinOp(target, operator, value), statement))
             case _:
                 raise self.unsupported(statement, statement)
-        index = unwind(self.expression(expression))
-        for name in targets:
-            if not isinstance(name, ast.Name):
-                raise self.error(name, f"unsupported construct: assignment to a {type(name).__name__}")
-            self.names[name.id] = index
-        return index
+
+    def assign(self, targets: list[ast.expr], expression: ast.expr) -> None:
+        """Every value is found before any name is bound, so `a, b = b, a` swaps."""
+        pairs = [pair for target in targets for pair in self.unpacked(target, expression)]
+        values = {value: unwind(self.expression(value)) for value in dict.fromkeys(value for _, value in pairs)}
+        self.names.update((name, values[value]) for name, value in pairs)
+
+    def unpacked(self, target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
+        """Each name in `target`, with its part of `value`."""
+        if isinstance(target, ast.Name):
+            yield target.id, value
+            return
+        if not isinstance(target, ast.Tuple | ast.List):
+            raise self.error(target, f"unsupported construct: assignment to {name_of(target)}")
+        if not isinstance(value, ast.Tuple | ast.List):
+            unwind(self.expression(value))  # If it is outside the language, that is the cause.
+            raise self.error(target, "one value cannot be shared out among names; write a, b = 1, 2")
+        values = value.elts
+        for part in (*target.elts, *values):
+            if isinstance(part, ast.Starred):
+                raise self.unsupported(part, part)
+        if len(values) != len(target.elts):
+            raise self.error(target, f"the number of names is {len(target.elts)}, but of values {len(values)}")
+        for pair in zip(target.elts, values, strict=True):
+            yield from self.unpacked(*pair)
 
     def expression(self, node: ast.expr) -> Recursion[int]:
         match node:
@@ -162,6 +213,8 @@ class _Compiler:
     def call(self, node: ast.Call, name: str) -> Recursion[int]:
         if name in self.names:
             raise self.error(node, f"type error: {name!r} was assigned a value, so it cannot be called")
+        if name == "print":
+            raise self.error(node, "unsupported construct: print before the end; a program gives one result, its last")
         if name not in _FUNCTIONS:
             raise self.error(node, f"unsupported construct: a call of {name!r}; the functions are abs, min and max")
         if node.keywords:
@@ -200,8 +253,7 @@ class _Compiler:
             if max(value.numerator, value.denominator) >= _TOO_LARGE:
                 raise self.error(node, f"a number is past the limit of {MAX_DIGITS:,} digits")
         else:
-            kind = "None" if node.value is None else f"a {type(node.value).__name__} literal"
-            raise self.error(node, f"unsupported construct: {kind}")
+            raise self.unsupported(node, node)
         self.nodes.append(Node(Symbol.LITERAL, value=value, line=node.lineno))
         self.types.append(BOOLEAN if isinstance(value, bool) else NUMBER)
         return len(self.nodes) - 1
@@ -246,7 +298,7 @@ class _Compiler:
 
     def unsupported(self, at: ast.expr | ast.stmt, construct: ast.AST) -> InputError:
         text = self.lines[at.lineno - 1][at.col_offset : at.end_col_offset if at.end_lineno == at.lineno else None]
-        return self.error(at, f"unsupported construct: {type(construct).__name__} in {text.decode().strip()[:40]!r}")
+        return self.error(at, f"unsupported construct: {name_of(construct)} in {text.decode().strip()[:40]!r}")
 
     def error(self, at: ast.expr | ast.stmt, cause: str) -> InputError:
         # `ast` counts columns in UTF-8 bytes.

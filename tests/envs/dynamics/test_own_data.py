@@ -1,11 +1,13 @@
 import json
+from io import StringIO
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 
 from tensegra.cli import main
-from tensegra.envs.dynamics import DynamicsConfig, DynamicsTask, tables
+from tensegra.envs.dynamics import DynamicsConfig, DynamicsTask, sheet
 from tensegra.envs.dynamics.windows import Forecast
 from tensegra.errors import InputError
 from tensegra.rollout import Episodes, Split
@@ -75,8 +77,22 @@ def test_each_held_out_window_is_scored_once(load):
         lambda text: text.upper(),
         lambda text: text.replace(",", ", "),
         lambda text: "\n".join(",".join(line.split(",")[::-1]) for line in text.splitlines()),
+        lambda text: text.replace(",", ";"),
+        lambda text: text.replace(",", "\t"),
+        lambda text: text.replace(",", "  "),
+        lambda text: "sep=|\n" + text.replace(",", "|"),
+        lambda text: 'The "source, a report,,,\nsaved,2024-01-01\n# by a, b, c, d, e\n\n' + text,
+        lambda text: "# " + text,
+        lambda text: (
+            text.replace("\n", ",Notes\n", 1)
+            .replace("1\n", "1,\n")
+            .replace("2\n", "2,\n")
+            .replace("3\n", "3,2 in doubt\n")
+        ),
+        lambda text: text.replace("\n", "\n,,,\n"),
+        lambda text: pd.read_csv(StringIO(pd.read_csv(StringIO(text)).to_csv())).to_csv(),
+        lambda text: pd.read_csv(StringIO(text)).reset_index().to_csv(index=False),
     ],
-    ids=["crlf", "bom", "blank lines", "empty columns", "upper case", "spaces", "column order"],
 )
 def test_files_as_users_save_them_give_the_clean_result(load, saved):
     assert seen(load(saved(EDGES), SERIES)) == seen(load(EDGES, saved(SERIES))) == seen(load())
@@ -88,24 +104,99 @@ def timed(header, times):
     return "".join(f"{time},{row}\n" for time, row in zip([header, *map(times, range(50))], rows, strict=True))
 
 
+def dates(frequency, form):
+    return pd.date_range("2023-12-20", periods=60, freq=frequency).strftime(form).__getitem__
+
+
+def newest_first(text):
+    header, *rows = text.splitlines(keepends=True)
+    return "".join([header, *reversed(rows)])
+
+
 @pytest.mark.parametrize(
     ("header", "times"),
     [
-        ("date,time", lambda t: f"2024-01-0{1 + t // 24},{t % 24:02}:00"),
-        ("time,date", lambda t: f"{t % 24},2024-01-0{1 + t // 24}"),
+        ("date,time", dates("h", "%Y-%m-%d,%H:%M")),
+        ("time,date", dates("h", "%H,%Y-%m-%d")),
         ("date,step", lambda t: f"2024-01-0{1 + t // 24},{t}"),
         (",date", lambda t: f"{50 - t},{1970 + t}-01-01"),
-        ("", str),
-        ("date", lambda t: f"{1970 + t}/02/01"),
+        ("t", str),
+        ("Time (s)", lambda t: f"{t / 30:.3f}"),
+        ("timestamp", lambda t: str(1_700_000_000 + 60 * t + t % 3)),
+        ("Year", lambda t: str(1970 + t)),
+        ("year,month", dates("MS", "%Y,%m")),
+        ("year,month,day,hour", dates("12h", "%Y,%m,%d,%H")),
+        ("", dates("D", "%Y-%m-%d")),
+        ("Datum", dates("D", "%d.%m.%Y")),
+        ("period", dates("ME", "%Y-%m")),
+        ("week", dates("W", "%G-W%V")),
+        ("date", dates("B", "%Y-%m-%d")),
+        ("date", dates("MS", "%Y%m")),
+        ("date", dates("MS", "%d/%m/%Y")),
+        *(("date", dates("D", form)) for form in ("%Y/%m/%d", "%Y%m%d", "%d/%m/%Y", "%m/%d/%y", "%d %b %Y")),
     ],
-    ids=["date and time", "hour and date", "date and step", "sorted frame", "row numbers", "slashes"],
 )
-def test_columns_of_times_are_read_together_and_newest_first_is_refused(load, header, times):
-    assert seen(load(series=timed(header, times))) == seen(load())
-    with pytest.raises(InputError, match=r"line 3: .* sort oldest first"):
-        load(series=timed(header, lambda t: times(49 - t)))
-    with pytest.raises(InputError, match=r"line 3: .* sort oldest first"):
-        load(series=timed(header, lambda t: times(t // 2)))
+def test_times_give_the_order_and_show_what_is_missing(load, header, times):
+    text = timed(header, times)
+    assert seen(load(series=text)) == seen(load(series=newest_first(text))) == seen(load())
+    with pytest.raises(InputError, match=r"line 22: .* rows are missing"):
+        load(series=timed(header, lambda t: times(t + (t >= 20))))
+    with pytest.raises(InputError, match=r"line 22: .* sort oldest first"):
+        load(series=timed(header, lambda t: times(t - (t >= 20))))
+
+
+@pytest.mark.parametrize("header", ["", "Unnamed: 0", "index"])
+def test_row_numbers_are_no_node_and_do_not_say_which_end_is_oldest(load, header):
+    assert seen(load(series=timed(header, str))) == seen(load())
+    with pytest.raises(InputError, match="count down"):
+        load(series=newest_first(timed(header, str)))
+    with pytest.raises(InputError, match=r"line 22: .* rows are missing"):
+        load(series=timed(header, lambda t: t + (t >= 20)))
+
+
+def test_an_empty_row_is_not_taken_for_no_step(load):
+    untimed = "".join(line.partition(",")[2] for line in SERIES.splitlines(keepends=True))
+    assert seen(load(series=untimed.replace("\n", "\n\n") + ",,\n")) == seen(load())
+    with pytest.raises(InputError, match="line 9: the row is empty"):
+        load(series=untimed.replace("\n7,0,3", "\n,,"))
+    with pytest.raises(InputError, match=r"line 10: .* '6' to '8'.* rows are missing"):
+        load(series=SERIES.replace("\n7,7,0,3", "\n,,,"))
+
+
+def test_a_temperature_is_not_taken_for_the_time(load):
+    hot = SERIES.replace(",b,", ",T,")
+    assert len(seen(load("source,target\na,c\n", hot))[0][0]) == 3
+    assert (
+        len(seen(load("source,target\nt,a\n", "".join(line.partition(",")[2] for line in hot.splitlines(True))))[0][0])
+        == 3
+    )
+
+
+def test_a_column_of_words_beside_a_clock_is_left_out_aloud(load):
+    with pytest.warns(UserWarning, match="left out: 'site'"):
+        assert seen(load(series=timed("time,site", lambda t: f"{t},north"))) == seen(load())
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1,5", "−2", "1.234,5"], [1.5, -2, 1234.5]),
+        (["1.5", "-2e0", "1,234.5"], [1.5, -2, 1234.5]),
+        (["0,125", "1 000", "1,234"], [0.125, 1000, 1.234]),
+        (["1.125", "2.000", "3.500"], [1.125, 2, 3.5]),
+        (["1,125", "2,000", "3,500"], [1.125, 2, 3.5]),
+        (["987", "1.234", "12"], "line 3: the mark in '1.234' may be"),
+        (["987", "1,234", "12"], "line 3: the mark in '1,234' may be"),
+        (["1,5", "2.5", "3,5"], "line 3: 'x' must be a finite number, such as -1,5"),
+    ],
+)
+def test_the_decimal_mark_is_the_one_that_fits(tmp_path, cells, expected):
+    (path := tmp_path / "table.csv").write_text("x;y\n" + "".join(f"{cell};0\n" for cell in cells), "utf-8")
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=expected):
+            sheet.Sheet(path, "xy").numbers("xy")
+    else:
+        assert sheet.Sheet(path, "xy").numbers("xy")[:, 0].tolist() == expected
 
 
 def test_an_accent_may_be_composed_in_one_file_and_not_in_the_other(load):
@@ -125,16 +216,18 @@ def test_an_edge_list_may_have_row_numbers(load):
         ("edges", EDGES.replace("+", "up"), "line 2: sign must be"),
         ("edges", EDGES.replace(",2", ",-2"), "line 2: the sign is positive"),
         ("edges", EDGES.replace("weight", "wieght"), "line 1: .* but has .*'wieght'"),
-        ("edges", EDGES.replace(",", ";"), "line 1: .* commas, not by ';'"),
         ("edges", "source,target\n", "must have edges"),
-        ("edges", "My edges,,,\n" + EDGES, "line 1: the file must start with its header"),
+        ("edges", "b,c,+,1\n" + EDGES, "line 1: this row is above the header"),
         ("edges", "\n", "edges.csv is empty"),
         ("edges", EDGES.encode() + b"caf\xe9", "line 4: not UTF-8"),
         ("series", SERIES.replace(",c", ",A"), "series.csv, line 1: the column 'a' appears twice"),
         ("series", SERIES.replace("\n2,2,4,3", "\n2,2,4"), "line 4: the header has 4 columns, but this row has 3"),
         ("series", SERIES.replace("\n2,2,4", "\n2,2,NaN"), "line 4: 'b' must be a finite number"),
         ("series", SERIES.replace("\n2,2,4", "\n2,2,"), "line 4: 'b' must be a finite number"),
-        ("series", SERIES.replace("\n2,2,4", "\n0,2,4"), "line 4: '0' is no later than the row before"),
+        ("series", SERIES.replace("\n2,2,4", "\n0,2,4"), "line 4: 'time' goes from '1' to '0'; .* sort oldest"),
+        ("series", SERIES.replace("\n2,2,4", "\n,2,4"), "line 4: a time must be .* is empty"),
+        ("series", SERIES.replace("time", "frame"), "line 1: 'frame' counts in equal steps"),
+        ("series", SERIES.replace(",b,", ",,"), "line 1: column 3 has no name"),
         ("series", SERIES.replace("\n2,2,4", "\n01/02/2024,2,4"), "line 4: a time must be"),
         ("series", SERIES.replace("\n49,49", "\n49,1e30"), "'a' strays"),
         ("series", SERIES[: SERIES.index("\n24,")], "line 25: the series is too short. It has 24 rows .* needs 25"),
@@ -148,7 +241,7 @@ def test_a_bad_file_is_refused_with_its_line(load, file, text, message):
 
 
 def test_a_file_past_the_size_limit_is_refused(load, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_BYTES", 100)
+    monkeypatch.setattr(sheet, "MAX_BYTES", 100)
     with pytest.raises(InputError, match="larger than the limit"):
         load()
 

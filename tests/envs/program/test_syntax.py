@@ -1,3 +1,4 @@
+import ast
 from fractions import Fraction
 
 import pytest
@@ -5,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tensegra import InputError
-from tensegra.envs.program import parse, syntax
+from tensegra.envs.program import constructs, parse, syntax
 from tensegra.envs.program.language import MAX_OPERATIONS, evaluate, executed, show
 from tensegra.symbolic import MAX_DIGITS
 
@@ -31,6 +32,10 @@ def result(source):
         ("1 if 1 / 0 > 1 else 2", "failure: division by zero"),
         ("x = 0.5\r\n\r\n\f\r\nx + 0.25\r\n", "3/4"),
         ("x = 0.5\rx + 0.25", "3/4"),
+        ('"""Adds."""\nx: int = 3\ny: "float"\n"a note"\ny = x + 1\nprint(y)\n"The end."', "4"),
+        ("a, b = 1, 2\na, b = b, a + b\nprint(10 * a + b)", "23"),
+        ("[a, (b, c)] = d, (e, f) = 1, (2, 3)\na + b * c - d * e * f", "1"),
+        ("a, a = 1, 2\na", "2"),
     ],
 )
 def test_meaning(source, expected):
@@ -49,19 +54,30 @@ def test_only_what_the_result_needs_is_executed():
         ("a = 2\na + b", "line 2, column 5: undefined name 'b'"),
         ("é = 2\né + b", "line 2, column 5: undefined name 'b'"),
         ("a += 1\na", "line 1, column 1: undefined name 'a'"),
-        ("\n2 ** 3", r"line 2, column 1: unsupported construct: Pow in '2 \*\* 3'"),
-        ("import os\n1", "line 1, column 1: unsupported construct: Import"),
-        ("for i in x:\n  pass\n1", "unsupported construct: For"),
-        ("print(1)", "a call of 'print'"),
-        ("min(*1, 2)", "Starred"),
+        ("\n2 ** 3", r"line 2, column 1: unsupported construct: the power operator \*\* in '2 \*\* 3'"),
+        ("import os\n1", "line 1, column 1: unsupported construct: an import"),
+        ("for i in x:\n  pass\n1", "unsupported construct: a for loop"),
+        ("round(1)", "a call of 'round'"),
+        ("math.sqrt(1)", "a call of a method or of a module's function"),
+        ("print(1)\n2", "line 1, .* print before the end"),
+        ("print('total', 2)", "print with anything but one value"),
+        ("print = 1\nprint(2)", "cannot be called"),
+        ("if True:\n  1", "an if statement"),
+        ("x: int\nx", "undefined name 'x'"),
+        ("a, b = 1, a\nb", "undefined name 'a'"),
+        ("a, b = 1, 2, 3\na", "names is 2, but of values 3"),
+        ("a, *b = 1, 2, 3\na", "unpacking with"),
+        ("a = 1, 2\na", "a tuple"),
+        ("a[0] = 1\na", "assignment to an index"),
+        ("min(*1, 2)", "unpacking with"),
         ("min(1, 2, key=3)", "keyword argument"),
         ("min = 1\nmin(1, 2)", "line 2.*cannot be called"),
         ("min(1)", "two or more arguments, got 1"),
         ("abs(1, 2)", "one argument, got 2"),
-        ("a, b = 1\na", "assignment to a Tuple"),
-        ("'text'", "a str literal"),
-        ("1j", "a complex literal"),
-        ("1 is 1", "Is"),
+        ("a, b = 1\na", "one value cannot be shared out"),
+        ("print('text')", "a string"),
+        ("1j", "a complex number"),
+        ("1 is 1", "the identity test"),
         ("x = True\nx + 1", "line 2, column 1: type error: add needs a number, got a boolean"),
         ("1 if 2 else 3", "if needs a boolean, got a number"),
         ("True and 1", "and needs a boolean"),
@@ -94,7 +110,7 @@ def test_a_mistake_gets_its_cause_and_place(source, message):
         ("x = min(x, x)", "line 10002, .* operations"),
         ("abs(x)", "line 10002, .* operations"),
         ("x = 1.5e-3", "line 30001, column 5: .* 30,000 literals"),
-        ("x = 'a-b'", "line 2, column 5: .* str literal"),
+        ("x = f'{x}'", "line 2, column 5: .* an f-string"),
     ],
 )
 def test_a_huge_program_is_refused_before_python_parses_it(line, message, monkeypatch):
@@ -110,6 +126,7 @@ def test_a_huge_program_is_refused_before_python_parses_it(line, message, monkey
         "1e-3 + 0xe-1_0 // .5E+2 - 1.  # it's 1 + 2, or 3",
         "x1 = notx = iffy = a·1 = e\u0301or = Truer = 2\nx1 <= notx != iffy >= a·1 == e\u0301or",
         "min(1, 2,\n) + max(1, 2, # last\n) + abs (-3, \\\n)",
+        "'''It's 1 + 2,\\n'or' f'3'.'''\n\"# 4\\\" - 5\"\na, (b, c) = 1, (min(2, (3)), 4)\nprint(a)",
         "abs = 1\nabs\n(abs)\nabs //= 2\n1 if not True or False and True else 2",
     ],
 )
@@ -118,6 +135,13 @@ def test_the_early_count_refuses_no_program_that_is_at_the_limits(source, monkey
     literals = len(program.nodes) - program.operations - 1
     monkeypatch.setattr(syntax, "_LIMITS", {"operations": program.operations, "literals": literals})
     assert parse(source + "\n" * 100_000) == program
+
+
+def test_every_construct_of_python_is_supported_or_has_a_name_in_words():
+    families = (ast.stmt, ast.expr, ast.operator, ast.unaryop, ast.cmpop, ast.boolop)
+    kinds = {kind.__name__ for family in families for kind in family.__subclasses__()}
+    supported = {"Expr", "Assign", "AugAssign", "Constant", "Name", "UnaryOp", "BinOp", "BoolOp", "IfExp", "Compare"}
+    assert kinds - constructs._NAMES.keys() == supported | {kind.__name__ for kind in syntax._SYMBOLS}
 
 
 def test_programs_and_numbers_at_the_limits_are_read():
