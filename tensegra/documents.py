@@ -79,6 +79,8 @@ def _cause(error: yaml.MarkedYAMLError) -> str:
     if "flow" in (error.context or "") and error.context_mark:
         opened = f"close the bracket of line {error.context_mark.line + 1}"
         return f"{cause}; {opened}, and put text that holds [ ] {{ }} or a comma in quotes"
+    if (error.problem or "").startswith("found character '`'"):
+        return f"{cause}; remove any ``` lines that were copied with it, and put text that begins with ` in quotes"
     if (error.problem or "").startswith(("mapping values", "found character '\\t'")):
         return f"{cause}; use plain spaces to indent and after a colon, and put text that holds a colon in quotes"
     return cause

@@ -56,7 +56,8 @@ class Sheet:
                 continue
             if len(cells) < len(header) or any(cells[len(header) :]):
                 raise InputError(
-                    f"{path}, line {line}: the header has {len(header)} columns, but this row has {len(cells)}"
+                    f"{path}, line {line}: the header has {len(header)} columns, but this row has {len(cells)}: "
+                    f"{self._separator.join(cells)!r:.60}"
                 )
             self.empty_row = empty_row
             self._lines.append(line)
@@ -88,14 +89,14 @@ class Sheet:
         """`[row, name]`. The columns share one decimal mark."""
         columns = [self.columns[name] for name in names]
         mark = self._decimal_mark(columns)
-        values = np.array([[number(cell, mark) for cell in column] for column in columns]).T
+        values = np.stack([np.array([number(cell, mark) for cell in column]) for column in columns], axis=1)
         for row, column in np.argwhere(np.isnan(values))[:1]:
             cell = columns[column][row]
             raise InputError(
                 f"{self.place(row)}: {names[column]!r:.40} must be a finite number, such as -1{mark}5, "
                 f"but is {f'{cell!r:.40}' if cell else 'empty'}"
             )
-        return np.ascontiguousarray(values)
+        return values
 
     def _decimal_mark(self, columns: list[list[str]]) -> str:
         if self._separator != ";" and not any("," in cell for column in columns for cell in column):

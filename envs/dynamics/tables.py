@@ -65,6 +65,8 @@ def _series(sheet: Sheet, linked: Collection[str]) -> Series:
         raise InputError(f"{sheet.head}: the header must name 2 to {MAX_NODES:,} nodes, but names {len(nodes):,}")
     if len(sheet) < 2:
         raise InputError(f"{sheet.place(-1)}: the series is too short. It has {len(sheet)} rows of values")
+    if not any(name in linked for name in nodes):
+        raise InputError(f"{sheet.head}: expected a header with the nodes of the edges, got {', '.join(nodes):.200}")
     values = sheet.numbers(nodes)
     for name, steps in zip(nodes, np.diff(values, axis=0).T, strict=True):
         if name not in linked and len(steps) > 2 and steps[0] and np.allclose(steps, steps[0], rtol=1e-6, atol=0):

@@ -16,13 +16,16 @@ from .sheet import Sheet, number
 _DAY, _HOUR = ("year", "month", "day"), ("hour", "minute")
 _UNIT = r"( ?[(\[].*[)\]]|[ _](s|ms|sec|seconds|min|minutes|h|hours|days|utc))?"
 _TIME = re.compile("time|timestamp|date|datetime|step")
-_PERHAPS_TIME = re.compile(rf"(t|time[ _]?(step|stamp)?|step|(year|quarter|month|week|day|hour|minute)s?){_UNIT}")
+_PERHAPS_TIME = re.compile(
+    rf"(t|time[ _]?(step|stamp)?|step|(year|quarter|month|week|day|hour|minute)s?|seconds){_UNIT}"
+)
 _DATE = re.compile(
     r"""\d+([-/])\w+\1\d | \d\d?\.\d\d?\.\d\d | \d{4}\.\d\d?\.\d | \d\d?:\d\d | \d{4}([-/]\d\d$|-?[qw]\d)
     | (\d\d?\ )?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-.,\ ]+\d""",
     re.VERBOSE | re.IGNORECASE,
 )
-_DATE_FORMS = (("ISO8601", False), ("%Y%m", False), ("%G-W%V-%u", False), ("mixed", False), ("mixed", True))
+# Each is a format for pandas, and whether the day comes first.
+_DATE_FORMS = [*((form, False) for form in ("ISO8601", "%Y%m", "%G-W%V-%u", "%b-%y", "mixed")), ("mixed", True)]
 # How far a step may be from the usual one, as a share of it. Months differ in length, and loggers jitter.
 _TOLERANCE = 0.25
 _A_MONDAY = np.datetime64("1970-01-05")
@@ -42,8 +45,10 @@ def order_in_time(sheet: Sheet, linked: Collection[str]) -> tuple[slice, set[str
     clocks: dict[tuple[str, ...], list[str]] = {(name,): free[name] for name in (*dated, *named)}
     if sheet.index and _DATE.match(sheet.index[0]):
         clocks = {("",): sheet.index} | clocks
-    if len(day + hour) > 1:
+    if len(day) + len(hour) > 1:
         clocks[(*day, *hour)] = _joined([free[name] for name in day], [free[name] for name in hour])
+    if {"year", "quarter"} <= free.keys():
+        clocks["year", "quarter"] = [f"{y}Q{q[-1:]}" for y, q in zip(free["year"], free["quarter"], strict=True)]
     clocks |= {(name,): free[name] for name in perhaps}
     if clocks:
         # The finest: dates that repeat yield to a count of steps beside them.
@@ -91,14 +96,18 @@ def _order(label: str, cells: list[str], place: Callable[[int], str]) -> slice:
         unread, uneven = np.flatnonzero(np.isnan(moments)), np.flatnonzero(~(np.abs(steps - 1) <= _TOLERANCE))
         if not len(uneven):
             return slice(None, None, -1 if moments[-1] < moments[0] else 1)
-        faults.append((len(unread), len(uneven), unread, uneven[0], steps))
+        # Rows out of order also look like gaps, so they are reported first.
+        faults.append((len(unread), len(uneven), unread, uneven[(steps[uneven] <= 0).argmax()], steps))
     _, _, unread, before, steps = min(faults, key=lambda fault: fault[:2])
 
-    cure = f"If {label} is not the time, rename it"
     if len(unread):
         row = int(unread[0])
         found = f"is {cells[row]!r:.40}" if cells[row] else "is empty"
-        raise InputError(f"{place(row)}: a time must be a number or like 2024-01-31 09:30, but {label} {found}. {cure}")
+        raise InputError(
+            f"{place(row)}: a time must be a number or like 2024-01-31 09:30, but {label} {found}; "
+            "give it one, or remove the row if it holds units or totals"
+        )
+    cure = "If that column is a node, rename it"
     row, step = int(before) + 1, steps[before]
     pair = f"{place(row)}: {label} goes from {cells[row - 1]!r:.40} to {cells[row]!r:.40}"
     if not step > 0:
@@ -106,12 +115,12 @@ def _order(label: str, cells: list[str], place: Callable[[int], str]) -> slice:
     cause = "rows are missing" if step > 1 else "the times are uneven"
     raise InputError(
         f"{pair}, a gap of {step:.3g} usual steps, so {cause}. Make the rows evenly spaced or, "
-        "to take each row as one step, remove that column"
+        f"to take each row as one step, remove that column. {cure}"
     )
 
 
 def _readings(cells: list[str]) -> Iterator[Moments]:
-    """Each way to read the column, with NaN for a cell that does not fit. Dates are in days."""
+    """Each way to read the column, with NaN for a cell that does not fit: numbers, dates, and durations."""
     for mark in ".,":
         yield np.array([number(cell, mark) for cell in cells])
     texts = pd.Series(cells).str.replace(r"^\d{4}-W\d\d$", r"\g<0>-1", regex=True)
@@ -123,6 +132,7 @@ def _readings(cells: list[str]) -> Iterator[Moments]:
         weeks, weekday = np.divmod(days, 7)
         if (weekday < 5).all():
             yield 5 * weeks + weekday
+    yield pd.to_timedelta(texts, errors="coerce").dt.total_seconds().to_numpy(np.float64)
 
 
 def _steps(moments: Moments) -> Moments:

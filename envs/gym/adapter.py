@@ -1,7 +1,6 @@
 """Any of our environments, or a plug-in's, as a Gymnasium environment."""
 
 import math
-from functools import partial
 from typing import Any
 
 import gymnasium
@@ -91,5 +90,10 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
 
 def register(gymnasium_id: str, name: str) -> None:
     """Offer the environment that is installed as `name` under a Gymnasium id. Keyword arguments are its options."""
-    creator: Any = partial(GymnasiumAdapter, name)
-    gymnasium.register(gymnasium_id, entry_point=creator)
+    # As text, since Gymnasium cannot write a spec that holds a function as JSON.
+    gymnasium.register(gymnasium_id, entry_point=f"{__name__}:make", kwargs={"installed_as": name})
+
+
+def make(installed_as: str, **options: Any) -> GymnasiumAdapter:
+    """The entry point of every id. Gymnasium passes arguments by keyword only."""
+    return GymnasiumAdapter(installed_as, **options)

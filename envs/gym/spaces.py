@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ class Actions:
         else:
             kind = "continuous" if isinstance(space, spaces.Box) and space.dtype.kind == "f" else "unsupported"
             raise InputError(
-                f"{label} has the {kind} action space {space}; "
+                f"{label} has the {kind} action space {_describe(space)}; "
                 "only Discrete, MultiDiscrete, MultiBinary and a Tuple of Discrete work"
             )
         sizes, starts = sizes.ravel().tolist(), starts.ravel().tolist()
@@ -76,8 +77,12 @@ class Observations:
     """Flattens as Gymnasium does, with one-hots for discrete parts, and scales bounded features into [-1, 1]."""
 
     def __init__(self, space: Space[Any], label: str) -> None:
-        if not space.is_np_flattenable:
-            raise InputError(f"{label} has the observation space {space}, which does not flatten to a fixed size")
+        for place, part in _unflattenable(space):
+            raise InputError(
+                f"{label} has the observation space {_describe(part)}{f' at observation{place}' if place else ''}, "
+                "which does not flatten to a fixed size. Register the environment under an id of your own, inside "
+                "gymnasium.wrappers.FilterObservation to leave that part out, or TransformObservation to encode it"
+            )
         self._space, self._label, self.width = space, label, spaces.flatdim(space)
         if self.width > MAX_FEATURES:
             raise InputError(f"{label} has {self.width:,} features an observation, and the limit is {MAX_FEATURES:,}")
@@ -96,6 +101,24 @@ class Observations:
         if not np.isfinite(flat).all():
             raise InputError(f"{self._label} gave an observation that holds NaN or infinity")
         return flat / self._scale
+
+
+def _unflattenable(space: Space[Any], place: str = "") -> Iterator[tuple[str, Space[Any]]]:
+    """The parts of a space that are no array of fixed size, each with the subscripts that lead to it."""
+    if isinstance(space, spaces.Dict | spaces.Tuple | spaces.OneOf):
+        for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            yield from _unflattenable(part, f"{place}[{key!r}]")
+        return
+    try:
+        fixed = space.is_np_flattenable and isinstance(spaces.flatten_space(space), spaces.Box)
+    except NotImplementedError:  # A user's own space, which Gymnasium has not been taught to flatten.
+        fixed = False
+    if not fixed:
+        yield place, space
+
+
+def _describe(space: Space[Any]) -> str:
+    return type(space).__name__ if type(space).__repr__ is object.__repr__ else repr(space)
 
 
 def _flattened(mask: Any) -> NDArray[Any]:

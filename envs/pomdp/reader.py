@@ -37,6 +37,9 @@ def parse(text: str) -> Problem:
     """The problem that a text describes."""
     if "\0" in text:
         raise mistake(text.count("\n", 0, text.index("\0")) + 1, "this is not UTF-8 text; save it as UTF-8, not UTF-16")
+    if text.lstrip().startswith("<"):
+        kind = "POMDPX, the XML format of SARSOP and APPL" if "<pomdpx" in text.lower() else "XML"
+        raise InputError(f"this is {kind}; only Cassandra's text format (.pomdp) is read, so export the model in that")
     parsed, last_line = statements(text), text.rstrip().count("\n") + 1
     entries = {table: [statement for statement in parsed if statement.keyword == table] for table in "tor"}
     preamble = Preamble([statement for statement in parsed if statement.keyword not in entries], last_line)

@@ -1,6 +1,7 @@
 """Reads WfFormat, the JSON in which WfCommons records real workflow runs."""
 
 import json
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -10,7 +11,8 @@ from tensegra import InputError
 
 from .graphs import Workflow
 
-VERSION = "1.5"
+# 1.6 adds summary metrics, and keeps the tasks as they were.
+VERSIONS = ("1.5", "1.6")
 MAX_BYTES = 256 * 2**20
 
 
@@ -49,7 +51,7 @@ Entry = TypeVar("Entry", bound=_Entry)
 
 
 def read_wfformat(file: str | Path) -> Workflow:
-    """The graph and run times of a WfFormat 1.5 file. Files that no task produces are the requirements."""
+    """The graph and run times of a WfFormat file. Files that no task produces are the requirements."""
     path = Path(file).expanduser()
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -65,11 +67,16 @@ def read_wfformat(file: str | Path) -> Workflow:
 
 def _workflow(document: Any) -> Workflow:
     version = document.get("schemaVersion") if isinstance(document, dict) else None
+    expected = f"WfFormat {' or '.join(VERSIONS)}"
     if version is None:
-        raise InputError(f"there is no schemaVersion; expected a WfFormat {VERSION} file")
-    if str(version) != VERSION:
-        raise InputError(f"schema version {version!r:.40} is not supported; expected WfFormat {VERSION}")
+        raise InputError(f"there is no schemaVersion; expected a {expected} file")
+    if str(version) not in VERSIONS:
+        raise InputError(
+            f"schema version {version!r:.40} is not supported; expected {expected}. "
+            "WfFormat's own wfcommons-migrate-instance.py converts older files"
+        )
     tasks, runs = _entries(document, "specification", _Task), _entries(document, "execution", _Run)
+    _check_spelling(tasks, document["workflow"]["specification"].get("files"))
     producers: dict[str, set[str]] = {}
     parents = {name: list(task.parents or ()) for name, task in tasks.items()}
     for name, task in tasks.items():
@@ -91,6 +98,24 @@ def _workflow(document: Any) -> Workflow:
     if strays := sorted(runs.keys() - tasks.keys()):
         raise InputError(f"task {strays[0]!r} is in workflow.execution but not in workflow.specification")
     return workflow
+
+
+def _check_spelling(tasks: dict[str, _Task], files: Any) -> None:
+    """A file's name that is nearly one of those declared would be taken for another file, and its link lost."""
+
+    def rough(name: str) -> str:
+        return unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")
+
+    entries = files if isinstance(files, list) else []
+    declared = {str(entry.get("id")) for entry in entries if isinstance(entry, dict)}
+    spelling = {rough(name): name for name in sorted(declared)}
+    for name, task in tasks.items():
+        for file in (*(task.inputFiles or ()), *(task.outputFiles or ())):
+            if file not in declared and rough(file) in spelling:
+                raise InputError(
+                    f"task {name!r} has the file {file!r}, which workflow.specification.files "
+                    f"spells {spelling[rough(file)]!r}"
+                )
 
 
 def _entries(document: Any, section: str, schema: type[Entry]) -> dict[str, Entry]:

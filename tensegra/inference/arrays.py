@@ -31,6 +31,7 @@ def as_tensor(name: str, value: Any) -> Tensor:
         if value.is_complex():
             raise InputError(f"{name} must hold real numbers, got {value.dtype}")
         return value
+    value = unboxed(value)
     if isinstance(value, list | tuple) and (tensors := tensors_in(value)):
         device = next((tensor.device for tensor in tensors if not tensor.is_cpu), None)
         rows = [as_tensor(name, row).to(device) for row in value]
@@ -48,6 +49,18 @@ def as_tensor(name: str, value: Any) -> Tensor:
     return torch.from_numpy(array.astype(native, copy=False))
 
 
+def unboxed(value: Any) -> Any:
+    """A NumPy array of objects, which is how pymdp before 1.0 holds a list of arrays, as that list."""
+    return value.tolist() if isinstance(value, np.ndarray) and value.dtype.hasobject else value
+
+
+def is_listed(value: Any, count: int) -> bool:
+    """Whether `value` has an entry for each of `count` factors or modalities. For just one, a list is a batch."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.hasobject and value.ndim == 1 and (count > 1 or nesting(value) > 1)
+    return count > 1 and isinstance(value, list | tuple)
+
+
 def tensors_in(value: Any) -> list[Tensor]:
     """The tensors in a nest of lists."""
     if isinstance(value, list | tuple):
@@ -57,6 +70,7 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 def nesting(value: Any) -> int:
     """The number of axes of a nest of lists and arrays, read along its first entries."""
+    value = unboxed(value)
     if isinstance(value, list | tuple | range):
         return 1 + (nesting(value[0]) if value else 0)
     return int(getattr(value, "ndim", 0))
@@ -64,6 +78,7 @@ def nesting(value: Any) -> int:
 
 def parts(value: Any, rank: int) -> list[Any]:
     """One array for each factor or modality. A list with more than `rank` axes is a list of arrays."""
+    value = unboxed(value)
     return list(value) if isinstance(value, (list, tuple)) and nesting(value) > rank else [value]
 
 

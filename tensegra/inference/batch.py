@@ -14,7 +14,7 @@ from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import as_tensor, check_distribution
+from tensegra.inference.arrays import as_tensor, check_distribution, is_listed
 from tensegra.inference.layout import label
 from tensegra.inference.model import GenerativeModel
 
@@ -45,9 +45,9 @@ class Batch:
     def read_observation(self, observation: Any) -> list[Tensor]:
         """For each modality, indices `[..., 1, node]` or distributions `[..., observation, node]`."""
         sizes = self.model.observations
-        if len(sizes) > 1 and isinstance(observation, list | tuple):
+        if is_listed(observation, len(sizes)):
             given = _each("observation", observation, len(sizes), "modality")
-        elif (whole := as_tensor("observation", observation)).is_floating_point():
+        elif (whole := _as_indices(as_tensor("observation", observation), sum(sizes))).is_floating_point():
             _check_width("observation (a distribution, since it is not of integers)", whole, sum(sizes))
             given = list(whole.split(list(sizes), -1))
         elif len(sizes) > 1:
@@ -58,7 +58,7 @@ class Batch:
         read = []
         for index, (part, size) in enumerate(zip(given, sizes, strict=True)):
             name = label("observation", index, len(sizes))
-            if part.is_floating_point():
+            if (part := _as_indices(part, size)).is_floating_point():
                 read.append(self._nodes(name, self._distributions(name, part, (size,))[0]))
             else:
                 read.append(self._indices(name, part, size))
@@ -72,7 +72,7 @@ class Batch:
         return self.restore(marginals[0] if len(marginals) == 1 else torch.cat(marginals, -2))
 
     def _distributions(self, name: str, value: Any, sizes: tuple[int, ...]) -> list[Tensor]:
-        if len(sizes) > 1 and isinstance(value, list | tuple):
+        if is_listed(value, len(sizes)):
             given = _each(name, value, len(sizes), "factor")
         else:
             whole = as_tensor(name, value)
@@ -88,17 +88,21 @@ class Batch:
     def _indices(self, name: str, index: Tensor, size: int) -> Tensor:
         if index.is_floating_point() or index.dtype == torch.bool:
             raise InputError(f"{name} must be of integers, got {index.dtype}")
-        if index.ndim and index.shape != self.shape:
+        if index.ndim and not self._fits(index.shape):
             raise InputError(f"{name} has shape {list(index.shape)}, expected {list(self.shape)} like the belief")
         index = index.to(self.model.device, torch.long)
         if self.model.validate:
             for extreme in index.aminmax():
                 if not 0 <= extreme.item() < size:
                     raise InputError(f"{name} {extreme.item()} is out of range: expected 0 to {size - 1}")
-        return index.expand(self.shape).reshape(*self.lead, 1, -1)
+        return (index if index.ndim else index.expand(self.shape)).reshape(*self.lead, 1, -1)
+
+    def _fits(self, shape: tuple[int, ...]) -> bool:
+        """Axes of length 1 make no difference: pymdp keeps one for time, and one for a single modality."""
+        return shape == self.shape or [n for n in shape if n != 1] == [n for n in self.shape if n != 1]
 
     def _nodes(self, name: str, values: Tensor) -> Tensor:
-        if values.shape[:-1] != self.shape:
+        if not self._fits(values.shape[:-1]):
             raise InputError(f"{name} has shape {list(values.shape)}, expected {[*self.shape, values.shape[-1]]}")
         return values.reshape(*self.lead, -1, values.shape[-1]).mT
 
@@ -122,7 +126,14 @@ def for_action(options: Float[Tensor, "... height action node"], action: Int[Ten
     return options.gather(-2, action.unsqueeze(-3).expand(*options.shape[:-2], 1, -1)).squeeze(-2)
 
 
-def _each(name: str, given: Sequence[Any], count: int, kind: str) -> list[Tensor]:
+def _as_indices(observation: Tensor, size: int) -> Tensor:
+    """pymdp's environments give an index as a float, `[batch, 1]`, which is too narrow to be a distribution."""
+    if observation.is_floating_point() and observation.shape[-1:] == (1,) and size > 1:
+        return observation.long() if (observation.frac() == 0).all() else observation
+    return observation
+
+
+def _each(name: str, given: Any, count: int, kind: str) -> list[Tensor]:
     if len(given) != count:
         raise InputError(f"{name}, as a list, needs one entry for each {kind}: expected {count}, got {len(given)}")
     return [as_tensor(f"{name}[{index}]", part) for index, part in enumerate(given)]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tensegra.batches import batched
 from tensegra.errors import InputError
-from tensegra.inference.arrays import Array, Scalar, as_tensor, safe_log, scalar
+from tensegra.inference.arrays import Array, Scalar, as_tensor, is_listed, safe_log, scalar
 from tensegra.inference.batch import Batch, for_action, pick
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.tables import Tables, apply
@@ -63,19 +63,24 @@ def filter_sequence(model: GenerativeModel, observations: Array, actions: Array,
 
     `actions` is `[batch, time − 1]` when an observation comes first, and `[batch, time]` when an action does.
     """
-    listed = len(model.observations) > 1 and isinstance(observations, list | tuple)
+    listed = is_listed(observations, len(model.observations))
     given: Any = observations if listed else [observations]
     streams, taken = [as_tensor("observations", stream) for stream in given], as_tensor("actions", actions)
     shapes = [list(stream.shape) for stream in streams]
     if len({tuple(shape[:2]) for shape in shapes}) != 1 or len(shapes[0]) < 2 or 0 in shapes[0]:
         raise InputError(f"observations must all lead with the same [batch, time], got {shapes}")
     rows, steps = shapes[0][:2]
+    if listed and len(streams) != len(model.observations):
+        raise InputError(
+            f"observations needs one entry for each modality: expected {len(model.observations)}, got {len(streams)}"
+        )
+    taken = taken.squeeze(2) if taken.ndim == 3 else taken
     if taken.shape not in ((rows, steps - 1), (rows, steps)):
         raise InputError(f"actions has shape {list(taken.shape)}, expected {[rows, steps - 1]} or {[rows, steps]}")
 
     belief, beliefs, energies = model.initial_belief(rows), [], []
     for time, action in enumerate([None] * (steps - taken.shape[1]) + list(taken.unbind(1))):
-        observation = [stream[:, time] for stream in streams] if listed else streams[0][:, time]
+        observation = [stream[:, time] for stream in streams] if len(streams) > 1 else streams[0][:, time]
         prior = belief if action is None else predict(model, belief, action, mixing)
         belief = infer(model, prior, observation, action)
         beliefs.append(belief)

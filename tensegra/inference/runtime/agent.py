@@ -1,16 +1,14 @@
 """One agent, stepped with plain Python numbers: a thin front on the engine, with COGANT's runtime interface."""
 
-import math
 import statistics
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import Array, Scalar, distribution
+from tensegra.inference.arrays import Array, Scalar, distribution, nesting
 from tensegra.inference.filtering import infer, variational_free_energy
 from tensegra.inference.runtime.config import AgentConfig
 from tensegra.inference.runtime.matrices import Matrices, kl_divergence
@@ -220,6 +218,7 @@ def _read_outcome(result: Any, first: bool) -> tuple[int, bool]:
 
 
 def _only(observation: Any) -> Any:
-    """The entry of an array that has just one, such as a batch of one or a single modality."""
-    single = isinstance(observation, torch.Tensor | np.ndarray) and math.prod(observation.shape) == 1
-    return observation.item() if single else observation
+    """The entry of a list or an array that has just one, such as a batch of one or a single modality."""
+    for _ in range(nesting(observation)):
+        observation = observation[0] if len(observation) == 1 else observation
+    return observation

@@ -1,7 +1,7 @@
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.utils.env_checker import check_env
+from gymnasium.utils.env_checker import check_env, data_equivalence
 
 from tensegra import InputError
 from tensegra.agents import OracleAgent
@@ -95,3 +95,15 @@ def test_an_action_outside_the_space_is_refused():
     env.reset(seed=0)
     with pytest.raises(InputError, match="not in the action space"):
         env.step(3)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("Probe", {}), ("Pomdp", {"problem": "tmaze"}), ("Program", {"operations": (1, 4), "capacity": 32})],
+)
+def test_a_spec_goes_through_json_and_makes_the_same_environment(name, options):
+    env = gymnasium.make(f"tensegra/{name}-v0", split="held_out", **options)
+    again = gymnasium.make(gymnasium.envs.registration.EnvSpec.from_json(env.spec.to_json()))
+    assert data_equivalence(again.reset(seed=3), env.reset(seed=3), exact=True)
+    assert again.action_space == env.action_space
+    assert gymnasium.spec(f"tensegra/{name}-v0").to_json()

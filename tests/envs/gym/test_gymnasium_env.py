@@ -234,3 +234,41 @@ def test_agents_obey_a_mask_that_comes_and_goes():
 def test_a_mask_that_does_not_fit_is_refused(mask):
     with pytest.raises(InputError, match=r"action_mask .* needs 2 entries"):
         make(masks=[mask]).reset(Episodes.range(1))
+
+
+class Mission(gymnasium.Space):
+    def contains(self, x):
+        return isinstance(x, str)
+
+
+class Room(gymnasium.Env):
+    def __init__(self, seen=None, chosen=None):
+        self.observation_space = seen or spaces.Dict(cell=spaces.Discrete(2), mission=Mission())
+        self.action_space = chosen or spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return {"cell": 1, "mission": "go"}, {}
+
+
+def made_by(creator, monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Own-v0", gymnasium.envs.registration.EnvSpec("Own-v0", creator))
+    return GymnasiumEnv(GymnasiumConfig("Own-v0"))
+
+
+@pytest.mark.parametrize(
+    ("room", "message"),
+    [
+        (Room, r"space Mission at observation\['mission'\].*FilterObservation"),
+        (lambda: Room(Mission()), "observation space Mission, which"),
+        (lambda: Room(spaces.Tuple([spaces.Discrete(2), spaces.Dict(a=Mission())])), r"observation\[1\]\['a'\]"),
+        (lambda: Room(spaces.Discrete(2), Mission()), "action space Mission;"),
+    ],
+)
+def test_a_space_of_the_users_own_is_refused_by_its_place(room, message, monkeypatch):
+    with pytest.raises(InputError, match=message):
+        made_by(room, monkeypatch)
+
+
+def test_the_wrapper_that_the_refusal_names_is_a_way_out(monkeypatch):
+    env = made_by(lambda: gymnasium.wrappers.FilterObservation(Room(), ["cell"]), monkeypatch)
+    assert env.reset(Episodes.range(1)).features.tolist() == [[0, 1, 0, 0]]

@@ -172,3 +172,9 @@ def test_a_file_is_named_in_its_errors(tmp_path):
     (tmp_path / "empty.pomdp").touch()
     with pytest.raises(InputError, match=r"empty\.pomdp: line 1: the file ends with no discount: and no states:"):
         load(tmp_path / "empty.pomdp")
+
+
+@pytest.mark.parametrize("opening", ["", '<?xml version="1.0" encoding="ISO-8859-1"?>\n<!-- T: a tiger -->\n'])
+def test_a_pomdpx_file_is_named_as_one(opening):
+    with pytest.raises(InputError, match=r"this is POMDPX.*Cassandra's text format"):
+        parse(f'{opening}<pomdpx version="1.0">\n<Discount>0.95</Discount>\n</pomdpx>')

@@ -89,3 +89,24 @@ def test_other_files_are_refused(tmp_path):
         read_wfformat(tmp_path / "flow.json")
     with pytest.raises(InputError, match="cannot read"):
         read_wfformat(tmp_path / "absent.json")
+
+
+def test_version_1_6_reads_as_1_5_does(tmp_path):
+    newer = {**diamond(), "schemaVersion": "1.6"}
+    newer["workflow"]["specification"]["metrics"] = {"numberOfTasks": 4}
+    newer["workflow"]["execution"]["metrics"] = {"sumTaskRuntimesInSeconds": 10}
+    read = []
+    for document in (diamond(), newer):
+        (tmp_path / "run.json").write_text(json.dumps(document))
+        read.append(repr(read_wfformat(tmp_path / "run.json")))
+    assert read[0] == read[1]
+
+
+@pytest.mark.parametrize("typed", ["PARTS", " parts ", "parts."])
+def test_a_file_spelt_otherwise_than_it_is_declared_is_refused(tmp_path, typed):
+    document = diamond()
+    document["workflow"]["specification"]["files"] = [{"id": "parts", "sizeInBytes": 1}]
+    document["workflow"]["specification"]["tasks"][2]["inputFiles"][0] = typed
+    (tmp_path / "run.json").write_text(json.dumps(document))
+    with pytest.raises(InputError, match=r"task 'right' has the file .* spells 'parts'"):
+        read_wfformat(tmp_path / "run.json")
