@@ -132,7 +132,7 @@ def _readings(cells: list[str]) -> Iterator[Moments]:
         weeks, weekday = np.divmod(days, 7)
         if (weekday < 5).all():
             yield 5 * weeks + weekday
-    yield pd.to_timedelta(texts, errors="coerce").dt.total_seconds().to_numpy(np.float64)
+    yield np.asarray(pd.to_timedelta(texts, errors="coerce").dt.total_seconds(), dtype=np.float64)
 
 
 def _steps(moments: Moments) -> Moments:
