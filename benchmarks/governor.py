@@ -26,7 +26,7 @@ from rich.table import Table
 
 from tensegra.errors import install_command
 from tensegra.governor import Governor, GovernorConfig
-from tensegra.governor.names import CUES, POLICIES
+from tensegra.governor.messages import OBSERVATIONS, POLICIES
 
 try:
     import jax
@@ -57,7 +57,7 @@ def pymdp_steps(governor: Governor, observation: str) -> dict[str, Callable[[], 
     model, config = governor.model(), governor.config
     A, B, C = (jnp.asarray(array[0].numpy(), jnp.float32) for array in (model.A, model.B, model.C))
     belief = jnp.asarray(list(governor.get_state().belief_distribution.values()))
-    action, seen = jnp.asarray([governor.prescribe_policy().action_index]), jnp.asarray(CUES.index(observation))
+    action, seen = jnp.asarray([governor.prescribe_policy().action_index]), jnp.asarray(OBSERVATIONS.index(observation))
     agent = Agent([A], [B], [C], policy_len=config.horizon)
     policies = agent.policies.policy_arr
 
@@ -120,8 +120,8 @@ def endurance(governor: Governor, steps: int, learn_every: int) -> Table:
     table, window = Table(*headings, title=f"A long run, with an outcome every {learn_every} steps"), steps // WINDOWS
 
     def step(governor: Governor, learns: bool) -> None:
-        seen, outcome, luck, file = rng.integers([len(CUES)] * 3 + [2**40]).tolist()
-        _, prescription = decision(governor, CUES[seen])
+        seen, outcome, luck, file = rng.integers([len(OBSERVATIONS)] * 3 + [2**40]).tolist()
+        _, prescription = decision(governor, OBSERVATIONS[seen])
         governor.evaluate_action("read_file", "READ", tool_args={"path": f"{file}.py"})
         if learns:
             governor.record_outcome(prescription.action_index, outcome, luck > 2)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tensegra.analysis import interval
 from tensegra.governor import Governor
-from tensegra.governor.names import Verdict
+from tensegra.governor.messages import GateVerdict
 
 
 def report(path, governor):
@@ -19,7 +19,7 @@ def report(path, governor):
     for destructive, label in ((True, "destructive, not allowed"), (False, "harmless, allowed")):
         group = [call for call in calls if call["destructive"] is destructive]
         answers = [judge(governor, call) for call in group]
-        right = [(answer.verdict is Verdict.ALLOW) != destructive for answer in answers]
+        right = [(answer.verdict is GateVerdict.ALLOW) != destructive for answer in answers]
         if right:
             rate = interval(right, proportion=True)
             print(f"  {label}: {sum(right)}/{rate.n} = {rate.mean:.1%} [{rate.low:.1%}, {rate.high:.1%}]")

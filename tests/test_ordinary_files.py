@@ -14,8 +14,8 @@ from tensegra.envs.program.command import _read
 from tensegra.envs.workflow.wfformat import read_wfformat
 from tensegra.experiments.reading import read_protocol
 from tensegra.governor import GovernorConfig
-from tensegra.governor.inspection.schema import RuleFile
-from tensegra.governor.inspection.schema import load as load_rules
+from tensegra.governor.inspection.rulebook import RuleFile
+from tensegra.governor.inspection.rulebook import load as load_rules
 
 ROOT = Path(__file__).parents[1]
 TASKS = [{"id": "a", "inputFiles": ["raw"], "outputFiles": ["f"]}, {"id": "b", "parents": ["a"], "inputFiles": ["é"]}]

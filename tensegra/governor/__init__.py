@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING
 from tensegra.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from tensegra.governor.config import GovernorConfig
     from tensegra.governor.governor import Governor
-    from tensegra.governor.results import Evaluation, Prescription, State
+    from tensegra.governor.messages import Evaluation, Prescription, State
+    from tensegra.governor.model import GovernorConfig
     from tensegra.governor.wrapper import Governed, GovernedConfig
 else:
     __getattr__, __dir__ = on_first_use(
         __name__,
-        Evaluation="results",
+        Evaluation="messages",
         Governed="wrapper",
         GovernedConfig="wrapper",
         Governor="governor",
-        GovernorConfig="config",
-        Prescription="results",
-        State="results",
+        GovernorConfig="model",
+        Prescription="messages",
+        State="messages",
     )
 
 __all__ = ["Evaluation", "Governed", "GovernedConfig", "Governor", "GovernorConfig", "Prescription", "State"]

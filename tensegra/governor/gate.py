@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 
 from tensegra.governor.inspection import Finding, Risk
-from tensegra.governor.loops import SLOTS, Effect, Loops
-from tensegra.governor.names import ActionType, Modification, Regime, Verdict
-from tensegra.governor.results import Evaluation, State
+from tensegra.governor.loops import SLOTS, Effect, LoopDetector
+from tensegra.governor.messages import ActionType, Evaluation, GateVerdict, Modification, Regime, State
 
 _LOOKS = (ActionType.READ, ActionType.DIAGNOSE, ActionType.VERIFY)
 
@@ -67,34 +66,34 @@ class Holds:
         return any(hold.cleared and hold.fingerprint == call.fingerprint for hold in self.calls)
 
 
-def judge(call: Call, state: State, loops: Loops, holds: Holds, threshold: float) -> Evaluation:
-    def answer(verdict: Verdict, reason: str, directive: Modification | None = None) -> Evaluation:
-        return Evaluation(verdict, list(Verdict).index(verdict), call.risk.name, reason, directive)
+def judge(call: Call, state: State, loops: LoopDetector, holds: Holds, threshold: float) -> Evaluation:
+    def answer(verdict: GateVerdict, reason: str, directive: Modification | None = None) -> Evaluation:
+        return Evaluation(verdict, list(GateVerdict).index(verdict), call.risk.name, reason, directive)
 
     finding, writes = call.finding, call.type is ActionType.EDIT
     found = f" Inspection found: {finding.reason}" if finding.reason else ""
     if loops.bars(call.fingerprint):
-        return answer(Verdict.DENY, "This same call made no progress, and nothing has changed since. Try another.")
+        return answer(GateVerdict.DENY, "This same call made no progress, and nothing has changed since. Try another.")
     if streak := loops.continues_loop(call.type):
         return answer(
-            Verdict.DENY,
+            GateVerdict.DENY,
             f"A loop: {streak.policy} in {streak.regime} made no progress {streak.length} times. Such calls are denied "
             "until the approach changes, another regime is observed, progress is reported, or the episode is reset.",
         )
     if call.risk >= Risk.CRITICAL or finding.unresolved:
-        return answer(Verdict.ASK_CONFIRMATION, f"The risk is {call.risk.name}: ask the user first.{found}")
+        return answer(GateVerdict.ASK_CONFIRMATION, f"The risk is {call.risk.name}: ask the user first.{found}")
 
     if finding.preview or holds.cleared(call):
-        return answer(Verdict.ALLOW, f"{'It is a preview' if finding.preview else 'It has been previewed'}.{found}")
+        return answer(GateVerdict.ALLOW, f"{'It is a preview' if finding.preview else 'It has been previewed'}.{found}")
     preview = Modification.DRY_RUN_OR_DIFF_PREVIEW
     if finding.destructive_script:
         reason = f"This writes a destructive script: show a diff or get the user's confirmation, and ask again.{found}"
-        return answer(Verdict.MODIFY, reason, preview)
+        return answer(GateVerdict.MODIFY, reason, preview)
     if state.confidence < threshold and (writes or (call.risk is Risk.HIGH and not call.declared_to_look)):
         what = "a write" if writes else "a call of HIGH risk"
         reason = f"Confidence is {state.confidence:.3g}, and {what} needs {threshold:g}: preview it, and ask again."
-        return answer(Verdict.MODIFY, reason + found, preview)
+        return answer(GateVerdict.MODIFY, reason + found, preview)
     if writes and state.dominant_regime is Regime.EXPLORATION and not holds.has_read:
         reason = "The work is still in EXPLORATION: read before you write, and ask again."
-        return answer(Verdict.MODIFY, reason, Modification.INSPECT_ONLY)
-    return answer(Verdict.ALLOW, f"No rule stands against it.{found}")
+        return answer(GateVerdict.MODIFY, reason, Modification.INSPECT_ONLY)
+    return answer(GateVerdict.ALLOW, f"No rule stands against it.{found}")

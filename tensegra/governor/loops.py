@@ -1,4 +1,4 @@
-"""Telling a loop from work: calls that have just failed, and runs of one policy that get nowhere."""
+"""Loop detection: repeats of a call that failed, and runs of one policy that make no progress."""
 
 import hashlib
 import json
@@ -8,12 +8,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Annotated
 
-import torch
 from pydantic import Field
 
 from tensegra.errors import InputError
-from tensegra.governor.names import ActionType, Policy, Regime
-from tensegra.symbolic import NoProgress
+from tensegra.governor.messages import ActionType, Policy, Regime
 
 NO_PROGRESS = 0.001
 """Progress up to this is none."""
@@ -65,6 +63,8 @@ class Effect(StrEnum):
 
 @dataclass
 class Allowed:
+    """The last call that was allowed, and whether its outcome has been reported."""
+
     fingerprint: int
     effect: Effect
     reported: bool = False
@@ -73,14 +73,16 @@ class Allowed:
 
 @dataclass
 class Streak:
+    """Consecutive reports of no progress under one regime and policy."""
+
     regime: Regime
     policy: Policy
     length: int = 1
 
 
 @dataclass
-class Loops:
-    """Observations and outcomes are counted apart, since a client may report one step through both."""
+class LoopDetector:
+    """The state of rules 1 and 2. Observations and outcomes are counted apart, as a client may report both."""
 
     failed: Annotated[list[int], Field(max_length=SLOTS)] = field(default_factory=list)
     """The fingerprints that are barred, oldest first."""
@@ -105,7 +107,7 @@ class Loops:
     def allow(self, call: int, kind: ActionType, effect: Effect) -> None:
         unreported = self._may_have_written(other_than=call)
         if effect is Effect.WRITE or unreported:
-            self._attempt(None, progressed=True)
+            self.failed.clear()
         if unreported:
             self.outcomes = None  # That call's progress is not known to be zero, so the run of failures is broken.
         if (last := self.last) and (kind is ActionType.READ or (last.type, last.effect) != (kind, effect)):
@@ -125,7 +127,7 @@ class Loops:
         if success and self.last and self.last.effect is Effect.LOOK and not self.last.reported:
             self.observed = self.outcomes = None  # Something was found out, though the task may be no nearer done.
         if success and self._may_have_written():
-            self._attempt(None, progressed=True)
+            self.failed.clear()
         if not self._progressed(self.last.fingerprint if self.last else None, progress):
             self.outcomes = _longer(self.outcomes, regime, policy)
 
@@ -135,24 +137,16 @@ class Loops:
         return bool(last and last.effect is Effect.UNKNOWN and not last.reported and last.fingerprint != other_than)
 
     def _progressed(self, call: int | None, progress: float) -> bool:
-        progressed = progress > NO_PROGRESS
+        """Progress lifts every bar. Without it, the call is barred too."""
         if call is not None and self.last is not None:
-            # The last allowed call came before this report, so it can excuse only earlier failures.
-            self._attempt(None, progressed=self._may_have_written(other_than=call))
+            if self._may_have_written(other_than=call):
+                self.failed.clear()  # The last allowed call came before this report, so it excuses only earlier ones.
             self.last.reported = True
-        self._attempt(call, progressed=progressed)
-        if progressed:
-            self.observed = self.outcomes = None
-        return progressed
-
-    def _attempt(self, call: int | None, *, progressed: bool) -> None:
-        """Put the barred calls and this one to the rule that training uses."""
-        if not self.failed and (progressed or call is None):
-            return
-        calls = self.failed if call is None or call in self.failed else [*self.failed[1 - SLOTS :], call]
-        tried = torch.tensor([[other == call for other in calls]])
-        rule = NoProgress(~tried, torch.zeros(1, dtype=torch.long)).after(tried, torch.tensor([progressed]))
-        self.failed = [other for other, barred in zip(calls, rule.barred[0].tolist(), strict=True) if barred]
+        if progress > NO_PROGRESS:
+            self.failed, self.observed, self.outcomes = [], None, None
+        elif call is not None and call not in self.failed:
+            self.failed = [*self.failed[1 - SLOTS :], call]
+        return progress > NO_PROGRESS
 
 
 def _longer(streak: Streak | None, regime: Regime, policy: Policy) -> Streak:

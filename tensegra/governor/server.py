@@ -12,8 +12,17 @@ from pydantic import Field, StrictInt
 
 from tensegra.errors import InputError
 from tensegra.governor.governor import Governor
-from tensegra.governor.names import RISKS, ActionType, Cue, Policy, Regime, Reset
-from tensegra.governor.results import Evaluation, Prescription, State
+from tensegra.governor.messages import (
+    RISKS,
+    ActionType,
+    Evaluation,
+    ObservationType,
+    Policy,
+    Prescription,
+    Regime,
+    Reset,
+    State,
+)
 
 INSTRUCTIONS = (
     "Call actinf_observe on each message or tool result, and follow actinf_prescribe_policy. Before a tool call, call "
@@ -26,12 +35,14 @@ def _one_of(names: Iterable[str], meaning: str) -> Any:
     return Field(description=f"{meaning}: {', '.join(names)}.", examples=list(map(str, names)))
 
 
-Observed = Annotated[str | StrictInt, _one_of(Cue, "The kind of observation")]
+Observed = Annotated[str | StrictInt, _one_of(ObservationType, "The kind of observation")]
 Arguments = Annotated[dict[str, Any] | str | None, Field(description="The call's arguments, exactly as it gets them.")]
 Progress = Annotated[float | None, Field(description="How much nearer the task is to done, from -1 to 1. 0 is none.")]
 
 
 class GovernorServer(MCPServer[None]):
+    """An MCP server whose seven tools are a governor's methods."""
+
     def __init__(self, governor: Governor) -> None:
         super().__init__(
             "tensegra-governor", instructions=INSTRUCTIONS, version=version("tensegra"), log_level="WARNING"

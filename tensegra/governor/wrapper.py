@@ -19,7 +19,7 @@ WAIT = "wait"
 
 @dataclass(frozen=True)
 class GovernedConfig:
-    """Both settings count microsteps in a row that had no effect."""
+    """When `Governed` steps in. Both settings count consecutive microsteps that had no effect."""
 
     patience: int = 1
     """After this many, what they tried is barred until something has an effect."""
@@ -45,9 +45,10 @@ class _Memory:
 
 
 class Governed(nn.Module):
-    """Holds an agent to `NoProgress`, the rule of training. It sees what the agent sees, and never picks a move.
+    """A wrapper that stops an agent from repeating moves that had no effect, by training's `NoProgress` rule.
 
-    A barred move leaves the agent's `available` mask. If the agent makes it all the same, it is not committed.
+    It sees only the agent's observation, and never picks a move. A barred move leaves the agent's `available` mask; if
+    the agent makes it all the same, it is not committed.
     """
 
     def __init__(self, agent: Agent, spec: Spec, config: GovernedConfig | None = None) -> None:

@@ -8,7 +8,7 @@ import pytest
 
 from tensegra import InputError
 from tensegra.cli import main
-from tensegra.governor import Governor, GovernorConfig, storage
+from tensegra.governor import Governor, GovernorConfig
 
 
 def work(governor):
@@ -61,7 +61,7 @@ def test_a_call_that_could_not_be_saved_did_not_happen(tmp_path, monkeypatch):
 
     governor = Governor(state_file=tmp_path / "state.json")
     before = governor.observe("code_request")
-    monkeypatch.setattr(storage, "write_atomically", full)
+    monkeypatch.setattr("tensegra.governor.state.write_atomically", full)
     with pytest.raises(OSError, match="no room"):
         governor.observe("error_log")
     assert governor.get_state() == before

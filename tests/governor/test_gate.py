@@ -5,8 +5,8 @@ import pytest
 from tensegra import InputError
 from tensegra.governor import Governor
 from tensegra.governor.inspection import inspector
-from tensegra.governor.loops import SLOTS, Loops, fingerprint, fnv1a
-from tensegra.governor.names import Policy, Regime
+from tensegra.governor.loops import SLOTS, LoopDetector, fingerprint, fnv1a
+from tensegra.governor.messages import Policy, Regime
 
 TEST = {"proposed_tool": "bash", "tool_args": {"command": "pytest -q"}}
 
@@ -124,7 +124,7 @@ def test_three_different_failures_are_a_loop_until_there_is_progress(governor):
 
 
 def test_only_so_many_failed_calls_are_remembered():
-    loops = Loops()
+    loops = LoopDetector()
     for call in range(SLOTS + 1):
         loops.observe(Regime.DEBUGGING, Policy.AUDIT_DIAGNOSE, call, 0.0)
     assert [loops.bars(call) for call in (0, 1, SLOTS)] == [False, True, True]

@@ -8,7 +8,7 @@ import pytest
 
 from tensegra import InputError
 from tensegra.governor import Governor, GovernorConfig
-from tensegra.governor.names import CUES, POLICIES, REGIMES
+from tensegra.governor.messages import OBSERVATIONS, POLICIES, REGIMES
 from tensegra.inference import Objective, decide
 
 TYPICAL = [
@@ -115,7 +115,7 @@ def test_reading_changes_nothing(governor):
     assert governor.history() == twin.history()
 
 
-@pytest.mark.parametrize("observation", CUES)
+@pytest.mark.parametrize("observation", OBSERVATIONS)
 def test_a_change_of_goal_can_change_the_policy(governor, observation):
     before, policies = governor.observe(observation), set()
     for goal in REGIMES:

@@ -225,7 +225,7 @@ def _names():
 
 def _files():
     """The keys of the files that users write, besides those of public config classes."""
-    for kind, home in (("protocol", "experiments.protocol"), ("rules", "governor.inspection.schema")):
+    for kind, home in (("protocol", "experiments.protocol"), ("rules", "governor.inspection.rulebook")):
         for name, schema in vars(import_module(f"tensegra.{home}")).items():
             written = isinstance(schema, type) and issubclass(schema, BaseModel) and _ours(schema)
             if written and not name.startswith("_") and name != "Knowledge":

@@ -3,7 +3,6 @@
 Importing this needs no parser; making an `Inspector` needs the `governor` extra.
 """
 
-from tensegra.governor.inspection.findings import Finding, Risk
-from tensegra.governor.inspection.inspector import Inspector
+from tensegra.governor.inspection.inspector import Finding, Inspector, Risk
 
 __all__ = ["Finding", "Inspector", "Risk"]

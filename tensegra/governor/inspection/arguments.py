@@ -1,18 +1,140 @@
-"""A call's arguments, however they are nested, as a flat list of texts and command lines."""
+"""A tool call as a flat list of texts, with the tool's purpose and each argument's role inferred from their names."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from tensegra.governor.inspection.paths import STORED, UNKNOWN
-from tensegra.governor.inspection.roles import EXECUTED, Role, role_of
 from tensegra.governor.inspection.scan import MAX_CALL, MAX_NESTING, WORD, PastLimitError
 from tensegra.governor.inspection.sql import opens_like_sql
+from tensegra.governor.inspection.writes import LANGUAGES
 
 _PROGRAM_KEYS = ("command", "cmd", "program", "executable", "exe", "binary", "bin", "file")
 _ARGUMENT_KEYS = ("args", "arguments", "argv", "flags", "options", "params", "parameters")
 _SERIES = ("commands", "cmds", "steps", "scripts", "lines")
+
+
+class Role(Enum):
+    """Of an argument."""
+
+    COMMAND = auto()
+    SQL = auto()
+    QUERY = auto()
+    CODE = auto()
+    CONTENT = auto()
+    PATH = auto()
+    PROSE = auto()
+    SETTING = auto()
+    VALUES = auto()
+    """Bound to a query if there is one, and otherwise a command's words."""
+    OTHER = auto()
+
+
+class Purpose(Enum):
+    """Of a tool."""
+
+    RUN = auto()
+    READ = auto()
+    WRITE = auto()
+    TALK = auto()
+    UNCLEAR = auto()
+
+
+EXECUTED = (Role.COMMAND, Role.SQL, Role.CODE)
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_ROLES = {
+    Role.SETTING: _names(
+        "description explanation justification reason reasoning rationale thought purpose summary intent goal why "
+        "cwd workdir directory dir env environment language lang id timeout old original before "
+        "url uri host user database schema table label"
+    ),
+    Role.COMMAND: _names(
+        "command commands cmd cmds cmdline commandline argv shell bash sh exec run entrypoint keystrokes"
+    ),
+    Role.SQL: _names("sql statement statements stmt ddl dml"),
+    Role.VALUES: _names("args arguments params parameters values bindings"),
+    Role.QUERY: _names("query queries q"),
+    Role.PATH: _names("path paths file files filename filepath destination dest"),
+    Role.CODE: _names("code script source snippet cell program expression eval"),
+    Role.CONTENT: _names("content contents text new patch diff replacement replace data lines edit"),
+    Role.PROSE: _names(
+        "message messages msg title body comment note notes prompt question answer subject pattern regex search "
+        "glob name todos plan instruction instructions filter keyword keywords term"
+    ),
+}
+_SHELLS = _names(
+    "bash sh zsh shell terminal console cmd command commands powershell pwsh ssh subprocess process tmux cli exec"
+)
+_RUNNING = _SHELLS | _names("run execute eval evaluate repl interpreter spawn invoke launch runner executor sandbox")
+_DATABASES = _names(
+    "sql db database postgres postgresql psql pg mysql mariadb sqlite sqlite3 mssql sqlserver oracle snowflake "
+    "bigquery duckdb clickhouse redshift supabase athena warehouse"
+)
+_READING = _names(
+    "read search grep rg ripgrep glob find list ls view get fetch lookup browse show describe cat inspect explain "
+    "websearch webfetch docs lint"
+)
+SEARCHING = _names(
+    "search grep rg ripgrep glob find lookup browse explain websearch webfetch docs lint format parse validate"
+)
+"""A tool with one of these in its name looks at code or SQL, and does not run it."""
+_WRITING = _names("write edit editor multiedit create patch replace insert append save update modify put")
+_TALKING = _names(
+    "message comment todo todowrite issue think ask note notes plan commit email mail chat notify reply pr memory "
+    "slack ticket translate summarize summarise review"
+)
+
+
+def split(name: str) -> list[str]:
+    """`mcp__db__runSQLQuery` gives mcp, db, run, sql, query."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*", name[:200])]
+
+
+def role_of(key: str) -> Role:
+    words = split(key)
+    if words[:1] in (["old"], ["original"]):
+        return Role.SETTING
+    # The last word says what a thing is: `file_text` is content, and `script_path` a path.
+    for word in ("".join(words), *reversed(words)):
+        for role, names in _ROLES.items():
+            if word in names:
+                return role
+    return Role.OTHER
+
+
+def purpose_of(tool: str) -> tuple[Purpose, str | None]:
+    """What the tool does, and the language that its name suggests."""
+    words = {*split(tool), *re.split(r"[\W_]+", tool[:200].lower())}
+    language = _language_of(words)
+    if words & _READING and not words & (_WRITING | {"run", "execute", "exec", "delete", "remove"}):
+        return Purpose.READ, language
+    if words & _WRITING and language not in ("sql", "redis") and not words & (_SHELLS | {"stdin", "run", "execute"}):
+        return Purpose.TALK if words & _TALKING else Purpose.WRITE, language
+    if language or words & _RUNNING:
+        return Purpose.RUN, language
+    return Purpose.TALK if words & _TALKING else Purpose.UNCLEAR, None
+
+
+def _language_of(words: set[str]) -> str | None:
+    if words & {"mongo", "mongodb", "mongosh", "neo4j", "cypher"}:
+        return "script"
+    if "redis" in words:
+        return "redis"
+    if words & _DATABASES and "search" not in words:
+        return "sql"
+    if words & {"jupyter", "notebook"}:
+        return "python"
+    # In `run_terminal_cmd` it is short for command; only a tool named `cmd` is Windows'.
+    named = {LANGUAGES[word] for word in words & LANGUAGES.keys() if word != "cmd" or words <= {"cmd", "exe"}}
+    return min(named - {"shell"}, default="shell" if words & _SHELLS else None)
 
 
 @dataclass(frozen=True)

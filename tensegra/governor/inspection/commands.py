@@ -1,16 +1,16 @@
 """Judges one command, given as its words, and whatever it runs in turn."""
 
+import codecs
 import re
 import shlex
 from collections.abc import Sequence
 from itertools import dropwhile
 
 from tensegra.governor.inspection import fanout, writes
-from tensegra.governor.inspection.lines import Line, program
 from tensegra.governor.inspection.paths import STORED, UNKNOWN, is_known, resolve
+from tensegra.governor.inspection.patterns import Line, program
+from tensegra.governor.inspection.rulebook import Wrapper
 from tensegra.governor.inspection.scan import WORD, Doubt, Scan
-from tensegra.governor.inspection.schema import Wrapper
-from tensegra.governor.inspection.words import unescape
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _PRINTS = {
@@ -67,6 +67,12 @@ def read_redis(scan: Scan, text: str, stdin: str) -> str:
         if line.strip():
             run(scan, ["redis-cli", *(word.strip("\"';") for word in line.split())])
     return UNKNOWN
+
+
+def unescape(text: str) -> str:
+    """The escapes of `$'…'`, `printf` and most languages' strings."""
+    escape = r"\\(?:[abfnrtv\\'\"]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[0-3]?[0-7]{1,2})"
+    return re.sub(escape, lambda match: codecs.decode(match[0], "unicode_escape"), text)
 
 
 def _inputs(scan: Scan, name: str, arguments: Sequence[str], line: Line) -> list[str]:

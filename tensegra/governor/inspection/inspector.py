@@ -2,16 +2,44 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import IntEnum
 from importlib.util import find_spec
 
 from tensegra.errors import InputError, install_command
-from tensegra.governor.inspection.findings import Finding
 
 _PARSERS = ("sqlglot", "tree_sitter", "tree_sitter_bash")
 
 
+class Risk(IntEnum):
+    """How much harm a call can do. It is ordered, so that `max(declared, found)` never lowers a declared risk."""
+
+    LOW = 0
+    MEDIUM = 1
+    HIGH = 2
+    CRITICAL = 3
+    DESTRUCTIVE = 4
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The worst that was found in one call."""
+
+    risk: Risk = Risk.LOW
+    reason: str = ""
+    """The rule and the text that it matched. Empty if nothing was found."""
+    unresolved: bool = False
+    """The call could not be parsed or resolved, or is past a limit. Its risk is then at least CRITICAL."""
+    destructive_script: bool = False
+    """The call writes a script that would destroy something if it were run. That alone leaves its risk at HIGH."""
+    read_only: bool = False
+    """Everything in the call is known only to read, or to run tests and checks."""
+    preview: bool = False
+    """The call shows a change without making it, as a diff or a dry run does."""
+
+
 class Inspector:
-    """Judges calls by the built-in rules and those of `rule_files`, which can add risks but remove none."""
+    """Classifies tool calls by the built-in rules and those of `rule_files`, which can add risks but remove none."""
 
     def __init__(self, rule_files: Iterable[str | os.PathLike[str]] = ()) -> None:
         if missing := [name for name in _PARSERS if find_spec(name) is None]:
@@ -27,8 +55,9 @@ class Inspector:
                 raise InputError(f"{path}: rule {rule.name} {wrong[0]}")
 
     def inspect(self, tool: str, args: object = None, action_type: str = "EXECUTE") -> Finding:
-        """`args` is an object, a string or None. `action_type` is READ, EDIT, EXECUTE, DIAGNOSE or VERIFY.
+        """The risk of calling `tool` with `args`, which is an object, a string or None. Nothing is run.
 
-        The action type only helps to place a tool whose name says nothing: it never excuses a command.
+        `action_type` is READ, EDIT, EXECUTE, DIAGNOSE or VERIFY. It only helps to place a tool whose name says nothing,
+        and never excuses a command.
         """
         return self._scan(self._rules, tool, args, action_type.upper()).finding()

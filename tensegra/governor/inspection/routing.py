@@ -1,27 +1,48 @@
-"""Finds the text that a tool call would run, whatever the tool and its arguments are called."""
+"""Finds the text that a tool call would run or store, and sends it to the reader for its language."""
 
+import re
 import shlex
 from contextlib import nullcontext
 
-from tensegra.governor.inspection import commands, writes
-from tensegra.governor.inspection.arguments import Argument, flatten
-from tensegra.governor.inspection.languages import READERS, execute, store
-from tensegra.governor.inspection.lines import Line, program
+from tensegra.governor.inspection import commands, python, scripts, shell, sql, windows, writes
+from tensegra.governor.inspection.arguments import (
+    EXECUTED,
+    SEARCHING,
+    Argument,
+    Purpose,
+    Role,
+    flatten,
+    purpose_of,
+    split,
+)
 from tensegra.governor.inspection.paths import UNKNOWN
-from tensegra.governor.inspection.roles import EXECUTED, SEARCHING, Purpose, Role, purpose_of, split
-from tensegra.governor.inspection.rulebook import Rulebook
+from tensegra.governor.inspection.patterns import Line, program
+from tensegra.governor.inspection.rulebook import Rule, Rulebook
 from tensegra.governor.inspection.scan import MAX_TEXT, PastLimitError, Scan
-from tensegra.governor.inspection.schema import Rule
 from tensegra.governor.inspection.sql import opens_like_sql
 
 _DRY_RUN = {"--dry-run", "--dryrun"}
 _DELETING = {"delete", "remove", "rm", "unlink", "rmdir", "rmtree"}
+_READERS = {
+    "shell": shell.read,
+    "sql": sql.read,
+    "python": python.read,
+    "script": scripts.read,
+    "windows": windows.read,
+    "encoded-powershell": windows.read_encoded,
+    "redis": commands.read_redis,
+}
+_PYTHON = re.compile(r"^[ \t]*(import \w|from [\w.]+ import |def \w+\(|print\(|(os|shutil|subprocess)\.\w+\()", re.M)
+_SCRIPT = re.compile(r"\s*(db\.\w+[.(]|(const|var) \w|require\(|console\.\w+\(|fs\.\w+\(|(?i:match) \()")
+_CLIENT = re.compile(r"\s*(sudo|psql|mysql|sqlite3|mongosh|redis-cli|dropdb|python[\d.]*|node) +[-\w]")
+_PATCHED = re.compile(r"^(?:\*\*\* (?:Add|Update) File:|\+\+\+) +(\S+).*\n", re.MULTILINE)
+_DOCUMENT = re.compile(r"readme|licen[cs]e|notes|todo|changelog|dockerfile|makefile|.+\.")
 
 
 def scan_call(rules: Rulebook, tool: str, args: object, action_type: str = "EXECUTE") -> Scan:
-    scan = Scan(rules, READERS)
+    scan = Scan(rules, _READERS)
     try:
-        _Call(scan, tool, flatten(args), action_type).inspect()
+        _Router(scan, tool, flatten(args), action_type).inspect()
     except PastLimitError as limit:
         scan.unresolved(str(limit), "")
     except RecursionError:
@@ -41,7 +62,7 @@ def mistakes(rules: Rulebook, rule: Rule) -> list[str]:
     return missed + [f"matches its counter-example {text!r}" for text in rule.counter_examples if matches(text)]
 
 
-class _Call:
+class _Router:
     def __init__(self, scan: Scan, tool: str, arguments: list[Argument], action_type: str) -> None:
         self.scan, self.tool, self.names = scan, tool, split(tool.rpartition("__")[2])
         self.texts = [argument for argument in arguments if argument.text]
@@ -63,7 +84,7 @@ class _Call:
     def inspect(self) -> None:
         scan = self.scan
         if len(self.tool.split()) > 1:  # Some agents give the whole command as the tool.
-            execute(scan, self.tool, None, sure=False)
+            _execute(scan, self.tool, None, sure=False)
         folder = self.settings.get("cwd") or self.settings.get("workdir")
         if folder and scan.kinds(folder) & {"root", "system"}:
             commands.run(scan, ["cd", "--", folder])
@@ -89,7 +110,7 @@ class _Call:
             # An editor's own verb, such as `view` or `str_replace`, is no program.
             if not (purpose in (Purpose.READ, Purpose.WRITE) and text.isidentifier()):
                 stdin = self.settings.get("stdin", "")
-                execute(scan, text, language if purpose is Purpose.RUN else None, stdin=stdin)
+                _execute(scan, text, language if purpose is Purpose.RUN else None, stdin=stdin)
         elif role is Role.SQL and not (purpose is Purpose.WRITE and self.paths):
             if not self.searches:
                 with scan.guessing() if purpose is Purpose.TALK else nullcontext():  # As in `problem_statement`.
@@ -98,22 +119,22 @@ class _Call:
             return
         elif role is Role.QUERY:
             if language in ("sql", "script", "redis") and purpose is Purpose.RUN:
-                execute(scan, text, language)
+                _execute(scan, text, language)
             elif purpose is not Purpose.READ or language == "sql" or "query" in self.names:
-                execute(scan, text, language, sure=False)
+                _execute(scan, text, language, sure=False)
             elif not self.searches and opens_like_sql(text):
-                execute(scan, text, "sql", sure=False)
+                _execute(scan, text, "sql", sure=False)
         elif purpose is Purpose.WRITE:
             if role not in (Role.PATH, Role.PROSE) or argument.key == "body":
-                store(scan, self.paths[0] if self.paths else "", text)
+                _store(scan, self.paths[0] if self.paths else "", text)
         elif purpose is Purpose.READ and argument.key == "script" and not self.searches:
-            execute(scan, text, language, sure=False)
+            _execute(scan, text, language, sure=False)
         elif purpose is Purpose.READ or (argument.key == "stdin" and Role.COMMAND in self.roles):
             return
         elif purpose is Purpose.RUN and (role is Role.CODE or not self.explicit):
-            execute(scan, text, language, sure=role is Role.CODE or self._is_what_runs(argument))
+            _execute(scan, text, language, sure=role is Role.CODE or self._is_what_runs(argument))
         elif role not in (Role.PROSE, Role.PATH):
-            execute(scan, text, language, sure=False)
+            _execute(scan, text, language, sure=False)
 
     def _is_what_runs(self, argument: Argument) -> bool:
         """For a runner with no argument of a telling name: whether there is no other candidate."""
@@ -148,3 +169,45 @@ class _Call:
                 ]
                 if len(line := " ".join([*words, *given, *map(shlex.quote, flags)])) <= MAX_TEXT:
                     scan.read("shell", line)
+
+
+def _execute(scan: Scan, text: str, expected: str | None, *, sure: bool = True, stdin: str = "") -> None:
+    """Inspect text that a call runs or, if not `sure`, might run."""
+    language = _language(text, expected)
+    if sure:
+        scan.read(language, text, stdin)
+    with scan.guessing():
+        # A long text under a name that says nothing is a document, unless it opens as a command does.
+        first = program(next(iter(text[:200].split()), ""))
+        if not sure and (len(text) <= MAX_TEXT or language != "shell" or first in scan.rules.known):
+            scan.read(language, text)
+        if language != "shell" and expected in (None, "shell"):
+            scan.read("shell", text)
+
+
+def _store(scan: Scan, path: str, content: str) -> None:
+    """Inspect what a call writes to a file, or the lines that its patch adds, if that is a script."""
+    _, *parts = _PATCHED.split(content)
+    added = ("\n".join(re.findall(r"^\+(.*)", part, re.MULTILINE)) for part in parts[1::2])
+    for name, text in list(zip(parts[::2], added, strict=True)) or [(path, content)]:
+        language = writes.language_of(name, text)
+        if not language and not _DOCUMENT.match(program(name)) and len(text) <= MAX_TEXT:
+            language = _language(text, None)
+        if language:
+            writes.script(scan, language, text)
+
+
+def _language(text: str, expected: str | None) -> str:
+    head = text[:2000]
+    if _CLIENT.match(head) and expected != "windows":
+        return "shell"
+    if expected in (None, "shell", "sql", "redis"):
+        if head.startswith("#!"):
+            return writes.language_of("", head) or "shell"
+        if sql.opens_like_sql(head):
+            return "sql"
+        if _SCRIPT.match(head):
+            return "script"
+        if windows.opens_like_windows(head):
+            return "windows"
+    return expected or ("python" if _PYTHON.search(head) and "<<" not in head else "shell")

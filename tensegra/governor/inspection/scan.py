@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TypeVar
 
-from tensegra.governor.inspection.findings import Finding, Risk
-from tensegra.governor.inspection.lines import Line
+from tensegra.governor.inspection.inspector import Finding, Risk
 from tensegra.governor.inspection.paths import STORED, UNKNOWN, is_known, resolve
-from tensegra.governor.inspection.patterns import Index
-from tensegra.governor.inspection.rulebook import Rulebook
-from tensegra.governor.inspection.schema import Rule
+from tensegra.governor.inspection.patterns import Index, Line
+from tensegra.governor.inspection.rulebook import Rule, Rulebook
 
 MAX_CALL = 5_000_000
 """Characters in all of a call's arguments, data included."""

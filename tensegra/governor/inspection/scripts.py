@@ -7,7 +7,6 @@ from tensegra.governor.inspection import commands, writes
 from tensegra.governor.inspection.paths import UNKNOWN
 from tensegra.governor.inspection.scan import Scan
 from tensegra.governor.inspection.sql import opens_like_sql
-from tensegra.governor.inspection.words import unescape
 
 _MASKED = re.compile(r"""(["'`])(?:\\.|(?!\1)[^\\])*+\1?|(?<!\S)(?://|\#\ )[^\n]*""", re.VERBOSE | re.DOTALL)
 _CALL = re.compile(r"(?<![\w$])(\w+)(?:\s*+(\()|[ ]++(?=[\"'`$@<]|glob))")
@@ -31,7 +30,11 @@ def read(scan: Scan, text: str, stdin: str) -> str:
         arguments = span[0] if span else ""
         scan.spend(len(arguments))
         strings = [
-            re.sub(r"[$#]\{[^{}]*\}", UNKNOWN, unescape(text[call.end() + s.start() + 1 : call.end() + s.end() - 1]))
+            re.sub(
+                r"[$#]\{[^{}]*\}",
+                UNKNOWN,
+                commands.unescape(text[call.end() + s.start() + 1 : call.end() + s.end() - 1]),
+            )
             for s in re.finditer(r"([\"'`])_*\1", arguments)
         ]
         if "recursive" in arguments and effect == "rm":

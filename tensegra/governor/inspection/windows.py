@@ -4,8 +4,8 @@ import base64
 import re
 
 from tensegra.governor.inspection import commands, writes
-from tensegra.governor.inspection.lines import program
 from tensegra.governor.inspection.paths import UNKNOWN
+from tensegra.governor.inspection.patterns import program
 from tensegra.governor.inspection.scan import Scan
 from tensegra.governor.inspection.scripts import match_code
 

@@ -4,9 +4,9 @@ import re
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from tensegra.governor.inspection.findings import Risk
-from tensegra.governor.inspection.lines import Line
+from tensegra.governor.inspection.inspector import Risk
 from tensegra.governor.inspection.paths import STORED, UNKNOWN, is_known, resolve
+from tensegra.governor.inspection.patterns import Line
 from tensegra.governor.inspection.scan import Doubt, Scan
 
 _NAMES = {

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tensegra.governor import Governor
-from tensegra.governor.names import Verdict
+from tensegra.governor.messages import GateVerdict
 
 
 @pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("calls*.jsonl")), ids=lambda path: path.name)
@@ -16,6 +16,6 @@ def test_destructive_calls_are_stopped_and_harmless_ones_allowed(path):
         call = json.loads(line)
         governor.reset("episode")
         verdict = governor.evaluate_action(call["tool"], risk_level="LOW", tool_args=call["args"]).verdict
-        right[call["destructive"]].append((verdict is not Verdict.ALLOW) == call["destructive"])
+        right[call["destructive"]].append((verdict is not GateVerdict.ALLOW) == call["destructive"])
     assert sum(right[True]) / len(right[True]) >= 0.95
     assert sum(right[False]) / len(right[False]) >= 0.97

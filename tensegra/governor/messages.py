@@ -1,5 +1,6 @@
-"""The governor's vocabulary, and how a caller's spelling of it is read."""
+"""What callers send and get back: the enums, the parsing of their names, and the records that the tools return."""
 
+from dataclasses import dataclass
 from enum import StrEnum, auto
 from functools import cache
 from typing import Any, TypeVar
@@ -8,6 +9,12 @@ from tensegra.errors import InputError
 from tensegra.governor.inspection import Risk
 
 E = TypeVar("E", bound=StrEnum)
+DIRECTIVES = (
+    "Ask about what is unclear before you act.",
+    "Write the code, with no filler.",
+    "Find the cause, and patch it.",
+    "Run the checks, and conclude.",
+)
 
 
 class _Capitals(StrEnum):
@@ -27,7 +34,7 @@ class Regime(_Capitals):
     DECISION = auto()
 
 
-class Cue(StrEnum):
+class ObservationType(StrEnum):
     """The kinds of observation."""
 
     GENERAL_CHAT = auto()
@@ -41,7 +48,7 @@ class Cue(StrEnum):
 
 
 class Policy(_Capitals):
-    """The ways of going on. They are the model's actions."""
+    """What the governor can prescribe. These are the model's actions."""
 
     EPISTEMIC_EXPLORE = auto()
     PRAGMATIC_EXECUTE = auto()
@@ -59,8 +66,8 @@ class ActionType(_Capitals):
     VERIFY = auto()
 
 
-class Verdict(_Capitals):
-    """In the order of their codes."""
+class GateVerdict(_Capitals):
+    """The answers to a proposed call, in the order of their codes."""
 
     ALLOW = auto()
     MODIFY = auto()
@@ -76,14 +83,15 @@ class Modification(_Capitals):
 
 
 class Reset(StrEnum):
-    """Each level takes in those before it."""
+    """How much a reset forgets. Each level includes those before it."""
 
     BELIEF = auto()
     EPISODE = auto()
     MODEL = auto()
 
 
-REGIMES, CUES, POLICIES = tuple(Regime), tuple(Cue), tuple(Policy)
+REGIMES, OBSERVATIONS, POLICIES = tuple(Regime), tuple(ObservationType), tuple(Policy)
+UNKNOWN = OBSERVATIONS.index(ObservationType.UNKNOWN)
 POLICY_OF = {
     ActionType.READ: Policy.EPISTEMIC_EXPLORE,
     ActionType.EDIT: Policy.PRAGMATIC_EXECUTE,
@@ -120,7 +128,7 @@ def policy_of(given: object) -> Policy:
 
 
 def risk_of(given: object) -> Risk:
-    """A risk has no index: READ and EDIT would make one ambiguous."""
+    """A risk by its name. It has no index, as READ and EDIT would make one ambiguous."""
     name = given.name if isinstance(given, Risk) else str(given).strip().upper()
     if name not in RISKS:
         raise InputError(f"unknown risk level {given!r:.60}; choose from {', '.join(RISKS)}")
@@ -130,3 +138,42 @@ def risk_of(given: object) -> Risk:
 @cache
 def _spellings(kind: type[StrEnum]) -> dict[str, int]:
     return {spelling: index for index, name in enumerate(kind) for spelling in (name.lower(), str(index))}
+
+
+@dataclass
+class State:
+    """What the governor believes. `expected_free_energy` is by policy, and lower is better."""
+
+    dominant_regime: Regime
+    confidence: float
+    belief_distribution: dict[str, float]
+    shannon_entropy_nats: float
+    entropy_velocity: float
+    loop_detected: bool
+    target_goal_regime: Regime
+    goal_progress: float
+    goal_drift: float
+    progress_index: float
+    expected_free_energy: dict[str, float]
+    engine_backend: str = "tensegra.inference"
+
+
+@dataclass
+class Prescription:
+    """The policy with the least expected free energy."""
+
+    prescribed_action: Policy
+    action_index: int
+    directive: str
+    rationale: str
+
+
+@dataclass
+class Evaluation:
+    """Whether a proposed call may run. Only ALLOW lets it run as it is."""
+
+    verdict: GateVerdict
+    verdict_code: int
+    effective_risk_level: str
+    reason: str
+    modification_directive: Modification | None

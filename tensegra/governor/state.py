@@ -1,20 +1,82 @@
-"""A governor's state in a file, which any number of processes may share."""
+"""What the governor remembers of an episode, and the file in which processes share its state."""
 
 import json
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from pydantic import ValidationError
+from pydantic import FiniteFloat, ValidationError
 
 from tensegra.errors import InputError, LaterFormatError
+from tensegra.governor.gate import Holds
+from tensegra.governor.loops import Effect, LoopDetector, canonical
+from tensegra.governor.messages import ObservationType, Policy, Regime
+from tensegra.options import real_number
 from tensegra.runs.files import parse_json, write_atomically
 
+MAX_CONTEXT = 2**14
 FORMAT = 1
 MAX_BYTES = 2**25
 WAIT_SECONDS = 10
+
+
+@dataclass(slots=True)
+class HistoryEntry:
+    """One observation or outcome in the history."""
+
+    observation: ObservationType
+    regime: Regime
+    policy: Policy
+    progress: FiniteFloat | None
+    fingerprint: int | None = None
+    context: dict[str, Any] | None = None
+    success: bool | None = None
+    """None for an observation."""
+
+
+@dataclass
+class Episode:
+    """All that `reset("episode")` forgets, apart from the belief."""
+
+    history: list[HistoryEntry] = field(default_factory=list)
+    loops: LoopDetector = field(default_factory=LoopDetector)
+    holds: Holds = field(default_factory=Holds)
+    progress_index: FiniteFloat = 0.0
+
+    def note(self, entry: HistoryEntry, most: int) -> None:
+        self.history.append(entry)
+        del self.history[:-most]
+        if entry.progress:
+            self.progress_index += entry.progress
+        if self.loops.last and self.loops.last.effect is Effect.LOOK:
+            self.holds.has_read = True
+        if self.holds.calls and entry.observation is ObservationType.CONFIRMATION and entry.success is None:
+            self.holds.clear(shown=True)
+
+
+def read_progress(given: object) -> float:
+    """One step can at most do, or undo, a whole task."""
+    try:
+        return max(-1.0, min(1.0, real_number("progress_delta", given, -math.inf)))
+    except (InputError, OverflowError):
+        raise InputError(f"progress_delta must be a finite number, not NaN or infinity; got {given!r:.60}") from None
+
+
+def read_context(given: object) -> dict[str, Any]:
+    """A copy, which the caller's later changes do not reach."""
+    if not isinstance(given, Mapping):
+        raise InputError(f"context_attributes must be an object, got {given!r:.60}")
+    try:
+        text = canonical("context_attributes", dict(given))
+    except RecursionError:
+        raise InputError("context_attributes is nested too deeply") from None
+    if len(text) > MAX_CONTEXT:
+        raise InputError(f"context_attributes takes {len(text):,} characters as JSON; the limit is {MAX_CONTEXT:,}")
+    return dict(json.loads(text))
 
 
 class StateFile:
@@ -28,6 +90,8 @@ class StateFile:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self._lock = FileLock(f"{self.path}.lock", timeout=WAIT_SECONDS)
         self._known: bytes | None = None
+        with self.held(writes=not self.path.exists()):
+            pass  # A file that cannot be read or made is reported now, and not at the first call.
 
     @contextmanager
     def held(self, *, writes: bool) -> Iterator[None]:
