@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,7 +32,10 @@ _RECEIPT = ("start", "wall_seconds", "cpu_seconds", "peak_memory_bytes", "device
 
 @contextmanager
 def held(out: Path) -> Iterator[None]:
-    """One command at a time writes a study's folder."""
+    """One command at a time writes a study's folder. A read-only one needs no lock, and could not take one."""
+    if not os.access(out, os.W_OK):
+        yield
+        return
     lock = FileLock(out / ".study.lock", blocking=False)
     try:
         lock.acquire()

@@ -21,9 +21,11 @@ def draw(folder: Path, summary: Mapping[str, Any], jobs: Sequence[Mapping[str, A
     """Replace the folder's plots."""
     name = summary["study"] + ("" if summary["finished"] else " (unfinished)")
     for kind, pages in plots(summary, jobs).items():
+        current = {f"{plot.name}.png" for plot in pages}
         for pattern in (f"{kind}.png", f"{kind}-[0-9].png", f"{kind}-[0-9][0-9].png"):
             for stale in folder.glob(pattern):
-                stale.unlink()
+                if stale.name not in current:
+                    stale.unlink()
         for plot in pages:
             write_atomically(folder / f"{plot.name}.png", plot.png(f"{name}. {plot.title}"))
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensegra.errors import InputError
+from tensegra.runs.seal import damage
 
 from .files import Vector, numbers, read_json, read_text, rows_of, shaped
 from .headroom import headroom
@@ -56,6 +57,11 @@ def verify_run(folder: Path) -> Verified:
     if (folder / CHECKPOINT).exists() and (results := read_json(folder / CHECKPOINT).get("results")):
         shown = shaped(RunSummary, {"metrics": results}, folder / CHECKPOINT)
         tally.compare_figures(CHECKPOINT, shown.metrics, expected)
+
+    if run.verb == "train":
+        tally.hashes += 2 * ("checkpoint" in content)
+        if cause := damage(folder, content):
+            tally.fail("checkpoint", SUMMARY, cause)
 
     own = {"split": run.config.get("split"), "contract": run.contract}
     tally.compare("summary", SUMMARY, content, {name: own[name] for name in own if name in content}, f"{RUN}'s keys")

@@ -14,6 +14,7 @@ from tensegra.cli.console import show_summary
 from tensegra.runs.folder import STATE, RunFolder, claim
 from tensegra.runs.logger import LoggerConfig, mirror
 from tensegra.runs.manifest import HIDDEN, Manifest
+from tensegra.runs.paths import remember, shareable
 from tensegra.runs.receipts import Meter, attempt
 from tensegra.training.resume import saved_step
 
@@ -21,17 +22,23 @@ _OF_THE_SWEEP = re.compile(r"\+*(out=|(hydra[./])?launcher[.=])")
 
 
 def carry_out(
-    out: Path, identity: Mapping[str, Any], work: Callable[[RunFolder], None], logger: LoggerConfig, meter: Meter
+    out: Path,
+    identity: Mapping[str, Any],
+    work: Callable[[RunFolder], None],
+    logger: LoggerConfig,
+    meter: Meter,
+    settings: Mapping[str, Any],
 ) -> None:
-    """Do the work unless it is already done, and show the result."""
-    sweep, overrides = _origin(out)
+    """Do the work unless it is already done, and show the result. Unlike the identity, `settings` have their paths."""
+    sweep, overrides, typed = _origin(out)
     if logger.group is None and sweep is not None:
         logger = replace(logger, group=sweep.name)
-    with claim(out, identity) as folder:
+    with claim(out, identity, to_send=logger.name != "local") as folder:
         if folder.summary() is None:
             kept = [override for override in overrides if not _OF_THE_SWEEP.match(override)]
-            command = ["tensegra", identity["verb"], *kept, f"out={out}"]
-            with attempt(out, meter, command, identity["device"]):
+            command = ["tensegra", identity["verb"], *kept, f"out={typed if shareable(typed) == typed else out.name}"]
+            remember({name: value for name, value in settings.items() if name != "out"})
+            with attempt(out, meter, command, identity["device"], settings):
                 if folder.begun:
                     _announce(folder, identity)
                 with mirror(logger, folder):
@@ -63,10 +70,11 @@ def _announce(folder: RunFolder, identity: Mapping[str, Any]) -> None:
         print(f"Rounding may differ from here on, and run.json says so: {told}.", file=sys.stderr)
 
 
-def _origin(out: Path) -> tuple[Path | None, list[str]]:
-    """The sweep that planned this job, if one did, and the overrides that would run the job alone."""
+def _origin(out: Path) -> tuple[Path | None, list[str], str]:
+    """The sweep that planned this job, if one did, and the overrides and the `out` that would run the job alone."""
     place = out.resolve()
     for parent in place.parents:
         if (parent / HIDDEN).is_dir() and (job := Manifest(parent).jobs().get(place.relative_to(parent).as_posix())):
-            return parent, job.overrides
-    return None, list(HydraConfig.get().overrides.task) if HydraConfig.initialized() else sys.argv[2:]
+            typed = Path(str(job.settings.get("out")), place.relative_to(parent))
+            return parent, job.overrides, str(typed if typed.resolve() == place else out)
+    return None, list(HydraConfig.get().overrides.task) if HydraConfig.initialized() else sys.argv[2:], str(out)

@@ -58,7 +58,9 @@ def dispatch(
                     queue.extend(filter(None, (unstarted, caught[::2], caught[1::2])))
                     continue
                 for job in (*caught, *unstarted):
-                    manifest.write(names[job], Note(launch.name, ended=True, error=str(lost)))
+                    manifest.write(names[job], Note(launch.name, ended=True, error=manifest.redacted(str(lost))))
+
+    (launch / PLAN).unlink()  # It has this machine's paths, and no worker is left to read it.
 
     def outcome(job: int) -> str | None:
         found = manifest.note(names[job])

@@ -74,7 +74,7 @@ def _split(verb: str, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
         if not folder.is_dir():
             raise InputError(f"--config-dir {folder} is not a folder")
         check_unshadowed(folder)
-        overrides.append(f"hydra.searchpath=[{quoted(f'{FolderSource.scheme()}://{folder.absolute()}')}]")
+        overrides.append(f"hydra.searchpath=[{quoted(f'{FolderSource.scheme()}://{folder}')}]")
     return overrides, flags
 
 

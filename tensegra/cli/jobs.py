@@ -17,13 +17,16 @@ from tensegra.directions import declared_by, directions_of
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Agent, Contract, Env, Episodes, Predictor, PrivilegedAgent, Split, Task
+from tensegra.rollout.data import check_held_out
 from tensegra.rollout.repeats import example_ids
 from tensegra.runs import Checkpoint, load_checkpoint
 from tensegra.runs.acceleration import accelerate
+from tensegra.runs.checkpoint import input_hashes, shareable_contract
 from tensegra.runs.devices import configure_cpu, select_device
 from tensegra.runs.folder import RunFolder
-from tensegra.runs.identity import file_hash, identity
+from tensegra.runs.identity import identity
 from tensegra.runs.logger import LoggerConfig
+from tensegra.runs.paths import locate
 from tensegra.runs.receipts import Meter
 from tensegra.runs.registry import Kind, build, configure, look_up
 from tensegra.runs.strategies import build_halting
@@ -76,7 +79,7 @@ class Job:
         packages = {type(part).__module__.partition(".")[0] for part in (self.env, self.agent, *parts)}
         details = {"contract": asdict(self.contract), "device": describe_device(self.device)}
         run = identity(verb, self.settings, self.inputs, plugins=packages - {"tensegra", "__main__"}, **details)
-        carry_out(out, run, work, self.logger, self.meter)
+        carry_out(out, run, work, self.logger, self.meter, self.settings)
 
     def finish(self, folder: RunFolder, metrics: Mapping[str, Interval | None], **details: Any) -> None:
         """End the run with its summary."""
@@ -102,7 +105,8 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: s
     configure_cpu(common.threads)
     torch.manual_seed(common.seed)
 
-    settings, source = dict(settings), settings.get("checkpoint")
+    settings = dict(locate(settings))  # A receipt's command has aliases for its paths.
+    source = settings.get("checkpoint")
     if (source is None) == (not settings.get("agent")):
         raise InputError("give either checkpoint=C or, for an agent that needs no training, agent=NAME")
     if settings.get("revision") is not None and source is None and settings.get("init_from") is None:
@@ -110,6 +114,8 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: s
     checkpoint = None if source is None else named_checkpoint(settings, "checkpoint")
     inherited = {"env": {}, "halting": _LEARNED_HALTING} if checkpoint is None else vars(checkpoint.settings)
     given, settings = settings, inherit(settings, inherited)
+    if checkpoint is not None:
+        settings["env"] = checkpoint.located("env", settings["env"])
     trusted = "name" in (given.get("env") or {})  # The user chose the environment, and no checkpoint did.
     if "name" not in settings["env"]:
         raise InputError("give env=NAME, such as env=program")
@@ -121,8 +127,7 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: s
     _check_pair(env, settings["env"]["name"], settings["agent"] if checkpoint is None else checkpoint.settings.agent)
     if not isinstance(env, Task) and not type(env).__module__.startswith("tensegra."):
         check_observation(env)
-    declared = {"file": settings["env"].get("file"), **getattr(env, "files", {})}
-    inputs = {f"env.{name}": file_hash(file) for name, file in declared.items() if file is not None}
+    inputs = input_hashes(env, settings["env"])
     torch.manual_seed(common.seed)  # Again, so that the weights do not depend on what the environment drew.
     if checkpoint is None:
         agent = build(Kind.AGENT, settings["agent"], spec=env.spec, env=env)
@@ -135,6 +140,8 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: s
     else:
         agent, contract = checkpoint.agent(env, device), checkpoint.settings.contract
         inputs["checkpoint"] = checkpoint.digest
+        check_held_out(env, agent, common.split)
+    contract = shareable_contract(contract, settings)
     accelerate(agent, precision=common.precision, compile=common.compile)
     episodes = Episodes.range(common.episodes, seed=common.seed, split=common.split)
     halting = build_halting(settings["halting"])

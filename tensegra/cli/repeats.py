@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from tensegra.errors import InputError
-from tensegra.runs.files import read_json
-from tensegra.runs.folder import FORMAT, RUN, is_replaceable
-from tensegra.runs.identity import difference, file_hash, flatten, identity
+from tensegra.runs.files import file_hash, read_json
+from tensegra.runs.folder import FORMAT, RUN, check_checkpoint, is_replaceable
+from tensegra.runs.identity import difference, flatten, identity
 from tensegra.runs.manifest import Planned
+from tensegra.runs.paths import locate, shareable
 
 
 def check_unchanged(out: Path, jobs: Mapping[str, Planned], known: Mapping[str, Planned]) -> None:
-    """Raise if any of the jobs has already begun with other settings, input files or source code."""
+    """Raise if any of the jobs has already begun with other settings, inputs or source code, or lost its weights."""
     digest = cache(_digest)
     for name, job in jobs.items():
         if not (out / name / RUN).exists() or is_replaceable(out / name):
@@ -22,17 +23,25 @@ def check_unchanged(out: Path, jobs: Mapping[str, Planned], known: Mapping[str, 
         cause = difference(identity(earlier.verb, earlier.settings, {}), identity(job.verb, job.settings, {}))
         if cause is None:
             run = read_json(out / name / RUN, FORMAT)
-            cause = difference(run, _today(run, digest))
+            cause = difference(run, _today(run, job, digest))
         if cause is not None:
             raise InputError(
                 f"{out / name} already holds another run ({cause}), so no job was started; "
                 "undo the change, or choose another out"
             )
+        check_checkpoint(out / name, job.verb)
 
 
-def _today(run: Mapping[str, Any], digest: Callable[[str, str], str]) -> dict[str, Any]:
+def _today(run: Mapping[str, Any], job: Planned, digest: Callable[[str, str], str]) -> dict[str, Any]:
     """The identity that this run would have if it began now."""
-    settings = flatten(run["config"])
+    # The job has the paths that were typed. Only those that came from a checkpoint must be found from their aliases.
+    stored, typed = flatten(run["config"]), flatten(job.settings)
+    settings = {
+        name: typed[name]
+        if shareable(typed.get(name)) == stored[name]
+        else locate(stored[name], None, run["inputs"], name)
+        for name in run["inputs"].keys() & stored.keys()
+    }
     # An input that no setting names is known only to its environment, and the job itself checks it.
     inputs = {
         setting: digest(setting, settings[setting]) if isinstance(settings.get(setting), str) else recorded

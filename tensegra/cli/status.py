@@ -18,6 +18,7 @@ from rich.text import Text
 from tensegra.runs.differences import differences
 from tensegra.runs.identity import flatten
 from tensegra.runs.manifest import Manifest
+from tensegra.runs.paths import recalled
 from tensegra.runs.sweeps import JobStatus, State, read_job, read_jobs
 
 FORMAT = 1
@@ -119,7 +120,9 @@ def _reasons(jobs: Sequence[JobStatus]) -> list[str]:
 
 
 def _settings(differing: Mapping[str, Any]) -> str:
-    texts = {k: v if isinstance(v, str) else json.dumps(v, separators=(",", ":")) for k, v in differing.items()}
+    texts = {
+        k: recalled(v) if isinstance(v, str) else json.dumps(v, separators=(",", ":")) for k, v in differing.items()
+    }
     return " ".join(f"{key}={text}" for key, text in texts.items())
 
 

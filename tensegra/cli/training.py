@@ -15,9 +15,12 @@ from tensegra.cli.evaluation import evaluate_into
 from tensegra.cli.jobs import Job, learns, named_checkpoint, prepare
 from tensegra.errors import InputError
 from tensegra.rollout import PrivilegedAgent, Split
+from tensegra.rollout.data import check_held_out, note_seen, seen_by
 from tensegra.runs.checkpoint import save_checkpoint
 from tensegra.runs.folder import CHECKPOINT, STATE, RunFolder
+from tensegra.runs.paths import shareable
 from tensegra.runs.registry import Kind, build, configure
+from tensegra.runs.seal import seal
 from tensegra.training import Algorithm, Improvement, SaveEvery, TrainerConfig, Update, train
 from tensegra.training.pairing import NO_BATCHES, describe_weights
 from tensegra.training.trainer import check_algorithm
@@ -47,7 +50,7 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
         job = replace(job, contract=replace(job.contract, supervision=tuple(dict.fromkeys(supervision))))
 
     def work(folder: RunFolder) -> None:
-        step, training = 0, {}
+        step, training = 0, dict[str, Any]()
         pairing: dict[str, Any] = {**describe_weights(agent), "batches": NO_BATCHES}
         if learns(agent):
             with progress("training", config.steps) as advance:
@@ -73,13 +76,15 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
             }
         else:
             print(f"agent {settings['agent']['name']} has nothing to train here", file=sys.stderr)
+        if files := {name: digest for name, digest in job.inputs.items() if name.startswith("env.")}:
+            training["inputs"] = files
         parts = {part: job.settings[part] for part in ("agent", "env", "halting")} | {"training": training}
         save = partial(save_checkpoint, folder.path / CHECKPOINT, agent, env=job.env, settings=parts)
         save(contract=job.contract)  # At once, so that an evaluation that cannot finish does not cost the weights.
         metrics = evaluate_into(folder, job)
         if job.episodes.split is Split.HELD_OUT:
             save(contract=job.contract, results=metrics)
-        job.finish(folder, metrics, selected_step=step, pairing=pairing)
+        job.finish(folder, metrics, selected_step=step, pairing=pairing, checkpoint=seal(folder.path))
 
     job.run("train", out, work, algorithm)
 
@@ -95,11 +100,13 @@ def _from_bootstrap(job: Job) -> Job:
     checkpoint = named_checkpoint(job.settings, "init_from")
     trained = checkpoint.agent(job.env)
     for option, value in checkpoint.settings.agent.items():
-        if job.settings["agent"].get(option) != value:
+        if shareable(job.settings["agent"].get(option)) != shareable(value):
             setting = "agent" if option == "name" else f"agent.{option}"
             raise InputError(f"{checkpoint.source} was trained with {setting}={json.dumps(value)}; give the same here")
     if isinstance(job.agent, nn.Module) and isinstance(trained, nn.Module):
         job.agent.load_state_dict(trained.state_dict())
+    note_seen(job.agent, seen_by(trained))
+    check_held_out(job.env, job.agent, job.episodes.split)
     contract = replace(job.contract, supervision=checkpoint.settings.contract.supervision)
     return replace(job, contract=contract, inputs={**job.inputs, "init_from": checkpoint.digest})
 

@@ -22,7 +22,7 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from omegaconf import DictConfig, open_dict
 
 from tensegra.errors import InputError
-from tensegra.runs.files import read_json
+from tensegra.runs.files import read_json, write_atomically
 from tensegra.runs.leases import lease
 from tensegra.runs.manifest import FORMAT, Manifest, Note
 
@@ -96,7 +96,10 @@ class Task:
             error = str(mistake)
         except Exception as fault:
             error = f"{type(fault).__name__}: {fault}"
-        self.manifest.write(name, replace(note, ended=True, error=error))
+        with suppress(OSError):  # The disk is full, which the job has already reported.
+            printed = self.manifest.log(name).read_text(encoding="utf-8", errors="replace")
+            write_atomically(self.manifest.log(name), self.manifest.redacted(printed, settings).encode())
+        self.manifest.write(name, replace(note, ended=True, error=error and self.manifest.redacted(error, settings)))
 
     @contextmanager
     def _printing_to(self, log: TextIO) -> Iterator[None]:

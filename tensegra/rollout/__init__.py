@@ -9,6 +9,7 @@ intervention to chosen microsteps and episodes, and a `Recording` keeps a site's
 from tensegra.directions import DeclaresDirections, Direction, Directions
 from tensegra.rollout.agent import Agent, Context, Contract, Decision, PrivilegedAgent
 from tensegra.rollout.captions import Caption, Captioned
+from tensegra.rollout.data import Fingerprinted, ReadsFiles
 from tensegra.rollout.env import Env, Labels, Oracle, Spec, Transition
 from tensegra.rollout.episodes import Episodes, Split
 from tensegra.rollout.evaluation import evaluate
@@ -39,6 +40,7 @@ __all__ = [
     "Episodes",
     "Examples",
     "Factors",
+    "Fingerprinted",
     "FiniteExamples",
     "InterchangeVariants",
     "Intervention",
@@ -53,6 +55,7 @@ __all__ = [
     "Oracle",
     "Predictor",
     "PrivilegedAgent",
+    "ReadsFiles",
     "Recording",
     "Returns",
     "ReturnsVariants",

@@ -9,6 +9,7 @@ from tensegra.batches import CPU, move
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout.agent import Agent, PrivilegedAgent
+from tensegra.rollout.data import check_held_out
 from tensegra.rollout.env import Env
 from tensegra.rollout.episodes import Episodes
 from tensegra.rollout.loop import Microstep, rollout
@@ -30,8 +31,9 @@ def evaluate(
     """Each metric of each episode. The result does not depend on `batch_size`, beyond rounding.
 
     By default that is the environment's own `batch_size`, if it has one. `narrow` is as in `rollout`, and is implied
-    when nothing watches or intervenes.
+    when nothing watches or intervenes. Held-out episodes of data that the agent was trained on are refused.
     """
+    check_held_out(env, agent, episodes.split)
     batch_size, narrow = batch_size or batch_size_of(env), narrow or (watch is None and not interventions)
     if isinstance(agent, nn.Module):
         agent.eval()

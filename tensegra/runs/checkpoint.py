@@ -3,7 +3,8 @@
 import hashlib
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, overload
@@ -16,10 +17,14 @@ from torch import Tensor, nn
 from tensegra.analysis import Interval
 from tensegra.errors import InputError
 from tensegra.rollout import Agent, Contract, Env, Predictor, PrivilegedAgent, Task
+from tensegra.rollout.data import Fingerprinted, ReadsFiles, Seen, note_seen, seen_by
 from tensegra.runs.checkpoint_config import Results, Settings, check_settings, encode, intervals, read_config
 from tensegra.runs.checkpoint_files import CARD, CONFIG, WEIGHTS, read_files, write_files
+from tensegra.runs.files import file_hash
 from tensegra.runs.model_card import model_card
+from tensegra.runs.paths import locate, redact, remember, shareable
 from tensegra.runs.registry import Kind, assemble, build, look_up, parameters
+from tensegra.runs.seal import CHECKPOINT, is_run
 from tensegra.runs.weights import NoLargerThan, check_finite, check_match, serialise, weights_of
 
 _BUILTIN = "builtin:"
@@ -46,12 +51,17 @@ class Checkpoint:
     digest: str
     """SHA-256 of the weights and the settings. The results, the card and the layout of the JSON do not count."""
     results: dict[str, Interval] = field(default_factory=dict)
+    folder: Path | None = None
+
+    def located(self, group: str, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Options of its `env` or its `agent`, with each file that they name at its place on this machine."""
+        return dict(locate(options, self.folder, dict(self.settings.training.get("inputs", {})), group))
 
     def env(self) -> Env | Task:
         """The environment or the task that it was trained in."""
         if not self.settings.env:
             raise InputError(f"{self.source} was saved without an environment; give one as env")
-        env: Env | Task = build(Kind.ENVIRONMENT, self.settings.env)
+        env: Env | Task = build(Kind.ENVIRONMENT, self.located("env", self.settings.env))
         return env
 
     @overload
@@ -80,8 +90,9 @@ def restore(
             raise InputError(f"{source} does not fit this environment: {name} is {trained} there, {offered} here")
 
     mismatch = f"{source}: {WEIGHTS} does not match {CONFIG}"
+    options = checkpoint.located("agent", settings.agent)
     with NoLargerThan(checkpoint.weights, mismatch):
-        agent = assemble(part, settings.agent, f"agent {settings.agent['name']}", spec=spec, env=env)
+        agent = assemble(part, options, f"agent {settings.agent['name']}", spec=spec, env=env)
     if isinstance(agent, PrivilegedAgent):
         raise InputError(f"{source} names agent {settings.agent['name']!r}, which reads the hidden state")
     check_match(checkpoint.weights, weights_of(agent), mismatch)
@@ -89,10 +100,34 @@ def restore(
     if isinstance(agent, nn.Module):
         agent.load_state_dict(checkpoint.weights)
         agent.to(device).eval()
+        note_seen(agent, _seen(checkpoint))
     if hasattr(agent, "_origin"):
         origin = Origin(settings, checkpoint.results, checkpoint.digest, weights_hash(checkpoint.weights))
         object.__setattr__(agent, "_origin", origin)
     return agent
+
+
+def _seen(checkpoint: Checkpoint) -> Seen:
+    """Release 0.1 kept no record, so its checkpoints are taken to have seen their files as those are now."""
+    training, name = checkpoint.settings.training, checkpoint.settings.env.get("name")
+    if not training.keys() & {"inputs", "seen"}:
+        with suppress(InputError, OSError):
+            if isinstance(part := look_up(Kind.ENVIRONMENT, name), type) and issubclass(part, Fingerprinted):
+                return Seen.in_training(checkpoint.env())
+    return Seen.decode(training.get("seen", ""))
+
+
+def input_hashes(env: object, options: Mapping[str, Any]) -> dict[str, str]:
+    """The hash of each file that an environment reads, by its setting. `env.file` counts without being declared."""
+    files = {"file": options.get("file"), **(env.files if isinstance(env, ReadsFiles) else {})}
+    return {f"env.{name}": file_hash(file) for name, file in files.items() if file is not None}
+
+
+def shareable_contract(contract: Contract, settings: object) -> Contract:
+    """The contract, less any path of this machine that a clause quotes."""
+    return Contract(
+        **{part: tuple(redact(one, settings) for one in clauses) for part, clauses in vars(contract).items()}
+    )
 
 
 def save_checkpoint(
@@ -113,6 +148,11 @@ def pack(agent: object, settings: Settings, results: Results) -> Callable[[str |
     """Check that the checkpoint would load. The result gives its files, for the repository that the card is to name."""
     weights, label = weights_of(agent), "cannot save the checkpoint"
     check_settings(settings, label)
+    local = {group: getattr(settings, group) for group in ("agent", "env", "halting", "training")}
+    remember(local)
+    settings = replace(settings, **shareable(local), contract=shareable_contract(settings.contract, local))
+    if seen := seen_by(agent):
+        settings = replace(settings, training=settings.training | {"seen": seen.encode()})
     check_finite(weights, label)
     measured = intervals(results, label)
     files = {CONFIG: encode(settings, measured), WEIGHTS: serialise(weights)}
@@ -144,11 +184,11 @@ def load_checkpoint(
         raise InputError(f"only a Hub repository, OWNER/NAME, has revisions, and {name} is not one")
     elif name.startswith(_BUILTIN):
         folder = Path(look_up(Kind.CHECKPOINT, name.removeprefix(_BUILTIN)))
-    elif (folder / "checkpoint").is_dir() and not (folder / WEIGHTS).exists():
-        folder = folder / "checkpoint"
+    elif (folder / CHECKPOINT).is_dir() and (is_run(folder) or not (folder / WEIGHTS).exists()):
+        folder = folder / CHECKPOINT
     if not folder.is_dir():
         raise InputError(f"checkpoint {name} {'is a file; give its folder' if folder.exists() else 'does not exist'}")
-    return read_files(folder, partial(_read, name))
+    return read_files(folder, partial(_read, name, folder))
 
 
 def weights_hash(weights: Mapping[str, Tensor]) -> str:
@@ -156,7 +196,7 @@ def weights_hash(weights: Mapping[str, Tensor]) -> str:
     return hashlib.sha256(serialise(weights)).hexdigest()
 
 
-def _read(source: str, config: Path, stored: Path) -> Checkpoint:
+def _read(source: str, folder: Path, config: Path, stored: Path) -> Checkpoint:
     settings, results = read_config(config)
     try:
         content = stored.read_bytes()
@@ -165,4 +205,5 @@ def _read(source: str, config: Path, stored: Path) -> Checkpoint:
         raise InputError(f"{stored} is missing") from None
     except SafetensorError as error:
         raise InputError(f"{stored} is truncated or corrupt: {error}") from None
-    return Checkpoint(settings, weights, source, hashlib.sha256(content + encode(settings, {})).hexdigest(), results)
+    digest = hashlib.sha256(content + encode(settings, {})).hexdigest()
+    return Checkpoint(settings, weights, source, digest, results, folder.absolute())

@@ -2,19 +2,20 @@
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
 from tensegra.analysis import Interval
 from tensegra.errors import InputError
 from tensegra.rollout import Contract, Spec
+from tensegra.rollout.data import Seen
 from tensegra.runs.files import read_json
 from tensegra.runs.registry import configure
+from tensegra.runs.seal import CONFIG_FORMAT as FORMAT
 from tensegra.runs.strategies import build_halting
 
-FORMAT = 1
 MAX_BYTES, MAX_SIZE, MAX_ARITY, MAX_NESTING = 2**22, 2**24, 4096, 200
 
 Results = Mapping[str, Interval | Mapping[str, float]]
@@ -32,7 +33,7 @@ class Settings:
     spec: Spec
     contract: Contract
     training: dict[str, Any] = field(default_factory=dict)
-    """How the weights came about: a record for people, which nothing reads back."""
+    """How the weights came about. Only `inputs`, the hashes of the environment's files, and `seen` are read back."""
 
 
 def encode(settings: Settings, results: Mapping[str, Interval]) -> bytes:
@@ -44,6 +45,15 @@ def encode(settings: Settings, results: Mapping[str, Interval]) -> bytes:
         )
     except (TypeError, ValueError) as error:
         raise InputError(f"a checkpoint's settings must be plain JSON data: {error}") from None
+
+
+def plain(value: Any) -> Any:
+    """With dicts and lists in place of dataclasses and of other containers, such as Hydra's."""
+    if is_dataclass(value) and not isinstance(value, type):
+        return {option.name: plain(getattr(value, option.name)) for option in fields(value) if option.init}
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    return list(map(plain, value)) if isinstance(value, Sequence) and not isinstance(value, str | bytes) else value
 
 
 def read_config(path: Path) -> tuple[Settings, dict[str, Interval]]:
@@ -84,6 +94,11 @@ def check_settings(settings: Settings, label: str) -> None:
     """Refuse a `_target_` that is not a registered halting strategy, and sizes that no environment has."""
     for group in ("agent", "env", "training"):
         _check_plain(getattr(settings, group), group, label)
+    try:
+        Seen.decode(settings.training.get("seen", ""))
+        dict(settings.training.get("inputs", {}))
+    except (TypeError, ValueError):
+        raise InputError(f"{label}: training.seen or training.inputs is damaged") from None
     if settings.halting:
         try:
             build_halting(settings.halting)

@@ -17,10 +17,12 @@ from filelock import FileLock
 from tensegra.errors import InputError
 from tensegra.runs.checkpoint_config import is_config
 from tensegra.runs.model_card import is_generated
+from tensegra.runs.seal import CONFIG as CONFIG
+from tensegra.runs.seal import WEIGHTS as WEIGHTS
 
 T = TypeVar("T")
 
-CONFIG, WEIGHTS, CARD = "config.json", "model.safetensors", "README.md"
+CARD = "README.md"
 _STAGING, _INCOMING, _LOCK = ".checkpoint.partial", ".checkpoint.incoming", ".checkpoint.lock"
 
 

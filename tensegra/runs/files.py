@@ -1,6 +1,7 @@
 """Writing files that survive a crash, and reading the versioned JSON files of runs and checkpoints."""
 
 import errno
+import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -26,7 +27,12 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """A reader sees the old file or the new, never a part, even after the machine has lost power."""
+    """A reader sees the old file or the new, never a part, even after the machine has lost power.
+
+    A file that already has this content is left alone, so a command that has nothing new to say writes nothing.
+    """
+    if path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content:
+        return
     partial = path.with_name(PARTIAL.format(path.name))
     with writing(path):
         try:
@@ -44,6 +50,12 @@ def write_atomically(path: Path, content: bytes) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def file_hash(path: str | Path) -> str:
+    """The SHA-256 of a file."""
+    with Path(path).expanduser().open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_json(path: Path, version: int, content: Mapping[str, Any]) -> None:

@@ -15,9 +15,11 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 
 from tensegra.errors import InputError
-from tensegra.runs.files import PARTIAL, read_json, write_atomically, write_json, writing
-from tensegra.runs.identity import difference, file_hash
+from tensegra.runs.files import PARTIAL, file_hash, read_json, write_atomically, write_json, writing
+from tensegra.runs.identity import difference
 from tensegra.runs.receipts import RECEIPTS, mark_killed, read_attempts
+from tensegra.runs.seal import CHECKPOINT as CHECKPOINT
+from tensegra.runs.seal import damage
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 RUN, SUMMARY, EPISODES, CURVE, LOCK = "run.json", "summary.json", "episodes.csv", "curve.jsonl", ".lock"
-STATE, CHECKPOINT, WANDB, DETAILS = "state.safetensors", "checkpoint", "wandb", "details.json"
+STATE, WANDB, DETAILS = "state.safetensors", "wandb", "details.json"
 _NULL = {"mean": None, "low": None, "high": None, "n": 0}
 # Whoever lists a sweep holds each lock for a moment, to see whether its run is alive.
 _LOCK_SECONDS = 0.25
@@ -121,11 +123,20 @@ class RunFolder:
 
 
 @contextmanager
-def claim(path: Path, identity: Mapping[str, Any]) -> Iterator[RunFolder]:
-    """Take a folder that is new, empty, or holds this very run, and clear up after an attempt that was killed."""
+def claim(path: Path, identity: Mapping[str, Any], *, to_send: bool = False) -> Iterator[RunFolder]:
+    """Take a folder that is new, empty, or holds this very run, and clear up after an attempt that was killed.
+
+    A finished run is only read, with no lock, unless it is writable and is untidy or a logger has it `to_send`.
+    """
     if path.exists() and not path.is_dir():
         raise InputError(f"out={path} is a file, not a folder")
-    _holds(path, identity)  # Before the lock, which would leave a file in a folder that is not ours.
+    # Before the lock, which would leave a file in a folder that is not ours.
+    if _holds(path, identity) and (path / SUMMARY).exists():
+        check_checkpoint(path, identity["verb"])
+        untidy = (path / STATE).exists() or any(one["exit"] == "running" for one in read_attempts(path))
+        if not ((untidy or to_send) and os.access(path, os.W_OK)):
+            yield RunFolder(path, begun=True)
+            return
     lock = FileLock(path / LOCK, timeout=_LOCK_SECONDS)
     with writing(path / LOCK):
         path.mkdir(parents=True, exist_ok=True)
@@ -147,6 +158,14 @@ def claim(path: Path, identity: Mapping[str, Any]) -> Iterator[RunFolder]:
         yield RunFolder(path, begun=begun)
     finally:
         lock.release()
+
+
+def check_checkpoint(path: Path, verb: str) -> None:
+    """Refuse to call a training run finished when its checkpoint is gone, or is not the one that it saved."""
+    if verb == "train" and (path / SUMMARY).exists() and (cause := damage(path, read_json(path / SUMMARY, FORMAT))):
+        raise InputError(
+            f"{path} holds this run, but {cause}; undo that, or to train again delete that folder or choose another out"
+        )
 
 
 def _holds(path: Path, identity: Mapping[str, Any]) -> bool:

@@ -1,19 +1,24 @@
 """`save_pretrained`, `from_pretrained` and `push_to_hub`, for any agent or predictor that inherits `Pretrained`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, is_dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypedDict, Unpack
+from typing import Any, ClassVar, Self, TypedDict, Unpack, get_args
 
 import torch
+from pydantic import PydanticSchemaGenerationError
 
 from tensegra.errors import InputError
 from tensegra.rollout import Contract, Env, Spec, Task
-from tensegra.runs.checkpoint import Origin, load_checkpoint, pack, restore, weights_hash
-from tensegra.runs.checkpoint_config import Results, Settings
+from tensegra.rollout.data import Seen, note_seen
+from tensegra.runs.checkpoint import Origin, input_hashes, load_checkpoint, pack, restore, weights_hash
+from tensegra.runs.checkpoint_config import Results, Settings, plain
 from tensegra.runs.checkpoint_files import write_files
 from tensegra.runs.devices import select_device
-from tensegra.runs.registry import Kind, is_registered, look_up, name_of, options_of, parameters
+from tensegra.runs.paths import shareable
+from tensegra.runs.registry import Kind, configure, is_registered, look_up, name_of, options_of, parameters
+from tensegra.runs.seal import check_outside_runs
 from tensegra.runs.weights import weights_of
 
 _UNRECORDED = "the weights were changed after loading, by means that were not declared"
@@ -47,7 +52,7 @@ class _Setting:
 
     def described(self) -> dict[str, Any]:
         name = name_of(Kind.ENVIRONMENT, self.kind)
-        return {} if name is None else {"name": name, **options_of(self.kind, self.config)}
+        return {} if name is None else {"name": name, **_options(self.kind, self.config)}
 
 
 class Pretrained:
@@ -74,8 +79,9 @@ class Pretrained:
         return agent
 
     def save_pretrained(self, folder: str | Path, **details: Unpack[Details]) -> None:
-        """Write the checkpoint and its model card. An older checkpoint there is replaced, and nothing else is."""
-        write_files(Path(folder).expanduser(), self._pack(**details)(None))
+        """Write the checkpoint and its model card. An older checkpoint there is replaced, unless it is a run's."""
+        check_outside_runs(folder := Path(folder).expanduser())
+        write_files(folder, self._pack(**details)(None))
 
     def push_to_hub(
         self,
@@ -140,14 +146,23 @@ class Pretrained:
                 raise InputError(f"this agent was not built for {setting.kind.__name__}: they differ in {name}")
             settings, priors = replace(settings, env=setting.described()), (*priors, *setting.priors)
         if halting is not None:
-            settings = replace(settings, halting=dict(halting))
-        if origin is not None and weights_hash(weights_of(self)) != origin.weights_hash:
-            settings, taught = replace(settings, training={"init_from": origin.digest}), taught or (_UNRECORDED,)
-        elif origin is not None and results is None and settings == origin.settings:
+            settings = replace(settings, halting=plain(halting))
+        changed = origin is None or weights_hash(weights_of(self)) != origin.weights_hash
+        if origin is not None and changed:
+            kept = {name: value for name, value in settings.training.items() if name == "inputs"}
+            settings, taught = (
+                replace(settings, training={"init_from": origin.digest, **kept}),
+                taught or (_UNRECORDED,),
+            )
+        elif origin is not None and results is None and shareable(vars(settings)) == shareable(vars(origin.settings)):
             # Results hold only for the weights, the environment and the halting that they were measured with.
             results = origin.results
+        if inputs := input_hashes(env, settings.env) if env is not None else {}:
+            settings = replace(settings, training=settings.training | {"inputs": inputs})
+        if changed:  # A loop of the user's own leaves no record, so the weights are taken to come from this data.
+            note_seen(self, Seen.in_training(env))
         contract = Contract(settings.contract.inputs, _once(*settings.contract.supervision, *taught), _once(*priors))
-        return pack(self, replace(settings, contract=contract), results or {})
+        return pack(self, replace(settings, contract=contract), plain(results or {}))
 
     def _settings(self, setting: _Setting | None) -> Settings:
         """Those of an agent that was built in Python."""
@@ -161,7 +176,7 @@ class Pretrained:
         if self._given["others"] and not fixed and not is_dataclass(cls):
             name = self._given["others"][0]
             raise InputError(f"{cls.__name__} could not be built again: move {name!r} into a dataclass `config`")
-        options = options_of(cls, self._given["config"] or _config_of(self))
+        options = _options(cls, self._given["config"] or _config_of(self))
         return Settings(
             agent={"name": name_of(Kind.AGENT, cls) or cls.__name__, **options, **fixed},
             env={} if setting is None else setting.described(),
@@ -169,6 +184,18 @@ class Pretrained:
             spec=spec,
             contract=replace(contract, priors=(*contract.priors, *(setting.priors if setting else ()))),
         )
+
+
+def _options(part: type, config: object) -> dict[str, Any]:
+    """A config that was filled from Hydra's containers, or is one, is first given the types that it declares."""
+    schema, given = type(config), plain(config)
+    if isinstance(config, Mapping) and (wanted := parameters(part, eval_str=True).get("config")):
+        schema = next(filter(is_dataclass, (wanted.annotation, *get_args(wanted.annotation))), schema)
+        given = {option: value for option, value in given.items() if option not in ("name", "_target_")}
+    if is_dataclass(schema):
+        with suppress(PydanticSchemaGenerationError):  # `options_of` says what is not plain data.
+            config = configure(schema, given, f"the config of {part.__name__}")
+    return options_of(part, config)
 
 
 def _config_of(part: object) -> object:

@@ -8,9 +8,10 @@ import sys
 from collections.abc import Collection, Mapping
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
+from tensegra.runs.files import file_hash as file_hash
+from tensegra.runs.paths import shareable
 from tensegra.runs.source import own_checkout, source_files
 
 _LIBRARIES = ("tensegra", "torch", "numpy", "scipy", "einops", "gymnasium", "hydra-core", "safetensors")
@@ -37,12 +38,6 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def file_hash(path: str | Path) -> str:
-    """The SHA-256 of an input file."""
-    with Path(path).expanduser().open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def identity(
     verb: str, config: Mapping[str, Any], inputs: Mapping[str, str], *, plugins: Collection[str] = (), **details: Any
 ) -> dict[str, Any]:
@@ -51,7 +46,7 @@ def identity(
     `inputs` maps each setting that names an input to that input's hash. `plugins` are the other packages whose parts
     the run uses. `details` are recorded, and never compared.
     """
-    files = source_files()
+    config, files = shareable(config), source_files()
     libraries = (*_LIBRARIES, *(name for name in _EXTRAS if name in sys.modules))
     return {
         "verb": verb,
@@ -69,8 +64,8 @@ def difference(held: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None
     """Why these are the identities of two runs, as a clause; None if they are of one."""
     if held.get("verb") != wanted["verb"]:
         return f"its command is `tensegra {held.get('verb')}`"
-    before, now = (_flat(_decisive(run.get("config", {}))) for run in (held, wanted))
-    if held.get("config_hash") != wanted["config_hash"]:
+    before, now = (_flat(_decisive(shareable(run.get("config", {})))) for run in (held, wanted))
+    if before != now:
         changes = [
             f"{name} is {before.get(name, 'unset')} there and {now.get(name, 'unset')} here"
             for name in _changed(before, now)

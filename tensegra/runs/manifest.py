@@ -1,5 +1,7 @@
 """What a sweep keeps about its jobs, in a hidden folder beside theirs: the plan, and a note and a log for each."""
 
+import os
+import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,6 +10,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from tensegra.runs.files import read_json, write_json
+from tensegra.runs.paths import redact, shareable
+
+if sys.platform != "win32":
+    import fcntl
 
 FORMAT = 1
 HIDDEN, MANIFEST = ".sweep", "manifest.json"
@@ -20,6 +26,11 @@ class Planned:
     verb: str
     overrides: list[str]
     settings: dict[str, Any]
+
+    def stored(self) -> "Planned":
+        """As a manifest keeps it, with no path of this machine."""
+        overrides = [redact(override, self.settings) for override in self.overrides]
+        return Planned(self.verb, overrides, shareable(self.settings))
 
 
 @dataclass(frozen=True)
@@ -47,9 +58,12 @@ class Manifest:
 
     def add(self, jobs: Mapping[str, Planned]) -> None:
         """Keep these jobs beside those of earlier commands."""
+        if not jobs:
+            return
+        stored = {name: job.stored() for name, job in jobs.items()}
         (self.out / HIDDEN).mkdir(parents=True, exist_ok=True)
         with FileLock(self.out / HIDDEN / "manifest.lock"):
-            merged = {name: asdict(job) for name, job in (self.jobs() | dict(jobs)).items()}
+            merged = {name: asdict(job) for name, job in (self.jobs() | stored).items()}
             write_json(self.out / HIDDEN / MANIFEST, FORMAT, {"jobs": merged})
 
     def note(self, name: str) -> Note | None:
@@ -61,6 +75,10 @@ class Manifest:
         """Replace the job's note."""
         self._kept(name).mkdir(parents=True, exist_ok=True)
         write_json(self._kept(name) / "note.json", FORMAT, asdict(note))
+
+    def redacted(self, text: str, settings: object = None) -> str:
+        """A job's message or log, with paths in the sweep made relative to it, and any other cut to its name."""
+        return redact(text.replace(f"{self.out}{os.sep}", ""), settings)
 
     def log(self, name: str) -> Path:
         """Where everything that the job prints is appended."""
@@ -79,7 +97,13 @@ def is_held(lock: Path) -> bool:
     if not lock.exists():
         return False
     try:
-        with FileLock(lock, blocking=False):
+        if sys.platform == "win32":
+            with FileLock(lock, blocking=False):
+                return False
+        with lock.open("rb") as file:  # FileLock would open it to write.
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             return False
-    except Timeout:
+    except FileNotFoundError:
+        return False
+    except (Timeout, BlockingIOError):
         return True

@@ -13,6 +13,7 @@ import psutil
 
 from tensegra.errors import InputError
 from tensegra.runs.files import read_json, write_json
+from tensegra.runs.paths import redact
 
 if sys.platform != "win32":
     import resource
@@ -62,8 +63,12 @@ def mark_killed(folder: Path) -> None:
 
 
 @contextmanager
-def attempt(folder: Path, meter: Meter, command: Sequence[str], device: str) -> Iterator[None]:
-    """Keep a receipt for the block. It is renewed as the block runs, so that a killed attempt leaves its figures."""
+def attempt(folder: Path, meter: Meter, command: Sequence[str], device: str, settings: object = None) -> Iterator[None]:
+    """Keep a receipt for the block. It is renewed as the block runs, so that a killed attempt leaves its figures.
+
+    The paths in the job's `settings`, and any other, are kept out of the command and the error.
+    """
+    command = [redact(argument, settings) for argument in command]
     earlier, over = read_attempts(folder), threading.Event()
 
     def write(reason: str, error: str | None = None) -> None:
@@ -89,7 +94,7 @@ def attempt(folder: Path, meter: Meter, command: Sequence[str], device: str) -> 
     except BaseException as error:
         message = str(error) if isinstance(error, InputError | OSError) else f"{type(error).__name__}: {error}"
         with suppress(OSError):  # It must not hide the job's own error.
-            write("failed", message) if isinstance(error, Exception) else write("interrupted")
+            write("failed", redact(message, settings)) if isinstance(error, Exception) else write("interrupted")
         raise
     write("finished")
 

@@ -1,4 +1,4 @@
-"""The code that is running: a hash of each source file and, in Tensegra's own checkout, the commit and the diff."""
+"""The code that is running: each source file's hash and, in Tensegra's own checkout, the commit and a diff's hash."""
 
 import hashlib
 import os
@@ -8,9 +8,6 @@ from collections.abc import Collection
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-
-MAX_DIFF = 1_000_000
-"""Characters. Past this, the diff is cut off, and says so."""
 
 # A wheel nests the outer folders in the library's, and a checkout does not. Files get the same names in both.
 _PACKAGES = ("tensegra", "tensegra.audits", "tensegra.envs", "tensegra.experiments")
@@ -29,31 +26,32 @@ def own_checkout() -> dict[str, str | None]:
 
 
 def describe_checkout(root: Path) -> dict[str, str | None]:
-    """The commit, and a patch from it to the files as they are. A repository that only encloses a copy is not ours."""
+    """The commit, and a hash of what is uncommitted, or "" if nothing is. The text itself may hold secrets.
+
+    A repository that only encloses a copy is not ours.
+    """
     try:
         project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8")).get("project", {})
         if project.get("name") != "tensegra" or not (root / ".git").exists():
             return {"commit": None, "diff": None}
-        commit = _git(root, "rev-parse", "--verify", "HEAD").strip()
+        commit = _git(root, "rev-parse", "--verify", "HEAD").decode().strip()
         # Unlike `git diff`, this never takes the index's lock, for which a sweep's jobs would fight the user.
-        diff = _git(root, "diff-index", "--patch", "HEAD")
+        diff = _git(root, "diff-index", "--patch", "--binary", "HEAD")
         patterns = (f"*{suffix}" for suffix in (*_SOURCES, ".yaml"))
         folders = [package.rpartition(".")[2] for package in (*_PACKAGES, "configs")]
-        for file in _git(root, "ls-files", "-z", "--others", "--exclude-standard", "--", *patterns).split("\0"):
-            if file.partition("/")[0] in folders and len(diff) <= MAX_DIFF:
-                diff += _git(root, "diff", "--no-index", "--no-color", "--no-ext-diff", "--", os.devnull, file)
+        for file in _git(root, "ls-files", "-z", "--others", "--exclude-standard", "--", *patterns).split(b"\0"):
+            if (name := os.fsdecode(file)).partition("/")[0] in folders and (root / name).is_file():
+                diff += b"\0".join((file, (root / name).read_bytes()))
     except (OSError, ValueError, subprocess.SubprocessError):
         return {"commit": None, "diff": None}
-    return {"commit": commit, "diff": diff if len(diff) <= MAX_DIFF else f"{diff[:MAX_DIFF]}\n[cut off]\n"}
+    return {"commit": commit, "diff": f"sha256:{hashlib.sha256(diff).hexdigest()}" if diff else ""}
 
 
-def _git(root: Path, *arguments: str) -> str:
+def _git(root: Path, *arguments: str) -> bytes:
     # Inside a hook, these would point git at another repository.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    done = subprocess.run(["git", *arguments], cwd=root, env=environment, capture_output=True, timeout=60, check=False)
-    if done.returncode > 1:  # 1 is how `git diff` says that files differ.
-        done.check_returncode()
-    return done.stdout.decode(errors="replace")
+    done = subprocess.run(["git", *arguments], cwd=root, env=environment, capture_output=True, timeout=60, check=True)
+    return done.stdout
 
 
 @cache

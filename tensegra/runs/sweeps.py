@@ -142,7 +142,7 @@ def _read(path: Path, job: JobStatus) -> JobStatus:
 def _alive(lock: Path) -> bool:
     try:
         return is_held(lock)
-    except OSError:  # In a folder that is not ours to write, there is no telling.
+    except OSError:  # In a folder that is not ours to read, there is no telling.
         return False
 
 

@@ -17,6 +17,7 @@ from tensegra.errors import InputError
 from tensegra.options import POSITIVE, check_ranges
 from tensegra.rollout.loop import device_of
 from tensegra.runs.files import parse_json, write_atomically
+from tensegra.runs.paths import shareable
 from tensegra.training.optimiser import Optimiser
 from tensegra.training.progress import Progress, Update
 
@@ -51,7 +52,7 @@ class StateFile:
     def __init__(
         self, path: Path, every: SaveEvery, settings: Mapping[str, Any], optimiser: Optimiser, algorithm: object
     ) -> None:
-        self.path, self.every, self.settings = path, every, json.loads(json.dumps(settings))
+        self.path, self.every, self.settings = path, every, json.loads(json.dumps(shareable(settings)))
         self.agent: nn.Module = optimiser.model
         self.optimisers, self.algorithm = optimiser.parts, algorithm
         self._saved_at = time.monotonic()
@@ -101,7 +102,7 @@ class StateFile:
             for key in file.keys():  # noqa: SIM118 (It is no mapping.)
                 group, _, name = key.partition("/")
                 groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
-        self._check(header["settings"], groups["weights"])
+        self._check(shareable(header["settings"]), groups["weights"])
         self.agent.load_state_dict(groups["weights"])
         for part in self.optimisers:
             _restore_optimiser(part, groups)

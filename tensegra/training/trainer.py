@@ -15,6 +15,7 @@ from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.options import NOT_NEGATIVE, POSITIVE, check_ranges
 from tensegra.rollout import Agent, Env, Episodes, Predictor, Split, Task, evaluate
+from tensegra.rollout.data import Seen, note_seen
 from tensegra.training.imitation import Imitation
 from tensegra.training.improvement import Improvement
 from tensegra.training.optimiser import Optimiser
@@ -115,6 +116,7 @@ def train(
     if not config.steps:
         agent.eval()
         return 0
+    note_seen(agent, Seen.in_training(env))
     optimiser = Optimiser(agent, config.learning_rate, config.matrix_learning_rate, config.weight_decay, config.clip)
     state = None
     if state_file is not None:

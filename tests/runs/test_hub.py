@@ -1,9 +1,10 @@
 import copy
 import json
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import pytest
 import torch
+from omegaconf import OmegaConf
 from torch import nn
 
 from tensegra import InputError
@@ -190,3 +191,25 @@ def test_what_could_not_be_loaded_is_not_saved(tmp_path, agent, details, message
     with pytest.raises(InputError, match=message):
         agent().save_pretrained(tmp_path / "c", **details)
     assert not (tmp_path / "c").exists()
+
+
+def test_configs_that_came_from_hydra_are_saved_as_their_plain_twins(tmp_path):
+    hydra = OmegaConf.create(
+        {
+            "size": 12,
+            "env": {"operations": [1, 2], "shape": "chain"},
+            "agent": {"width": "${size}"},
+            "halting": {"_target_": "Any", "strategies": [{"_target_": "MaxTotalSteps", "max_total_steps": 3}]},
+            "results": {"success": {"mean": 0.5, "low": 0.1, "high": 0.9, "n": 4}},
+        }
+    )
+    twin = OmegaConf.to_container(hydra, resolve=True)
+    whole = OmegaConf.merge(asdict(WorkspaceConfig()), twin["agent"])
+    stored = set()
+    for given, config in ((twin, WorkspaceConfig(width=12)), (hydra, WorkspaceConfig(**hydra.agent)), (hydra, whole)):
+        env = ProgramEnv(ProgramConfig(**given["env"]))
+        agent = WorkspaceAgent(env.spec, config)
+        agent.save_pretrained(tmp_path, env=env, halting=given["halting"], results=given["results"])
+        stored.add((tmp_path / "config.json").read_text())
+    assert len(stored) == 1
+    assert load_checkpoint(tmp_path).env().config.operations == (1, 2)

@@ -1,4 +1,5 @@
 import hashlib
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -51,17 +52,17 @@ def test_source_files_are_named_as_in_a_wheel_and_a_plugins_are_kept_apart(tmp_p
 
 
 @needs_git
-def test_the_commit_and_the_diff_rebuild_the_source(tmp_path):
+def test_uncommitted_source_is_kept_as_a_hash(tmp_path):
     commit(root := project(tmp_path / "ours"))
     assert describe_checkout(root) == {"commit": git(root, "rev-parse", "HEAD"), "diff": ""}
-    (root / "tensegra/old.py").write_text("rate = 2\n")
-    (root / "tensegra/new file.py").write_text("name = 'λ'\n", encoding="utf-8")
-    (root / "private.yaml").write_text("token: 1\n")
-    git(tmp_path, "clone", "ours", "copy")
-    git(tmp_path / "copy", "apply", text=describe_checkout(root)["diff"])
-    for name in ("tensegra/old.py", "tensegra/new file.py"):
-        assert (tmp_path / "copy" / name).read_bytes() == (root / name).read_bytes()
-    assert not (tmp_path / "copy/private.yaml").exists()
+    (root / "notes.yaml").write_text("outside the source folders\n")
+    assert describe_checkout(root)["diff"] == ""
+    hashes = set()
+    for name, text in (("old.py", "rate = 2"), ("new λ.py", "token = 'secret'"), ("new λ.py", "token = 'other'")):
+        (root / "tensegra" / name).write_text(text)
+        hashes.add(describe_checkout(root)["diff"])
+    assert len(hashes) == 3
+    assert all(re.fullmatch("sha256:[0-9a-f]{64}", found) for found in hashes)
 
 
 @needs_git

@@ -8,12 +8,21 @@ from tensegra.analysis.reports.document import Reel
 from tensegra.analysis.reports.stored import INTACT, StoredRun
 from tensegra.analysis.reports.takes import Take, takes
 from tensegra.errors import InputError
+from tensegra.runs.paths import best_known
 from tensegra.runs.source import source_files
 
 MAX_BYTES = 20_000_000
 _RUNS_TRIED, _REFUSALS, _MOST_REASONS = 3, 8, 4
 _DRAWN = {"microstep", "candidate", "name", "did", "oracle", "first_deviation", "first_error"}
 """The parts of an audit's finding that the viewer shows in its own way."""
+
+
+class _OnThisMachine(StoredRun):
+    """A run whose settings have paths to look in, where its folder has aliases."""
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return dict(best_known(super().config))
 
 
 def film_runs(groups: Sequence[Mapping[str, StoredRun]], count: int, checkpoint: str | None = None) -> Reel:
@@ -60,7 +69,7 @@ def _films(
             return
         from tensegra.analysis.reports.replay import Replay  # It brings torch.
 
-        replay = Replay(run, checkpoint)
+        replay = Replay(_OnThisMachine(run.path), checkpoint)
     except (InputError, OSError) as error:
         reasons[str(error)] = None
         return

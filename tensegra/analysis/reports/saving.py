@@ -1,6 +1,7 @@
 """Writing a report's files. Only what an earlier report wrote, and nobody has changed since, is ever replaced."""
 
 import hashlib
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,8 +9,7 @@ from filelock import FileLock
 
 from tensegra.analysis.reports.page import FOLDER, PAGE
 from tensegra.errors import InputError
-from tensegra.runs.files import read_json, write_atomically, write_json
-from tensegra.runs.identity import file_hash
+from tensegra.runs.files import file_hash, read_json, write_atomically, write_json
 
 FORMAT = 1
 _LEDGER, _LOCK = ".written.json", ".lock"
@@ -17,11 +17,14 @@ _LEDGER, _LOCK = ".written.json", ".lock"
 
 def save(out: Path, files: Mapping[str, bytes]) -> Path:
     """Write all the files or, if one would replace somebody's own, none. Gives the page's path."""
-    _check(out, files)  # Before the lock, which would leave a file in a folder that is not ours.
+    hashes = {name: [hashlib.sha256(content).hexdigest()] for name, content in files.items()}
+    if _check(out, files) == hashes:  # Before the lock, which would leave a file in a folder that is not ours.
+        return out / PAGE
+    if out.exists() and not os.access(out, os.W_OK):
+        raise InputError(f"{out} is read-only; give --out FOLDER to write its report elsewhere")
     (out / FOLDER).mkdir(parents=True, exist_ok=True)
     with FileLock(out / FOLDER / _LOCK):
         ours = _check(out, files)
-        hashes = {name: [hashlib.sha256(content).hexdigest()] for name, content in files.items()}
         # Until the last file is in place, either version of each is ours, so a killed command blocks no later one.
         either = {name: [*ours.get(name, []), *hashes.get(name, [])] for name in ours | hashes}
         write_json(out / FOLDER / _LEDGER, FORMAT, {"sha256": either})
