@@ -10,6 +10,7 @@ from tensegra.errors import InputError
 from tensegra.rollout import Episodes, Examples, Split
 
 from .config import HISTORY, DynamicsConfig
+from .fingerprints import fingerprint_rows
 from .tables import read_tables
 from .windows import Outcome, Window, draw_keys, show
 
@@ -39,6 +40,8 @@ class Recording:
                 raise InputError(
                     f"{series_file}: {name!r} strays over {_FARTHEST:,.0f} deviations from its training mean"
                 )
+        fingerprints = torch.from_numpy(fingerprint_rows(series.values.numpy()))
+        self.fingerprints = dict(zip(Split, fingerprints.split(sizes), strict=True))
         self._parts = dict(zip(Split, standard.float().split(sizes), strict=True))
         # Shuffled, so that a few episodes are a sample of the whole part and not its beginning.
         once = Episodes.range(1)

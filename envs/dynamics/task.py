@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from tensegra.rollout import Directions, Episodes, Examples, Spec, Split
@@ -40,6 +41,12 @@ class DynamicsTask:
         if isinstance(self._source, Recording):
             return self._source.windows(episodes)
         return episodes.index % self.config.trajectories if episodes.split == Split.TRAIN else None
+
+    def fingerprints(self, split: Split) -> Tensor:
+        """Of each row of a recording. A simulation draws each split from a stream of its own, and needs none."""
+        if isinstance(self._source, Recording):
+            return self._source.fingerprints[split]
+        return torch.zeros(0, 1, dtype=torch.long)
 
     def losses(self, prediction: Forecast, targets: Outcome) -> Mapping[str, Tensor]:
         """The squared error against the observed value."""

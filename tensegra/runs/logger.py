@@ -147,6 +147,10 @@ class _Copy:
             settings=wandb.Settings(
                 console="off",
                 silent=True,
+                # The client would send the host's name, the command line, and the paths of the program and its folder.
+                host="",
+                x_disable_meta=True,
+                disable_git=True,
                 init_timeout=config.timeout,
                 finish_timeout=config.timeout,
                 finish_timeout_raises=True,

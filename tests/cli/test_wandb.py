@@ -5,8 +5,10 @@ import os
 import shutil
 import socket
 import struct
+import sys
 from base64 import b64encode
 from hashlib import md5
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -145,3 +147,15 @@ def test_with_no_login_the_result_is_kept_and_can_be_sent_later(settings, tmp_pa
     assert json.loads((tmp_path / "receipts.json").read_text())["attempts"][0]["exit"] == "finished"
     train_job(settings | {"logger": settings["logger"] | {"group": "later"}}, tmp_path)
     assert assert_complete(tmp_path).run_group == "later"
+
+
+def test_the_client_is_told_nothing_of_the_machine(settings, tmp_path, monkeypatch):
+    monkeypatch.delenv("WANDB_X_DISABLE_META")
+    (problem := tmp_path / "private/tiger.pomdp").parent.mkdir()
+    problem.write_bytes((files("tensegra.envs.pomdp") / "problems/tiger.pomdp").read_bytes())
+    train_job(settings | {"env": settings["env"] | {"file": str(problem)}}, tmp_path / "run")
+    records = sent(tmp_path / "run")
+    assert [run.host for run in records["run"]] == [""]
+    told = str([records.get(kind) for kind in ("run", "config", "summary", "environment")])
+    assert "tiger.pomdp" in told
+    assert not [private for private in (tmp_path.name, sys.prefix) if private in told]
