@@ -1,5 +1,7 @@
 """Switches one model over to structural attention, after finding out whether it can take it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
@@ -8,7 +10,7 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from tensegra.errors import InputError
-from tensegra.pretrained.interface import IMPLEMENTATION, KEYWORD, Census
+from tensegra.pretrained.interface import IMPLEMENTATION, KEYWORD, Census, ask_for_weights
 
 
 def install(model: PreTrainedModel) -> tuple[tuple[nn.Module, ...], int]:
@@ -21,11 +23,27 @@ def install(model: PreTrainedModel) -> tuple[tuple[nn.Module, ...], int]:
         module.config = own
     try:
         model.set_attn_implementation(IMPLEMENTATION)
-        return _layers(model)
+        layers = _layers(model)
     except BaseException:
         for module in holders:
             module.config = shared
         raise
+    for part in model.modules():
+        if isinstance(part, PreTrainedModel):
+            part.register_forward_pre_hook(ask_for_weights, with_kwargs=True)
+    return layers
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode, after which each module is in the mode that it had."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.train(False)
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
 
 
 def _check_architecture(model: object) -> None:
@@ -49,14 +67,9 @@ def _check_architecture(model: object) -> None:
 def _layers(model: PreTrainedModel) -> tuple[tuple[nn.Module, ...], int]:
     """Run two tokens through the model: nothing short of that shows that a keyword reaches every layer."""
     name, census = type(model).__name__, Census()
-    modes = [(module, module.training) for module in model.modules()]
     tokens = torch.ones(1, 2, dtype=torch.long, device=model.device)
-    try:
-        with torch.no_grad():
-            model.train(False).base_model(input_ids=tokens, attention_mask=tokens, **{KEYWORD: census})
-    finally:
-        for module, training in modes:
-            module.training = training
+    with torch.no_grad(), evaluating(model):
+        model.base_model(input_ids=tokens, attention_mask=tokens, **{KEYWORD: census})
     if len(census.calls) < (depth := getattr(model.config, "num_hidden_layers", 1)):
         raise InputError(
             f"only {len(census.calls)} of the {depth} layers of {name} hand their arguments to transformers' "

@@ -17,6 +17,7 @@ from tensegra.errors import InputError
 
 IMPLEMENTATION = "tensegra"
 KEYWORD = "tensegra_structure"
+_WEIGHTS = "tensegra_weights"
 
 # Arguments with which a layer changes its attention in ways that a boolean mask does not carry.
 _UNSUPPORTED = {
@@ -54,11 +55,23 @@ class Census:
         self.calls: list[tuple[nn.Module, int]] = []
 
 
+def ask_for_weights(model: Any, args: Any, inputs: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
+    """A model's forward pre-hook. GPT-2 and others keep `output_attentions` from their layers, so it is renamed."""
+    asked = model.config.output_attentions if inputs.get("output_attentions") is None else inputs["output_attentions"]
+    return (args, {**inputs, _WEIGHTS: True}) if asked and model.config._attn_implementation == IMPLEMENTATION else None
+
+
 def attend(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
 ) -> tuple[Tensor, Tensor | None]:
-    """The output [batch, query, head, dim], and the weights if they were formed. With no graph, transformers' own."""
+    """The output [batch, query, head, dim], and the weights if they were formed.
+
+    With no graph and no call for the weights, it is transformers' own.
+    """
     structure: Structure | Census | None = options.pop(KEYWORD, None)
+    if (shows_weights := options.pop(_WEIGHTS, False)) and structure is None:
+        unbound, nothing = query.new_zeros(len(query), 1, 1).float(), query.new_zeros(1, 1, 1, 1).float()
+        structure = Structure(unbound, unbound, nothing, unbound.new_zeros(1, query.shape[1], 1), (module,), past=0)
     if structure is not None:
         _check(module, attention_mask, options)
     if isinstance(structure, Census):
@@ -89,7 +102,7 @@ def attend(
         "allowed": attention_mask,
     }
     weights = None
-    if options.get("dropout") or options.get("output_attentions"):
+    if options.get("dropout") or shows_weights:
         _, weights = reference_attention(query.float(), key.float(), value.float(), **arguments)
         weights = nn.functional.dropout(weights.to(value.dtype), options.get("dropout", 0.0))
         output = weights @ value

@@ -13,6 +13,7 @@ from torch import Tensor
 from transformers import CONFIG_MAPPING, GenerationConfig, PreTrainedModel
 
 from tensegra.errors import InputError
+from tensegra.pretrained.adapters import merged, unwrapped
 from tensegra.runs.files import read_json, write_atomically, write_json
 from tensegra.runs.registry import configure
 
@@ -32,12 +33,12 @@ class Description:
 
 
 def save(folder: Path, model: PreTrainedModel, names: tuple[str, ...], strength: Tensor, *, base: bool) -> None:
-    """Write the strengths, and with `base` the model too, in transformers' own layout."""
+    """Write the strengths, and with `base` the model too, with any adapters merged, in transformers' own layout."""
     if folder.is_file():
         raise InputError(f"{folder} is a file; give a folder")
-    folder.mkdir(parents=True, exist_ok=True)
     if base:
-        model.save_pretrained(folder / BASE)
+        merged(model).save_pretrained(folder / BASE)
+    folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / STRENGTHS, safetensors.save({"strength": strength.detach().float().cpu().contiguous()}))
     description = Description(names, model.config.model_type, model.name_or_path or "", base)
     write_json(folder / DESCRIPTION, FORMAT, asdict(description))
@@ -45,6 +46,11 @@ def save(folder: Path, model: PreTrainedModel, names: tuple[str, ...], strength:
 
 def load(folder: Path, model: PreTrainedModel | None) -> tuple[PreTrainedModel, tuple[str, ...], Tensor]:
     """The model given or else the one saved, the relations' names, and the strengths."""
+    if (folder / "adapter_config.json").exists() and not (folder / DESCRIPTION).exists():
+        raise InputError(
+            f"{folder} holds PEFT's adapters alone, with no strengths and no base; load it with "
+            "PeftModel.from_pretrained, or save the whole with the StructuralTransformer's own save_pretrained"
+        )
     saved = configure(Description, read_json(folder / DESCRIPTION, FORMAT), str(folder / DESCRIPTION))
     strength = _tensors(folder / STRENGTHS).get("strength")
     if strength is None or not strength.isfinite().all():
@@ -53,7 +59,7 @@ def load(folder: Path, model: PreTrainedModel | None) -> tuple[PreTrainedModel, 
         if not saved.holds_base:
             raise InputError(f"{folder} holds strengths alone; pass their model ({saved.base or saved.model_type}) too")
         model = read_model(folder / BASE)
-    if isinstance(model, PreTrainedModel) and model.config.model_type != saved.model_type:
+    if isinstance(unwrapped(model), PreTrainedModel) and model.config.model_type != saved.model_type:
         raise InputError(f"{folder} has strengths for a {saved.model_type} model, not for {model.config.model_type}")
     return model, saved.relation_names, strength
 

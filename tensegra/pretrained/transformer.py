@@ -12,6 +12,7 @@ from tensegra.attention import RuntimeGraph
 from tensegra.attention.shapes import Axes
 from tensegra.errors import InputError
 from tensegra.pretrained import generation, storage
+from tensegra.pretrained.adapters import unwrapped
 from tensegra.pretrained.installation import install
 from tensegra.pretrained.interface import IMPLEMENTATION, KEYWORD, Structure
 
@@ -24,7 +25,7 @@ class StructuralTransformer(nn.Module):
 
     The strengths start at 0, where the outputs are the original's. The model is not copied: it is switched to
     Tensegra's attention function, which is transformers' `sdpa` whenever there is no graph. Layers that share their
-    weights share their strengths.
+    weights share their strengths. It may have PEFT's adapters, from before it is wrapped or after.
     """
 
     def __init__(self, model: PreTrainedModel, relation_names: Sequence[str]) -> None:
@@ -32,7 +33,7 @@ class StructuralTransformer(nn.Module):
         names = tuple(relation_names) if isinstance(relation_names, list | tuple) else ()
         if not names or not all(isinstance(name, str) for name in names) or len(set(names)) != len(names):
             raise InputError(f"relation_names must be a list of different names, but is {relation_names!r}")
-        self.layers, heads = install(model)
+        self.layers, heads = install(unwrapped(model))
         self.model, self.relation_names, self.training = model, names, model.training
         self.strength = nn.Parameter(torch.zeros(len(self.layers), heads, len(names), device=model.device))
 
@@ -72,7 +73,7 @@ class StructuralTransformer(nn.Module):
         A generated token binds to nothing, unless it is an entity's id in `entity_tokens` [batch, entity]. An entity
         with no token has -1 there.
         """
-        model: Any = self.model
+        model: Any = unwrapped(self.model)
         if not model.can_generate():
             raise InputError(f"{type(model).__name__} cannot generate; load it with a language-modelling head")
         if input_ids is None:
@@ -92,8 +93,8 @@ class StructuralTransformer(nn.Module):
         return generation.generate(model, structure, entity_tokens, options)
 
     def save_pretrained(self, folder: str | Path, *, base: bool = True) -> None:
-        """Write the strengths and, unless `base` is false, the model under them."""
-        storage.save(Path(folder).expanduser(), self.model, self.relation_names, self.strength, base=base)
+        """Write the strengths and, unless `base` is false, the model under them, with any adapters merged in."""
+        storage.save(Path(folder).expanduser(), unwrapped(self.model), self.relation_names, self.strength, base=base)
 
     @classmethod
     def from_pretrained(cls, folder: str | Path, model: PreTrainedModel | None = None) -> Self:

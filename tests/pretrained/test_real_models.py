@@ -27,10 +27,14 @@ def test_zero_strength_gives_the_original_and_another_does_not(name):
     binding = bind_names(text, texts, [names, names])
     assert tokenizer.decode(text["input_ids"][0, binding[0, :, 1] > 0]).strip().lower() == "wojciech"
 
-    expected = original(**text).last_hidden_state
+    original.set_attn_implementation("eager")
+    output = original(**text, output_attentions=True)
+    expected, eager = output.last_hidden_state, output.attentions
     graph = RuntimeGraph.from_edge_index(torch.tensor([[1], [0]]), torch.eye(2))
     model = StructuralTransformer(original, graph.relation_names)
     same = model(**text, graph=graph, binding=binding).last_hidden_state
     torch.testing.assert_close(same, expected, atol=1e-3, rtol=1e-4)
+    weights = model(**text, graph=graph, binding=binding, output_attentions=True).attentions
+    torch.testing.assert_close(weights, eager, atol=1e-3, rtol=0)
     model.strength.fill_(5)
     assert (model(**text, graph=graph, binding=binding).last_hidden_state - expected).abs().max() > 0.1

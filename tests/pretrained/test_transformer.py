@@ -75,12 +75,40 @@ def test_dropout_drops_what_the_models_own_attention_would(kind, biased, batch):
     assert_close(ours, other(**text).logits, **CLOSE)
 
 
-@pytest.mark.parametrize("kind", ["distilbert", "llama"])
+@pytest.mark.parametrize("kind", [*KINDS, "mistral"])
 def test_attention_weights_include_the_bias(kind, biased, batch):
     model, (text, structure) = biased(kind), batch("right")
     expected = twin(model.model, model.strength, **structure)(**text, output_attentions=True).attentions
     assert len(expected) == 2
     assert_close(model(**text, **structure, output_attentions=True).attentions, expected, **CLOSE)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_attention_weights_with_no_graph_are_the_originals(kind, tiny, batch):
+    original, (text, _) = tiny(kind, attn_implementation="eager"), batch("right")
+    expected = original(**text, output_attentions=True).attentions
+    assert len(expected) == 2
+    assert_close(
+        StructuralTransformer(original, RELATIONS)(**text, output_attentions=True).attentions, expected, **CLOSE
+    )
+
+
+def test_a_config_may_ask_for_attention_weights(tiny, batch):
+    text, structure = batch("right")
+    model = StructuralTransformer(tiny("gpt2", attn_implementation="eager", output_attentions=True), RELATIONS)
+    assert [weights.shape for weights in model(**text, **structure).attentions] == [(3, 4, 6, 6)] * 2
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+def test_generation_gives_the_attention_weights_of_each_step(kind, biased, batch):
+    model, (text, structure) = biased(kind), batch("right")
+    text["attention_mask"] = torch.ones_like(text["attention_mask"])
+    steps = model.generate(**text, **structure, max_new_tokens=2, output_attentions=True, return_dict_in_generate=True)
+    binding = torch.nn.functional.pad(structure["binding"], (0, 0, 0, 1))
+    eager = twin(model.model, model.strength, structure["graph"], binding)
+    whole = eager(input_ids=steps.sequences[:, :7], attention_mask=torch.ones(3, 7), output_attentions=True).attentions
+    expected = [weights[..., :6, :6] for weights in whole], [weights[..., 6:, :] for weights in whole]
+    assert_close(steps.attentions, expected, **CLOSE)
 
 
 def test_one_graph_serves_a_batch_of_embeddings(biased, batch):
