@@ -94,6 +94,8 @@ class LanguageModel(nn.Module, Pretrained):
 
     def predict(self, inputs: Question) -> Walk:
         """Greedy and free-running, in training too: each hop reads the model's own last choice."""
+        from tensegra.pretrained.generation import CACHE
+
         base, people = self._base(self.strength.device), inputs.names.shape[1]
         tokens, binding, hop = self._encode(base, inputs)
         graph = _graph(inputs) if self.config.graph == "bias" else None
@@ -102,10 +104,10 @@ class LanguageModel(nn.Module, Pretrained):
         with adapted(list(base.projections), self.updates):
             for _ in range(inputs.hops):
                 structure = {} if graph is None else {"graph": graph, "binding": binding}
-                options = {"cache": cache, "use_cache": True, **structure}
+                options = {CACHE: cache, "use_cache": True, **structure}
                 output = functional_call(base.body, strength, (tokens,), options, tie_weights=False)
                 logits.append(torch.einsum("bpw,bw->bp", head, pad(output.last_hidden_state[:, -1], (0, 1), value=1.0)))
-                person, cache = logits[-1].argmax(-1, keepdim=True), output.cache
+                person, cache = logits[-1].argmax(-1, keepdim=True), output[CACHE]
                 tokens = torch.where(hop == _NAME, base.name_tokens[inputs.names.gather(1, person)], hop)
                 binding = torch.cat([binding, (one_hot(person, people) * (hop == _NAME)[:, None]).to(binding)], 1)
         stacked = torch.stack(logits, 1)

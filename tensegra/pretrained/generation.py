@@ -8,9 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import Cache, DynamicCache
+from transformers.modeling_outputs import BaseModelOutputWithPast
 
 from tensegra.errors import InputError
 from tensegra.pretrained.interface import KEYWORD, Structure
+
+CACHE = "cache" if "cache" in BaseModelOutputWithPast.__dataclass_fields__ else "past_key_values"
+"""What this release of transformers calls the cache, as an argument and as an output."""
 
 
 def cached_tokens(inputs: Mapping[str, Any]) -> int:
@@ -33,7 +37,7 @@ def generate(model: Any, structure: Structure, entity_tokens: Tensor | None, opt
     if entity_tokens is not None and options.setdefault("use_cache", True):
         if setting("cache_implementation") or any(isinstance(value, Cache) for value in options.values()):
             raise InputError("entity_tokens needs the default cache: pass no cache, and cache_implementation=None")
-        history = options["cache"] = _History(config=model.config)
+        history = options[CACHE] = _History(config=model.config)
     thread = threading.get_ident()
 
     def supply(module: nn.Module, args: Any, inputs: Any = None) -> tuple[Any, dict[str, Any]] | None:

@@ -10,6 +10,7 @@ from transformers import GenerationConfig
 
 from tensegra.batches import take
 from tensegra.errors import InputError
+from tensegra.pretrained.generation import CACHE
 
 NEW = 5
 DETAIL = {"max_new_tokens": NEW, "return_dict_in_generate": True, "output_logits": True, "output_scores": True}
@@ -101,10 +102,10 @@ def test_a_models_default_cache_can_be_set_aside_and_its_prompt_given_as_inputs(
 def test_a_cache_of_ones_own_continues_a_text(biased, batch):
     model, (text, structure) = biased("llama"), batch()
     tokens, (graph, binding) = text["input_ids"], structure.values()
-    cache = model(tokens[:, :4], graph=graph, binding=binding[:, :4], use_cache=True).cache
+    cache = model(tokens[:, :4], graph=graph, binding=binding[:, :4], use_cache=True)[CACHE]
     with pytest.raises(InputError, match="token=6"):
-        model(tokens[:, 4:], graph=graph, binding=binding[:, 4:], cache=cache)
-    rest = model(tokens[:, 4:], **structure, cache=cache).logits
+        model(tokens[:, 4:], graph=graph, binding=binding[:, 4:], **{CACHE: cache})
+    rest = model(tokens[:, 4:], **structure, **{CACHE: cache}).logits
     assert_close(rest, model(tokens, **structure).logits[:, 4:], **CLOSE)
 
 

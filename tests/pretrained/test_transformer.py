@@ -132,7 +132,7 @@ def test_a_checkpointed_layer_is_replayed_with_its_own_graph(kind, reentrant, bi
         return model.strength.grad
 
     expected = gradient()
-    model.model.activation_checkpointing_enable({"use_reentrant": reentrant})
+    model.model.gradient_checkpointing_enable({"use_reentrant": reentrant})
     assert expected.abs().min() > 0
     assert_close(gradient(), expected, **CLOSE)
 
