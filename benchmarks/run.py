@@ -21,6 +21,7 @@ BENCHMARKS = (
     "training",
     "scaling",
     "workflow",
+    "pipeline",
     "sites",
     "governor",
     "startup",

@@ -43,6 +43,7 @@ class Fault(StrEnum):
     STALE_STEP = "rests on the stale step"
     OPEN_STEP = "rests on the open step"
     FAILED = "failed"
+    UNPROVEN = "cannot be shown to be unchanged"
 
 
 @dataclass(frozen=True)

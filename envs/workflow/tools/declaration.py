@@ -1,40 +1,57 @@
 """From functions and names to checked, wired tools."""
 
+import decimal
 import inspect
+import sys
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from importlib import import_module
 from types import GenericAlias
 from typing import Any, get_type_hints
 
+import numpy as np
+import torch
+
 from tensegra.errors import InputError, suggest
 
-from .fingerprints import Fingerprinter, digest
+from .fingerprints import Fingerprinter, Reach, digest
 from .hints import fits, spell
+
+# What a library lets its user set for the whole process.
+_SETTINGS: dict[str, Callable[[], Any]] = {
+    "datetime": lambda: (time.tzname, time.timezone),
+    "decimal": lambda: (decimal.getcontext().prec, decimal.getcontext().rounding),
+    "matplotlib": lambda: [rc[key] for rc in [import_module("matplotlib").rcParams] for key in rc if key != "backend"],
+    "numpy": np.get_printoptions,
+    "pandas": lambda: import_module("pandas").describe_option("", False),
+    "time": lambda: (time.tzname, time.timezone),
+    "torch": torch.get_default_dtype,
+}
 
 
 @dataclass(frozen=True)
 class Step:
     """A function under a name of its own. A parameter reads what has its name, unless `reads` says otherwise.
 
-    A parameter that reads several names gets a list of their values.
+    A parameter that reads several names gets a list of their values. With `pure`, you vouch that what cannot be
+    watched, such as another process or the clock, has no bearing on the result. All that can be is still checked.
     """
 
     name: str
     function: Callable[..., Any]
     reads: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
+    pure: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that a result can turn on besides its operands."""
+    """A function as it stands before a call."""
 
     parts: Mapping[str, str]
     """A digest of the code, and one of each thing that it uses."""
-    files: Sequence[str]
-    """The paths that those things hold. Their content is not in `parts`."""
-    missing: Sequence[str]
-    """The modules that it imports, and that could not be imported beforehand."""
+    reach: Reach
 
 
 @dataclass(frozen=True)
@@ -45,6 +62,7 @@ class Tool:
     signature: inspect.Signature
     hints: Mapping[str, Any]
     wiring: Mapping[str, str | tuple[str, ...]]
+    pure: bool
 
     @property
     def sources(self) -> list[str]:
@@ -52,9 +70,15 @@ class Tool:
 
     def recipe(self, ignore: frozenset[str]) -> Recipe:
         fingerprint = Fingerprinter(ignore)
-        declared = {"its wiring": digest(fingerprint(self.wiring)), "its types": digest(fingerprint(self.hints))}
-        parts = fingerprint.function(self.function) | declared
-        return Recipe(parts, sorted(map(str, fingerprint.paths)), sorted(fingerprint.missing))
+        parts = {"its wiring": digest(Fingerprinter()(self.wiring)), "its types": digest(fingerprint(self.hints))}
+        reach = fingerprint.reach
+        reach.strings -= self.hints.keys()
+        parts = fingerprint.function(self.function) | parts
+        for library in sorted(reach.libraries & _SETTINGS.keys()):
+            parts[f"a setting of {library}"] = digest(repr(_SETTINGS[library]()))
+        if reach.words & {"argv", "parse_args", "parse_known_args"}:
+            parts["sys.argv"] = digest(fingerprint(sys.argv[1:]))
+        return Recipe(parts, reach)
 
     def operands(self, value: Callable[[str], Any]) -> dict[str, Any]:
         wires = self.wiring.items()
@@ -125,7 +149,7 @@ def _tool(step: Step, known: Mapping[str, None]) -> Tool:
                 if source not in known:
                     advice = suggest(str(source), list(known))
                     raise InputError(f"{label} reads {source!r}, which is no input or step; {advice}")
-    return Tool(step.function, signature, hints, wiring)
+    return Tool(step.function, signature, hints, wiring, step.pure)
 
 
 def _names(wire: str | tuple[str, ...]) -> tuple[str, ...]:

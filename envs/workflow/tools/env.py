@@ -79,16 +79,12 @@ class ToolEnv:
         for slot, name in self._each(runs):
             bench.compute(name, "stop overruled" if overdue[0, slot] else "")
 
-        for slot, name in self._each(reuse):
-            if bench.foreign(name):  # A step of this run may have written a file that the function holds.
-                self._cached.binding[0, slot] = True
         refused = reuse & self._seen(state, probe, validate | forced | runs).relations(self._cached).any()
         for slot, name in self._each(reuse):
-            if refused[0, slot]:
+            # A step that has just run may have changed a file or a variable that this one uses.
+            if refused[0, slot] or bench.foreign(name) or not bench.reuse(name):
+                self._cached.binding[0, slot] = refused[0, slot] = True
                 bench.compute(name, "reuse overruled")
-            elif not bench.reuse(name):
-                refused[0, slot] = True
-                bench.compute(name, "the cached value cannot be loaded")
         runs, reuse = runs | refused, reuse & ~refused
 
         opening = validate | forced | runs

@@ -23,7 +23,7 @@ from .workbench import Workbench
 
 
 class Pipeline:
-    """Typed functions over named inputs, in any order. A `Path` in a value stands for its content too.
+    """Typed functions over named inputs, in any order. A step is reused only if all that it read is unchanged.
 
     `cache` is a file that keeps the records between processes; without one they last as long as the pipeline.
     `ignore` names variables outside the functions, such as counters, whose changes are no reason to compute again.
@@ -67,6 +67,8 @@ class Pipeline:
             raise InputError(f"risk must be above 0 and below 1, got {risk}")
         values = {name: self._value(name, inputs) for name in self._inputs}
         bench = Workbench(self._tools, values, self._cache, self._ignore)
+        if policy == "validate_all":
+            return self._validate_all(bench)
         env = ToolEnv(self._workflow, bench, trust, risk)
         agent = _agent(policy, env)
         with torch.no_grad():
@@ -76,6 +78,16 @@ class Pipeline:
             work = f"with {left[0]!r} still to do ({len(left)} in all)" if left else "and never stopped"
             label = policy if isinstance(policy, str | Path) else type(policy).__name__
             raise PolicyStalled(f"the policy {label} stalled {work}", bench.trace)
+        return bench.run()
+
+    def _validate_all(self, bench: Workbench) -> Run:
+        """What that policy does, in one pass. Through the environment, each level would cost a look at every step."""
+        for step in self._workflow.names[self._workflow.requirements :]:
+            usable = step in bench.records and bench.ready(step) and not bench.causes(step)
+            if usable:
+                bench.validate(step)
+            if not usable or bench.causes(step) or not bench.reuse(step):
+                bench.compute(step)
         return bench.run()
 
     def _value(self, name: str, inputs: Mapping[str, Any]) -> Value:

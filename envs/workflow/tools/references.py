@@ -1,8 +1,9 @@
 """What a function's code reaches outside itself, and which modules are the user's own."""
 
 import dis
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib.util import find_spec, resolve_name
@@ -15,6 +16,28 @@ _GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _CELLS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _STANDARD = str(Path(dis.__file__).parent)
+
+
+class Proxy:
+    """Stands in for a function or class. It equals the original, and like a built-in it never binds as a method."""
+
+    def __init__(self, original: Any, call: Callable[..., Any]) -> None:
+        self.__wrapped__, self._call = original, call
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._call(*arguments, **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(other is self or other == self.__wrapped__)
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __instancecheck__(self, instance: Any) -> bool:
+        return isinstance(instance, self.__wrapped__)
 
 
 @dataclass(frozen=True)
@@ -59,7 +82,17 @@ def variables(function: FunctionType) -> dict[str, Any]:
         uses = [chain for chain in _chains(code, _CELLS) if chain[0] == name]
         found.update(_follow(value, chain) for chain in uses or [(name,)])
     scope = {} if is_library(function.__globals__.get("__name__")) else function.__globals__
-    return found | dict(_follow(scope[chain[0]], chain) for chain in _chains(code, _GLOBALS) if chain[0] in scope)
+    chains = *_chains(code, _GLOBALS), *_quoted(code)
+    return found | dict(_follow(scope[chain[0]], chain) for chain in chains if chain[0] in scope)
+
+
+@lru_cache(maxsize=1024)
+def words(code: CodeType) -> frozenset[str]:
+    """The attributes and strings in the code, its dotted global names, and `name()` for each plain global name."""
+    ops = [op for ops in _instructions(code) for op in ops]
+    named = [op.argval for op in ops if op.opname in (*_ATTRIBUTES, "IMPORT_FROM", "LOAD_CONST")]
+    chains = [".".join(chain[:2]) if chain[1:] else f"{chain[0]}()" for chain in _chains(code, _GLOBALS)]
+    return frozenset({*(word for word in named if isinstance(word, str) and word.isidentifier()), *chains})
 
 
 @lru_cache(maxsize=1024)
@@ -81,6 +114,14 @@ def is_library(module: str | None) -> bool:
     return _is_installed(top, [file] if file else own.get("__path__"))
 
 
+def is_standard(top: str) -> bool:
+    return top in sys.stdlib_module_names
+
+
+def is_installed_file(file: str) -> bool:
+    return file.startswith(_STANDARD) or _is_installed("", [file])
+
+
 def _is_installed(top: str, locations: Any) -> bool:
     places = list(map(str, locations or ()))
     if places and all("site-packages" in place or "dist-packages" in place for place in places):
@@ -89,13 +130,21 @@ def _is_installed(top: str, locations: Any) -> bool:
 
 
 def _follow(value: Any, chain: tuple[str, ...]) -> tuple[str, Any]:
-    """Go along a dotted name for as long as it leads through the user's modules."""
+    """Go along a dotted name for as long as it leads through the user's modules, or to what may be set in a library."""
     label, *rest = chain
     for name in rest:
-        if not isinstance(value, ModuleType) or is_library(value.__name__) or name not in vars(value):
+        if not isinstance(value, ModuleType) or name not in vars(value):
+            break
+        if is_library(value.__name__) and not _is_setting(value, vars(value)[name]):
             break
         label, value = f"{label}.{name}", vars(value)[name]
     return label, value
+
+
+def _is_setting(library: ModuleType, member: Any) -> bool:
+    if isinstance(member, FunctionType):
+        return not is_library(member.__globals__.get("__name__"))
+    return type(member) in (bool, int, float, str) or (library is not sys and type(member) in (list, dict, tuple))
 
 
 @lru_cache(maxsize=2048)
@@ -107,6 +156,13 @@ def _chains(code: CodeType, loads: tuple[str, ...]) -> tuple[tuple[str, ...], ..
         for at, op in enumerate(ops)
         if op.opname in loads
     )
+
+
+@lru_cache(maxsize=1024)
+def _quoted(code: CodeType) -> tuple[tuple[str], ...]:
+    """The variables that its strings may name, as in pandas's `frame.query("size > @LIMIT")`."""
+    texts = (op.argval for ops in _instructions(code) for op in ops if isinstance(op.argval, str))
+    return tuple((name,) for text in texts for name in re.findall(r"@(\w+)", text))
 
 
 def _instructions(code: CodeType) -> Iterator[list[dis.Instruction]]:

@@ -1,16 +1,15 @@
 """A value's identity: its own content, and that of every file or folder that a `Path` in it names."""
 
-import hashlib
-import os
+import io
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from .fingerprints import Fingerprinter, digest
+from .facts import Aspect, survey
+from .fingerprints import Fingerprinter, Reach, digest
 
 MAX_BYTES = 900_000_000
 
@@ -31,12 +30,12 @@ class Identity:
 
     def read(self) -> "Identity":
         """The same value, with its files as they are now."""
-        start, signs = perf_counter(), {path: _survey(path, _sign) for path in self.signs}
-        contents = {path: _survey(path, _content) for path in self.signs}
+        start, signs = perf_counter(), {path: survey(path, Aspect.STATUS) for path in self.signs}
+        contents = {path: survey(path, Aspect.CONTENT) for path in self.signs}
         return replace(self, signs=signs, contents=contents, seconds=perf_counter() - start)
 
     def touched(self) -> bool:
-        return any(_survey(path, _sign) != sign for path, sign in self.signs.items())
+        return any(survey(path, Aspect.STATUS) != sign for path, sign in self.signs.items())
 
     def changes(self, now: "Identity") -> list[str]:
         """The paths whose content differs."""
@@ -49,6 +48,8 @@ class Value:
 
     pickled: bytes
     identity: Identity
+    reach: Reach | None = None
+    """None for a value from the cache, which is walked only if a step must be computed from it."""
 
     @classmethod
     def of(cls, value: Any, ignore: frozenset[str]) -> "Value":
@@ -57,7 +58,9 @@ class Value:
         if len(pickled) > MAX_BYTES:
             raise ValueError(f"it takes {len(pickled):,} bytes and the limit is {MAX_BYTES:,}; pass it as a file")
         form = digest(fingerprint(pickle.loads(pickled)))
-        return cls(pickled, Identity(form, dict.fromkeys(sorted(map(str, fingerprint.paths)), ""), {}))
+        return cls(
+            pickled, Identity(form, dict.fromkeys(sorted(map(str, fingerprint.reach.paths)), ""), {}), fingerprint.reach
+        )
 
     def copy(self) -> Any:
         return pickle.loads(self.pickled)
@@ -66,25 +69,11 @@ class Value:
         return replace(self, identity=self.identity.read())
 
 
-def _survey(path: str, describe: Callable[[str], str]) -> str:
-    def attempt(file: str) -> str:
-        try:
-            return describe(file) if os.path.isfile(file) else "no file"
-        except OSError as error:
-            return f"error {error.errno}"
-
-    if not os.path.isdir(path):
-        return attempt(path)
-    walk = os.walk(path, followlinks=True)
-    entries = sorted(os.path.join(folder, name) for folder, folders, files in walk for name in folders + files)
-    return digest(*(part for entry in entries for part in (entry, attempt(entry))))
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        raise pickle.UnpicklingError(f"{module}.{name} is not plain data")
 
 
-def _sign(file: str) -> str:
-    status = Path(file).stat()
-    return f"{status.st_size} {status.st_mtime_ns}"
-
-
-def _content(file: str) -> str:
-    with open(file, "rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+def load_plain(pickled: bytes) -> Any:
+    """Numbers, text, bytes and the built-in containers of them. With nothing to call, it can run no code."""
+    return _PlainUnpickler(io.BytesIO(pickled)).load()

@@ -1,8 +1,10 @@
 """The real half of a run: it reads files, calls functions, and writes down what it did. It makes no choices."""
 
+import pickle
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from time import perf_counter
 from typing import Any
 
@@ -11,11 +13,18 @@ import torch
 from tensegra.errors import InputError
 from tensegra.symbolic import Cause, Fault
 
-from .cache import Cache, Record
+from . import generators
+from .cache import Cache, Record, UnprovenRecord
 from .declaration import Recipe, Tool
+from .facts import Aspect, look
+from .fingerprints import Reach, digest
 from .hints import mismatch
+from .inotify import Inotify
 from .trace import Event, FailureKind, Outcome, Run, StepFailed
-from .values import Identity, Value
+from .values import Value, load_plain
+from .watch import Footprint, Watch, doubts_about
+
+_REACHING = {"open", "input", "eval", "exec", "globals", "vars", "getattr", "help", "breakpoint", "__import__"}
 
 
 class Workbench:
@@ -27,11 +36,21 @@ class Workbench:
         self.tools, self._cache, self._ignore = tools, cache, ignore
         self.values = dict(inputs)
         """The inputs, and each step that is committed to a value."""
-        self.records = {name: record for name in tools if (record := cache.record(name))}
+        self.records: dict[str, Record] = {}
+        self._unproven: set[str] = set()
+        for step in tools:
+            try:
+                if record := cache.record(step):
+                    self.records[step] = record
+            except UnprovenRecord:
+                self._unproven.add(step)
         self.unread: set[str] = set()
         self.trace: list[Event] = []
-        self._recipes = {step: self._recipe(step) for step in tools}
-        self._files: dict[str, Identity] = {}
+        # Both hold until a step is called, which may change any variable or file.
+        self._recipes: dict[str, Recipe] = {}
+        self._states: dict[tuple[Aspect, str], str] = {}
+        for step in tools:  # What cannot be compared is refused before any work is done.
+            self._recipe(step)
         # The policy runs without gradients; the functions run as their caller would have run them.
         self._gradients = torch.is_grad_enabled()
         self._spoiled: dict[str, list[str]] = {}
@@ -49,13 +68,24 @@ class Workbench:
         """None for a step that is open or has failed."""
         return self.values[name].identity.digest if name in self.values else None
 
+    def ready(self, step: str) -> bool:
+        """All that the step reads has a value."""
+        return all(source in self.values for source in self.tools[step].sources)
+
     def foreign(self, step: str) -> list[Cause]:
-        """What is known against a record besides what it read: another function made it, or its files have changed."""
-        then, now = self.records[step].recipe, self._parts(step)
-        parts = [part for part in {**now, **then} if then.get(part) != now.get(part)]
+        """What is known against a record besides its operands: its function, what else it touched, and its files."""
+        record, now = self.records[step], self._recipe(step).parts
+        parts = [part for part in {**now, **record.recipe} if record.recipe.get(part) != now.get(part)]
         causes = [Cause(step, Fault.OTHER_STEP, detail=f"{', '.join(parts)} changed")] if parts else []
-        files = self._spoiled.get(step, ())
-        return causes + [Cause(step, Fault.OTHER_ENTITIES, detail=f"its file {file} changed") for file in files]
+        doubts = [] if self.tools[step].pure else self._doubts(step)
+        causes += [Cause(step, Fault.UNPROVEN, detail=f"it {doubt}") for doubt in doubts]
+        changed = [Aspect.CONTENT.format(file) for file in self._spoiled.get(step, ())]
+        for aspect, subject, state in record.footprint.facts if record.footprint else ():
+            if (aspect, subject) not in self._states:
+                self._states[aspect, subject] = look(aspect, subject)
+            if self._states[aspect, subject] != state:
+                changed.append(aspect.format(subject))
+        return causes + [Cause(step, Fault.OTHER_ENTITIES, detail=f"{what} changed") for what in dict.fromkeys(changed)]
 
     def read(self, name: str) -> None:
         """Learn what an input's files really hold."""
@@ -69,7 +99,7 @@ class Workbench:
         note = "new" if not then.contents else "changed" if then.changes(now) else "unchanged"
         self.trace.append(Event(name, Outcome.READ, now.seconds, note))
 
-    def validate(self, step: str, guard: bool) -> None:
+    def validate(self, step: str, guard: bool = False) -> None:
         """Read the files that the record rests on, and those that it names."""
         self._open(step)
         start, record = perf_counter(), self.records[step]
@@ -77,7 +107,7 @@ class Workbench:
         self._spoiled[step] = record.identity.changes(now)
         if not self._spoiled[step]:
             self.records[step] = replace(record, identity=now)
-        causes = self._causes(step)
+        causes = self.causes(step)
         note = "the record is stale" if causes else "nothing against the record"
         self.trace.append(Event(step, Outcome.VALIDATED, perf_counter() - start, note, causes, guard))
 
@@ -88,10 +118,15 @@ class Workbench:
         try:
             self._results[step] = value.copy()
         except Exception:  # Loading runs the code of the value's classes, which may have moved or gone.
+            del self.records[step]
+            self._unproven.add(step)
             return False
+        for name, state in record.footprint.generators if record.footprint else ():
+            generators.restore(name, state)  # Later steps draw what they would have drawn after a call.
         self.values[step] = value
         unchecked = tuple(source for source in self.tools[step].sources if source in self.unread)
         note = f"UNCHECKED: trusts {', '.join(unchecked)}" if unchecked else "same function, same operands"
+        note += "; vouched for" * (self.tools[step].pure and bool(self._doubts(step)))
         self.trace.append(Event(step, Outcome.REUSED, perf_counter() - start, note, unchecked=unchecked))
         return True
 
@@ -99,26 +134,28 @@ class Workbench:
         """Run a step on what is committed. `overruled` is the guard's reason, if it is the guard that asks."""
         self._open(step)
         start, sources, old = perf_counter(), self.tools[step].sources, self.records.get(step)
-        causes, outcome, parts = self._causes(step), Outcome.COMPUTED, self._parts(step)
+        causes, outcome, recipe = self.causes(step), Outcome.COMPUTED, self._recipe(step)
         for committed in (self.values, self._results, self._failures):
             committed.pop(step, None)
         if failure := next((self._failures[source] for source in sources if source in self._failures), None):
             outcome, note, causes = Outcome.SKIPPED, f"{failure.step} failed", ()
-        elif isinstance(value := self._call(step), StepFailed):
-            outcome, note, failure = Outcome.FAILED, f"{value.kind}: {value.detail}", value
+        elif isinstance(called := self._call(step, recipe), StepFailed):
+            outcome, note, failure = Outcome.FAILED, f"{called.kind}: {called.detail}", called
         else:
+            value, footprint = called
             reads = {source: self.values[source].identity.digest for source in sources}
-            # No later recipe may match a file that changed under the call, or a module that only the call could import.
-            parts |= {part: "unseen" for part, now in self._parts(step).items() if now != parts[part]}
-            parts |= {f"import {name}": "unseen" for name in self._recipes[step].missing if name in sys.modules}
-            record = Record(value.identity, parts, reads, perf_counter() - start)
+            seconds = perf_counter() - start
+            record = Record(value.identity, recipe.parts, reads, seconds, footprint, digest(value.pickled))
             self._cache.keep(step, record, value.pickled)
             self.values[step], self._results[step], self.records[step] = value, value.copy(), record
             self._spoiled.pop(step, None)
-            note = "no record"
+            self._unproven.discard(step)
+            note = "record not used" if causes else "no record"
             if old is not None:
                 same = old.identity.digest == record.identity.digest
                 note = f"{'stale' if causes else 'record not used'}; {'same' if same else 'new'} value"
+            if footprint.doubts and not self.tools[step].pure:
+                note += f"; not reusable: it {footprint.doubts[0]}"
         if failure:
             self._failures[step] = failure
         note = f"{overruled}: {note}" if overruled else note
@@ -128,27 +165,12 @@ class Workbench:
         results = {step: self._results[step] for step in self.tools if step in self._results}
         return Run(results, self._failures, self.trace)
 
-    def _recipe(self, step: str) -> Recipe:
-        try:
-            return self.tools[step].recipe(self._ignore)
-        except RecursionError:
-            raise InputError(
-                f"step {step!r} uses a variable too deeply nested to compare; list it in `ignore`"
-            ) from None
-
-    def _parts(self, step: str) -> dict[str, str]:
-        """The recipe, with its files as they are now: an earlier step of this run may have written them."""
-        recipe = self._recipes[step]
-        for file in recipe.files:
-            if file not in self._files or self._files[file].touched():
-                self._files[file] = Identity("", {file: ""}, {}).read()
-        return {**recipe.parts, **{f"its file {file}": self._files[file].digest for file in recipe.files}}
-
-    def _open(self, step: str) -> None:
-        for source in self.tools[step].sources:
-            self.read(source)
-
-    def _causes(self, step: str) -> tuple[Cause, ...]:
+    def causes(self, step: str) -> tuple[Cause, ...]:
+        """All that is known against the step's record."""
+        if step in self._unproven:
+            return (
+                Cause(step, Fault.UNPROVEN, detail="its record is damaged, unreadable or not signed with your key"),
+            )
         if step not in self.records:
             return ()
         reads, sources = self.records[step].reads, self.tools[step].sources
@@ -156,14 +178,49 @@ class Workbench:
         faults = {name: Fault.CHANGED_STEP if name in self.tools else Fault.OLD_VERSION for name in changed}
         return (*self.foreign(step), *(Cause(step, fault, name) for name, fault in faults.items()))
 
-    def _call(self, step: str) -> Value | StepFailed:
+    @cached_property
+    def _inotify(self) -> Inotify:
+        return Inotify()
+
+    def _recipe(self, step: str) -> Recipe:
+        if step not in self._recipes:
+            try:
+                self._recipes[step] = self.tools[step].recipe(self._ignore)
+            except RecursionError:
+                raise InputError(
+                    f"step {step!r} uses a variable too deeply nested to compare; list it in `ignore`"
+                ) from None
+        return self._recipes[step]
+
+    def _doubts(self, step: str) -> list[str]:
+        """A record of format 1 was not watched, so it stands only if nothing in its reach could leave the process."""
+        if footprint := self.records[step].footprint:
+            return list(footprint.doubts)
+        reach = self._recipe(step).reach
+        sealed = reach.libraries <= {"builtins", "types", "_operator"} and not (reach.paths or reach.missing)
+        sealed &= not any(doubts_about(reach)) and not any({name, f"{name}()"} & reach.words for name in _REACHING)
+        try:
+            for source in self.values.keys() & self.tools[step].sources:
+                load_plain(self.values[source].pickled)
+        except pickle.UnpicklingError:
+            sealed = False
+        return [] if sealed else ["was cached by a release that did not watch what a step reads"]
+
+    def _open(self, step: str) -> None:
+        for source in self.tools[step].sources:
+            self.read(source)
+
+    def _call(self, step: str, recipe: Recipe) -> tuple[Value, Footprint] | StepFailed:
         tool = self.tools[step]
         operands = tool.operands(lambda source: self.values[source].copy())
         for name, operand in operands.items():
             if wrong := mismatch(operand, tool.hints[name]):
                 return StepFailed(step, FailureKind.WRONG_TYPE, f"for {name!r}, {wrong}")
+        watch = self._watch(step, recipe)
+        self._recipes.clear()
+        self._states.clear()
         try:
-            with torch.set_grad_enabled(self._gradients):
+            with torch.set_grad_enabled(self._gradients), watch.watching():
                 result = tool.call(operands)
         except (Exception, SystemExit) as error:
             return _caused(step, FailureKind.RAISED, error)
@@ -176,9 +233,24 @@ class Workbench:
                 advice = "a place to write to must be passed as a str"
                 return StepFailed(step, FailureKind.FILE_CHANGED, f"{changes[0]}, from {source!r} ({advice})")
         try:
-            return Value.of(result, self._ignore).read()
+            value = Value.of(result, self._ignore).read()
         except Exception as error:  # Pickling runs the code of the value's classes.
             return _caused(step, FailureKind.UNSTORABLE, error)
+        footprint, after = watch.footprint(self._reach(value)), self._recipe(step).parts
+        # Reuse would skip a change that later steps may read, and could not tell whether a late module was edited.
+        changes = [f"changes {part}" for part, before in recipe.parts.items() if after.get(part) != before]
+        late = [f"imports {name}, which only the call can find" for name in recipe.reach.missing if name in sys.modules]
+        return value, replace(footprint, doubts=(*footprint.doubts, *changes, *late))
+
+    def _watch(self, step: str, recipe: Recipe) -> Watch:
+        tool, file = self.tools[step], self._cache.file
+        operands = [self.values[source] for source in tool.sources]
+        judged = [path for value in operands for path in value.identity.signs]
+        judged += [str(file), f"{file}-journal"] if file else []
+        return Watch(Reach.union([recipe.reach, *map(self._reach, operands)]), judged, self._inotify, tool.pure)
+
+    def _reach(self, value: Value) -> Reach:
+        return value.reach or Value.of(value.copy(), self._ignore).reach or Reach()
 
 
 def _caused(step: str, kind: FailureKind, error: BaseException) -> StepFailed:

@@ -110,6 +110,19 @@ def test_after_any_changes_a_default_run_equals_a_run_from_scratch(policy, tmp_p
                 edit_silently(file, str(digit))
 
 
+def test_the_default_policy_in_one_pass_does_what_its_rule_does(inputs):
+    def events(policy):
+        pipeline, seen = Pipeline({"file": Path, "scale": int}, [scaled, parity, number]), []
+        for text, scale in (("3", 1), ("3", 1), ("5", 1), ("x", 1), ("4", 2)):
+            inputs["file"].write_text(text)
+            os.utime(inputs["file"], (1, 1))
+            run = pipeline.run(inputs | {"scale": scale}, policy=policy)
+            seen.append((run.results, [(event.name, event.outcome, event.note, event.causes) for event in run.trace]))
+        return seen
+
+    assert events("validate_all") == events(ValidateAll())
+
+
 def test_a_touched_file_and_an_equal_value_invalidate_nothing(pipeline, inputs):
     os.utime(inputs["file"], (1, 1))
     assert pipeline.run(inputs).computed == []
@@ -264,8 +277,8 @@ def test_a_damaged_value_is_computed_again_and_a_foreign_cache_is_refused(tmp_pa
     execute("UPDATE records SET value = x'00'")
     run = declare(tmp_path / "cache").run({"number": 3})
     assert (run["parity"], run.computed) == (1, ["parity"])
-    execute("PRAGMA user_version = 2")
-    with pytest.raises(InputError, match="has format 2"):
+    execute("PRAGMA user_version = 3")
+    with pytest.raises(InputError, match="has format 3"):
         declare(tmp_path / "cache")
     for content in ("3", "some notes\n" * 100):
         inputs["file"].write_text(content)

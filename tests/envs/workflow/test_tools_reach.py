@@ -76,6 +76,7 @@ def test_a_held_file_that_an_earlier_step_writes_is_seen_in_the_same_run(policy,
 
 def test_a_held_file_that_changed_under_the_call_is_not_taken_as_read(rate):
     def step(file: Path = rate) -> None:
+        file.read_text()
         file.write_text("3")
 
     pipeline = Pipeline({}, [step])
