@@ -200,8 +200,8 @@ class Fingerprinter:
             known = is_library(module) or is_library(type(value).__module__)
             return [reduced, self._version(module), *([] if known else [self((type(value), self._members(value)))])]
         # A class of the user's may leave out of its pickle what a step goes on to read.
-        own = None if is_library(type(value).__module__) else getattr(value, "__dict__", None)
-        return [self(list(part) if isinstance(part, Iterator) else part) for part in (*reduced, own)]
+        own = [] if is_library(type(value).__module__) else [getattr(value, "__dict__", None)]
+        return [self(list(part) if isinstance(part, Iterator) else part) for part in (*reduced, *own)]
 
     def _version(self, module: str | None) -> str:
         """A library's functions are not followed, so its name and version stand for them."""
