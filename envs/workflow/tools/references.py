@@ -1,6 +1,7 @@
 """What a function's code reaches outside itself, and which modules are the user's own."""
 
 import dis
+import pkgutil
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-_GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "STORE_GLOBAL", "DELETE_GLOBAL")
 _CELLS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _STANDARD = str(Path(dis.__file__).parent)
@@ -35,6 +36,9 @@ class Proxy:
 
     def __hash__(self) -> int:
         return hash(self.__wrapped__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (f"{self.__wrapped__.__module__}:{self.__name__}",)
 
     def __instancecheck__(self, instance: Any) -> bool:
         return isinstance(instance, self.__wrapped__)
@@ -71,7 +75,7 @@ class Import:
 
 
 def variables(function: FunctionType) -> dict[str, Any]:
-    """The outer variables that it reads. `module.name` gives that member; any other use gives the whole module."""
+    """The outer variables that it uses. `module.name` gives that member; any other use gives the whole module."""
     code = function.__code__
     found: dict[str, Any] = {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):

@@ -74,8 +74,8 @@ class Workbench:
 
     def foreign(self, step: str) -> list[Cause]:
         """What is known against a record besides its operands: its function, what else it touched, and its files."""
-        record, now = self.records[step], self._recipe(step).parts
-        parts = [part for part in {**now, **record.recipe} if record.recipe.get(part) != now.get(part)]
+        record = self.records[step]
+        parts = _differences(record.recipe, self._recipe(step).parts)
         causes = [Cause(step, Fault.OTHER_STEP, detail=f"{', '.join(parts)} changed")] if parts else []
         doubts = [] if self.tools[step].pure else self._doubts(step)
         causes += [Cause(step, Fault.UNPROVEN, detail=f"it {doubt}") for doubt in doubts]
@@ -238,7 +238,7 @@ class Workbench:
             return _caused(step, FailureKind.UNSTORABLE, error)
         footprint, after = watch.footprint(self._reach(value)), self._recipe(step).parts
         # Reuse would skip a change that later steps may read, and could not tell whether a late module was edited.
-        changes = [f"changes {part}" for part, before in recipe.parts.items() if after.get(part) != before]
+        changes = [f"changes {part}" for part in _differences(recipe.parts, after)]
         late = [f"imports {name}, which only the call can find" for name in recipe.reach.missing if name in sys.modules]
         return value, replace(footprint, doubts=(*footprint.doubts, *changes, *late))
 
@@ -251,6 +251,10 @@ class Workbench:
 
     def _reach(self, value: Value) -> Reach:
         return value.reach or Value.of(value.copy(), self._ignore).reach or Reach()
+
+
+def _differences(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    return [part for part in {**now, **then} if then.get(part) != now.get(part)]
 
 
 def _caused(step: str, kind: FailureKind, error: BaseException) -> StepFailed:

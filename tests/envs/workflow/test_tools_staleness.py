@@ -336,8 +336,11 @@ def test_a_file_that_a_step_wrote_is_written_again_once_it_is_spoiled(write, spo
     assert (run(source, cache).computed, file.read_bytes()) == (["out"], written)
 
 
-def test_a_variable_that_one_step_sets_reaches_the_next(cache):
-    source = "S = {}\ndef set() -> None: S['k'] = K\ndef out(set: None) -> int: return S['k']\nSTEPS = [set, out]"
+@pytest.mark.parametrize(
+    ("before", "body"), [("S = [0]", "S[0] = K"), ("S = [0]", "global S; S = [K]"), ("", "global S; S = [K]")]
+)
+def test_a_variable_that_one_step_sets_reaches_the_next(before, body, cache):
+    source = f"{before}\ndef set() -> None: {body}\ndef out(set: None) -> int: return S[0]\nSTEPS = [set, out]"
     assert [run(source, cache, k)["out"] for k in (2, 2, 3)] == [2, 2, 3]
 
 
@@ -370,7 +373,8 @@ def test_the_cache_keeps_no_variable_s_text(cache):
 
 def test_python_is_left_as_it_was_even_by_a_failure(cache):
     before = os.stat, time.time, dict(vars(type(os.environ)))
-    failed = run(f"{OUT} assert os.stat in os.supports_fd; open(None)", cache)
+    check = "assert os.stat in os.supports_fd and pickle.loads(pickle.dumps(time.time)) == time.time"
+    failed = run(f"import pickle\n{OUT} {check}; open(None)", cache)
     assert [(event.outcome, event.failure.detail[:9]) for event in failed.trace] == [(Outcome.FAILED, "TypeError")]
     assert (os.stat is before[0], time.time is before[1], dict(vars(type(os.environ)))) == (True, True, before[2])
 
