@@ -28,7 +28,7 @@ _MODULE_NOTES = frozenset(
 _CLASS_NOTES = "__module__", "__qualname__", "__firstlineno__"
 # These cannot be pickled, and hold nothing that a result could turn on.
 _STATELESS = type(threading.Lock()), type(threading.RLock()), type(vars(ABC)["_abc_impl"])
-_VIEWS = type({}.keys()), type({}.values()), type({}.items())
+_VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
 _LONGEST_PATH = 4096
 
 
