@@ -56,7 +56,9 @@ class CapacityAudit:
         records[TRACE] = subject.play({Site.PROPOSAL: trace}) | tally.columns
         figures = {name: _credited(figure) for name, figure in compare(records).items()} | {
             f"agreement/{head}": Figure(
-                Column(TRACE, f"{head}_agreed", per=f"{head}_asked"), meaning=f"On the exact trace, the share of {what}"
+                Column(TRACE, f"{head}_agreed", per=f"{head}_asked"),
+                meaning=f"On the exact trace, the share of {what}",
+                better="higher",
             )
             for head, what in _AGREEMENTS.items()
             if f"{head}_asked" in tally.columns
@@ -75,6 +77,7 @@ def _verdict(records: Mapping[str, Mapping[str, Tensor]], metrics: Mapping[str, 
     agreement, partly = metrics["agreement/action"], {name: one for name, one in records.items() if name != TRACE}
     assert agreement is not None
     own = f"Led along the oracle's trace, the agent would do the same at {agreement.mean:.1%} of microsteps"
+    own += f" (n = {agreement.n:,})"
     if len(partly) == 1:
         return f"{own}."
     if gains := changes(partly, +1):

@@ -31,7 +31,7 @@ def compare(records: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Figure]:
 
 
 def changes(records: Mapping[str, Mapping[str, Tensor]], sign: int) -> str:
-    """Such as `success under drop (-0.5), and utility under shuffle (-0.1)`, naming each condition once; or nothing."""
+    """Such as `success under drop (-0.5; n = 200)`, and then utility, naming each condition once; or nothing."""
     metrics, phrases, named = measure(records, compare(records)), [], set[str]()
     for name, prefix in _effects(records).items():
         effects = {
@@ -44,9 +44,10 @@ def changes(records: Mapping[str, Mapping[str, Tensor]], sign: int) -> str:
 
 
 def baseline(records: Mapping[str, Mapping[str, Tensor]]) -> str:
-    """Such as `intact success 0`, since an agent that always fails cannot be harmed."""
+    """Such as `intact success 0; n = 200`, since an agent that always fails cannot be harmed."""
     chief = endpoints(records[INTACT])[0]
-    return f"intact {chief} {float(records[INTACT][chief].nanmean()):.3g}"
+    values = records[INTACT][chief]
+    return f"intact {chief} {float(values.nanmean()):.3g}; n = {int((~values.isnan()).sum()):,}"
 
 
 def _effects(records: Mapping[str, Mapping[str, Tensor]]) -> dict[str, str]:
@@ -54,19 +55,19 @@ def _effects(records: Mapping[str, Mapping[str, Tensor]]) -> dict[str, str]:
     return {chief: "effect/"} | ({} if chief == "utility" else {"utility": "utility_effect/"})
 
 
-def moved(metrics: Mapping[str, Interval | None], sign: int, prefix: str = "effect/") -> dict[str, float]:
+def moved(metrics: Mapping[str, Interval | None], sign: int, prefix: str = "effect/") -> dict[str, Interval]:
     """The conditions whose interval has this sign throughout, the largest first. One episode shows nothing."""
     clear = {
-        name.removeprefix(prefix): effect.mean
+        name.removeprefix(prefix): effect
         for name, effect in metrics.items()
         if name.startswith(prefix)
         and effect is not None
         and effect.n > 1
         and min(sign * effect.low, sign * effect.high) > 0
     }
-    return dict(sorted(clear.items(), key=lambda pair: -abs(pair[1])))
+    return dict(sorted(clear.items(), key=lambda pair: -abs(pair[1].mean)))
 
 
-def listed(effects: Mapping[str, float]) -> str:
-    """Such as `drop (-0.5), shuffle (-0.25)`."""
-    return ", ".join(f"{condition} ({effect:+.3g})" for condition, effect in effects.items())
+def listed(effects: Mapping[str, Interval]) -> str:
+    """Such as `drop (-0.5; n = 200), shuffle (-0.25; n = 200)`."""
+    return ", ".join(f"{condition} ({effect.mean:+.3g}; n = {effect.n:,})" for condition, effect in effects.items())

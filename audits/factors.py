@@ -45,7 +45,7 @@ class FactorsAudit:
         records[INTACT] |= errors
         meaning = "The mean squared error of the agent's φ, by how many factors are on, or by coordinate with all on"
         figures = {
-            name: Figure(Column(INTACT, name, per=f"{name}_cases"), meaning=meaning)
+            name: Figure(Column(INTACT, name, per=f"{name}_cases"), meaning=meaning, better="lower")
             for name in errors
             if not name.endswith("_cases")
         }
@@ -140,7 +140,7 @@ def _substituted(
 
 def _verdict(metrics: Mapping[str, Interval | None]) -> str:
     def shown(name: str, form: str) -> str:
-        return "undefined" if (figure := metrics[name]) is None else format(figure.mean, form)
+        return "undefined" if (figure := metrics[name]) is None else f"{figure.mean:{form}} (n = {figure.n:,})"
 
     return (
         f"The squared error of φ is {shown('acquisition_error_single', '.2g')} with one factor on and "

@@ -69,7 +69,7 @@ class InterchangeAudit:
         }
         agrees = "The share of decisions at which the agent acts as the oracle does in the twin"
         figures = {
-            f"agreement/{name}": Figure(Column(name, "agreement"), meaning=f"{agrees}, under {name}")
+            f"agreement/{name}": Figure(Column(name, "agreement"), meaning=f"{agrees}, under {name}", better="higher")
             for name in records
         }
         for name in [name for name in records if name != INTACT]:
@@ -181,9 +181,9 @@ def _interchange(subject: Subject, twins: Twins, sites: tuple[str, ...]) -> dict
 
 def _verdict(metrics: Mapping[str, Interval | None]) -> str:
     means = {name.removeprefix("agreement/"): figure.mean for name, figure in metrics.items() if figure is not None}
-    if INTACT not in means:
+    if (unpatched := metrics[f"agreement/{INTACT}"]) is None:
         return "The oracle acts alike in every episode and its twin, so there is no decision to test."
-    bounds = f"against {means[INTACT]:.0%} unpatched and {means[SOURCE]:.0%} in the twin itself"
+    bounds = f"against {means[INTACT]:.0%} unpatched and {means[SOURCE]:.0%} in the twin itself (n = {unpatched.n:,})"
     raised = [name for name in moved(metrics, +1) if name != SOURCE]
     # A site's history is worth a word only where it does more than the site at the decision.
     named = [name for name in raised if not name.endswith(HISTORY) or means[name] > means[name.removesuffix(HISTORY)]]

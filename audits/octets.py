@@ -27,6 +27,7 @@ _SHARES = {
     "invariance": "Accuracy on the full member's other units",
     "near_miss": "Accuracy on flips whose factors were weakened until the optimum reverted",
 }
+_ERRORS = ("false_change", f"false_change{FIRST_FIVE}")
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class OctetsAudit:
         figures = octet_figures(INTACT)
         if (j_sub := measure(records, figures)["j_sub"]) is None:
             return Findings(records, figures, "J_sub is undefined: the optimum never changes here, or always does.")
-        found = f"J_sub on {self.factors} is {j_sub.mean:.2f} ({j_sub.low:.2f} to {j_sub.high:.2f})"
+        found = f"J_sub on {self.factors} is {j_sub.mean:.2f} ({j_sub.low:.2f} to {j_sub.high:.2f}; n = {j_sub.n:,})"
         return Findings(records, figures, f"{found}, where the oracle has 1 and an agent blind to the factors 0.")
 
 
@@ -102,10 +103,13 @@ def octet_figures(condition: str) -> dict[str, Figure]:
     """The figures on one condition's `tally`. Every share is pooled over the octets."""
     shares = {name: Column(condition, f"{name}_events", per=f"{name}_cases") for name in _SHARES}
     differences = {
-        f"j_sub{suffix}": Figure(shares[f"true_change{suffix}"], shares[f"false_change{suffix}"], meaning)
+        f"j_sub{suffix}": Figure(shares[f"true_change{suffix}"], shares[f"false_change{suffix}"], meaning, "higher")
         for suffix, meaning in (("", "true_change less false_change"), (FIRST_FIVE, "j_sub without the last history"))
     }
-    return differences | {name: Figure(shares[name], meaning=meaning) for name, meaning in _SHARES.items()}
+    return differences | {
+        name: Figure(shares[name], meaning=meaning, better="lower" if name in _ERRORS else "higher")
+        for name, meaning in _SHARES.items()
+    }
 
 
 def _is_optimal(unit: Unit, action: Int64[Tensor, " octet"]) -> Bool[Tensor, " octet"]:

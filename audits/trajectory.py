@@ -17,12 +17,18 @@ from .effects import INTACT, compare
 from .tally import Tally
 
 _FIGURES = {
-    "error": Figure(Column(INTACT, "erred"), meaning="The share of episodes with a wrong state"),
+    "error": Figure(Column(INTACT, "erred"), meaning="The share of episodes with a wrong state", better="lower"),
     "first_error": Figure(
-        Column(INTACT, "first_error"), meaning="The index of the first wrong state, where the initial state is 0"
+        Column(INTACT, "first_error"),
+        meaning="The index of the first wrong state, where the initial state is 0",
+        better="higher",
     ),
-    "persistence": Figure(Column(INTACT, "stayed_wrong", "from_wrong"), meaning="P(next state wrong | this one wrong)"),
-    "recovery": Figure(Column(INTACT, "came_right", "from_wrong"), meaning="P(next state right | this one wrong)"),
+    "persistence": Figure(
+        Column(INTACT, "stayed_wrong", "from_wrong"), meaning="P(next state wrong | this one wrong)", better="lower"
+    ),
+    "recovery": Figure(
+        Column(INTACT, "came_right", "from_wrong"), meaning="P(next state right | this one wrong)", better="higher"
+    ),
     "reconvergence": Figure(
         Column(INTACT, "reconverged"), meaning="The share of all episodes that have an error and a right end"
     ),
@@ -106,11 +112,12 @@ def _wrong(env: Env, step: Microstep) -> Bool[Tensor, " batch"]:
 def _verdict(metrics: Mapping[str, Interval | None], judged: str) -> str:
     error, first, recovery, back = (metrics[name] for name in ("error", "first_error", "recovery", "reconvergence"))
     if error is None or first is None or back is None:
-        return f"No episode has a wrong {judged}."
+        return f"No episode has a wrong {judged} (n = {error.n if error else 0:,})."
     onset = (
-        f"{error.mean:.1%} of episodes have a wrong {judged}, the first after {first.mean:.3g} microsteps on average"
+        f"{error.mean:.1%} of episodes have a wrong {judged} (n = {error.n:,}), "
+        f"the first after {first.mean:.3g} microsteps on average (n = {first.n:,})"
     )
     if recovery is None:
         return f"{onset}, and always at the very end."
-    after = f"{recovery.mean:.1%} of wrong {judged}s are followed by a right one"
-    return f"{onset}; {after}, and {back.mean:.1%} of episodes have an error yet a right last {judged}."
+    after = f"{recovery.mean:.1%} of wrong {judged}s are followed by a right one (n = {recovery.n:,})"
+    return f"{onset}; {after}, and {back.mean:.1%} of all episodes have an error yet a right last {judged}."

@@ -1,21 +1,21 @@
-"""Checking a job's settings before it runs. `check_fit` and `check_audit` build parts, which may take a download."""
+"""Checking a job's settings before it runs. Those that build parts may take a download."""
 
 from collections.abc import Mapping
-from dataclasses import fields
-from typing import Any, cast
+from dataclasses import fields, replace
+from typing import Any
 
-from tensegra.cli.auditing import ALL
+from tensegra.cli.auditing import ALL, applicable, declared_figures, subject_of
 from tensegra.cli.composition import INHERITED
-from tensegra.cli.jobs import Common, agent_types, inherit, prepare
+from tensegra.cli.jobs import Common, Job, agent_types, inherit, prepare
 from tensegra.cli.training import algorithm_settings
-from tensegra.errors import InputError
-from tensegra.rollout import Agent, Env, PrivilegedAgent
-from tensegra.runs.audit import Subject
+from tensegra.directions import Direction, Directions, declared_by
+from tensegra.rollout import Episodes, PrivilegedAgent, Split
 from tensegra.runs.registry import Kind, build, check_part, configure
 from tensegra.runs.strategies import build_halting
 from tensegra.training import TrainerConfig
 
 _ON_CPU = {"device": "cpu", "precision": "fp32", "compile": False}
+_TRIAL_EPISODES = 4
 
 
 def is_ceiling(settings: Mapping[str, Any]) -> bool:
@@ -49,12 +49,23 @@ def check_evaluation(settings: Mapping[str, Any], trained: Mapping[str, Any]) ->
 
 def check_audit(settings: Mapping[str, Any], trained: Mapping[str, Any]) -> None:
     """Raise unless the audit applies to the agent that `trained` makes, in the environment that it would meet."""
-    if (name := settings["audit"].get("name")) == ALL:
-        return
+    if settings["audit"].get("name") != ALL:
+        applicable(settings["audit"], subject_of(_untrained(settings, trained)))
+
+
+def env_directions(env: Mapping[str, Any]) -> Directions:
+    """What the environment with these settings declares. They are the protocol's own, and so are trusted."""
+    return declared_by(build(Kind.ENVIRONMENT, env, trusted=True))
+
+
+def audit_directions(settings: Mapping[str, Any], trained: Mapping[str, Any]) -> dict[str, Direction | None]:
+    """Those of the audit's figures, from a trial on a few episodes of the selection split with the untrained agent."""
+    job = _untrained(settings, trained)
+    trial = replace(subject_of(job), episodes=Episodes.range(_TRIAL_EPISODES, split=Split.SELECTION))
+    figures = declared_figures(settings["audit"], trial)
+    return {name: figure.direction(declared_by(job.env)) for name, figure in figures.items()}
+
+
+def _untrained(settings: Mapping[str, Any], trained: Mapping[str, Any]) -> Job:
     filled = inherit(settings, trained)
-    job = prepare({**trained, **{g: filled[g] for g in INHERITED}, **_ON_CPU}, untrained=True, loop_for="an audit")
-    subject = Subject(cast(Env, job.env), cast(Agent, job.agent), job.episodes, job.halting, job.batch_size)
-    try:
-        build(Kind.AUDIT, settings["audit"]).population(subject)
-    except InputError as reason:
-        raise InputError(f"the {name} audit does not apply: {reason}") from None
+    return prepare({**trained, **{g: filled[g] for g in INHERITED}, **_ON_CPU}, untrained=True, loop_for="an audit")

@@ -1,23 +1,17 @@
 """From a study's records, and nothing else, to its summary."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tensegra.analysis.bootstrap import DRAWS
-from tensegra.analysis.contrasts import Estimate, Quantity, estimate
-from tensegra.analysis.coverage import least_coverage
-from tensegra.analysis.student import Student, student
+from tensegra.analysis.contrasts import Estimate, Quantity, estimate, examples_behind
 
 from .pairing import Pairing
-from .protocol import Contrast, Endpoint, Protocol, digest
+from .protocol import Endpoint, Protocol, digest
 from .quantities import Cell, quantities
 from .records import Records
-from .verdicts import judge_contrast, judge_gate, judge_target
+from .verdicts import is_replicated, judge_contrast, judge_gate, judge_target
 
-BOOTSTRAP_SEED = 0
-NARROW_SHARE, NARROW_RATIO = 0.5, 1.1
-"""An interval is likely too narrow if seeds make this much of the variance, and Student's is this much wider."""
 Figure = dict[str, Any]
 
 
@@ -34,10 +28,10 @@ class Wanted(NamedTuple):
         return cls(endpoint.split, endpoint.metric, endpoint.minus, arms)
 
     @classmethod
-    def gain(cls, protocol: Protocol, contrast: Contrast, baseline: str) -> "Wanted":
-        endpoint = protocol.endpoints[contrast.endpoint]
-        arms = (contrast.arm, baseline) if endpoint.better == "higher" else (baseline, contrast.arm)
-        return cls.of(endpoint, *arms)
+    def gain(cls, protocol: Protocol, name: str, baseline: str) -> "Wanted":
+        contrast = protocol.contrasts[name]
+        arms = (contrast.arm, baseline) if protocol.direction(name) == "higher" else (baseline, contrast.arm)
+        return cls.of(protocol.endpoints[contrast.endpoint], *arms)
 
 
 def summarise(records: Records) -> dict[str, Any]:
@@ -57,11 +51,11 @@ def summarise(records: Records) -> dict[str, Any]:
     for name, contrast in protocol.contrasts.items():
         split = protocol.endpoints[contrast.endpoint].split
         for baseline in contrast.baseline:
-            gain = figures.get(Wanted.gain(protocol, contrast, baseline))
+            gain = figures.get(Wanted.gain(protocol, name, baseline))
             contrasts[f"{name}/{baseline}"] = contrast.model_dump() | {
                 "baseline": baseline,
                 "gain": gain,
-                **judge_contrast(contrast, gain, finished=not pending & {(split, contrast.arm), (split, baseline)}),
+                "met": None if pending & {(split, contrast.arm), (split, baseline)} else judge_contrast(contrast, gain),
                 "pairing": pairing.between(contrast.arm, baseline, split),
             }
     targets = {}
@@ -90,7 +84,11 @@ def summarise(records: Records) -> dict[str, Any]:
     sources = list({digest(job["source"]): job["source"] for job in records.jobs if job["finished"]}.values())
     if len({source["hash"] for source in sources}) > 1:
         notes.append("The jobs were not all run by the same source code.")
-    notes += _warnings(len(protocol.seeds), [figure for figure in named.values() if figure], contrasts, gates)
+    if thin := [name for name, figure in named.items() if figure and not is_replicated(figure)]:
+        notes.append(
+            f"{len(thin):,} figures, such as {thin[0]}, rest on one seed or on one example. "
+            "Their intervals say nothing of how those vary, so they meet no bound."
+        )
     return {
         "metrics": {name: {k: f[k] for k in ("mean", "low", "high", "n")} for name, f in named.items() if f},
         "study": records.name,
@@ -101,7 +99,6 @@ def summarise(records: Records) -> dict[str, Any]:
         "seeds": list(protocol.seeds),
         "evaluation_seed": protocol.evaluation_seed,
         "evaluation_seeds": {split: protocol.seed_of(split) for split in protocol.splits},
-        "bootstrap": {"draws": DRAWS, "seed": BOOTSTRAP_SEED, "least_coverage": least_coverage(len(protocol.seeds))},
         "endpoints": endpoints,
         "contrasts": contrasts,
         "targets": targets,
@@ -119,28 +116,27 @@ def summarise(records: Records) -> dict[str, Any]:
 
 def _figures(protocol: Protocol, cells: Mapping[Cell, Quantity]) -> dict[Wanted, Figure]:
     wanted = [Wanted.of(e, arm) for e in protocol.endpoints.values() for arm in protocol.arms_of(e.split)]
-    wanted += [Wanted.gain(protocol, c, baseline) for c in protocol.contrasts.values() for baseline in c.baseline]
+    wanted += [
+        Wanted.gain(protocol, name, baseline) for name, c in protocol.contrasts.items() for baseline in c.baseline
+    ]
     for curve in protocol.curves.values():
         wanted += [Wanted(on, curve.metric, None, (arm,)) for line in curve.lines.values() for arm, on in line.values()]
-    by_split: dict[str, dict[Wanted, Quantity]] = {}
-    for one in wanted:
+    found = {}
+    for one in dict.fromkeys(wanted):
         metrics = [metric for metric in (one.metric, one.minus) if metric]
         if all((one.split, metric, arm) in cells for metric in metrics for arm in one.arms):
             sides = [_difference(*(cells[one.split, metric, arm] for metric in metrics)) for arm in one.arms]
-            by_split.setdefault(one.split, {})[one] = _difference(*sides)
-    return {
-        one: _plain(found, student(quantity))
-        for split in by_split.values()
-        for (one, quantity), found in zip(split.items(), estimate([*split.values()], seed=BOOTSTRAP_SEED), strict=True)
-        if not math.isnan(found.mean)
-    }
+            (figure,) = estimate([quantity := _difference(*sides)])
+            if not math.isnan(figure.mean):
+                found[one] = _plain(figure, examples_behind(quantity))
+    return found
 
 
 def _difference(first: Quantity, second: Quantity | None = None) -> Quantity:
     return first if second is None else (first, second)
 
 
-def _plain(found: Estimate, wide: Student | None) -> Figure:
+def _plain(found: Estimate, examples: int) -> Figure:
     """Rounded, so that neither a gate nor the file turns on the order in which a machine adds."""
     scale = max(abs(value) for value in (found.low, found.high, *found.per_seed) if not math.isnan(value))
 
@@ -148,27 +144,4 @@ def _plain(found: Estimate, wide: Student | None) -> Figure:
         return None if math.isnan(value) else round(value, 9 - math.floor(math.log10(scale or 1))) + 0.0
 
     mean, low, high, *per_seed = map(rounded, (found.mean, found.low, found.high, *found.per_seed))
-    figure = {"mean": mean, "low": low, "high": high, "n": found.n, "per_seed": per_seed}
-    if wide is None:
-        return figure | {"student": None, "narrow": False}
-    ends = {"low": rounded(wide.low), "high": rounded(wide.high)}
-    narrow = round(wide.seed_share, 6) >= NARROW_SHARE and ends["high"] - ends["low"] > NARROW_RATIO * (high - low)
-    return figure | {"student": ends, "narrow": narrow}
-
-
-def _warnings(
-    seeds: int, figures: list[Figure], contrasts: Mapping[str, Any], gates: Mapping[str, Any]
-) -> Iterator[str]:
-    if seeds == 1:
-        yield "With one seed, an interval shows how episodes vary, and nothing of how seeds do."
-    elif (coverage := least_coverage(seeds)) is not None:
-        yield (
-            f"With {seeds} seeds, the bootstrap's interval is too narrow where seeds differ more than episodes "
-            f"explain: in simulation it then covers as little as {coverage:.0%}, not 95%. Student's keeps about 95%. "
-            f"{sum(figure['narrow'] for figure in figures)} of these {len(figures)} figures look like that, "
-            "but a few seeds can also agree by chance."
-        )
-    for kind, entries in (("gate", gates), ("contrast", contrasts)):
-        for name, entry in entries.items():
-            if entry["met"] and entry["met_student"] is False:
-                yield f"The {kind} {name} is met, but would not be under Student's interval."
+    return {"mean": mean, "low": low, "high": high, "n": examples, "per_seed": per_seed}

@@ -6,13 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensegra.cli.composition import INHERITED
 from tensegra.cli.launching import compose
 from tensegra.errors import InputError
 
 from .checks import check_audit, check_evaluation, check_fit, check_training, is_ceiling
+from .directions import Declarations
 from .overrides import checked, key, merged, root, with_path
 from .protocol import Protocol
 
@@ -47,15 +48,23 @@ class Job:
         return [*([with_path(_CHECKPOINT, out / self.after / _CHECKPOINT)] if self.after else []), *self.overrides]
 
 
-def plan(protocol: Protocol, base: Path, *, build: bool = True) -> list[Job]:
-    """The training jobs and then the evaluations, each seed by seed. Relative paths start from `base`.
+class Plan(NamedTuple):
+    protocol: Protocol
+    """As it is to be frozen."""
+    jobs: list[Job]
+    """The training jobs and then the evaluations, each seed by seed."""
 
-    With `build`, each arm's agent is built once, which shows whether it fits its environment and its audits.
+
+def plan(protocol: Protocol, base: Path, *, build: bool = True) -> Plan:
+    """The jobs of a protocol whose relative paths start from `base`.
+
+    With `build`, each arm's agent is built once, which shows whether it fits its environment and its audits, and the
+    endpoints' directions are settled.
     """
     shared, last = checked(protocol.settings, "settings", base), checked(protocol.overrides, "overrides", base)
     own = {name: checked(arm.settings, f"arms.{name}.settings", base) for name, arm in protocol.arms.items()}
     changes = {name: checked(s.settings, f"splits.{name}.settings", base) for name, s in protocol.splits.items()}
-    composed = cache(compose)
+    composed, declarations = cache(compose), Declarations(protocol)
 
     training, trained = {}, {}
     for name in (name for name, arm in protocol.arms.items() if arm.weights is None):
@@ -93,6 +102,8 @@ def plan(protocol: Protocol, base: Path, *, build: bool = True) -> list[Job]:
                     seen.add(case)
                 if build and declared.audit:
                     check_audit(settings, trained[source])
+                if build:
+                    declarations.ask(split, name, settings, trained[source])
             overrides += [
                 f"seed={protocol.seed_of(split)}",
                 f"split={declared.split}",
@@ -118,7 +129,7 @@ def plan(protocol: Protocol, base: Path, *, build: bool = True) -> list[Job]:
             for name, split, source, overrides in evaluations
             if source
         ]
-    return [*first.values(), *then]
+    return Plan(declarations.settled() if build else protocol, [*first.values(), *then])
 
 
 def _for_ceiling(training: Sequence[str], trained: dict[str, Any], evaluation: Sequence[str]) -> list[str]:

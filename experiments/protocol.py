@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
 
+from tensegra.directions import Direction
 from tensegra.errors import InputError, suggest
 
 FORMAT = 1
@@ -53,7 +54,8 @@ class Endpoint(_Section):
     metric: Text
     minus: Text | None = None
     """A second metric, whose figure is subtracted in each seed."""
-    better: Literal["higher", "lower"] = "higher"
+    better: Direction | None = None
+    """By default, what the metric declares. That is written here when the study is frozen."""
 
 
 class Contrast(_Section):
@@ -121,6 +123,16 @@ class Protocol(_Section):
         """The seed that chooses a split's episodes."""
         own = self.splits[split].evaluation_seed
         return self.evaluation_seed if own is None else own
+
+    def direction(self, contrast: str) -> Direction:
+        """Which way a contrast's gain lies. It is never guessed."""
+        name = self.contrasts[contrast].endpoint
+        if (better := self.endpoints[name].better) is None:
+            raise InputError(
+                f"contrasts.{contrast}: nothing declares whether a higher or a lower {self.endpoints[name].metric} is "
+                f"better; check that metric's name, or give endpoints.{name} `better: higher` or `better: lower`"
+            )
+        return better
 
     def reported(self) -> dict[tuple[str, str], list[str]]:
         """The metrics that endpoints and curves take from each split and arm."""

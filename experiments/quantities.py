@@ -1,4 +1,4 @@
-"""From a study's raw rows to what the bootstrap resamples: one quantity for each split, metric and arm."""
+"""From a study's raw rows to what is estimated: one quantity for each split, metric and arm."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensegra.analysis.bootstrap import Sample
-from tensegra.analysis.contrasts import Quantity, samples_of
+from tensegra.analysis.contrasts import Quantity, Sample, terms_of
 from tensegra.analysis.intervals import POOLED
 from tensegra.errors import InputError
 
@@ -36,12 +35,12 @@ def quantities(records: Records, protocol: Protocol) -> tuple[dict[Cell, Quantit
                 else:
                     pooled = (split, POOLED.get(metric), arm, protocol.seeds[0]) in records.episodes
                     quantity = Sample.of(rows(metric), rows(POOLED[metric]) if pooled else None)
-                if not all(sample.weights.any() for sample in samples_of(quantity)):
+                if not all(sample.weights.any() for _, sample in terms_of(quantity)):
                     raise InputError("it applied to no episode")
             except InputError as error:
                 gaps.setdefault(f"{metric} on {split}: {error}", []).append(arm)
                 continue
-            if not pooled and not all(sample.weights.all() for sample in samples_of(quantity)):
+            if not pooled and not all(sample.weights.all() for _, sample in terms_of(quantity)):
                 gaps.setdefault(f"{metric} on {split}: episodes with no figure are left out", []).append(arm)
             found[split, metric, arm] = quantity
     return found, [f"{gap} ({', '.join(arms)})." for gap, arms in gaps.items()]
@@ -64,7 +63,9 @@ def _audited(rows: Rows, definitions: Sequence[Mapping[str, Any] | None]) -> tup
     if less is None:
         return _column(rows, of), of["per"] is not None
     if of["per"] is None and less["per"] is None:
-        return Sample.of(rows(row_name(of)) - rows(row_name(less))), False
+        first_rows, less_rows = rows(row_name(of)), rows(row_name(less))
+        both = ~np.isnan(first_rows) & ~np.isnan(less_rows)
+        return (Sample.of(first_rows, both), Sample.of(less_rows, both)), False
     return (_column(rows, of), _column(rows, less)), True
 
 

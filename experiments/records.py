@@ -22,6 +22,8 @@ from .protocol import Protocol, digest
 from .reading import validate
 
 FORMAT = 1
+STUDY_FORMAT = 2
+"""Of `study.json`. A study of format 1 was frozen with a bootstrap's interval, which only `verify` still computes."""
 RECORDS, STUDY, PROTOCOL, JOBS, EPISODES = "records", "study.json", "protocol.json", "jobs.jsonl.gz", "episodes.csv.gz"
 _COLUMNS = ("split", "metric", "arm", "seed")
 
@@ -67,13 +69,13 @@ def write_records(folder: Path, records: Records) -> None:
         write_atomically(folder / name, gzip.compress(content, mtime=0))
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
     write_json(
-        folder / STUDY, FORMAT, {"name": records.name, "protocol_hash": digest(records.frozen), "sha256": hashes}
+        folder / STUDY, STUDY_FORMAT, {"name": records.name, "protocol_hash": digest(records.frozen), "sha256": hashes}
     )
 
 
 def read_records(folder: Path) -> Records:
     """Records whose files all have the hashes that they were written with."""
-    study = read_json(folder / STUDY, FORMAT)
+    study = read_json(folder / STUDY, STUDY_FORMAT)
     frozen = read_frozen(folder / PROTOCOL)
     if digest(frozen) != study["protocol_hash"]:
         raise InputError(f"{folder / PROTOCOL} has changed since it was frozen")

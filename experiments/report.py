@@ -1,11 +1,13 @@
 """Everything that is derived from a study's records, written beside them."""
 
 import json
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tensegra.errors import InputError
-from tensegra.runs.files import write_atomically
+from tensegra.runs.files import read_json, write_atomically
 from tensegra.runs.folder import FORMAT, SUMMARY
 
 from .findings import summarise
@@ -18,7 +20,13 @@ TABLE = "table.md"
 
 
 def report(folder: Path) -> tuple[str, Path, list[str]]:
-    """Analyse a study's out, or a folder of its records. Gives the page, that folder, and the jobs with no result."""
+    """Analyse a study's out, or a folder of its records. Gives the page, that folder, and the jobs with no result.
+
+    What a study has reported under an earlier rule is never overwritten: it is judged again on the page alone.
+    """
+    if _bootstrapped(folder) is not None:
+        summary = summarise(read_records(_records(folder)))
+        return "\n".join([markdown(summary), *against_the_bootstrap(folder, summary)]), _records(folder), []
     if (folder / PLAN).exists():
         with held(folder):
             gather(folder)
@@ -30,6 +38,33 @@ def report(folder: Path) -> tuple[str, Path, list[str]]:
         raise InputError(f"{folder} is neither a study's out nor a folder of its records")
     page, summary = _analyse(folder)
     return page, folder, summary["unfinished"]
+
+
+def against_the_bootstrap(folder: Path, summary: Mapping[str, Any]) -> list[str]:
+    """For a study whose files hold the verdicts of release 0.1's interval, which of them this summary changes."""
+    if (stored := _bootstrapped(folder)) is None:
+        return []
+    changes = [
+        f"The {kind} {name} was {'met' if was else 'not met'}, and is now {'met' if entry['met'] else 'not met'}."
+        for kind in ("gate", "contrast")
+        for name, entry in summary[f"{kind}s"].items()
+        if (was := stored.get(f"{kind}s", {}).get(name, {}).get("met")) != entry["met"]
+    ]
+    origin = "This study was frozen with a bootstrap's interval, which its files keep. Here it is judged again."
+    return [origin, *(changes or ["No verdict changes."])]
+
+
+def _bootstrapped(folder: Path) -> dict[str, Any] | None:
+    """The stored summary of a finished study, if release 0.1 wrote it."""
+    path = _records(folder) / SUMMARY
+    with suppress(InputError):  # One that is missing or damaged is written afresh.
+        if "bootstrap" in (stored := read_json(path, FORMAT)) and stored.get("finished"):
+            return stored
+    return None
+
+
+def _records(folder: Path) -> Path:
+    return folder / RECORDS if (folder / PLAN).exists() else folder
 
 
 def _analyse(folder: Path) -> tuple[str, dict[str, Any]]:

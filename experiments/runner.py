@@ -18,10 +18,10 @@ from .records import FORMAT, PROTOCOL, read_frozen
 
 def run(name: str, protocol: Protocol, base: Path, out: Path, launch: Sequence[str]) -> dict[str, str]:
     """Run what is left of the study, and give the message of each job that failed. `launch` decides no result."""
+    launches = _launches(name, launch)
+    protocol, jobs = plan(protocol, base)
     frozen = freeze(protocol)
     _check_vacant(out, frozen)
-    launches = _launches(name, launch)
-    jobs = plan(protocol, base)
 
     out.mkdir(parents=True, exist_ok=True)
     with held(out):

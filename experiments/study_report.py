@@ -23,6 +23,7 @@ from .findings import summarise
 from .gathering import PLAN, collect
 from .pictures import plots
 from .records import read_records
+from .report import against_the_bootstrap
 from .tables import Summary, interval_text, judgement, provisos, sections
 
 Jobs = Sequence[Mapping[str, Any]]
@@ -73,7 +74,10 @@ def study_report(folder: Path, episodes: int) -> Report:
         Section("Protocol and pairing", [*protocol, *tables["Pairing"]]),
         Section("Identity and receipts", [Table("identity", ["Item", "Value"], facts)]),
     ]
-    reel, reasons = _reel(folder, summary, jobs, episodes), [*reasons, " ".join(provisos(summary))]
+    reel, reasons = (
+        _reel(folder, summary, jobs, episodes),
+        [*reasons, provisos(summary), *against_the_bootstrap(folder, summary)],
+    )
     return Report("Study", records.name, verdict, reasons, results, reel, background, tone, summary["question"])
 
 

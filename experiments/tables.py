@@ -9,7 +9,6 @@ from tensegra.analysis.tables import Table, markdown_text
 Summary = Mapping[str, Any]
 Figure = Mapping[str, Any] | None
 _BOUNDS = ("at_least", "above", "at_most")
-_NARROW = "†"
 _COLUMNS = 4
 """Endpoints side by side in one table."""
 
@@ -22,7 +21,7 @@ def markdown(summary: Summary) -> str:
             f"**Unfinished: {len(summary['unfinished']):,} of {summary['jobs']:,} jobs have no result.** "
             "A figure that lacks any seed is left out."
         )
-    blocks += provisos(summary)
+    blocks.append(provisos(summary))
     for title, section in sections(summary).items():
         blocks.append(f"## {title}")
         for block in section:
@@ -33,17 +32,13 @@ def markdown(summary: Summary) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def provisos(summary: Summary) -> list[str]:
+def provisos(summary: Summary) -> str:
     """What the figures rest on."""
-    blocks = [
+    return (
         f"Seeds {', '.join(map(str, summary['seeds']))}; {summary['jobs']:,} jobs, {summary['cpu_seconds']:,.0f} CPU "
-        f"seconds; protocol {summary['protocol_hash'][:12]}. Intervals are 95%, from a two-level bootstrap."
-    ]
-    if any(_is_narrow(figure) for e in summary["endpoints"].values() for figure in e["arms"].values()) or any(
-        _is_narrow(contrast["gain"]) for contrast in summary["contrasts"].values()
-    ):
-        blocks.append(f"An interval marked {_NARROW} is likely too narrow, since its seeds differ: see the notes.")
-    return blocks
+        f"seconds; protocol {summary['protocol_hash'][:12]}. Intervals are 95%, over seeds and episodes, and n counts "
+        "the distinct examples behind a figure, which all seeds share."
+    )
 
 
 def sections(summary: Summary) -> dict[str, list[Block]]:
@@ -54,22 +49,16 @@ def sections(summary: Summary) -> dict[str, list[Block]]:
         found["Gates"] = [Table("gates", ["Gate", "Verdict", "Missed"], rows)]
     if summary["targets"]:
         rows = [
-            [name, target["endpoint"], target["arm"], _per_seed(target["figure"]), judgement(target)]
+            [name, target["endpoint"], target["arm"], *_with_n(target["figure"]), judgement(target)]
             for name, target in summary["targets"].items()
         ]
-        found["Targets"] = [Table("targets", ["Target", "Endpoint", "Arm", "Per seed", "In every seed"], rows)]
+        found["Targets"] = [Table("targets", ["Target", "Endpoint", "Arm", "Per seed", "n", "In every seed"], rows)]
     if summary["contrasts"]:
-        header = ["Contrast", "Endpoint", "Arm", "Baseline", "Gain", "Student's", "Per seed", "Gate", "Paired in"]
+        header = ["Contrast", "Endpoint", "Arm", "Baseline", "Gain", "Per seed", "Gate", "Paired in"]
         rows = [
             [
                 *(name.partition("/")[0], c["endpoint"], c["arm"], c["baseline"]),
-                *(
-                    interval_text(c["gain"]),
-                    _student(c["gain"]),
-                    _per_seed(c["gain"]),
-                    judgement(c),
-                    _paired(c["pairing"]),
-                ),
+                *(interval_text(c["gain"]), _per_seed(c["gain"]), judgement(c), _paired(c["pairing"])),
             ]
             for name, c in summary["contrasts"].items()
         ]
@@ -93,10 +82,7 @@ def spreadsheets(summary: Summary) -> dict[str, str]:
             ],
         ),
         "contrasts": (
-            [
-                "contrast",
-                *(keys := ["endpoint", "arm", "baseline", "at_least", "above", "judged_on", "met", "met_student"]),
-            ],
+            ["contrast", *(keys := ["endpoint", "arm", "baseline", "at_least", "above", "judged_on", "met"])],
             [([name.partition("/")[0], *map(c.get, keys)], c["gain"]) for name, c in summary["contrasts"].items()],
         ),
         "targets": (
@@ -120,9 +106,8 @@ def _csv(header: list[str], rows: Iterable[tuple[list[Any], Figure]], seeds: Seq
     columns, lines = ("mean", "low", "high", "n"), []
     for cells, figure in rows:
         known = figure or {"per_seed": [None] * len(seeds)}
-        student = map((known.get("student") or {}).get, ("low", "high"))
-        lines.append([*cells, *map(known.get, columns), *student, known.get("narrow"), *known["per_seed"]])
-    header = [*header, *columns, "student_low", "student_high", "narrow", *(f"seed{seed}" for seed in seeds)]
+        lines.append([*cells, *map(known.get, columns), *known["per_seed"]])
+    header = [*header, *columns, *(f"seed{seed}" for seed in seeds)]
     return Table("", header, lines).csv()
 
 
@@ -183,26 +168,18 @@ def judgement(entry: Mapping[str, Any]) -> str:
 
 
 def _outcome(entry: Mapping[str, Any]) -> str:
-    if entry["met"] and entry.get("met_student") is False:
-        return "met, but not under Student's"
     return {True: "met", False: "NOT MET", None: "undecided"}[entry["met"]]
 
 
-def _is_narrow(figure: Figure) -> bool:
-    return bool(figure and figure["narrow"])
-
-
 def interval_text(figure: Figure) -> str:
-    """The mean and its interval, marked if that is likely too narrow."""
-    return f"{figure['mean']:.4g} ({_ends(figure)}){_NARROW * _is_narrow(figure)}" if figure else "no figure"
+    """Such as `0.5 (0.4 to 0.6; n = 200)`."""
+    if not figure:
+        return "no figure"
+    return f"{figure['mean']:.4g} ({figure['low']:.4g} to {figure['high']:.4g}; n = {figure['n']:,})"
 
 
-def _student(figure: Figure) -> str:
-    return _ends(figure["student"]) if figure and figure["student"] else ""
-
-
-def _ends(interval: Mapping[str, float]) -> str:
-    return f"{interval['low']:.4g} to {interval['high']:.4g}"
+def _with_n(figure: Figure) -> tuple[str, str]:
+    return _per_seed(figure), f"{figure['n']:,}" if figure else ""
 
 
 def _per_seed(figure: Figure) -> str:

@@ -8,16 +8,20 @@ from .protocol import Contrast, Gate, Target
 Entry = Mapping[str, Any]
 
 
-def judge_contrast(contrast: Contrast, gain: Entry | None, *, finished: bool) -> dict[str, bool | None]:
-    """`met` is the verdict. `met_student` is what it would be with Student's interval in place of the bootstrap's."""
-    if not (contrast.bounded and finished):
-        return {"met": None, "met_student": None}
+def judge_contrast(contrast: Contrast, gain: Entry | None) -> bool | None:
+    """None if it has no bound."""
+    if not contrast.bounded:
+        return None
     if gain is None:
-        return {"met": False, "met_student": False}
+        return False
     if contrast.judged_on == "estimate":
-        return dict.fromkeys(("met", "met_student"), _clears(contrast, gain["mean"]))
-    student = gain["student"] and _clears(contrast, gain["student"]["low"])
-    return {"met": _clears(contrast, gain["low"]), "met_student": student}
+        return _clears(contrast, gain["mean"])
+    return is_replicated(gain) and _clears(contrast, gain["low"])
+
+
+def is_replicated(figure: Entry) -> bool:
+    """Whether it has the two seeds and the two examples without which no interval keeps its coverage."""
+    return bool(figure["n"] > 1 and sum(value is not None for value in figure["per_seed"]) > 1)
 
 
 def judge_target(target: Target, figure: Entry | None) -> bool:
@@ -36,7 +40,6 @@ def judge_gate(gate: Gate, contrasts: Mapping[str, Entry], targets: Mapping[str,
     parts |= {name: targets[name] for name in gate.targets}
     return gate.model_dump(mode="json") | {
         "met": _all(entry["met"] for entry in parts.values()),
-        "met_student": _all(entry.get("met_student", entry["met"]) for entry in parts.values()),
         "missed": [name for name, entry in parts.items() if entry["met"] is False],
     }
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from . import released
+from .estimates import Terms, estimates
 from .records import Records
-from .resampling import Terms, estimates
 from .schemas import Contrast, Endpoint, Gate, Target
 from .tally import Fields
 
@@ -18,8 +19,8 @@ def point_name(curve: str, line: str, x: float) -> str:
     return f"curve/{curve}/{line}/{x:.15g}"
 
 
-def recompute(records: Records) -> Sections:
-    """Where an arm lacks a seed, its figures are null and its verdicts undecided."""
+def recompute(records: Records, *, bootstrap: bool) -> Sections:
+    """By the present rule, or by the `bootstrap`. An arm that lacks a seed has null figures and undecided verdicts."""
     protocol = records.protocol
     wanted: dict[str, dict[str, tuple[Key, Fields]]] = {"endpoints": {}, "contrasts": {}, "targets": {}, "curves": {}}
     for name, endpoint in protocol.endpoints.items():
@@ -39,7 +40,9 @@ def recompute(records: Records) -> Sections:
                 declared = {"metric": curve.metric, "arm": arm, "split": split}
                 wanted["curves"][point_name(name, label, x)] = (split, curve.metric, None, (arm,)), declared
 
-    figures = _figures(records, (key for entries in wanted.values() for key, _ in entries.values()))
+    figures = _figures(
+        records, (key for entries in wanted.values() for key, _ in entries.values()), bootstrap=bootstrap
+    )
     found: Sections = {}
     for section, entries in wanted.items():
         found[section] = {}
@@ -47,7 +50,7 @@ def recompute(records: Records) -> Sections:
             figure, decided = figures[key], not any(records.is_pending(key[0], arm) for arm in key[-1])
             verdict: dict[str, Any] = {}
             if section == "contrasts":
-                verdict = _contrast(protocol.contrasts[name.split("/")[1]], figure)
+                verdict = _contrast(protocol.contrasts[name.split("/")[1]], figure, protocol.seeds, bootstrap=bootstrap)
             elif section == "targets":
                 verdict = {"met": _target(protocol.targets[name.split("/")[1]], figure, protocol.seeds)}
             found[section][name] = {**figure, **fields, **(verdict if decided else dict.fromkeys(verdict))}
@@ -58,9 +61,10 @@ def _key(endpoint: Endpoint, *arms: str) -> Key:
     return endpoint.split, endpoint.metric, endpoint.minus, arms
 
 
-def _figures(records: Records, keys: Iterable[Key]) -> dict[Key, Fields]:
+def _figures(records: Records, keys: Iterable[Key], *, bootstrap: bool) -> dict[Key, Fields]:
     seeds = records.protocol.seeds
-    names = ["mean", *(f"seed{seed}" for seed in seeds), "low", "high", "n", "student_low", "student_high", "narrow"]
+    names = ["mean", *(f"seed{seed}" for seed in seeds), "low", "high", "n", *released.FIELDS * bootstrap]
+    rule = released.estimates if bootstrap else estimates
     found: dict[Key, Fields] = dict.fromkeys(keys, dict.fromkeys(names))
     by_size: dict[int, dict[Key, Terms]] = {}
     for key in found:
@@ -74,11 +78,11 @@ def _figures(records: Records, keys: Iterable[Key]) -> dict[Key, Fields]:
             signed = tuple((outer * sign, ratio) for outer, terms in parts for sign, ratio in terms or ())
             by_size.setdefault(records.protocol.splits[split].episodes, {})[key] = signed
     for group in by_size.values():
-        found |= {key: figure for key, figure in zip(group, estimates([*group.values()], seeds), strict=True) if figure}
+        found |= {key: figure for key, figure in zip(group, rule([*group.values()], seeds), strict=True) if figure}
     return found
 
 
-def _contrast(contrast: Contrast, gain: Fields) -> dict[str, bool | None]:
+def _contrast(contrast: Contrast, gain: Fields, seeds: Iterable[int], *, bootstrap: bool) -> dict[str, bool | None]:
     def clears(field: str) -> bool | None:
         if contrast.at_least is None and contrast.above is None:
             return None
@@ -88,7 +92,12 @@ def _contrast(contrast: Contrast, gain: Fields) -> dict[str, bool | None]:
         return not (too_low or (contrast.above is not None and gain[field].value <= contrast.above))
 
     ends = ("mean", "mean") if contrast.judged_on == "estimate" else ("low", "student_low")
-    return dict(zip(("met", "met_student"), map(clears, ends), strict=True))
+    if bootstrap:
+        return dict(zip(("met", "met_student"), map(clears, ends), strict=True))
+    met = clears(ends[0])
+    if met and contrast.judged_on == "interval":
+        met = gain["n"] > 1 and sum(gain[f"seed{seed}"] is not None for seed in seeds) > 1
+    return {"met": met}
 
 
 def _target(target: Target, figure: Fields, seeds: Iterable[int]) -> bool:

@@ -24,6 +24,8 @@ def headroom(path: Path, content: Mapping[str, Any], conditions: Conditions, tal
     for name in (*summary.policies, *summary.simple, *_CHOOSERS, *conditions):
         if not {"utility", "choice"} <= conditions.get(name, {}).keys():
             raise InputError(f"{path.parent} has no records of the utility and the choice of {name}")
+    distinct = ~np.isnan(conditions["selector"]["choice"])  # A repeat of an example is blank.
+    conditions = {of: {name: row[distinct] for name, row in columns.items()} for of, columns in conditions.items()}
     utility = {name: columns["utility"] for name, columns in conditions.items()}
     outcomes = {
         f"{metric}/{name}": columns[metric]

@@ -12,13 +12,13 @@ _CELL = re.compile(r"((?:\\.|[^|\\])*)\|")
 _OUTCOMES = {True: "met", False: "NOT MET", None: "undecided"}
 
 
-def check_page(text: str, expected: Sections, seeds: Sequence[int], tally: Tally) -> None:
-    """Each figure and verdict that the page shows must be the recomputed one, to four digits."""
+def check_page(text: str, expected: Sections, seeds: Sequence[int], tally: Tally, *, counted: bool) -> None:
+    """Each figure and verdict that the page shows must be the recomputed one, to four digits. `counted` adds n."""
     for section, name, row in _entries(text):
         if (figure := expected[section].get(name)) is None:
             tally.fail(name, PAGE, "is shown, but the records give no such figure")
         else:
-            shown = _as_shown(section, figure, seeds, student="Student's" in text)
+            shown = _as_shown(section, figure, seeds, student=not counted and "Student's" in text, counted=counted)
             tally.compare(name, PAGE, row, {column: cell for column, cell in shown.items() if column in row})
 
 
@@ -36,7 +36,7 @@ def _entries(text: str) -> Iterator[tuple[str, str, Mapping[str, str]]]:
                 yield f"{kind.lower()}s", f"{kind.lower()}/{cells[0]}", row
 
 
-def _as_shown(section: str, figure: Fields, seeds: Sequence[int], *, student: bool) -> dict[str, str]:
+def _as_shown(section: str, figure: Fields, seeds: Sequence[int], *, student: bool, counted: bool) -> dict[str, str]:
     """By column. A page that does not know Student's interval has none of the marks that follow from it."""
 
     def digits(name: str) -> str:
@@ -49,10 +49,13 @@ def _as_shown(section: str, figure: Fields, seeds: Sequence[int], *, student: bo
     bounds = [name for name in ("at_least", "above", "at_most") if figure.get(name) is not None]
     verdict = " and ".join(f"{name.replace('_', ' ')} {figure[name]:g}" for name in bounds) + f": {outcome}"
     verdict = "estimate " * (figure.get("judged_on") == "estimate") + verdict if bounds else ""
-    interval = f"{digits('mean')} ({digits('low')} to {digits('high')}){'†' * bool(student and figure['narrow'])}"
+    n = f"{figure['n']:,}" if figure["mean"] else ""
+    interval = f"{digits('mean')} ({digits('low')} to {digits('high')}{f'; n = {n}' * counted})"
+    interval += "†" * bool(student and figure["narrow"])
     return {
         **dict.fromkeys(("figure", "Gain"), interval if figure["mean"] else "no figure"),
-        "Student's": f"{digits('student_low')} to {digits('student_high')}" if figure["student_low"] else "",
+        "Student's": f"{digits('student_low')} to {digits('student_high')}" if figure.get("student_low") else "",
+        "n": n,
         "Per seed": ", ".join(digits(f"seed{seed}") for seed in seeds) if figure["mean"] else "",
         **dict.fromkeys(("Gate", "In every seed"), verdict),
         **{title: figure[title.lower()] for title in ("Endpoint", "Arm") if title.lower() in figure},

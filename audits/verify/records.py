@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from tensegra.errors import InputError
+from tensegra.runs.files import parse_json
 
+from .estimates import Ratio, Terms
 from .files import FORMAT, Vector, numbers, read_json, read_text, rows_of, shaped
 from .intervals import POOLED, counted
-from .resampling import Ratio, Terms
 from .schemas import Column, Definition, Job, Protocol, Study
 from .tally import Tally
 
 STUDY, PROTOCOL, JOBS, EPISODES = "study.json", "protocol.json", "jobs.jsonl.gz", "episodes.csv.gz"
+STUDY_FORMAT = 2
 _KEYS = ("split", "metric", "arm", "seed")
 Rows = dict[str, Vector]
 """One job's, by name."""
@@ -22,6 +24,7 @@ Rows = dict[str, Vector]
 
 @dataclass(frozen=True)
 class Records:
+    format: int
     protocol: Protocol
     protocol_hash: str
     jobs: list[Job]
@@ -64,7 +67,8 @@ class Records:
         if any(np.isinf(table).any() for side in sides for table in side if table is not None):
             return None
         if len(sides) == 2 and all(per is None for _, per in sides):
-            sides = [(sides[0][0] - sides[1][0], None)]
+            both = (~np.isnan(sides[0][0] + sides[1][0])).astype(float)
+            sides = [(events, both) for events, _ in sides]
         return tuple((sign, Ratio(*counted(*side))) for sign, side in zip((1, -1), sides, strict=False))
 
     def _definition(self, split: str, metric: str, arm: str) -> Definition | None:
@@ -74,7 +78,8 @@ class Records:
 
 def read_records(folder: Path, tally: Tally) -> Records:
     """A wrong hash is noted and the records are read all the same, to find the figures that have moved."""
-    study = shaped(Study, read_json(folder / STUDY), folder / STUDY)
+    written = read_text(folder / STUDY)
+    study = shaped(Study, parse_json(written, folder / STUDY, STUDY_FORMAT), folder / STUDY)
     frozen = read_json(folder / PROTOCOL)
     protocol = shaped(Protocol, frozen, folder / PROTOCOL)
     if dangling := protocol.dangling():
@@ -92,7 +97,8 @@ def read_records(folder: Path, tally: Tally) -> Records:
         for split in protocol.splits
         for arm in protocol.arms_of(split)
     }
-    return Records(protocol, study.protocol_hash, jobs, evaluations, _rows(folder, texts[EPISODES], protocol, tally))
+    rows = _rows(folder, texts[EPISODES], protocol, tally)
+    return Records(int(json.loads(written)["format"]), protocol, study.protocol_hash, jobs, evaluations, rows)
 
 
 def _job(line: str, place: str) -> Job:

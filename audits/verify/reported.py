@@ -13,7 +13,7 @@ from .schemas import Figure, Open, StudySummary
 from .tally import Fields
 
 OPTIONAL = ("minus", "judged_on", "met_student", "student_low", "student_high", "narrow")
-"""Fields that the first studies did not report."""
+"""Fields that not every study reports."""
 SHEETS = {
     "endpoints": ("endpoint", "arm"),
     "contrasts": ("contrast", "baseline"),

@@ -115,7 +115,7 @@ class Endpoint(Closed):
     split: str
     metric: str
     minus: str | None = None
-    better: Literal["higher", "lower"]
+    better: Literal["higher", "lower"] | None = None
 
 
 class Contrast(Closed):

@@ -6,13 +6,13 @@ import numpy as np
 
 from tensegra.errors import InputError
 
+from . import released
 from .expected import Sections, recompute
 from .files import FORMAT, read_json, read_text, shaped
 from .jobs import SIX_DIGITS, check_jobs, job_rows
 from .page import PAGE, check_page
 from .records import EPISODES, JOBS, PROTOCOL, Records, read_records
 from .reported import OPTIONAL, SHEETS, in_sheet, in_summary
-from .resampling import DRAWS, SEED
 from .runs import RUN, SUMMARY, Verified, settings_of, verify_run
 from .schemas import Job, Plan, StudySummary
 from .tally import Near, Problem, Tally
@@ -54,7 +54,10 @@ def _check_records(folder: Path, tally: Tally) -> tuple[Records, Sections]:
         raise InputError(f"{folder / SUMMARY} is missing; `tensegra study analyse={folder}` writes it")
     reading = Tally(tally.kind)  # What it finds is told after the figures.
     records = read_records(folder, reading)
-    expected = recompute(records)
+    bootstrap = "bootstrap" in read_json(folder / SUMMARY)
+    if bootstrap and records.format > 1:
+        tally.fail("bootstrap", SUMMARY, "is not the rule that this study was frozen with")
+    expected = recompute(records, bootstrap=bootstrap)
     _check_summary(folder / SUMMARY, SUMMARY, records, expected, tally)
     for section in SHEETS:
         if (path := folder / f"{section}.csv").exists():
@@ -62,7 +65,7 @@ def _check_records(folder: Path, tally: Tally) -> tuple[Records, Sections]:
         elif expected[section]:
             tally.notes.append(f"{path.name} is missing, so it was not checked")
     if (folder / PAGE).exists():
-        check_page(read_text(folder / PAGE), expected, records.protocol.seeds, tally)
+        check_page(read_text(folder / PAGE), expected, records.protocol.seeds, tally, counted=not bootstrap)
     else:
         tally.notes.append(f"{PAGE} is missing, so it was not checked")
     check_jobs(records, tally)
@@ -89,7 +92,7 @@ def _check_summary(path: Path, label: str, records: Records, expected: Sections,
         "protocol_hash": records.protocol_hash,
         **{name: getattr(protocol, name) for name in ("question", "seeds", "evaluation_seed")},
         **{"finished": not left, "unfinished": left, "jobs": len(records.jobs)},
-        **{"bootstrap.draws": DRAWS, "bootstrap.seed": SEED},
+        **({"bootstrap.draws": released.DRAWS, "bootstrap.seed": released.SEED} if "bootstrap" in content else {}),
         "cpu_seconds": Near(sum(one.cpu_seconds or 0 for job in records.jobs for one in job.receipts), 0.051),
     }
     said = dict(settings_of({name: content.get(name) for name in {fact.partition(".")[0] for fact in facts}}))

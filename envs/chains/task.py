@@ -1,7 +1,7 @@
 """Follow a chain of named people from its head, among other chains as long."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from jaxtyping import Float, Int64
@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 
 from tensegra.batches import batched
 from tensegra.errors import InputError
-from tensegra.rollout import Episodes, Examples, Spec, Split
+from tensegra.rollout import Directions, Episodes, Examples, Spec, Split
 
 from .names import NAMES
 
@@ -76,6 +76,7 @@ class ChainsTask:
     batch_size = 32
     supervision = ("the true successor of each person that the predictor's own walk reaches",)
     priors = ("the number of hops is given, so the predictor does not decide when to stop",)
+    metric_directions: ClassVar[Directions] = {"answer": "higher", "first_hop": "higher"}
 
     def __init__(self, config: ChainsConfig | None = None) -> None:
         self.config = config or ChainsConfig()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from jaxtyping import Float, Int64
@@ -12,7 +13,7 @@ from tensegra.attention import RuntimeGraph
 from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.options import check_ranges
-from tensegra.rollout import Episodes, Examples, Spec
+from tensegra.rollout import Directions, Episodes, Examples, Spec
 
 KEY_WIDTH, PAYLOADS = 16, 8
 RELATIONS = ("first", "second", "third")
@@ -89,6 +90,7 @@ class TraversalTask:
 
     spec = Spec(features=PAYLOADS, operations=(), relations=RELATIONS, key_width=KEY_WIDTH, reports=PAYLOADS)
     predictor = "walker"
+    metric_directions: ClassVar[Directions] = {"exact": "higher", "binding": "higher"}
 
     def __init__(self, config: TraversalConfig | None = None) -> None:
         self.config = config = config or TraversalConfig()

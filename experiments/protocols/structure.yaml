@@ -161,7 +161,7 @@ endpoints:
   added_10_excess: {split: added_10, metric: excess, better: lower}
   added_25_excess: {split: added_25, metric: excess, better: lower}
   added_50_excess: {split: added_50, metric: excess, better: lower}
-  strength: {split: strengths, metric: strength/excitatory}
+  strength: {split: strengths, metric: strength/excitatory, better: higher}
   strength_excitatory: {split: signed_strengths, metric: strength/excitatory}
   strength_inhibitory: {split: signed_strengths, metric: strength/inhibitory}
   strength_inert: {split: signed_strengths, metric: strength/inert}

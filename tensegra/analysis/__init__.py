@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tensegra.analysis.bootstrap import Sample
-from tensegra.analysis.contrasts import Estimate, estimate
+from tensegra.analysis.contrasts import Estimate, Sample, estimate
 from tensegra.analysis.figures import Column, Figure, measure
 from tensegra.analysis.intervals import Interval, interval
 from tensegra.lazy import on_first_use

@@ -1,25 +1,66 @@
-"""Means and paired differences over seeds and configurations, with their 95% two-level bootstrap intervals."""
+"""Means and paired differences over seeds and episodes, with 95% intervals that hold with as few as two seeds.
 
+docs/studies.md gives the formulas, and `benchmarks/coverage.py` measures their coverage.
+"""
+
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
+from scipy.special import betaincinv, stdtrit
 
-from tensegra.analysis.bootstrap import DRAWS, Sample, over_seeds, resample
 from tensegra.errors import InputError
 
-MAX_DRAWS = 1_000_000
-_KEPT = 5_000_000
-"""How many drawn figures are held at once. Quantities beyond that get a pass of their own, over the same draws."""
+_TAIL = 0.025
+_WHOLE = 2e-5
+"""A count of events may be a share times its opportunities, and a study's records keep six digits of the share."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """One metric of one arm. A seed's figure is `Σ totals / Σ weights`, over the episodes."""
+
+    totals: Float[np.ndarray, "seed episode"]
+    weights: Float[np.ndarray, "seed episode"]
+
+    @classmethod
+    def of(cls, figures: ArrayLike, counts: ArrayLike | None = None) -> "Sample":
+        """From `[seed, episode]` figures, NaN where the metric does not apply. Each column is a distinct example.
+
+        With `counts`, each figure is a share of that many events, and a seed's figure is the share of all its events.
+        """
+        values = np.asarray(figures, dtype=float)
+        weights = np.ones_like(values) if counts is None else np.asarray(counts, dtype=float)
+        if values.ndim != 2 or not values.size:
+            raise InputError(f"figures must have shape [seed, episode], got {list(values.shape)}")
+        if weights.shape != values.shape:
+            raise InputError(f"counts must have shape {list(values.shape)}, got {list(weights.shape)}")
+        if np.isinf(values).any() or np.isinf(weights).any():
+            raise InputError("an infinite figure has no mean")
+        if (weights < 0).any():
+            raise InputError(f"counts cannot be negative, got {np.nanmin(weights):g}")
+        applies = ~np.isnan(values) & (weights > 0)
+        return cls(np.where(applies, values * weights, 0.0), np.where(applies, weights, 0.0))
+
+    def by_seed(self) -> Float[np.ndarray, " seed"]:
+        """NaN for a seed in which the metric never applied."""
+        totals, weights = self.totals.sum(1), self.weights.sum(1)
+        return np.asarray(np.divide(totals, weights, out=np.full(len(totals), np.nan), where=weights > 0))
+
 
 Quantity: TypeAlias = Sample | tuple["Quantity", "Quantity"]
 """A sample's figure, or one quantity less another, seed by seed."""
+Terms: TypeAlias = list[tuple[int, Sample]]
+"""A quantity as a sum of samples, each with its sign."""
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """The mean of the seeds' figures, with its percentile interval. What has no figure at all is NaN."""
+    """The mean of the seeds' figures, with its 95% interval. What has no figure at all is NaN."""
 
     mean: float
     low: float
@@ -29,40 +70,127 @@ class Estimate:
     per_seed: tuple[float, ...]
 
 
-def estimate(quantities: Sequence[Quantity], *, draws: int = DRAWS, seed: int = 0) -> list[Estimate]:
+def estimate(quantities: Sequence[Quantity], *, draws: int | None = None, seed: int | None = None) -> list[Estimate]:
     """An estimate of each sample's mean, and of each pair's difference. Either side of a pair may itself be a pair.
 
-    All must be on the same seeds and configurations. A seed or a draw in which a metric never applies is left out.
+    The sides of a pair have the same seeds and episodes. Seeds may share their episodes, or each have their own. A seed
+    in which a metric never applies is left out. With one seed the interval is over episodes alone, and with one episode
+    over seeds alone. It is in closed form, so `draws` and `seed` change nothing.
     """
-    if not 1 <= draws <= MAX_DRAWS:
-        raise InputError(f"draws must be between 1 and {MAX_DRAWS:,}, got {draws}")
-    size = _KEPT // draws
-    passes = (_pass(quantities[start : start + size], draws, seed) for start in range(0, len(quantities), size))
-    return [found for estimates in passes for found in estimates]
+    return [_estimate(terms_of(quantity)) for quantity in quantities]
 
 
-def samples_of(quantity: Quantity) -> list[Sample]:
-    """Those that it is made of."""
-    return [quantity] if isinstance(quantity, Sample) else [*samples_of(quantity[0]), *samples_of(quantity[1])]
-
-
-def combine(quantity: Quantity, of: Callable[[Sample], np.ndarray]) -> np.ndarray:
-    """The quantity's differences, taken between the arrays that `of` gives for its samples."""
+def terms_of(quantity: Quantity, sign: int = 1) -> Terms:
+    """The samples that it is made of."""
     if isinstance(quantity, Sample):
-        return of(quantity)
-    return np.asarray(combine(quantity[0], of) - combine(quantity[1], of))
+        return [(sign, quantity)]
+    return [*terms_of(quantity[0], sign), *terms_of(quantity[1], -sign)]
 
 
-def _pass(quantities: Sequence[Quantity], draws: int, seed: int) -> list[Estimate]:
-    samples = list(dict.fromkeys(sample for quantity in quantities for sample in samples_of(quantity)))
-    blocks = []
-    for block in resample(samples, draws, seed):
-        figures = dict(zip(samples, block.swapaxes(0, 1), strict=True))
-        blocks.append(over_seeds(np.stack([combine(quantity, figures.__getitem__) for quantity in quantities])))
-    found = []
-    for quantity, means in zip(quantities, np.concatenate(blocks, axis=1), strict=True):
-        means, seeds = means[~np.isnan(means)], combine(quantity, Sample.by_seed)
-        low, high = np.percentile(means, [2.5, 97.5]) if len(means) else (np.nan, np.nan)
-        n = min(np.count_nonzero(sample.weights) for sample in samples_of(quantity))
-        found.append(Estimate(float(over_seeds(seeds)), float(low), float(high), int(n), tuple(seeds.tolist())))
-    return found
+def examples_behind(quantity: Quantity) -> int:
+    """The columns that apply in any seed; for a difference, those of the side that has fewest."""
+    return min(int(sample.weights.any(0).sum()) for _, sample in terms_of(quantity))
+
+
+def _estimate(terms: Terms) -> Estimate:
+    shape = terms[0][1].totals.shape
+    if strays := [sample.totals.shape for _, sample in terms if sample.totals.shape != shape]:
+        raise InputError(f"paired samples must all have shape {list(shape)}, got {list(strays[0])}")
+    per_seed = _sum(terms, Sample.by_seed)
+    n, known = min(int(np.count_nonzero(sample.weights)) for _, sample in terms), ~np.isnan(per_seed)
+    if not known.any():
+        return Estimate(math.nan, math.nan, math.nan, n, tuple(per_seed.tolist()))
+    low, high = _ends(_trimmed(terms, known), per_seed[known])
+    return Estimate(float(per_seed[known].mean()), low, high, n, tuple(per_seed.tolist()))
+
+
+def _sum(terms: Terms, of: Callable[[Sample], np.ndarray]) -> np.ndarray:
+    """Each side is added up in order of size, so that equal arms differ by exactly 0."""
+    plus, minus = (np.sort([of(sample) for sign, sample in terms if sign == side], axis=0).sum(0) for side in (1, -1))
+    return np.asarray(plus - minus)
+
+
+def _trimmed(terms: Terms, seeds: Bool[np.ndarray, " seed"]) -> Terms:
+    """These seeds, and the episodes to which anything applies in them."""
+    cells = np.ix_(seeds, np.any([sample.weights[seeds].any(0) for _, sample in terms], axis=0))
+    return [(sign, Sample(sample.totals[cells], sample.weights[cells])) for sign, sample in terms]
+
+
+def _ends(terms: Terms, per_seed: Float[np.ndarray, " seed"]) -> tuple[float, float]:
+    """Student's interval, lengthened on the side to which the episodes are skewed, and for rates as they require."""
+    mean, examples = float(per_seed.mean()), min(examples_behind(sample) for _, sample in terms)
+    influence = _sum(terms, _influence)
+    quantile = _quantile(max(1, examples - 1))
+    half = _half_width(per_seed, influence, quantile)
+
+    # As in Wilson's interval, each end is measured in the variance that would hold there, and not at the mean.
+    shared = influence.mean(0)
+    skew = float(np.sum(shared**3) / np.sum(shared**2)) if np.sum(shared**2) else 0.0
+    below, above = (_reach(half, side * skew * quantile**2 / len(shared)) for side in (-1, 1))
+    if not all(_is_rate(sample) for _, sample in terms):
+        return mean - below, mean + above
+
+    slope, bend = _binomial_variance(terms, half)
+    unseen = float(betaincinv(1, examples, 1 - _TAIL))  # Clopper and Pearson's bound on an event that never came.
+    least, most = -sum(sign < 0 for sign, _ in terms), sum(sign > 0 for sign, _ in terms)
+    below = max(below, _reach(half, -slope, bend), unseen * min(1, mean - least))
+    above = max(above, _reach(half, slope, bend), unseen * min(1, most - mean))
+    return float(max(least, mean - below)), float(min(most, mean + above))
+
+
+def _half_width(
+    per_seed: Float[np.ndarray, " seed"], influence: Float[np.ndarray, "seed episode"], quantile: float
+) -> float:
+    """Seeds and episodes are crossed, so the mean's variance has three parts: seeds, episodes and their interaction.
+
+    The spread of the seeds' figures holds the first and the third, so it is never taken as less than the third. Each
+    part gets the quantile of its own degrees of freedom: Satterthwaite's pooled degrees would be too many just when few
+    seeds agree by chance.
+    """
+    (seeds, episodes), shared = influence.shape, influence.mean(0)
+    pairs = episodes * max(1, episodes - 1)
+    of_episodes = float(np.sum(shared**2)) / pairs
+    if seeds == 1:
+        return quantile * math.sqrt(of_episodes)
+    of_interaction = float(np.sum((influence - shared) ** 2)) / (seeds * (seeds - 1) * pairs)
+    of_seeds = max(
+        _quantile(seeds - 1) ** 2 * float(per_seed.var(ddof=1)) / seeds,
+        _quantile((seeds - 1) * max(1, episodes - 1)) ** 2 * of_interaction,
+    )
+    return math.sqrt(of_seeds + quantile**2 * max(0.0, of_episodes - of_interaction))
+
+
+def _influence(sample: Sample) -> Float[np.ndarray, "seed episode"]:
+    """How far each episode moves its seed's figure, to first order. For a plain mean, its deviation."""
+    deviation = sample.totals - sample.by_seed()[:, None] * sample.weights
+    return np.asarray(deviation / sample.weights.mean(1, keepdims=True))
+
+
+def _is_rate(sample: Sample) -> bool:
+    """Whether it counts events among opportunities, as a success of 0 or 1 does."""
+    events = sample.totals.round()
+    return bool(np.all((abs(sample.totals - events) <= _WHOLE * events) & (events >= 0) & (events <= sample.weights)))
+
+
+def _binomial_variance(terms: Terms, half: float) -> tuple[float, float]:
+    """If each rate's variance over seeds goes as p (1 − p), half² gains slope × d − bend × d² at the mean + d.
+
+    Each rate takes the share of a move d that its seeds have in half².
+    """
+    signs, rates = np.array([sign for sign, _ in terms]), np.array([sample.by_seed() for _, sample in terms])
+    varies, seeds = np.ptp(rates, axis=1) > _WHOLE, rates.shape[1]
+    if not varies.any():
+        return 0.0, 0.0
+    rate, squared = rates[varies].mean(1), _quantile(seeds - 1) ** 2 * rates[varies].var(1, ddof=1) / seeds
+    share = squared / max(half**2, squared.sum())
+    weight = (half * share) ** 2 / (rate * (1 - rate))
+    return float(np.sum(signs[varies] * weight * (1 - 2 * rate))), float(np.sum(weight * share))
+
+
+def _reach(half: float, slope: float, bend: float = 0.0) -> float:
+    """The d > 0 at which d² = half² + slope × d − bend × d², and at least `half`."""
+    return max(half, (slope + math.sqrt(slope**2 + 4 * (1 + bend) * half**2)) / (2 * (1 + bend)))
+
+
+def _quantile(degrees: int) -> float:
+    return float(stdtrit(degrees, 1 - _TAIL))

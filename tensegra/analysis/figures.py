@@ -25,6 +25,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tensegra.analysis.intervals import Interval, interval, pooled
+from tensegra.directions import Direction, Directions, check_direction, direction_of
 from tensegra.errors import InputError
 
 Records = Mapping[str, Mapping[str, ArrayLike]]
@@ -49,6 +50,17 @@ class Figure:
     less: Column | None = None
     meaning: str = ""
     """What it measures, for a reader."""
+    better: Direction | None = None
+    """Which way it is better. Left out, a plain mean of one of the environment's metrics has that metric's."""
+
+    def __post_init__(self) -> None:
+        if self.better is not None:
+            check_direction(f"the figure on {self.of.name!r}", self.better)
+
+    def direction(self, declared: Directions) -> Direction | None:
+        """Given the environment's. An effect has none of its own: a loss under an ablation may be the hope."""
+        inherits = self.less is None and self.of.per is None
+        return self.better or (direction_of(self.of.name, declared) if inherits else None)
 
     def under(self, prefix: str) -> "Figure":
         """The same, once its conditions' names have been given this prefix."""

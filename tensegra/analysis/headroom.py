@@ -12,9 +12,11 @@ from torch import Tensor
 
 from tensegra.analysis.intervals import Interval, interval, summarise
 from tensegra.analysis.selector import Choices, cross_fit
+from tensegra.directions import Direction
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Agent, Env, Episodes, Microstep, Observation, PrivilegedAgent, evaluate
+from tensegra.rollout.repeats import distinct_episodes, with_repeats_blank
 
 MIN_EPISODES, MAX_EPISODES = 50, 200_000
 GO_MEAN, GO_LOW = 0.02, 0.005
@@ -93,6 +95,10 @@ class Headroom:
     reference: str
     """What the residual regret is measured against: the oracle, else the ceiling, else the selector."""
 
+    def directions(self) -> dict[str, Direction]:
+        """Every figure is a success, a utility or a gain in utility, but for the regret."""
+        return {name: "lower" if name == "residual_regret" else "higher" for name in self.metrics}
+
 
 def baselines_for(env: Env, episodes: Episodes) -> Baselines:
     """The environment's baselines, or the reason why its headroom cannot be measured on these episodes."""
@@ -100,7 +106,9 @@ def baselines_for(env: Env, episodes: Episodes) -> Baselines:
         raise InputError(f"{type(env).__name__} offers no simple policies, so it has no headroom to measure")
     if not MIN_EPISODES <= len(episodes) <= MAX_EPISODES:
         raise InputError(f"headroom takes {MIN_EPISODES} to {MAX_EPISODES:,} episodes, got {len(episodes):,}")
-    return env.baselines()
+    baselines = env.baselines()
+    _distinct(env, baselines, episodes)
+    return baselines
 
 
 def measure_headroom(
@@ -112,8 +120,9 @@ def measure_headroom(
     batch_size: int | None = None,
     watch: Callable[[Microstep], None] | None = None,
 ) -> Headroom:
-    """Play every baseline, and `agent` under `halting`, on the same episodes. All differences are paired."""
+    """Play every baseline, and `agent` under `halting`, once on each example. All differences are paired."""
     baselines = baselines_for(env, episodes)
+    asked, episodes = episodes, _distinct(env, baselines, episodes)
     features = _describe(env, baselines, episodes, batch_size)
     played = {
         name: evaluate(env, policy, episodes, batch_size=batch_size, watch=watch)
@@ -139,7 +148,18 @@ def measure_headroom(
     share = interval(gain / baselines.success_reward)
     metrics = summarise(figures) | {"headroom": interval(gain), "headroom_share": share}
     best = policies[np.bincount(choices.fixed).argmax()]
+    records = {name: with_repeats_blank(columns, episodes, asked) for name, columns in records.items()}
     return Headroom(Verdict.of(share), metrics, records, policies, best, reference)
+
+
+def _distinct(env: Env, baselines: Baselines, episodes: Episodes) -> Episodes:
+    """A repeat in another fold would also show the selector the outcome that it is about to choose."""
+    played = distinct_episodes(env, episodes, *baselines.players().values())
+    if len(played) < MIN_EPISODES:
+        raise InputError(
+            f"headroom takes at least {MIN_EPISODES} distinct examples, and these episodes hold {len(played)}"
+        )
+    return played
 
 
 def _describe(env: Env, baselines: Baselines, episodes: Episodes, batch_size: int | None) -> Tensor:

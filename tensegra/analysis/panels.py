@@ -31,7 +31,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Rows:
-    """A panel of rows. In each: the mean, its interval, and a grey point a seed."""
+    """A panel of rows. In each: the mean, its interval, its n, and a grey point a seed."""
 
     title: str
     rows: Sequence[Row]
@@ -98,6 +98,11 @@ def draw_rows(axes: Axes, panel: Rows) -> None:
     else:
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
         _short_thousands(axes.xaxis, spread)
+    if len({found.n for *_, found in known}) == 1:
+        axes.set_xlabel(f"n = {known[0][2].n:,}", fontsize="small", color="0.4")
+    else:
+        for rank, _, found in known:
+            axes.text(1.01, rank, f"n = {found.n:,}", transform=across, va="center", fontsize="x-small", color="0.4")
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right", "left"]].set_visible(False)
 
@@ -132,7 +137,9 @@ def draw_lines(axes: Axes, panel: Lines, styles: Styles) -> dict[str, Artist]:
     if panel.is_cost and _spans_decades(lows):
         axes.set_yscale("log")
         _plain_decades(axes.yaxis)
-    axes.set(xlabel=panel.x_label)
+    counts = sorted({y.n for line in panel.lines.values() for y in line.values() if isinstance(y, Estimate | Interval)})
+    sizes = " to ".join(f"{n:,}" for n in dict.fromkeys(counts[:1] + counts[-1:]))
+    axes.set(xlabel=f"{panel.x_label} (n = {sizes})" if counts else panel.x_label)
     axes.spines[["top", "right"]].set_visible(False)
     return handles
 

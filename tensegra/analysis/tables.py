@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 Cell = str | float | None
 _MARKUP = re.compile(r"[\\`*\[\]<>|#$~&!]|(?<![^\W_])_|_(?![^\W_])")
-_FIGURES = re.compile(r"(?:[-+]?\d[\d.,e+-]*%?|to|none|no figure|[ (),†])*")
+_FIGURES = re.compile(r"(?:[-+]?\d[\d.,e+-]*%?|to|none|no figure|no interval|n =|[ (),;])*")
 _LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "#$%&_{}"}
     # After the \\ that ends a row, these would be read as its argument.

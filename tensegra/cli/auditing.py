@@ -10,9 +10,10 @@ from torch import Tensor
 from tensegra.analysis import Figure, measure
 from tensegra.cli.console import episode_progress
 from tensegra.cli.jobs import Job, prepare
+from tensegra.directions import declared_by
 from tensegra.errors import InputError
 from tensegra.rollout import Agent, Env
-from tensegra.runs.audit import Audit, Findings, Subject
+from tensegra.runs.audit import Audit, Findings, Subject, run_audit
 from tensegra.runs.folder import RunFolder
 from tensegra.runs.registry import Kind, build, registered_names
 
@@ -22,26 +23,44 @@ ALL = "all"
 def audit_job(settings: dict[str, Any], out: Path) -> None:
     """Play the same episodes under each of the audits' conditions."""
     job = prepare(settings, loop_for="an audit")
-    subject = Subject(cast(Env, job.env), cast(Agent, job.agent), job.episodes, job.halting, job.batch_size)
-    every = isinstance(settings["audit"], Mapping) and settings["audit"].get("name") == ALL
-    audits, skipped = _installed(settings["audit"]) if every else (_named(settings["audit"]), {})
-    populations = {}
-    for name, audit in audits.items():
-        try:
-            populations[name] = audit.population(subject)
-        except InputError as reason:
-            skipped[name] = str(reason)
-    if not populations and not every:
-        raise InputError("; ".join(f"the {name} audit does not apply: {why}" for name, why in skipped.items()))
+    audits, skipped = applicable(settings["audit"], subject := subject_of(job))
 
     def work(folder: RunFolder) -> None:
         found = {}
-        for name, env in populations.items():
+        for name, audit in audits.items():
             with episode_progress(f"auditing {name}", None) as progress:
-                found[name] = audits[name].run(replace(subject, env=env, progress=progress))
-        _keep(folder, job, found, skipped, prefixed=every)
+                found[name] = run_audit(audit, replace(subject, progress=progress))
+        _keep(folder, job, found, skipped, prefixed=_is_all(settings["audit"]))
 
     job.run("audit", out, work, *audits.values())
+
+
+def subject_of(job: Job) -> Subject:
+    """What a job's audits are given."""
+    return Subject(cast(Env, job.env), cast(Agent, job.agent), job.episodes, job.halting, job.batch_size)
+
+
+def applicable(settings: Mapping[str, Any], subject: Subject) -> tuple[dict[str, Audit], dict[str, str]]:
+    """The audits that apply, and why each other does not. One that was asked for by name must."""
+    audits, skipped = _installed(settings) if _is_all(settings) else (_named(settings), {})
+    for name, audit in audits.items():
+        try:
+            audit.population(subject)
+        except InputError as reason:
+            if not _is_all(settings):
+                raise InputError(f"the {name} audit does not apply: {reason}") from None
+            skipped[name] = str(reason)
+    return {name: audit for name, audit in audits.items() if name not in skipped}, skipped
+
+
+def declared_figures(settings: Mapping[str, Any], subject: Subject) -> dict[str, Figure]:
+    """An audit declares its figures with its findings, so this runs it."""
+    found = {name: run_audit(audit, subject) for name, audit in applicable(settings, subject)[0].items()}
+    return _joined(found, prefixed=_is_all(settings))[1]
+
+
+def _is_all(settings: object) -> bool:
+    return isinstance(settings, Mapping) and settings.get("name") == ALL
 
 
 def _named(settings: Mapping[str, Any]) -> dict[str, Audit]:
@@ -69,22 +88,30 @@ def _installed(settings: Mapping[str, Any]) -> tuple[dict[str, Audit], dict[str,
     return audits, skipped
 
 
-def _keep(
-    folder: RunFolder, job: Job, found: Mapping[str, Findings], skipped: Mapping[str, str], *, prefixed: bool
-) -> None:
+def _joined(
+    found: Mapping[str, Findings], *, prefixed: bool
+) -> tuple[dict[str, Mapping[str, Tensor]], dict[str, Figure]]:
     records: dict[str, Mapping[str, Tensor]] = {}
     figures: dict[str, Figure] = {}
     for audit, findings in found.items():
         prefix = f"{audit}/" if prefixed else ""
         records |= {prefix + condition: columns for condition, columns in findings.records.items()}
         figures |= {prefix + name: figure.under(prefix) for name, figure in findings.figures.items()}
+    return records, figures
+
+
+def _keep(
+    folder: RunFolder, job: Job, found: Mapping[str, Findings], skipped: Mapping[str, str], *, prefixed: bool
+) -> None:
+    (records, figures), declared = _joined(found, prefixed=prefixed), declared_by(job.env)
     folder.record(job.episodes, records)
     folder.detail({audit: findings.details for audit, findings in found.items() if findings.details})
     overall = f"{len(found)} of {len(found) + len(skipped)} audits apply to this agent and environment."
     job.finish(
         folder,
         measure(records, figures),
-        figures={name: asdict(figure) for name, figure in figures.items()},
+        figures={name: {k: v for k, v in asdict(figure).items() if k != "better"} for name, figure in figures.items()},
+        directions={name: way for name, figure in figures.items() if (way := figure.direction(declared))},
         verdict=overall if prefixed else next(iter(found.values())).verdict,
         audits={audit: {"verdict": one.verdict, "notes": one.notes} for audit, one in found.items()},
         skipped=skipped,

@@ -40,7 +40,8 @@ def show_summary(folder: Path, summary: Mapping[str, Any]) -> None:
         if figure["mean"] is None:
             table.add_row(Text(name), "null", "", "0")
         else:
-            spread = f"{figure['low']:.4g} to {figure['high']:.4g}"
+            unknown = figure["n"] == 1 and figure["low"] == figure["high"]
+            spread = "none" if unknown else f"{figure['low']:.4g} to {figure['high']:.4g}"
             table.add_row(Text(name), f"{figure['mean']:.4g}", spread, f"{figure['n']:,}")
     if table.rows:
         Console().print(table)

@@ -37,7 +37,7 @@ def headroom_job(settings: dict[str, Any], out: Path) -> None:
             policies=found.policies,
             simple=list(baselines.simple),
             success_reward=baselines.success_reward,
-            split=job.episodes.split,
+            **job.about(found.metrics) | {"directions": found.directions()},
             **({"reference": found.reference, "contract": asdict(job.contract)} if has_subject else {}),
         )
 

@@ -14,6 +14,7 @@ from tensegra.analysis.intervals import Interval
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Agent, Env, Episodes, Intervention, Microstep, PrivilegedAgent, evaluate
+from tensegra.rollout.repeats import distinct_episodes, with_repeats_blank
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ class Findings:
 
     - `episodes.csv`: `condition, seed, split, episode`, then every column. A cell that does not apply is blank.
     - `summary.json`: `metrics`, where a null figure has `n` 0 and nulls; `figures`, their definitions (see
-      `tensegra.analysis.figures`); `verdict`; `audits`, `{AUDIT: {"verdict", "notes"}}` for each that ran; and
-      `skipped`, `{AUDIT: why}`.
+      `tensegra.analysis.figures`); `directions`; `verdict`; `audits`, `{AUDIT: {"verdict", "notes"}}` for each that
+      ran; and `skipped`, `{AUDIT: why}`.
     - `details.json`, if there are any: `{"format": 1, "audits": {AUDIT: {EPISODE: {…}}}}`.
 
     Under `audit=all`, the name of each condition and figure begins with `AUDIT/`.
@@ -96,5 +97,9 @@ class Audit(Protocol):
 
 
 def run_audit(audit: Audit, subject: Subject) -> Findings:
-    """Run an audit on its population."""
-    return audit.run(replace(subject, env=audit.population(subject)))
+    """Run an audit on its population, once on each example. Episodes that repeat one are blank in its records."""
+    env = audit.population(subject)
+    played = distinct_episodes(env, subject.episodes, subject.agent, halting=subject.halting)
+    found = audit.run(replace(subject, env=env, episodes=played))
+    records = {name: with_repeats_blank(columns, played, subject.episodes) for name, columns in found.records.items()}
+    return replace(found, records=records)

@@ -37,7 +37,7 @@ def records(question="Which?", label="line"):
         "splits": {"test": {"episodes": 4}},
         "endpoints": {
             "error": {"split": "test", "metric": "error", "better": "lower"},
-            "stale": {"split": "test", "metric": "invalid_reuse"},
+            "stale": {"split": "test", "metric": "invalid_reuse", "better": "lower"},
         },
         "contrasts": {
             "ties": {"endpoint": "error", "arm": "new", "baseline": ["old", "twin"], "at_least": 0},
@@ -81,7 +81,9 @@ def summary():
 
 
 def test_a_gain_is_positive_where_the_arm_is_better(summary):
-    assert summary["metrics"]["gain/beats/old"] == {"mean": 3, "low": 2, "high": 4, "n": 8}
+    assert summary["metrics"]["gain/beats/old"] == pytest.approx(
+        {"mean": 3, "low": 3 - 12.706205, "high": 3 + 12.706205, "n": 4}
+    )
     assert summary["contrasts"]["beats/old"]["gain"]["per_seed"] == [2, 4]
     assert summary["cpu_seconds"] == 18
 
@@ -89,7 +91,7 @@ def test_a_gain_is_positive_where_the_arm_is_better(summary):
 def test_a_tie_meets_at_least_but_not_above_and_a_target_needs_every_seed(summary):
     verdicts = {name: entry["met"] for name, entry in (summary["contrasts"] | summary["targets"]).items()}
     assert verdicts == {
-        **{"ties/old": True, "ties/twin": True, "beats/old": True, "beats/twin": False, "absent/old": False},
+        **{"ties/old": False, "ties/twin": True, "beats/old": False, "beats/twin": False, "absent/old": False},
         **{"mean_only": False, "each": True},
     }
 

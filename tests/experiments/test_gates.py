@@ -5,11 +5,12 @@ import pytest
 
 from tensegra import InputError
 from tensegra.experiments.findings import summarise
-from tensegra.experiments.protocol import digest
+from tensegra.experiments.protocol import Contrast, digest
 from tensegra.experiments.reading import validate
 from tensegra.experiments.records import Records
 from tensegra.experiments.runner import freeze
 from tensegra.experiments.tables import markdown
+from tensegra.experiments.verdicts import judge_contrast
 
 SEEDS = [0, 1, 2]
 PROTOCOL = {
@@ -19,8 +20,8 @@ PROTOCOL = {
     "arms": {"new": {}, "old": {}},
     "splits": {"octets": {"episodes": 4, "audit": "toy", "evaluation_seed": 3}},
     "endpoints": {
-        "declared": {"split": "octets", "metric": "j_sub"},
-        "derived": {"split": "octets", "metric": "true", "minus": "false"},
+        "declared": {"split": "octets", "metric": "j_sub", "better": "higher"},
+        "derived": {"split": "octets", "metric": "true", "minus": "false", "better": "higher"},
     },
     "contrasts": {
         "large": {"endpoint": "derived", "arm": "new", "baseline": "old", "at_least": 0.2, "judged_on": "estimate"},
@@ -63,20 +64,22 @@ def test_a_difference_of_pooled_shares_is_the_same_whether_the_audit_or_the_prot
 
 def test_a_gate_needs_every_contrast_each_judged_as_declared(summary):
     gain = summary["contrasts"]["large/old"]["gain"]
-    assert (gain["low"], gain["mean"], gain["high"]) == (0.1, 0.2, 0.3)
+    assert gain["low"] < 0.2 - 4.3 * 0.1 / 3**0.5 < 0 < gain["mean"] == 0.2
     assert [(gate["met"], gate["missed"]) for gate in summary["gates"].values()] == [
-        (True, []),
-        (False, ["surely_large/old"]),
+        (False, ["positive/old"]),
+        (False, ["surely_large/old", "positive/old"]),
     ]
+    assert summary["contrasts"]["large/old"]["met"] is True
 
 
-def test_a_gate_that_students_interval_would_not_meet_is_flagged(summary):
-    gain, page = summary["contrasts"]["positive/old"]["gain"], markdown(summary)
-    assert gain["student"]["low"] == pytest.approx(0.2 - 4.302653 * 0.1 / 3**0.5, abs=1e-6)
-    assert (gain["narrow"], summary["endpoints"]["declared"]["arms"]["old"]["narrow"]) == (True, False)
-    assert "The gate lax is met, but would not be under Student's interval." in summary["notes"]
-    assert "0.2 (0.1 to 0.3)†" in page
-    assert f"as little as {summary['bootstrap']['least_coverage']:.0%}" in page
+def test_every_figure_shows_its_own_n(summary):
+    assert markdown(summary).count("; n = 3)") == len(summary["metrics"]) == 7
+
+
+@pytest.mark.parametrize(("per_seed", "n", "met"), [([1, 1], 2, True), ([1, None], 9, False), ([1, 1], 1, False)])
+def test_one_seed_or_one_example_meets_no_bound_on_the_interval(per_seed, n, met):
+    gain = {"mean": 1, "low": 1, "high": 1, "n": n, "per_seed": per_seed}
+    assert judge_contrast(Contrast(endpoint="e", arm="a", baseline="b", above=0), gain) is met
 
 
 def test_a_gate_is_undecided_while_a_seed_is_missing():

@@ -50,7 +50,7 @@ def read(tmp_path):
 @pytest.mark.parametrize("path", [EXAMPLE, *shipped().values()], ids=lambda path: path.stem)
 def test_every_shipped_protocol_is_valid(path):
     protocol = read_protocol(path)
-    jobs = plan(protocol, path.parent, build=False)
+    jobs = plan(protocol, path.parent, build=False).jobs
     assert {(job.split, job.arm) for job in jobs} >= protocol.reported().keys()
 
 
@@ -151,7 +151,7 @@ def test_a_mistake_in_a_job_is_named_with_its_place(read, tmp_path, old, new, me
 
 
 def test_jobs_go_seed_by_seed_and_every_evaluation_has_one_seed(read, tmp_path):
-    jobs = plan(read(TEXT + "overrides: [trainer.steps=7]\nevaluation_seed: 8"), tmp_path)
+    jobs = plan(read(TEXT + "overrides: [trainer.steps=7]\nevaluation_seed: 8"), tmp_path).jobs
     evaluations = [f"eval/{cell}/seed{seed}" for seed in (3, 1) for cell in ("one/near", "two/near", "one/far")]
     assert [job.folder for job in jobs] == ["train/one/seed3", "train/one/seed1", *evaluations]
     assert jobs[1].arguments(tmp_path) == ["env=program", "trainer.steps=7", "seed=1", "split=selection", "episodes=8"]
@@ -163,7 +163,7 @@ def test_jobs_go_seed_by_seed_and_every_evaluation_has_one_seed(read, tmp_path):
 
 def test_an_arm_is_evaluated_in_the_precision_that_it_was_trained_in(read, tmp_path):
     text = TEXT.replace("trainer.steps=6", "precision=bf16, batch_size=3").replace("env.key_noise=0.1", "batch_size=2")
-    arguments = {job.folder: job.overrides[:2] for job in plan(read(text), tmp_path, build=False)}
+    arguments = {job.folder: job.overrides[:2] for job in plan(read(text), tmp_path, build=False).jobs}
     assert arguments["eval/one/far/seed1"] == ("precision=bf16", "batch_size=3")
     assert arguments["eval/two/near/seed1"] == ("precision=bf16", "batch_size=2")
 

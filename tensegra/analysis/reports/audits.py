@@ -7,7 +7,7 @@ from tensegra.analysis.intervals import Interval
 from tensegra.analysis.panels import BLUE, Row, Rows
 from tensegra.analysis.plots import Plot
 from tensegra.analysis.reports.document import Block, Reel, Report, Section
-from tensegra.analysis.reports.runs import compute_by_condition, episodes_of, metrics_table, run_report, split_warning
+from tensegra.analysis.reports.runs import compute_by_condition, metrics_table, repeats, run_report, split_warning
 from tensegra.analysis.reports.sections import setting
 from tensegra.analysis.reports.stored import INTACT, StoredRun
 from tensegra.analysis.tables import Table
@@ -28,7 +28,9 @@ def audit_report(run: StoredRun, reel: Reel) -> Report:
         else:
             reasons = [f"{name}: {verdicts[name]}" for name in prefixes]
     reasons += [
-        f"An audit plays each condition on the same {episodes_of(run)}, with the weights frozen.",
+        f"An audit plays each condition on the same {run.config['split'].replace('_', '-')} episodes, with the weights "
+        "frozen. Each figure's n counts those that it rests on.",
+        *repeats(run),
         *split_warning(run),
     ]
     results = [Section(f"Audit: {name}", list(_blocks(run, name, prefix))) for name, prefix in prefixes.items()]

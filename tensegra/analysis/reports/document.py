@@ -1,6 +1,6 @@
 """What a report says, apart from how it is shown."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -55,8 +55,14 @@ class Report:
 
 
 def with_interval(figure: Estimate | Interval | None) -> str:
-    """Such as `0.5 (0.4 to 0.6)`."""
-    return "no figure" if figure is None else f"{number(figure.mean)} ({number(figure.low)} to {number(figure.high)})"
+    """Such as `0.5 (0.4 to 0.6; n = 200)`."""
+    return "no figure" if figure is None else f"{number(figure.mean)} ({ends(figure)}; n = {figure.n:,})"
+
+
+def ends(figure: Estimate | Interval, shown: Callable[[float], str] = number) -> str:
+    """Such as `0.4 to 0.6`. One example says nothing of the spread, so its point is not shown as an interval."""
+    unknown = figure.n == 1 and figure.low == figure.high
+    return "no interval" if unknown else f"{shown(figure.low)} to {shown(figure.high)}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -23,6 +23,8 @@ class Group:
     """Those in which groups differ."""
     jobs: dict[int, JobStatus]
     """By seed."""
+    finite: bool = False
+    """Its seeds play the examples of one finite set, so that another seed adds no example."""
 
     @property
     def whole(self) -> bool:
@@ -37,13 +39,15 @@ class Group:
         """Student's interval over the seeds, and no narrower than their episodes alone would make it."""
         if not (means := self.means(metric)):
             return None
-        own = [found for job in self.jobs.values() if (found := interval_of(job.metrics[metric]))]
-        across, shrink = interval(list(means.values())), len(own) ** -1.5
-        low = min(across.low, across.mean - shrink * sum(one.mean - one.low for one in own))
-        high = max(across.high, across.mean + shrink * sum(one.high - one.mean for one in own))
+        across, (below, above, n) = interval(list(means.values())), self._over_episodes(metric)
+        join = (
+            math.hypot if self.finite else max
+        )  # The seeds' spread holds none of the luck of examples that they share.
+        half = across.high - across.mean
+        low, high = across.mean - join(half, below), across.mean + join(half, above)
         if PROPORTIONS & set(metric.split("/")):
             low, high = max(low, 0.0), min(high, 1.0)
-        return Estimate(across.mean, low, high, sum(one.n for one in own), _by_seed(means, seeds))
+        return Estimate(across.mean, low, high, n, _by_seed(means, seeds))
 
     def gain(self, other: "Group", metric: str, seeds: Sequence[int]) -> Estimate | None:
         """This group less the other, paired by seed. None unless they have the same seeds, and at least two."""
@@ -52,7 +56,19 @@ class Group:
             return None
         gains = {seed: mean - theirs[seed] for seed, mean in ours.items()}
         found = interval(list(gains.values()))
-        return Estimate(found.mean, found.low, found.high, found.n, _by_seed(gains, seeds))
+        (*our_reach, our_n), (*their_reach, their_n) = self._over_episodes(metric), other._over_episodes(metric)
+        half = found.high - found.mean
+        if self.finite or other.finite or math.isclose(min(gains.values()), max(gains.values()), abs_tol=1e-12):
+            # The seeds do not show the episodes' luck, and summaries cannot pair that, so both groups' counts in full.
+            half = math.hypot(half, max(our_reach), max(their_reach))
+        return Estimate(found.mean, found.mean - half, found.mean + half, min(our_n, their_n), _by_seed(gains, seeds))
+
+    def _over_episodes(self, metric: str) -> tuple[float, float, int]:
+        """How far below and above its mean an interval over the episodes alone reaches, and how many are distinct."""
+        own = [found for job in self.jobs.values() if (found := interval_of(job.metrics[metric]))]
+        shrink = len(own) ** (-1 if self.finite else -1.5)
+        below, above = sum(one.mean - one.low for one in own), sum(one.high - one.mean for one in own)
+        return shrink * below, shrink * above, max(one.n for one in own) if self.finite else sum(one.n for one in own)
 
 
 def grouped(jobs: Sequence[JobStatus]) -> list[Group]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from tensegra.analysis.intervals import Interval
 from tensegra.analysis.panels import BLUE, GREEN, RED, Lines, Row, Rows
 from tensegra.analysis.plots import Plot
-from tensegra.analysis.reports.document import Block, Reel, Report, Section, Tone, counted, with_interval
+from tensegra.analysis.reports.document import Block, Reel, Report, Section, Tone, counted, ends, with_interval
 from tensegra.analysis.reports.sections import (
     compute_panels,
     compute_section,
@@ -21,7 +21,7 @@ from tensegra.runs.sweeps import JobStatus
 
 KINDS = {"train": "Training run", "eval": "Evaluation", "headroom": "Headroom", "audit": "Audit"}
 OUTCOMES = ("success", "exact", "recall", "discounted_return", "utility")
-"""Metrics of which more is better, the most telling first."""
+"""The metrics that a report leads with, the most telling first."""
 _SCATTERED, _MOST_LOSSES = 500, 8
 
 
@@ -29,25 +29,30 @@ def evaluation_report(run: StoredRun, reel: Reel) -> Report:
     """Of `train` or `eval`."""
     metrics = {name: figure for name, figure in run.metrics.items() if figure}
     chief, *others = [name for name in OUTCOMES if name in metrics] or list(metrics)[:1]
-    figure, episodes = metrics[chief], episodes_of(run)
-    if chief == "success":
-        verdict = f"Success is {figure.mean:.1%} on {episodes} (95% interval {figure.low:.1%} to {figure.high:.1%})."
-    else:
-        ends = f"{number(figure.low)} to {number(figure.high)}"
-        verdict = f"Mean {chief.replace('_', ' ')} is {number(figure.mean)} on {episodes} (95% interval {ends})."
+    figure = metrics[chief]
+    name, shown = ("Success", "{:.1%}".format) if chief == "success" else (f"Mean {chief.replace('_', ' ')}", number)
+    spread = ends(figure, shown)
+    spread = f"95% interval {spread}" if figure.n > 1 or figure.low < figure.high else spread
+    verdict = f"{name} is {shown(figure.mean)} on {episodes_of(run, figure.n)} ({spread})."
     reasons = [f"Mean {name.replace('_', ' ')} is {with_interval(metrics[name])}." for name in others]
-    if "truncated" in metrics and 0 < metrics["truncated"].mean < 1:
-        reasons.append(f"{metrics['truncated'].mean:.1%} of the episodes were cut off by a limit.")
+    if (cut := metrics.get("truncated")) and 0 < cut.mean < 1:
+        reasons.append(f"{cut.mean:.1%} of the episodes were cut off by a limit (n = {cut.n:,}).")
     if not run.curve.empty:
         kept = f"{run.summary.get('selected_step', 0):,} of {run.curve.index[-1]:,}"
         reasons.append(f"The checkpoint is that of update {kept}, chosen on the selection split.")
-    reasons += [*split_warning(run), "This is one seed: the intervals show how episodes vary, and not how seeds do."]
+    reasons += [
+        *repeats(run),
+        *split_warning(run),
+        "This is one seed: the intervals show how episodes vary, and not how seeds do.",
+    ]
 
-    shown = [name for name in (chief, *others, "invalid_reuse") if name in metrics]
-    plot = Plot("outcomes", "Mean and 95% interval over episodes.", [Rows(n, [Row("", metrics[n])]) for n in shown], 4)
+    drawn = [name for name in (chief, *others, "invalid_reuse") if name in metrics]
+    plot = Plot("outcomes", "Mean and 95% interval over episodes.", [Rows(n, [Row("", metrics[n])]) for n in drawn], 4)
     if len(run.conditions.get(INTACT, ())) != run.config["episodes"]:
-        raise InputError(f"{run.path / EPISODES} is damaged: it does not list the run's {episodes}")
-    records = run.conditions[INTACT].head(_SCATTERED)
+        raise InputError(
+            f"{run.path / EPISODES} is damaged: it does not list the run's {episodes_of(run, run.config['episodes'])}"
+        )
+    records = run.conditions[INTACT].dropna(how="all").head(_SCATTERED)
     groups = {"": records}
     if "success" in records:
         groups = {"succeeded": records[records["success"] >= 1], "failed": records[records["success"] < 1]}
@@ -72,7 +77,7 @@ def headroom_report(run: StoredRun, reel: Reel) -> Report:
     )
     reasons = [
         f"A selector that sees only public information gains {with_interval(metrics['headroom'])} in utility over the "
-        f"best simple policy, {simple}, on {episodes_of(run)}.",
+        f"best simple policy, {simple}, on {episodes_of(run, share.n)}.",
         f"That is {share.mean:.1%} of the success reward ({share.low:.1%} to {share.high:.1%}). "
         "To go on, it must be at least 2%, with a lower bound above 0.5%.",
     ]
@@ -90,7 +95,7 @@ def headroom_report(run: StoredRun, reel: Reel) -> Report:
         metrics_table("metrics", metrics),
     ]
     results = [Section("Effects", blocks), compute_by_condition(run)]
-    reasons += split_warning(run)
+    reasons += [*repeats(run), *split_warning(run)]
     return run_report(run, f"{verdict} the simple rules.", reasons, results, reel, Tone.GOOD if go else Tone.BAD)
 
 
@@ -142,8 +147,7 @@ def metrics_table(
 ) -> Table:
     """A figure with nothing to count says so."""
     rows: list[list[Cell]] = [
-        [metric, f.mean, f"{number(f.low)} to {number(f.high)}", f.n] if f else [metric, "no figure", "", 0]
-        for metric, f in metrics.items()
+        [metric, f.mean, ends(f), f.n] if f else [metric, "no figure", "", 0] for metric, f in metrics.items()
     ]
     header = ["Figure", "Mean", "95% interval", "Episodes"]
     if meanings and any(meanings.values()):
@@ -153,9 +157,16 @@ def metrics_table(
     return Table(name, header, rows)
 
 
-def episodes_of(run: StoredRun) -> str:
+def episodes_of(run: StoredRun, count: int) -> str:
     """Such as `1,000 held-out episodes`."""
-    return counted(run.config["episodes"], f"{run.config['split'].replace('_', '-')} episode")
+    return counted(count, f"{run.config['split'].replace('_', '-')} episode")
+
+
+def repeats(run: StoredRun) -> list[str]:
+    """Nothing, unless some episodes were left blank."""
+    if run.played == run.config["episodes"]:
+        return []
+    return [f"The run holds {counted(run.played, 'distinct example')}, each scored once. Its other episodes are blank."]
 
 
 def split_warning(run: StoredRun) -> list[str]:

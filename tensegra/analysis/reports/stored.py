@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import BaseModel, ValidationError
 
 from tensegra.analysis.intervals import Interval
+from tensegra.directions import RESERVED, Direction, directions_of
 from tensegra.errors import InputError
 from tensegra.runs.files import read_json
 from tensegra.runs.folder import CURVE, DETAILS, EPISODES, FORMAT, RUN, SUMMARY
@@ -37,6 +38,7 @@ class _Figure(BaseModel):
 
 class _Summary(BaseModel):
     metrics: dict[str, _Figure]
+    directions: dict[str, Direction] = {}
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,16 @@ class StoredRun:
     @property
     def metrics(self) -> dict[str, Interval | None]:
         return {name: interval_of(figure) for name, figure in self.summary.get("metrics", {}).items()}
+
+    @property
+    def directions(self) -> dict[str, Direction]:
+        """By metric. A run that stored none has the reserved ones."""
+        return dict(self.summary.get("directions", directions_of(self.metrics, RESERVED)))
+
+    @property
+    def played(self) -> int:
+        """How many episodes have a record. One that repeats an example has none."""
+        return max((len(rows.dropna(how="all")) for rows in self.conditions.values()), default=0)
 
     @cached_property
     def details(self) -> dict[str, dict[str, dict[str, Any]]]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tensegra.analysis.contrasts import Estimate
@@ -23,6 +24,7 @@ from tensegra.analysis.reports.sections import (
 )
 from tensegra.analysis.reports.stored import StoredRun
 from tensegra.analysis.tables import Cell, Table
+from tensegra.directions import Directions
 from tensegra.runs.sweeps import State
 
 MOST_PLOTTED = 40
@@ -31,13 +33,15 @@ _INTERVALS = "Student's 95% interval over seeds, never narrower than the episode
 
 
 def sweep_report(folder: Path, groups: Sequence[Group], reel: Reel) -> Report:
-    """The verdict names the highest group, which was not chosen beforehand, and says so."""
+    """The verdict names the best group, which was not chosen beforehand, and says so."""
     jobs = [job for group in groups for job in group.jobs.values()]
     seeds = sorted({seed for group in groups for seed in group.jobs})
-    figures = {metric: {g.label: g.estimate(metric, seeds) for g in groups} for metric in _shown_metrics(groups)}
     waiting = [job for job in jobs if job.state is not State.FINISHED]
     # Reading a folder costs more than its summary did, so each group's first job stands for the rest.
     runs = {g.label: StoredRun(folder / next(iter(g.jobs.values())).folder) for g in groups if g.whole}
+    groups = [replace(g, finite=g.whole and "examples" in runs[g.label].summary) for g in groups]
+    figures = {metric: {g.label: g.estimate(metric, seeds) for g in groups} for metric in _shown_metrics(groups)}
+    directions = {metric: way for run in runs.values() for metric, way in run.directions.items()}
     sources = source_facts(map(source_of, runs.values()))
 
     gains: list[Block] = []
@@ -46,7 +50,7 @@ def sweep_report(folder: Path, groups: Sequence[Group], reel: Reel) -> Report:
         verdict = f"Unfinished: {len(waiting):,} of {len(jobs):,} jobs have no result ({states})."
         reasons = ["A group that lacks any of its seeds has no figure, and no groups are ranked."]
     else:
-        verdict, reasons, gains = _ranking(groups, figures, seeds)
+        verdict, reasons, gains = _ranking(groups, figures, directions, seeds)
     reasons.append(
         f"{counted(len(jobs), 'job')} in {counted(len(groups), 'group')}, over {counted(len(seeds), 'seed')}."
     )
@@ -96,29 +100,34 @@ def _shown_metrics(groups: Sequence[Group]) -> list[str]:
     return ([name for name in ("headroom", *OUTCOMES) if name in names] + effects or names)[: 3 * _MOST_METRICS]
 
 
-def _ranking(groups: Sequence[Group], figures: Figures, seeds: list[int]) -> tuple[str, list[str], list[Block]]:
-    """By the first metric in which one of several groups leads, if there is any."""
+def _ranking(
+    groups: Sequence[Group], figures: Figures, directions: Directions, seeds: list[int]
+) -> tuple[str, list[str], list[Block]]:
+    """By the first metric in which one of several groups leads. One that has no direction is described, and not won."""
     known = {metric: {n: f for n, f in found.items() if f} for metric, found in figures.items() if any(found.values())}
     if not known:
         return "Every job has finished, but no figure is common to a group's seeds.", [], []
-    means = {metric: [figure.mean for figure in found.values()] for metric, found in known.items()}
-    metric = max(means, key=lambda m: (len(means[m]) > 1, means[m].count(max(means[m])) == 1))
-    ranked, name = sorted(known[metric].items(), key=lambda pair: -pair[1].mean), metric.replace("_", " ")
+    signs = {metric: -1 if directions.get(metric) == "lower" else 1 for metric in known}
+    merits = {metric: [signs[metric] * figure.mean for figure in found.values()] for metric, found in known.items()}
+    metric = max(merits, key=lambda m: (len(merits[m]) > 1, merits[m].count(max(merits[m])) == 1, m in directions))
+    ranked = sorted(known[metric].items(), key=lambda pair: -signs[metric] * pair[1].mean)
+    name, (first, last) = metric.replace("_", " "), ("highest", "lowest")[:: signs[metric]]
     (best, top), (worst, bottom) = ranked[0], ranked[-1]
     if top.mean == bottom.mean:
         where = f" for {best}" if len(ranked) == 1 else f" in each of {len(ranked):,} groups"
         return f"Mean {name} is {with_interval(top)}{where * (len(groups) > 1)}.", [], []
-    tied = means[metric].count(top.mean) - 1
-    verdict = f"Mean {name} is highest for {best}{f' and {tied} more' * bool(tied)}, at {with_interval(top)}."
-    reasons = [f"It is lowest for {worst}, at {with_interval(bottom)}."]
+    tied = merits[metric].count(max(merits[metric])) - 1
+    verdict = f"Mean {name} is {first} for {best}{f' and {tied} more' * bool(tied)}, at {with_interval(top)}."
+    reasons = [f"It is {last} for {worst}, at {with_interval(bottom)}."]
     by_label = {group.label: group for group in groups}
     gains = {label: gain for label, _ in ranked[1:] if (gain := by_label[best].gain(by_label[label], metric, seeds))}
     if not gains:
         return verdict, reasons, []
-    clear = sum(gain.low > 0 for gain in gains.values())
+    clear = sum(min(signs[metric] * gain.low, signs[metric] * gain.high) > 0 for gain in gains.values())
     behind = "every other group" if clear == len(gains) else f"{clear} of {len(gains)} others" if clear else "no other"
+    lead = f"{'ahead of' if metric in directions else 'above'} {behind}"
     reasons.append(
-        f"Paired by seed, the highest is clearly ahead of {behind}. It was picked afterwards, so confirm it in a study."
+        f"Paired by seed, the {first} is clearly {lead}. It was picked afterwards, so confirm it in a study."
     )
     panel = Rows(f"{name} of {best}, less that of", [Row(*pair) for pair in gains.items()][:MOST_PLOTTED], zero=True)
     caption = "Differences, paired by seed: mean and Student's 95% interval, with a grey point a seed."

@@ -47,6 +47,16 @@ def test_a_sweeps_groups_are_paired_by_seed(sweep):
     assert low < mean == 1  # Seeds that agree exactly prove no certainty.
 
 
+def test_a_sweep_is_ranked_by_the_declared_direction_and_seeds_add_nothing_to_a_finite_sample(sweep, tmp_path):
+    copy = shutil.copytree(sweep, tmp_path / "copy")
+    for path in copy.glob("seed*/summary.json"):
+        summary = json.loads(path.read_text())
+        path.write_text(json.dumps(summary | {"metrics": {"cost": summary["metrics"]["cost"]}, "examples": 8}))
+    verdict = report_runs(copy, 0).verdict
+    assert verdict.startswith("Mean cost is lowest for agent=validate_all")
+    assert verdict.endswith("; n = 8).")
+
+
 def test_an_agent_that_counts_no_flops_is_not_drawn_as_free():
     point = {"utility": 1.0, "microsteps": 3.0}
     panels = compute_panels({"counted": [point | {"flops": 9.0}], "uncounted": [point | {"flops": 0.0}]})

@@ -126,6 +126,8 @@ def test_every_kind_of_declared_figure_agrees_with_the_audits_own(episodes):
     sides = [Column("c", name, per) for name in columns for per in (None, "chances", "never")]
     for figure in (Figure(of, less) for of in sides for less in (None, *sides)):
         wanted = measure({"c": columns}, {"it": figure})["it"]
-        found = second.declared(Definition(**asdict(figure)), lambda _, name: columns[name])
+        found = second.declared(
+            Definition(of=asdict(figure.of), less=figure.less and asdict(figure.less)), lambda _, name: columns[name]
+        )
         plain = found and {name: getattr(field, "value", field) for name, field in found.items()}
         assert plain == (wanted and pytest.approx(asdict(wanted), abs=1e-12)), figure

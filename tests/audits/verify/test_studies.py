@@ -6,11 +6,15 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from tensegra.analysis.contrasts import Sample, estimate, terms_of
 from tensegra.audits.verify import files
+from tensegra.audits.verify.estimates import Ratio, estimates
 from tensegra.experiments import report
 from tensegra.experiments.protocol import digest
 from tensegra.experiments.reading import validate
@@ -29,7 +33,7 @@ PROTOCOL = {
         "error": {"split": "plain", "metric": "error", "better": "lower"},
         "stale": {"split": "plain", "metric": "invalid_reuse"},
         "j": {"split": "audited", "metric": "j"},
-        "odd": {"split": "audited", "metric": "paired", "minus": "j"},
+        "odd": {"split": "audited", "metric": "paired", "minus": "j", "better": "higher"},
         "none": {"split": "plain", "metric": "absent"},
     },
     "contrasts": {
@@ -100,7 +104,6 @@ assert not [name for name in sys.modules if name.startswith(first)]
     done = subprocess.run([sys.executable, "-c", script], cwd=original, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "24 figures and 30 hashes" in done.stdout
-    assert "met, but not under Student's" in (original / "table.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -134,7 +137,7 @@ def test_a_changed_record_is_found_even_after_the_study_is_analysed_again(folder
     [
         ("summary.json", r'("error/old": \{"mean": )', r"\g<1>1", "error/old"),
         ("summary.json", r'("ties/old": .*?"per_seed": \[)', r"\1-", "gain/ties/old"),
-        ("summary.json", r'("ties/old": .*?"student": \{"low": )-', r"\1", "gain/ties/old"),
+        ("summary.json", r'("ties/old": .*?"low": )-', r"\1", "gain/ties/old"),
         ("summary.json", r'("hard": .*?"met": )false', r"\1true", "gate/hard"),
         ("summary.json", r'("small": .*?"met": )true', r"\g<1>1", "target/small"),
         ("summary.json", r'"stale/old"', '"stale/older"', "stale/old stale/older"),
@@ -143,6 +146,7 @@ def test_a_changed_record_is_found_even_after_the_study_is_analysed_again(folder
         ("endpoints.csv", r"(?m)^j,.*,old,.*\n", "", "j/old"),
         ("targets.csv", r",9.0,", ",8.0,", "target/small"),
         ("table.md", r"(?m)^(\| old +\| )", r"\1-", "error/old"),
+        ("table.md", r"(?m)^(\| old .*?n = )", r"\g<1>1", "error/old"),
         ("table.md", r"(\| hard \| )NOT MET", r"\1met", "gate/hard"),
         ("protocol.json", r'"at_most": 9', '"at_most": -9', "target/small gate/all protocol.json"),
     ],
@@ -196,7 +200,7 @@ def test_records_with_other_line_endings_and_byte_order_marks_verify(folder, ver
         ("jobs.jsonl.gz", lambda old: gzip.compress(b"{}"), "line 1, is damaged: folder: field required"),
         ("jobs.jsonl.gz", None, "jobs.jsonl.gz is missing"),
         ("study.json", None, "study.json is missing"),
-        ("study.json", lambda old: old.replace(b'"format": 1', b'"format": 2'), "upgrade Tensegra"),
+        ("study.json", lambda old: old.replace(b'"format": 2', b'"format": 3'), "upgrade Tensegra"),
         ("protocol.json", lambda old: old.replace(b'"minus"', b'"times"'), "endpoints.odd.times, which this"),
         ("protocol.json", lambda old: old.replace(b'"small": {', b'"big": {'), "'small', which it does not define"),
         ("summary.json", None, "`tensegra study analyse="),
@@ -213,3 +217,34 @@ def test_a_file_that_cannot_be_read_is_named(folder, verify, monkeypatch, name, 
     found = verify(folder)
     assert found.status == 1
     assert message in found.text
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (2, 1), (2, 2), (3, 12), (6, 40)])
+def test_every_kind_of_quantity_gets_the_studys_own_interval(shape):
+    generator = np.random.default_rng(shape)
+    counts = generator.integers(0, 4, shape)
+    samples = [
+        Sample.of(generator.lognormal(size=shape)),
+        Sample.of(np.ones(shape)),
+        Sample.of(generator.random(shape) < generator.uniform(0.7, 1, (shape[0], 1))),
+        Sample.of(generator.binomial(counts, 0.2) / counts.clip(min=1), counts),
+    ]
+    for quantity in (*samples, *product(samples, samples), ((samples[2], samples[3]), (samples[1], samples[3]))):
+        (wanted,) = estimate([quantity])
+        terms = tuple((sign, Ratio(sample.totals, sample.weights)) for sign, sample in terms_of(quantity))
+        with np.errstate(all="ignore"):
+            (found,) = estimates([terms], range(shape[0]))
+        ends = [found[end].value if found else np.nan for end in ("low", "high")]
+        assert ends == pytest.approx([wanted.low, wanted.high], abs=1e-6, nan_ok=True)
+
+
+def test_a_released_study_keeps_its_files_and_its_rule_when_it_is_judged_again(tmp_path, verify, edit):
+    folder = shutil.copytree(Path(__file__).parents[2] / "fixtures/0.1/study/records", tmp_path / "records")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    page, *_ = report.report(folder)
+    assert "judged again" in page
+    assert "; n = " in page
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+    assert verify(folder).status == 0
+    edit(folder / "study.json", lambda text: text.replace('"format": 1', '"format": 2'))
+    assert verify(folder).blamed == {"bootstrap"}

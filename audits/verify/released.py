@@ -1,31 +1,25 @@
-"""A study's figures: means over seeds, the two-level bootstrap, and Student's interval beside it."""
+"""The rule that release 0.1 froze its studies with: a two-level percentile bootstrap, and Student's interval beside it.
+
+With few seeds the bootstrap is too narrow, so nothing is judged by it any more. It is here so that they verify.
+Draw d takes row d of `RandomState([0, 0]).randint(S, size=(20000, S))` as its seeds, and the same row of
+`RandomState([0, 1]).randint(E, size=(20000, E))` as its episodes. `n` counts the episodes in all seeds.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from .estimates import Terms, by_seed, means, rounding
 from .files import Vector
-from .intervals import magnitude, quantile
-from .tally import Fields, Near
+from .intervals import quantile
+from .tally import Fields
 
+FIELDS = ("student_low", "student_high", "narrow")
+"""What a figure has under this rule alone."""
 DRAWS, SEED = 20_000, 0
 _CELLS, _FIGURES = 2_000_000, 500
 """The largest array of one block of draws, and how many figures' draws are held at once."""
-
-
-@dataclass(frozen=True, eq=False)
-class Ratio:
-    """`[seed, episode]` events and opportunities, both 0 where an episode does not count. A mean's are 1 each."""
-
-    events: Vector
-    per: Vector
-
-
-Terms = tuple[tuple[int, Ratio], ...]
-"""A figure in one seed is the sum of these ratios, each with its sign."""
 
 
 def estimates(figures: Sequence[Terms], seeds: Sequence[int]) -> Iterator[Fields | None]:
@@ -64,37 +58,25 @@ def _counts(stream: np.random.RandomState, draws: int, size: int) -> Vector:
 
 
 def _estimate(terms: Terms, drawn: Vector, seeds: Sequence[int]) -> Fields | None:
-    by_seed = np.sum([sign * ratio.events.sum(1) / ratio.per.sum(1) for sign, ratio in terms], axis=0)
-    if (
-        not len(known := by_seed[~np.isnan(by_seed)])
-        or not len(drawn)
-        or np.isinf(known).any()
-        or np.isinf(drawn).any()
-    ):
+    values = by_seed(terms)
+    known = values[~np.isnan(values)]
+    if not len(known) or not len(drawn) or np.isinf(known).any() or np.isinf(drawn).any():
         return None
     ends = np.quantile(drawn, [0.025, 0.975])
-    scale, raw = magnitude(known, ends), magnitude(*(ratio.events / ratio.per for _, ratio in terms))
-
-    def near(value: float, noise: float = 1e-13) -> Any:
-        """To the summary's ten digits, so that a tie with a bound is a tie here too."""
-        if math.isnan(value):
-            return None
-        rounded = round(float(value), 9 - math.floor(math.log10(scale))) if abs(value) > 1e-14 * raw and scale else 0.0
-        return Near(rounded, 1.1e-9 * scale + noise * raw)
-
-    found = {"mean": near(known.mean())} | {f"seed{seed}": near(v) for seed, v in zip(seeds, by_seed, strict=True)}
+    near = rounding(terms, known, *ends)
+    found = means(values, seeds, near)
     found |= {"low": near(ends[0]), "high": near(ends[1]), "n": min(int((r.per > 0).sum()) for _, r in terms)}
     if len(known) < 2:
         return found | {"student_low": None, "student_high": None, "narrow": False}
-    half, seed_share = _student(terms, by_seed)
+    half, seed_share = _student(terms, values)
     low, high = (near(known.mean() + sign * half, 1e-7) for sign in (-1, 1))  # A root magnifies the noise near 0.
     narrow = round(seed_share, 6) >= 0.5 and high.value - low.value > 1.1 * (found["high"].value - found["low"].value)
     return found | {"student_low": low, "student_high": high, "narrow": narrow}
 
 
-def _student(terms: Terms, by_seed: Vector) -> tuple[float, float]:
+def _student(terms: Terms, values: Vector) -> tuple[float, float]:
     """Half the width of Student's interval, and the seeds' share of the mean's variance."""
-    known = ~np.isnan(by_seed)
+    known = ~np.isnan(values)
     seeds, episodes = int(known.sum()), terms[0][1].per.shape[1]
     influence = np.zeros((seeds, episodes))
     for sign, ratio in terms:
@@ -103,7 +85,7 @@ def _student(terms: Terms, by_seed: Vector) -> tuple[float, float]:
     covariance = influence @ influence.T / (episodes * max(1, episodes - 1))
     within = float(covariance.trace()) / seeds
     between = (float(covariance.sum()) - seeds * within) / (seeds * (seeds - 1))
-    of_seeds, of_episodes = float(np.var(by_seed[known], ddof=1)) / seeds, max(0.0, between)
+    of_seeds, of_episodes = float(np.var(values[known], ddof=1)) / seeds, max(0.0, between)
     applying = min(int((ratio.per > 0).any(0).sum()) for _, ratio in terms)
     half = math.hypot(quantile(seeds - 1) * of_seeds**0.5, quantile(max(1, applying - 1)) * of_episodes**0.5)
     return half, max(0.0, of_seeds - (within - between) / seeds) / (of_seeds + of_episodes or math.inf)
