@@ -87,8 +87,8 @@ class ProgramEnv:
         """A given program is one example, however often it is listed or played."""
         if not self.programs:
             return None
-        first: dict[Program, int] = {}
-        ids = [first.setdefault(program, place) for place, program in enumerate(self.programs)]
+        first: dict[str, int] = {}
+        ids = [first.setdefault(repr(program), place) for place, program in enumerate(self.programs)]  # True == 1
         return torch.tensor(ids)[episodes.index % len(ids)]
 
     def _draw(self, episodes: Episodes) -> list[Program]:
