@@ -141,4 +141,4 @@ def _time(job: JobStatus) -> str:
 
 def _headline(job: JobStatus) -> str:
     name = next((name for name in (*_HEADLINES, *job.metrics) if job.metrics.get(name, {}).get("n")), None)
-    return "" if name is None else f"{name} {job.metrics[name]['mean']:.4g}"
+    return "" if name is None else f"{name} {job.metrics[name]['mean']:.4g} (n = {job.metrics[name]['n']:,})"

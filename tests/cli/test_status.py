@@ -55,7 +55,7 @@ def test_the_table_has_each_jobs_state_differences_progress_time_and_result(root
     monkeypatch.setenv("COLUMNS", "80")
     lines = [" ".join(line.split()) for line in tensegra("status all").out.splitlines()]
     assert lines[1:] == [
-        "study/done seed=0 finished 4/9 0:01:05 success 0.75",
+        "study/done seed=0 finished 4/9 0:01:05 success 0.75 (n = 8)",
         "study/deep/live seed=1 running 4/9 0:01:05",
         "study/deep/dead seed=2 interrupted 4/9 0:01:05",
         "study/early seed=3 failed",
