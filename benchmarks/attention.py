@@ -3,11 +3,13 @@
     python benchmarks/attention.py [--random N]
 
 Every size is timed forward alone and with the backward pass, without and with a mask of padding. `--random` adds sizes
-drawn at random. Run alone, it prints each of these, and the peak memory as tokens grow.
+drawn at random. Run alone, it prints each of these, and the peak memory as tokens grow. Against unbiased attention,
+the time is that of both passes with no padding.
 """
 
 import math
 import random
+import statistics
 import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Iterator
@@ -74,7 +76,6 @@ def unbiased(q, k, v, allowed, **structure):
 
 
 BIASED = {"ours": structural_attention, "textbook": textbook, "mask": bias_as_mask}
-FORMS = BIASED | {"unbiased": unbiased}
 
 
 def work(form, x, backward=True):
@@ -102,22 +103,38 @@ def against_the_fastest(size, report):
     return max(ratios)
 
 
+def over_unbiased(size):
+    """What the bias costs. It grows with the entities, which unbiased attention never sees."""
+    x = draw(size)
+    times = race({"ours": work(structural_attention, x), "unbiased": work(unbiased, x)}, 0.2)
+    return times.ratio("ours", "unbiased")
+
+
 def headline(sizes=SIZES, report=lambda line: None) -> Iterator[Row]:
     report(f"Our time over the faster other form's{'':23}with padding")
     report(f"{','.join(Size._fields).replace('relations', 'rel.'):>38}" + f"{'forward':>10}{'both':>10}" * 2)
     worst = max(against_the_fastest(size, report) for size in sizes)
 
     x = draw(LARGE)
-    contenders = {name: work(form, x) for name, form in FORMS.items()}
+    contenders = {name: work(form, x) for name, form in BIASED.items()}
     peaks = {name: peak_bytes(run) for name, run in contenders.items()}
-    times, label = race({name: contenders[name] for name in BIASED}, 0, rounds=2), "Attention, 2,048 tokens:"
+    times, label = race(contenders, 0, rounds=2), "Attention, 2,048 tokens, 32 entities:"
     for name, other, least in (("textbook", "the textbook form", None), ("mask", "the bias as a mask", 2)):
         ratio = times.ratio(name, "ours")
         yield Row(
             f"{label} speed against {other}", ratio, at_least=least, peak=peaks["ours"], baseline_peak=peaks[name]
         )
-    ratio = race({name: contenders[name] for name in ("ours", "unbiased")}, 0, rounds=7).ratio("ours", "unbiased")
-    yield Row(f"{label} time over unbiased", ratio, at_most=1.4, peak=peaks["ours"], baseline_peak=peaks["unbiased"])
+    for entities, most in ((32, 1.4), (128, None), (512, None)):
+        x = draw(size := LARGE._replace(entities=entities))
+        peak, least = (peak_bytes(work(form, x)) for form in (structural_attention, unbiased))
+        name = f"Attention, 2,048 tokens, {entities} entities: time over unbiased"
+        yield Row(name, over_unbiased(size), at_most=most, peak=peak, baseline_peak=least)
+    ratios = {size: over_unbiased(size) for size in SIZES}
+    for size, ratio in ratios.items():
+        report(f"{','.join(map(str, size)):>38}{ratio:10.2f} times unbiased attention's")
+    for which, pick in (("median", statistics.median), ("worst", max)):
+        name = f"Attention, 8 to 256 tokens: time over unbiased, {which} of {len(SIZES)} sizes"
+        yield Row(name, pick(ratios.values()))
     yield Row(f"Attention: time over the fastest other form, worst of {len(sizes)} sizes", worst, at_most=1.1)
 
 

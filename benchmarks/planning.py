@@ -55,6 +55,8 @@ SIZES = [
     Size(64, 16, 32, 8, 4),
     Size(64, 64, 32, 4, 5),
 ]
+# A few agents and a short horizon: the time goes to the calls and not to arithmetic, which suits a compiled step.
+SMALL_SIZES = [Size(1, 2, 3, 3, 1), Size(1, 6, 8, 4, 2), Size(1, 16, 16, 4, 3), Size(16, 6, 8, 4, 2)]
 # Each contender returns (scores, ...) with the belief and the action after them in a whole step.
 Contender = Callable[[], Any]
 
@@ -129,9 +131,11 @@ def check_equal(size: Size, mine: Any, peer: Any) -> None:
         np.testing.assert_allclose(best[rows, mine[2].numpy()], best[rows, np.asarray(peer[2])], atol=1e-4, rtol=0)
 
 
-def compare(seconds: float, *, whole: bool = True, per_row: bool = False) -> dict[Size, Times]:
+def compare(
+    seconds: float, sizes: list[Size] = SIZES, *, whole: bool = True, per_row: bool = False
+) -> dict[Size, Times]:
     found = {}
-    for size in SIZES:
+    for size in sizes:
         arrays, peers = problem(size, per_row), theirs(size, whole, per_row)
         mine = {"ours": ours(size, arrays, whole, False), "changing": ours(size, arrays, whole, True)}
         for peer in peers.values():
@@ -170,7 +174,11 @@ def headline(seconds: float = 0.5, report: Callable[[Table], None] = lambda tabl
     yield Row("Planning: speed against pymdp's Agent, mean of 5 sizes", agent, at_least=15, peak=peak)
     yield Row("Planning: the same against its faster form, mostly vmap", faster, at_least=15, peak=peak)
     yield Row("Planning: the same with a new model at every step", changing, peak=peak)
-    yield Row("Planning: the same for one agent with a small model", speeds(found[SIZES[0]])[2])
+    report(detail("Whole step, small models", small := compare(seconds, SMALL_SIZES)))
+    for column, model in ((1, "a fixed model"), (2, "a new model at every step")):
+        name = f"Planning: against the faster form with {model}"
+        yield Row(f"{name}, mean of {len(small)} small sizes", means(small)[column])
+        yield Row(f"{name}, worst size", min(speeds(times)[column] for times in (found | small).values()))
 
 
 def main() -> int:

@@ -350,6 +350,86 @@ def scrambled_pointers(agent: WorkspaceAgent) -> Agent:
     return agent
 
 
+def never_revises(agent: WorkspaceAgent) -> Agent:
+    """Weights: the bias of the move `revise` is lowered."""
+    agent.proposer.operation.bias.data[_Move.REVISE] -= 50
+    return agent
+
+
+def blind_to_doubt(agent: WorkspaceAgent) -> Agent:
+    """Weights: perception gives nothing for the chance of a hidden fault."""
+    return _blind(agent, "binding_in_doubt", "version_in_doubt", "binding_risk", "version_risk")
+
+
+def misdelivered_returns(agent: WorkspaceAgent) -> Agent:
+    """Code: each return goes to the next token."""
+    return _Edited(agent, returns=lambda returns, _: Returns(returns.arrived.roll(1, 1), returns.content.roll(1, 1)))
+
+
+def no_register(agent: WorkspaceAgent) -> Agent:
+    """Code: a return is read as it arrives, and never again."""
+    assert agent.encoder is not None
+    agent.encoder.hold = False
+    return agent
+
+
+def tossed_branch(agent: WorkspaceAgent) -> Agent:
+    """Code: an `if` copies the branch that the sign of its own key picks."""
+
+    def edit(action: Action, observation: Observation, context: Context) -> Action:
+        _, then, otherwise = _operands(observation).unbind(-1)
+        assert observation.keys is not None
+        return _with_first(action, then.where(observation.keys[..., 0] > 0, otherwise), _is(observation, _Symbol.IF))
+
+    return _Edited(agent, action=edit)
+
+
+def never_short_circuits(agent: WorkspaceAgent) -> Agent:
+    """Code: `and` and `or` always copy their second operand."""
+
+    def edit(action: Action, observation: Observation, context: Context) -> Action:
+        return _with_first(action, _operands(observation)[..., 1], _is(observation, _Symbol.AND, _Symbol.OR))
+
+    return _Edited(agent, action=edit)
+
+
+def early_answer(agent: WorkspaceAgent) -> Agent:
+    """Code: the result commits at every microstep."""
+
+    def edit(action: Action, observation: Observation, context: Context) -> Action:
+        return replace(action, commit=action.commit | _is(observation, _Symbol.RESULT))
+
+    return _Edited(agent, action=edit)
+
+
+def noisy_stop(agent: WorkspaceAgent) -> Agent:
+    """Code: the stop head's output has noise added."""
+    assert agent.proposer.stop is not None
+    agent.proposer.stop.register_forward_hook(lambda _, __, logits: logits + 6 * torch.randn_like(logits))
+    return agent
+
+
+def skipping_pointer(agent: WorkspaceAgent) -> Agent:
+    """Code: a first operand that has operands of its own is passed over for the first of those."""
+
+    def edit(action: Action, observation: Observation, context: Context) -> Action:
+        first = action.operands[..., 0]
+        further = _operands(observation)[..., 0].gather(1, first.clamp(min=0))
+        return _with_first(action, further, (first >= 0) & (further >= 0))
+
+    return _Edited(agent, action=edit)
+
+
+def off_by_one(agent: WorkspaceAgent) -> Agent:
+    """Code: a second operand is the token before the one that was meant."""
+
+    def edit(action: Action, observation: Observation, context: Context) -> Action:
+        first, second = action.operands.unbind(-1)
+        return replace(action, operands=torch.stack([first, second - (second > 0).long()], -1))
+
+    return _Edited(agent, action=edit)
+
+
 FAULTS = ("stale_dependency", "lost_return", "ignored_information", "premature_readiness", "wrong_operand")
 _ROWS = (  # One planting of each fault, in that order.
     ("development", (blind_to_relations, silent_encoder, uninformed_policy, eager_readiness, swapped_operands)),
@@ -358,6 +438,8 @@ _ROWS = (  # One planting of each fault, in that order.
     ("revision", (never_recomputes, noise_for_truth, always_short_circuits, twitchy_gate, stray_pointer)),
     ("revision", (keen_to_reuse, noise_for_returns, always_else, commits_everything, zeroed_pointers)),
     ("held_out", (blind_to_entities, late_returns_dropped, lowest_branch, noisy_readiness, scrambled_pointers)),
+    ("held_out", (never_revises, misdelivered_returns, tossed_branch, early_answer, skipping_pointer)),
+    ("held_out", (blind_to_doubt, no_register, never_short_circuits, noisy_stop, off_by_one)),
 )
 PLANTINGS = tuple(
     Planting(fault, group, plant) for group, plants in _ROWS for fault, plant in zip(FAULTS, plants, strict=True)
