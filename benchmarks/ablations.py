@@ -106,6 +106,7 @@ def main():
     parser.add_argument("checkpoints", nargs="+", metavar="CHECKPOINT")
     parser.add_argument("--episodes", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--file", help="a WfFormat file, in place of generated workflows")
     options = parser.parse_args()
     if options.episodes < 2:
         parser.error("--episodes must be at least 2")
@@ -114,7 +115,9 @@ def main():
         console.print(name)
         try:
             checkpoint = load_checkpoint(name)
-            env = build(Kind.ENVIRONMENT, checkpoint.settings.env)
+            env = build(
+                Kind.ENVIRONMENT, {**checkpoint.settings.env, **({"file": options.file} if options.file else {})}
+            )
             ablations[options.ablation](env, checkpoint.agent(env), Episodes.range(options.episodes, seed=options.seed))
         except InputError as error:
             parser.error(str(error))
