@@ -99,10 +99,12 @@ def exploration(env, agent, episodes):
     )
 
 
+ABLATIONS = {"program": {"returns": returns, "prior": prior}, "workflow": {"edges": edges, "exploration": exploration}}
+
+
 def main():
-    ablations = {ablation.__name__: ablation for ablation in (returns, edges, prior, exploration)}
     parser = ArgumentParser(description=__doc__, formatter_class=RawDescriptionHelpFormatter)
-    parser.add_argument("ablation", choices=ablations)
+    parser.add_argument("ablation", choices=[name for named in ABLATIONS.values() for name in named])
     parser.add_argument("checkpoints", nargs="+", metavar="CHECKPOINT")
     parser.add_argument("--episodes", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
@@ -115,10 +117,13 @@ def main():
         console.print(name)
         try:
             checkpoint = load_checkpoint(name)
+            kind = checkpoint.settings.env["name"]
+            if (ablation := ABLATIONS.get(kind, {}).get(options.ablation)) is None:
+                raise InputError(f"{name} is for env={kind}, to which {options.ablation} does not apply")
             env = build(
                 Kind.ENVIRONMENT, {**checkpoint.settings.env, **({"file": options.file} if options.file else {})}
             )
-            ablations[options.ablation](env, checkpoint.agent(env), Episodes.range(options.episodes, seed=options.seed))
+            ablation(env, checkpoint.agent(env), Episodes.range(options.episodes, seed=options.seed))
         except InputError as error:
             parser.error(str(error))
 
