@@ -13,6 +13,7 @@ from hydra.errors import HydraException
 
 from tensegra.cli.composition import quoted
 from tensegra.errors import InputError
+from tensegra.runs.paths import without_id
 
 _RESERVED = {
     "seed": "use the protocol's seeds",
@@ -82,8 +83,10 @@ def portable(value: Any, out: Path | None = None) -> Any:
         return {name: portable(item, out) for name, item in value.items()}
     if isinstance(value, list):
         return [portable(item, out) for item in value]
-    if not isinstance(value, str) or not _absolute(value):
+    if not isinstance(value, str):
         return value
+    if not _absolute(value):
+        return without_id(value)
     path = Path(value)
     return path.relative_to(out).as_posix() if out and path.is_relative_to(out) else f".../{path.name}"
 

@@ -41,7 +41,7 @@ class Recording:
                     f"{series_file}: {name!r} strays over {_FARTHEST:,.0f} deviations from its training mean"
                 )
         fingerprints = torch.from_numpy(fingerprint_rows(series.values.numpy()))
-        self.fingerprints = dict(zip(Split, fingerprints.split(sizes), strict=True))
+        self.fingerprints: dict[Split, torch.Tensor] = dict(zip(Split, fingerprints.split(sizes), strict=True))
         self._parts = dict(zip(Split, standard.float().split(sizes), strict=True))
         # Shuffled, so that a few episodes are a sample of the whole part and not its beginning.
         once = Episodes.range(1)

@@ -157,8 +157,9 @@ class Pretrained:
         elif origin is not None and results is None and shareable(vars(settings)) == shareable(vars(origin.settings)):
             # Results hold only for the weights, the environment and the halting that they were measured with.
             results = origin.results
-        if inputs := input_hashes(env, settings.env) if env is not None else {}:
-            settings = replace(settings, training=settings.training | {"inputs": inputs})
+        with suppress(OSError):  # A file that has gone since it was read must not cost the weights.
+            if env is not None and (inputs := input_hashes(env, settings.env)):
+                settings = replace(settings, training=settings.training | {"inputs": inputs})
         if changed:  # A loop of the user's own leaves no record, so the weights are taken to come from this data.
             note_seen(self, Seen.in_training(env))
         contract = Contract(settings.contract.inputs, _once(*settings.contract.supervision, *taught), _once(*priors))
@@ -188,7 +189,8 @@ class Pretrained:
 
 def _options(part: type, config: object) -> dict[str, Any]:
     """A config that was filled from Hydra's containers, or is one, is first given the types that it declares."""
-    schema, given = type(config), plain(config)
+    schema: Any = type(config)
+    given = plain(config)
     if isinstance(config, Mapping) and (wanted := parameters(part, eval_str=True).get("config")):
         schema = next(filter(is_dataclass, (wanted.annotation, *get_args(wanted.annotation))), schema)
         given = {option: value for option, value in given.items() if option not in ("name", "_target_")}

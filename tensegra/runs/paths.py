@@ -40,6 +40,11 @@ def redact(text: str, settings: Any = None) -> str:
     return _PATH_IN_TEXT.sub(lambda found: f".../{PurePath(found[0]).name}".replace(".../...", "..."), text)
 
 
+def without_id(text: str) -> str:
+    """An alias as `.../NAME`, which is the same on every machine."""
+    return _ALIAS.sub(r".../\g<name>", text)
+
+
 def remember(settings: Any) -> None:
     """List the paths in `settings`, so that their aliases lead back to them. Failing that, `locate` searches."""
     for text in _paths(settings):
@@ -59,12 +64,12 @@ def recalled(text: str) -> str:
 
 def best_known(settings: Any) -> Any:
     """`settings` with each alias `recalled` or else cut to its name, for a caller that searches and checks hashes."""
-    return _mapped(settings, lambda text, _: _ALIAS.sub(r"\g<name>", recalled(text)))
+    return _mapped(settings, lambda text, _: _name(recalled(text)))
 
 
 def _places(text: str, near: Path | None) -> Iterator[Path]:
     """Where what an alias stands for may be: where it was, in the working folder, or close to `near`."""
-    name = _ALIAS.sub(r"\g<name>", text)
+    name = _name(text)
     if (known := recalled(text)) != text:
         yield Path(known)
     tops = [Path.cwd(), *([near, *near.resolve().parents[:_NEAREST]] if near else ())]
@@ -84,12 +89,11 @@ def locate(settings: Any, near: Path | None = None, hashes: Mapping[str, str] | 
         for place in filter(os.path.exists, _places(text, near)):
             if _alias(str(place)) == text or (os.path.isfile(place) and file_hash(place) == digest):
                 return str(place)
-            if place.parent == Path.cwd() and digest is None:
+            if place == Path.cwd() / _name(text) and digest is None:
                 return str(place)
-        raise InputError(
-            f"cannot find {setting}={text}, whose folder is not stored; put {PurePath(text).name} in the working "
-            f"folder, or give {setting}=PATH"
-        )
+        # A checkpoint fixes its agent's options.
+        other = "" if setting.startswith("agent.") else f", or give {setting}=PATH"
+        raise InputError(f"cannot find {setting}={text}; put it in the working folder as {_name(text)}{other}")
 
     return _mapped(settings, find, prefix)
 
@@ -123,6 +127,10 @@ def _alias(text: str) -> str:
     path = _absolute(text)
     name = found[1] if (found := _CHECKPOINT.search(path.as_posix())) else path.name
     return f".../{_id(text)}/{'home' if Path.home() in (path, path.parent if found else None) else name}"
+
+
+def _name(text: str) -> str:
+    return _ALIAS.sub(r"\g<name>", text)
 
 
 def _id(text: str) -> str:

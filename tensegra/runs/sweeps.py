@@ -131,7 +131,7 @@ def _read(path: Path, job: JobStatus) -> JobStatus:
             return replace(job, state=State.FINISHED, metrics=read_json(path / SUMMARY, FORMAT)["metrics"])
     except (InputError, KeyError) as error:  # One damaged folder must not hide the others.
         reason = f"a file in {path} lacks {error}" if isinstance(error, KeyError) else str(error)
-        return replace(job, state=State.FAILED, error=reason)
+        return replace(job, state=State.FAILED, error=reason.replace(str(path), job.folder))  # A report shows it.
     if alive:
         return replace(job, state=State.RUNNING)
     if job.attempts and job.attempts[-1]["exit"] == "failed":

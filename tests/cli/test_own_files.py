@@ -107,7 +107,9 @@ def test_rows_that_recur_by_nature_are_not_mistaken_for_training_rows(data, draw
 
 
 def test_the_record_survives_further_training_and_is_made_for_a_loop_of_ones_own(data):
-    Forecaster((old := task(data, OLD)).spec).save_pretrained("first", env=old)
+    old = task(data, OLD)
+    (data / "other.csv").unlink()
+    Forecaster(old.spec).save_pretrained("first", env=old)
     agent = Forecaster.from_pretrained("first")
     with torch.no_grad():
         next(agent.parameters()).add_(1)
@@ -155,7 +157,7 @@ def test_nothing_stored_names_the_machine(data, run, tmp_path):
     assert main(["eval", "-m", f"checkpoint={run},{data / 'absent'}", "episodes=2", f"out={out / 'sweep'}"]) == 1
     Forecaster.from_pretrained(run).save_pretrained(out / "saved", env=(env := task(data, NEW)))
     train(env, Forecaster(env.spec), Supervised(), TrainerConfig(1, 2), state_file=out / "state.safetensors")
-    assert main(["report", str(out / "eval")]) == 0
+    assert main(["report", str(out / "eval")]) == main(["report", str(out / "sweep")]) == 0
     for file in filter(Path.is_file, out.rglob("*")):
         for private in (tmp_path.name, "lovelace", f"of-{getpass.getuser()}", sys.prefix, str(SOURCE)):
             assert private.encode() not in file.read_bytes(), file
@@ -211,6 +213,26 @@ from tensegra.cli import main
 assert not os.access(sys.argv[1], os.W_OK)
 sys.exit(any([main(line) for line in json.loads(sys.argv[2])]))
 """
+
+
+def test_a_study_that_was_passed_on_names_no_machine_and_still_replays(data, tmp_path, monkeypatch):
+    shutil.copy(SOURCE / "envs/pomdp/problems/tiger.pomdp", data)
+    (data / "study.yaml").write_text(PROTOCOL.replace("agent=random", "agent=random, env.file=tiger.pomdp"))
+    assert main(["study", f"study={data / 'study.yaml'}", "device=cpu", f"out={data / 'study'}"]) == 0
+    Path("there").mkdir()
+    out = (data / "study").rename("there/study")
+
+    def page():
+        assert main(["report", str(out)]) == 0
+        assert not [file for file in filter(Path.is_file, out.rglob("*")) if b"lovelace" in file.read_bytes()]
+        return (out / "report.html").read_text(encoding="utf-8")
+
+    (data / "tiger.pomdp").rename("aside")
+    assert "tiger.pomdp is missing" in page()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another machine"))
+    Path("aside").rename("there/tiger.pomdp")
+    assert "was played again" in page()
+    assert main(["verify", str(out)]) == 0
 
 
 def test_reading_never_writes(data):

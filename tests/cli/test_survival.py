@@ -147,7 +147,7 @@ def test_two_processes_cannot_both_write_a_folder(settings, undisturbed, tmp_pat
 def test_a_full_disk_is_named_and_the_run_goes_on_from_its_last_state(settings, undisturbed, tmp_path, capsys):
     fill = after_logging(3, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (8_000, 8_000)))
     assert wait(fork(settings, tmp_path, lambda: setattr(RunFolder, "log", fill))) == 1
-    assert f"cannot write {tmp_path / 'state.safetensors'}: File too large" in attempts(tmp_path)[0]["error"]
+    assert "cannot write .../state.safetensors: File too large" in attempts(tmp_path)[0]["error"]
     assert not list(tmp_path.glob(".*partial"))
     train_job(settings, tmp_path)
     assert "resuming after update 2" in capsys.readouterr().err

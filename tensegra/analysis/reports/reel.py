@@ -8,7 +8,7 @@ from tensegra.analysis.reports.document import Reel
 from tensegra.analysis.reports.stored import INTACT, StoredRun
 from tensegra.analysis.reports.takes import Take, takes
 from tensegra.errors import InputError
-from tensegra.runs.paths import best_known
+from tensegra.runs.paths import best_known, redact
 from tensegra.runs.source import source_files
 
 MAX_BYTES = 20_000_000
@@ -71,7 +71,7 @@ def _films(
 
         replay = Replay(_OnThisMachine(run.path), checkpoint)
     except (InputError, OSError) as error:
-        reasons[str(error)] = None
+        reasons[redact(str(error), [best_known(run.config), str(run.path), checkpoint])] = None
         return
     refused = 0
     for take in wanted:
