@@ -1,110 +1,88 @@
-"""A program that was written against a release keeps working, and the manual uses nothing else."""
+"""What the released manual shows is still there, and today's manual imports from packages only."""
 
 import ast
 import re
+from importlib import import_module
+from inspect import signature
 from pathlib import Path
 from runpy import run_path
 from types import SimpleNamespace
 
 import pytest
 
-promises = SimpleNamespace(**run_path(str(Path(__file__).with_name("promises.py"))))
-ROOT = promises.ROOT
+HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
+promises = SimpleNamespace(**run_path(str(HERE / "promises.py")))
+PROMISED = re.findall(r"^\w.*", (HERE / "promised.txt").read_text(encoding="utf-8"), re.MULTILINE)
+EXTRAS = {"tensegra.pretrained": "transformers", "tensegra.governor": "mcp", "mcp": "mcp"}
 
 
-@pytest.fixture(scope="module")
-def found():
-    return promises.current()
-
-
-@pytest.fixture(scope="module")
-def promised():
-    absent = promises.unavailable()
-    return {subject: promise for subject, promise in promises.stored().items() if not subject.startswith(absent)}
-
-
-def test_every_promise_is_kept(promised, found):
-    if faults := list(promises.broken(promised, found)):
-        why = (
-            "A program written against a release must keep working, and these changes would break one. Keep the old "
-            "name beside the new, and give a new argument a default: see docs/compatibility.md."
-        )
-        pytest.fail("\n".join([why, *faults]), pytrace=False)
-
-
-def test_everything_public_is_promised(promised, found):
-    if new := [f"{subject}: {promise}" for subject, promise in found.items() if promised.get(subject) != promise]:
-        why = f"The public interface has changed. If this is to be kept for good, run `{promises.COMMAND}`."
-        pytest.fail("\n".join([why, *new]), pytrace=False)
+@pytest.mark.parametrize("line", PROMISED, ids=lambda line: re.split(r"[:(]", line)[0])
+def test_the_promise_is_kept(line):
+    for start, library in EXTRAS.items():
+        if line.startswith(start):
+            pytest.importorskip(library)
+    promises.check(line)
 
 
 @pytest.mark.parametrize(
-    ("before", "now", "fault"),
+    "line",
     [
-        ("(a, b=...)", "(a, b=..., c=..., *, d=...)", None),
-        ("(a, *, b)", "(a=..., b=...)", None),
-        ("(a, /)", "(b)", None),
-        ("x y", "w x y", None),
-        ("(a, b)", "(b, a)", "a is no longer argument 1"),
-        ("(a, b)", "(a, *, b)", "b is no longer argument 2"),
-        ("(a)", "(a, /)", "a can no longer be given by name"),
-        ("(*, a=...)", "(*, b=...)", "a can no longer be given by name"),
-        ("(a=...)", "(a)", "a is now required"),
-        ("(a)", "(a, *, b)", "b is now required"),
-        ("(a, **more)", "(a)", "no longer takes **kwargs"),
-        ("x y", "x z", "has lost y"),
-        ("x", "(x)", "is gone"),
-        ("(a)", None, "is gone"),
+        "tensegra.rollout.gone()",
+        "tensegra.rollout: Gone",
+        "tensegra.rollout.Spec: features gone",
+        "tensegra.rollout.Episodes.uniform()",
+        "asks tensegra.rollout.Env: reset observe step",
+        "help status: --gone",
+        "choices env: gone",
+        "settings train agent=gru: agent.{width,gone}",
+        "sites env=pomdp agent=gru: gone",
+        "gymnasium: tensegra/Gone-v0",
     ],
 )
-def test_a_change_is_refused_only_if_it_breaks_a_caller(before, now, fault):
-    faults = list(promises.broken({"f": before}, {"f": now}))
-    assert fault in faults[0] if fault else faults == []
+def test_a_broken_promise_is_noticed(line):
+    with pytest.raises((AssertionError, AttributeError, TypeError, ValueError), match=r"(?i)gone|asks for|missing"):
+        promises.check(line)
 
 
-def test_the_list_drops_nothing_unless_forced(tmp_path, monkeypatch):
-    file = tmp_path / "promised.txt"
-    file.write_text("f: (a)\ng: (b)\n")
-    for name, stand_in in {"LIST": file, "current": lambda: {"f": "(a, b=...)"}, "unavailable": tuple}.items():
-        monkeypatch.setitem(promises.main.__globals__, name, stand_in)
-    assert "g is gone" in promises.main([])
-    assert promises.stored() == {"f": "(a)", "g": "(b)"}
-    assert promises.main(["--force"]) == 0
-    assert promises.stored() == {"f": "(a, b=...)"}
+@pytest.mark.parametrize(
+    ("shown", "now"),
+    [
+        (lambda a, b=0: 0, lambda a, b=0, c=0, *, d=0: 0),
+        (lambda a, *, b: 0, lambda a=0, b=0: 0),
+        (lambda a, /: 0, lambda b: 0),
+    ],
+)
+def test_a_signature_may_change_if_the_calls_still_bind(shown, now):
+    promises.binds(signature(shown), signature(now))
 
 
-def used(file):
-    """The dotted names that a page or an example imports, and those that a page's prose puts in code type."""
-    text = file.read_text(encoding="utf-8")
-    if file.suffix == ".md":
-        yield from re.findall(r"`(tensegra(?:\.\w+){2,})[`(]", text)
-    for code in (
-        re.findall(r"^```py(?:thon)?\n(.*?)^```", text, re.DOTALL | re.MULTILINE) if file.suffix == ".md" else [text]
-    ):
-        for node in ast.walk(ast.parse(code)):
-            if isinstance(node, ast.ImportFrom) and not node.level:
-                yield from (f"{node.module}.{alias.name}" for alias in node.names)
-            elif isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
+@pytest.mark.parametrize(
+    ("shown", "now"),
+    [
+        (lambda a, b, /: 0, lambda b, a: 0),
+        (lambda a, b: 0, lambda a, *, b: 0),
+        (lambda a: 0, lambda a, /: 0),
+        (lambda *, a=0: 0, lambda *, b=0: 0),
+        (lambda a=0: 0, lambda a: 0),
+        (lambda a: 0, lambda a, *, b: 0),
+    ],
+)
+def test_a_signature_that_refuses_a_call_is_noticed(shown, now):
+    with pytest.raises((AssertionError, TypeError)):
+        promises.binds(signature(shown), signature(now))
 
 
-def test_the_manual_and_the_examples_use_public_names_only():
-    modules = promises.public_modules()
-    public = {*modules, *(f"{name}.{export}" for name, module in modules.items() for export in module.__all__)}
-    files = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *(ROOT / "examples").rglob("*.py")]
-    ours = {(file.name, name) for file in files for name in used(file) if name.startswith("tensegra.")}
-    assert ours
-    assert (
-        sorted(pair for pair in ours if pair[1] not in public and not pair[1].startswith(promises.unavailable())) == []
-    )
-
-
-def test_only_public_modules_say_what_they_export():
-    folders = {"tensegra": "", **dict.fromkeys(("audits", "envs", "experiments"), "tensegra.")}
-    exporting = {
-        prefix + ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
-        for folder, prefix in folders.items()
-        for file in (ROOT / folder).rglob("*.py")
-        if re.search(r"^__all__\b", file.read_text(encoding="utf-8"), re.MULTILINE)
+def test_the_manual_and_the_examples_import_exported_names_only():
+    pages = (page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+    sources = [block for page in pages for block in re.findall(r"(?ms)^```py(?:thon)?\n(.*?)^```", page)]
+    sources += [file.read_text(encoding="utf-8") for file in (ROOT / "examples").rglob("*.py")]
+    imported = {
+        (node.module, alias.name)
+        for source in sources
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.ImportFrom) and re.match(r"tensegra\b", node.module or "")
+        for alias in node.names
     }
-    assert exporting - set(promises.MODULES) == set()
+    assert imported
+    assert [(home, name) for home, name in imported if name not in getattr(import_module(home), "__all__", ())] == []
