@@ -48,6 +48,8 @@ def distinct_episodes(
     Where the environment names no examples, episodes are independent draws, unless they all start in one state and go
     exactly alike under each of the `agents`. Then they are one example.
     """
+    if len(episodes) == 1:
+        return episodes
     if (ids := example_ids(env, episodes)) is not None:
         return take(episodes, torch.from_numpy(np.sort(np.unique(ids.numpy(), return_index=True)[1])))
     witnesses = replace(episodes, index=torch.cat([episodes.index, torch.arange(_WITNESSES)]).unique())
