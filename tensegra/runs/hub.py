@@ -194,7 +194,7 @@ def _options(part: type, config: object) -> dict[str, Any]:
     if isinstance(config, Mapping) and (wanted := parameters(part, eval_str=True).get("config")):
         schema = next(filter(is_dataclass, (wanted.annotation, *get_args(wanted.annotation))), schema)
         given = {option: value for option, value in given.items() if option not in ("name", "_target_")}
-    if is_dataclass(schema):
+    if isinstance(schema, type) and is_dataclass(schema):
         with suppress(PydanticSchemaGenerationError):  # `options_of` says what is not plain data.
             config = configure(schema, given, f"the config of {part.__name__}")
     return options_of(part, config)
