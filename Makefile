@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FLOORS ?= .venv/floors
 DEMO := outputs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: setup test lint demo bench
+.PHONY: setup test floors lint demo bench
 
 setup: .venv/installed
 
@@ -12,7 +13,21 @@ setup: .venv/installed
 	touch $@
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
+
+# The tests again, on the oldest version of each dependency that pyproject.toml allows. Those have wheels for Python
+# 3.11. The checks of named axes are left out, since an old jaxtyping installs them too late.
+floors: $(FLOORS)/installed
+	$(FLOORS)/bin/pytest --numprocesses 2 --dist loadfile --override-ini addopts=--import-mode=importlib $(TESTS)
+
+$(FLOORS)/installed: pyproject.toml
+	test -x $(FLOORS)/bin/python || $(PYTHON) -m venv $(FLOORS)
+	$(FLOORS)/bin/python -m pip install --quiet uv
+	$(FLOORS)/bin/uv pip compile --quiet --python $(FLOORS) --resolution lowest-direct pyproject.toml \
+		--extra governor --extra hf --extra sweep --output-file $(FLOORS)/floors.txt --upgrade
+	$(FLOORS)/bin/uv pip install --quiet --python $(FLOORS) --constraint $(FLOORS)/floors.txt \
+		--editable '.[dev,governor,hf,sweep]'
+	touch $@
 
 lint: setup
 	$(BIN)/ruff check .
