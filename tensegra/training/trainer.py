@@ -16,6 +16,7 @@ from tensegra.halting import Strategy
 from tensegra.options import NOT_NEGATIVE, POSITIVE, check_ranges
 from tensegra.rollout import Agent, Env, Episodes, Predictor, Split, Task, evaluate
 from tensegra.rollout.data import Seen, note_seen
+from tensegra.training.grounding import check_grounded, grounding_weights
 from tensegra.training.imitation import Imitation
 from tensegra.training.improvement import Improvement
 from tensegra.training.optimiser import Optimiser
@@ -116,6 +117,8 @@ def train(
     if not config.steps:
         agent.eval()
         return 0
+    if isinstance(algorithm, Improvement | PPO):
+        check_grounded(env, agent, algorithm)
     note_seen(agent, Seen.in_training(env))
     optimiser = Optimiser(agent, config.learning_rate, config.matrix_learning_rate, config.weight_decay, config.clip)
     state = None
@@ -129,6 +132,7 @@ def train(
             watch(update)
 
     last = progress.updates[-1] if progress.updates else Update(-1 if bootstrapped else 0, {})
+    grounding = [weight.detach().clone() for weight in grounding_weights(agent)]
     selection = Episodes.range(config.select_episodes, seed=seed, split=Split.SELECTION)
     for step in range(last.step + 1, config.steps + 1):
         figures: dict[str, float] = {}
@@ -140,6 +144,10 @@ def train(
             agent.train()
             figures = algorithm.update(env, agent, episodes, halting, (step - 1) / config.steps, optimiser.descend)
             optimiser.check()  # Before diverged weights can be selected, or saved over the last good state.
+            # Any other algorithm shows only by an update that it leaves the grounding alone. Imitation says so itself.
+            unknown = not isinstance(algorithm, Imitation | Improvement | PPO)
+            if step == 1 and unknown and all(map(torch.equal, grounding, grounding_weights(agent))):
+                check_grounded(env, agent, algorithm)
         if step % config.select_every == 0 or step == config.steps:
             metrics = evaluate(env, agent, selection, halting=halting)
             means = {name: values.nanmean().item() for name, values in metrics.items()}
