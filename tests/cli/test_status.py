@@ -80,7 +80,7 @@ def test_settings_too_long_for_the_terminal_are_left_out_where_folders_name_the_
 
 def test_a_long_folder_is_folded_to_fit_a_terminal(tensegra, monkeypatch):
     monkeypatch.setenv("COLUMNS", "60")
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("FORCE_COLOR", "1")
     Manifest(Path("s")).add({"x" * 90: Planned("train", [], {})})
     table = Text.from_ansi(tensegra("status s").out).plain
     assert table.count("x") == 90
