@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FLOORS ?= .venv/floors
+RELEASE ?= 1373bc2
 DEMO := outputs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: setup test floors lint demo bench
+.PHONY: setup test floors released lint demo bench
 
 setup: .venv/installed
 
@@ -28,6 +29,10 @@ $(FLOORS)/installed: pyproject.toml
 	$(FLOORS)/bin/uv pip install --quiet --python $(FLOORS) --constraint $(FLOORS)/floors.txt \
 		--editable '.[dev,governor,hf,sweep]'
 	touch $@
+
+# The Python blocks and examples of the last release's manual, against today's code. It needs that commit in git.
+released: setup
+	RELEASE=$(RELEASE) $(BIN)/pytest tests/interface/released.py
 
 lint: setup
 	$(BIN)/ruff check .
