@@ -17,9 +17,9 @@ from tensegra.analysis.intervals import interval
 from tensegra.audits.returns import Shuffler, drop
 from tensegra.envs.program.encoding import Feature
 from tensegra.envs.workflow import CostAware, ValidateInDoubt
+from tensegra.registry import Kind, build
 from tensegra.rollout import Episodes, Site, evaluate, rollout
 from tensegra.runs import load_checkpoint
-from tensegra.runs.registry import Kind, build
 
 
 def report(title, scores):

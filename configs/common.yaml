@@ -13,6 +13,7 @@ precision: fp32  # or bf16, for the networks' matrix products
 compile: false  # torch.compile
 threads: 1  # on the CPU; these networks are small, so cores are better spent on more jobs
 jobs_per_device: 1  # in a sweep, how many jobs may share a GPU
+trust_code: false  # let a checkpoint import the unregistered code that it names, such as a part of your own
 out: outputs/${now:%Y-%m-%d_%H-%M-%S}
 
 # A job claims its own folder, so Hydra must write nothing there.

@@ -9,9 +9,9 @@ from tensegra.cli.composition import INHERITED
 from tensegra.cli.jobs import Common, Job, agent_types, inherit, prepare
 from tensegra.cli.training import algorithm_settings
 from tensegra.directions import Direction, Directions, declared_by
+from tensegra.halting import from_config
+from tensegra.registry import Kind, build, check_options, configure
 from tensegra.rollout import Episodes, PrivilegedAgent, Split
-from tensegra.runs.registry import Kind, build, check_part, configure
-from tensegra.runs.strategies import build_halting
 from tensegra.training import TrainerConfig
 
 _ON_CPU = {"device": "cpu", "precision": "fp32", "compile": False}
@@ -20,16 +20,16 @@ _TRIAL_EPISODES = 4
 
 def is_ceiling(settings: Mapping[str, Any]) -> bool:
     """Whether the agent reads the hidden state, and so can have no checkpoint."""
-    types = agent_types(settings["agent"]["name"])
+    types = agent_types(settings["agent"])
     return all(isinstance(made, type) and issubclass(made, PrivilegedAgent) for made in types)
 
 
 def check_training(settings: Mapping[str, Any]) -> None:
     """Raise unless every part of a training job takes its options."""
     check_evaluation(settings, {group: {} for group in INHERITED})
-    check_part(Kind.AGENT, settings["agent"])
+    check_options(Kind.AGENT, settings["agent"], "spec", "env", trusted=True)
     configure(TrainerConfig, settings["trainer"], "trainer")
-    check_part(Kind.ALGORITHM, algorithm_settings(settings))
+    check_options(Kind.ALGORITHM, algorithm_settings(settings), trusted=True)
 
 
 def check_fit(settings: Mapping[str, Any]) -> None:
@@ -41,10 +41,10 @@ def check_evaluation(settings: Mapping[str, Any], trained: Mapping[str, Any]) ->
     """The same for an evaluation or an audit of the checkpoint that the settings `trained` leave."""
     configure(Common, {field.name: settings.get(field.name) for field in fields(Common)}, "settings")
     filled = inherit(settings, trained)
-    check_part(Kind.ENVIRONMENT, filled["env"])
-    build_halting(filled["halting"])
+    check_options(Kind.ENVIRONMENT, filled["env"], trusted=True)
+    from_config(filled["halting"])
     if "audit" in settings and settings["audit"].get("name") != ALL:
-        check_part(Kind.AUDIT, settings["audit"])
+        check_options(Kind.AUDIT, settings["audit"], trusted=True)
 
 
 def check_audit(settings: Mapping[str, Any], trained: Mapping[str, Any]) -> None:

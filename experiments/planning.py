@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tensegra.cli.composition import INHERITED
 from tensegra.cli.launching import compose
 from tensegra.errors import InputError
+from tensegra.registry import unregistered
 
 from .checks import check_audit, check_evaluation, check_fit, check_training, is_ceiling
 from .directions import Declarations
@@ -94,6 +95,8 @@ def plan(protocol: Protocol, base: Path, *, build: bool = True) -> Plan:
                 if source in ceilings:
                     overrides = _for_ceiling(training[source], trained[source], overrides)
                 overrides = [*chosen, *overrides]
+                if source not in ceilings and any(unregistered({g: trained[source][g] for g in ("agent", "env")})):
+                    overrides.append("trust_code=true")  # The protocol itself names that code.
                 checkpoint = () if source in ceilings else (f"{_CHECKPOINT}=unread",)
                 settings = composed(verbs[split], (*checkpoint, *overrides))
                 inherited = {group: trained[source][group] for group in INHERITED}

@@ -12,12 +12,12 @@ import pandas as pd
 
 from tensegra import InputError
 from tensegra.analysis.intervals import interval
+from tensegra.registry import Kind, build
 from tensegra.rollout import Episodes, ReturnsVariants
 from tensegra.runs import Findings, Subject, load_checkpoint
 from tensegra.runs.audit import run_audit
 from tensegra.runs.devices import configure_cpu
 from tensegra.runs.files import write_atomically
-from tensegra.runs.registry import Kind, build
 
 from .plantings import FAULTS, PLANTINGS, Planting
 

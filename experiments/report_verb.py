@@ -22,18 +22,23 @@ def report(arguments: Sequence[str]) -> int:
         "--episodes", type=int, default=EPISODES, metavar="N", help="how many to replay for the viewer (%(default)s)"
     )
     parser.add_argument("--checkpoint", metavar="C", help="where the run's checkpoint is now, if it has moved")
+    parser.add_argument("--trust-code", action="store_true", help="import unregistered code that the run names")
     options = parser.parse_args(arguments)
     if not 0 <= options.episodes <= MAX_EPISODES:
         raise InputError(f"--episodes must be between 0 and {MAX_EPISODES}, got {options.episodes}")
     folder = options.folder.expanduser()
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    verdict, page = write_report(folder, (options.out or folder).expanduser(), options.episodes, options.checkpoint)
+    verdict, page = write_report(
+        folder, (options.out or folder).expanduser(), options.episodes, options.checkpoint, options.trust_code
+    )
     print(f"{verdict}\nThe report is {page}")
     return 0
 
 
-def write_report(folder: Path, out: Path, episodes: int = EPISODES, checkpoint: str | None = None) -> tuple[str, Path]:
+def write_report(
+    folder: Path, out: Path, episodes: int = EPISODES, checkpoint: str | None = None, trust_code: bool = False
+) -> tuple[str, Path]:
     """Gives the verdict and the page's path."""
     from tensegra.analysis.reports.folders import report_runs
     from tensegra.analysis.reports.page import render
@@ -47,7 +52,7 @@ def write_report(folder: Path, out: Path, episodes: int = EPISODES, checkpoint: 
     if (folder / PLAN).exists() or (folder / STUDY).exists():
         if checkpoint is not None:
             raise InputError("a study's checkpoints are in its out, so it takes no --checkpoint")
-        found = study_report(folder, episodes)
+        found = study_report(folder, episodes, trust_code)
     else:
-        found = report_runs(folder, episodes, checkpoint)
+        found = report_runs(folder, episodes, checkpoint, trust_code)
     return plain(found.verdict), save(out, render(found))

@@ -33,7 +33,7 @@ _MOST_LOSSES = 12
 _ALL_JOBS = f"At most {_MOST_WAITING}. `tensegra status` lists them all, and says why."
 
 
-def study_report(folder: Path, episodes: int) -> Report:
+def study_report(folder: Path, episodes: int, trust_code: bool = False) -> Report:
     """Of a study's out, or of a folder of its records."""
     records = collect(folder) if (folder / PLAN).exists() else read_records(folder)
     summary, jobs = summarise(records), records.jobs
@@ -75,7 +75,7 @@ def study_report(folder: Path, episodes: int) -> Report:
         Section("Identity and receipts", [Table("identity", ["Item", "Value"], facts)]),
     ]
     reel, reasons = (
-        _reel(folder, summary, jobs, episodes),
+        _reel(folder, summary, jobs, episodes, trust_code),
         [*reasons, provisos(summary), *against_the_bootstrap(folder, summary)],
     )
     return Report("Study", records.name, verdict, reasons, results, reel, background, tone, summary["question"])
@@ -128,7 +128,7 @@ def _compute(jobs: Jobs) -> Iterator[Clouds]:
         yield from compute_panels(arms, split)[: 1 if len(splits) > 2 else None]
 
 
-def _reel(folder: Path, summary: Summary, jobs: Jobs, episodes: int) -> Reel:
+def _reel(folder: Path, summary: Summary, jobs: Jobs, episodes: int, trust_code: bool = False) -> Reel:
     """From each arm's least successful evaluation. The arms that are on trial come first."""
     runs: dict[str, dict[str, tuple[StoredRun, Mapping[str, float]]]] = {}
     on_trial = [entry["arm"] for kind in ("targets", "contrasts") for entry in summary[kind].values()]
@@ -140,4 +140,4 @@ def _reel(folder: Path, summary: Summary, jobs: Jobs, episodes: int) -> Reel:
             runs.setdefault(job["arm"], {})[label] = StoredRun(path), means
     if not runs and episodes and not (folder / PLAN).exists():
         return Reel(notes=["No episode can be shown: a study's records hold no checkpoint. Report on its out instead."])
-    return film_runs([by_merit(of_arm) for of_arm in runs.values()], episodes)
+    return film_runs([by_merit(of_arm) for of_arm in runs.values()], episodes, trust_code=trust_code)

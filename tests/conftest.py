@@ -2,6 +2,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tensegra import registry
+
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("quick")
 torch.set_num_threads(1)
@@ -17,6 +19,15 @@ def own_state_folder(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """What the test registers is forgotten after it."""
+    import tensegra.halting  # noqa: F401 (It registers the stock strategies, which must not be forgotten.)
+
+    copies = {kind: dict(registry._registered(kind)) for kind in registry.Kind}
+    monkeypatch.setattr(registry, "_registered", copies.__getitem__)
 
 
 def pytest_runtest_setup(item):

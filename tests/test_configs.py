@@ -7,7 +7,7 @@ from typing import get_args, get_type_hints
 import pytest
 import yaml
 
-from tensegra.runs.registry import Kind, look_up
+from tensegra.registry import Kind, look_up
 from tensegra.training import TrainerConfig
 
 CONFIGS = Path(__file__).parents[1] / "configs"

@@ -9,8 +9,8 @@ import torch
 from tensegra.agents import RandomAgent
 from tensegra.batches import take
 from tensegra.cli import main
+from tensegra.registry import Kind, build
 from tensegra.rollout import Episodes, evaluate, rollout
-from tensegra.runs.registry import Kind, build
 
 ENVS = {
     "program": {"operations": [1, 4]},

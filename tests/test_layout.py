@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 OUTER = ("configs", "envs", "experiments", "audits")
 ALONE = ("attention", "symbolic", "inference", "halting")
-SHARED = ("batches", "documents", "errors", "options")
+SHARED = ("batches", "documents", "errors", "options", "registry")
 
 
 def imported(source, depth):

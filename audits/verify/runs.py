@@ -18,7 +18,7 @@ from .schemas import AuditSummary, Run, RunSummary
 from .tally import Fields, Tally
 
 RUN, SUMMARY, EPISODES, CHECKPOINT = "run.json", "summary.json", "episodes.csv", "checkpoint/config.json"
-INCIDENTAL = ("out", "device", "threads", "launcher", "jobs_per_device", "logger", "save_every")
+INCIDENTAL = ("out", "device", "threads", "launcher", "jobs_per_device", "logger", "save_every", "trust_code")
 """Settings that a config's hash leaves out."""
 _KINDS = {"train": "training run", "eval": "evaluation", "audit": "audit", "headroom": "headroom run"}
 _KEYS = ("condition", "seed", "split", "episode")

@@ -9,3 +9,12 @@ structure: graph  # or none
 state_noise: 0.1
 history: 32  # with no graph: past observations kept as rows, beside the first
 critic: null  # a value head, for PPO; null gives one only where there is no graph
+
+# Name a part of your own, as in agent.cell._target_=idea.Cell, and give it options, as in +agent.cell.expansion=4.
+# null is the stock part.
+perception: {_target_: null}
+grounding: {_target_: null}
+attention: {_target_: null}
+cell: {_target_: null}
+encoder: {_target_: null}
+proposer: {_target_: null}

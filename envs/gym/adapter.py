@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 
 from tensegra import InputError
+from tensegra.registry import Kind, build
 from tensegra.rollout import Env, Episodes, Split
-from tensegra.runs.registry import Kind, build
 
 from .messages import CandidateMessages, FlatMessages
 

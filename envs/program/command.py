@@ -24,10 +24,12 @@ CHECKPOINT = Path(__file__).parent / "checkpoint"
 """`builtin:program`."""
 
 
-def run_files(files: Sequence[str], checkpoint: str, device: str, *, as_json: bool, trace: bool) -> int:
+def run_files(
+    files: Sequence[str], checkpoint: str, device: str, *, as_json: bool, trace: bool, trust_code: bool
+) -> int:
     """Print each file's result, and give the exit status."""
     configure_cpu(threads=1)
-    agent = load_checkpoint(checkpoint).agent(ProgramEnv(), select_device(device))
+    agent = load_checkpoint(checkpoint, trust_code=trust_code).agent(ProgramEnv(), select_device(device))
     # With --json, standard output holds nothing else.
     console = Console(stderr=as_json) if trace else None
     failed = False

@@ -7,12 +7,12 @@ import torch
 from torch import nn
 
 from tensegra.agents.options import MAX_WIDTH
-from tensegra.agents.perception import feed_forward
 from tensegra.attention import Grounding, IdentityGrounding, align_grounding
 from tensegra.errors import InputError
 from tensegra.options import check_ranges
 from tensegra.rollout import Contract, Spec
 from tensegra.runs.hub import Pretrained
+from tensegra.workspace.perception import feed_forward
 
 from . import parts
 from .task import PADDING, Journey, TraversalTask, Walk

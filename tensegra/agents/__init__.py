@@ -2,6 +2,7 @@
 
 from tensegra.agents.consumer import ConsumerAgent, ConsumerConfig
 from tensegra.agents.gru import GRUAgent, GRUConfig
+from tensegra.agents.part_checks import check_parts
 from tensegra.agents.scripted import OracleAgent, RandomAgent
 from tensegra.agents.transformer import TransformerAgent, TransformerConfig
 from tensegra.agents.workspace import WorkspaceAgent, WorkspaceConfig
@@ -17,4 +18,5 @@ __all__ = [
     "TransformerConfig",
     "WorkspaceAgent",
     "WorkspaceConfig",
+    "check_parts",
 ]

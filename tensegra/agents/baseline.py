@@ -7,17 +7,17 @@ from typing import Any
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
-from tensegra.agents.flops import row_flops
 from tensegra.agents.graph_input import GraphInput
 from tensegra.agents.options import check_bindable
-from tensegra.agents.perception import Perception, public_inputs
 from tensegra.agents.plain_attention import PlainAttention
 from tensegra.batches import batched
 from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spec
 from tensegra.runs.hub import Pretrained
 from tensegra.workspace import Proposer
 from tensegra.workspace.critic import Critic
-from tensegra.workspace.returns import ReturnEncoder
+from tensegra.workspace.encoder import ReturnEncoder
+from tensegra.workspace.flops import row_flops
+from tensegra.workspace.perception import Perception, public_inputs
 
 _POINTER_WIDTH = 32
 

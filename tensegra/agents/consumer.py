@@ -8,10 +8,8 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from tensegra.agents.flops import row_flops
 from tensegra.agents.folds import FoldPredictors
 from tensegra.agents.options import MAX_DEPTH, MAX_WIDTH
-from tensegra.agents.perception import feed_forward
 from tensegra.agents.planner import OffersHindsight
 from tensegra.errors import InputError
 from tensegra.options import check_ranges
@@ -19,7 +17,9 @@ from tensegra.rollout import Context, Contract, Decision, Env, Observation, Site
 from tensegra.rollout.factors import FACTOR_SITE, OffersFactors
 from tensegra.runs.hub import Pretrained
 from tensegra.workspace import Policy
+from tensegra.workspace.flops import row_flops
 from tensegra.workspace.gates import NEVER, OpenGate
+from tensegra.workspace.perception import feed_forward
 from tensegra.workspace.proposer import operand_mask
 
 

@@ -7,12 +7,12 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from tensegra.agents.baseline import Baseline
-from tensegra.agents.flops import row_flops
 from tensegra.agents.options import MAX_DEPTH, MAX_HISTORY, MAX_WIDTH
-from tensegra.agents.perception import feed_forward
 from tensegra.agents.plain_attention import PlainAttention, check_heads
 from tensegra.options import check_ranges
 from tensegra.rollout import Context, Site, Spec
+from tensegra.workspace.flops import row_flops
+from tensegra.workspace.perception import feed_forward
 
 
 @dataclass(frozen=True)

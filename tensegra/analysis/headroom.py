@@ -16,6 +16,7 @@ from tensegra.directions import Direction
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Agent, Env, Episodes, Microstep, Observation, PrivilegedAgent, evaluate
+from tensegra.rollout.evaluation import batch_size_of
 from tensegra.rollout.repeats import distinct_episodes, with_repeats_blank
 
 MIN_EPISODES, MAX_EPISODES = 50, 200_000
@@ -164,7 +165,7 @@ def _distinct(env: Env, baselines: Baselines, episodes: Episodes) -> Episodes:
 
 def _describe(env: Env, baselines: Baselines, episodes: Episodes, batch_size: int | None) -> Tensor:
     parts: list[Tensor] = []
-    for batch in episodes.batches(batch_size or int(getattr(env, "batch_size", 256))):
+    for batch in episodes.batches(batch_size or batch_size_of(env)):
         parts.append(part := baselines.describe(env.observe(env.reset(batch))))
         if part.ndim != 2 or part.shape != (len(batch), parts[0].shape[1]):
             raise InputError(

@@ -87,6 +87,11 @@ class Plot:
                 rows += [[panel.title, n, panel.x_label, x, panel.y_label, y] for n, cloud in clouds for x, y in cloud]
         return Table(self.name, header, [row + [None] * (len(header) - len(row)) for row in rows])
 
+    def figure(self) -> Figure:
+        """As a matplotlib figure, which a notebook shows."""
+        with self._figure() as figure:
+            return figure
+
     @contextmanager
     def _figure(self) -> Iterator[Figure]:
         with style.context(["default", _STYLE]), warnings.catch_warnings():

@@ -12,10 +12,10 @@ from tensegra.cli.console import episode_progress
 from tensegra.cli.jobs import Job, prepare
 from tensegra.directions import declared_by
 from tensegra.errors import InputError
+from tensegra.registry import Kind, build, named, registered_names
 from tensegra.rollout import Agent, Env
 from tensegra.runs.audit import Audit, Findings, Subject, run_audit
 from tensegra.runs.folder import RunFolder
-from tensegra.runs.registry import Kind, build, registered_names
 
 ALL = "all"
 
@@ -60,14 +60,14 @@ def declared_figures(settings: Mapping[str, Any], subject: Subject) -> dict[str,
 
 
 def _is_all(settings: object) -> bool:
-    return isinstance(settings, Mapping) and settings.get("name") == ALL
+    return isinstance(settings, Mapping) and named(settings) == ALL
 
 
 def _named(settings: Mapping[str, Any]) -> dict[str, Audit]:
-    audit = build(Kind.AUDIT, settings)
+    audit = build(Kind.AUDIT, settings, trusted=True)
     if not isinstance(audit, Audit):
-        raise InputError(f"audit {settings['name']} is no Audit: it needs the methods `population` and `run`")
-    return {settings["name"]: audit}
+        raise InputError(f"audit {named(settings)} is no Audit: it needs the methods `population` and `run`")
+    return {named(settings): audit}
 
 
 def _installed(settings: Mapping[str, Any]) -> tuple[dict[str, Audit], dict[str, str]]:

@@ -1,11 +1,35 @@
-"""A plug-in's first observation against its own `Spec`, so that a mismatch is named before an agent trips on it."""
+"""Checks on the user's own code before a job begins, so that a mismatch is named before anything trips on it."""
+
+from copy import deepcopy
 
 import torch
 
+from tensegra.batches import move
 from tensegra.errors import InputError
-from tensegra.rollout import Env, Episodes, Observation, Spec
+from tensegra.rollout import Agent, Env, Episodes, Observation, Spec
+from tensegra.rollout.loop import context_at, device_of
 
 _BATCH = 2
+
+
+def check_offers(label: str, subject: object, *protocols: type) -> None:
+    """Refuse what follows none of the protocols, and say what it lacks of the nearest."""
+    offered = set(dir(subject))
+    members = {kind: [name for name in vars(kind) if not name.startswith("_")] for kind in protocols}
+    nearest = min(protocols, key=lambda kind: len(set(members[kind]) - offered) / len(members[kind]))
+    if missing := [name for name in members[nearest] if name not in offered]:
+        expected = ", ".join(members[nearest])
+        raise InputError(
+            f"{label} has no {' or '.join(missing)}; expected the members of {nearest.__name__}: {expected}"
+        )
+
+
+def check_first_microstep(env: Env, agent: Agent) -> None:
+    """Let a copy of the agent act once. The workspace agent then tries each part that is not a stock one."""
+    episodes, device = Episodes.range(_BATCH), device_of(agent)
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        observation = move(env.observe(env.reset(episodes)), device)
+        deepcopy(agent).act(observation, None, context_at(episodes, 0, device, explore=False))
 
 
 def check_observation(env: Env) -> None:

@@ -9,10 +9,10 @@ from tensegra.cli.console import episode_progress
 from tensegra.cli.jobs import Job, prepare
 from tensegra.errors import InputError
 from tensegra.governor import Governed, GovernedConfig
+from tensegra.registry import configure
 from tensegra.rollout import Agent, Task, evaluate
 from tensegra.rollout.repeats import distinct_episodes, with_repeats_blank
 from tensegra.runs.folder import RunFolder
-from tensegra.runs.registry import configure
 
 
 def eval_job(settings: dict[str, Any], out: Path) -> None:

@@ -1,6 +1,7 @@
 """What every experiment job shares: its common settings, its subject, and its folder."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -12,12 +13,14 @@ from torch import nn
 from tensegra.analysis import Interval
 from tensegra.cli.attempts import carry_out, describe_device
 from tensegra.cli.composition import INHERITED
-from tensegra.cli.conformance import check_observation
+from tensegra.cli.conformance import check_first_microstep, check_observation, check_offers
 from tensegra.directions import declared_by, directions_of
 from tensegra.errors import InputError
-from tensegra.halting import Strategy
+from tensegra.halting import Strategy, from_config
+from tensegra.registry import TARGET, Kind, build, configure, factory_of, named, unregistered
 from tensegra.rollout import Agent, Contract, Env, Episodes, Predictor, PrivilegedAgent, Split, Task
 from tensegra.rollout.data import check_held_out
+from tensegra.rollout.declarations import NamesPredictor, priors_of
 from tensegra.rollout.repeats import example_ids
 from tensegra.runs import Checkpoint, load_checkpoint
 from tensegra.runs.acceleration import accelerate
@@ -28,8 +31,6 @@ from tensegra.runs.identity import identity
 from tensegra.runs.logger import LoggerConfig
 from tensegra.runs.paths import locate
 from tensegra.runs.receipts import Meter
-from tensegra.runs.registry import Kind, build, configure, look_up
-from tensegra.runs.strategies import build_halting
 
 MAX_EPISODES = 10_000_000
 _LEARNED_HALTING = {"_target_": "MontyIsDone"}
@@ -47,6 +48,7 @@ class Common:
     precision: Literal["fp32", "bf16"]
     compile: bool
     threads: int
+    trust_code: bool
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**63:
@@ -76,9 +78,12 @@ class Job:
 
     def run(self, verb: str, out: Path, work: Callable[[RunFolder], None], *parts: object) -> None:
         """Do the work in `out`, unless it is done. The source of a plug-in counts, so name any other `parts`."""
-        packages = {type(part).__module__.partition(".")[0] for part in (self.env, self.agent, *parts)}
+        packages = _own_packages(self.env, self.agent, *parts)
+        # A function that builds a part may live apart from the part's class.
+        targets = unregistered({group: own for group, own in self.settings.items() if group != "halting"})
+        packages |= {re.split("[.:]", target.partition("=")[2])[0] for target in targets}
         details = {"contract": asdict(self.contract), "device": describe_device(self.device)}
-        run = identity(verb, self.settings, self.inputs, plugins=packages - {"tensegra", "__main__"}, **details)
+        run = identity(verb, self.settings, self.inputs, plugins=packages - {"__main__", "torch"}, **details)
         carry_out(out, run, work, self.logger, self.meter, self.settings)
 
     def finish(self, folder: RunFolder, metrics: Mapping[str, Interval | None], **details: Any) -> None:
@@ -93,10 +98,18 @@ class Job:
         return {"split": self.episodes.split, "directions": directions_of(metrics, declared_by(self.env)), **finite}
 
 
-def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: str | None = None) -> Job:
+def prepare(
+    settings: Mapping[str, Any],
+    *,
+    untrained: bool = False,
+    loop_for: str | None = None,
+    env: Env | Task | None = None,
+    **parts: object,
+) -> Job:
     """Build a job from `checkpoint` or from `agent`. Unless `untrained`, weights must come from a checkpoint.
 
-    `loop_for` names a verb that has no meaning in a supervised task.
+    `loop_for` names a verb that has no meaning in a supervised task. From Python, the `env` that the settings describe
+    may come ready built, and the agent may be offered `parts`.
     """
     meter = Meter()
     logger = configure(LoggerConfig, settings.get("logger", {}), "logger")
@@ -116,35 +129,41 @@ def prepare(settings: Mapping[str, Any], *, untrained: bool = False, loop_for: s
     given, settings = settings, inherit(settings, inherited)
     if checkpoint is not None:
         settings["env"] = checkpoint.located("env", settings["env"])
-    trusted = "name" in (given.get("env") or {})  # The user chose the environment, and no checkpoint did.
-    if "name" not in settings["env"]:
+    if not named(settings["env"]):
         raise InputError("give env=NAME, such as env=program")
 
-    env = build(Kind.ENVIRONMENT, settings["env"], trusted=trusted)
+    if env is None:  # What the user typed is trusted, and what a checkpoint says only if they say so.
+        trusted = common.trust_code or bool(named(given.get("env") or {}))
+        env = build(Kind.ENVIRONMENT, settings["env"], trusted=trusted)
+    check_offers(f"environment {named(settings['env'])}", env, Env, Task)
     declared_by(env)  # A mistake in it must not wait until the work is done.
     if loop_for is not None and isinstance(env, Task):
         raise InputError(f"{loop_for} needs an environment, and {settings['env']['name']} is a supervised task")
-    _check_pair(env, settings["env"]["name"], settings["agent"] if checkpoint is None else checkpoint.settings.agent)
-    if not isinstance(env, Task) and not type(env).__module__.startswith("tensegra."):
+    chosen = settings["agent"] if checkpoint is None else checkpoint.settings.agent
+    _check_pair(env, settings["env"]["name"], chosen, trusted=checkpoint is None or common.trust_code)
+    if not isinstance(env, Task) and _own_packages(env):
         check_observation(env)
     inputs = input_hashes(env, settings["env"])
     torch.manual_seed(common.seed)  # Again, so that the weights do not depend on what the environment drew.
     if checkpoint is None:
-        agent = build(Kind.AGENT, settings["agent"], spec=env.spec, env=env)
+        agent = build(Kind.AGENT, settings["agent"], trusted=True, spec=env.spec, env=env, **parts)
+        check_offers(f"agent {named(settings['agent'])}", agent, Agent, Predictor)
         if learns(agent) and not untrained:
             raise InputError(f"agent {settings['agent']['name']} needs training: `tensegra train`, then checkpoint=C")
         if isinstance(agent, nn.Module):
             agent.to(device)
         # What an environment builds into its features and masks is a prior of every agent that plays it.
-        contract = replace(agent.contract, priors=(*agent.contract.priors, *getattr(env, "priors", ())))
+        contract = replace(agent.contract, priors=(*agent.contract.priors, *priors_of(env)))
     else:
         agent, contract = checkpoint.agent(env, device), checkpoint.settings.contract
         inputs["checkpoint"] = checkpoint.digest
         check_held_out(env, agent, common.split)
+    if isinstance(agent, nn.Module) and isinstance(agent, Agent) and isinstance(env, Env) and _own_packages(agent):
+        check_first_microstep(env, agent)
     contract = shareable_contract(contract, settings)
     accelerate(agent, precision=common.precision, compile=common.compile)
     episodes = Episodes.range(common.episodes, seed=common.seed, split=common.split)
-    halting = build_halting(settings["halting"])
+    halting = from_config(settings["halting"])
     return Job(settings, inputs, env, agent, contract, halting, episodes, common.batch_size, device, logger, meter)
 
 
@@ -154,18 +173,22 @@ def inherit(settings: Mapping[str, Any], trained: Mapping[str, Any]) -> dict[str
     for group, marker in INHERITED.items():
         if not isinstance(given := settings.get(group) or {}, Mapping):
             raise InputError(f"{group} is a group of settings, but got {given!r:.60}")
-        filled[group] = given if marker in given else {**trained[group], **given}
+        filled[group] = given if marker in given or TARGET in given else {**trained[group], **given}
+    for group in ("env", "agent", "audit"):  # Messages, tables and reports call a thing by its `name`.
+        if isinstance(chosen := filled.get(group), Mapping) and chosen.get(TARGET):
+            filled[group] = {**chosen, "name": chosen[TARGET]}
     return filled
 
 
 def named_checkpoint(settings: dict[str, Any], setting: str) -> Checkpoint:
     """Load what the setting names. A revision is then written into it, so that it names the input by itself."""
     source, revision = str(settings[setting]), settings.get("revision")
+    trust_code = settings.get("trust_code") is True
     if revision is None:
-        return load_checkpoint(source)
+        return load_checkpoint(source, trust_code=trust_code)
     if type(revision) not in (str, int):
         raise InputError(f"revision={revision} was not read as text; quote it, as in \"revision='1.0'\"")
-    checkpoint = load_checkpoint(source, revision=str(revision))
+    checkpoint = load_checkpoint(source, revision=str(revision), trust_code=trust_code)
     settings[setting] = f"{source.partition('@')[0]}@{revision}"
     return checkpoint
 
@@ -175,21 +198,31 @@ def learns(agent: object) -> bool:
     return isinstance(agent, nn.Module) and any(True for _ in agent.parameters())
 
 
-def agent_types(name: object) -> tuple[Any, ...]:
-    """The class that is registered under this name, or those that its function says it gives."""
-    part = look_up(Kind.AGENT, name)
+def agent_types(settings: Mapping[str, Any], trusted: bool = True) -> tuple[Any, ...]:
+    """The class that an agent's settings name, or those that their function says it gives."""
+    part = factory_of(Kind.AGENT, settings, trusted=trusted)
     made = part if isinstance(part, type) else inspect.signature(part, eval_str=True).return_annotation
     return get_args(made) or (made,)
 
 
-def _check_pair(env: object, env_name: str, agent: object) -> None:
+def _own_packages(*subjects: object) -> set[str]:
+    """The packages and loose files of the user's that define these objects, or the parts of those that are modules."""
+    parts = [part for subject in subjects if isinstance(subject, nn.Module) for part in subject.children()]
+    return {type(one).__module__.partition(".")[0] for one in (*subjects, *parts)} - {
+        "tensegra",
+        "torch",
+        "transformers",
+    }
+
+
+def _check_pair(env: object, env_name: str, agent: object, trusted: bool) -> None:
     """Asked of the agent's type, since building it for the wrong kind of `env` can fail in any way."""
     if not isinstance(agent, Mapping):
         return  # `build` says what is wrong with it.
-    types = agent_types(name := agent.get("name"))
-    acts, predicts = (any(hasattr(kind, method) for kind in types) for method in ("act", "predict"))
+    types, name = agent_types(agent, trusted), named(agent)
+    acts, predicts = (any(method in dir(kind) for kind in types) for method in ("act", "predict"))
     if isinstance(env, Task) and acts and not predicts:
-        cure = f"agent={env.predictor}" if hasattr(env, "predictor") else "the task's predictor as agent"
+        cure = f"agent={env.predictor}" if isinstance(env, NamesPredictor) else "the task's predictor as agent"
         raise InputError(f"{env_name} is a supervised task, and agent {name} acts; give {cure}")
     if not isinstance(env, Task) and predicts and not acts:
         raise InputError(f"agent {name} predicts in a supervised task, and cannot act in the environment {env_name}")

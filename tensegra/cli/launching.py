@@ -14,11 +14,11 @@ from tensegra.cli.dispatch import dispatch
 from tensegra.cli.launchers import launcher_for
 from tensegra.cli.repeats import check_unchanged
 from tensegra.errors import InputError
+from tensegra.registry import configure
 from tensegra.runs.folder import RUN, SUMMARY
 from tensegra.runs.identity import config_hash
 from tensegra.runs.logger import LoggerConfig, is_mirrored
 from tensegra.runs.manifest import Manifest, Planned
-from tensegra.runs.registry import configure
 
 JOBS = {
     "train": "tensegra.cli.training:train_job",

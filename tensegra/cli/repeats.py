@@ -57,6 +57,6 @@ def _digest(setting: str, place: str) -> str:
             return file_hash(place)
         from tensegra.runs.checkpoint import load_checkpoint
 
-        return load_checkpoint(place).digest
+        return load_checkpoint(place, trust_code=True).digest  # Nothing is built, so nothing is imported.
     except (InputError, OSError) as error:
         raise InputError(f"cannot check that {setting}={place} is unchanged, so no job was started: {error}") from None

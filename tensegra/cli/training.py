@@ -10,28 +10,35 @@ from typing import Any
 
 from torch import nn
 
+from tensegra.cli.conformance import check_offers
 from tensegra.cli.console import progress
 from tensegra.cli.evaluation import evaluate_into
 from tensegra.cli.jobs import Job, learns, named_checkpoint, prepare
 from tensegra.errors import InputError
+from tensegra.registry import Kind, build, configure, named
 from tensegra.rollout import PrivilegedAgent, Split
 from tensegra.rollout.data import check_held_out, note_seen, seen_by
-from tensegra.runs.checkpoint import save_checkpoint
+from tensegra.runs.checkpoint import Restorable, save_checkpoint
 from tensegra.runs.folder import CHECKPOINT, STATE, RunFolder
 from tensegra.runs.paths import shareable
-from tensegra.runs.registry import Kind, build, configure
 from tensegra.runs.seal import seal
 from tensegra.training import Algorithm, Improvement, SaveEvery, TrainerConfig, Update, train
 from tensegra.training.pairing import NO_BATCHES, describe_weights
 from tensegra.training.trainer import check_algorithm
+from tensegra.workspace.parts import PROTOCOLS
 
 
 def train_job(settings: dict[str, Any], out: Path) -> None:
+    """Build a training job from its settings, and run it."""
+    run_training(prepare(settings, untrained=True), out)
+
+
+def run_training(job: Job, out: Path) -> None:
     """Train from random weights or from `init_from`, keep the selected checkpoint, and evaluate it.
 
     An agent with nothing to learn gets a checkpoint too, so that one sweep can hold every kind of agent.
     """
-    job = prepare(settings, untrained=True)
+    settings = job.settings
     if settings.get("init_from") is not None:
         job = _from_bootstrap(job)
     bootstrapped = "init_from" in job.inputs
@@ -40,13 +47,14 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
         raise InputError(f"agent {settings['agent']['name']} is a ceiling, with nothing to train; use `tensegra eval`")
     config = configure(TrainerConfig, settings.get("trainer", {}), "trainer")
     save_every = configure(SaveEvery, settings.get("save_every", {}), "save_every")
-    algorithm: Algorithm = build(Kind.ALGORITHM, options)
+    algorithm: Algorithm = build(Kind.ALGORITHM, options, trusted=True)
+    check_offers(f"algorithm {named(options)}", algorithm, Algorithm)
     if learns(agent):
         check_algorithm(job.env, agent, algorithm)
     if isinstance(algorithm, Improvement) and not bootstrapped:
         raise InputError("improvement starts from a trained agent: give init_from=C")
     if learns(agent) and config.steps:
-        supervision = (*(job.contract.supervision if bootstrapped else ()), *algorithm.supervision(job.env))
+        supervision = (*job.contract.supervision, *algorithm.supervision(job.env))
         job = replace(job, contract=replace(job.contract, supervision=tuple(dict.fromkeys(supervision))))
 
     def work(folder: RunFolder) -> None:
@@ -91,7 +99,9 @@ def train_job(settings: dict[str, Any], out: Path) -> None:
 
 def algorithm_settings(settings: Mapping[str, Any]) -> Any:
     """The algorithm's name with the section of that name, as `build` takes them. It refuses what is no section."""
-    section = settings.get(str(name := settings.get("algorithm")), {})
+    if isinstance(name := settings.get("algorithm"), dict):  # It has a `_target_`, beside its options.
+        return name
+    section = settings.get(str(name), {})
     return {"name": name, **section} if isinstance(section, dict) else section
 
 
@@ -99,8 +109,12 @@ def _from_bootstrap(job: Job) -> Job:
     """The job with the checkpoint's weights in its agent, and the checkpoint's supervision in its contract."""
     checkpoint = named_checkpoint(job.settings, "init_from")
     trained = checkpoint.agent(job.env)
-    for option, value in checkpoint.settings.agent.items():
-        if shareable(job.settings["agent"].get(option)) != shareable(value):
+    own = (
+        job.agent.stored_settings(job.settings["agent"]) if isinstance(job.agent, Restorable) else job.settings["agent"]
+    )
+    stock = {role: None for role, recipe in own.items() if role in PROTOCOLS and isinstance(recipe, dict)}
+    for option, value in (stock | checkpoint.settings.agent).items():
+        if shareable(own.get(option)) != shareable(value):
             setting = "agent" if option == "name" else f"agent.{option}"
             raise InputError(f"{checkpoint.source} was trained with {setting}={json.dumps(value)}; give the same here")
     if isinstance(job.agent, nn.Module) and isinstance(trained, nn.Module):

@@ -16,7 +16,7 @@ from tensegra.inference import Dirichlet, GenerativeModel, action_log_probabilit
 from tensegra.inference.arrays import as_tensor, check_finite, check_non_negative
 from tensegra.inference.unrolled import Tree
 from tensegra.options import real_number, whole_number
-from tensegra.runs.registry import configure
+from tensegra.registry import configure
 
 FORMAT = 1
 MAX_FILE_BYTES = 2**16

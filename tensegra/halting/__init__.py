@@ -6,9 +6,8 @@ Build one directly or with `from_config`, and add your own with `register`.
 
 from tensegra.halting.budgets import MaximumSteps, MaxTotalSteps, NaiveScan, StepLimit
 from tensegra.halting.composites import AnyPolicy, MinEvalMaxTotalSteps, ObjectRecognition
-from tensegra.halting.config import from_config
+from tensegra.halting.config import from_config, register
 from tensegra.halting.evidence import BeliefConverged, GainBelowPrice, MinimumLMs, MontyIsDone
-from tensegra.halting.registry import register
 from tensegra.halting.strategy import Conclusion, Counter, ModelView, Result, Strategy
 
 __all__ = [

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 
 from tensegra.errors import InputError
+from tensegra.halting.config import register
 from tensegra.halting.options import check_counts
-from tensegra.halting.registry import register
 from tensegra.halting.strategy import Counter, ModelView, Result, Strategy, check_same_batch, reached
 from tensegra.options import describe
 

@@ -7,8 +7,8 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from tensegra.errors import InputError
+from tensegra.halting.config import register
 from tensegra.halting.options import check_counts
-from tensegra.halting.registry import register
 from tensegra.halting.strategy import Conclusion, Counter, ModelView, Result, check_same_batch, concluded, reached
 from tensegra.options import real_number
 

@@ -14,8 +14,9 @@ from transformers import CONFIG_MAPPING, GenerationConfig, PreTrainedModel
 
 from tensegra.errors import InputError
 from tensegra.pretrained.adapters import merged, unwrapped
+from tensegra.registry import configure
 from tensegra.runs.files import read_json, write_atomically, write_json
-from tensegra.runs.registry import configure
+from tensegra.runs.paths import shareable
 
 FORMAT = 1
 DESCRIPTION, STRENGTHS, BASE = "structure.json", "strengths.safetensors", "base"
@@ -40,7 +41,7 @@ def save(folder: Path, model: PreTrainedModel, names: tuple[str, ...], strength:
         merged(model).save_pretrained(folder / BASE)
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / STRENGTHS, safetensors.save({"strength": strength.detach().float().cpu().contiguous()}))
-    description = Description(names, model.config.model_type, model.name_or_path or "", base)
+    description = Description(names, model.config.model_type, shareable(model.name_or_path or ""), base)
     write_json(folder / DESCRIPTION, FORMAT, asdict(description))
 
 

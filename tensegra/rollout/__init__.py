@@ -10,6 +10,14 @@ from tensegra.directions import DeclaresDirections, Direction, Directions
 from tensegra.rollout.agent import Agent, Context, Contract, Decision, PrivilegedAgent
 from tensegra.rollout.captions import Caption, Captioned
 from tensegra.rollout.data import Fingerprinted, ReadsFiles
+from tensegra.rollout.declarations import (
+    HasBatchSize,
+    HasPriors,
+    HasSupervision,
+    NamesPredictor,
+    Narrows,
+    Ragged,
+)
 from tensegra.rollout.env import Env, Labels, Oracle, Spec, Transition
 from tensegra.rollout.episodes import Episodes, Split
 from tensegra.rollout.evaluation import evaluate
@@ -42,11 +50,16 @@ __all__ = [
     "Factors",
     "Fingerprinted",
     "FiniteExamples",
+    "HasBatchSize",
+    "HasPriors",
+    "HasSupervision",
     "InterchangeVariants",
     "Intervention",
     "Labels",
     "Microstep",
     "Moment",
+    "NamesPredictor",
+    "Narrows",
     "Need",
     "Observation",
     "Octet",
@@ -55,6 +68,7 @@ __all__ = [
     "Oracle",
     "Predictor",
     "PrivilegedAgent",
+    "Ragged",
     "ReadsFiles",
     "Recording",
     "Returns",

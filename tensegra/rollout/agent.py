@@ -23,7 +23,7 @@ class Contract:
 
 @dataclass(frozen=True)
 class Context:
-    """What the loop lends an agent for one microstep."""
+    """Per-microstep services for `Agent.act`: the step index, keyed random draws and the intervention hook."""
 
     microstep: int
     uniform: Callable[[str, tuple[int, ...]], Tensor]

@@ -10,6 +10,7 @@ from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout.agent import Agent, PrivilegedAgent
 from tensegra.rollout.data import check_held_out
+from tensegra.rollout.declarations import HasBatchSize
 from tensegra.rollout.env import Env
 from tensegra.rollout.episodes import Episodes
 from tensegra.rollout.loop import Microstep, rollout
@@ -57,4 +58,4 @@ def evaluate(
 
 def batch_size_of(env: Env | Task) -> int:
     """How many episodes to play at once, unless told otherwise."""
-    return int(getattr(env, "batch_size", 256))
+    return int(env.batch_size) if isinstance(env, HasBatchSize) else 256

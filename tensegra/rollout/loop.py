@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from tensegra.batches import CPU, detach, move, take
 from tensegra.halting import Conclusion, Counter, ModelView, MontyIsDone, Result, Strategy
 from tensegra.rollout.agent import Agent, Context, Decision, PrivilegedAgent
+from tensegra.rollout.declarations import Narrows, Ragged
 from tensegra.rollout.env import Env, Transition
 from tensegra.rollout.episodes import Episodes
 from tensegra.rollout.messages import Action, Observation
@@ -80,7 +81,8 @@ def rollout(
     live = torch.ones(len(episodes), dtype=torch.bool)
     scores = _Scores(len(episodes))
     upload, on_cpu, privileged = _Upload(device), device == CPU, isinstance(agent, PrivilegedAgent)
-    narrowed = getattr(agent, "narrowed", None) if narrow and on_cpu and getattr(env, "ragged", False) else None
+    narrows = narrow and on_cpu and isinstance(env, Ragged) and env.ragged
+    narrowed = agent.narrowed if narrows and isinstance(agent, Narrows) else None
     site: Callable[[str, Any], Any] = _untouched
 
     for microstep in count():
@@ -149,7 +151,7 @@ def context_at(
     *,
     explore: bool,
 ) -> Context:
-    """What the loop lends an agent. A trainer that replays a microstep gets the same draws from it."""
+    """The `Context` of a microstep. A trainer that replays a microstep gets the same draws from it."""
     return Context(microstep, partial(_uniform, episodes, microstep, device), site, explore)
 
 

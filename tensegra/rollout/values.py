@@ -1,6 +1,6 @@
 """What crosses a site, taken apart into its tensors: to copy it, to check a replacement, and to mix episodes."""
 
-from typing import Any, Protocol, Self, TypeVar, cast
+from typing import Any, Protocol, Self, TypeVar, cast, runtime_checkable
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ T = TypeVar("T")
 _PLAIN = (RuntimeGraph, str, int, float, type(None))
 
 
+@runtime_checkable
 class Separable(Protocol):
     """A value that is no nest of `batched` records, and can still be handled episode by episode, as a `Policy` can."""
 
@@ -27,7 +28,7 @@ class Separable(Protocol):
 
 
 def is_separable(value: object) -> bool:
-    return hasattr(value, "with_parts")
+    return issubclass(type(value), Separable)  # Unlike `isinstance`, this is cached.
 
 
 def opened(value: Any) -> Any:

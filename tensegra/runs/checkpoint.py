@@ -1,4 +1,4 @@
-"""Checkpoints: weights as safetensors and settings as JSON. Loading one runs no code that it names."""
+"""Checkpoints: weights as safetensors and settings as JSON. Loading one imports only code that is trusted."""
 
 import hashlib
 import re
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from tensegra.analysis import Interval
 from tensegra.errors import InputError
+from tensegra.registry import Kind, assemble, build, check_registered, factory_of, look_up, named, parameters
 from tensegra.rollout import Agent, Contract, Env, Predictor, PrivilegedAgent, Task
 from tensegra.rollout.data import Fingerprinted, ReadsFiles, Seen, note_seen, seen_by
 from tensegra.runs.checkpoint_config import Results, Settings, check_settings, encode, intervals, read_config
@@ -23,7 +24,6 @@ from tensegra.runs.checkpoint_files import CARD, CONFIG, WEIGHTS, read_files, wr
 from tensegra.runs.files import file_hash
 from tensegra.runs.model_card import model_card
 from tensegra.runs.paths import locate, redact, remember, shareable
-from tensegra.runs.registry import Kind, assemble, build, look_up, parameters
 from tensegra.runs.seal import CHECKPOINT, is_run
 from tensegra.runs.weights import NoLargerThan, check_finite, check_match, serialise, weights_of
 
@@ -41,6 +41,16 @@ class Origin:
     weights_hash: str
 
 
+class Restorable:
+    """An agent that knows how it is stored, and what it was loaded from."""
+
+    _origin: Origin | None = None
+
+    def stored_settings(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """What a checkpoint is to keep of the settings that it was built from, so that it loads as it is now."""
+        return dict(settings)
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     """A trained agent's weights, and all that is needed to build the agent round them."""
@@ -52,6 +62,8 @@ class Checkpoint:
     """SHA-256 of the weights and the settings. The results, the card and the layout of the JSON do not count."""
     results: dict[str, Interval] = field(default_factory=dict)
     folder: Path | None = None
+    trusted: bool = False
+    """The user has said that the code which it names may be imported."""
 
     def located(self, group: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """Options of its `env` or its `agent`, with each file that they name at its place on this machine."""
@@ -61,7 +73,7 @@ class Checkpoint:
         """The environment or the task that it was trained in."""
         if not self.settings.env:
             raise InputError(f"{self.source} was saved without an environment; give one as env")
-        env: Env | Task = build(Kind.ENVIRONMENT, self.located("env", self.settings.env))
+        env: Env | Task = build(Kind.ENVIRONMENT, self.located("env", self.settings.env), trusted=self.trusted)
         return env
 
     @overload
@@ -70,7 +82,8 @@ class Checkpoint:
     def agent(self, env: Task, device: torch.device | str = "cpu") -> Predictor: ...
     def agent(self, env: Env | Task | None = None, device: torch.device | str = "cpu") -> Agent | Predictor:
         """The agent or the predictor, in evaluation mode, for `env` or else for its own environment."""
-        agent: Agent | Predictor = restore(self, look_up(Kind.AGENT, self.settings.agent.get("name")), env, device)
+        factory = factory_of(Kind.AGENT, self.settings.agent, trusted=self.trusted)
+        agent: Agent | Predictor = restore(self, factory, env, device)
         return agent
 
 
@@ -78,9 +91,9 @@ def restore(
     checkpoint: Checkpoint, part: Callable[..., Any], env: Env | Task | None, device: torch.device | str
 ) -> Any:
     """Build `part` round the weights. The stored environment is built only for an agent that asks for one."""
-    settings, source = checkpoint.settings, checkpoint.source
+    settings, source, label = checkpoint.settings, checkpoint.source, f"agent {named(checkpoint.settings.agent)}"
     if isinstance(part, type) and issubclass(part, PrivilegedAgent):
-        raise InputError(f"{source} names agent {settings.agent['name']!r}, which reads the hidden state")
+        raise InputError(f"{source} names {label}, which reads the hidden state")
     asked = parameters(part).get("env")
     if env is None and asked is not None and (settings.env or asked.default is asked.empty):
         env = checkpoint.env()
@@ -92,16 +105,16 @@ def restore(
     mismatch = f"{source}: {WEIGHTS} does not match {CONFIG}"
     options = checkpoint.located("agent", settings.agent)
     with NoLargerThan(checkpoint.weights, mismatch):
-        agent = assemble(part, options, f"agent {settings.agent['name']}", spec=spec, env=env)
+        agent = assemble(part, options, label, spec=spec, env=env, trusted=checkpoint.trusted)
     if isinstance(agent, PrivilegedAgent):
-        raise InputError(f"{source} names agent {settings.agent['name']!r}, which reads the hidden state")
+        raise InputError(f"{source} names {label}, which reads the hidden state")
     check_match(checkpoint.weights, weights_of(agent), mismatch)
     check_finite(checkpoint.weights, source)
     if isinstance(agent, nn.Module):
         agent.load_state_dict(checkpoint.weights)
         agent.to(device).eval()
         note_seen(agent, _seen(checkpoint))
-    if hasattr(agent, "_origin"):
+    if isinstance(agent, Restorable):
         origin = Origin(settings, checkpoint.results, checkpoint.digest, weights_hash(checkpoint.weights))
         object.__setattr__(agent, "_origin", origin)
     return agent
@@ -147,6 +160,8 @@ def save_checkpoint(
 def pack(agent: object, settings: Settings, results: Results) -> Callable[[str | None], dict[str, bytes]]:
     """Check that the checkpoint would load. The result gives its files, for the repository that the card is to name."""
     weights, label = weights_of(agent), "cannot save the checkpoint"
+    if isinstance(agent, Restorable):
+        settings = replace(settings, agent=agent.stored_settings(settings.agent))
     check_settings(settings, label)
     local = {group: getattr(settings, group) for group in ("agent", "env", "halting", "training")}
     remember(local)
@@ -167,10 +182,12 @@ def load_checkpoint(
     token: str | bool | None = None,
     cache_dir: str | Path | None = None,
     local_files_only: bool = False,
+    trust_code: bool = False,
 ) -> Checkpoint:
     """Read a checkpoint folder, a run folder that holds one, `builtin:NAME`, or `OWNER/NAME[@REVISION]` on the Hub.
 
     A folder that exists wins over a repository of the same name, unless a revision is given. A `Path` is always local.
+    One that names unregistered code is refused unless `trust_code` is set, since importing that code runs it.
     """
     name, folder = str(source), Path(source).expanduser()
     remote = _REPOSITORY.fullmatch(source) if isinstance(source, str) else None
@@ -188,7 +205,10 @@ def load_checkpoint(
         folder = folder / CHECKPOINT
     if not folder.is_dir():
         raise InputError(f"checkpoint {name} {'is a file; give its folder' if folder.exists() else 'does not exist'}")
-    return read_files(folder, partial(_read, name, folder))
+    checkpoint = read_files(folder, partial(_read, name, folder))
+    if trust_code is not True:
+        check_registered({"agent": checkpoint.settings.agent, "env": checkpoint.settings.env}, name)
+    return replace(checkpoint, trusted=trust_code is True)
 
 
 def weights_hash(weights: Mapping[str, Tensor]) -> str:

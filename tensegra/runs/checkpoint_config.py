@@ -9,12 +9,12 @@ from typing import Any
 
 from tensegra.analysis import Interval
 from tensegra.errors import InputError
+from tensegra.halting import from_config
+from tensegra.registry import configure
 from tensegra.rollout import Contract, Spec
 from tensegra.rollout.data import Seen
 from tensegra.runs.files import read_json
-from tensegra.runs.registry import configure
 from tensegra.runs.seal import CONFIG_FORMAT as FORMAT
-from tensegra.runs.strategies import build_halting
 
 MAX_BYTES, MAX_SIZE, MAX_ARITY, MAX_NESTING = 2**22, 2**24, 4096, 200
 
@@ -24,7 +24,7 @@ Results = Mapping[str, Interval | Mapping[str, float]]
 
 @dataclass(frozen=True)
 class Settings:
-    """What a checkpoint says of its weights. `agent` and `env` each hold a registered `name` and its options."""
+    """What a checkpoint says of its weights. `agent` and `env` each hold a `name` and its options."""
 
     agent: dict[str, Any]
     env: dict[str, Any]
@@ -91,7 +91,7 @@ def intervals(results: Results, label: str) -> dict[str, Interval]:
 
 
 def check_settings(settings: Settings, label: str) -> None:
-    """Refuse a `_target_` that is not a registered halting strategy, and sizes that no environment has."""
+    """Refuse a halting strategy that is not registered, and sizes that no environment has."""
     for group in ("agent", "env", "training"):
         _check_plain(getattr(settings, group), group, label)
     try:
@@ -101,7 +101,7 @@ def check_settings(settings: Settings, label: str) -> None:
         raise InputError(f"{label}: training.seen or training.inputs is damaged") from None
     if settings.halting:
         try:
-            build_halting(settings.halting)
+            from_config(settings.halting)
         except InputError as error:
             raise InputError(f"{label}: {error}") from None
     spec = settings.spec
@@ -118,6 +118,4 @@ def _check_plain(value: object, place: str, label: str, depth: int = 0) -> None:
         raise InputError(f"{label}: {place} must be finite, got {value}")
     items = value.items() if isinstance(value, Mapping) else enumerate(value) if isinstance(value, list | tuple) else ()
     for key, item in items:
-        if key == "_target_":
-            raise InputError(f"{label}: {place}._target_ names {item!r:.60}, but a checkpoint may not name code")
         _check_plain(item, f"{place}.{key}", label, depth + 1)

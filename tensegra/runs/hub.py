@@ -10,14 +10,15 @@ import torch
 from pydantic import PydanticSchemaGenerationError
 
 from tensegra.errors import InputError
+from tensegra.registry import Kind, configure, factory_of, is_registered, named, options_of, parameters, target_of
 from tensegra.rollout import Contract, Env, Spec, Task
 from tensegra.rollout.data import Seen, note_seen
-from tensegra.runs.checkpoint import Origin, input_hashes, load_checkpoint, pack, restore, weights_hash
+from tensegra.rollout.declarations import priors_of
+from tensegra.runs.checkpoint import Restorable, input_hashes, load_checkpoint, pack, restore, weights_hash
 from tensegra.runs.checkpoint_config import Results, Settings, plain
 from tensegra.runs.checkpoint_files import write_files
 from tensegra.runs.devices import select_device
 from tensegra.runs.paths import shareable
-from tensegra.runs.registry import Kind, configure, is_registered, look_up, name_of, options_of, parameters
 from tensegra.runs.seal import check_outside_runs
 from tensegra.runs.weights import weights_of
 
@@ -46,35 +47,42 @@ class _Setting:
 
     @classmethod
     def of(cls, env: Env | Task) -> Self:
-        if not isinstance(getattr(env, "spec", None), Spec):
+        if not isinstance(env, Env | Task):
             raise InputError(f"env must be an environment or a task, such as ProgramEnv(), got {env!r:.60}")
-        return cls(type(env), _config_of(env), env.spec, tuple(getattr(env, "priors", ())))
+        return cls(type(env), _config_of(env), env.spec, priors_of(env))
 
     def described(self) -> dict[str, Any]:
-        name = name_of(Kind.ENVIRONMENT, self.kind)
-        return {} if name is None else {"name": name, **_options(self.kind, self.config)}
+        """Empty if it is unregistered and a config is not all that it was built from."""
+        name = target_of(Kind.ENVIRONMENT, self.kind)
+        if is_registered(Kind.ENVIRONMENT, name):
+            return {"name": name, **_options(self.kind, self.config)}
+        with suppress(InputError):
+            if is_dataclass(self.kind) or parameters(self.kind).keys() <= {"config"}:
+                return {"name": name, **_options(self.kind, self.config)}
+        return {}
 
 
-class Pretrained:
+class Pretrained(Restorable):
     """Saves and loads an agent as a Tensegra checkpoint. It needs no call to `__init__`.
 
     The constructor may take `spec`, `env` and a dataclass `config`, as that of any registered agent may. A class that
-    no package registers is saved under its own name, and only its own `from_pretrained` can load it.
+    is not registered is saved under its import path. Its own `from_pretrained` loads it, and so does `trust_code`.
     """
 
     _saved_as: ClassVar[tuple[tuple[str, str], ...]] = ()
     """For a class that a registered function builds: that function's `name`, and the options that select the class."""
     _given: Mapping[str, Any]
-    _origin: Origin | None = None
+    _stored_arguments: ClassVar[tuple[str, ...]] = ()
+    """The other arguments of its constructor, which `stored_settings` accounts for."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         agent = super().__new__(cls)
         given = dict(zip(parameters(cls), args, strict=False)) | kwargs
-        others = [name for name in given if name not in ("spec", "env", "config")]
+        others = [name for name in given if name not in ("spec", "env", "config", *cls._stored_arguments)]
         object.__setattr__(
             agent, "_given", {"spec": given.get("spec"), "config": given.get("config"), "others": others}
         )
-        if isinstance(getattr(given.get("env"), "spec", None), Spec):
+        if isinstance(given.get("env"), Env | Task):
             agent._built_for(given["env"])
         return agent
 
@@ -110,14 +118,20 @@ class Pretrained:
         cache_dir: str | Path | None = None,
         local_files_only: bool = False,
         device: torch.device | str = "cpu",
+        trust_code: bool = False,
     ) -> Self:
         """The agent in a folder, `builtin:NAME` or a Hub repository, in evaluation mode. It must be of this class."""
         device = select_device(str(device))
-        found = load_checkpoint(source, revision, token=token, cache_dir=cache_dir, local_files_only=local_files_only)
-        name = found.settings.agent.get("name")
-        part = cls if name == cls.__name__ else look_up(Kind.AGENT, name) if is_registered(Kind.AGENT, name) else None
+        found = load_checkpoint(
+            source, revision, token=token, cache_dir=cache_dir, local_files_only=local_files_only, trust_code=trust_code
+        )
+        name = str(named(found.settings.agent))
         other = f"{source} holds agent {name!r}, which is no {cls.__name__}"
-        if part is None:
+        if name.rpartition(".")[2] == cls.__name__:
+            part = cls
+        elif "." in name or is_registered(Kind.AGENT, name):
+            part = factory_of(Kind.AGENT, found.settings.agent, trusted=found.trusted)
+        else:
             raise InputError(f"{other}; install the package that registers it, or load it through its own class")
         if isinstance(part, type) and not issubclass(part, cls):
             raise InputError(f"{other}; use {part.__name__}.from_pretrained")
@@ -139,6 +153,11 @@ class Pretrained:
         setting, origin = None if env is None else _Setting.of(env), self._origin
         taught = (supervision,) if isinstance(supervision, str) else tuple(supervision or ())
         settings = self._settings(setting or self._given.get("env")) if origin is None else origin.settings
+        if origin is not None and (stored := self.stored_settings(settings.agent)) != settings.agent:
+            # A part has been replaced since it was loaded, so what it assumes is its own to say.
+            own = self._settings(None).contract
+            kept = (*own.supervision, *settings.contract.supervision)
+            settings = replace(settings, agent=stored, contract=replace(own, supervision=kept))
         priors = settings.contract.priors
         if setting is not None:
             if setting.spec != settings.spec:
@@ -149,9 +168,9 @@ class Pretrained:
             settings = replace(settings, halting=plain(halting))
         changed = origin is None or weights_hash(weights_of(self)) != origin.weights_hash
         if origin is not None and changed:
-            kept = {name: value for name, value in settings.training.items() if name == "inputs"}
+            inputs = {name: value for name, value in settings.training.items() if name == "inputs"}
             settings, taught = (
-                replace(settings, training={"init_from": origin.digest, **kept}),
+                replace(settings, training={"init_from": origin.digest, **inputs}),
                 taught or (_UNRECORDED,),
             )
         elif origin is not None and results is None and shareable(vars(settings)) == shareable(vars(origin.settings)):
@@ -179,7 +198,7 @@ class Pretrained:
             raise InputError(f"{cls.__name__} could not be built again: move {name!r} into a dataclass `config`")
         options = _options(cls, self._given["config"] or _config_of(self))
         return Settings(
-            agent={"name": name_of(Kind.AGENT, cls) or cls.__name__, **options, **fixed},
+            agent={"name": target_of(Kind.AGENT, cls), **options, **fixed},
             env={} if setting is None else setting.described(),
             halting={"_target_": "MontyIsDone"},
             spec=spec,

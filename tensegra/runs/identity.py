@@ -16,7 +16,7 @@ from tensegra.runs.source import own_checkout, source_files
 
 _LIBRARIES = ("tensegra", "torch", "numpy", "scipy", "einops", "gymnasium", "hydra-core", "safetensors")
 _EXTRAS = ("transformers",)
-_INCIDENTAL = ("out", "device", "threads", "launcher", "jobs_per_device", "logger", "save_every")
+_INCIDENTAL = ("out", "device", "threads", "launcher", "jobs_per_device", "logger", "save_every", "trust_code")
 _MOST_NAMED = 3
 
 

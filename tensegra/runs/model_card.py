@@ -13,8 +13,8 @@ import yaml
 from jinja2 import Environment, StrictUndefined, Template
 
 from tensegra.analysis import Interval
+from tensegra.registry import Kind, is_registered, unregistered
 from tensegra.runs.checkpoint_config import Settings
-from tensegra.runs.registry import Kind, is_registered
 
 _SEAL = "<!-- Tensegra replaces this card at each save, unless it has been edited. {} -->"
 # What Markdown, the Hub's mathematics or an automatic link would act on. An underscore within a word is plain.
@@ -31,6 +31,8 @@ def model_card(settings: Settings, results: Mapping[str, Interval], weights: int
         env=env,
         weights=weights,
         registered=is_registered(Kind.AGENT, agent),
+        code=[*unregistered({"agent": settings.agent, "env": settings.env})],
+        class_name=agent.rpartition(".")[2],
         source=repo_id or "path/to/this/folder",
         contract=settings.contract,
         results=results,

@@ -3,9 +3,11 @@
 import hashlib
 import os
 import subprocess
+import sys
 import tomllib
 from collections.abc import Collection
 from functools import cache
+from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -54,18 +56,27 @@ def _git(root: Path, *arguments: str) -> bytes:
     return done.stdout
 
 
-@cache
 def _hashes(package: str) -> dict[str, str]:
-    """Found without importing the package, and read once: a process runs the code that it started with."""
-    spec = find_spec(package)
+    """Found without importing the package. A loose file is looked for in the working folder, as the registry does."""
+    loose = None if "." in package or package in sys.modules else PathFinder.find_spec(package, [os.getcwd()])
+    try:
+        spec = loose if loose is not None and loose.has_location else find_spec(package) or loose
+    except ValueError:  # A module that was made in memory.
+        return {}
     if spec is None:
         return {}
+    return _read(package, tuple(spec.submodule_search_locations or ()), spec.origin if spec.has_location else None)
+
+
+@cache
+def _read(package: str, roots: tuple[str, ...], origin: str | None) -> dict[str, str]:
+    """Read once: a process runs the code that it started with."""
     files = {
         "/".join((*package.split("."), *file.relative_to(root).parts)): file
-        for root in spec.submodule_search_locations or ()
+        for root in roots
         for file in Path(root).rglob("*")
         if file.suffix in _SOURCES and not file.name.startswith(".")
     }
-    if not files and spec.has_location and spec.origin:
-        files = {Path(spec.origin).name: Path(spec.origin)}
+    if not files and origin:
+        files = {Path(origin).name: Path(origin)}
     return {name: hashlib.sha256(file.read_bytes()).hexdigest()[:12] for name, file in files.items()}

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
-from tensegra.rollout import Episodes, Task
+from tensegra.rollout import Episodes, HasSupervision, Task
 from tensegra.rollout.task import predict
 
 
@@ -17,8 +17,8 @@ class Supervised:
     """One gradient step on each batch."""
 
     def supervision(self, env: object) -> tuple[str, ...]:
-        """A task may say what its targets are, as `supervision`."""
-        return tuple(getattr(_task(env), "supervision", ("the task's targets",)))
+        task = _task(env)
+        return tuple(task.supervision) if isinstance(task, HasSupervision) else ("the task's targets",)
 
     def update(
         self,

@@ -1,10 +1,12 @@
-"""The recurrent cell: H' = F(H, inputs), with one round of reading between rows."""
+"""The stock cell: H' = F(H, inputs), with one round of reading between rows."""
 
 from collections.abc import Callable
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+
+from tensegra.workspace.flops import costs, row_wise
 
 
 class WorkspaceCell(nn.Module):
@@ -26,13 +28,13 @@ class WorkspaceCell(nn.Module):
         with torch.no_grad():
             self.gate.bias.copy_(torch.linspace(-3, 3, width))
 
+    @costs(row_wise)
     def forward(
         self,
         state: Float[Tensor, "batch row width"],
         inputs: Float[Tensor, "batch row width"],
         read: Callable[[Tensor], Tensor],
     ) -> Float[Tensor, "batch row width"]:
-        """`read` gives each row what it attends to, such as an `EdgeAttention` with its plan."""
         rows = self.norm(state + inputs)
         return self.update(state, rows + read(rows))
 

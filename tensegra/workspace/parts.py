@@ -1,46 +1,118 @@
-"""The logits of gates and pointers with the batch axis first, and back. Each round trip is exact."""
+"""The six replaceable parts of the workspace agent. Each is an `nn.Module` whose `forward` follows a protocol here.
 
-from copy import copy
-from dataclasses import replace
+In one microstep, for a workspace of one row a candidate:
 
-import torch
-from torch import Tensor
+    tokens  = perception(observation)
+    binding = grounding(observation, state, binding)            # if there is a graph
+    encoded = encoder(observation.returns, held)                # if there are returns
+    state   = cell(state, tokens + encoded, read=attention)
+    policy  = proposer(state + tokens, observation, neighbours)
 
-from tensegra.attention import DensePointer, EdgePointer
-from tensegra.workspace.gates import Gate, GlobalGate, LocalGate, OpenGate
+A part's constructor gets the arguments that it names, of `width`, `spec`, `features`, `key_width` and `return_width`.
+Its other arguments are its options. It may also declare `priors` and `supervision`, which join the agent's contract,
+and hold a `Tap`, which opens a value inside it to interventions.
+"""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
 
-def gate_logits(gate: Gate) -> Tensor | None:
-    """None for a gate of another kind."""
-    if isinstance(gate, GlobalGate):
-        return gate.log_p
-    return gate.readiness if isinstance(gate, LocalGate | OpenGate) else None
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
 
+from tensegra.attention import IndexBinding, TokenEdges
+from tensegra.batches import batched
+from tensegra.rollout import Observation, Returns
+from tensegra.workspace.policy import Policy
 
-def with_gate_logits(gate: Gate, logits: Tensor) -> Gate:
-    if isinstance(gate, LocalGate | OpenGate):
-        return replace(gate, readiness=logits)
-    assert isinstance(gate, GlobalGate)
-    changed = copy(gate)
-    changed.log_p = logits
-    return changed
-
-
-def pointer_logits(pointer: EdgePointer | DensePointer) -> Tensor:
-    """An edge pointer's are `[batch, pair, slot]`: each episode's own pairs in order, then -inf."""
-    if isinstance(pointer, DensePointer):
-        return pointer.logits
-    episode, place = _places(pointer)
-    shape = (pointer.edges.batch, int(place.max()) + 1 if len(place) else 0, pointer.logits.shape[1])
-    return pointer.logits.new_full(shape, -torch.inf).index_put((episode, place), pointer.logits)
+Rows = Float[Tensor, "batch row width"]
 
 
-def with_pointer_logits(pointer: EdgePointer | DensePointer, logits: Tensor) -> EdgePointer | DensePointer:
-    if isinstance(pointer, DensePointer):
-        return DensePointer(logits)
-    return EdgePointer(pointer.edges, logits[_places(pointer)])
+class PerceptionPart(Protocol):
+    """Turns the observation into one token a candidate."""
+
+    def forward(self, observation: Observation) -> Rows: ...
 
 
-def _places(pointer: EdgePointer) -> tuple[Tensor, Tensor]:
-    episode = pointer.edges.query // pointer.edges.tokens
-    return episode, torch.arange(len(episode), device=episode.device) - torch.searchsorted(episode, episode)
+@batched
+class Binding:
+    """Which of the graph's entities each token stands for."""
+
+    query: IndexBinding
+    """As the token that reads: it gets the edges that leave these entities."""
+    key: IndexBinding
+    """As the token that is read."""
+    logits: tuple[Tensor, ...] = ()
+    """Any `[batch, row, entity + 1]` logits for imitation to train towards `Labels.entity`. The last column is null."""
+
+
+class GroundingPart(Protocol):
+    """Binds tokens to entities. The graph's edges are then carried onto the tokens, with the bindings' weights."""
+
+    def forward(self, observation: Observation, state: Rows, previous: Binding | None) -> Binding:
+        """`state` is the workspace as the last microstep left it. Return `previous` itself to keep it, at no cost."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the rows of the workspace may read in one microstep."""
+
+    present: Bool[Tensor, "batch row"]
+    """False on padding."""
+    edges: TokenEdges | None
+    """The related pairs of rows, under each relation and then each inverse. None if there is no graph."""
+
+
+class AttentionPart(Protocol):
+    """Gives each row what it reads of the others. The cell calls it, as `read(rows)`."""
+
+    def forward(self, rows: Rows, scope: Scope) -> Rows: ...
+
+
+@runtime_checkable
+class Prepares(Protocol):
+    """An attention part with work to do once a microstep, or a memory: `forward` gets what this gives as `scope`."""
+
+    def prepare(self, inputs: Rows, scope: Scope, previous: Any) -> Any:
+        """`previous` is what it gave at the last microstep, or None. Its tensors lead with the batch axis."""
+
+
+class CellPart(Protocol):
+    """Moves the workspace one step on. It is applied `depth` times a microstep, to a state that starts as zeros."""
+
+    def forward(self, state: Rows, inputs: Rows, read: Callable[[Tensor], Tensor]) -> Rows: ...
+
+
+class EncoderPart(Protocol):
+    """Turns the executor's returns into an input for each row."""
+
+    def forward(self, returns: Returns, held: Any) -> tuple[Rows, Any]:
+        """The encoding, and the `held` of the next microstep: None, or tensors that lead with the batch axis."""
+
+
+class ProposerPart(Protocol):
+    """Turns each row into a distribution over typed proposals."""
+
+    def forward(self, rows: Rows, observation: Observation, edges: TokenEdges | None) -> Policy:
+        """`edges` join each row to those that it reads, among which its operands lie. None if there is no graph."""
+
+
+PROTOCOLS: dict[str, type] = {
+    "perception": PerceptionPart,
+    "grounding": GroundingPart,
+    "attention": AttentionPart,
+    "cell": CellPart,
+    "encoder": EncoderPart,
+    "proposer": ProposerPart,
+}
+"""By role, which is the part's name in a config, in the agent's arguments and among its attributes."""
+
+
+class Tap(nn.Module):
+    """A site inside a part. With `self.gate = Tap()` in a cell, what passes `self.gate(x)` is the site `cell.gate`."""
+
+    site: Callable[[Any], Any] | None = None
+    """The agent sets this for the length of a microstep."""
+
+    def forward(self, value: Any) -> Any:
+        return value if self.site is None else self.site(value)

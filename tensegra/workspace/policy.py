@@ -12,7 +12,7 @@ from tensegra.attention import DensePointer, EdgePointer
 from tensegra.halting import Conclusion
 from tensegra.rollout import Action
 from tensegra.workspace.gates import NEVER, Gate, Uniform, binary_entropy, gumbel
-from tensegra.workspace.parts import gate_logits, pointer_logits, with_gate_logits, with_pointer_logits
+from tensegra.workspace.logits import gate_logits, pointer_logits, with_gate_logits, with_pointer_logits
 
 _TENSORS = ("present", "operation", "fit", "stop", "report", "hints", "self_supervised", "value")
 

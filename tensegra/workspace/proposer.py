@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from tensegra.attention import DensePointer, EdgePointer, TokenEdges
 from tensegra.rollout import Observation, Spec
+from tensegra.workspace.flops import costs, row_wise
 from tensegra.workspace.gates import NEVER, Gate, LocalGate, OpenGate
 from tensegra.workspace.policy import Policy
 
@@ -45,6 +46,11 @@ class Proposer(nn.Module):
     def __init__(self, spec: Spec, width: int, gate: type[Gate] = LocalGate, *, pointer_width: int = 8) -> None:
         super().__init__()
         self.gate = gate if spec.gated else OpenGate
+        priors = {
+            "operand pointers reach graph neighbours only": spec.arity and spec.relations,
+            "an operation is given as many operands as its signature takes": spec.arity,
+        }
+        self.priors = tuple(prior for prior, holds in priors.items() if holds)
         self.norm = nn.LayerNorm(width)
         self.operation = nn.Linear(width, len(spec.operations))
         self.operands = OperandHead(width, spec.arity, len(spec.relations), pointer_width) if spec.arity else None
@@ -56,6 +62,7 @@ class Proposer(nn.Module):
         self.hints = nn.Linear(width, len(spec.hints)) if spec.hints else None
         self.register_buffer("takes", operand_mask(spec), persistent=False)
 
+    @costs(row_wise)
     def forward(
         self, state: Float[Tensor, "batch row width"], observation: Observation, edges: TokenEdges | None = None
     ) -> Policy:

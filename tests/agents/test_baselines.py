@@ -17,9 +17,9 @@ from tensegra.agents.plain_attention import PlainAttention
 from tensegra.attention import DensePointer, reference_attention
 from tensegra.batches import take
 from tensegra.envs.program import ProgramConfig, ProgramEnv
+from tensegra.registry import Kind, build
 from tensegra.rollout import Context, Episodes, Observation, Site, Spec
-from tensegra.runs.registry import Kind, build
-from tensegra.workspace.history import HistoryAttention, remember
+from tensegra.workspace.attention import HistoryAttention, remember
 
 FLAT = Spec(features=5, operations=("a", "b", "c"))
 PROGRAM = ProgramEnv(ProgramConfig(operations=(1, 6)))
@@ -70,12 +70,12 @@ def test_history_is_structural_attention_over_the_graph_of_time(now):
         nn.init.normal_(weight)
     inputs, x, past = torch.randn(now + 1, 2, 1, 8), torch.randn(2, 1, 8, requires_grad=True), None
     for row in inputs:
-        past = layer.write(past, row)
+        past = layer.prepare(row, None, past)
 
     time = torch.arange(now + 1)
     age = time[:, None] - time
     relations = torch.stack([*(age == each for each in range(span + 1)), (time == 0).expand_as(age)]).float()
-    rows = torch.cat([layer.write(None, row) for row in inputs], 2).expand(-1, layer.heads, -1, -1)
+    rows = torch.cat([layer.prepare(row, None, None) for row in inputs], 2).expand(-1, layer.heads, -1, -1)
     places = torch.eye(now + 1).expand(2, -1, -1)
     mixed, _ = reference_attention(
         layer.query(x).view(2, layer.heads, 1, -1),

@@ -4,7 +4,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tensegra.runs.registry import Kind, registered_names
+from tensegra.registry import Kind, registered_names
 
 
 def test_all_runs_what_applies_and_says_why_the_rest_does_not(tensegra):

@@ -12,9 +12,9 @@ from tensegra.cli.evaluation import eval_job
 from tensegra.cli.headroom import headroom_job
 from tensegra.cli.launching import compose
 from tensegra.cli.training import train_job
+from tensegra.registry import Kind, register
 from tensegra.rollout import Contract, Examples, Spec
-from tensegra.runs import load_checkpoint, registry
-from tensegra.runs.registry import Kind
+from tensegra.runs import load_checkpoint
 
 
 @dataclass(frozen=True)
@@ -50,21 +50,16 @@ class Line(nn.Module):
         return self.layer(inputs)
 
 
-class Entry:
-    def __init__(self, part):
-        self.load = lambda: part
-
-
 @pytest.fixture(scope="module")
 def defaults():
     return compose("train", ["algorithm=supervised", "trainer.steps=2", "trainer.learning_rate=0.3", "episodes=8"])
 
 
 @pytest.fixture
-def settings(defaults, tmp_path, monkeypatch):
+def settings(defaults, tmp_path, monkeypatch, own_registry):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(registry._registered(Kind.ENVIRONMENT), "slope", Entry(Slope))
-    monkeypatch.setitem(registry._registered(Kind.AGENT), "line", Entry(Line))
+    register(Kind.ENVIRONMENT, Slope, "slope")
+    register(Kind.AGENT, Line, "line")
     Path("slope.txt").write_text("3")
     return defaults | {"env": {"name": "slope", "table": "slope.txt"}, "agent": {"name": "line"}}
 

@@ -14,9 +14,9 @@ from tensegra.envs.workflow import CostAware, ValidateAll, WorkflowConfig, Workf
 from tensegra.envs.workflow.scripted import Rule, action_of
 from tensegra.envs.workflow.situation import Move
 from tensegra.governor import Governed, GovernedConfig
+from tensegra.registry import Kind, build
 from tensegra.rollout import Action, Decision, Episodes, evaluate
 from tensegra.runs import load_checkpoint
-from tensegra.runs.registry import Kind, build
 
 EPISODES = Episodes.range(6)
 

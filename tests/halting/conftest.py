@@ -2,7 +2,7 @@ import jaxtyping
 import pytest
 import torch
 
-from tensegra.halting import Counter, ModelView, registry
+from tensegra.halting import Counter, ModelView
 
 
 @pytest.fixture
@@ -36,8 +36,3 @@ def as_installed():
     jaxtyping.config.update("jaxtyping_disable", True)
     yield
     jaxtyping.config.update("jaxtyping_disable", before)
-
-
-@pytest.fixture
-def own_registry(monkeypatch):
-    monkeypatch.setattr(registry, "_factories", dict(registry._factories))

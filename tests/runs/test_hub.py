@@ -171,7 +171,7 @@ def test_a_users_own_predictor_round_trips(tmp_path):
     for folder in "ab":
         loaded = Line.from_pretrained(tmp_path / folder, env=task)
         torch.testing.assert_close(evaluate(task, loaded, episodes), evaluate(task, line, episodes), atol=0, rtol=0)
-    with pytest.raises(InputError, match="holds agent 'Line', which is no GRUAgent"):
+    with pytest.raises(InputError, match=r"unregistered code.*Line"):
         GRUAgent.from_pretrained(tmp_path / "a")
 
 

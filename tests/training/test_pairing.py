@@ -5,7 +5,7 @@ import torch
 
 from tensegra.agents import WorkspaceAgent
 from tensegra.agents.workspace import WorkspaceConfig
-from tensegra.runs.registry import Kind, build
+from tensegra.registry import Kind, build
 from tensegra.training import Imitation, TrainerConfig, train
 from tensegra.training.pairing import describe_weights
 

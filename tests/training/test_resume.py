@@ -8,7 +8,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from tensegra import InputError
-from tensegra.runs.registry import Kind, build
+from tensegra.registry import Kind, build
 from tensegra.training import SaveEvery, TrainerConfig, train
 from tensegra.training.resume import saved_step
 

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from tensegra.errors import InputError, suggest
+from tensegra.registry import Kind, build
 from tensegra.rollout import Agent, Episodes, rollout
 from tensegra.runs import load_checkpoint
-from tensegra.runs.registry import Kind, build
 
 from ..features import TYPICAL_RISK
 from ..graphs import Workflow

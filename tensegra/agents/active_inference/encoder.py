@@ -4,13 +4,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from tensegra.agents.flops import row_flops
-from tensegra.agents.perception import KeyGrounding
 from tensegra.attention import EdgeAttention, EdgePlan, TokenEdges
 from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.rollout import Observation, Spec
-from tensegra.workspace.returns import ReturnEncoder
+from tensegra.workspace.encoder import ReturnEncoder
+from tensegra.workspace.flops import row_flops
+from tensegra.workspace.grounding import KeyGrounding, token_edges
 
 
 @batched
@@ -43,8 +43,9 @@ class OutcomeEncoder(nn.Module):
         """Ground the tokens in the graph, once an episode. Also gives the grounding logits, for a trainer."""
         if self.grounding is None or self.attention is None:
             return Surroundings(), ()
-        structure = self.grounding(observation)
-        return Surroundings(None, structure.forward, self.attention.plan(structure.both_ways)), structure.logits
+        binding = self.grounding(observation, None, None)
+        neighbours, both_ways = token_edges(observation, binding)
+        return Surroundings(None, neighbours, self.attention.plan(both_ways)), binding.logits
 
     def forward(
         self,
@@ -66,5 +67,6 @@ class OutcomeEncoder(nn.Module):
 
     def flops(self, observation: Observation, first: bool) -> Tensor:
         """Of each episode at this microstep."""
-        grounding = self.grounding.flops(observation) if first and self.grounding is not None else 0
-        return observation.present.sum(1) * self._row_flops + grounding
+        rows = observation.present.sum(1)
+        grounding = self.grounding.flops(rows, observation, None, None) if first and self.grounding is not None else 0
+        return rows * self._row_flops + grounding

@@ -10,8 +10,6 @@ from torch import Tensor, nn
 from tensegra.agents.active_inference.config import BELIEF, EXPECTED_FREE_ENERGY, PRIOR, ActiveInferenceConfig
 from tensegra.agents.active_inference.encoder import OutcomeEncoder, Surroundings
 from tensegra.agents.active_inference.options import Options, ReadOuts
-from tensegra.agents.flops import row_flops
-from tensegra.agents.perception import Perception, public_inputs
 from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.inference import (
@@ -26,6 +24,8 @@ from tensegra.inference import (
 )
 from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spec
 from tensegra.runs.hub import Pretrained
+from tensegra.workspace.flops import row_flops
+from tensegra.workspace.perception import Perception, public_inputs
 
 MAX_PLANS = 2**16
 # The share of a uniform belief in every prior, so that no run of evidence makes a state unreachable.

@@ -16,7 +16,7 @@ from tensegra.runs.sweeps import State, read_jobs
 _BY_VERB = {"train": evaluation_report, "eval": evaluation_report, "headroom": headroom_report, "audit": audit_report}
 
 
-def report_runs(folder: Path, episodes: int, checkpoint: str | None = None) -> Report:
+def report_runs(folder: Path, episodes: int, checkpoint: str | None = None, trust_code: bool = False) -> Report:
     """Of the run in the folder, or else of all those under it."""
     if not (folder / RUN).is_file():
         groups = grouped(read_jobs(folder))
@@ -30,12 +30,12 @@ def report_runs(folder: Path, episodes: int, checkpoint: str | None = None) -> R
             )
             for group in groups
         ]
-        return sweep_report(folder, groups, film_runs(list(filter(None, runs)), episodes, checkpoint))
+        return sweep_report(folder, groups, film_runs(list(filter(None, runs)), episodes, checkpoint, trust_code))
     run = StoredRun(folder)
     if run.identity["verb"] not in _BY_VERB:
         raise InputError(f"{folder} is a run of `tensegra {run.identity['verb']}`, which has no report")
     if run.summary:
-        return _BY_VERB[run.identity["verb"]](run, film_runs([{"": run}], episodes, checkpoint))
+        return _BY_VERB[run.identity["verb"]](run, film_runs([{"": run}], episodes, checkpoint, trust_code))
     status = read_jobs(folder)[0]
     if run.curve.empty:  # A report would also keep a corrected command from taking this folder over.
         state = f"failed: {status.error}" if status.error else f"is {status.state}"

@@ -25,7 +25,9 @@ class _OnThisMachine(StoredRun):
         return dict(best_known(super().config))
 
 
-def film_runs(groups: Sequence[Mapping[str, StoredRun]], count: int, checkpoint: str | None = None) -> Reel:
+def film_runs(
+    groups: Sequence[Mapping[str, StoredRun]], count: int, checkpoint: str | None = None, trust_code: bool = False
+) -> Reel:
     """Up to `count` episodes, shared among groups of labelled runs. Each has those of its first that can be shown."""
     if not count or not groups:
         return Reel()
@@ -36,7 +38,7 @@ def film_runs(groups: Sequence[Mapping[str, StoredRun]], count: int, checkpoint:
         share = (count - len(films)) // (len(groups) - rank)
         for label, run in list(group.items())[:_RUNS_TRIED]:
             before = len(films)
-            for film in _films(run, label, share, checkpoint, reasons):
+            for film in _films(run, label, share, checkpoint, trust_code, reasons):
                 if (size := size + len(json.dumps(film))) > MAX_BYTES:
                     reasons[f"the page holds at most {MAX_BYTES // 10**6} MB of episodes"] = None
                     break
@@ -60,7 +62,7 @@ def by_merit(runs: Mapping[str, tuple[StoredRun, Mapping[str, float]]]) -> dict[
 
 
 def _films(
-    run: StoredRun, label: str, count: int, checkpoint: str | None, reasons: dict[str, None]
+    run: StoredRun, label: str, count: int, checkpoint: str | None, trust_code: bool, reasons: dict[str, None]
 ) -> Iterator[dict[str, Any]]:
     try:
         if run.identity["verb"] in ("train", "eval") and "microsteps" not in run.conditions.get(INTACT, ()):
@@ -69,7 +71,7 @@ def _films(
             return
         from tensegra.analysis.reports.replay import Replay  # It brings torch.
 
-        replay = Replay(_OnThisMachine(run.path), checkpoint)
+        replay = Replay(_OnThisMachine(run.path), checkpoint, trust_code)
     except (InputError, OSError) as error:
         reasons[redact(str(error), [best_known(run.config), str(run.path), checkpoint])] = None
         return

@@ -1,4 +1,4 @@
-"""Playing a run's episodes again from its folder. Only registered parts are built, and nothing is downloaded."""
+"""Playing a run's episodes again from its folder. Nothing is downloaded."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -14,14 +14,14 @@ from tensegra.analysis.reports.camera import Camera, check_length
 from tensegra.analysis.reports.stored import StoredRun
 from tensegra.analysis.reports.takes import Take
 from tensegra.errors import InputError
+from tensegra.halting import from_config
+from tensegra.registry import Kind, build
 from tensegra.rollout import Env, Episodes, Intervention, Microstep, Split
 from tensegra.runs import Checkpoint, load_checkpoint
 from tensegra.runs.acceleration import accelerate
 from tensegra.runs.audit import Audit, Subject
 from tensegra.runs.folder import CHECKPOINT
 from tensegra.runs.identity import file_hash
-from tensegra.runs.registry import Kind, build
-from tensegra.runs.strategies import build_halting
 
 _SHOWN = ("success", "utility", "microsteps")
 
@@ -47,17 +47,17 @@ class _Filmed(Subject):
 class Replay:
     """A run's environment and agent, built again on the CPU. An `InputError` says why they cannot be."""
 
-    def __init__(self, run: StoredRun, checkpoint: str | None = None) -> None:
-        self.run, config = run, run.config
-        # Not as `trusted`: the folder may be a stranger's, so its settings cannot name a module to import.
-        env: Env = build(Kind.ENVIRONMENT, config["env"] | dict(self._input_files()))
-        halting = build_halting(config["halting"])
+    def __init__(self, run: StoredRun, checkpoint: str | None = None, trust_code: bool = False) -> None:
+        self.run, self.trusted, config = run, trust_code, run.config
+        # The folder may be a stranger's, so only the user can let its settings name a module to import.
+        env: Env = build(Kind.ENVIRONMENT, config["env"] | dict(self._input_files()), trusted=trust_code)
+        halting = from_config(config["halting"])
         if run.identity["verb"] == "train":
-            agent = load_checkpoint(run.path / CHECKPOINT).agent(env)
+            agent = load_checkpoint(run.path / CHECKPOINT, trust_code=trust_code).agent(env)
         elif config.get("checkpoint") is not None:
             agent = self._checkpoint(checkpoint or config["checkpoint"]).agent(env)
         elif config.get("agent"):
-            agent = build(Kind.AGENT, config["agent"], spec=env.spec, env=env)
+            agent = build(Kind.AGENT, config["agent"], trusted=trust_code, spec=env.spec, env=env)
         elif isinstance(env, OffersBaselines) and run.summary.get("best_simple") in env.baselines().simple:
             agent = env.baselines().simple[run.summary["best_simple"]]
         else:
@@ -93,7 +93,9 @@ class Replay:
     def _audit(self, name: str) -> Audit:
         settings = self.run.config["audit"]
         audit: Audit = build(
-            Kind.AUDIT, settings if settings["name"] == name else {**settings.get(name, {}), "name": name}
+            Kind.AUDIT,
+            settings if settings["name"] == name else {**settings.get(name, {}), "name": name},
+            trusted=self.trusted,
         )
         return audit
 
@@ -113,11 +115,11 @@ class Replay:
         places: list[str | Path] = [*(path for path in self._places(source) if path.is_dir()), source]
         for place in places:
             try:
-                checkpoint = load_checkpoint(place, local_files_only=True)
+                checkpoint = load_checkpoint(place, local_files_only=True, trust_code=True)
             except InputError:
                 continue
             if checkpoint.digest == self.run.identity["inputs"].get("checkpoint"):
-                return checkpoint
+                return load_checkpoint(place, local_files_only=True, trust_code=self.trusted)
             reason = "is not the one that the run played"
         raise InputError(f"the checkpoint {source} {reason}; give the right one with --checkpoint")
 

@@ -13,9 +13,9 @@ from tensegra.analysis.plots import Plot
 from tensegra.analysis.reports.document import Block, Section
 from tensegra.analysis.reports.stored import StoredRun
 from tensegra.analysis.tables import Cell, Table
+from tensegra.registry import Kind, is_registered
 from tensegra.runs.identity import flatten, is_incidental
 from tensegra.runs.receipts import read_attempts
-from tensegra.runs.registry import Kind, is_registered
 
 COMPUTE = {"flops": "network FLOPs", "microsteps": "microsteps", "executor_calls": "executor calls"}
 MOST_CLOUDS = 20

@@ -12,8 +12,8 @@ from tensegra.envs.probe import FEATURES, AlwaysLarge, Fact, Move, ProbeConfig, 
 from tensegra.envs.probe.scripted import RULES, flat_action
 from tensegra.envs.probe.state import draw_types
 from tensegra.envs.probe.terms import draw_terms
+from tensegra.registry import Kind, build
 from tensegra.rollout import Episodes, Spec, Split, evaluate, rollout
-from tensegra.runs.registry import Kind, build
 
 EVERYTHING = ProbeConfig(factors=("U+S+C+E",), queries=(2,))
 

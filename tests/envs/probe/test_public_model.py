@@ -5,8 +5,8 @@ from tensegra.envs.probe import ProbeConfig, ProbeEnv, Public
 from tensegra.envs.probe.induction import likelihood
 from tensegra.envs.probe.rules import EVIDENCE
 from tensegra.envs.probe.scripted import RULES, flat_action
+from tensegra.registry import Kind, build
 from tensegra.rollout import Episodes, evaluate, rollout
-from tensegra.runs.registry import Kind, build
 
 
 def active_inference(env, **options):

@@ -1,0 +1,341 @@
+"""From settings to an object: an environment, an agent, an algorithm, an audit, a part or a halting strategy.
+
+Settings say what to build with `name` or `_target_`, and their other keys are its options. Either key holds a
+registered name, or the import path of the user's own code, such as `idea.Cell`. Importing runs code, so a path is
+followed only if the caller says that the settings are `trusted`: typed by the user, and not read from a stored file.
+
+A name is registered by an installed package's entry point, or by a call of `register`.
+"""
+
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from enum import StrEnum
+from functools import cache
+from importlib import invalidate_caches
+from importlib.metadata import EntryPoint, entry_points
+from pkgutil import resolve_name
+from types import NoneType
+from typing import Any, TypeVar, cast, get_args
+
+from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
+
+from tensegra.errors import InputError, suggest
+from tensegra.options import describe, real_number, whole_number
+
+__all__ = ["Kind", "build", "register"]
+
+T = TypeVar("T")
+Factory = TypeVar("Factory", bound=Callable[..., Any])
+TARGET = "_target_"
+
+_MOST_NAMED = 10
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+_LOCAL: dict[str, Callable[..., Any]] = {}
+"""Classes that were defined inside a function, which no import would find again."""
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+class Kind(StrEnum):
+    """What can be registered. Each value is an entry-point group."""
+
+    ENVIRONMENT = "tensegra.envs"
+    AGENT = "tensegra.agents"
+    ALGORITHM = "tensegra.algorithms"
+    AUDIT = "tensegra.audits"
+    PART = "tensegra.parts"
+    STRATEGY = "tensegra.halting"
+    CHECKPOINT = "tensegra.checkpoints"
+
+
+def build(kind: Kind, settings: Mapping[str, Any], /, *, trusted: bool = False, **offered: Any) -> Any:
+    """Build what the settings name.
+
+    It may be a dataclass of options, a class or function with such a dataclass as its `config` argument, or one that
+    takes its options as keywords. Of `offered` and `trusted`, it gets those that it names: a learned agent asks for the
+    `spec` alone, and so never holds the environment.
+    """
+    factory = factory_of(kind, settings, trusted=trusted)
+    return assemble(factory, settings, f"{kind.name.lower()} {named(settings)}", trusted=trusted, **offered)
+
+
+def register(kind: Kind, factory: Factory, name: str | None = None) -> Factory:
+    """Give a class or a function a name in this process, by default its own, and return it.
+
+    A name that is taken is refused, unless this is a new definition from the same place, as when a notebook cell runs
+    again.
+    """
+    if not (inspect.isclass(factory) or inspect.isroutine(factory)):
+        raise InputError(f"register takes a {kind.name.lower()} class or a function, got {describe(factory)}")
+    name, known = factory.__name__ if name is None else name, _registered(kind)
+    if not isinstance(name, str) or not name.isidentifier():
+        raise InputError(f"a registered name must be a Python identifier, got {describe(name)}")
+    if name in known and path_of(_load(known[name])) != path_of(factory):
+        raise InputError(f"the name {name!r} is taken by {path_of(known[name])}; pass another as name=")
+    known[name] = factory
+    return factory
+
+
+# Finding what settings name.
+
+
+def named(settings: Mapping[str, Any]) -> Any:
+    """The name or import path in some settings. `_target_` wins, so that it can replace the class of a config."""
+    return settings.get(TARGET) or settings.get("name")
+
+
+def factory_of(kind: Kind, settings: Mapping[str, Any], *, trusted: bool = False, label: str | None = None) -> Any:
+    """The class or function that settings name. Unless they are `trusted`, no part of them may name other code."""
+    label = label or kind.name.lower()
+    name = named(_group(settings, label))
+    if not trusted:
+        check_registered(settings, f"the stored {label}")
+    # What `check_registered` lets pass is never imported, even if it is registered as something else.
+    if _is_known(name) or not (isinstance(name, str) and ("." in name or settings.get(TARGET))):
+        return look_up(kind, name)
+    if not trusted:
+        raise _untrusted(f"the stored {label}", f"{name:.200}")
+    return _imported(name, label)
+
+
+def look_up(kind: Kind, name: object) -> Any:
+    """What is registered under this name, or at this import path."""
+    if (entry := _entry(kind, name)) is None:
+        known = ", ".join(registered_names(kind))
+        raise InputError(f"unknown {kind.name.lower()} {name!r}; the registered ones are {known}")
+    return _load(entry)
+
+
+def registered_names(kind: Kind) -> list[str]:
+    """Every name that `look_up` knows, in order."""
+    return sorted(_registered(kind))
+
+
+def is_registered(kind: Kind, name: object) -> bool:
+    """Whether `look_up` knows this name. Nothing is imported."""
+    return _entry(kind, name) is not None
+
+
+def name_of(kind: Kind, factory: Callable[..., Any]) -> str | None:
+    """The name under which exactly this class is registered. Only entries that end in its own name are imported."""
+    alike = (item for item in _registered(kind).items() if path_of(item[1]).endswith(factory.__name__))
+    return next((name for name, entry in alike if _load(entry) is factory), None)
+
+
+def path_of(factory: Callable[..., Any] | EntryPoint) -> str:
+    """The import path of a class or a function."""
+    if isinstance(factory, EntryPoint):
+        return factory.value.replace(":", ".")
+    return f"{factory.__module__}.{factory.__qualname__}"
+
+
+def target_of(kind: Kind, factory: Callable[..., Any]) -> str:
+    """What settings call this class or function: its registered name, or else its import path."""
+    if "<" in (path := path_of(factory)):
+        _LOCAL[path] = factory
+    return name_of(kind, factory) or path
+
+
+def unregistered(settings: object, place: str = "") -> Iterator[str]:
+    """Each `_target_` at any depth of the settings that names unregistered code, as an override would spell it."""
+    if isinstance(settings, Mapping):
+        if (target := settings.get(TARGET)) is not None and not _is_known(target):
+            yield f"{place}{TARGET}={target!s:.200}"
+        for key, value in settings.items():
+            yield from unregistered(value, f"{place}{key}.")
+    elif isinstance(settings, list | tuple):
+        for index, value in enumerate(settings):
+            yield from unregistered(value, f"{place}{index}.")
+
+
+def check_registered(settings: object, source: str) -> None:
+    """Refuse settings that name unregistered code, and name all of it."""
+    if found := list(unregistered(settings)):
+        raise _untrusted(source, ", ".join(found[:_MOST_NAMED]))
+
+
+def _untrusted(source: str, code: str) -> InputError:
+    return InputError(
+        f"{source} names unregistered code, which runs when it is imported: {code}; if you trust it, give "
+        "trust_code=true (in Python, trust_code=True; to `run` and `report`, --trust-code)"
+    )
+
+
+@cache
+def _registered(kind: Kind) -> dict[str, Any]:
+    return {entry.name: entry for entry in entry_points(group=kind)}
+
+
+def _is_known(name: object) -> bool:
+    return any(is_registered(kind, name) for kind in Kind)
+
+
+def _entry(kind: Kind, name: object) -> Any:
+    if not isinstance(name, str):
+        return None
+    known = _registered(kind)
+    return known[name] if name in known else next((entry for entry in known.values() if path_of(entry) == name), None)
+
+
+def _load(entry: Any) -> Any:
+    return entry.load() if isinstance(entry, EntryPoint) else entry
+
+
+def _imported(path: str, label: str) -> Callable[..., Any]:
+    """As `python -m` would import it: from the working folder first.
+
+    The folder then stays on the path, but last, so that it cannot shadow a library that is imported later.
+    """
+    if path in _LOCAL:
+        return _LOCAL[path]
+    folder = os.getcwd()
+    sys.path.insert(0, folder)
+    invalidate_caches()
+    try:
+        # Given a module's name, `resolve_name` reports what that module fails to import, and does not pass over it.
+        module, _, attribute = path.rpartition(".")
+        try:
+            found = resolve_name(path if ":" in path or not module else f"{module}:{attribute}")
+        except ModuleNotFoundError as missing:
+            if missing.name != module or "." not in module:
+                raise
+            found = resolve_name(path)  # A class within a class.
+    except Exception as error:
+        expected = "expected MODULE.CLASS, such as idea.Cell for the class Cell in idea.py in the working folder"
+        raise InputError(f"{label}: cannot import {path}: {explain(error)}; {expected}") from error
+    finally:
+        sys.path.remove(folder)
+        if folder not in sys.path:
+            sys.path.append(folder)
+    if not (inspect.isclass(found) or inspect.isroutine(found)):
+        raise InputError(
+            f"{label}: {path} is a {type(found).__name__}; expected a class or a function, as MODULE.CLASS"
+        )
+    return cast(Callable[..., Any], found)
+
+
+def explain(error: Exception) -> str:
+    """An error of the user's code in one line, with the last place in the working folder that it passed."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if os.path.dirname(frame.filename) == os.getcwd()]
+    place = f" ({os.path.basename(own[-1].filename)}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {' '.join(str(error).split()):.300}{place}"
+
+
+# Checking options, and calling the factory with them.
+
+
+def assemble(factory: Callable[..., Any], settings: Mapping[str, Any], label: str, /, **offered: Any) -> Any:
+    """`build`, for a class or function that is already in hand."""
+    if isinstance(factory, type) and is_dataclass(factory):
+        return configure(factory, options_in(settings), label)
+    return factory(**arguments(factory, options_in(settings), label, **offered))
+
+
+def check_options(kind: Kind, settings: Mapping[str, Any], /, *offered: str, trusted: bool = False) -> None:
+    """Raise as `build` would for these settings and offered arguments, but build no more than a config."""
+    factory, label = factory_of(kind, settings, trusted=trusted), f"{kind.name.lower()} {named(settings)}"
+    if isinstance(factory, type) and is_dataclass(factory):
+        configure(factory, options_in(settings), label)
+    else:
+        arguments(factory, options_in(settings), label, **dict.fromkeys(("trusted", *offered)))
+
+
+def options_in(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings without the keys that say what to build."""
+    return {option: value for option, value in settings.items() if option not in ("name", TARGET)}
+
+
+def arguments(factory: Callable[..., Any], options: Mapping[str, Any], label: str, /, **offered: Any) -> dict[str, Any]:
+    """The keywords to call a factory with: its options, held against its signature, and what it names of `offered`."""
+    wanted = parameters(factory)
+    given = {name: value for name, value in offered.items() if name in wanted}
+    if "config" in wanted:
+        given["config"], options = configure(schema_of(factory), options, label), {}
+    own = [name for name in wanted if name not in given]
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in _signature(factory))
+    for name in options:
+        if name not in own and (name in given or not takes_any):
+            raise InputError(f"{label} has no option {name!r}; {suggest(str(name), own) if own else 'it takes none'}")
+    if missing := [name for name in own if name not in options and wanted[name].default is inspect.Parameter.empty]:
+        free = ", ".join(name for name in offered if name != "trusted")
+        raise InputError(
+            f"{label} is missing {', '.join(missing)}" + (free and f"; beside options, it may take {free}")
+        )
+    for name, value in options.items():
+        hint = wanted[name].annotation if name in own else None
+        # Annotations are strings under `from __future__ import annotations`.
+        if hint in (int, "int"):
+            value = whole_number(f"{label}: {name}", value)
+        elif hint in (float, "float", int | float, "int | float", "float | int"):
+            value = real_number(f"{label}: {name}", value)
+        given[name] = value
+    return given
+
+
+def configure(schema: type[T], options: Mapping[str, Any], label: str) -> T:
+    """A dataclass from plain data, with its types checked and nothing ignored."""
+    known = [field.name for field in fields(schema)]  # type: ignore[arg-type]
+    for name in _group(options, label):
+        if name not in known:
+            raise InputError(f"{label} has no option {name!r}; {suggest(str(name), known)}")
+    try:
+        return cast(T, _adapter(schema).validate_python(options))
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        expected = first["msg"].lower().replace("a valid tuple", "a list, such as [1,8]")
+        cause = first.get("ctx", {}).get("error") or f"{place}: {expected}, got {first['input']!r:.60}"
+        raise InputError(f"{label}: {cause}") from None
+
+
+def options_of(factory: type, config: object) -> dict[str, Any]:
+    """A config as the plain data from which `build` makes it again."""
+    wanted = parameters(factory).get("config")
+    if not is_dataclass(factory) and (wanted is None or (config is None and wanted.default is None)):
+        return {}
+    schema = factory if is_dataclass(factory) else schema_of(factory)
+    if type(config) is not schema:
+        raise InputError(
+            f"{factory.__name__} must keep a {schema.__name__} as `config` to be saved, got {config!r:.60}"
+        )
+    try:
+        return dict(_adapter(schema).dump_python(config, mode="json"))
+    except (PydanticSchemaGenerationError, ValueError) as error:
+        raise InputError(f"the config of {factory.__name__} is not plain data: {str(error).splitlines()[0]}") from None
+
+
+def parameters(factory: Callable[..., Any], *, eval_str: bool = False) -> dict[str, inspect.Parameter]:
+    """The named arguments of a function, or of a class's `__init__`."""
+    return {p.name: p for p in _signature(factory, eval_str) if p.kind not in _VARIADIC}
+
+
+def schema_of(factory: Callable[..., Any]) -> type:
+    """The dataclass with which a factory's `config` argument is annotated."""
+    hint = parameters(factory, eval_str=True)["config"].annotation
+    schema = next(option for option in get_args(hint) or (hint,) if option is not NoneType)
+    if not (isinstance(schema, type) and is_dataclass(schema)):
+        raise InputError(
+            f"{factory.__name__} must annotate its `config` argument with a dataclass, to be built from data"
+        )
+    return schema
+
+
+def _signature(factory: Callable[..., Any], eval_str: bool = False) -> list[inspect.Parameter]:
+    """A class that only passes `**kwargs` on has the arguments of its base."""
+    if not isinstance(factory, type):
+        return list(inspect.signature(factory, eval_str=eval_str).parameters.values())
+    for initialiser in (vars(base)["__init__"] for base in factory.__mro__ if "__init__" in vars(base)):
+        listed = _signature(initialiser, eval_str)[1:]
+        if not listed or any(p.kind not in _VARIADIC for p in listed):
+            return listed
+    return []
+
+
+def _group(settings: object, label: str) -> Mapping[str, Any]:
+    if not isinstance(settings, Mapping):
+        raise InputError(f"{label} is a group of settings, but got {settings!r:.60}")
+    return settings

@@ -1,0 +1,62 @@
+"""Small things that an environment, a task, an agent or a part may declare about itself. Each is optional."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, runtime_checkable
+
+from jaxtyping import Int64
+from torch import Tensor
+
+
+@runtime_checkable
+class HasPriors(Protocol):
+    """An environment whose features or masks help an agent, or a part with an assumption built in."""
+
+    @property
+    def priors(self) -> Sequence[str]:
+        """One line for each, which joins the contract of every result."""
+
+
+@runtime_checkable
+class HasSupervision(Protocol):
+    """A task that says what its targets are, or a part that was trained before it joined the agent."""
+
+    @property
+    def supervision(self) -> Sequence[str]:
+        """One line for each source of labels, for the contract."""
+
+
+@runtime_checkable
+class HasBatchSize(Protocol):
+    """An environment or a task for which the default of 256 episodes at once is too many, or too few."""
+
+    @property
+    def batch_size(self) -> int: ...
+
+
+@runtime_checkable
+class NamesPredictor(Protocol):
+    """A task that says which `agent=` to suggest to a user who has chosen one that cannot predict."""
+
+    @property
+    def predictor(self) -> str: ...
+
+
+@runtime_checkable
+class Ragged(Protocol):
+    """An environment whose episodes differ so much in length that those that have ended should leave the batch."""
+
+    @property
+    def ragged(self) -> bool: ...
+
+
+@runtime_checkable
+class Narrows(Protocol):
+    """An agent that can go on after some episodes have left its batch."""
+
+    def narrowed(self, memory: Any, rows: Int64[Tensor, " kept"]) -> Any:
+        """The memory of these episodes alone. `rows` is in rising order."""
+
+
+def priors_of(subject: object) -> tuple[str, ...]:
+    """What it declares, if anything."""
+    return tuple(subject.priors) if isinstance(subject, HasPriors) else ()
