@@ -117,8 +117,6 @@ def train(
     if not config.steps:
         agent.eval()
         return 0
-    if isinstance(algorithm, Improvement | PPO):
-        check_grounded(env, agent, algorithm)
     note_seen(agent, Seen.in_training(env))
     optimiser = Optimiser(agent, config.learning_rate, config.matrix_learning_rate, config.weight_decay, config.clip)
     state = None
@@ -127,6 +125,8 @@ def train(
         settings = {"seed": seed, "bootstrapped": bootstrapped, **parts}
         state = StateFile(Path(state_file).expanduser(), save_every or SaveEvery(), settings, optimiser, algorithm)
     progress = (state.restore() if state else None) or Progress(deepcopy(agent.state_dict()))
+    if isinstance(algorithm, Improvement | PPO) and not progress.updates:  # What has begun may always be finished.
+        check_grounded(env, agent, algorithm)
     with torch.random.fork_rng(devices=[]):  # Whatever `watch` draws, it drew before the state was saved.
         for update in progress.updates:
             watch(update)
