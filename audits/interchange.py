@@ -164,7 +164,7 @@ class _Decisions:
 
 
 def _interchange(subject: Subject, twins: Twins, sites: tuple[str, ...]) -> dict[str, dict[str, Tensor]]:
-    base = replace(subject, env=twins.env, batch_size=len(subject.episodes))
+    base = replace(subject, env=twins.env, batch_size=len(subject.episodes), must_apply=False)
     source = replace(base, env=_Source(twins))
     ours, theirs = _trace(base, twins), _trace(source, twins)
     decisions = _Decisions(ours, theirs, twins.start)

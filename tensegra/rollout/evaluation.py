@@ -14,7 +14,7 @@ from tensegra.rollout.declarations import HasBatchSize
 from tensegra.rollout.env import Env
 from tensegra.rollout.episodes import Episodes
 from tensegra.rollout.loop import Microstep, rollout
-from tensegra.rollout.sites import Intervention
+from tensegra.rollout.sites import Coverage, Intervention
 from tensegra.rollout.task import Predictor, Task, predict
 
 
@@ -28,16 +28,21 @@ def evaluate(
     interventions: Mapping[str, Intervention] | None = None,
     watch: Callable[[Microstep], None] | None = None,
     narrow: bool = False,
+    must_apply: bool = True,
 ) -> dict[str, Tensor]:
     """Each metric of each episode. The result does not depend on `batch_size`, beyond rounding.
 
     By default that is the environment's own `batch_size`, if it has one. `narrow` is as in `rollout`, and is implied
     when nothing watches or intervenes. Held-out episodes of data that the agent was trained on are refused.
+
+    An intervention that applies in no episode is an error, unless `must_apply` is false.
     """
     check_held_out(env, agent, episodes.split)
     batch_size, narrow = batch_size or batch_size_of(env), narrow or (watch is None and not interventions)
     if isinstance(agent, nn.Module):
         agent.eval()
+
+    coverage = Coverage()
 
     def play(batch: Episodes) -> Mapping[str, Tensor]:
         if isinstance(env, Task):
@@ -47,12 +52,23 @@ def evaluate(
             return {name: figure.double() for name, figure in scores.items()}
         if not isinstance(agent, Agent | PrivilegedAgent):
             raise InputError(f"{type(agent).__name__} is no agent for {type(env).__name__}: it cannot act")
-        return rollout(
-            env, agent, batch, halting=halting, interventions=interventions, watch=watch, narrow=narrow
-        ).metrics
+        played = rollout(
+            env,
+            agent,
+            batch,
+            halting=halting,
+            interventions=interventions,
+            watch=watch,
+            narrow=narrow,
+            must_apply=False,
+        )
+        coverage.add(played.coverage)
+        return played.metrics
 
     with torch.no_grad():
         batches = [play(batch) for batch in episodes.batches(batch_size)]
+    if must_apply:
+        coverage.check()
     return {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
 
 

@@ -1,7 +1,7 @@
 """The one loop. Training, evaluation, audits and `tensegra run` all go through it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from typing import Any, cast
@@ -17,7 +17,7 @@ from tensegra.rollout.declarations import Narrows, Ragged
 from tensegra.rollout.env import Env, Transition
 from tensegra.rollout.episodes import Episodes
 from tensegra.rollout.messages import Action, Observation
-from tensegra.rollout.sites import Intervention, Moment, Site, check_sites, offered_sites, pass_site
+from tensegra.rollout.sites import Coverage, Intervention, Moment, Site, check_sites, offered_sites, pass_site
 
 # Narrowing a batch costs about a third of a microstep, so it waits until only this share of the episodes is left.
 _NARROW_AT = 0.8
@@ -49,6 +49,8 @@ class Trajectory:
     """One figure an episode: the environment's own, and `utility`, `microsteps`, `truncated` and `flops`."""
     state: Any
     """The state after the last microstep of the longest episode."""
+    coverage: Coverage = field(default_factory=Coverage)
+    """Whether the interventions applied."""
 
 
 def rollout(
@@ -63,6 +65,7 @@ def rollout(
     explore: bool = False,
     training: bool = False,
     narrow: bool = False,
+    must_apply: bool = True,
 ) -> Trajectory:
     """Play a batch of episodes to their ends.
 
@@ -73,8 +76,11 @@ def rollout(
     With `narrow`, episodes that have ended may leave the batch, which is faster. Hooks must then tell the rows by
     `moment.episodes`, and the trajectory's state has only the last ones. It happens on the CPU, if the environment
     is `ragged` and the agent has `narrowed(memory, rows)`.
+
+    An intervention that never applies is an error, unless `must_apply` is false, as for one batch of several.
     """
     interventions = interventions or {}
+    coverage = Coverage(interventions)
     halt = _Halting(halting or MontyIsDone(), len(episodes), training)
     device = device_of(agent)
     state, memory = env.reset(episodes), None
@@ -92,7 +98,7 @@ def rollout(
         if interventions:
             if microstep == 0:
                 check_sites(interventions, offered_sites(observation, agent.sites))
-            site = partial(pass_site, interventions, moment)
+            site = partial(pass_site, interventions, coverage, moment)
             observation = _shown(observation, site)
         observation = observation if on_cpu else upload(observation)
         context = context_at(episodes, microstep, device, site, explore=explore)
@@ -126,7 +132,9 @@ def rollout(
                 live = live[rows]
                 scores.narrow(rows)
                 halt.narrow(rows)
-    return Trajectory(scores.by_episode(), state)
+    if must_apply:
+        coverage.check()
+    return Trajectory(scores.by_episode(), state, coverage)
 
 
 def sites_of(env: Env, agent: Agent | PrivilegedAgent) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 They all key by episode index, so none depends on how the episodes are batched.
 """
 
+import reprlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -32,8 +33,11 @@ def at(
     It is still handed the whole batch, with `moment.live` narrowed to those chosen. Only their rows are kept.
     """
     steps, indices = _numbers("microsteps", microsteps), _numbers("episodes", episodes)
+    limits = {f"microsteps={_shown(steps)}": steps, f"episodes={_shown(indices)}": indices, "where=...": where}
+    failure = f"no episode that was played met at({', '.join(name for name, x in limits.items() if x is not None)})"
 
     def limited(value: Any, moment: Moment) -> Any:
+        moment.note(failure, False)
         if steps is not None and moment.microstep not in steps:
             return value
         chosen = moment.live
@@ -45,11 +49,16 @@ def at(
             chosen = chosen & mask
         if not chosen.any():
             return value
+        moment.note(failure, True)
         given = intervention(values.copied(value), replace(moment, live=chosen))
         values.check_like(given, value)
         return given if chosen.equal(moment.live) else values.mixed(chosen, given, value)
 
     return limited
+
+
+def _shown(numbers: Collection[int] | None) -> str:
+    return reprlib.repr(sorted(numbers) if isinstance(numbers, frozenset) else numbers)
 
 
 def _numbers(name: str, given: Any) -> Collection[int] | None:
@@ -117,6 +126,8 @@ class Recording(Mapping[tuple[int, int], Any]):
             raise InputError("this recording is empty; run it as an intervention before patching from it")
         if missing := sorted(set((sources or {}).values()) - set(self._places)):
             raise InputError(f"episode {missing[0]} was not recorded, so it cannot be a source")
+        targets = _shown(frozenset(self._places if sources is None else sources))
+        failure = f"the patch is for episodes {targets}, and none was played at a microstep recorded for its source"
 
         def patched(value: Any, moment: Moment) -> Any:
             moves: dict[_Frame, list[tuple[int, int]]] = defaultdict(list)
@@ -125,6 +136,7 @@ class Recording(Mapping[tuple[int, int], Any]):
                 source = episode if sources is None else sources.get(episode, -1)
                 if place := self._places.get(source, {}).get(moment.microstep):
                     moves[place[0]].append((row, place[1]))
+            moment.note(failure, bool(moves))
             for frame, pairs in moves.items():
                 into, out_of = torch.tensor(pairs).unbind(1)
                 value = _put(value, into, _present(moment), frame, out_of)

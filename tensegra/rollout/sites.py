@@ -1,8 +1,9 @@
 """Named boundaries between the six contracts, at which a value can be read or replaced."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, is_dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, is_dataclass, replace
 from enum import StrEnum
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from jaxtyping import Bool
@@ -14,6 +15,7 @@ from tensegra.rollout.messages import Observation
 from tensegra.rollout.values import check_like, copied, describe
 
 T = TypeVar("T")
+_UNPASSED = "the agent declares that site, but did not pass it"
 
 
 class Site(StrEnum):
@@ -46,6 +48,8 @@ class Moment:
     """The environment's hidden state. Interventions may read it; agents never get it."""
     present: Bool[Tensor, "batch candidate"] | None = None
     """The candidates that are not padding."""
+    note: Callable[[str, bool], None] = field(default=lambda failure, met: None, repr=False, compare=False)
+    """`note(failure, met)` says whether a condition of the intervention is met here. If never, `failure` is raised."""
 
 
 Intervention = Callable[[Any, Moment], Any]
@@ -69,11 +73,34 @@ def check_sites(interventions: Mapping[str, Intervention], offered: tuple[str, .
             raise InputError(f"site {str(site)!r}: expected {expected}, got {describe(intervention)}")
 
 
-def pass_site(interventions: Mapping[str, Intervention], moment: Moment, site: str, value: T) -> T:
+class Coverage:
+    """Which conditions of the interventions have been met so far. The first of each is that its site is passed."""
+
+    def __init__(self, sites: Iterable[str] = ()) -> None:
+        self._met = {(str(site), _UNPASSED): False for site in sites}
+
+    def note(self, site: str, failure: str, met: bool) -> None:
+        self._met[site, failure] = met or self._met.get((site, failure), False)
+
+    def add(self, other: "Coverage") -> None:
+        """Take in another batch's."""
+        for (site, failure), met in other._met.items():
+            self.note(site, failure, met)
+
+    def check(self) -> None:
+        """Refuse an intervention that never applied: its results would pass for those of one with no effect."""
+        for (site, failure), met in self._met.items():
+            if not met:
+                raise InputError(f"the intervention at site {site!r} never applied: {failure}")
+
+
+def pass_site(interventions: Mapping[str, Intervention], coverage: Coverage, moment: Moment, site: str, value: T) -> T:
     """The value that leaves a site."""
     intervention = interventions.get(site)
     if intervention is None:
         return value
+    moment = replace(moment, note=partial(coverage.note, str(site)))
+    moment.note(_UNPASSED, True)
     # A copy, since the value may be a view of the weights or of the state, and an intervention may write in place.
     lent = copied(value)
     try:

@@ -28,6 +28,8 @@ class Subject:
     batch_size: int | None = None
     progress: Callable[[Microstep], None] | None = None
     """Shown every microstep that is played, to move a progress bar."""
+    must_apply: bool = True
+    """Whether an intervention that never applies is an error. In a few of an audit's episodes, it need not be."""
 
     def play(
         self, interventions: Mapping[str, Intervention] | None = None, watch: Callable[[Microstep], None] | None = None
@@ -42,7 +44,11 @@ class Subject:
                 if watcher is not None:
                     watcher(step)
 
-        options: dict[str, Any] = {"batch_size": self.batch_size, "halting": self.halting}
+        options: dict[str, Any] = {
+            "batch_size": self.batch_size,
+            "halting": self.halting,
+            "must_apply": self.must_apply,
+        }
         return evaluate(self.env, self.agent, self.episodes, interventions=interventions, watch=both, **options)
 
     def require_observer(self) -> None:

@@ -9,7 +9,7 @@ from tensegra.agents import GRUAgent, WorkspaceAgent, WorkspaceConfig
 from tensegra.agents.active_inference import ActiveInferenceConfig, active_inference
 from tensegra.envs.pomdp import PomdpConfig, PomdpEnv
 from tensegra.envs.program import ProgramConfig, ProgramEnv
-from tensegra.rollout import Episodes, Recording, Site, at, evaluate, sites_of
+from tensegra.rollout import Episodes, Recording, Site, at, evaluate, rollout, sites_of
 from tensegra.runs import load_checkpoint
 
 PROGRAMS = ProgramEnv(ProgramConfig(operations=(1, 5), max_steps=3))
@@ -168,3 +168,39 @@ def test_a_replacement_reaches_the_policy_and_leaves_nothing_behind(subject, sit
         logits(**{site: crash})
     assert logits().equal(before)
     assert logits(**{site: lambda value, moment: value}).equal(before)
+
+
+def recorded(**limits):
+    beliefs = Recording()
+    evaluate(*tiger(), FOUR, interventions={"belief": at(beliefs, **limits)})
+    return beliefs
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: recorded().patch({40: 0}), r"for episodes \[40\], and none was played"),
+        (lambda: recorded().patch({}), r"for episodes \[\]"),
+        (lambda: at(recorded(microsteps=0).patch(), microsteps=1), "at a microstep recorded for its source"),
+        (lambda: at(recorded().patch({0: 1}), episodes=2), r"for episodes \[0\]"),
+        (lambda: at(Recording(), microsteps=range(4, 9)), r"at\(microsteps=range\(4, 9\)\)"),
+        (lambda: at(Recording(), microsteps=0, episodes=[7, 5]), r"at\(microsteps=\[0\], episodes=\[5, 7\]\)"),
+        (lambda: at(Recording(), where=lambda moment: ~moment.live), r"at\(where="),
+        (lambda: at(at(Recording(), microsteps=1), microsteps=2), r"at\(microsteps=\[1\]\)"),
+        (lambda: lambda belief, moment: at(Recording(), episodes=9)(belief, moment), r"at\(episodes=\[9\]\)"),
+    ],
+)
+def test_an_intervention_that_never_applies_is_refused(make, reason):
+    interventions = {"prior": at(Recording(), microsteps=0), "belief": make()}
+    with pytest.raises(InputError, match=f"site 'belief' never applied: .*{reason}"):
+        evaluate(*tiger(), FOUR, interventions=interventions, batch_size=3)
+
+
+def test_a_site_that_is_declared_and_never_passed_is_refused(monkeypatch):
+    env, agent = tiger()
+    monkeypatch.setattr(agent, "sites", (*agent.sites, "hunch"))
+    for play in (evaluate, rollout):
+        with pytest.raises(InputError, match=r"'hunch' never applied: .* did not pass it"):
+            play(env, agent, FOUR, interventions={"hunch": Recording()})
+    lenient = evaluate(env, agent, FOUR, interventions={"hunch": Recording()}, must_apply=False)
+    assert lenient["utility"].equal(evaluate(env, agent, FOUR)["utility"])

@@ -64,7 +64,7 @@ class Replay:
             raise InputError("the run names no agent")
         accelerate(agent, precision=config.get("precision", "fp32"))
         episodes = Episodes.range(1, seed=config["seed"], split=Split(config["split"]))
-        self.subject = _Filmed(env, agent, episodes, halting)
+        self.subject = _Filmed(env, agent, episodes, halting, must_apply=False)
 
     def film(self, take: Take) -> dict[str, Any]:
         """Only of an episode that ends with the figures that the run recorded for it."""
