@@ -3,6 +3,8 @@
 import math
 import reprlib
 import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -28,7 +30,7 @@ def check_ranges(config: object, **ranges: Range) -> None:
 def whole_number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> int:
     """An argument of any type as an int. A bool is refused: YAML reads `yes` and `on` as one."""
     if type(value) is not int:
-        value = _plain(value)
+        value = _scalar(value)
         if isinstance(value, bool) or not isinstance(value, Integral):
             raise InputError(f"{name} must be a whole number, got {describe(value)}")
     number = int(value)
@@ -40,7 +42,7 @@ def whole_number(name: str, value: Any, least: float = -math.inf, most: float = 
 def real_number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
     """An argument of any type as a finite float."""
     if type(value) is not float:
-        value = _plain(value)
+        value = _scalar(value)
         if isinstance(value, bool) or not isinstance(value, Real):
             raise InputError(f"{name} must be a number, got {describe(value)}")
     # Phrased so that NaN fails too, and so that a huge int is refused before float() overflows on it.
@@ -51,12 +53,21 @@ def real_number(name: str, value: Any, least: float = -math.inf, most: float = m
     return float(value)
 
 
+def plain(value: Any) -> Any:
+    """With dicts and lists in place of dataclasses and of other containers, such as Hydra's."""
+    if is_dataclass(value) and not isinstance(value, type):
+        return {option.name: plain(getattr(value, option.name)) for option in fields(value) if option.init}
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    return list(map(plain, value)) if isinstance(value, Sequence) and not isinstance(value, str | bytes) else value
+
+
 def describe(value: object) -> str:
     """A value and its type, short enough for a one-line message."""
     return "None" if value is None else f"{type(value).__name__} {reprlib.repr(value)}"
 
 
-def _plain(value: Any) -> Any:
+def _scalar(value: Any) -> Any:
     """A tensor or an array with no axes stands for its number."""
     return value.item() if getattr(value, "ndim", None) == 0 else value
 

@@ -8,10 +8,12 @@ A name is registered by an installed package's entry point, or by a call of `reg
 """
 
 import inspect
+import json
 import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from enum import StrEnum
 from functools import cache
@@ -19,12 +21,13 @@ from importlib import invalidate_caches
 from importlib.metadata import EntryPoint, entry_points
 from pkgutil import resolve_name
 from types import NoneType
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, Protocol, TypeVar, cast, get_args, runtime_checkable
 
 from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError
 
 from tensegra.errors import InputError, suggest
-from tensegra.options import describe, real_number, whole_number
+from tensegra.options import describe, plain, real_number, whole_number
 
 __all__ = ["Kind", "build", "register"]
 
@@ -292,20 +295,56 @@ def configure(schema: type[T], options: Mapping[str, Any], label: str) -> T:
         raise InputError(f"{label}: {cause}") from None
 
 
+# From an object back to its settings.
+
+
+@runtime_checkable
+class HasConfig(Protocol):
+    """An object that keeps the dataclass of options that it was built with."""
+
+    @property
+    def config(self) -> Any: ...
+
+
+def config_of(subject: object) -> object:
+    """The dataclass of options that it is, or that it keeps. None if there is none."""
+    return subject if is_dataclass(subject) else subject.config if isinstance(subject, HasConfig) else None
+
+
+def settings_of(kind: Kind, subject: object) -> dict[str, Any]:
+    """The settings from which `build` makes this object again, or none at all if they cannot be told.
+
+    Its options are its config, or else the plain attributes that are named as its constructor's arguments are.
+    """
+    factory, name = type(subject), target_of(kind, type(subject))
+    wanted = parameters(factory).keys() - {"trusted"}
+    with suppress(InputError, TypeError, ValueError, KeyError):
+        if is_dataclass(subject) or wanted == {"config"} or is_registered(kind, name):
+            return {"name": name, **options_of(factory, config_of(subject))}
+        if factory.__module__ != "builtins":
+            return {
+                "name": name,
+                **json.loads(json.dumps({option: vars(subject)[option] for option in sorted(wanted)})),
+            }
+    return {}
+
+
 def options_of(factory: type, config: object) -> dict[str, Any]:
-    """A config as the plain data from which `build` makes it again."""
+    """A config, which may have been filled from Hydra's containers, as the plain data that `build` takes."""
     wanted = parameters(factory).get("config")
     if not is_dataclass(factory) and (wanted is None or (config is None and wanted.default is None)):
         return {}
-    schema = factory if is_dataclass(factory) else schema_of(factory)
-    if type(config) is not schema:
-        raise InputError(
-            f"{factory.__name__} must keep a {schema.__name__} as `config` to be saved, got {config!r:.60}"
-        )
+    schema, label = factory if is_dataclass(factory) else schema_of(factory), f"the config of {factory.__name__}"
+    if type(config) is not schema and not isinstance(config, Mapping):
+        raise InputError(f"{factory.__name__} must keep a {schema.__name__} as `config`, got {config!r:.60}")
     try:
-        return dict(_adapter(schema).dump_python(config, mode="json"))
-    except (PydanticSchemaGenerationError, ValueError) as error:
-        raise InputError(f"the config of {factory.__name__} is not plain data: {str(error).splitlines()[0]}") from None
+        options = options_in(plain(config)) if isinstance(config, Mapping) else plain(config)
+        return dict(_adapter(schema).dump_python(configure(schema, options, label), mode="json"))
+    except (PydanticSchemaGenerationError, PydanticSerializationError) as error:
+        raise InputError(f"{label} is not plain data: {str(error).splitlines()[0]}") from None
+
+
+# Reading signatures.
 
 
 def parameters(factory: Callable[..., Any], *, eval_str: bool = False) -> dict[str, inspect.Parameter]:

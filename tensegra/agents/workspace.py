@@ -15,10 +15,9 @@ from tensegra.agents.options import MAX_DEPTH, MAX_HISTORY, MAX_WIDTH, check_bin
 from tensegra.attention import TokenEdges
 from tensegra.batches import batched, take
 from tensegra.errors import InputError
-from tensegra.options import check_ranges
+from tensegra.options import check_ranges, plain
 from tensegra.registry import TARGET, assemble, configure, options_in, parameters
 from tensegra.rollout import Context, Contract, Decision, HasPriors, HasSupervision, Observation, Site, Spec
-from tensegra.runs.checkpoint_config import plain
 from tensegra.runs.hub import Pretrained
 from tensegra.workspace.attention import ContentAttention, HistoryAttention, RelationAttention
 from tensegra.workspace.calls import Calls

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,9 +28,13 @@ def carry_out(
     logger: LoggerConfig,
     meter: Meter,
     settings: Mapping[str, Any],
+    called_with: Sequence[str] | None = None,
 ) -> None:
-    """Do the work unless it is already done, and show the result. Unlike the identity, `settings` have their paths."""
-    sweep, overrides, typed = _origin(out)
+    """Do the work unless it is already done, and show the result. Unlike the identity, `settings` have their paths.
+
+    A caller in Python gives the overrides that it was `called_with`, for the receipt, and shows the result itself.
+    """
+    sweep, overrides, typed = _origin(out) if called_with is None else (None, list(called_with), str(out))
     if logger.group is None and sweep is not None:
         logger = replace(logger, group=sweep.name)
     with claim(out, identity, to_send=logger.name != "local") as folder:
@@ -47,7 +51,8 @@ def carry_out(
             print(f"{out} already holds this run, finished; nothing was changed.", file=sys.stderr)
             with mirror(logger, folder):
                 pass
-        show_summary(out, folder.summary() or {})
+        if called_with is None:
+            show_summary(out, folder.summary() or {})
 
 
 def describe_device(device: torch.device) -> str:

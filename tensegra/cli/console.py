@@ -9,14 +9,19 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.table import Column, Table
 from rich.text import Text
+from tqdm import tqdm
 
 from tensegra.rollout import Microstep
 
 
 @contextmanager
-def progress(label: str, total: int | None) -> Iterator[Callable[..., None]]:
+def progress(label: str, total: int | None) -> Iterator[Callable[..., Any]]:
     """A bar, as a function that takes `advance=` and `note=`. It leaves nothing behind, and is silent in a pipe."""
     console = Console(stderr=True)
+    if console.is_jupyter:  # There, rich draws nothing without ipywidgets.
+        with tqdm(desc=label, total=total) as plain:
+            yield lambda advance=0, note="": plain.update(advance)
+        return
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn())
     texts = [TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[note]}")]
     with Progress(

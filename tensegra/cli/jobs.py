@@ -75,6 +75,8 @@ class Job:
     device: torch.device
     logger: LoggerConfig
     meter: Meter
+    overrides: list[str] | None = None
+    """Those that a call from Python amounts to. None for a command."""
 
     def run(self, verb: str, out: Path, work: Callable[[RunFolder], None], *parts: object) -> None:
         """Do the work in `out`, unless it is done. The source of a plug-in counts, so name any other `parts`."""
@@ -84,7 +86,7 @@ class Job:
         packages |= {re.split("[.:]", target.partition("=")[2])[0] for target in targets}
         details = {"contract": asdict(self.contract), "device": describe_device(self.device)}
         run = identity(verb, self.settings, self.inputs, plugins=packages - {"__main__", "torch"}, **details)
-        carry_out(out, run, work, self.logger, self.meter, self.settings)
+        carry_out(out, run, work, self.logger, self.meter, self.settings, self.overrides)
 
     def finish(self, folder: RunFolder, metrics: Mapping[str, Interval | None], **details: Any) -> None:
         """End the run with its summary."""

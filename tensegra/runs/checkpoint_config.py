@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -45,15 +45,6 @@ def encode(settings: Settings, results: Mapping[str, Interval]) -> bytes:
         )
     except (TypeError, ValueError) as error:
         raise InputError(f"a checkpoint's settings must be plain JSON data: {error}") from None
-
-
-def plain(value: Any) -> Any:
-    """With dicts and lists in place of dataclasses and of other containers, such as Hydra's."""
-    if is_dataclass(value) and not isinstance(value, type):
-        return {option.name: plain(getattr(value, option.name)) for option in fields(value) if option.init}
-    if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
-    return list(map(plain, value)) if isinstance(value, Sequence) and not isinstance(value, str | bytes) else value
 
 
 def read_config(path: Path) -> tuple[Settings, dict[str, Interval]]:

@@ -4,18 +4,28 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypedDict, Unpack, get_args
+from typing import Any, ClassVar, Self, TypedDict, Unpack
 
 import torch
-from pydantic import PydanticSchemaGenerationError
 
 from tensegra.errors import InputError
-from tensegra.registry import Kind, configure, factory_of, is_registered, named, options_of, parameters, target_of
+from tensegra.options import plain
+from tensegra.registry import (
+    Kind,
+    config_of,
+    factory_of,
+    is_registered,
+    named,
+    options_of,
+    parameters,
+    settings_of,
+    target_of,
+)
 from tensegra.rollout import Contract, Env, Spec, Task
 from tensegra.rollout.data import Seen, note_seen
 from tensegra.rollout.declarations import priors_of
 from tensegra.runs.checkpoint import Restorable, input_hashes, load_checkpoint, pack, restore, weights_hash
-from tensegra.runs.checkpoint_config import Results, Settings, plain
+from tensegra.runs.checkpoint_config import Results, Settings
 from tensegra.runs.checkpoint_files import write_files
 from tensegra.runs.devices import select_device
 from tensegra.runs.paths import shareable
@@ -37,11 +47,12 @@ class Details(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class _Setting:
+class _EnvRecord:
     """What is kept of an environment: enough to name it in a checkpoint, and nothing of its hidden state."""
 
-    kind: type
-    config: object
+    name: str
+    settings: dict[str, Any]
+    """Empty if it could not be built again from any."""
     spec: Spec
     priors: tuple[str, ...]
 
@@ -49,17 +60,7 @@ class _Setting:
     def of(cls, env: Env | Task) -> Self:
         if not isinstance(env, Env | Task):
             raise InputError(f"env must be an environment or a task, such as ProgramEnv(), got {env!r:.60}")
-        return cls(type(env), _config_of(env), env.spec, priors_of(env))
-
-    def described(self) -> dict[str, Any]:
-        """Empty if it is unregistered and a config is not all that it was built from."""
-        name = target_of(Kind.ENVIRONMENT, self.kind)
-        if is_registered(Kind.ENVIRONMENT, name):
-            return {"name": name, **_options(self.kind, self.config)}
-        with suppress(InputError):
-            if is_dataclass(self.kind) or parameters(self.kind).keys() <= {"config"}:
-                return {"name": name, **_options(self.kind, self.config)}
-        return {}
+        return cls(type(env).__name__, settings_of(Kind.ENVIRONMENT, env), env.spec, priors_of(env))
 
 
 class Pretrained(Restorable):
@@ -141,7 +142,7 @@ class Pretrained(Restorable):
         return agent
 
     def _built_for(self, env: Env | Task) -> None:
-        object.__setattr__(self, "_given", {**self._given, "env": _Setting.of(env)})
+        object.__setattr__(self, "_given", {**self._given, "env": _EnvRecord.of(env)})
 
     def _pack(
         self,
@@ -150,7 +151,7 @@ class Pretrained(Restorable):
         halting: Mapping[str, Any] | None = None,
         supervision: Sequence[str] | None = None,
     ) -> Callable[[str | None], dict[str, bytes]]:
-        setting, origin = None if env is None else _Setting.of(env), self._origin
+        setting, origin = None if env is None else _EnvRecord.of(env), self._origin
         taught = (supervision,) if isinstance(supervision, str) else tuple(supervision or ())
         settings = self._settings(setting or self._given.get("env")) if origin is None else origin.settings
         if origin is not None and (stored := self.stored_settings(settings.agent)) != settings.agent:
@@ -162,8 +163,8 @@ class Pretrained(Restorable):
         if setting is not None:
             if setting.spec != settings.spec:
                 name = next(name for name, size in vars(settings.spec).items() if getattr(setting.spec, name) != size)
-                raise InputError(f"this agent was not built for {setting.kind.__name__}: they differ in {name}")
-            settings, priors = replace(settings, env=setting.described()), (*priors, *setting.priors)
+                raise InputError(f"this agent was not built for {setting.name}: they differ in {name}")
+            settings, priors = replace(settings, env=setting.settings), (*priors, *setting.priors)
         if halting is not None:
             settings = replace(settings, halting=plain(halting))
         changed = origin is None or weights_hash(weights_of(self)) != origin.weights_hash
@@ -184,7 +185,7 @@ class Pretrained(Restorable):
         contract = Contract(settings.contract.inputs, _once(*settings.contract.supervision, *taught), _once(*priors))
         return pack(self, replace(settings, contract=contract), plain(results or {}))
 
-    def _settings(self, setting: _Setting | None) -> Settings:
+    def _settings(self, setting: _EnvRecord | None) -> Settings:
         """Those of an agent that was built in Python."""
         cls, contract = type(self), getattr(self, "contract", None)
         spec = self._given["spec"] or getattr(self, "spec", None) or (setting and setting.spec)
@@ -196,31 +197,14 @@ class Pretrained(Restorable):
         if self._given["others"] and not fixed and not is_dataclass(cls):
             name = self._given["others"][0]
             raise InputError(f"{cls.__name__} could not be built again: move {name!r} into a dataclass `config`")
-        options = _options(cls, self._given["config"] or _config_of(self))
+        options = options_of(cls, self._given["config"] or config_of(self))
         return Settings(
             agent={"name": target_of(Kind.AGENT, cls), **options, **fixed},
-            env={} if setting is None else setting.described(),
+            env={} if setting is None else setting.settings,
             halting={"_target_": "MontyIsDone"},
             spec=spec,
             contract=replace(contract, priors=(*contract.priors, *(setting.priors if setting else ()))),
         )
-
-
-def _options(part: type, config: object) -> dict[str, Any]:
-    """A config that was filled from Hydra's containers, or is one, is first given the types that it declares."""
-    schema: Any = type(config)
-    given = plain(config)
-    if isinstance(config, Mapping) and (wanted := parameters(part, eval_str=True).get("config")):
-        schema = next(filter(is_dataclass, (wanted.annotation, *get_args(wanted.annotation))), schema)
-        given = {option: value for option, value in given.items() if option not in ("name", "_target_")}
-    if isinstance(schema, type) and is_dataclass(schema):
-        with suppress(PydanticSchemaGenerationError):  # `options_of` says what is not plain data.
-            config = configure(schema, given, f"the config of {part.__name__}")
-    return options_of(part, config)
-
-
-def _config_of(part: object) -> object:
-    return part if is_dataclass(part) else getattr(part, "config", None)
 
 
 def _once(*items: str) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from torch import Tensor, nn, optim
 
 from tensegra.errors import InputError
 from tensegra.options import POSITIVE, check_ranges
+from tensegra.registry import config_of
 from tensegra.rollout.loop import device_of
 from tensegra.runs.files import parse_json, write_atomically
 from tensegra.runs.paths import shareable
@@ -133,7 +134,7 @@ def describe(**parts: object) -> dict[str, Any]:
     """Each part's type, and the plain options of the dataclass that it is or that it has as `config`."""
     described: dict[str, Any] = {}
     for label, part in parts.items():
-        described[label], config = type(part).__name__, getattr(part, "config", part)
+        described[label], config = type(part).__name__, config_of(part)
         for option in fields(config) if is_dataclass(config) else ():
             if option.init and _is_plain(value := getattr(config, option.name)):
                 described[f"{label}.{option.name}"] = value

@@ -8,6 +8,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from tensegra import InputError
+from tensegra.attention import align_grounding
 from tensegra.registry import Kind, build
 from tensegra.training import SaveEvery, TrainerConfig, train
 from tensegra.training.resume import saved_step
@@ -44,7 +45,8 @@ def run(case, *, weights_seed=0, at_last_update=lambda: None, config=CONFIG, dev
             at_last_update()
         updates.append(update)
 
-    bootstrapped = case[2]["name"] == "improvement"
+    if bootstrapped := case[2]["name"] == "improvement":
+        align_grounding(agent.grounding.grounding)  # Rewards cannot train it.
     step = train(env, agent, build(Kind.ALGORITHM, case[2]), config, watch=watch, bootstrapped=bootstrapped, **options)
     return step, updates, agent.state_dict()
 

@@ -1,0 +1,233 @@
+"""`tensegra.fit`: the job of `tensegra train`, from Python. It shares the command's configs, and so its result."""
+
+import builtins
+import hashlib
+import inspect
+import pickle
+import shutil
+import sys
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from numbers import Real
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+
+from tensegra.analysis import Interval
+from tensegra.analysis.plots import Plot
+from tensegra.analysis.reports.runs import curves_section
+from tensegra.analysis.reports.stored import StoredRun
+from tensegra.cli import compose
+from tensegra.cli.composition import quoted
+from tensegra.cli.jobs import prepare
+from tensegra.cli.training import run_training
+from tensegra.errors import InputError
+from tensegra.options import describe
+from tensegra.registry import TARGET, Kind, is_registered, named, options_in, parameters, settings_of, target_of
+from tensegra.rollout import Contract, Env, Task
+from tensegra.runs import load_checkpoint
+from tensegra.runs.checkpoint import Restorable
+from tensegra.runs.files import file_hash
+from tensegra.workspace.parts import PROTOCOLS
+
+_GROUPS = {"env": Kind.ENVIRONMENT, "agent": Kind.AGENT, "algorithm": Kind.ALGORITHM}
+
+
+class FitResult:
+    """A finished training run. A notebook shows it as a table of its metrics.
+
+    Attributes:
+        agent: The agent at the selected checkpoint, in evaluation mode.
+        env: The environment or the task that it was trained in.
+        folder: The run folder. Unless `fit` was given `out`, it is removed with this object: `save` keeps it.
+    """
+
+    def __init__(self, agent: Any, env: Env | Task, folder: Path, temporary: TemporaryDirectory[str] | None) -> None:
+        self.agent, self.env, self.folder = agent, env, folder
+        self._run, self._temporary = StoredRun(folder), temporary
+
+    @property
+    def metrics(self) -> dict[str, Interval | None]:
+        """Each metric's mean, 95% interval and n, from greedy play on the evaluated split. None if it never applied."""
+        return self._run.metrics
+
+    @property
+    def curve(self) -> pd.DataFrame:
+        """A row an update: the losses, and at some updates the figures on the selection split."""
+        return self._run.curve
+
+    @property
+    def episodes(self) -> pd.DataFrame:
+        """A row for each evaluated episode, and a column a metric."""
+        return next(iter(self._run.conditions.values()))
+
+    @property
+    def contract(self) -> Contract:
+        """The agent's inputs, supervision and priors."""
+        return Contract(**{name: tuple(lines) for name, lines in self._run.summary["contract"].items()})
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that the run was configured with, the recipe and the tuning included."""
+        return self._run.config
+
+    def table(self) -> pd.DataFrame:
+        """The metrics, a row each."""
+        figures = {name: vars(figure) for name, figure in self.metrics.items() if figure is not None}
+        return pd.DataFrame.from_dict(figures, orient="index")[["mean", "low", "high", "n"]]
+
+    def plot(self, name: str = "selection") -> Figure:
+        """The learning curves on the `selection` split, or those of the `loss`."""
+        plots = {block.name: block for block in curves_section(self._run).blocks if isinstance(block, Plot)}
+        if name not in plots:
+            raise InputError(f"this run has no plot {name!r}; it has {', '.join(plots) or 'none'}")
+        return plots[name].figure()
+
+    def save(self, folder: str | Path) -> Path:
+        """Copy the run to a new or empty folder, which `checkpoint=`, `report` and `verify` then take."""
+        folder = Path(folder).expanduser()
+        if folder.resolve().is_relative_to(self.folder.resolve()):
+            raise InputError(f"{folder} is within the run's own folder; save it elsewhere")
+        if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
+            raise InputError(f"{folder} is not empty; save the run to a new folder")
+        return Path(shutil.copytree(self.folder, folder, dirs_exist_ok=True))
+
+    def __repr__(self) -> str:
+        return f"{self._title()}\n{self.table().to_string(float_format='{:.4g}'.format)}"
+
+    def _repr_html_(self) -> str:
+        return self.table().rename_axis(columns=self._title()).to_html(float_format="{:.4g}".format)
+
+    def _title(self) -> str:
+        agent, env, seed, split = (self.settings[name] for name in ("agent", "env", "seed", "split"))
+        return f"{named(agent)} in {named(env)}, seed {seed}, {split.replace('_', '-')} split"
+
+
+def fit(
+    env: object = "program",
+    agent: object = "workspace",
+    *,
+    algorithm: object = None,
+    out: str | Path | None = None,
+    **settings: Any,
+) -> FitResult:
+    """Train an agent, and evaluate it on held-out episodes, as `tensegra train` does with the same settings.
+
+    Args:
+        env: A name such as `"probe"`, a class, an environment that is already built, or a dict of options with a
+            `name`.
+        agent: The same, but not one that is already built: its initial weights come from the seed.
+        algorithm: The same. By default, that of the environment's recipe.
+        out: A run folder, in which an interrupted call resumes. By default, a temporary one.
+        **settings: Any other setting of the command, with a dict for a group: `seed=1, trainer={"steps": 50}`. Or a
+            part of the workspace agent, as a class, a `functools.partial` or a module: `cell=MyCell`.
+    """
+    if isinstance(agent, torch.nn.Module):
+        raise InputError(f"give fit the agent's class or name; to train this {type(agent).__name__}, use `train`")
+    parts = {role: part for role in PROTOCOLS if (part := settings.pop(role, None)) is not None}
+    built = env if isinstance(env, Env | Task) and not isinstance(env, type) else None
+    groups = {"env": env if built is None else type(built), "agent": agent, "algorithm": algorithm}
+    overrides = [line for group, given in groups.items() if given is not None for line in _chosen(group, given)]
+    overrides += [line for name, value in settings.items() for line in _assigned(name, value)]
+    composed = compose("train", overrides)
+    if built is not None:
+        composed["env"] = settings_of(Kind.ENVIRONMENT, built) or {"name": type(built).__name__}
+
+    temporary = TemporaryDirectory(prefix="tensegra-") if out is None else None
+    folder = Path(temporary.name, "run") if temporary else Path(str(out)).expanduser()
+    with _process_state_kept():
+        inputs = {} if built is None else {"env": _fingerprint(built)}
+        job = prepare(composed, untrained=True, env=built, **parts)
+        if ignored := parts.keys() - parameters(type(job.agent)).keys():
+            raise InputError(f"agent {named(composed['agent'])} has no part {min(ignored)!r} to replace")
+        if parts and isinstance(job.agent, Restorable):
+            job.settings["agent"] = job.agent.stored_settings(job.settings["agent"])
+        layers = job.agent.modules() if isinstance(job.agent, torch.nn.Module) else [job.agent]
+        for subject in (job.env, algorithm, *layers):
+            inputs |= _unimported_code(subject if isinstance(subject, type) else type(subject))
+        run_training(replace(job, inputs=job.inputs | inputs, overrides=overrides), folder)
+        # From the checkpoint, so that it is the same if the run had already finished. Its code is the caller's own.
+        trained = load_checkpoint(folder, trust_code=True).agent(job.env, job.device)
+    return FitResult(trained, job.env, folder, temporary)
+
+
+def _chosen(group: str, given: object) -> Iterator[str]:
+    """The overrides that choose an environment, an agent or an algorithm, and set its options."""
+    kind = _GROUPS[group]
+    if isinstance(given, str) or inspect.isclass(given) or inspect.isfunction(given):
+        given = {"name": given}
+    if not isinstance(given, Mapping) and not (given := settings_of(kind, original := given)):
+        raise InputError(f"{group} must be a name, a class or a dict of options, got {describe(original)}")
+    name = named(given)
+    name = target_of(kind, name) if callable(name) else name
+    by_path = isinstance(name, str) and "." in name and not is_registered(kind, name)
+    if name is not None:
+        yield f"{group}.{TARGET}={quoted(name)}" if by_path else f"{group}={name}"
+    section = name if group == "algorithm" and not by_path else group
+    if section is None:
+        raise InputError("algorithm needs a `name` beside its options")
+    # The registry refuses an option that does not exist, so Hydra need not know it.
+    yield from (f"++{line}" for line in _assigned(section, options_in(given)))
+
+
+def _assigned(key: str, value: object) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _assigned(f"{key}.{name}", item)
+    else:
+        yield f"{key}={_literal(key, value)}"
+
+
+def _literal(key: str, value: object) -> str:
+    """A value in the grammar of Hydra's overrides. Text stays text."""
+    if inspect.isclass(value) and key.endswith(TARGET):
+        value = target_of(Kind.PART, value)
+    if isinstance(value, str | Path):
+        return str(value) if str(value).isidentifier() and key in ("halting", "logger") else _text(str(value))
+    if isinstance(value, list | tuple):
+        return f"[{','.join(_literal(key, item) for item in value)}]"
+    if value is None or isinstance(value, bool):
+        return "null" if value is None else str(value).lower()
+    if isinstance(value, Real):
+        return str(value)
+    raise InputError(f"{key} must be text, a number, a list or a dict of those, got {describe(value)}")
+
+
+def _text(text: str) -> str:
+    return quoted(text.replace("${", r"\${"))
+
+
+def _fingerprint(env: object) -> str:
+    """Settings cannot tell two objects apart, and a run must never be taken for that of another."""
+    try:
+        return hashlib.sha256(pickle.dumps(env)).hexdigest()
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return uuid.uuid4().hex
+
+
+@cache
+def _unimported_code(cls: type) -> dict[str, str]:
+    """A run's identity covers the modules that it imports. This covers a class of the script, or of a notebook."""
+    file = vars(sys.modules.get(cls.__module__, builtins)).get("__file__")
+    if cls.__module__ == "builtins" or (file and cls.__module__ != "__main__"):
+        return {}
+    return {f"class {cls.__name__}": file_hash(file) if file and Path(file).is_file() else uuid.uuid4().hex}
+
+
+@contextmanager
+def _process_state_kept() -> Iterator[None]:
+    """A job seeds torch and sets how the CPU computes, as a command may. A function must leave those as they were."""
+    threads, flushed = torch.get_num_threads(), not torch.tensor(1e-40).mul(1)
+    try:
+        with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.set_flush_denormal(flushed)
