@@ -17,7 +17,7 @@ from torch import Tensor
 
 from tensegra.envs.workflow import CostAware, ValidateAll, WorkflowConfig, WorkflowEnv
 from tensegra.envs.workflow.scripted import action_of
-from tensegra.envs.workflow.situation import Move, Situation
+from tensegra.envs.workflow.situation import Move, PublicState
 from tensegra.governor import Governed, GovernedConfig
 from tensegra.rollout import Agent, Context, Contract, Decision, Episodes, Microstep, Observation, evaluate
 from tensegra.runs import load_checkpoint
@@ -68,7 +68,7 @@ LOOPING: dict[str, Agent] = {
 ARMS = {"alone": None, "bars": GovernedConfig(give_up=None), "governed": GovernedConfig()}
 
 
-def known(public: Situation) -> Tensor:
+def known(public: PublicState) -> Tensor:
     current = public.validity.current
     parts = (public.retrieved, public.checked, public.reused, current.held, current.stamp, current.reads)
     return torch.cat([part.long() for part in parts], 1)

@@ -19,7 +19,7 @@ from harness import Row, console, peak_bytes, race, show
 
 from tensegra.analysis.intervals import summarise
 from tensegra.envs.program import ProgramConfig, ProgramEnv
-from tensegra.envs.program.shapes import SHAPES
+from tensegra.envs.program.config import SHAPES
 from tensegra.rollout import Action, Context, Episodes, Observation, evaluate
 from tensegra.runs import load_checkpoint
 from tensegra.runs.devices import configure_cpu

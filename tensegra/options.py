@@ -20,10 +20,17 @@ _WORDS = {POSITIVE: "be positive", NOT_NEGATIVE: "not be negative"}
 
 
 def check_ranges(config: object, **ranges: Range) -> None:
-    """Refuse an option of a config that lies outside its range. NaN lies outside all of them."""
+    """Refuse an option of a config that lies outside its range. NaN lies outside all of them.
+
+    An option may also be None, which passes, or a pair `(low, high)`, which must be in order.
+    """
     for name, (least, most) in ranges.items():
-        if not least <= (value := getattr(config, name)) <= most:
-            rule = _WORDS.get((least, most), f"be between {least} and {most:,}")
+        value, rule = getattr(config, name), _WORDS.get((least, most), f"be between {least} and {most:,}")
+        if isinstance(value, tuple | list):
+            low, high = value
+            if not least <= low <= high <= most:
+                raise InputError(f"{name} must {rule}, and be a range in order, got [{low}, {high}]")
+        elif value is not None and not least <= value <= most:
             raise InputError(f"{name} must {rule}, got {value}")
 
 

@@ -14,11 +14,11 @@ from tensegra.rollout import Agent, Microstep
 from tensegra.runs import load_checkpoint
 from tensegra.runs.devices import configure_cpu, select_device
 
+from .display import Trace
 from .env import ProgramEnv
 from .execution import Execution, execute
 from .language import Program, show
 from .syntax import MAX_CHARACTERS, parse
-from .trace import Trace
 
 CHECKPOINT = Path(__file__).parent / "checkpoint"
 """`builtin:program`."""
@@ -55,7 +55,7 @@ def _run(file: str, agent: Agent, console: Console | None) -> Execution:
     with progress(f"{file}: microsteps", None) as update:
 
         def watch(step: Microstep) -> None:
-            update(advance=1, note=f"{int(step.transition.state.tally.commits):,} commits")
+            update(advance=1, note=f"{int(step.transition.state.stats.commits):,} commits")
             if trace is not None:
                 trace(step)
 

@@ -1,17 +1,54 @@
-"""The program environment's settings."""
+"""The program environment's settings, and the shapes of program that they can ask for."""
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from tensegra import InputError
+from tensegra.options import check_ranges
 from tensegra.rollout import Split
 
 from .language import MAX_OPERATIONS
-from .shapes import SHAPES
+
+
+class Branching(Enum):
+    """How an operation shares the operations below it between its operands."""
+
+    ONE_SIDE = auto()
+    EVEN = auto()
+    RANDOM = auto()
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A family of random programs. The numbers are probabilities, except for `dead`."""
+
+    branching: Branching
+    lazy: float = 0.0
+    """That an operation is a conditional, `and` or `or`."""
+    reuse: float = 0.0
+    """That a leaf is an earlier result or literal rather than a fresh literal."""
+    hub: float = 0.0
+    """That a leaf is the first result of its type, which so gains many consumers."""
+    dead_hub: float = 0.0
+    """The same, in code that is never executed."""
+    dead: float = 0.0
+    """The most dead operations for each executed one."""
+
+
+SHAPES = {
+    "mixed": Shape(Branching.RANDOM, lazy=0.3, reuse=0.3, dead=1.0),
+    "chain": Shape(Branching.ONE_SIDE, reuse=0.1),
+    "tree": Shape(Branching.EVEN),
+    "fan_out": Shape(Branching.RANDOM, lazy=0.15, hub=0.7, dead_hub=0.7, dead=0.3),
+    "conditionals": Shape(Branching.ONE_SIDE, lazy=0.8, reuse=0.2, dead=1.0),
+    "shared": Shape(Branching.RANDOM, lazy=0.7, reuse=0.6, hub=0.3, dead_hub=0.6, dead=0.3),
+    "dead_code": Shape(Branching.RANDOM, lazy=0.3, reuse=0.1, dead_hub=0.6, dead=4.0),
+}
 
 
 @dataclass(frozen=True)
 class ProgramConfig:
-    """Ranges are inclusive, and drawn uniformly."""
+    """The settings of `ProgramEnv`. A pair is an inclusive range, drawn uniformly."""
 
     operations: tuple[int, int] = (1, 16)
     """How many operations a program has, dead code included."""
@@ -47,23 +84,11 @@ class ProgramConfig:
             raise InputError(f"no program of shape {self.shape!r} turns on a computed condition")
         if self.conditional and (self.executed or self.operations[1]) < 2:
             raise InputError("it takes two operations to turn on a computed condition")
-        size = self.operations if self.executed is None else (self.executed, self.executed)
-        for name, span, least, most in (
-            ("operations" if self.executed is None else "executed", size, 1, MAX_OPERATIONS),
-            ("latency", self.latency, 1, 1_000),
-            ("delay", self.delay or (0, 0), 0, 10_000),
-            ("frames", (self.frames,) * 2, 1, 10_000),
-            ("max_steps", (1 if self.max_steps is None else self.max_steps,) * 2, 1, 10**9),
-            ("curriculum", (self.curriculum,) * 2, 0, 10**12),
-            ("distractors", (self.distractors,) * 2, 0, 10),
-            ("key_noise", (self.key_noise,) * 2, 0, 100),
-            ("commit_price", (self.commit_price,) * 2, 0, 100),
-            ("microstep_price", (self.microstep_price,) * 2, 0, 100),
-        ):
-            low, high = span
-            if not least <= low <= high <= most:
-                got = low if span[0] is span[1] else f"[{low}, {high}], which must also be in order"
-                raise InputError(f"{name} must be between {least:,} and {most:,}, got {got}")
+        check_ranges(self, executed=(1, MAX_OPERATIONS), latency=(1, 1_000), delay=(0, 10_000), frames=(1, 10_000))
+        check_ranges(self, max_steps=(1, 10**9), curriculum=(0, 10**12), distractors=(0, 10), key_noise=(0, 100))
+        check_ranges(self, commit_price=(0, 100), microstep_price=(0, 100))
+        if self.executed is None:
+            check_ranges(self, operations=(1, MAX_OPERATIONS))
 
     def at(self, split: Split, episode: int) -> "ProgramConfig":
         """The settings of one episode, under the curriculum."""

@@ -27,16 +27,15 @@ from tensegra.rollout import (
 from tensegra.rollout.review import Blame, Review
 from tensegra.symbolic import Executor, Status, Verdict
 
-from . import encoding, scoring
-from .captions import captions
+from . import encoding
 from .config import ProgramConfig
-from .generator import generate
-from .language import ANSWER, OPERATIONS, Program, Symbol, same
+from .display import captions
+from .generator import generate, twin
+from .language import ANSWER, OPERATIONS, Program, Symbol
 from .layout import KEY_WIDTH, RELATIONS, lay_out
 from .oracle import HINTS, label
-from .review import blame, review
-from .state import Ending, Limits, ProgramState, Tally
-from .variants import twin, wrong_values
+from .review import blame, review, wrong_values
+from .state import Ending, Limits, ProgramState, ProgramStats, Reference
 
 _ANSWER = OPERATIONS.index(ANSWER)
 # The features of a token with no content, by its symbol, its status and whether it waits.
@@ -50,7 +49,11 @@ _KINDS = np.array(
 
 
 class ProgramEnv:
-    """Generated programs, scored; or the given `programs` in turn, which nothing but the agent evaluates."""
+    """An environment in which the agent executes a program by committing operations to the executor.
+
+    Each episode generates a program under `config`, and is scored against its true result. If `programs` are given,
+    the episodes play those in turn. Only the agent then evaluates them, so there is no `success` metric.
+    """
 
     spec = Spec(
         features=len(Symbol) + len(Status) + 1 + encoding.WIDTH,
@@ -104,7 +107,7 @@ class ProgramEnv:
             tokens=tokens,
             layout=layout,
             limits=self._limits(programs),
-            reference=None if self.programs else scoring.reference(programs, layout),
+            reference=None if self.programs else Reference.of(programs, layout),
             store=self.executor.new_store(*shape),
             content=torch.zeros(*shape, encoding.WIDTH),
             provisional=layout.arrival > 0,
@@ -112,7 +115,7 @@ class ProgramEnv:
             verdicts=torch.zeros(shape, dtype=torch.long),
             answer=zeros - 1,
             needs=torch.zeros(layout.operands.shape, dtype=torch.bool),
-            tally=Tally(zeros, zeros, zeros, zeros, zeros.bool()),
+            stats=ProgramStats(zeros, zeros, zeros, zeros, zeros.bool()),
             ending=zeros,
         )
         return self._reveal(state, tokens.present & (tokens.symbol == Symbol.LITERAL))
@@ -144,25 +147,33 @@ class ProgramEnv:
         after = replace(
             state, store=store, verdicts=verdicts, needs=state.demand.needs, answer=torch.from_numpy(answer)
         )
-        after, wrong = self._take_in(after, admitted)
+        after, wrong = self._encode_written(after, admitted)
         if self.config.frames > 1:
             after = replace(after, provisional=state.layout.arrival > store.clock[:, None])
             after = self._reveal(after, state.provisional & ~after.provisional)
         if self.config.delay is not None:
-            after = self._ask(state, after, action)
+            after = self._score_recall(state, after, action)
 
         pending = state.demand.status.numpy() == int(Status.PENDING)
         busy = (admitted | state.provisional.numpy() | pending).any(1) | (answer >= 0)
-        tally = after.tally.after(commits, rejected, wrong, busy)
-        ending = _ending(after, tally, action.stop)
-        after = replace(after, tally=tally, ending=torch.from_numpy(ending))
+        stats = after.stats.after(commits, rejected, wrong, busy)
+        ending = _ending(after, stats, action.stop)
+        after = replace(after, stats=stats, ending=torch.from_numpy(ending))
         cost = self.config.commit_price * torch.from_numpy(commits + rejected) + self.config.microstep_price
-        won = after.correct if self.config.delay is None else after.correct & tally.recalled
+        won = after.correct if self.config.delay is None else after.correct & stats.recalled
         terminated, truncated = (ending == Ending.ANSWERED) | (ending == Ending.NO_ANSWER), ending >= Ending.STALLED
         return Transition(after, won.float() - cost, torch.from_numpy(terminated), torch.from_numpy(truncated))
 
     def metrics(self, state: ProgramState) -> dict[str, Tensor]:
-        return scoring.metrics(state, recall=self.config.delay is not None)
+        """`exact` is stricter than `success`: a wrong step can be hidden by a later `min`, or a boolean guessed."""
+        commits, rejected = state.stats.commits, state.stats.rejected
+        figures = {"commits": commits, "rejected": rejected, "executor_calls": commits + rejected}
+        if state.reference is not None:
+            success, fewest = state.correct, state.reference.fewest
+            figures |= {"success": success, "exact": success & (state.stats.wrong == 0), "executed": fewest}
+            # Only a solved episode has made all the commits that it needs; a failed one would flatter the ratio.
+            figures["commit_ratio"] = torch.where(success & (fewest > 0), commits / fewest, torch.nan)
+        return figures | ({} if self.config.delay is None else {"recall": state.stats.recalled})
 
     def labels(self, state: ProgramState) -> Labels:
         return label(state, self.executor, recall=self.config.delay is not None)
@@ -187,7 +198,7 @@ class ProgramEnv:
         return wrong_values(state)
 
     def twins(self) -> Twins:
-        """One literal differs, so that a computed condition goes the other way."""
+        """Pair each program with one that differs in a literal, so that a computed condition goes the other way."""
         env = self if self.programs else self.where_returns_matter()
 
         def source(episodes: Episodes) -> ProgramState:
@@ -215,22 +226,21 @@ class ProgramEnv:
             value = values[index]
             values[index] = not value if isinstance(value, bool) else 7 - 2 * value + (3 * value == 7)
         store = self.executor.define(state.store, dict(zip(places, values, strict=True)))
-        return self._take_in(replace(state, store=store), written)[0]
+        return self._encode_written(replace(state, store=store), written)[0]
 
     @staticmethod
-    def _take_in(state: ProgramState, written: NDArray[np.bool_]) -> tuple[ProgramState, NDArray[np.int64]]:
+    def _encode_written(state: ProgramState, written: NDArray[np.bool_]) -> tuple[ProgramState, NDArray[np.int64]]:
         """Encode the values just written, and count those that differ from the reference."""
         row, token = np.divmod(np.flatnonzero(written), written.shape[1])
         if not len(row):
             return state, np.zeros(len(written), dtype=np.int64)
         values, content = state.store.values[row, state.store.latest.numpy()[row, token]], state.content.clone()
         content.numpy()[row, token] = list(map(encoding.encode, values))
-        expected = values if state.reference is None else state.reference.values[row, token]
-        differs = [right is not None and not same(given, right) for given, right in zip(values, expected, strict=True)]
+        differs = [] if state.reference is None else state.reference.differs(row, token, values)
         return replace(state, content=content), np.bincount(row[differs], minlength=len(written))
 
     @staticmethod
-    def _ask(before: ProgramState, after: ProgramState, action: Action) -> ProgramState:
+    def _score_recall(before: ProgramState, after: ProgramState, action: Action) -> ProgramState:
         """Score the read-out at the one microstep that is `delay` after the root's return."""
         layout, root = before.layout, before.layout.root[:, None]
 
@@ -238,18 +248,18 @@ class ProgramEnv:
             returns_at = state.store.column(state.store.records.returns_at).gather(1, root)[:, 0]
             return torch.where(returns_at > 0, state.store.clock - returns_at - layout.delay, -1)
 
-        recalled = before.tally.recalled
+        recalled = before.stats.recalled
         if action.report is not None and before.reference is not None:
             expected = torch.tensor([encoding.small_class(value) for value in before.reference.answer])
             recalled = torch.where(overdue(before) == 0, action.report.gather(1, root)[:, 0] == expected, recalled)
-        return replace(after, withheld=overdue(after) < 0, tally=replace(after.tally, recalled=recalled))
+        return replace(after, withheld=overdue(after) < 0, stats=replace(after.stats, recalled=recalled))
 
 
-def _ending(state: ProgramState, tally: Tally, stop: Bool[Tensor, " batch"] | None) -> NDArray[np.int64]:
+def _ending(state: ProgramState, stats: ProgramStats, stop: Bool[Tensor, " batch"] | None) -> NDArray[np.int64]:
     ending, limits = np.zeros(len(state.ending), dtype=np.int64), state.limits
     ending[state.store.clock.numpy() >= limits.microsteps.numpy()] = Ending.OUT_OF_MICROSTEPS
-    ending[tally.commits.numpy() > limits.commits.numpy()] = Ending.OUT_OF_COMMITS
-    ending[tally.idle.numpy() > limits.idle.numpy()] = Ending.STALLED
+    ending[stats.commits.numpy() > limits.commits.numpy()] = Ending.OUT_OF_COMMITS
+    ending[stats.idle.numpy() > limits.idle.numpy()] = Ending.STALLED
     if stop is not None:
         ending[stop.numpy()] = Ending.NO_ANSWER
         ending[stop.numpy() & (state.answer.numpy() >= 0)] = Ending.ANSWERED

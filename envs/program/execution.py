@@ -1,4 +1,4 @@
-"""Having an agent execute one program. The value comes from the record that it points at, or there is none."""
+"""Have an agent execute one program."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ _ERRORS = {
 
 @dataclass(frozen=True)
 class Execution:
-    """Either a value or an error, and what it took. Pointing at the answer does not count as a commit."""
+    """The result of `execute`: a value or an error, and the work done. Pointing at the answer is not a commit."""
 
     value: Fraction | bool | None = None
     error: str | None = None
@@ -36,11 +36,14 @@ class Execution:
 def execute(
     program: Program, agent: Agent | PrivilegedAgent, *, watch: Callable[[Microstep], None] | None = None
 ) -> Execution:
-    """Let the agent run the program, with no noise and no distractors."""
+    """Have `agent` execute `program`, with no key noise and no distractors, and call `watch` at each microstep.
+
+    The value is that of the record at which the agent points. Nothing checks it.
+    """
     env = ProgramEnv(ProgramConfig(distractors=0.0), programs=[program])
     with torch.no_grad():
         state: ProgramState = rollout(env, agent, Episodes.range(1), watch=watch).state
-    counts = (int(state.tally.commits), int(state.tally.rejected), int(state.store.clock))
+    counts = (int(state.stats.commits), int(state.stats.rejected), int(state.store.clock))
     ending = Ending(int(state.ending))
     if ending is not Ending.ANSWERED:
         return Execution(None, f"{_ERRORS[ending]}, after {counts[2]:,} microsteps and {counts[0]:,} commits", *counts)

@@ -1,30 +1,42 @@
-"""Random programs with an exact number of executed operations.
+"""Random programs with an exact number of executed operations, and their twins for the interchange audit.
 
 A program grows from its result down. Each operand is built before its consumer is chosen, so a conditional knows which
 branch will run, and an arithmetic operation can be one that keeps the numbers small.
 """
 
+from dataclasses import replace
 from fractions import Fraction
 from random import Random
 
 from tensegra import InputError
 from tensegra.symbolic import BOOLEAN, NUMBER, Failure, Type
 
-from .config import ProgramConfig
+from .config import SHAPES, Branching, ProgramConfig, Shape
 from .encoding import SMALL
-from .language import BRANCHES, OPERATION_OF, Node, Program, Recursion, Symbol, Value, evaluate, executed, same, unwind
-from .shapes import SHAPES, Branching, Shape
+from .language import (
+    BRANCHES,
+    OPERATION_OF,
+    Node,
+    Program,
+    Recursion,
+    Symbol,
+    Value,
+    evaluate,
+    executed,
+    same,
+    trampoline,
+)
 
 _DIVISIONS = (Symbol.DIV, Symbol.FLOORDIV, Symbol.MOD)
 _ARITHMETIC = (Symbol.ADD, Symbol.SUB, Symbol.MUL, *_DIVISIONS, Symbol.MIN, Symbol.MAX)
 _SIGNS = (Symbol.NEG, Symbol.POS, Symbol.ABS)
 _COMPARISONS = (Symbol.LT, Symbol.LE, Symbol.GT, Symbol.GE, Symbol.EQ, Symbol.NE)
 _LARGEST = 10**9
-_ATTEMPTS = 2_000
+_ATTEMPTS, _TWIN_ATTEMPTS = 2_000, 64
 
 
 def generate(config: ProgramConfig, random: Random) -> Program:
-    """One program that meets the config."""
+    """Draw one program of the size and shape that `config` asks for."""
     for _ in range(_ATTEMPTS):
         shape = SHAPES[random.choice(list(SHAPES)) if config.shape == "any" else config.shape]
         ratio = random.uniform(0, shape.dead)
@@ -72,13 +84,15 @@ class _Builder:
     def program(self, live: int, *, small_result: bool) -> Program:
         self.branch_size = 2 + self.dead // 8
         if small_result:
-            left = unwind(self.expression(NUMBER, live - 1, True))
+            left = trampoline(self.expression(NUMBER, live - 1, True))
             value = self.values[left]
             assert isinstance(value, Fraction)
             root = self.add(Symbol.SUB, left, self.literal(value - self.random.randint(-SMALL, SMALL)))
         else:
             self.zero_division = 2 / (live + 1) if self.chance(0.2) else 0.0
-            root = unwind(self.expression(BOOLEAN if self.chance(0.15 + self.shape.lazy / 2) else NUMBER, live, True))
+            root = trampoline(
+                self.expression(BOOLEAN if self.chance(0.15 + self.shape.lazy / 2) else NUMBER, live, True)
+            )
         while self.dead:
             self.unused_statement()
         self.add(Symbol.RESULT, root)
@@ -92,7 +106,7 @@ class _Builder:
             operands = [self.leaf(self.any_type(), False) for _ in OPERATION_OF[symbol].inputs]
             self.append(Node(symbol, tuple(operands)), False)
         else:
-            unwind(self.dead_expression(self.any_type(), self.random.randint(1, self.dead)))
+            trampoline(self.dead_expression(self.any_type(), self.random.randint(1, self.dead)))
 
     def dead_expression(self, kind: Type, size: int) -> Recursion[int]:
         size = min(size, self.dead)
@@ -206,3 +220,38 @@ class _Builder:
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
+
+
+def twin(program: Program, random: Random) -> Program:
+    """The program with one literal changed, so that a computed condition goes the other way; failing that, itself.
+
+    No literal that is itself a condition changes, so only the executor's returns say which branch to take.
+    """
+    nodes, before = program.nodes, evaluate(program)
+    tests = {node.operands[0] for node in nodes if node.symbol in BRANCHES}
+    computed = sorted(test for test in tests if test in before and nodes[test].symbol is not Symbol.LITERAL)
+    literals = sorted(i for i in _read_by(program, computed) - tests if nodes[i].value is not None and i in before)
+    # A comparison turns at the values that the program already has.
+    numbers = [Fraction(0), *(value for value in before.values() if isinstance(value, Fraction))]
+    for _ in range(_TWIN_ATTEMPTS if literals else 0):
+        index = random.choice(literals)
+        old = nodes[index].value
+        new = (
+            not old
+            if isinstance(old, bool)
+            else random.choice((1, -1)) * random.choice(numbers) + random.randint(-1, 1)
+        )
+        changed = Program((*nodes[:index], replace(nodes[index], value=new), *nodes[index + 1 :]))
+        after = evaluate(changed)
+        flipped = any(test in after and bool(after[test]) != bool(before[test]) for test in computed)
+        if flipped and not any(isinstance(value, Failure) for value in after.values()):
+            return changed
+    return program
+
+
+def _read_by(program: Program, roots: list[int]) -> set[int]:
+    reached = set(roots)
+    for index in reversed(range(len(program.nodes))):
+        if index in reached:
+            reached.update(program.nodes[index].operands)
+    return reached

@@ -1,4 +1,4 @@
-"""A program as a graph of nodes, and what it means."""
+"""A program as a graph of nodes, and the reference interpreter that scores agents."""
 
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -73,7 +73,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Program:
-    """Nodes in an order in which each reads only earlier ones. The last is the `RESULT`, which reads the root."""
+    """A program's nodes, in topological order. The last is the `RESULT`, which reads the root."""
 
     nodes: tuple[Node, ...]
 
@@ -94,8 +94,8 @@ class Program:
 Recursion = Generator[Any, Any, T]
 
 
-def unwind(call: Recursion[T]) -> T:
-    """Run a recursion that is written as generators, which yield their sub-calls. Programs outgrow Python's stack."""
+def trampoline(call: Recursion[T]) -> T:
+    """Run a recursion whose generators yield their sub-calls. Programs can be deeper than Python's stack."""
     stack, result = [call], None
     while True:
         try:
@@ -133,7 +133,7 @@ def evaluate(program: Program, flip: int | None = None) -> dict[int, Value]:
         values[index] = value
         return value
 
-    unwind(demand(len(program.nodes) - 1))
+    trampoline(demand(len(program.nodes) - 1))
     return values
 
 
@@ -152,13 +152,13 @@ def same(left: Value | None, right: Value | None) -> bool:
 
 
 def brief(value: Value) -> str:
-    """As `show` gives it, less the middle of a long number."""
+    """A value as text, with the middle of a long number left out."""
     text = show(value)
     return text if len(text) <= 32 else f"{text[:21]}...{text[-8:]}"
 
 
 def show(value: Value) -> str:
-    """As Python prints it, but without Python's limit of 4,300 digits."""
+    """A value as Python prints it, but without Python's limit of 4,300 digits."""
     if isinstance(value, Failure):
         return f"failure: {value.cause}"
     if isinstance(value, bool):

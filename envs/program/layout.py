@@ -29,7 +29,7 @@ _DISTRACTORS = [
 
 @batched
 class Tokens:
-    """The public face of a batch of programs."""
+    """What the agent is shown of a batch of programs: the shuffled tokens, and the graph over entities."""
 
     symbol: Int64[Tensor, "batch token"]
     present: Bool[Tensor, "batch token"]
@@ -39,7 +39,7 @@ class Tokens:
 
 @batched
 class Layout:
-    """What the agent is not told: how tokens, entities and nodes correspond, and what the future holds."""
+    """Hidden from the agent: how tokens, entities and nodes correspond, and when each value will arrive."""
 
     node: Int64[Tensor, "batch token"]
     """-1 for a distractor, and on padding."""
@@ -115,7 +115,7 @@ def lay_out(programs: Sequence[Program], episodes: Episodes, config: ProgramConf
 
 
 class _Draws(NamedTuple):
-    """The luck of one episode's layout, which is all that cannot be worked out for a whole batch at once."""
+    """One episode's random draws. The rest of a layout is computed for the whole batch at once."""
 
     distractors: NDArray[np.int64]
     node: NDArray[np.int64]

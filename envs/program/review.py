@@ -11,8 +11,8 @@ from tensegra.rollout.review import Blame, Need, Review
 from tensegra.symbolic import Status
 
 from . import encoding
-from .demand import Demand
 from .language import BRANCHES, Symbol, same
+from .oracle import Demand
 from .state import Ending, ProgramState
 
 _TRUTHS = torch.tensor([encoding.encode(False), encoding.encode(True)])
@@ -23,7 +23,7 @@ _GIVEN_UP = 2
 
 
 def review(state: ProgramState, action: Action, labels: Labels) -> Review:
-    """Stopping counts as the decision of the result's token."""
+    """Compare each token's decision with the oracle's. Stopping counts as the decision of the result's token."""
     assert labels.stop is not None
     demand, written = state.demand, state.layout.operands
     stop = torch.zeros_like(labels.stop) if action.stop is None else action.stop
@@ -126,7 +126,7 @@ def blame(state: ProgramState) -> Blame:
         else:
             missing = (demand.demanded[row] & (demand.status[row] == Status.EMPTY)) | result[row]
             since[row, missing] = 0
-            undone[row] = missing & bool(ending != Ending.NO_ANSWER or state.tally.idle[row] >= _GIVEN_UP)
+            undone[row] = missing & bool(ending != Ending.NO_ANSWER or state.stats.idle[row] >= _GIVEN_UP)
     return Blame(since, undone)
 
 
@@ -161,3 +161,14 @@ def _wrong_commits(state: ProgramState, row: int) -> dict[int, int]:
     if answer >= 0 and not reached and not same(store.values[row, answer], state.reference.answer[row]):
         reached.add(answer)
     return {slot[record]: made[record] for record in sorted(reached, reverse=True)}
+
+
+def wrong_values(state: ProgramState) -> Bool[Tensor, " batch"]:
+    """Whether some needed node's latest computed value is wrong. A literal that is still provisional is no error."""
+    store, wrong = state.store, torch.zeros(len(state.answer), dtype=torch.bool)
+    if state.reference is not None:
+        computed = (store.latest >= 0) & (store.column(store.records.operation) >= 0) & (state.stats.wrong > 0)[:, None]
+        row, token = computed.numpy().nonzero()
+        held = store.values[row, store.latest.numpy()[row, token]]
+        wrong[row[state.reference.differs(row, token, held)]] = True
+    return wrong

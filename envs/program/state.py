@@ -1,5 +1,6 @@
 """The state of a batch of program episodes."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 from functools import cached_property
 
@@ -12,9 +13,9 @@ from torch import Tensor
 from tensegra.batches import batched
 from tensegra.symbolic import Store
 
-from .demand import Demand
-from .language import same
+from .language import Program, evaluate, executed, same
 from .layout import Layout, Tokens
+from .oracle import Demand
 
 Counts = NDArray[np.int64]
 
@@ -47,29 +48,47 @@ class Reference:
     """By token; None where the result does not need the node."""
     answer: NDArray[np.object_]
     fewest: Int64[Tensor, " batch"]
+    """The fewest commits that give the answer."""
+
+    @classmethod
+    def of(cls, programs: Sequence[Program], layout: Layout) -> "Reference":
+        """Evaluate each program, and put the values in token order."""
+        values, answer, fewest = np.empty(layout.node.shape, dtype=object), np.empty(len(programs), dtype=object), []
+        for row, (program, nodes) in enumerate(zip(programs, layout.node.tolist(), strict=True)):
+            demanded = evaluate(program)
+            values[row] = [demanded.get(node) for node in nodes]
+            answer[row] = demanded[len(program.nodes) - 1]
+            fewest.append(executed(program, demanded))
+        return cls(values, answer, torch.tensor(fewest))
+
+    def differs(self, row: NDArray[np.int64], token: NDArray[np.int64], values: NDArray[np.object_]) -> list[bool]:
+        """For each of these tokens, whether the result needs it and its value is wrong."""
+        pairs = zip(values, self.values[row, token], strict=True)
+        return [right is not None and not same(given, right) for given, right in pairs]
 
 
 @batched
-class Tally:
-    """Running counts."""
+class ProgramStats:
+    """An episode's running totals, for its metrics and its limits."""
 
     commits: Int64[Tensor, " batch"]
     rejected: Int64[Tensor, " batch"]
     wrong: Int64[Tensor, " batch"]
     """Commits of a needed node that gave another value than its own."""
     idle: Int64[Tensor, " batch"]
+    """Microsteps in a row in which nothing has happened."""
     recalled: Bool[Tensor, " batch"]
 
-    def after(self, commits: Counts, rejected: Counts, wrong: Counts, busy: NDArray[np.bool_]) -> "Tally":
-        """With one more microstep counted."""
+    def after(self, commits: Counts, rejected: Counts, wrong: Counts, busy: NDArray[np.bool_]) -> "ProgramStats":
+        """The totals with one more microstep counted."""
         totals = self.commits.numpy() + commits, self.rejected.numpy() + rejected, self.wrong.numpy() + wrong
         made, refused, mistaken, idle = map(torch.from_numpy, (*totals, (self.idle.numpy() + 1) * ~busy))
-        return Tally(made, refused, mistaken, idle, self.recalled)
+        return ProgramStats(made, refused, mistaken, idle, self.recalled)
 
 
 @batched
 class ProgramState:
-    """`layout`, `reference`, `needs` and `tally` are hidden. An observation is made of the rest."""
+    """A batch of episodes. `layout`, `reference`, `needs` and `stats` are hidden from the agent."""
 
     tokens: Tokens
     layout: Layout
@@ -87,7 +106,7 @@ class ProgramState:
     """The record that the agent has pointed at; -1 until it does."""
     needs: Bool[Tensor, "batch token operand"]
     """The oracle's wave of demand, as of the last microstep."""
-    tally: Tally
+    stats: ProgramStats
     ending: Int64[Tensor, " batch"]
 
     @cached_property
@@ -102,5 +121,5 @@ class ProgramState:
 
     @cached_property
     def demand(self) -> Demand:
-        """Both the teacher's labels and the next state turn on this."""
+        """The oracle's demand in this state, from which both its labels and the next state follow."""
         return Demand(self.tokens.symbol, self.layout, self.store.status(), self.provisional, self.content, self.needs)

@@ -1,4 +1,4 @@
-"""Reading a program: a subset of Python, parsed with `ast` and never run by the host."""
+"""The parser of a subset of Python. It reads a program with `ast`, and the host never runs it."""
 
 import ast
 import re
@@ -12,8 +12,7 @@ from fractions import Fraction
 from tensegra import InputError
 from tensegra.symbolic import BOOLEAN, GENERIC, MAX_DIGITS, NUMBER, Type
 
-from .constructs import name_of
-from .language import MAX_OPERATIONS, OPERATION_OF, Node, Program, Recursion, Symbol, unwind
+from .language import MAX_OPERATIONS, OPERATION_OF, Node, Program, Recursion, Symbol, trampoline
 
 MAX_CHARACTERS = 2_000_000
 MAX_LITERALS = 3 * MAX_OPERATIONS
@@ -135,7 +134,7 @@ class _Compiler:
         if not isinstance(last, ast.Expr):
             self.statement(last)
             raise self.error(last, "the program ends in an assignment; end it with the expression to give")
-        result = unwind(self.expression(self.printed(last.value)))
+        result = trampoline(self.expression(self.printed(last.value)))
         return Program((*self.nodes, Node(Symbol.RESULT, (result,), line=last.lineno)))
 
     def printed(self, last: ast.expr) -> ast.expr:
@@ -150,7 +149,7 @@ class _Compiler:
     def statement(self, statement: ast.stmt) -> None:
         match statement:
             case ast.Expr(value=expression):
-                unwind(self.expression(expression))
+                trampoline(self.expression(expression))
             case ast.Assign(targets=targets, value=expression):
                 self.assign(targets, expression)
             case ast.AnnAssign(target=target, value=ast.expr() as expression):
@@ -163,7 +162,7 @@ class _Compiler:
     def assign(self, targets: list[ast.expr], expression: ast.expr) -> None:
         """Every value is found before any name is bound, so `a, b = b, a` swaps."""
         pairs = [pair for target in targets for pair in self.unpacked(target, expression)]
-        values = {value: unwind(self.expression(value)) for value in dict.fromkeys(value for _, value in pairs)}
+        values = {value: trampoline(self.expression(value)) for value in dict.fromkeys(value for _, value in pairs)}
         self.names.update((name, values[value]) for name, value in pairs)
 
     def unpacked(self, target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
@@ -172,9 +171,9 @@ class _Compiler:
             yield target.id, value
             return
         if not isinstance(target, ast.Tuple | ast.List):
-            raise self.error(target, f"unsupported construct: assignment to {name_of(target)}")
+            raise self.error(target, f"unsupported construct: assignment to {_describe(target)}")
         if not isinstance(value, ast.Tuple | ast.List):
-            unwind(self.expression(value))  # If it is outside the language, that is the cause.
+            trampoline(self.expression(value))  # If it is outside the language, that is the cause.
             raise self.error(target, "one value cannot be shared out among names; write a, b = 1, 2")
         values = value.elts
         for part in (*target.elts, *values):
@@ -298,9 +297,72 @@ class _Compiler:
 
     def unsupported(self, at: ast.expr | ast.stmt, construct: ast.AST) -> InputError:
         text = self.lines[at.lineno - 1][at.col_offset : at.end_col_offset if at.end_lineno == at.lineno else None]
-        return self.error(at, f"unsupported construct: {name_of(construct)} in {text.decode().strip()[:40]!r}")
+        return self.error(at, f"unsupported construct: {_describe(construct)} in {text.decode().strip()[:40]!r}")
 
     def error(self, at: ast.expr | ast.stmt, cause: str) -> InputError:
         # `ast` counts columns in UTF-8 bytes.
         column = len(self.lines[at.lineno - 1][: at.col_offset].decode()) + 1
         return InputError(f"line {at.lineno}, column {column}: {cause}")
+
+
+# Plain words for what is unsupported, by the names of `ast`'s classes, some of which only later Pythons have.
+_WORDS = {
+    "FunctionDef AsyncFunctionDef": "a function definition",
+    "ClassDef": "a class definition",
+    "Return": "a return statement (the last expression is the result)",
+    "Delete": "a del statement",
+    "TypeAlias": "a type alias",
+    "AnnAssign": "a type annotation on anything but a name",
+    "For AsyncFor": "a for loop",
+    "While": "a while loop",
+    "If": "an if statement (write `a if condition else b`)",
+    "With AsyncWith": "a with block",
+    "Match": "a match statement",
+    "Raise": "a raise statement",
+    "Try TryStar": "a try block",
+    "Assert": "an assert statement",
+    "Import ImportFrom": "an import",
+    "Global": "a global declaration",
+    "Nonlocal": "a nonlocal declaration",
+    "Pass": "a pass statement",
+    "Break": "a break statement",
+    "Continue": "a continue statement",
+    "NamedExpr": "an assignment with := (put it on a line of its own)",
+    "Lambda": "a lambda function",
+    "Dict": "a dictionary",
+    "Set": "a set",
+    "List": "a list",
+    "Tuple": "a tuple (values separated by commas)",
+    "ListComp": "a list comprehension",
+    "SetComp": "a set comprehension",
+    "DictComp": "a dictionary comprehension",
+    "GeneratorExp": "a generator expression",
+    "Await": "an await expression",
+    "Yield YieldFrom": "a yield expression",
+    "Call": "a call of a method or of a module's function (the functions are abs, min and max)",
+    "JoinedStr FormattedValue": "an f-string",
+    "Attribute": "an attribute (a name after a dot)",
+    "Subscript Slice": "an index or slice in square brackets",
+    "Starred": "unpacking with *",
+    "Pow": "the power operator **",
+    "MatMult": "the matrix product @",
+    "LShift": "the bit shift <<",
+    "RShift": "the bit shift >>",
+    "BitAnd": "the bitwise operator & (for booleans, write `and`)",
+    "BitOr": "the bitwise operator | (for booleans, write `or`)",
+    "BitXor": "the bitwise operator ^",
+    "Invert": "the bitwise operator ~ (for booleans, write `not`)",
+    "Is": "the identity test `is` (write ==)",
+    "IsNot": "the identity test `is not` (write !=)",
+    "In": "the membership test `in`",
+    "NotIn": "the membership test `not in`",
+}
+_NAMES = {kind: words for kinds, words in _WORDS.items() for kind in kinds.split()}
+_CONSTANTS = {str: "a string", bytes: "a string of bytes", complex: "a complex number", type(None): "None"}
+
+
+def _describe(construct: ast.AST) -> str:
+    """An unsupported construct in plain words, with what to write in its place if there is something."""
+    if isinstance(construct, ast.Constant):
+        return _CONSTANTS.get(type(construct.value), "an ellipsis")
+    return _NAMES.get(type(construct).__name__, "this part of Python")

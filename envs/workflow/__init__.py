@@ -6,9 +6,9 @@ from tensegra.lazy import on_first_use
 
 from .config import WorkflowConfig
 from .env import WorkflowEnv
+from .expectimax import Expectimax
 from .features import FEATURES
 from .graphs import Workflow
-from .oracle import Expectimax
 from .scripted import CostAware, Recompute, ReuseByKey, ValidateAll, ValidateInDoubt
 from .situation import Move
 from .wfformat import read_wfformat

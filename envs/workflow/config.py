@@ -3,17 +3,16 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tensegra import InputError
+from tensegra.options import SHARE, check_ranges
 
 from .graphs import MAX_SLOTS
 
 _SHARES = ("pinned", "announced", "late", "cutoff", "missing", "foreign", "outdated", "borrowed")
-_RANGES = {"steps": (1, MAX_SLOTS // 2), "depth": (1, MAX_SLOTS), "check": (1e-6, 1_000), "risk": (1e-6, 0.99)}
 
 
 @dataclass(frozen=True)
 class WorkflowConfig:
-    """A pair is an inclusive range. `check` and `risk` are drawn log-uniformly, for each step and requirement."""
+    """The settings of `WorkflowEnv`. A pair is an inclusive range; `check` and `risk` are drawn log-uniformly."""
 
     file: str | None = None
     """A WfFormat file. Its graph and run times replace `steps`, `depth` and `spread`."""
@@ -50,14 +49,5 @@ class WorkflowConfig:
     max_steps: int | None = None
 
     def __post_init__(self) -> None:
-        for name, (least, most) in _RANGES.items():
-            low, high = getattr(self, name)
-            if not least <= low <= high <= most:
-                raise InputError(
-                    f"{name} must be [low, high], in order, within {least:g} to {most:g}, got {[low, high]}"
-                )
-        for name, most in (*((share, 1) for share in _SHARES), ("spread", 10), ("fee", 1_000)):
-            if not 0 <= getattr(self, name) <= most:
-                raise InputError(f"{name} must be between 0 and {most:,}, got {getattr(self, name)}")
-        if self.max_steps is not None and not 1 <= self.max_steps <= 10**9:
-            raise InputError(f"max_steps must be between 1 and 1,000,000,000, got {self.max_steps}")
+        check_ranges(self, steps=(1, MAX_SLOTS // 2), depth=(1, MAX_SLOTS), spread=(0, 10), max_steps=(1, 10**9))
+        check_ranges(self, check=(1e-6, 1_000), fee=(0, 1_000), risk=(1e-6, 0.99), **dict.fromkeys(_SHARES, SHARE))

@@ -1,4 +1,4 @@
-"""From the public situation to an observation. Every feature means the same on 10 steps and on 10,000."""
+"""From the public state to an observation. Every feature means the same on 10 steps and on 10,000."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor
 from tensegra.rollout import Observation, Spec
 from tensegra.symbolic import Relations
 
-from .situation import KEY_WIDTH, RELATIONS, Move, Situation
+from .situation import KEY_WIDTH, RELATIONS, Move, PublicState
 
 FLAGS = (
     *("requirement", "step", "result"),
@@ -28,13 +28,14 @@ TYPICAL_RISK = 0.05
 _SCALE, _LIMIT = 2.0, 3.0
 
 
-def observe(situation: Situation, relations: Relations | None = None) -> Observation:
-    """A step shows the relations of its commitment, or else of its retrieved record; `relations` replaces the latter.
+def observe(public: PublicState, relations: Relations | None = None) -> Observation:
+    """Build the observation of a public state.
 
+    A step shows the relations of its commitment, or else of its retrieved record; `relations` replaces the latter.
     The result's token shows whether any step is open, and each relation that holds against any commitment.
     """
-    graph, flags = situation.plan.graph, _flags(situation, relations)
-    ratios = _ratios(situation, flags)
+    graph, flags = public.instance.graph, _flags(public, relations)
+    ratios = _ratios(public, flags)
     flags |= {"binding_in_doubt": ratios["binding_risk"][1], "version_in_doubt": ratios["version_risk"][1]}
     values, applies = (np.array(part) for part in zip(*(ratios[name] for name in RATIOS), strict=True))
     # The small floor keeps 0 off the logarithm's slow path.
@@ -43,44 +44,44 @@ def observe(situation: Situation, relations: Relations | None = None) -> Observa
     by_name = features.transpose(2, 0, 1)
     by_name[: len(FLAGS)] = np.array([flags[name] for name in FLAGS])
     by_name[len(FLAGS) :] = np.minimum(np.maximum(logs, -_LIMIT), _LIMIT) / _SCALE
-    available = torch.from_numpy(situation.available.numpy().copy())
+    available = torch.from_numpy(public.available.numpy().copy())
     return Observation(torch.from_numpy(features), graph.present, graph.keys, graph, available=available)
 
 
-def _flags(situation: Situation, relations: Relations | None) -> dict[str, NDArray[Any]]:
-    plan, open_ = situation.plan, situation.open.numpy()
-    relations = relations or situation.findings
-    found, result = open_ & situation.records.held.numpy(), plan.result.numpy()
+def _flags(public: PublicState, relations: Relations | None) -> dict[str, NDArray[Any]]:
+    instance, open_ = public.instance, public.open.numpy()
+    relations = relations or public.findings
+    found, result = open_ & public.records.held.numpy(), instance.result.numpy()
 
     def with_result(own: NDArray[Any]) -> Any:
         return own | (result & own.any(1, keepdims=True))
 
     return {
-        "requirement": plan.requirement.numpy(),
-        "step": plan.step.numpy(),
+        "requirement": instance.requirement.numpy(),
+        "step": instance.step.numpy(),
         "result": result,
         "open": with_result(open_),
-        "ready": situation.ready.numpy(),
-        "behind": situation.behind.numpy(),
-        "retrieved": open_ & situation.retrieved.numpy(),
+        "ready": public.ready.numpy(),
+        "behind": public.behind.numpy(),
+        "retrieved": open_ & public.retrieved.numpy(),
         "found": found,
-        "checked": situation.checked.numpy(),
-        "reused": situation.reused.numpy(),
+        "checked": public.checked.numpy(),
+        "reused": public.reused.numpy(),
         **{
             name: with_result(own.numpy()) | (found & vars(relations)[name].numpy())
-            for name, own in vars(situation.commitments).items()
+            for name, own in vars(public.commitments).items()
         },
     }
 
 
 @np.errstate(divide="ignore", invalid="ignore")  # Where a ratio does not apply, its price may be 0.
-def _ratios(situation: Situation, flags: dict[str, NDArray[Any]]) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
+def _ratios(public: PublicState, flags: dict[str, NDArray[Any]]) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
     """Each ratio, with the tokens to which it applies."""
-    plan, unchecked = situation.plan, ~flags["checked"]
-    cost, check, unit, open_ = (part.numpy() for part in (plan.cost, plan.check, plan.unit, situation.open))
-    trusted, unknown = flags["found"] | flags["reused"], plan.risk.numpy() * unchecked
+    instance, unchecked = public.instance, ~flags["checked"]
+    cost, check, unit, open_ = (part.numpy() for part in (instance.cost, instance.check, instance.unit, public.open))
+    trusted, unknown = flags["found"] | flags["reused"], instance.risk.numpy() * unchecked
     binding_risk, own_risk = unknown * trusted, unknown * flags["requirement"]
-    safe = torch.from_numpy(plan.over_reads(plan.log_safe * unchecked))
+    safe = torch.from_numpy(instance.over_reads(instance.log_safe * unchecked))
     version_risk = own_risk - safe.expm1_().numpy() * trusted
     risk, in_doubt = binding_risk + version_risk - binding_risk * version_risk, own_risk > 0
     return {
@@ -89,12 +90,12 @@ def _ratios(situation: Situation, flags: dict[str, NDArray[Any]]) -> dict[str, t
         "binding_risk": (binding_risk / TYPICAL_RISK, binding_risk > 0),
         "version_risk": (version_risk / TYPICAL_RISK, version_risk > 0),
         "stakes": (risk / check, risk > 0),
-        "readers": (plan.over_readers(open_.astype(cost.dtype)), in_doubt),
-        "readers_checks": (plan.over_readers(np.minimum(cost, check) * open_) / unit, in_doubt),
+        "readers": (instance.over_readers(open_.astype(cost.dtype)), in_doubt),
+        "readers_checks": (instance.over_readers(np.minimum(cost, check) * open_) / unit, in_doubt),
     }
 
 
-class View:
+class FeatureView:
     """An observation's features, by name."""
 
     def __init__(self, observation: Observation) -> None:
@@ -105,7 +106,7 @@ class View:
         return torch.from_numpy(self._flags[FLAGS.index(flag)])
 
     def ratio(self, name: str) -> Float[Tensor, "batch token"]:
-        """1 where it does not apply."""
+        """The named ratio, which is 1 where it does not apply."""
         return (self._features[..., FEATURES.index(name)] * _SCALE).exp()
 
     def inapplicable(self) -> Tensor:

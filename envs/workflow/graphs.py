@@ -1,7 +1,6 @@
 """A workflow's graph and run times, checked; and the generator of random ones."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,7 +17,10 @@ MAX_SLOTS, MAX_EDGES = 100_000, 1_000_000
 
 @dataclass(frozen=True, eq=False)
 class Workflow:
-    """Slots are the requirements, then the steps, each after all that it reads. Build one with `of`."""
+    """A workflow's dependency graph and run times. Build one with `of`.
+
+    Its nodes, called slots, are the requirements (the external inputs) and then the steps, in topological order.
+    """
 
     names: tuple[str, ...]
     requirements: int
@@ -35,7 +37,7 @@ class Workflow:
         requirements: Mapping[str, Sequence[str]],
         seconds: Mapping[str, float],
     ) -> "Workflow":
-        """From the steps and the requirements that each step reads, and its run time. Their order has no effect."""
+        """Build a workflow from each step's parent steps, requirements and run time. Their order has no effect."""
         _check(parents, seconds)
         parents = {step: sorted(set(parents[step])) for step in sorted(parents)}
         steps = _in_order(parents)
@@ -58,27 +60,8 @@ class Workflow:
 
 
 def _in_order(parents: Mapping[str, Sequence[str]]) -> list[str]:
-    """The order of `TopologicalSorter.static_order`, with less bookkeeping."""
-    children: dict[str, list[str]] = defaultdict(list)
-    for step, reads in parents.items():
-        children.setdefault(step, [])
-        for parent in reads:
-            children[parent].append(step)
-    waiting = {step: len(reads) for step, reads in parents.items()}
-    order = [step for step in children if not waiting[step]]
-    for step in order:  # It grows on the way.
-        for child in children[step]:
-            waiting[child] -= 1
-            if not waiting[child]:
-                order.append(child)
-    if len(order) < len(parents):
-        _refuse_cycle(parents)
-    return order
-
-
-def _refuse_cycle(parents: Mapping[str, Sequence[str]]) -> None:
     try:
-        TopologicalSorter(parents).prepare()
+        return list(TopologicalSorter(parents).static_order())
     except CycleError as error:
         cycle = error.args[1]
         shown = " -> ".join(cycle if len(cycle) <= 8 else [*cycle[:6], "...", cycle[-1]])
@@ -100,7 +83,7 @@ def _check(parents: Mapping[str, Sequence[str]], seconds: Mapping[str, float]) -
 
 @lru_cache(maxsize=512)  # Counterfactual branches replay the same episodes.
 def generate(seed: int, steps: tuple[int, int], depth: tuple[int, int], spread: float) -> Workflow:
-    """Layers of random widths. Some workflows share a few requirements widely, and others have many."""
+    """Draw a workflow in layers of random widths. Some share a few requirements widely, and others have many."""
     random = Random(seed)
     count = random.randint(*steps)
     starts = [0, *sorted(random.sample(range(1, count), min(random.randint(*depth), count) - 1)), count]

@@ -12,8 +12,8 @@ from tensegra.rollout import Agent, Episodes, Microstep, PrivilegedAgent, rollou
 
 from .env import WorkflowEnv
 from .graphs import Workflow
+from .simulation import WorkflowState
 from .situation import Move
-from .state import WorkflowState
 
 MAX_DRAWN, _MAX_NAMED = 500, 60
 _RED = "#d62728"
@@ -44,7 +44,7 @@ def draw_episode(path: str | Path, env: WorkflowEnv, agent: Agent | PrivilegedAg
         played = rollout(env, agent, episode, watch=keep)
     state: WorkflowState = played.state
     made = {move: (torch.stack(moves) == move).any(0).tolist() for move in Move}
-    world, plan = state.world, state.public.plan
+    world, instance = state.world, state.public.instance
     stale = (state.truth.relations(world.cache).any() | world.mislabelled | (state.versions > 0))[0].tolist()
     looks = [_look(slot, workflow, made) for slot in range(len(workflow.names))]
 
@@ -58,7 +58,7 @@ def draw_episode(path: str | Path, env: WorkflowEnv, agent: Agent | PrivilegedAg
         axes.add_patch(
             FancyArrowPatch(places[read], places[reader], arrowstyle="-", connectionstyle=bend, color=colour)
         )
-    sizes = (60 + 140 * (plan.cost / plan.unit)[0].clamp(max=5)).tolist()
+    sizes = (60 + 140 * (instance.cost / instance.unit)[0].clamp(max=5)).tolist()
     for slot, (name, place, look) in enumerate(zip(workflow.names, places, looks, strict=True)):
         (marker, fill), (edge, width) = _LOOKS[look], (_RED, 2.5) if stale[slot] else ("0.3", 0.6)
         axes.scatter(*place, s=sizes[slot], marker=marker, color=fill, edgecolors=edge, linewidths=width, zorder=3)

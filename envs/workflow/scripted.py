@@ -1,6 +1,7 @@
-"""Fixed rules. They read the observation, and nothing else."""
+"""Hand-written policies: the fixed rules, which read only the observation, imitation's teacher, and the ceiling."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,11 +9,12 @@ from jaxtyping import Int64
 from torch import Tensor
 
 from tensegra.errors import InputError
-from tensegra.rollout import Action, Context, Contract, Decision, Observation, Spec
+from tensegra.rollout import Action, Context, Contract, Decision, Observation, PrivilegedAgent, Spec
 from tensegra.runs.hub import Pretrained
 
-from .features import SPEC, TYPICAL_RISK, View
-from .situation import Move
+from .features import SPEC, TYPICAL_RISK, FeatureView
+from .simulation import WorkflowState
+from .situation import Move, PublicState
 
 Choices = list[tuple[Move, Tensor]]
 """Moves, and the tokens that make each. The first that applies to a token wins, and a token with none waits."""
@@ -31,7 +33,7 @@ def first_of(choices: Choices) -> Int64[Tensor, "batch token"]:
 
 
 class Rule(Pretrained, ABC):
-    """A policy with no memory."""
+    """A fixed policy with no memory. A subclass gives its `choices`."""
 
     contract = Contract(inputs=("token features",))
     sites: tuple[str, ...] = ()
@@ -41,16 +43,16 @@ class Rule(Pretrained, ABC):
             raise InputError(f"{type(self).__name__} is a rule for env=workflow, and plays no other environment")
 
     @abstractmethod
-    def choices(self, view: View, observation: Observation) -> Choices: ...
+    def choices(self, view: FeatureView, observation: Observation) -> Choices: ...
 
     def moves(self, observation: Observation) -> Int64[Tensor, "batch token"]:
-        return first_of(self.choices(View(observation), observation))
+        return first_of(self.choices(FeatureView(observation), observation))
 
     def act(self, observation: Observation, memory: None, context: Context) -> Decision:
         return Decision(action_of(self.moves(observation)))
 
 
-def _upkeep(view: View) -> Choices:
+def _upkeep(view: FeatureView) -> Choices:
     """Revise what has gone stale, earliest first, and stop when nothing is left."""
     stale = view.inapplicable() & ~view["open"]
     return [
@@ -59,21 +61,21 @@ def _upkeep(view: View) -> Choices:
     ]
 
 
-def _look_up(view: View) -> Choices:
+def _look_up(view: FeatureView) -> Choices:
     return [(Move.RETRIEVE, view["step"] & view["open"] & ~view["retrieved"])]
 
 
 class Recompute(Rule):
     """Never looks in the cache."""
 
-    def choices(self, view: View, observation: Observation) -> Choices:
+    def choices(self, view: FeatureView, observation: Observation) -> Choices:
         return [*_upkeep(view), (Move.COMPUTE, view["ready"] & ~view["behind"])]
 
 
 class ReuseByKey(Rule):
     """Reuses whatever a look-up finds, and reads no relation."""
 
-    def choices(self, view: View, observation: Observation) -> Choices:
+    def choices(self, view: FeatureView, observation: Observation) -> Choices:
         stop = (Move.STOP, view["result"] & ~view["open"])
         return [stop, *_look_up(view), (Move.REUSE, view["ready"] & view["found"]), (Move.COMPUTE, view["ready"])]
 
@@ -81,7 +83,7 @@ class ReuseByKey(Rule):
 class ValidateAll(Rule):
     """Validates every record before it reuses it. It pays for no check on a record that is plainly inapplicable."""
 
-    def choices(self, view: View, observation: Observation) -> Choices:
+    def choices(self, view: FeatureView, observation: Observation) -> Choices:
         due = view["ready"] & ~view["behind"]
         return [
             *_upkeep(view),
@@ -95,7 +97,7 @@ class ValidateAll(Rule):
 class ValidateInDoubt(Rule):
     """As `ValidateAll`, but it trusts a record that no hidden fault could touch. It reads no price."""
 
-    def choices(self, view: View, observation: Observation) -> Choices:
+    def choices(self, view: FeatureView, observation: Observation) -> Choices:
         certain = ~view["binding_in_doubt"] & ~view["version_in_doubt"]
         sound = view["ready"] & ~view["behind"] & view["found"] & ~view.inapplicable()
         return [(Move.REUSE, sound & certain), *ValidateAll().choices(view, observation)]
@@ -109,7 +111,7 @@ class CostAware(Rule):
 
     contract = Contract(inputs=("token features", "the relation graph"))
 
-    def choices(self, view: View, observation: Observation) -> Choices:
+    def choices(self, view: FeatureView, observation: Observation) -> Choices:
         graph = observation.graph
         assert graph is not None
         cost, check = view.ratio("cost"), view.ratio("check")
@@ -143,3 +145,33 @@ class CostAware(Rule):
             (Move.VALIDATE, usable & (validating < cost)),
             (Move.COMPUTE, usable),
         ]
+
+
+def teacher_moves(public: PublicState) -> Int64[Tensor, "batch token"]:
+    """The moves of `ValidateAll`, computed faster from the state itself. Later lines take precedence."""
+    open_, stale, behind = public.open.numpy(), public.stale.numpy(), public.behind.numpy()
+    due = public.ready.numpy() & ~behind
+    move = due * np.where(public.checked.numpy(), int(Move.REUSE), int(Move.VALIDATE))
+    move[due & (~public.records.held.numpy() | public.findings.any().numpy())] = int(Move.COMPUTE)
+    move[open_ & ~public.retrieved.numpy()] = int(Move.RETRIEVE)
+    move[stale & ~behind] = int(Move.REVISE)
+    move[public.instance.result.numpy() & ~(open_ | stale).any(1, keepdims=True)] = int(Move.STOP)
+    return torch.from_numpy(move)
+
+
+class Clairvoyant(PrivilegedAgent):
+    """The ceiling: it sees which records are right, and reuses just those, unchecked. It foresees no change."""
+
+    def act(self, state: WorkflowState, memory: Any, context: Context) -> Decision:
+        public, world, instance, wrong = state.public, state.world, state.public.instance, state.wrong
+        first = instance.level <= instance.level.masked_fill(~wrong, instance.level.shape[1]).amin(1, keepdim=True)
+        due = public.ready & first
+        good = due & world.cache.held & ~world.mislabelled & (world.cache.stamp == state.fresh.stamp)
+        choices = [
+            (Move.STOP, instance.result & ~(wrong | public.open).any(1, keepdim=True)),
+            (Move.REVISE, wrong & first),
+            (Move.REUSE, good & public.retrieved),
+            (Move.RETRIEVE, good),
+            (Move.COMPUTE, due),
+        ]
+        return Decision(action_of(first_of(choices)))

@@ -1,4 +1,4 @@
-"""All that is public in an episode, and the rules that turn on nothing else. It knows no simulation."""
+"""The public state of an episode, and the rules that depend on it alone. The simulation and real tools share it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -38,8 +38,8 @@ class Move(IntEnum):
 
 
 @batched
-class Plan:
-    """What is fixed for an episode. The tokens are a workflow's slots, and then one for the result."""
+class Instance:
+    """An episode's fixed graph, prices and risks. The tokens are a workflow's slots, and then one for the result."""
 
     requirement: Bool[Tensor, "batch token"]
     step: Bool[Tensor, "batch token"]
@@ -56,7 +56,7 @@ class Plan:
     """The chance that a requirement changes silently, or that a step's record is silently for other entities."""
 
     @classmethod
-    def of(cls, workflows: Sequence[Workflow]) -> "Plan":
+    def of(cls, workflows: Sequence[Workflow]) -> "Instance":
         """Costs scaled to total 0.5, equal if every run time is 0. `check` and `risk` are 0, for the caller to set."""
         batch, tokens = len(workflows), 1 + max(len(workflow.names) for workflow in workflows)
         edges = np.full((batch, max(1, *(len(workflow.edges) for workflow in workflows)), 2), -1)
@@ -133,10 +133,10 @@ def _keys(tokens: int) -> Float[Tensor, "1 token key"]:
 
 
 @batched
-class Situation:
-    """What the agent could know. Each requirement's stamp in `validity` is the last version that was seen."""
+class PublicState:
+    """All that the agent could know. Each requirement's stamp in `validity` is the last version that was seen."""
 
-    plan: Plan
+    instance: Instance
     validity: Validity
     records: Provenance
     """What look-ups have found so far, by its own account."""
@@ -147,18 +147,18 @@ class Situation:
     stalls: NoProgress
 
     @classmethod
-    def start(cls, plan: Plan, versions: Int64[Tensor, "batch token"]) -> "Situation":
+    def start(cls, instance: Instance, versions: Int64[Tensor, "batch token"]) -> "PublicState":
         """Every step is open, and wanted for the entities 0. Nothing has been looked up or checked."""
-        no, zeros = torch.zeros_like(plan.step), torch.zeros_like(plan.level)
-        nothing = Provenance(no, zeros, zeros, torch.zeros_like(plan.dependencies.read))
-        current = replace(nothing, held=plan.requirement, stamp=versions * plan.requirement)
+        no, zeros = torch.zeros_like(instance.step), torch.zeros_like(instance.level)
+        nothing = Provenance(no, zeros, zeros, torch.zeros_like(instance.dependencies.read))
+        current = replace(nothing, held=instance.requirement, stamp=versions * instance.requirement)
         stalls = NoProgress.start(*no.shape, len(Move))
-        return cls(plan, Validity(plan.dependencies, zeros, current), nothing, no, no, no, stalls)
+        return cls(instance, Validity(instance.dependencies, zeros, current), nothing, no, no, no, stalls)
 
     @cached_property
     def open(self) -> Bool[Tensor, "batch token"]:
         """The steps that have no commitment."""
-        return torch.from_numpy(self.plan.step.numpy() & ~self.validity.current.held.numpy())
+        return torch.from_numpy(self.instance.step.numpy() & ~self.validity.current.held.numpy())
 
     @cached_property
     def ready(self) -> Bool[Tensor, "batch token"]:
@@ -184,22 +184,22 @@ class Situation:
         """A commitment at an earlier level is stale, so work here might have to be done again."""
         if not self.stale.numpy().any():
             return self.stale
-        level = self.plan.level.numpy()
+        level = self.instance.level.numpy()
         return torch.from_numpy(level > np.where(self.stale.numpy(), level, level.shape[1]).min(1, keepdims=True))
 
     @cached_property
     def available(self) -> Bool[Tensor, "batch token move"]:
         """The moves that the rules allow. What is known to be stale or inapplicable never enters them."""
-        plan, open_, ready, unchecked = self.plan, self.open.numpy(), self.ready.numpy(), ~self.checked.numpy()
+        instance, open_, ready, unchecked = self.instance, self.open.numpy(), self.ready.numpy(), ~self.checked.numpy()
         found = open_ & self.records.held.numpy()
         allowed = {
             Move.COMPUTE: ready,
             Move.RETRIEVE: open_ & ~self.retrieved.numpy(),
             Move.VALIDATE: found & unchecked,
             Move.REUSE: found & ready,
-            Move.PROBE: plan.requirement.numpy() & unchecked,
-            Move.REVISE: plan.step.numpy() & ~open_,
-            Move.STOP: plan.result.numpy(),
+            Move.PROBE: instance.requirement.numpy() & unchecked,
+            Move.REVISE: instance.step.numpy() & ~open_,
+            Move.STOP: instance.result.numpy(),
         }
         available = np.ones(self.stalls.barred.shape, dtype=bool)
         for move, tokens in allowed.items():

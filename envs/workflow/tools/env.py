@@ -13,7 +13,7 @@ from tensegra.symbolic import Provenance, Validity
 
 from ..features import SPEC, observe
 from ..graphs import Workflow
-from ..situation import TOTAL_COST, Move, Plan, Situation
+from ..situation import TOTAL_COST, Instance, Move, PublicState
 from .trace import Event, Outcome
 from .workbench import Workbench
 
@@ -31,11 +31,11 @@ class ToolEnv:
         self._bench, self._names = bench, workflow.names
         self._numbers: dict[str | None, int] = {}
         self.delivered = False
-        self._plan, self._price = self._priced(workflow, risk)
+        self._instance, self._price = self._priced(workflow, risk)
         self._trusted = self._row(name in trust for name in self._names)
         self._stamps = self._row(self._number(bench.digest(name)) for name in self._names)
         records = [bench.records.get(name) for name in self._names]
-        reads = torch.zeros_like(self._plan.dependencies.read)
+        reads = torch.zeros_like(self._instance.dependencies.read)
         for edge, (reader, read) in enumerate(workflow.edges.tolist()):
             if record := records[reader]:
                 reads[0, edge] = self._number(record.reads.get(self._names[read], "nothing"))
@@ -46,17 +46,17 @@ class ToolEnv:
             reads=reads,
         )
 
-    def reset(self, episodes: Episodes) -> Situation:
-        return Situation.start(self._plan, self._stamps)
+    def reset(self, episodes: Episodes) -> PublicState:
+        return PublicState.start(self._instance, self._stamps)
 
-    def observe(self, state: Situation) -> Observation:
+    def observe(self, state: PublicState) -> Observation:
         return observe(state)
 
-    def metrics(self, state: Situation) -> dict[str, Tensor]:
+    def metrics(self, state: PublicState) -> dict[str, Tensor]:
         return {"success": torch.tensor([self.delivered])}
 
-    def step(self, state: Situation, action: Action) -> Transition:
-        bench, plan, logged = self._bench, state.plan, len(self._bench.trace)
+    def step(self, state: PublicState, action: Action) -> Transition:
+        bench, instance, logged = self._bench, state.instance, len(self._bench.trace)
         move = action.operation * action.commit
         move = move * state.available.gather(2, move[..., None])[..., 0]
         _, compute, retrieve, validate, reuse, probe, revise, stop = move == torch.arange(len(Move))[:, None, None]
@@ -67,9 +67,11 @@ class ToolEnv:
         free = ~self._reading(revise)
         runs, reuse = (compute | revise) & free, reuse & free
 
-        doubt = (plan.risk > 0) & ~state.checked & ~self._trusted
+        doubt = (instance.risk > 0) & ~state.checked & ~self._trusted
         forced = (
-            reuse & (doubt | self._reading(doubt & plan.requirement)) & ~state.validity.relations(state.records).any()
+            reuse
+            & (doubt | self._reading(doubt & instance.requirement))
+            & ~state.validity.relations(state.records).any()
         )
         for _, name in self._each(probe):
             bench.read(name)
@@ -94,8 +96,8 @@ class ToolEnv:
         fresh = Provenance(runs, self._stamps, validity.binding, validity.inputs())
         progressed = (runs | reuse | retrieve | validate | probe).any(1)
         retrieved = state.retrieved | retrieve
-        after = Situation(
-            plan,
+        after = PublicState(
+            instance,
             validity.commit(runs, fresh).commit(reuse, self._cached),
             self._found(retrieved),
             retrieved,
@@ -110,7 +112,7 @@ class ToolEnv:
         reward = self.delivered - self._price * sum(event.seconds for event in bench.trace[logged:])
         return Transition(after, torch.tensor([reward]), torch.tensor([self.delivered]), after.stalls.idle >= PATIENCE)
 
-    def _priced(self, workflow: Workflow, risk: float) -> tuple[Plan, float]:
+    def _priced(self, workflow: Workflow, risk: float) -> tuple[Instance, float]:
         """Prices from the times that were last measured, and the price of a second. A new step counts as average."""
         bench, names = self._bench, self._names
         known = {name: max(record.seconds, _INSTANT) for name, record in bench.records.items()}
@@ -118,29 +120,29 @@ class ToolEnv:
         seconds = np.array([known.get(name, average) if name in bench.tools else 0.0 for name in names])
         doubted = {name: bench.values[name].identity for name in bench.unread}
         doubted |= {name: record.identity for name, record in bench.records.items() if record.identity.signs}
-        plan, price = Plan.of([replace(workflow, seconds=seconds)]), TOTAL_COST / float(seconds.sum())
+        instance, price = Instance.of([replace(workflow, seconds=seconds)]), TOTAL_COST / float(seconds.sum())
         own = self._row(doubted[name].seconds if name in doubted else 0.0 for name in names)
-        graph = plan.dependencies
+        graph = instance.dependencies
         check = own + graph.to_readers(own.gather(1, graph.read) * graph.versioned, own.shape[1]) + _INSTANT
-        return replace(plan, check=check * price, risk=risk * self._row(name in doubted for name in names)), price
+        return replace(instance, check=check * price, risk=risk * self._row(name in doubted for name in names)), price
 
-    def _seen(self, state: Situation, probe: Tensor, opening: Tensor) -> Validity:
+    def _seen(self, state: PublicState, probe: Tensor, opening: Tensor) -> Validity:
         """The commitments, against the inputs as they are now known to be."""
         for slot, name in self._each(opened := self._opened(probe, opening)):
             self._stamps[0, slot] = self._number(self._bench.digest(name))
         return state.validity.revise(opened, self._stamps)
 
     def _opened(self, probe: Tensor, opening: Tensor) -> Tensor:
-        graph = self._plan.dependencies
-        return self._plan.requirement & (probe | graph.to_read(opening.gather(1, graph.reader), probe.shape[1]))
+        graph = self._instance.dependencies
+        return self._instance.requirement & (probe | graph.to_read(opening.gather(1, graph.reader), probe.shape[1]))
 
     def _reading(self, slots: Tensor) -> Tensor:
-        graph = self._plan.dependencies
+        graph = self._instance.dependencies
         return graph.to_readers(slots.gather(1, graph.read), slots.shape[1])
 
     def _found(self, retrieved: Tensor) -> Provenance:
         cached, held = self._cached, self._cached.held & retrieved
-        reads = cached.reads * held.gather(1, self._plan.dependencies.reader)
+        reads = cached.reads * held.gather(1, self._instance.dependencies.reader)
         return Provenance(held, cached.stamp * held, cached.binding * held, reads)
 
     def _number(self, digest: str | None) -> int:

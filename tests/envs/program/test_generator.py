@@ -5,9 +5,9 @@ import pytest
 
 from tensegra import InputError
 from tensegra.envs.program import ProgramConfig, parse
+from tensegra.envs.program.config import SHAPES
 from tensegra.envs.program.generator import generate, turns_on_condition
 from tensegra.envs.program.language import BRANCHES, Symbol, evaluate, executed
-from tensegra.envs.program.shapes import SHAPES
 from tensegra.rollout import Split
 from tensegra.symbolic import Failure
 

@@ -113,7 +113,7 @@ def test_scrambling_the_hidden_state_changes_no_action(agent):
                 tensors = {name: x for name, x in vars(record).items() if isinstance(x, torch.Tensor)}
                 return replace(record, **{name: torch.randint_like(x, 2) for name, x in tensors.items()})
 
-            hidden = {"layout": noise(state.layout), "tally": noise(state.tally), "needs": ~state.needs}
+            hidden = {"layout": noise(state.layout), "stats": noise(state.stats), "needs": ~state.needs}
             # Values that are still pending, or were returned earlier, are hidden too.
             shown = super().observe(state).returns.arrived | (state.tokens.symbol == 0)
             content = torch.where(shown[..., None], state.content, torch.randn_like(state.content))

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tensegra import InputError
-from tensegra.envs.program import constructs, parse, syntax
+from tensegra.envs.program import parse, syntax
 from tensegra.envs.program.language import MAX_OPERATIONS, evaluate, executed, show
 from tensegra.symbolic import MAX_DIGITS
 
@@ -141,7 +141,7 @@ def test_every_construct_of_python_is_supported_or_has_a_name_in_words():
     families = (ast.stmt, ast.expr, ast.operator, ast.unaryop, ast.cmpop, ast.boolop)
     kinds = {kind.__name__ for family in families for kind in family.__subclasses__()}
     supported = {"Expr", "Assign", "AugAssign", "Constant", "Name", "UnaryOp", "BinOp", "BoolOp", "IfExp", "Compare"}
-    assert kinds - constructs._NAMES.keys() == supported | {kind.__name__ for kind in syntax._SYMBOLS}
+    assert kinds - syntax._NAMES.keys() == supported | {kind.__name__ for kind in syntax._SYMBOLS}
 
 
 def test_programs_and_numbers_at_the_limits_are_read():

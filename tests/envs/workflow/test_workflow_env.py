@@ -1,6 +1,4 @@
 from dataclasses import replace
-from graphlib import TopologicalSorter
-from random import Random
 
 import pytest
 import torch
@@ -20,10 +18,10 @@ from tensegra.envs.workflow import (
     WorkflowConfig,
     WorkflowEnv,
 )
-from tensegra.envs.workflow.features import View
-from tensegra.envs.workflow.oracle import believe
+from tensegra.envs.workflow.expectimax import belief_of
+from tensegra.envs.workflow.features import FeatureView
 from tensegra.envs.workflow.scripted import Rule, action_of
-from tensegra.envs.workflow.world import PRIME
+from tensegra.envs.workflow.simulation import PRIME
 from tensegra.rollout import Episodes, evaluate, rollout
 
 CALM = {"announced": 0, "late": 0, "missing": 0, "foreign": 0, "outdated": 0, "borrowed": 0, "pinned": 1, "cutoff": 0}
@@ -36,9 +34,9 @@ def make(workflow=None, **options):
 
 def from_scratch(state, row):
     """Every value, by plain recursion on the final versions."""
-    graph, values = state.public.plan.dependencies, state.versions[row].tolist()
+    graph, values = state.public.instance.dependencies, state.versions[row].tolist()
     edges = torch.stack([graph.reader[row], graph.read[row], state.world.coefficient[row]], 1)[graph.present[row]]
-    for step in state.public.plan.step[row].nonzero()[:, 0].tolist():
+    for step in state.public.instance.step[row].nonzero()[:, 0].tolist():
         values[step] = sum(values[read] * weight for reader, read, weight in edges.tolist() if reader == step) % PRIME
     return torch.tensor(values)
 
@@ -47,7 +45,7 @@ def from_scratch(state, row):
 def test_success_is_agreement_with_a_run_from_scratch_and_validated_runs_always_agree(rule):
     env = make(steps=(2, 9), announced=0.3, late=0.6, risk=(0.1, 0.6), borrowed=0.25 * (rule is not ReuseByKey))
     played = rollout(env, rule(), Episodes.range(60))
-    state, steps = played.state, played.state.public.plan.step
+    state, steps = played.state, played.state.public.instance.step
     agrees = [
         (from_scratch(state, row) == state.public.validity.current.stamp[row])[steps[row]].all() for row in range(60)
     ]
@@ -104,8 +102,8 @@ def test_each_fault_shows_as_its_own_relation():
     def shown(**faults):
         env = make(CHAIN, **CALM | faults)
         state = env.step(env.reset(Episodes.range(1)), action_of(torch.tensor([[0, 2, 2, 0]]))).state
-        first = View(env.observe(state))
-        second = View(env.observe(env.step(state, action_of(torch.tensor([[0, 1, 0, 0]]))).state))
+        first = FeatureView(env.observe(state))
+        second = FeatureView(env.observe(env.step(state, action_of(torch.tensor([[0, 1, 0, 0]]))).state))
         names = ("other_entities", "old_version", "changed_step")
         return [name for name in names if first[name][0, 1]], [name for name in names if second[name][0, 2]]
 
@@ -155,7 +153,7 @@ def test_the_mask_shows_nothing_of_what_is_stale():
     rollout(env, ValidateAll(), Episodes.range(8), watch=steps.append)
     assert any(step.moment.state.public.stale.any() for step in steps)
     for step in steps:
-        committed = step.moment.state.public.plan.step & ~step.moment.state.public.open
+        committed = step.moment.state.public.instance.step & ~step.moment.state.public.open
         assert torch.equal(step.observation.available[..., Move.REVISE], committed)
         assert step.observation.available[..., Move.WAIT].all()
 
@@ -172,9 +170,9 @@ def test_the_oracle_matches_a_closed_form():
     for risk, check in [(0.02, 0.2), (0.3, 0.1), (0.6, 0.9)]:
         env = make(one, **CALM | {"borrowed": 1}, risk=(risk, risk), check=(check, check))
         oracle, public = Expectimax(env), env.reset(Episodes.range(1)).public
-        problem = oracle.problem(public, 0)
+        mdp = oracle.mdp(public, 0)
         expected = max(0.5, 0.99 - min(0.01 + risk, 0.5 * check + risk * 0.5 + (1 - risk) * 0.01))
-        assert problem.best(believe(problem, public, 0))[0] == pytest.approx(expected)
+        assert mdp.best(belief_of(mdp, public, 0))[0] == pytest.approx(expected)
 
 
 def test_the_oracle_earns_what_it_expects_and_no_rule_earns_more():
@@ -182,9 +180,9 @@ def test_the_oracle_earns_what_it_expects_and_no_rule_earns_more():
     env = make(fork, late=0, announced=0, pinned=0, borrowed=1, risk=(0.2, 0.2), check=(0.3, 0.3))
     oracle, episodes = Expectimax(env), Episodes.range(400)
     public = env.reset(Episodes.range(1)).public
-    problem = oracle.problem(public, 0)
-    oracle.problem = lambda situation, row: problem  # Every episode poses the same one.
-    value = problem.best(believe(problem, public, 0))[0]
+    mdp = oracle.mdp(public, 0)
+    oracle.mdp = lambda public, row: mdp  # Every episode poses the same one.
+    value = mdp.best(belief_of(mdp, public, 0))[0]
     earned = evaluate(env, oracle, episodes)["utility"]
     assert abs(earned.mean() - value) < 3 * earned.std() / 20 < 0.03
     for rule in (Recompute(), ReuseByKey(), ValidateAll(), CostAware(), RandomAgent(env)):
@@ -202,23 +200,14 @@ def test_mistakes_are_named():
             call()
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_steps_come_in_the_standard_librarys_order(seed):
-    random = Random(seed)
-    names = random.sample([f"step {index}" for index in range(30)], 30)
-    parents = {name: sorted(random.sample(names[:at], min(at, random.randint(0, 3)))) for at, name in enumerate(names)}
-    expected = TopologicalSorter(dict(sorted(parents.items()))).static_order()
-    assert Workflow.of(parents, {}, dict.fromkeys(names, 1)).names == tuple(expected)
-
-
-def test_a_plans_sums_are_those_of_its_padded_edge_list():
-    plan = WorkflowEnv().reset(Episodes.range(8)).public.plan
-    graph, tokens, figure = plan.dependencies, plan.step.shape[1], plan.check
+def test_an_instances_sums_are_those_of_its_padded_edge_list():
+    instance = WorkflowEnv().reset(Episodes.range(8)).public.instance
+    graph, tokens, figure = instance.dependencies, instance.step.shape[1], instance.check
     edges = figure.gather(1, graph.read)
-    assert torch.from_numpy(plan.over_edges(edges.numpy())).equal(graph.to_readers(edges, tokens))
-    assert torch.from_numpy(plan.over_reads(figure.numpy())).equal(graph.to_readers(edges, tokens))
+    assert torch.from_numpy(instance.over_edges(edges.numpy())).equal(graph.to_readers(edges, tokens))
+    assert torch.from_numpy(instance.over_reads(figure.numpy())).equal(graph.to_readers(edges, tokens))
     readers = graph.to_read(figure.gather(1, graph.reader), tokens)
-    assert torch.from_numpy(plan.over_readers(figure.numpy())).equal(readers)
+    assert torch.from_numpy(instance.over_readers(figure.numpy())).equal(readers)
 
 
 @pytest.mark.parametrize("agent", [RandomAgent, lambda env: CostAware()])
