@@ -16,8 +16,8 @@ from rich.table import Table
 from torch import Tensor
 
 from tensegra.envs.workflow import CostAware, ValidateAll, WorkflowConfig, WorkflowEnv
+from tensegra.envs.workflow.public import Move, PublicState
 from tensegra.envs.workflow.scripted import action_of
-from tensegra.envs.workflow.situation import Move, PublicState
 from tensegra.governor import Governed, GovernedConfig
 from tensegra.rollout import Agent, Context, Contract, Decision, Episodes, Microstep, Observation, evaluate
 from tensegra.runs import load_checkpoint

@@ -18,7 +18,7 @@ from tensegra.rollout import Action, Agent, Context, Decision, Observation, Retu
 
 _TRUTH = resolve_name("tensegra.envs.program.encoding:Feature").TRUTH
 _Symbol = resolve_name("tensegra.envs.program.language:Symbol")
-_Move = resolve_name("tensegra.envs.workflow.situation:Move")
+_Move = resolve_name("tensegra.envs.workflow.public:Move")
 _FEATURES = resolve_name("tensegra.envs.workflow.features:FEATURES")
 
 

@@ -24,7 +24,7 @@ _FILES = ["config.json", "tokenizer.json", "model*.safetensors", "model.safetens
 
 @dataclass(frozen=True, eq=False)
 class Base:
-    """It is no module, so it stays out of a predictor's weights and in evaluation mode."""
+    """The frozen model and its tokenizer. It is no module, so it stays out of a predictor's weights and of `train`."""
 
     body: StructuralTransformer
     """Without the language-modelling head."""
@@ -38,7 +38,7 @@ class Base:
 
 @lru_cache(maxsize=2)
 def load_base(source: str, revision: str | None, device: torch.device) -> Base:
-    """The model in a folder, or with a `revision` the one on the Hub. Torch's random state is left as it was."""
+    """Load a model from a folder, or with a `revision` from the Hub. Torch's random state is left as it was."""
     folder = Path(source).expanduser() if revision is None else _download(source, revision)
     if not (folder / "tokenizer.json").is_file():
         raise InputError(f"base {source} has no tokenizer.json; give a model's folder, or a Hub id and a revision")
@@ -47,7 +47,7 @@ def load_base(source: str, revision: str | None, device: torch.device) -> Base:
     model.requires_grad_(False).to(device, torch.float32)
     head = model.get_output_embeddings()
     if not model.can_generate() or not isinstance(head, nn.Linear):
-        raise InputError(f"base {source} is a {type(model).__name__}, and no causal language model")
+        raise InputError(f"base {source} is a {type(model).__name__}, not a causal language model")
     tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))  # type: ignore[no-untyped-call]
     pieces = tokenizer([f" {name}" for name in NAMES], add_special_tokens=False)["input_ids"]
     for name, ids in zip(NAMES, pieces, strict=True):

@@ -1,6 +1,8 @@
-"""A frozen language model that names one person a hop, given the graph as a bias or in its prompt."""
+"""A frozen language model with LoRA adapters, which names one person a hop from a graph in its bias or its prompt."""
 
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal
@@ -16,9 +18,8 @@ from tensegra.options import check_ranges
 from tensegra.rollout import Contract, Spec
 from tensegra.runs.hub import Pretrained
 
-from .adapters import LowRank, adapted
 from .names import NAMES
-from .task import RELATION, ChainsTask, Question, Walk
+from .task import RELATION, ChainsInputs, ChainsPrediction, ChainsTask
 
 if TYPE_CHECKING:
     from .base import Base
@@ -31,7 +32,10 @@ _NAME = -1  # stands for the chosen name among the tokens of a hop
 
 @dataclass(frozen=True)
 class LanguageModelConfig:
-    """The text is `opening`, then the people or the edges, then `question`, the start and the walk so far."""
+    """The settings of a `LanguageModel`.
+
+    Its text is `opening`, then the people or the edges, then `question`, the start and the walk so far.
+    """
 
     base: str = "distilbert/distilgpt2"
     """A Hub id, or a folder."""
@@ -56,7 +60,7 @@ class LanguageModelConfig:
 
 
 class LanguageModel(nn.Module, Pretrained):
-    """Its weights are the adapters alone. Both ways of giving the graph have the same ones."""
+    """The predictor of `ChainsTask`. Its weights are the adapters and strengths alone, however it gets the graph."""
 
     def __init__(self, spec: Spec, config: LanguageModelConfig | None = None) -> None:
         super().__init__()
@@ -65,7 +69,7 @@ class LanguageModel(nn.Module, Pretrained):
         self.config = config = config or LanguageModelConfig()
         base = self._base(torch.device("cpu"))
         self.strength = nn.Parameter(torch.zeros_like(base.body.strength))
-        self.updates = nn.ModuleList(LowRank(*shape, config.rank) for shape in base.projections.values())
+        self.updates = nn.ModuleList(LoRA(*shape, config.rank) for shape in base.projections.values())
 
     @property
     def contract(self) -> Contract:
@@ -81,10 +85,10 @@ class LanguageModel(nn.Module, Pretrained):
             priors.append("each chosen name is written again for the model, so that every hop has the form of an edge")
         return Contract(inputs=("the names", "the start", f"one-hop edges, {given}"), priors=tuple(priors))
 
-    def texts(self, question: Question) -> list[str]:
+    def texts(self, inputs: ChainsInputs) -> list[str]:
         """What the model reads before its first hop. With no edge to write, the prompt lists the people."""
         config, texts = self.config, []
-        for people, edges, start in zip(_names(question), question.edges.tolist(), question.start, strict=True):
+        for people, edges, start in zip(_names(inputs), inputs.edges.tolist(), inputs.start, strict=True):
             if config.graph == "prompt" and edges:
                 facts = "".join(f" {people[a]}{config.link} {people[b]}{config.separator}" for a, b in edges)
             else:
@@ -92,8 +96,8 @@ class LanguageModel(nn.Module, Pretrained):
             texts.append(f"{config.opening}{facts}{config.question} {people[start]}{config.link}")
         return texts
 
-    def predict(self, inputs: Question) -> Walk:
-        """Greedy and free-running, in training too: each hop reads the model's own last choice."""
+    def predict(self, inputs: ChainsInputs) -> ChainsPrediction:
+        """Generate one name a hop, greedily. In training too, each hop reads the model's own last choice."""
         from tensegra.pretrained.generation import CACHE
 
         base, people = self._base(self.strength.device), inputs.names.shape[1]
@@ -101,7 +105,7 @@ class LanguageModel(nn.Module, Pretrained):
         graph = _graph(inputs) if self.config.graph == "bias" else None
         strength, head = {"strength": GAIN * self.strength}, base.name_head[inputs.names]
         cache, logits = None, []
-        with adapted(list(base.projections), self.updates):
+        with _adapted(list(base.projections), self.updates):
             for _ in range(inputs.hops):
                 structure = {} if graph is None else {"graph": graph, "binding": binding}
                 options = {CACHE: cache, "use_cache": True, **structure}
@@ -111,23 +115,23 @@ class LanguageModel(nn.Module, Pretrained):
                 tokens = torch.where(hop == _NAME, base.name_tokens[inputs.names.gather(1, person)], hop)
                 binding = torch.cat([binding, (one_hot(person, people) * (hop == _NAME)[:, None]).to(binding)], 1)
         stacked = torch.stack(logits, 1)
-        return Walk(stacked.argmax(-1), stacked)
+        return ChainsPrediction(stacked.argmax(-1), stacked)
 
-    def _encode(self, base: "Base", question: Question) -> tuple[Tensor, Tensor, Tensor]:
+    def _encode(self, base: "Base", inputs: ChainsInputs) -> tuple[Tensor, Tensor, Tensor]:
         """The texts' tokens, their binding, and the tokens that each hop adds."""
         from tensegra.pretrained import bind_names
 
-        config, texts, device = self.config, self.texts(question), self.strength.device
+        config, texts, device = self.config, self.texts(inputs), self.strength.device
         encoding = base.tokenizer(texts, add_special_tokens=False)
         link, separator = base.tokenizer([config.link, config.separator], add_special_tokens=False)["input_ids"]
         hop = [_NAME, *separator, _NAME, *link] if config.restate and config.graph == "prompt" else [_NAME, *link]
-        rows, chosen = encoding["input_ids"], base.name_tokens[question.names.gather(1, question.start[:, None])]
+        rows, chosen = encoding["input_ids"], base.name_tokens[inputs.names.gather(1, inputs.start[:, None])]
         if len(set(map(len, rows))) > 1 or [row[-1 - len(link) :][:1] for row in rows] != chosen.tolist():
             raise InputError("link, separator and question must not merge with a name; start a word with a space")
-        needed = len(rows[0]) + (question.hops - 1) * len(hop)
+        needed = len(rows[0]) + (inputs.hops - 1) * len(hop)
         if needed > (room := getattr(base.body.model.config, "max_position_embeddings", needed)):
             raise InputError(f"this walk takes {needed} tokens, and {config.base} reads at most {room}")
-        binding = bind_names(encoding, texts, _names(question)).to(device)
+        binding = bind_names(encoding, texts, _names(inputs)).to(device)
         return torch.tensor(rows, device=device), binding, torch.tensor(hop, device=device)
 
     def _base(self, device: torch.device) -> "Base":
@@ -138,13 +142,38 @@ class LanguageModel(nn.Module, Pretrained):
         return load_base(self.config.base, self.config.revision, device)
 
 
-def _names(question: Question) -> list[list[str]]:
-    return [[NAMES[name] for name in row] for row in question.names.tolist()]
+def _names(inputs: ChainsInputs) -> list[list[str]]:
+    return [[NAMES[name] for name in row] for row in inputs.names.tolist()]
 
 
-def _graph(question: Question) -> RuntimeGraph:
+def _graph(inputs: ChainsInputs) -> RuntimeGraph:
     """Bindings are given, so the entities need no keys."""
-    names, (source, target) = question.names, question.edges.unbind(-1)
+    names, (source, target) = inputs.names, inputs.edges.unbind(-1)
     keys, present = torch.zeros(*names.shape, 0, device=names.device), torch.ones_like(names, dtype=torch.bool)
     relation, weight = torch.zeros_like(source), torch.ones_like(source, dtype=keys.dtype)
     return RuntimeGraph(keys, present, names, source, target, relation, weight, (RELATION,))
+
+
+class LoRA(nn.Module):
+    """A low-rank update, which adds `x @ down @ up` to a linear map's output and starts at zero.
+
+    It is kept apart from the frozen model, so that several predictors can share one.
+    """
+
+    def __init__(self, inputs: int, outputs: int, rank: int) -> None:
+        super().__init__()
+        self.down = nn.Parameter(torch.randn(inputs, rank))
+        self.up = nn.Parameter(torch.zeros(rank, outputs))
+
+    def forward(self, projection: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        """The signature of a forward hook."""
+        return output + arguments[0] @ self.down @ self.up / len(self.down)
+
+
+@contextmanager
+def _adapted(projections: Sequence[nn.Module], updates: nn.ModuleList) -> Iterator[None]:
+    """Inside the block, each projection has its update."""
+    with ExitStack() as hooks:
+        for projection, update in zip(projections, updates, strict=True):
+            hooks.enter_context(projection.register_forward_hook(update))
+        yield

@@ -36,13 +36,13 @@ class ChainsConfig:
 
     @property
     def people(self) -> int:
-        """In an episode."""
+        """The number of people in an episode."""
         return self.chains * (self.hops + 1)
 
 
 @batched
-class Question:
-    """People and edges each come in an order of their own, which says nothing of the chains."""
+class ChainsInputs:
+    """What a predictor is given. People and edges are shuffled, so their order says nothing of the chains."""
 
     names: Int64[Tensor, "batch person"]
     """Indices into `NAMES`."""
@@ -53,7 +53,7 @@ class Question:
 
 
 @batched
-class Walk:
+class ChainsPrediction:
     """The people that a predictor named, one a hop, and the logits from which it chose each."""
 
     people: Int64[Tensor, "batch hop"]
@@ -61,7 +61,7 @@ class Walk:
 
 
 @batched
-class Solution:
+class ChainsTargets:
     """The chain asked for, from its head, and everyone's true successor: -1 at the end of a chain."""
 
     chain: Int64[Tensor, "batch hop+1"]
@@ -69,7 +69,10 @@ class Solution:
 
 
 class ChainsTask:
-    """Training draws its names from one half of the list, and selection and evaluation from the other."""
+    """A supervised task: given one-hop edges among people and the head of a chain, name the rest of it in order.
+
+    Training draws its names from one half of the list, and selection and evaluation from the other.
+    """
 
     spec = Spec(features=0, operations=(), relations=(RELATION,))
     predictor = "language_model"
@@ -82,7 +85,7 @@ class ChainsTask:
         self.config = config or ChainsConfig()
 
     def examples(self, episodes: Episodes) -> Examples:
-        """The true chains, the names and the question are the same whichever edges are given."""
+        """Draw the names and the chains, which are the same whichever `edges` are given."""
         config, batch = self.config, len(episodes)
 
         def shuffled(stream: str, count: int) -> Tensor:
@@ -102,16 +105,16 @@ class ChainsTask:
             edges = relabel.gather(1, edges.flatten(1)).view_as(edges)
         elif config.edges == "withheld":
             edges = edges[:, :0]
-        return Examples(Question(names, edges, start, config.hops), Solution(chains[:, 0], successor))
+        return Examples(ChainsInputs(names, edges, start, config.hops), ChainsTargets(chains[:, 0], successor))
 
-    def losses(self, prediction: Walk, targets: Solution) -> dict[str, Tensor]:
+    def losses(self, prediction: ChainsPrediction, targets: ChainsTargets) -> dict[str, Tensor]:
         """Each hop is judged from where the walk really stood. One from the end of a chain does not count."""
         stood = torch.cat([targets.chain[:, :1], prediction.people[:, :-1]], 1)
         right = targets.successor.gather(1, stood)
         # Flattened, since the loss over more than two axes has no deterministic CUDA form.
         return {"hop": cross_entropy(prediction.logits.flatten(0, 1), right.flatten(), ignore_index=_END)}
 
-    def scores(self, prediction: Walk, targets: Solution) -> dict[str, Tensor]:
+    def scores(self, prediction: ChainsPrediction, targets: ChainsTargets) -> dict[str, Tensor]:
         """`success`: every hop is right. `answer`: the last is. `utility`: the share before the first mistake."""
         right = prediction.people == targets.chain[:, 1:]
         return {

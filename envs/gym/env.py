@@ -1,33 +1,36 @@
-"""Anyone's Gymnasium environment, behind our `Env` protocol."""
+"""A Gymnasium environment behind our `Env` protocol. A stored config never chooses what is imported or opened."""
 
+import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
 import torch
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 from jaxtyping import Bool, Float, Int64
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tensegra import InputError
 from tensegra.batches import batched
+from tensegra.errors import InputError, install_command
 from tensegra.rollout import Action, Directions, Episodes, Observation, Spec, Transition
 
-from .lookup import look_up
-from .spaces import Actions, Observations
+from .spaces import ActionCodec, ObservationCodec
 
 DEFAULT_MAX_STEPS = 10_000
 
 
 @dataclass(frozen=True)
 class GymnasiumConfig:
-    """Which environment to make."""
+    """The settings of `GymnasiumEnv`: which environment to make, and with what arguments."""
 
     id: str
     """A registered id; or `module:id`, to import the package that registers it."""
     kwargs: dict[str, Any] = field(default_factory=dict)
-    """For its constructor."""
+    """Arguments for its constructor."""
     max_steps: int | None = None
     """In place of the registered limit. With neither, episodes are cut off after 10,000 steps."""
 
@@ -46,7 +49,7 @@ class _Running:
 
 @batched
 class GymnasiumState:
-    """Unlike our own states, this cannot be branched: each row can be stepped once only."""
+    """A batch of running Gymnasium environments. It cannot be branched: each row can be stepped only once."""
 
     running: NDArray[np.object_]
     clock: Int64[Tensor, " batch"]
@@ -57,8 +60,9 @@ class GymnasiumState:
 
 
 class GymnasiumEnv:
-    """One candidate, whose features are the flattened observation and then the last action.
+    """Any Gymnasium environment with discrete actions, as an `Env`.
 
+    It has one candidate, whose features are the flattened observation and then the last action.
     `trusted` says that the config is the caller's own, not one read from a checkpoint. Only then may it import a module
     or pass text to a constructor.
     """
@@ -66,15 +70,15 @@ class GymnasiumEnv:
     metric_directions: ClassVar[Directions] = {"return": "higher"}
 
     def __init__(self, config: GymnasiumConfig, *, trusted: bool = False) -> None:
-        self.config, self._registration = config, look_up(config.id, config.kwargs, trusted)
+        self.config, self._registration = config, _look_up(config.id, config.kwargs, trusted)
         self._max_steps = config.max_steps or self._registration.max_episode_steps or DEFAULT_MAX_STEPS
         try:
             sample = self._make()
         except (gymnasium.error.Error, ImportError, TypeError, ValueError, KeyError) as error:
             raise InputError(f"cannot make {config.id} with kwargs {config.kwargs}: {error}") from None
         with sample:
-            self._actions = Actions(sample.action_space, config.id)
-            self._observations = Observations(sample.observation_space, config.id)
+            self._actions = ActionCodec(sample.action_space, config.id)
+            self._observations = ObservationCodec(sample.observation_space, config.id)
         self.spec = Spec(self._observations.width + self._actions.width, self._actions.names)
 
     def reset(self, episodes: Episodes) -> GymnasiumState:
@@ -144,3 +148,47 @@ class GymnasiumEnv:
         return gymnasium.make(
             self._registration, max_episode_steps=self._max_steps, disable_env_checker=True, **self.config.kwargs
         )
+
+
+def _look_up(full_id: str, kwargs: Mapping[str, Any], trusted: bool) -> EnvSpec:
+    """The registration of `id` or `module:id`. Unless `trusted`, nothing is imported and no argument may be text."""
+    module, _, name = full_id.rpartition(":")
+    if not trusted and (text := [key for key, value in kwargs.items() if _has_text(value)]):
+        # A constructor may take text as a module to import or a pickle to load.
+        raise _untrusted(f"passes text to {full_id!r} as {text[0]!r}", full_id, " and its +env.kwargs.NAME=VALUE")
+    try:
+        return _registration(name)
+    except gymnasium.error.Error as error:
+        if not trusted:
+            raise _untrusted(f"names {full_id!r}, which is not registered with Gymnasium", full_id, "") from None
+        if not module:
+            raise InputError(f"unknown Gymnasium id {name!r}: {error} A package's own need env.id=MODULE:ID") from None
+    try:
+        import_module(module)
+    except (ImportError, TypeError) as error:
+        cure = f"; {install_command('bench')}" if module.partition(".")[0] == "popgym" else ""
+        raise InputError(f"cannot import {module!r} for env.id={full_id}: {error}{cure}") from None
+    try:
+        return _registration(name)
+    except gymnasium.error.Error as error:
+        raise InputError(f"unknown Gymnasium id {name!r}, even after importing {module}: {error}") from None
+
+
+def _registration(name: str) -> EnvSpec:
+    namespace, stem, version = parse_env_id(name)
+    return gymnasium.spec(
+        get_env_id(namespace, stem, find_highest_version(namespace, stem) if version is None else version)
+    )
+
+
+def _has_text(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_has_text, value))
+    return not (value is None or isinstance(value, int | float))
+
+
+def _untrusted(fault: str, full_id: str, more: str) -> InputError:
+    return InputError(
+        f"a stored config {fault}, and stored configs may not load code. If you trust it, give "
+        f"env=gymnasium env.id={shlex.quote(full_id)}{more} yourself (in Python, trusted=True)"
+    )

@@ -17,7 +17,7 @@ MAX_FEATURES = 1_000_000
 _WIDEST_BOUND = 1e4
 
 
-class Actions:
+class ActionCodec:
     """A discrete action space as numbered operations. Those of a space with several parts are its combinations."""
 
     def __init__(self, space: Space[Any], label: str) -> None:
@@ -73,7 +73,7 @@ class Actions:
         return features
 
 
-class Observations:
+class ObservationCodec:
     """Flattens as Gymnasium does, with one-hots for discrete parts, and scales bounded features into [-1, 1]."""
 
     def __init__(self, space: Space[Any], label: str) -> None:

@@ -11,7 +11,7 @@ from tensegra.inference import GenerativeModel
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Axes are in the file's order. Where the file gives a count, the names are the indices."""
+    """A POMDP's tables, with each axis in the file's order. Where the file gives a count, the names are the indices."""
 
     discount: float
     states: tuple[str, ...]
@@ -25,7 +25,7 @@ class Problem:
     """Costs are negated. An axis that no entry of the file tells apart has length 1."""
 
     def model(self) -> GenerativeModel:
-        """The problem in the inference engine's layout, with the reward to expect of each state and action."""
+        """The problem as a `GenerativeModel`, whose `R` is the expected reward of each state and action."""
         rewards = self.rewards
         if rewards.shape[3] > 1:
             rewards = einsum(rewards, self.likelihood, "a s n o, a n o -> a s n")[..., None]

@@ -66,9 +66,8 @@ def lay_out(programs: Sequence[Program], episodes: Episodes, config: ProgramConf
     seeded = zip(programs, episodes.seeds("layout"), strict=True)
     draws = [_draw(program, np.random.default_rng(seed), config) for program, seed in seeded]
     drawn = _Draws(*map(np.concatenate, zip(*draws, strict=True)))
-    tokens, entities, edges = (
-        _Rows([len(getattr(draw, part)) for draw in draws]) for part in ("node", "entity", "edge_order")
-    )
+    sizes = [(len(draw.node), len(draw.entity), len(draw.edge_order)) for draw in draws]
+    tokens, entities, edges = map(_Rows, zip(*sizes, strict=True))
     nodes = [
         node
         for program, draw in zip(programs, draws, strict=True)

@@ -11,7 +11,6 @@ from torch.nn.functional import cross_entropy, nll_loss, normalize
 
 from tensegra.attention import RuntimeGraph
 from tensegra.batches import batched
-from tensegra.errors import InputError
 from tensegra.options import check_ranges
 from tensegra.rollout import Directions, Episodes, Examples, Spec
 
@@ -23,7 +22,7 @@ PADDING = -1
 
 @dataclass(frozen=True)
 class TraversalConfig:
-    """The size of an episode, and what training may see of it."""
+    """The settings of `TraversalTask`: the size of an episode, and which labels training gets."""
 
     nodes: int = 16
     hops: int | tuple[int, int] = (1, 4)
@@ -34,9 +33,7 @@ class TraversalConfig:
     """Train on the path and on each token's entity too, not on the last payload alone."""
 
     def __post_init__(self) -> None:
-        check_ranges(self, nodes=(2, MAX_NODES), distractors=(0, MAX_NODES))
-        if not 1 <= self.span[0] <= self.span[1] <= MAX_HOPS:
-            raise InputError(f"hops must be between 1 and {MAX_HOPS:,}, and a range in order, got {self.hops}")
+        check_ranges(self, nodes=(2, MAX_NODES), hops=(1, MAX_HOPS), distractors=(0, MAX_NODES))
 
     @property
     def span(self) -> tuple[int, int]:
@@ -45,7 +42,7 @@ class TraversalConfig:
 
 
 @batched
-class Journey:
+class TraversalInputs:
     """What a predictor is given. The order of the tokens says nothing of the order of the graph's entities."""
 
     graph: RuntimeGraph
@@ -57,8 +54,8 @@ class Journey:
 
 
 @batched
-class Route:
-    """What it is not given. Hops after the last hold -1."""
+class TraversalTargets:
+    """The true path and payload, hidden from the predictor. Hops after the last hold -1."""
 
     payload: Int64[Tensor, " batch"]
     left: Int64[Tensor, "batch hop"]
@@ -70,7 +67,7 @@ class Route:
 
 
 @batched
-class Walk:
+class TraversalPrediction:
     """A prediction. A predictor that grounds nothing leaves out the last two."""
 
     payload: Float[Tensor, "batch payload"]
@@ -82,10 +79,10 @@ class Walk:
 
 
 class TraversalTask:
-    """Each relation is a random permutation of the nodes.
+    """A supervised task: follow a sequence of relations through a random graph, and name the last node's payload.
 
-    Under arbitrary successors, paths would merge: after many hops, a walker that had lost its place would often be
-    right. Payloads are dealt evenly, so that guessing the commonest is no better than chance.
+    Each relation is a permutation of the nodes. Otherwise paths would merge, and after many hops a walker that had lost
+    its place would often be right. Payloads are dealt evenly, so that guessing the commonest is no better than chance.
     """
 
     spec = Spec(features=PAYLOADS, operations=(), relations=RELATIONS, key_width=KEY_WIDTH, reports=PAYLOADS)
@@ -104,7 +101,7 @@ class TraversalTask:
         return ("the last payload", *(labels if self.config.labels else ()))
 
     def examples(self, episodes: Episodes) -> Examples:
-        """A fresh graph, fresh keys and a fresh journey for each episode."""
+        """A fresh graph, fresh keys and a fresh path for each episode."""
         nodes, (fewest, most) = self.config.nodes, self.config.span
         tokens, rows = nodes + self.config.distractors, torch.arange(len(episodes))
 
@@ -124,22 +121,22 @@ class TraversalTask:
         for relation in relations.unbind(1):
             path.append(successors[rows, relation, path[-1]])
         visited, over = torch.stack(path, 1), torch.arange(most) >= hops[:, None]
-        journey = Journey(
+        inputs = TraversalInputs(
             _graph(keys[:, :nodes], successors),
             keys.take_along_dim(order[..., None], 1),
             payloads.gather(1, order),
             keys[rows, path[0]],
             relations.masked_fill(over, PADDING),
         )
-        route = Route(
+        targets = TraversalTargets(
             payloads[rows, visited[rows, hops]],
             visited[:, :-1].masked_fill(over, PADDING),
             order.argsort(1).gather(1, visited[:, 1:]).masked_fill(over, PADDING),
             order.clamp(max=nodes),
         )
-        return Examples(journey, route)
+        return Examples(inputs, targets)
 
-    def losses(self, prediction: Walk, targets: Route) -> Mapping[str, Tensor]:
+    def losses(self, prediction: TraversalPrediction, targets: TraversalTargets) -> Mapping[str, Tensor]:
         """Cross-entropies. Labels only ever enter here: a walk always runs on its own bindings."""
         losses = {"payload": cross_entropy(prediction.payload, targets.payload)}
         if self.config.labels:
@@ -153,7 +150,7 @@ class TraversalTask:
                 losses["tokens"] = cross_entropy(prediction.token_logits.flatten(0, 1), targets.entity.flatten())
         return losses
 
-    def scores(self, prediction: Walk, targets: Route) -> Mapping[str, Tensor]:
+    def scores(self, prediction: TraversalPrediction, targets: TraversalTargets) -> Mapping[str, Tensor]:
         """A hop is bound if the token that it attends to most is the one that it should reach."""
         taken, bound = targets.reached != PADDING, prediction.reads.argmax(-1) == targets.reached
         by_hop = bound.float().masked_fill(~taken, torch.nan)

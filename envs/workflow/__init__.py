@@ -9,8 +9,8 @@ from .env import WorkflowEnv
 from .expectimax import Expectimax
 from .features import FEATURES
 from .graphs import Workflow
+from .public import Move
 from .scripted import CostAware, Recompute, ReuseByKey, ValidateAll, ValidateInDoubt
-from .situation import Move
 from .wfformat import read_wfformat
 
 if TYPE_CHECKING:

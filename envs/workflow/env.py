@@ -28,10 +28,10 @@ from tensegra.symbolic import Relations
 from .config import WorkflowConfig
 from .features import SPEC, FeatureView, observe
 from .graphs import Workflow, generate
+from .public import Move
 from .review import blame, captions, review
 from .scripted import Clairvoyant, CostAware, Recompute, ReuseByKey, ValidateAll, teacher_moves
 from .simulation import WorkflowState, begin, draw, play
-from .situation import Move
 from .wfformat import read_wfformat
 
 CHECKPOINT = Path(__file__).parent / "checkpoint"

@@ -17,8 +17,8 @@ from tensegra.rollout import Context, Contract, Decision, Env, PrivilegedAgent
 
 from .config import WorkflowConfig
 from .env import WorkflowEnv
+from .public import Move, PublicState
 from .scripted import action_of
-from .situation import Move, PublicState
 
 MAX_SLOTS = 6
 

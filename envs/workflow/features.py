@@ -11,7 +11,7 @@ from torch import Tensor
 from tensegra.rollout import Observation, Spec
 from tensegra.symbolic import Relations
 
-from .situation import KEY_WIDTH, RELATIONS, Move, PublicState
+from .public import KEY_WIDTH, RELATIONS, Move, PublicState
 
 FLAGS = (
     *("requirement", "step", "result"),

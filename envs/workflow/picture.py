@@ -12,8 +12,8 @@ from tensegra.rollout import Agent, Episodes, Microstep, PrivilegedAgent, rollou
 
 from .env import WorkflowEnv
 from .graphs import Workflow
+from .public import Move
 from .simulation import WorkflowState
-from .situation import Move
 
 MAX_DRAWN, _MAX_NAMED = 500, 60
 _RED = "#d62728"

@@ -6,8 +6,8 @@ from tensegra.rollout import Action, Caption, Labels
 from tensegra.rollout.review import Blame, Review
 
 from .graphs import Workflow
+from .public import Move
 from .simulation import WorkflowState
-from .situation import Move
 
 _SETTLING = torch.tensor([Move.COMPUTE, Move.REUSE, Move.REVISE, Move.STOP])
 

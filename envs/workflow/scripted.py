@@ -13,8 +13,8 @@ from tensegra.rollout import Action, Context, Contract, Decision, Observation, P
 from tensegra.runs.hub import Pretrained
 
 from .features import SPEC, TYPICAL_RISK, FeatureView
+from .public import Move, PublicState
 from .simulation import WorkflowState
-from .situation import Move, PublicState
 
 Choices = list[tuple[Move, Tensor]]
 """Moves, and the tokens that make each. The first that applies to a token wins, and a token with none waits."""

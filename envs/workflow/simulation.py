@@ -21,7 +21,7 @@ from tensegra.symbolic import Provenance, Validity
 
 from .config import WorkflowConfig
 from .graphs import Workflow
-from .situation import Instance, Move, PublicState
+from .public import Instance, Move, PublicState
 
 PRIME = 2**31 - 1
 _MOVES = np.arange(len(Move))[:, None, None]

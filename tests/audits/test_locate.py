@@ -16,7 +16,7 @@ from tensegra.envs.pomdp import PomdpConfig, PomdpEnv
 from tensegra.envs.program import ProgramConfig, ProgramEnv, parse
 from tensegra.envs.program.language import Symbol
 from tensegra.envs.workflow import ValidateAll, WorkflowConfig, WorkflowEnv
-from tensegra.envs.workflow.situation import Move
+from tensegra.envs.workflow.public import Move
 from tensegra.halting import from_config
 from tensegra.rollout import Action, Contract, Decision, Episodes, Labels, Observation, Spec, Transition
 from tensegra.runs import Subject, load_checkpoint, run_audit

@@ -11,8 +11,8 @@ from tensegra.agents import OracleAgent, RandomAgent
 from tensegra.cli import main
 from tensegra.envs.program import ProgramEnv
 from tensegra.envs.workflow import CostAware, ValidateAll, WorkflowConfig, WorkflowEnv
+from tensegra.envs.workflow.public import Move
 from tensegra.envs.workflow.scripted import Rule, action_of
-from tensegra.envs.workflow.situation import Move
 from tensegra.governor import Governed, GovernedConfig
 from tensegra.registry import Kind, build
 from tensegra.rollout import Action, Decision, Episodes, evaluate

@@ -7,7 +7,7 @@ from tensegra.agents.planner import PlannerAgent
 from tensegra.attention import EdgeAttention, IndexBinding, RuntimeGraph, lift_edges
 from tensegra.batches import move
 from tensegra.envs.chains import ChainsTask
-from tensegra.envs.chains.task import Walk
+from tensegra.envs.chains.task import ChainsPrediction
 from tensegra.envs.probe import ProbeEnv
 from tensegra.envs.traversal import TraversalTask, Walker
 from tensegra.rollout import Episodes
@@ -55,6 +55,6 @@ def test_the_loss_of_a_chain(accelerator):
     task = ChainsTask()
     solution = task.examples(Episodes.range(2)).targets
     people = solution.successor.shape[1]
-    walk = Walk(people=solution.chain[:, 1:], logits=torch.zeros(2, task.config.hops, people))
+    walk = ChainsPrediction(people=solution.chain[:, 1:], logits=torch.zeros(2, task.config.hops, people))
     loss = task.losses(*move((walk, solution), accelerator.device))["hop"]
     assert loss.item() == pytest.approx(torch.tensor(people).log().item())

@@ -13,7 +13,7 @@ from tensegra.symbolic import Provenance, Validity
 
 from ..features import SPEC, observe
 from ..graphs import Workflow
-from ..situation import TOTAL_COST, Instance, Move, PublicState
+from ..public import TOTAL_COST, Instance, Move, PublicState
 from .trace import Event, Outcome
 from .workbench import Workbench
 

@@ -5,7 +5,7 @@ from scipy.stats import chisquare
 
 from tensegra.batches import take
 from tensegra.envs.chains import ChainsConfig, ChainsTask
-from tensegra.envs.chains.task import Solution, Walk
+from tensegra.envs.chains.task import ChainsPrediction, ChainsTargets
 from tensegra.errors import InputError
 from tensegra.rollout import Episodes, Split
 
@@ -61,8 +61,8 @@ def test_an_episode_stands_alone_and_evaluation_has_names_of_its_own():
 
 
 def test_scores_and_loss_follow_the_walk_that_was_taken():
-    solution = Solution(torch.tensor([[0, 1, 2]] * 3), torch.tensor([[1, 2, -1, 4, 5, -1]] * 3))
-    walk = Walk(torch.tensor([[1, 2], [3, 2], [5, 0]]), torch.randn(3, 2, 6))
+    solution = ChainsTargets(torch.tensor([[0, 1, 2]] * 3), torch.tensor([[1, 2, -1, 4, 5, -1]] * 3))
+    walk = ChainsPrediction(torch.tensor([[1, 2], [3, 2], [5, 0]]), torch.randn(3, 2, 6))
     scores = {name: x.tolist() for name, x in ChainsTask().scores(walk, solution).items()}
     assert scores == {"success": [1, 0, 0], "answer": [1, 1, 0], "first_hop": [1, 0, 0], "utility": [1, 0, 0]}
     judged = walk.logits.log_softmax(-1)[[0, 0, 1, 1, 2], [0, 1, 0, 1, 0], [1, 2, 1, 4, 1]]

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 from tensegra.batches import take
 from tensegra.cli import main
 from tensegra.envs.traversal import TraversalConfig, TraversalTask, Walker, WalkerConfig
-from tensegra.envs.traversal.task import Walk
+from tensegra.envs.traversal.task import TraversalPrediction
 from tensegra.errors import InputError
 from tensegra.rollout import Episodes, Split, evaluate
 
@@ -36,18 +36,18 @@ def tensors(nest):
 
 def test_the_targets_are_what_following_the_public_inputs_gives():
     examples = TASK.examples(Episodes.range(24))
-    journey, route, adjacency = examples.inputs, examples.targets, examples.inputs.graph.dense()
-    assert set((journey.relations >= 0).sum(1).tolist()) == {1, 2, 3, 4}
+    inputs, targets, adjacency = examples.inputs, examples.targets, examples.inputs.graph.dense()
+    assert set((inputs.relations >= 0).sum(1).tolist()) == {1, 2, 3, 4}
     for row in range(24):
-        entities, tokens = journey.graph.keys[row].tolist(), journey.keys[row].tolist()
-        assert route.entity[row].tolist() == [entities.index(key) if key in entities else 16 for key in tokens]
-        node = entities.index(journey.start[row].tolist())
-        for hop, relation in enumerate(journey.relations[row].tolist()):
+        entities, tokens = inputs.graph.keys[row].tolist(), inputs.keys[row].tolist()
+        assert targets.entity[row].tolist() == [entities.index(key) if key in entities else 16 for key in tokens]
+        node = entities.index(inputs.start[row].tolist())
+        for hop, relation in enumerate(inputs.relations[row].tolist()):
             if relation >= 0:
-                assert route.left[row, hop] == node
+                assert targets.left[row, hop] == node
                 node = adjacency[row, relation, node].nonzero().item()
-                assert route.reached[row, hop] == tokens.index(entities[node])
-        assert route.payload[row] == journey.payloads[row, tokens.index(entities[node])]
+                assert targets.reached[row, hop] == tokens.index(entities[node])
+        assert targets.payload[row] == inputs.payloads[row, tokens.index(entities[node])]
 
 
 def test_neither_merging_paths_nor_a_common_payload_gives_a_short_cut():
@@ -70,17 +70,17 @@ def test_a_walk_ignores_the_targets_and_the_order_of_the_memory(arm):
     before = agent.predict(examples.inputs)
     for target in tensors(examples.targets):
         target.random_(8)
-    journey, order = examples.inputs, torch.randperm(20)
-    after = agent.predict(replace(journey, keys=journey.keys[:, order], payloads=journey.payloads[:, order]))
+    inputs, order = examples.inputs, torch.randperm(20)
+    after = agent.predict(replace(inputs, keys=inputs.keys[:, order], payloads=inputs.payloads[:, order]))
     torch.testing.assert_close(after.payload, before.payload, atol=1e-3, rtol=0)
     torch.testing.assert_close(after.reads, before.reads[..., order], atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("arm", ARMS)
 def test_only_the_arm_with_no_graph_ignores_the_edges(arm):
-    journey, agent = TASK.examples(Episodes.range(4)).inputs, walker(**ARMS[arm])
-    rewired = replace(journey, graph=replace(journey.graph, target=(journey.graph.target + 1) % 16))
-    assert torch.equal(agent.predict(journey).reads, agent.predict(rewired).reads) == (arm == "no_graph")
+    inputs, agent = TASK.examples(Episodes.range(4)).inputs, walker(**ARMS[arm])
+    rewired = replace(inputs, graph=replace(inputs.graph, target=(inputs.graph.target + 1) % 16))
+    assert torch.equal(agent.predict(inputs).reads, agent.predict(rewired).reads) == (arm == "no_graph")
 
 
 def test_arms_of_one_seed_start_alike_in_all_that_they_share():
@@ -90,11 +90,11 @@ def test_arms_of_one_seed_start_alike_in_all_that_they_share():
 
 
 def test_scores_count_only_the_hops_that_were_asked_for():
-    route = TASK.examples(Episodes.range(32)).targets
-    read = route.reached.clamp(min=0)
+    targets = TASK.examples(Episodes.range(32)).targets
+    read = targets.reached.clamp(min=0)
     read[:, 1] = (read[:, 1] + 1) % 20
-    scores = TASK.scores(Walk(99.0 * one_hot(route.payload, 8), one_hot(read, 20).float()), route)
-    hops = (route.reached >= 0).sum(1)
+    scores = TASK.scores(TraversalPrediction(99.0 * one_hot(targets.payload, 8), one_hot(read, 20).float()), targets)
+    hops = (targets.reached >= 0).sum(1)
     assert scores["success"].all()
     assert (scores["utility"] == 1).all()
     assert torch.equal(scores["exact"], hops == 1)
