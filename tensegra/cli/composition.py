@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from difflib import get_close_matches
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from importlib.metadata import entry_points
 from itertools import islice, product
 from math import prod
@@ -21,6 +21,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
+from tensegra.cli.inheritance import Inheritance, check_importable
 from tensegra.cli.sources import PackageSource
 from tensegra.errors import InputError, install_command
 
@@ -51,12 +52,20 @@ class Composer:
     def __init__(self, verb: str, loader: ConfigLoader) -> None:
         self.verb, self._parse = verb, cache(OverridesParser.create(loader).parse_override)
         self._merged = cache(_merge)
+        self._inheritance = cache(partial(Inheritance, verb))
         self._clock: DictConfig | None = None
+
+    def line(self, overrides: Sequence[str]) -> list[str]:
+        """One job's overrides as Hydra needs them, with what a `_target_` or a config of the user's inherits."""
+        search_path, *typed = for_hydra(self.verb, overrides)
+        inheritance = self._inheritance(search_path)
+        line = inheritance.with_targets(typed)
+        return [search_path, *inheritance.tuning(line), *line]
 
     def config(self, overrides: Sequence[str], *, with_hydra: bool = False) -> DictConfig:
         """As `hydra.compose` gives it. Of Hydra's own node, only what a launcher reads is sure to be this job's."""
         with explained():
-            line = for_hydra(self.verb, overrides)
+            line = self.line(overrides)
             config = self._assigned(line, with_hydra)
             return hydra.compose(self.verb, line, with_hydra) if config is None else config
 
@@ -66,7 +75,8 @@ class Composer:
         if self._clock is not None:
             OmegaConf.copy_cache(self._clock, config)  # So that ${now:…} is one moment for all.
         self._clock = config
-        return resolve(config)
+        check_importable(settings := resolve(config))
+        return settings
 
     def _assigned(self, line: list[str], with_hydra: bool) -> DictConfig | None:
         """None if Hydra must do it all: to add or delete a key, or to say what is wrong."""

@@ -15,7 +15,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from tensegra.cli.composition import explained, for_hydra, quoted, resolve
+from tensegra.cli.composition import Composer, explained, quoted, resolve, session
 from tensegra.cli.launching import JOBS, out_folder, sweep
 from tensegra.cli.sources import FolderSource, check_unshadowed
 from tensegra.cli.status import show_outcome
@@ -54,7 +54,8 @@ def _run_one(verb: str, arguments: Sequence[str]) -> None:
             mistakes.append(error)
 
     # Hydra's entry point reads the process's arguments, and prints a traceback unless told to raise.
-    line = [f"tensegra-{verb}", *for_hydra(verb, arguments)]
+    with session() as loader, explained():
+        line = [f"tensegra-{verb}", *Composer(verb, loader).line(arguments)]
     with patch.object(sys, "argv", line), patch.dict(os.environ, HYDRA_FULL_ERROR="1"), explained():
         hydra.main(config_path="pkg://tensegra.configs", config_name=verb, version_base="1.3")(task)()
     if mistakes:
