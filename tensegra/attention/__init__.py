@@ -8,13 +8,12 @@ For a recurrent state, `IdentityGrounding`, `key_write` and `pointer_write` keep
 `GraphInput` is the control for all of these: it gives plain attention the same graph as features.
 """
 
-from tensegra.attention.edge_list import EdgePlan, edge_attention, plan_edges
+from tensegra.attention.edge_list import EdgePlan, TokenEdges, edge_attention, lift_edges, plan_edges
 from tensegra.attention.graph import RuntimeGraph
 from tensegra.attention.graph_input import GraphInput
 from tensegra.attention.grounding import Grounding, IndexBinding
 from tensegra.attention.identity import IdentityGrounding, align_grounding, key_write, pointer_write
 from tensegra.attention.layers import EdgeAttention, StructuralAttention
-from tensegra.attention.lifting import TokenEdges, lift_edges
 from tensegra.attention.pointers import DensePointer, EdgePointer
 from tensegra.attention.structural import reference_attention, structural_attention
 

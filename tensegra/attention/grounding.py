@@ -1,6 +1,8 @@
-"""Binds tokens to the entities of a graph by what they contain, never by where they stand."""
+"""Grounding: binds tokens to the entities of a graph by content, never by position."""
 
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 from jaxtyping import Bool, Float, Int64
@@ -9,9 +11,12 @@ from torch.nn.functional import normalize, pad
 
 from tensegra.attention.graph import RuntimeGraph
 from tensegra.attention.shapes import Axes, check_positive
-from tensegra.attention.softmax import length_factor
-from tensegra.attention.top_k import softmax_top_k
+from tensegra.attention.structural import length_factor
 from tensegra.batches import batched
+from tensegra.errors import InputError
+
+# In `top_k`, about this many logits exist at a time, unless one row of each episode is more.
+CHUNK_LOGITS = 2**20
 
 
 @batched
@@ -29,14 +34,18 @@ class IndexBinding:
 
 
 class Grounding(nn.Module):
-    """Two distributions over the entities for each token: who it is when it reads, and who it is when it is read.
+    """Learns two distributions over the entities for each token: its binding as a query, and as a key.
 
-    A logit is a cosine similarity times `(1 + log n) / temperature`, for the n entities present. A null entity, which
-    has no edges, competes with the similarity `threshold`. Both are learned; the arguments are where they start.
-    The module keeps no state, so it can be run again on a recurrent state at every step.
+    A logit is a cosine similarity times `(1 + log n) / temperature`, for the n entities present. The module keeps no
+    state, so it can be run again on a recurrent state at every step.
 
-    Among thousands of random keys, some pair is close by chance, which a threshold learned on small graphs does not
-    allow for. With `above_chance`, the null entity's similarity is at least what chance reaches in one graph of 100.
+    Args:
+        token_width, key_width: Of the tokens, and of the entities' keys.
+        width: Of the space in which they are compared; `key_width` by default.
+        temperature: The start of the learned temperature.
+        threshold: The start of the learned similarity of a null entity, which has no edges and takes unmatched tokens.
+        above_chance: Raise that similarity to what random keys reach in one graph of 100. Among thousands of keys some
+            pair is close by chance, which a threshold learned on small graphs does not allow for.
     """
 
     def __init__(
@@ -95,7 +104,7 @@ class Grounding(nn.Module):
         check_positive(k=k)
         roles = torch.cat(self._roles(tokens, graph, present), 1)
         offset, entities = self._choices(graph)
-        weight, entity = softmax_top_k(roles, entities, offset, k)
+        weight, entity = _softmax_top_k(roles, entities, offset, k)
         weight = weight.masked_fill(entity == graph.present.shape[1], 0)
         weights = [_blank(role, present) for role in weight.tensor_split(2, 1)]
         query, key = (
@@ -133,3 +142,65 @@ def _unit(vectors: Tensor) -> Tensor:
 
 def _blank(rows: Tensor, present: Tensor | None) -> Tensor:
     return rows if present is None else rows.masked_fill(~present[..., None], 0)
+
+
+def _softmax_top_k(
+    rows: Float[Tensor, "batch row width"],
+    columns: Float[Tensor, "batch width column"],
+    offset: Float[Tensor, "batch 1 column"],
+    k: int,
+) -> tuple[Float[Tensor, "batch row k"], Int64[Tensor, "batch row k"]]:
+    """`softmax(offset + rows @ columns).topk(k)`, padded with zeros if there are fewer than `k` columns."""
+    exact = torch.promote_types(offset.dtype, torch.float32)
+    found = min(k, columns.shape[2])
+    operands = rows.to(exact), columns.to(exact), offset.to(exact)
+    weight, index = _SoftmaxTopK.apply(*operands, found)  # type: ignore[no-untyped-call]
+    return pad(weight.to(offset.dtype), (0, k - found)), pad(index, (0, k - found))
+
+
+class _SoftmaxTopK(torch.autograd.Function):
+    """Both passes recompute the logits a chunk at a time, in one buffer.
+
+    Checkpointing each chunk would be shorter, but the small results that it keeps between large temporaries fragment
+    the CPU heap until the process is as large as if every logit had been kept.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, columns: Tensor, offset: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        weight = rows.new_empty(*rows.shape[:2], k)
+        index = torch.empty_like(weight, dtype=torch.long)
+        for chunk, probability in _probabilities(rows, columns, offset):
+            weight[:, chunk], index[:, chunk] = probability.topk(k)
+        ctx.save_for_backward(rows, columns, offset, weight, index)
+        ctx.mark_non_differentiable(index)
+        return weight, index
+
+    @staticmethod
+    def backward(ctx: Any, d_weight: Tensor, _: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        if torch.is_grad_enabled():  # `once_differentiable` may drop terms in silence.
+            raise InputError("top_k has no second derivative, so it refuses create_graph=True; use dense bindings")
+        rows, columns, offset, weight, index = ctx.saved_tensors
+        d_rows, d_columns, d_offset = map(torch.zeros_like, (rows, columns, offset))
+        pull = d_weight * weight
+        for chunk, probability in _probabilities(rows, columns, offset):
+            # ∂p_i / ∂logit_j = p_i (δ_ij - p_j)
+            d_logits = probability.mul_(-pull[:, chunk].sum(-1, keepdim=True))
+            d_logits.scatter_add_(-1, index[:, chunk], pull[:, chunk])
+            d_rows[:, chunk] = d_logits @ columns.mT
+            d_columns.baddbmm_(rows[:, chunk].mT, d_logits)
+            d_offset += d_logits.sum(1, keepdim=True)
+        return d_rows, d_columns, d_offset, None
+
+
+def _probabilities(rows: Tensor, columns: Tensor, offset: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Each chunk of rows with its softmax, which the next chunk overwrites."""
+    batch, count, _ = rows.shape
+    step = max(1, min(count, CHUNK_LOGITS // max(1, offset.numel())))
+    buffer = rows.new_empty(step * offset.numel())
+    for start in range(0, count, step):
+        size = min(step, count - start)
+        chunk = slice(start, start + size)
+        logits = buffer[: size * offset.numel()].view(batch, size, columns.shape[2])
+        torch.baddbmm(offset, rows[:, chunk], columns, out=logits)
+        logits.sub_(logits.amax(-1, keepdim=True)).exp_()
+        yield chunk, logits.div_(logits.sum(-1, keepdim=True))

@@ -1,4 +1,4 @@
-"""Keeps who a recurrent state stands for apart from what it has read, so that its binding lasts over many steps."""
+"""Identity channels: the part of a recurrent state that says which entity it stands for, kept apart from content."""
 
 import torch
 from jaxtyping import Float, Shaped
@@ -38,9 +38,9 @@ def align_grounding(grounding: Grounding) -> None:
 def key_write(
     weights: Float[Tensor, "batch query key"], keys: Float[Tensor, "batch key key_width"]
 ) -> Float[Tensor, "batch query key_width"]:
-    """A query's next identity: the keys of the tokens that it read, under its attention weights.
+    """A query's next identity: the mean of the keys of the tokens that it read, under its attention weights.
 
-    The keys pass through no projection and get no gradient, so training cannot bend what a name means.
+    The keys pass through no projection and get no gradient, so training cannot change what a key refers to.
     """
     axes = Axes()
     axes.check("weights", weights, "batch query key")

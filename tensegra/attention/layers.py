@@ -5,8 +5,7 @@ from einops import rearrange
 from jaxtyping import Bool, Float, Shaped
 from torch import Tensor, nn
 
-from tensegra.attention.edge_list import EdgePlan, attend_entries, entry_weights, plan_edges
-from tensegra.attention.lifting import TokenEdges
+from tensegra.attention.edge_list import EdgePlan, TokenEdges, attend_entries, entry_weights, plan_edges
 from tensegra.attention.shapes import Axes, check_positive
 from tensegra.attention.structural import check_threshold, structural_attention
 from tensegra.errors import InputError
@@ -38,9 +37,14 @@ class _Heads(nn.Module):
 
 
 class StructuralAttention(_Heads):
-    """Multi-head self-attention with a learned bias for each head and relation; see `structural_attention`.
+    """Multi-head self-attention with a learned bias for each head and relation. It has no residual connection or norm.
 
-    With `dedicated`, head h sees only relation h mod `relations`.
+    Args:
+        width, heads, relations: The width of a token, the number of heads, and the number of relations in the graph.
+        hard, threshold, length_scaled: As in `structural_attention`.
+        dedicated: Head h sees only relation h mod `relations`.
+        sink: Learn a sink for each head, so that it can decline to read.
+        strength: Where head h's strength on relation h mod `relations` starts. The others start at 0.
     """
 
     def __init__(
@@ -94,7 +98,10 @@ class StructuralAttention(_Heads):
 
 
 class EdgeAttention(_Heads):
-    """A hard-masked `StructuralAttention` whose work is linear in the edges; see `edge_attention`."""
+    """`StructuralAttention` with `hard=True`, in work linear in the edges. Each loads the other's `state_dict`.
+
+    The arguments mean the same. Call `plan` once for a graph and its bindings, and pass the result to every call.
+    """
 
     def __init__(
         self,

@@ -5,12 +5,15 @@ from jaxtyping import Float, Int64
 from torch import Tensor
 from torch.nn.functional import pad
 
-from tensegra.attention.lifting import TokenEdges
+from tensegra.attention.edge_list import TokenEdges
 from tensegra.attention.shapes import Axes
 
 
 class EdgePointer:
-    """For each token and slot, a softmax over that token's pairs. A logit of -inf removes the pair from that slot."""
+    """A pointer distribution: for each token and slot, a softmax over the tokens that `edges` lets it read.
+
+    `logits` has a row for each pair of `edges`. A logit of -inf removes the pair from that slot.
+    """
 
     def __init__(self, edges: TokenEdges, logits: Float[Tensor, "pair slot"]) -> None:
         Axes(pair=len(edges.query)).check("logits", logits, "pair slot")

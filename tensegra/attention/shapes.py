@@ -1,4 +1,4 @@
-"""Checks that the arguments of one call agree on the size of each named axis."""
+"""Argument checks: that the tensors of one call agree on each named axis, and that indices and sizes are in range."""
 
 import torch
 from torch import Tensor
@@ -45,9 +45,3 @@ def check_positive(**settings: int | float) -> None:
     for name, value in settings.items():
         if not value > 0:
             raise InputError(f"{name} must be positive, but is {value}")
-
-
-def check_first_order(name: str, cure: str) -> None:
-    """Refuse `create_graph` in a backward pass of our own. `once_differentiable` may drop its terms in silence."""
-    if torch.is_grad_enabled():
-        raise InputError(f"{name} has no second derivative here, so it refuses create_graph=True; {cure}")

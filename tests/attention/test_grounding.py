@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import cosine_similarity, cross_entropy
 from torch.testing import assert_close
 
-from tensegra.attention import Grounding, RuntimeGraph, top_k
+from tensegra.attention import Grounding, RuntimeGraph
 from tensegra.errors import InputError
 
 
@@ -35,7 +35,7 @@ def test_bindings_are_the_softmax_less_null_and_absent_tokens(sparse_case):
 @pytest.mark.parametrize("k", [1, 3, 20])
 @pytest.mark.parametrize("chunk", [1, 45, 10_000])
 def test_top_k_equals_the_largest_dense_weights(k, chunk, sparse_case, assert_twins, monkeypatch):
-    monkeypatch.setattr(top_k, "CHUNK_LOGITS", chunk)
+    monkeypatch.setattr("tensegra.attention.grounding.CHUNK_LOGITS", chunk)
     graph, *_ = sparse_case()
     grounding, present = Grounding(5, 4, threshold=0.5).double(), torch.rand(2, 7) < 0.8
     tokens = torch.randn(2, 7, 5, dtype=torch.double, requires_grad=True)
@@ -59,7 +59,7 @@ def test_top_k_refuses_a_second_derivative():
 
 
 def test_top_k_never_holds_all_logits(largest_tensor, monkeypatch):
-    monkeypatch.setattr(top_k, "CHUNK_LOGITS", 40_000)
+    monkeypatch.setattr("tensegra.attention.grounding.CHUNK_LOGITS", 40_000)
     graph, tokens, kept = graph_of(torch.randn(1, 1000, 4)), torch.randn(1, 1000, 4), []
 
     def keep(tensor):

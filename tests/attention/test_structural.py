@@ -7,8 +7,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from torch.testing import assert_close
 
-from tensegra.attention import forms, reference_attention, structural_attention, tiled
-from tensegra.attention.costs import MOST_HELD, Form, cheapest
+from tensegra.attention import reference_attention, structural, structural_attention
 from tensegra.errors import InputError
 
 
@@ -66,12 +65,9 @@ def test_the_reference_equals_the_formula_in_loops(sink, length_scaled, hard, th
     assert_close(reference(**tensors, **options, reads=READS), by_loops(tensors, **options), atol=1e-5, rtol=1e-5)
 
 
-@pytest.fixture(params=[(form, form in (Form.BY_HEAD, Form.TILED)) for form in Form], ids=lambda form: form[0].name)
+@pytest.fixture(params=[math.inf, -1], ids=["explicit", "folded"])
 def every_form(request, monkeypatch):
-    monkeypatch.setattr(forms, "cheapest", lambda *sizes: request.param)
-    monkeypatch.setattr(forms, "MOST_TILED_THREADS", math.inf)
-    monkeypatch.setattr(tiled, "TILE_QUERIES", 3)
-    monkeypatch.setattr(tiled, "TILE_KEYS", 4)
+    monkeypatch.setattr(structural, "MAX_LOGITS_RATIO", request.param)
 
 
 @pytest.mark.usefixtures("every_form")
@@ -93,10 +89,12 @@ def test_values_may_have_any_width_and_queries_any_count(sizes, assert_twins):
 
 
 @pytest.mark.usefixtures("every_form")
-def test_there_may_be_one_relation(assert_twins):
-    tensors = inputs()
-    one = tensors | {"relations": tensors["relations"][:, :1], "strength": tensors["strength"][:, :1]}
-    assert_twins(structural_attention(**one), reference(**one), [*tensors.values()])
+@pytest.mark.parametrize("count", [1, 3, 4])
+@pytest.mark.parametrize("graphs", [1, 2])
+def test_there_may_be_fewer_relations_than_heads_or_more(count, graphs, assert_twins):
+    relations, strength = (torch.randn(size).double().requires_grad_() for size in ((graphs, count, 4, 4), (3, count)))
+    tensors, options = inputs() | {"relations": relations, "strength": strength}, {"length_scaled": True}
+    assert_twins(structural_attention(**tensors, **options), reference(**tensors, **options), [*tensors.values()])
 
 
 @both_paths
@@ -146,31 +144,22 @@ def test_a_second_derivative_is_right_or_refused():
         assert_close(curvature(structural_attention, tensors), expected)
     try:
         found = curvature(structural_attention, tensors)
-    except (InputError, RuntimeError):
+    except RuntimeError:
         return
     assert_close(found, expected)
 
 
 @pytest.mark.usefixtures("every_form")
-def test_torchs_private_functions_may_be_missing(monkeypatch):
-    tensors = inputs()
-    expected = reference(**tensors)
-    monkeypatch.setattr(tiled, "KERNEL", "no_such_kernel")
-    assert_close(structural_attention(**tensors), expected)
-    with monkeypatch.context() as patch:
-        patch.delattr(torch._C, "_are_functorch_transforms_active")
-        found = structural_attention(**tensors)
-    assert_close(found, expected)
+def test_torch_func_gives_the_same_gradient():
+    tensors = {name: tensor.detach() for name, tensor in inputs().items()}
+    found, expected = (
+        torch.func.grad(lambda strength, attend=attend: attend(**tensors | {"strength": strength}).square().sum())
+        for attend in (structural_attention, reference)
+    )
+    assert_close(found(tensors["strength"]), expected(tensors["strength"]))
 
 
-@pytest.mark.parametrize("learning", [False, True])
-def test_logits_are_never_held_for_many_tokens(learning):
-    for heads, entities, relations in itertools.product([1, 16], [4, 128, 1024], [1, 8]):
-        tokens = MOST_HELD * (64 + entities) + 1
-        form, _ = cheapest(1, heads, tokens, tokens, 64, entities, relations, learning, False)
-        assert form in (Form.FOLDED, Form.TILED)
-
-
+@pytest.mark.usefixtures("every_form")
 @both_paths
 def test_no_keys_at_all_give_zeros(attend):
     assert_close(attend(**inputs(keys=0)), torch.zeros(2, 3, 5, 6, dtype=torch.double))
