@@ -1,4 +1,4 @@
-"""Frozen records whose arrays all lead with the batch axis, so that any nest of them can be moved or indexed."""
+"""Pytrees of frozen dataclasses whose arrays all lead with the batch axis, to be indexed, joined or moved whole."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,11 +11,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils import _pytree as pytree
+from torch.utils import _pytree
 
 __all__ = ["batched", "move", "take"]
 
 T = TypeVar("T")
+
+# torch has no public name for its pytrees, and `torch.compile` sees only into these. Others import them from here.
+pytree = _pytree
 
 CPU = torch.device("cpu")
 # Vectorised and compiled kernels want each tensor to start at a multiple of this many bytes.
@@ -31,7 +34,7 @@ def batched(cls: type[T]) -> type[T]:
 
 
 def take(batch: T, episodes: Tensor) -> T:
-    """Copy the given episodes out of a batch. Repeating an index branches that episode."""
+    """Copy the rows with the indices `episodes` out of every array of `batch`. Repeating one branches that episode."""
     on_host = episodes.cpu()
     # An index on the host would be uploaded again for every tensor, with a wait each time.
     indices: dict[torch.device, Any] = {CPU: on_host.numpy()}
@@ -75,12 +78,6 @@ def move(batch: T, device: torch.device) -> T:
 def detach(batch: T) -> T:
     """Cut every tensor of a batch from its autograd graph."""
     return cast(T, pytree.tree_map_only(Tensor, Tensor.detach, batch))
-
-
-def may_be_transformed() -> bool:
-    """Whether `torch.func` is at work. Only a private function tells, so without that function it always may be."""
-    active = getattr(torch._C, "_are_functorch_transforms_active", None)
-    return active is None or bool(active())
 
 
 def _upload(tensors: list[Tensor], device: torch.device) -> list[Tensor]:

@@ -7,8 +7,8 @@ from typing import cast
 import torch
 from jaxtyping import Float, Int64
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
+from tensegra.batches import pytree
 from tensegra.rollout import Action, Blame, Decision, Microstep, Oracle, Review, Reviewer
 from tensegra.rollout.review import deviates, judge
 from tensegra.runs import Subject
@@ -69,7 +69,7 @@ def hindsight(batch: Subject) -> tuple[dict[str, Tensor], Blame | None]:
         nonlocal blame
         if isinstance(env, Reviewer) and (ended := step.ended[:, None]).any():
             now = env.blame(step.transition.state)
-            blame = now if blame is None else tree_map(lambda new, old: new.where(ended, old), now, blame)
+            blame = now if blame is None else pytree.tree_map(lambda new, old: new.where(ended, old), now, blame)
 
     return play(batch, watch=watch), blame
 

@@ -15,7 +15,7 @@ from tensegra.agents import RandomAgent
 from tensegra.agents.active_inference import active_inference
 from tensegra.analysis.headroom import Baselines
 from tensegra.batches import batched
-from tensegra.inference.finite_horizon import MAX_HORIZON
+from tensegra.inference.point_based import MAX_HORIZON
 from tensegra.rollout import Action, Caption, Directions, Episodes, Observation, Spec, Transition, Twins
 
 from .baselines import Always, stakes

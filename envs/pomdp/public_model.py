@@ -5,7 +5,7 @@ import torch
 from tensegra import InputError
 from tensegra.agents.active_inference import Evidence, Planning
 from tensegra.inference import GenerativeModel, LeafValues, Objective, finite_horizon_values, point_based_values
-from tensegra.inference.finite_horizon import MAX_HORIZON
+from tensegra.inference.point_based import MAX_HORIZON
 from tensegra.rollout import Observation
 
 from .problem import Problem

@@ -4,17 +4,15 @@ Filtering is `predict` and `infer`. Planning is open-loop (`expected_free_energy
 Learning is by counts (`Dirichlet`) or by gradient (`LearnableModel`). `AgentRuntime` steps one agent in plain numbers.
 """
 
-from tensegra.inference.choice import action_log_probabilities, best_action
 from tensegra.inference.closed_loop import closed_loop_free_energy
 from tensegra.inference.dirichlet import Dirichlet
 from tensegra.inference.filtering import Filtered, filter_sequence, infer, predict, variational_free_energy
-from tensegra.inference.finite_horizon import finite_horizon_values
 from tensegra.inference.learnable import LearnableModel
 from tensegra.inference.leaves import LeafValues, fully_observed_values
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import Objective
-from tensegra.inference.open_loop import Decision, decide, expected_free_energy
-from tensegra.inference.point_based import point_based_values
+from tensegra.inference.open_loop import Decision, action_log_probabilities, best_action, decide, expected_free_energy
+from tensegra.inference.point_based import finite_horizon_values, point_based_values
 from tensegra.inference.runtime.agent import AgentRuntime, run_n_steps, run_until_convergence
 from tensegra.inference.runtime.config import AgentConfig
 from tensegra.inference.runtime.matrices import free_energy, kl_divergence

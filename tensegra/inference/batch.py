@@ -15,8 +15,7 @@ from torch import Tensor
 
 from tensegra.errors import InputError
 from tensegra.inference.arrays import as_tensor, check_distribution, is_listed
-from tensegra.inference.layout import label
-from tensegra.inference.model import GenerativeModel
+from tensegra.inference.model import GenerativeModel, label
 
 
 class Batch:

@@ -11,8 +11,7 @@ from tensegra.inference.arrays import Array, Scalar, check_size
 from tensegra.inference.batch import Batch, joint, pick
 from tensegra.inference.leaves import LeafValues
 from tensegra.inference.model import GenerativeModel
-from tensegra.inference.objective import DEFAULT_OBJECTIVE, Objective
-from tensegra.inference.scoring import Scorer
+from tensegra.inference.objective import DEFAULT_OBJECTIVE, Objective, Scorer
 from tensegra.inference.tables import emit
 from tensegra.options import whole_number
 
@@ -44,7 +43,7 @@ def closed_loop_free_energy(
     roots = joint(batch.belief, range(len(batch.belief)))
 
     # Memory grows with the batch only when the tree is kept for a backward pass.
-    inputs = [roots, objective.charge, objective.gamma, objective.curiosity, *(leaves.vectors if leaves else ())]
+    inputs = [roots, objective.charge, objective.gamma, objective.epistemic_weight, *(leaves.vectors if leaves else ())]
     learning = not model.constant or any(isinstance(x, Tensor) and x.requires_grad for x in inputs)
     kept = batch.size if learning and torch.is_grad_enabled() else 1
     search.check(steps, kept)

@@ -9,13 +9,12 @@ from torch import Tensor
 from tensegra.errors import InputError
 from tensegra.inference.arrays import FLOOR, Array, Scalar, as_tensor, check_non_negative, parts, scalar
 from tensegra.inference.batch import Batch, joint
-from tensegra.inference.layout import label
-from tensegra.inference.model import GenerativeModel
+from tensegra.inference.model import GenerativeModel, label
 from tensegra.inference.tables import Tables
 
 
 class Dirichlet:
-    """Counts `a`, `b` and `d`, shaped like the model's A, B and D. Those left out are not learned.
+    """Dirichlet counts `a`, `b` and `d`, shaped like the model's A, B and D. Those left out are not learned.
 
     An update returns new counts, a ← a₀ + λ (a − a₀) + η · evidence, where a₀ is `prior`'s (these counts by default).
     An array that the batch shares learns from every row; one with a row axis learns each row from its own.

@@ -22,7 +22,13 @@ ITERATIONS = 16
 def predict(
     model: GenerativeModel, belief: Array, action: Array, mixing: Scalar = 0.0
 ) -> Float[Tensor, "*batch state"]:
-    """The prior after an action: (1 − α) B_u q + α / K, where α is `mixing`."""
+    """The prior after an action: (1 − α) B_u q + α / K, for K states.
+
+    Args:
+        belief: q, `[*batch, state]`, with the factors side by side.
+        action: u, integers `[*batch]`, or one for the whole batch.
+        mixing: α, the share of a uniform belief.
+    """
     batch = Batch(model, belief)
     return batch.restore_belief(predict_nodes(Tables.of(model), batch.belief, batch.read_action(action), mixing))
 
@@ -30,10 +36,14 @@ def predict(
 def infer(
     model: GenerativeModel, prior: Array, observation: Array, action: Array | None = None, iterations: int = ITERATIONS
 ) -> Float[Tensor, "*batch state"]:
-    """The posterior, softmax(ln A[o] + ln prior). A distribution over observations weighs ln A.
+    """The posterior after an observation: softmax(ln A[o] + ln prior).
 
-    `action` is the one just taken, and only an action-dependent likelihood needs it. Factors that share a modality
-    are updated together by mean-field iteration from a uniform start, as in pymdp.
+    Args:
+        prior: `[*batch, state]`, with the factors side by side.
+        observation: Integers `[*batch]` or `[*batch, modality]`; or distributions `[*batch, observation]`, which
+            weigh ln A.
+        action: The one just taken. Only an action-dependent likelihood needs it.
+        iterations: Of pymdp's mean-field update from a uniform start, for factors that share a modality.
     """
     batch = Batch(model, prior, "prior")
     evidence = _read_evidence(batch, observation, action)
@@ -54,6 +64,8 @@ def variational_free_energy(
 
 @batched
 class Filtered:
+    """What `filter_sequence` gives: the posterior and the variational free energy at each time."""
+
     belief: Float[Tensor, "batch time state"]
     free_energy: Float[Tensor, "batch time"]
 
@@ -89,6 +101,7 @@ def filter_sequence(model: GenerativeModel, observations: Array, actions: Array,
 
 
 def predict_nodes(tables: Tables, belief: Sequence[Tensor], action: Tensor, mixing: Scalar) -> list[Tensor]:
+    """`predict` in the engine's layout, `[..., state, node]` for each factor."""
     share = scalar("mixing", mixing, 0, 1)
     prior = [for_action(options, action) for options in tables.advance(belief)]
     if isinstance(share, Tensor) or share:
@@ -112,6 +125,7 @@ def evidence_nodes(tables: Tables, observation: Sequence[Tensor], action: Tensor
 def infer_nodes(
     model: GenerativeModel, prior: Sequence[Tensor], evidence: Sequence[Tensor], iterations: int = ITERATIONS
 ) -> list[Tensor]:
+    """`infer` in the engine's layout, from what `evidence_nodes` gave."""
     settled = [safe_log(marginal) for marginal in prior]
     coupled = []
     for table, parents in zip(evidence, model.A_dependencies, strict=True):

@@ -1,4 +1,4 @@
-"""What a belief is worth where look-ahead stops."""
+"""Leaf values: what a belief is worth where look-ahead stops, and the QMDP approximation to that."""
 
 import math
 from dataclasses import dataclass
@@ -9,8 +9,7 @@ from torch import Tensor
 
 from tensegra.errors import InputError
 from tensegra.inference.model import GenerativeModel
-from tensegra.inference.objective import Objective
-from tensegra.inference.scoring import Scorer
+from tensegra.inference.objective import Objective, Scorer
 from tensegra.inference.tables import Tables
 from tensegra.options import whole_number
 

@@ -1,19 +1,24 @@
-"""The generative model: its arrays, and what makes them valid."""
+"""The generative model: its arrays, and the shapes and values that make them valid."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from tensegra.batches import CPU
 from tensegra.errors import InputError
-from tensegra.inference.arrays import Array, as_tensor, check_distribution, check_finite, parts
-from tensegra.inference.layout import label, layout_of, read_controls, read_dependencies
+from tensegra.inference.arrays import Array, as_tensor, check_distribution, check_finite, nesting, parts
 from tensegra.options import whole_number
 
-_CPU = torch.device("cpu")
+MAX_ACTIONS = 2**16
+Shape: TypeAlias = tuple[int, ...]
+Dependencies: TypeAlias = tuple[tuple[int, ...], ...]
 
 
 class GenerativeModel:
@@ -68,11 +73,11 @@ class GenerativeModel:
             self.available = as_tensor("available", available).to(self.device, torch.bool, copy=validate)
             arrays["available"] = (self.available,)
 
-        layout = layout_of(
+        layout = _layout_of(
             tuple([(name, tuple([array.shape for array in group])) for name, group in arrays.items()]),
-            read_dependencies("A_dependencies", A_dependencies),
-            read_dependencies("B_dependencies", B_dependencies),
-            read_controls(controls),
+            _read_dependencies("A_dependencies", A_dependencies),
+            _read_dependencies("B_dependencies", B_dependencies),
+            _read_controls(controls),
             action_dependent,
         )
         self.states, self.observations, self.actions = layout.states, layout.observations, layout.actions
@@ -121,6 +126,7 @@ class GenerativeModel:
         return GenerativeModel(**(arguments | changes))
 
     def to(self, device: torch.device | str | None = None, dtype: torch.dtype | None = None) -> "GenerativeModel":
+        """A copy on another device, or in another precision."""
         moved = {name: [array.to(device, dtype) for array in getattr(self, name)] for name in "ABCD"}
         return self.replace(**moved, R=None if self.R is None else self.R.to(device, dtype))
 
@@ -157,13 +163,126 @@ class GenerativeModel:
 
 def _placement(given: dict[str, list[Any]]) -> tuple[torch.dtype, torch.device]:
     """The widest precision among the arrays, at least float32, and the device of any tensor off the CPU."""
-    typed, double, device = False, False, _CPU
+    typed, double, device = False, False, CPU
     for group in given.values():
         for part in group:
             if isinstance(part, Tensor):
                 typed, double = typed or part.dtype.is_floating_point, double or part.dtype is torch.float64
-                device = part.device if device is _CPU and not part.is_cpu else device
+                device = part.device if device is CPU and not part.is_cpu else device
             elif isinstance(part, np.ndarray) and part.dtype.type is np.float64:
                 double = True
     double = double or (not typed and torch.get_default_dtype() is torch.float64)
     return torch.float64 if double else torch.float32, device
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """What a model's shapes say about its factors, modalities, controls and rows."""
+
+    states: Shape
+    observations: Shape
+    A_dependencies: Dependencies
+    B_dependencies: Dependencies
+    controls: tuple[int, ...]
+    control_sizes: Shape
+    actions: int
+    rows: int | None
+    ranks: dict[str, list[int]]
+    """By name, the axes of each array apart from a row axis."""
+
+
+@lru_cache(256)
+def _layout_of(
+    given: tuple[tuple[str, tuple[Shape, ...]], ...],
+    A_on: Dependencies | None,
+    B_on: Dependencies | None,
+    controls: tuple[int, ...] | None,
+    action_dependent: bool,
+) -> _Layout:
+    """From the shapes of each named group of arrays. It is cached, for a model that is built anew at every step."""
+    shapes = dict(given)
+    factors = tuple(range(len(shapes["B"])))
+    A_on = _or_default("A", A_on, (factors,) * len(shapes["A"]), len(factors))
+    B_on = _or_default("B", B_on, tuple((factor,) for factor in factors), len(factors))
+    states = _leading_sizes("B", shapes["B"], [len(on) + 2 for on in B_on])
+    observations = _leading_sizes("A", shapes["A"], [len(on) + 1 + action_dependent for on in A_on])
+
+    controls = factors if controls is None else controls
+    if len(controls) != len(factors) or set(controls) != set(range(len(set(controls)))):
+        raise InputError(
+            f"controls must give each of {len(factors)} factors a number, from 0 with no gaps, got {list(controls)}"
+        )
+    sizes = tuple(shapes["B"][controls.index(control)][-1] for control in range(max(controls) + 1))
+    if (actions := math.prod(sizes)) > MAX_ACTIONS:
+        raise InputError(f"the controls combine into {actions:,} actions, and the limit is {MAX_ACTIONS:,}")
+
+    last = (actions,) if action_dependent else ()
+    expected: dict[str, list[Shape]] = {
+        "B": [(n, *(states[f] for f in on), sizes[c]) for n, on, c in zip(states, B_on, controls, strict=True)],
+        "A": [(n, *(states[f] for f in on), *last) for n, on in zip(observations, A_on, strict=True)],
+        "C": [(size,) for size in observations],
+        "D": [(size,) for size in states],
+        "R": [(*states, actions)],
+        "available": [(*states, actions)],
+    }
+    ranks = {name: [len(shape) for shape in group] for name, group in expected.items()}
+    return _Layout(states, observations, A_on, B_on, controls, sizes, actions, _rows(shapes, expected), ranks)
+
+
+def _read_dependencies(name: str, given: Any) -> Dependencies | None:
+    if given is None:
+        return None
+    if nesting(given) != 2:
+        raise InputError(f"{name} must be lists of factors, got {given!r:.60}")
+    for parents in given:
+        if nesting(parents) != 1 or len(parents) == 0 or len(set(parents)) < len(parents):
+            raise InputError(f"each entry of {name} must list at least one factor and none twice, got {parents}")
+    return tuple(tuple(whole_number(f"a factor in {name}", factor, 0) for factor in parents) for parents in given)
+
+
+def _read_controls(given: Any) -> tuple[int, ...] | None:
+    if given is None:
+        return None
+    if nesting(given) != 1:
+        raise InputError(f"controls must be a list with one number for each factor, got {given!r:.60}")
+    return tuple(whole_number("a control", control, 0) for control in given)
+
+
+def label(name: str, index: int, count: int) -> str:
+    """How a message names one of `count` arrays: `A` if it is the only one, else `A[index]`."""
+    return name if count == 1 else f"{name}[{index}]"
+
+
+def _or_default(name: str, given: Dependencies | None, default: Dependencies, factors: int) -> Dependencies:
+    if given is None:
+        return default
+    if len(given) != len(default):
+        raise InputError(f"{name}_dependencies must be {len(default)} lists of factors, got {len(given)}")
+    whole_number(f"a factor in {name}_dependencies", max(map(max, given)), 0, factors - 1)
+    return given
+
+
+def _leading_sizes(name: str, shapes: Sequence[Shape], ranks: list[int]) -> Shape:
+    for index, (shape, rank) in enumerate(zip(shapes, ranks, strict=True)):
+        if len(shape) not in (rank, rank + 1) or 0 in shape:
+            raise InputError(
+                f"{label(name, index, len(shapes))} has shape {list(shape)}, "
+                f"expected {rank} non-empty axes ({rank + 1} with one model a row)"
+            )
+    return tuple(shape[-rank] for shape, rank in zip(shapes, ranks, strict=True))
+
+
+def _rows(given: dict[str, tuple[Shape, ...]], expected: dict[str, list[Shape]]) -> int | None:
+    """The length of the one more axis that some arrays have in front."""
+    rows = None
+    for name, wanted in expected.items():
+        if len(shapes := given.get(name, wanted)) != len(wanted):
+            each = "modality" if name == "C" else "factor"
+            raise InputError(f"{name} needs one array for each {each}: expected {len(wanted)}, got {len(shapes)}")
+        for index, (shape, plain) in enumerate(zip(shapes, wanted, strict=True)):
+            if shape[1:] == plain and shape[0] > 0 and rows in (None, shape[0]):
+                rows = shape[0]
+            elif shape != plain:
+                either = f"{list(plain)}" + (f" or {[rows, *plain]}" if rows else "")
+                raise InputError(f"{label(name, index, len(shapes))} has shape {list(shape)}, expected {either}")
+    return rows

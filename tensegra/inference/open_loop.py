@@ -1,4 +1,4 @@
-"""Open-loop planning: score every sequence of actions, sharing the work of common prefixes."""
+"""Open-loop planning over every sequence of actions, and the choice of an action from any planner's scores."""
 
 import math
 
@@ -8,24 +8,32 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from tensegra.batches import batched
-from tensegra.inference.arrays import Array, Scalar, check_size
+from tensegra.errors import InputError
+from tensegra.inference.arrays import Array, Scalar, as_tensor, check_size, scalar
 from tensegra.inference.batch import Batch
 from tensegra.inference.filtering import evidence_nodes, infer_nodes, predict_nodes
 from tensegra.inference.model import GenerativeModel
-from tensegra.inference.objective import DEFAULT_OBJECTIVE, Objective
-from tensegra.inference.scoring import Scorer
+from tensegra.inference.objective import DEFAULT_OBJECTIVE, Objective, Scorer
 from tensegra.inference.unrolled import unrolled
 from tensegra.options import whole_number
 
 MAX_HORIZON = 1000
+# A log-probability whose exponential is exactly 0, but which keeps p · ln p and its gradient finite.
+IMPOSSIBLE = -1e30
 
 
 def expected_free_energy(
     model: GenerativeModel, belief: Array, horizon: Scalar = 1, objective: Objective = DEFAULT_OBJECTIVE
 ) -> Float[Tensor, "*batch policy"]:
-    """G of each of the `actions ** horizon` policies, first action slowest. Lower is better.
+    """Open-loop planning: the expected free energy G of every sequence of `horizon` actions. Lower is better.
 
-    A policy that takes an unavailable action scores infinity. With the default objective G is minus pymdp's score.
+    Args:
+        belief: `[*batch, state]`, with the factors side by side.
+        objective: With the default, G is minus pymdp's policy score.
+
+    Returns:
+        One score for each of the `actions ** horizon` policies, first action slowest. A policy that takes an
+        unavailable action scores infinity.
     """
     steps = whole_number("horizon", horizon, 1, MAX_HORIZON)
     tree = unrolled(model, steps, objective)
@@ -40,6 +48,8 @@ def expected_free_energy(
 
 @batched
 class Decision:
+    """What `decide` gives: the posterior, G of every policy under it, and the first action of the best."""
+
     belief: Float[Tensor, "*batch state"]
     expected_free_energy: Float[Tensor, "*batch policy"]
     action: Int[Tensor, "*batch"]
@@ -54,7 +64,10 @@ def decide(
     objective: Objective = DEFAULT_OBJECTIVE,
     mixing: Scalar = 0.0,
 ) -> Decision:
-    """One whole step from the last belief and action: `predict`, `infer`, `expected_free_energy`, `best_action`."""
+    """One whole step: `predict`, `infer`, `expected_free_energy` and `best_action`, faster than the four calls.
+
+    `belief` is the last posterior, `action` the one taken since, and `observation` what followed it.
+    """
     steps = whole_number("horizon", horizon, 1, MAX_HORIZON)
     tree = unrolled(model, steps, objective)
     if tree and (step := tree.step(belief, action, observation, objective.charge, mixing)):
@@ -102,3 +115,43 @@ def _check_plan(model: GenerativeModel, batch: int, horizon: int) -> None:
         batch * model.actions**horizon * (states + max(model.observations)),
         "shorten the horizon, split the batch, or plan closed-loop with leaf values",
     )
+
+
+def best_action(model: GenerativeModel, free_energy: Array, available: Array | None = None) -> Int[Tensor, "*batch"]:
+    """The first action of the best policy among those that start with an `available` action. Ties go to the lowest."""
+    scores, mask = _by_first_action(model, free_energy, available)
+    best = scores.amin(-1)
+    if mask is not None:
+        best = best.clamp_max(-IMPOSSIBLE).masked_fill(~mask, math.inf)
+    return best.argmin(-1)
+
+
+def action_log_probabilities(
+    model: GenerativeModel, free_energy: Array, precision: Scalar = 1.0, available: Array | None = None
+) -> Float[Tensor, "*batch action"]:
+    """softmax(−precision · G) over policies, summed over those with the same first action.
+
+    A row with no finite score is uniform over its available actions, or over all if it has none.
+    """
+    scores, mask = _by_first_action(model, free_energy, available)
+    barred = scores.isposinf()
+    logits = -scalar("precision", precision, 0) * scores.masked_fill(barred, 0)
+    logits = logits.masked_fill(barred, IMPOSSIBLE).logsumexp(-1)
+    if mask is not None:
+        logits = logits.masked_fill(~mask, 2 * IMPOSSIBLE)
+    return logits.log_softmax(-1)
+
+
+def _by_first_action(
+    model: GenerativeModel, free_energy: Array, available: Array | None
+) -> tuple[Tensor, Tensor | None]:
+    scores = as_tensor("free_energy", free_energy)
+    if scores.ndim == 0 or scores.shape[-1] == 0 or scores.shape[-1] % model.actions:
+        raise InputError(f"free_energy has shape {list(scores.shape)}, expected [batch, {model.actions} ** horizon]")
+    scores = scores.to(dtype=model.dtype).unflatten(-1, (model.actions, -1))
+    if available is None:
+        return scores, None
+    mask = as_tensor("available", available).to(scores.device, torch.bool)
+    if mask.shape not in (scores.shape[:-1], (model.actions,)):
+        raise InputError(f"available has shape {list(mask.shape)}, expected {list(scores.shape[:-1])}")
+    return scores, mask

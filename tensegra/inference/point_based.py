@@ -1,8 +1,8 @@
-"""Leaf values that know what information is worth, from backups at a sample of reachable beliefs.
+"""Point-based value iteration: leaf values from backups at a sample of reachable beliefs.
 
-A plan's return is linear in the belief, so a set of plans gives a lower bound on the optimal value everywhere. Each
-round finds beliefs by simulation, then alternates choosing the best plan at each of them (a point-based backup) with
-cheap sweeps that lengthen the chosen plans.
+A plan's return is linear in the belief (an alpha vector), so a set of plans gives a lower bound on the optimal value
+everywhere. Each round finds beliefs by simulation, then alternates choosing the best plan at each of them (a backup)
+with cheap sweeps that lengthen the chosen plans. For an episode of known length, one backup is made for each step.
 """
 
 import math
@@ -18,8 +18,7 @@ from tensegra.inference.arrays import check_size
 from tensegra.inference.batch import joint
 from tensegra.inference.leaves import LeafValues, fully_observed_values, net_payoff
 from tensegra.inference.model import GenerativeModel
-from tensegra.inference.objective import Objective
-from tensegra.inference.scoring import Scorer
+from tensegra.inference.objective import Objective, Scorer
 from tensegra.options import real_number, whole_number
 
 ROUNDS = 4
@@ -30,18 +29,25 @@ MAX_SWEEPS = 2000
 SHORTFALL = 0.01
 WALKERS = 256
 PIECE_ENTRIES = 2**20
+MAX_HORIZON = 500
 
 
 @torch.no_grad()
 def point_based_values(model: GenerativeModel, objective: Objective, points: int = 512, seed: int = 0) -> LeafValues:
-    """Solve one model from its D, at up to `points` beliefs. The same seed gives the same values on any device.
+    """Leaf values over all time: a lower bound on the optimal return, which counts what information will earn.
 
     It warns if the values were still rising when it stopped, which takes a discount very near 1.
+
+    Args:
+        model: One model for the batch, with every action available. Beliefs are sampled from its D onwards.
+        objective: Its discount must be below 1. Its `beta` and `novelty` are ignored.
+        points: The most beliefs to back up at. Time grows with its square.
+        seed: The same seed gives the same values on any device.
     """
     discount = real_number("discount", objective.gamma, 0, 1)
     if discount == 1:
         raise InputError("point-based values need a discount below 1")
-    solver, _ = solve(model, objective, discount, points, seed)
+    solver, _ = _solve(model, objective, discount, points, seed)
     if solver.shortfall:
         warnings.warn(
             f"point-based values have not converged at discount {discount}: they are lower bounds, and would rise "
@@ -52,9 +58,34 @@ def point_based_values(model: GenerativeModel, objective: Objective, points: int
     return LeafValues(tuple(solver.plans[solver.first == u] for u in range(model.actions))).for_model(model)
 
 
-def solve(
+@torch.no_grad()
+def finite_horizon_values(
+    model: GenerativeModel, objective: Objective, horizon: int, points: int = 512, seed: int = 0
+) -> tuple[LeafValues, ...]:
+    """`point_based_values` with 1, 2, ... `horizon` steps left, in that order, under any discount up to 1."""
+    horizon, points = whole_number("horizon", horizon, 1, MAX_HORIZON), whole_number("points", points, 1)
+    discount = real_number("discount", objective.gamma, 0, 1)
+    entries = horizon * (points + model.actions) * math.prod(model.states)
+    check_size(f"a set of plans for each of {horizon} steps", entries, "shorten the horizon, or use fewer points")
+    # Plans over all time, under a discount as long as the episode, serve only to find the beliefs that matter.
+    solver, beliefs = _solve(model, objective, min(discount, 1 - 1 / horizon), points, seed)
+
+    actions, values = torch.arange(model.actions), []
+    # Repeating one action to the end is a plan, and keeping those gives every action a value.
+    plans = blind = solver.payoff
+    first = actions
+    for left in range(1, horizon + 1):
+        values.append(LeafValues(tuple(plans[first == action] for action in actions)).for_model(model))
+        if left < horizon:
+            best, first = solver.back_up(beliefs, plans, discount)
+            blind = solver.payoff + discount * (solver.transition @ blind.unsqueeze(-1)).squeeze(-1)
+            plans, first = torch.cat([best, blind]), torch.cat([first, actions])
+    return tuple(values)
+
+
+def _solve(
     model: GenerativeModel, objective: Objective, discount: float, points: int, seed: int
-) -> tuple["Solver", Float[Tensor, "point state"]]:
+) -> tuple["_Solver", Float[Tensor, "point state"]]:
     """Plans over all time under `discount`, and the beliefs at which they were improved."""
     points, seed = whole_number("points", points, 1), whole_number("seed", seed, 0, 2**63 - 1)
     exact = model.replace(validate=False).to("cpu", torch.float64)
@@ -64,7 +95,7 @@ def solve(
     branches = math.prod(model.observations) * (math.prod(model.states) + model.actions)
     check_size(f"a point-based backup at {points:,} beliefs", points * max(branches, points), "use fewer points")
 
-    solver = Solver(scorer, discount, torch.Generator().manual_seed(seed))
+    solver = _Solver(scorer, discount, torch.Generator().manual_seed(seed))
     beliefs = joint([prior.unsqueeze(-1) for prior in exact.D], range(len(exact.D))).T
     guide = torch.cat(fully_observed_values(exact, Objective(discount, 0.0, objective.charge)).vectors)
     for round_ in range(1, ROUNDS + 1):
@@ -78,8 +109,11 @@ def solve(
     return solver, beliefs
 
 
-class Solver:
-    """`plans` holds the returns `[plan, state]` of real plans, and `first` the action that each starts with."""
+class _Solver:
+    """The state of point-based value iteration.
+
+    `plans` holds the returns `[plan, state]` of real plans, and `first` the action that each starts with.
+    """
 
     def __init__(self, scorer: Scorer, discount: float, generator: torch.Generator) -> None:
         self.discount, self.generator = discount, generator
@@ -132,6 +166,22 @@ class Solver:
         decay = self.discount**self.sweeps
         if (rest := gain * decay / (1 - decay)) > SHORTFALL * max(float(value.abs().max()), scale):
             self.shortfall = rest
+
+    def back_up(
+        self, beliefs: Float[Tensor, "point state"], plans: Float[Tensor, "plan state"], discount: float
+    ) -> tuple[Float[Tensor, "longer state"], Int[Tensor, " longer"]]:
+        """The plans one step longer that are best at some belief, and the action that each starts with."""
+        actions, observations, _ = self.likelihood.shape
+        choices = []
+        for piece in beliefs.split(max(PIECE_ENTRIES // (actions * observations * max(plans.shape)), 1)):
+            children = (piece @ self.transition).unsqueeze(2) * self.likelihood.unsqueeze(1)
+            worth = children @ plans.T  # [action, point, observation, plan]
+            action = (self.payoff @ piece.T + discount * worth.amax(-1).sum(-1)).argmax(0)
+            choices.append(torch.column_stack([action, worth[action, torch.arange(len(piece))].argmax(-1)]))
+        distinct = torch.cat(choices).unique(dim=0)
+        first, successors = distinct[:, 0], distinct[:, 1:]
+        onward = (self.likelihood[first] * plans[successors]).sum(1)
+        return self.payoff[first] + discount * (onward @ self.transition.mT)[first, torch.arange(len(first))], first
 
     def _choose(self, beliefs: Tensor, held: Int[Tensor, " point"]) -> list[Tensor]:
         """The best action at each belief and, for each observation, the plan to go on with and that plan's heir.

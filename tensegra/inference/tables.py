@@ -1,4 +1,4 @@
-"""A model's arrays as matrices that act on nodes. Each is derived when first needed."""
+"""A model's arrays as matrices that act on beliefs `[..., state, node]`, by factor or over the joint states."""
 
 import math
 from collections.abc import Sequence
@@ -14,9 +14,10 @@ from tensegra.inference.model import GenerativeModel
 
 
 class Tables:
-    """In these shapes `parents` runs over the joint states of the factors that an array depends on.
+    """A model's arrays in the layouts that the engine multiplies by. Each is derived when first needed.
 
-    A likelihood always has an action axis here, of length 1 unless the model is action-dependent.
+    In these shapes `parents` runs over the joint states of the factors that an array depends on. A likelihood always
+    has an action axis here, of length 1 unless the model is action-dependent.
     """
 
     def __init__(self, model: GenerativeModel) -> None:
@@ -24,7 +25,7 @@ class Tables:
 
     @staticmethod
     def of(model: GenerativeModel) -> "Tables":
-        """Kept between calls unless the model is being learned, when they would go stale and hold a spent graph."""
+        """The model's tables. They are cached unless it is being learned, when they would go stale."""
         if not model.constant:
             return Tables(model)
         # Autograd refuses tensors that were made in inference mode, and those made under autocast have its precision.
@@ -148,3 +149,47 @@ def parent_index(model: GenerativeModel, parents: Sequence[int]) -> Int[Tensor, 
     for factor in parents:
         index = index * model.states[factor] + states // math.prod(model.states[factor + 1 :]) % model.states[factor]
     return index
+
+
+def joined(model: GenerativeModel) -> GenerativeModel:
+    """The same model with one factor, so that look-ahead can follow the correlations that observations create.
+
+    Its states are the joint states, first factor slowest. D is left out.
+    """
+    factors = len(model.states)
+    if factors == 1:
+        return model
+    key = joined, torch.is_inference_mode_enabled()
+    if key in model.derived:
+        known: GenerativeModel = model.derived[key]
+        return known
+    states = math.prod(model.states)
+    entries = (model.rows or 1) * states * (states + sum(model.observations)) * model.actions
+    check_size(f"the model over {states:,} joint states", entries, "plan open-loop, which keeps the factors apart")
+    tables = Tables.of(model)
+    likelihoods = [table.mT for table in spread_A(model, tables.likelihoods)]
+    result = GenerativeModel(
+        likelihoods if model.action_dependent else [table.squeeze(-1) for table in likelihoods],
+        reduce(torch.mul, spread_B(model, tables.transitions)).mT,
+        model.C,
+        R=None if model.R is None else model.R.flatten(-1 - factors, -2),
+        available=None if model.available is None else model.available.flatten(-1 - factors, -2),
+        action_dependent=model.action_dependent,
+        validate=False,
+    )
+    if model.constant:
+        model.derived[key] = result
+    return result
+
+
+def spread_A(model: GenerativeModel, tables: Sequence[Tensor]) -> list[Tensor]:
+    """Tables laid out like the likelihoods, repeated over the factors that they do not depend on."""
+    return [table[..., parent_index(model, on)] for table, on in zip(tables, model.A_dependencies, strict=True)]
+
+
+def spread_B(model: GenerativeModel, tables: Sequence[Tensor]) -> list[Tensor]:
+    """Tables laid out like the transitions, each repeated to `[..., joint next, action, joint state]`."""
+    return [
+        table[..., parent_index(model, parents)].index_select(-3, parent_index(model, [factor]))
+        for factor, (table, parents) in enumerate(zip(tables, model.B_dependencies, strict=True))
+    ]

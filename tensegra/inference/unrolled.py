@@ -1,10 +1,11 @@
-"""The fast path of open-loop planning: one small model with one factor and one modality, on the CPU, no gradients.
+"""The open-loop planner's NumPy twin, for one small model on the CPU with no gradients.
 
-There the time would go to dispatching tensor operations and to logarithms, and NumPy does both several times faster.
-Anything unusual, mistakes included, is declined with None and left to the general path.
+At such sizes torch's time goes to dispatching operations. The governor decides with a `Tree` of its own, and
+`benchmarks/fast_paths.py` measures what it gains. `decide` and `expected_free_energy` borrow one through `unrolled`,
+which declines anything unusual, mistakes included, with None and leaves it to the general path.
 """
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,20 +13,22 @@ import torch
 from torch import Tensor, from_numpy
 from torch.autograd import forward_ad
 
-from tensegra.batches import may_be_transformed
-from tensegra.inference.arrays import FLOOR, MAX_ENTRIES, TOLERANCE
+from tensegra.inference.arrays import CACHE_ENTRIES, FLOOR, MAX_ENTRIES, TOLERANCE
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import Objective
-from tensegra.inference.stretch import Stretch
 
 # The most multiplications that unrolling may take. It is then cheaper than a general search, even if used only once.
 MAX_UNROLLING = 2**24
-# Summing along the paths of a stretch is a dense product, which beyond this many policies costs more than it saves.
+# Summing along the paths of a subtree is a dense product, which beyond this many policies costs more than it saves.
 MAX_POLICIES = 64
 
 
 class Tree:
-    """A model, ready to filter and to score every policy. Beliefs are `[batch, state]`, or `[state]` for one agent."""
+    """A model's policy tree, unrolled into matrices that filter a belief and score every policy.
+
+    The model has one factor and one modality. Beliefs are NumPy arrays `[batch, state]`, or `[state]` for one agent.
+    `horizon` is as in `expected_free_energy`, and `discount` and `beta` as in `Objective`.
+    """
 
     def __init__(self, model: GenerativeModel, horizon: int, discount: float, beta: float) -> None:
         self.settings, self._dtype, self._validate = (discount, beta), model.dtype, model.validate
@@ -49,9 +52,9 @@ class Tree:
             linear -= model.R.numpy().reshape(states, actions)
         step = transitions.transpose(1, 0, 2), (transitions @ likelihood).transpose(1, 0, 2), linear
         deepest = max(_deepest(states, observations, actions, horizon, MAX_UNROLLING, MAX_POLICIES), 1)
-        whole = [Stretch(*step, deepest, discount, beta)] * (horizon // deepest)
+        whole = [_Subtree(*step, deepest, discount, beta)] * (horizon // deepest)
         # What is left over comes first, where there are fewest nodes.
-        rest = [Stretch(*step, horizon % deepest, discount, beta)] if horizon % deepest else []
+        rest = [_Subtree(*step, horizon % deepest, discount, beta)] if horizon % deepest else []
         self._first, *self._later = rest + whole
 
     def filter(self, belief: np.ndarray, action: Any, observation: Any, mixing: float) -> np.ndarray:
@@ -74,18 +77,18 @@ class Tree:
         return normalised
 
     def score(self, belief: np.ndarray, charge: Tensor | None) -> np.ndarray:
-        """G, `[..., policy]`. The leaves of each stretch are the roots of the next."""
+        """G, `[..., policy]`. The leaves of each subtree are the roots of the next."""
         cost = None if charge is None else charge.to("cpu", self._dtype).numpy()
         last, discount = self._first, 1.0
         total = last.score(belief)
         if cost is not None:
             cost = cost.ravel() if belief.ndim == 1 else cost
             total += last.charge(cost)
-        for stretch in self._later:
-            belief, discount, last = last.leaves(belief), discount * self.settings[0] ** last.depth, stretch
-            score = stretch.score(belief).reshape(*total.shape, -1)
+        for subtree in self._later:
+            belief, discount, last = last.leaves(belief), discount * self.settings[0] ** last.depth, subtree
+            score = subtree.score(belief).reshape(*total.shape, -1)
             if cost is not None:
-                score += stretch.charge(cost)[..., None, :]
+                score += subtree.charge(cost)[..., None, :]
             if discount != 1:
                 score *= discount
             score += total[..., None]
@@ -114,7 +117,7 @@ class Tree:
     def step(
         self, belief: Any, action: Any, observation: Any, charge: Tensor | None, mixing: Any
     ) -> tuple[Tensor, Tensor, Tensor] | None:
-        """The posterior, the scores and the best action."""
+        """What `decide` gives: the posterior, the scores and the best action. None if an argument does not suit."""
         rows = self.read(belief, charge)
         if rows is None or type(mixing) is not float or not 0 <= mixing <= 1:
             return None
@@ -132,12 +135,9 @@ class Tree:
 
 
 def unrolled(model: GenerativeModel, horizon: int, objective: Objective) -> Tree | None:
-    """The tree, if this plan suits one. A model keeps its latest for each horizon."""
-    discount, beta = settings = objective.gamma, objective.curiosity
+    """The model's `Tree`, or None if this plan does not suit one. A model caches its latest for each horizon."""
+    discount, beta = settings = objective.gamma, objective.epistemic_weight
     if type(discount) is not float or type(beta) is not float or objective.novelty is not None:
-        return None
-    # Tensors under `vmap` have no array, and an array has no tangent. Asking each tensor for one takes a tenth longer.
-    if may_be_transformed() or getattr(forward_ad, "_current_level", 0) >= 0:
         return None
     tree: Tree | None = model.derived.get((Tree, horizon))
     if tree is not None and tree.settings == settings:
@@ -146,7 +146,7 @@ def unrolled(model: GenerativeModel, horizon: int, objective: Objective) -> Tree
         return None
     if not _deepest(model.states[0], model.observations[0], model.actions, horizon, MAX_UNROLLING, MAX_POLICIES):
         return None
-    if not model.A[0].is_cpu:
+    if any(array is not None and _array(array) is None for array in (*model.A, *model.B, *model.C, model.R)):
         return None
     tree = model.derived[Tree, horizon] = Tree(model, horizon, discount, beta)
     return tree
@@ -154,7 +154,7 @@ def unrolled(model: GenerativeModel, horizon: int, objective: Objective) -> Tree
 
 @lru_cache(256)
 def _deepest(states: int, observations: int, actions: int, horizon: int, work: int, policies: int) -> int:
-    """The most levels that one stretch may have."""
+    """The most levels that one subtree may have."""
     deepest = edges = 0
     for depth in range(1, horizon + 1):
         edges += actions**depth
@@ -165,18 +165,115 @@ def _deepest(states: int, observations: int, actions: int, horizon: int, work: i
 
 
 def _array(value: Any) -> np.ndarray | None:
-    plain = type(value) is Tensor and value.is_cpu and not value.requires_grad and value.dtype is not torch.bfloat16
-    return value.numpy() if plain else None
+    """A tensor's NumPy view, if it has one that loses nothing: an array carries no gradient and no tangent."""
+    if type(value) is not Tensor or not value.is_cpu or value.requires_grad or value.dtype is torch.bfloat16:
+        return None
+    try:
+        array = value.numpy()
+    except RuntimeError:  # Under `torch.func`, a tensor has no storage.
+        return None
+    return array if forward_ad.unpack_dual(value).tangent is None else None
 
 
 def _indices(value: Any, count: int, size: int) -> int | np.ndarray | None:
     """One index for the batch, or one a row, if all are in range."""
-    if count == 1 and type(value) is Tensor and value.shape == (1,):
-        value = value.item()
+    indices = _array(value)
+    if count == 1 and indices is not None and indices.shape == (1,):
+        value = indices.item()
     if type(value) is int:
         return value if 0 <= value < size else None
-    indices = _array(value)
     if indices is None or indices.shape != (count,) or value.dtype is not torch.long:
         return None
     # Read as unsigned, a negative index is a very large one.
     return indices if indices.view(np.uint64).max() < size else None
+
+
+class _Subtree:
+    """`depth` levels of the policy tree as matrices: every prediction in them is linear in the belief at the root.
+
+    An edge is an action at a node. Edges are numbered level by level, and a policy is a path of `depth` of them.
+
+    Args:
+        transitions: `[state, action, next]`.
+        outcomes: P(o | s, u) across the transition, `[state, action, observation]`.
+        linear: What each action costs in each state, apart from −β H[p(o)]: `[state, action]`.
+    """
+
+    def __init__(
+        self,
+        transitions: np.ndarray,
+        outcomes: np.ndarray,
+        linear: np.ndarray,
+        depth: int,
+        discount: float,
+        beta: float,
+    ) -> None:
+        states, actions, observations = outcomes.shape
+        self.depth, self._step = depth, transitions.reshape(states, -1)
+        self._uses, paths, self._paths, self._ones, self._terms = _weights(
+            actions, observations, depth, discount, beta, linear.dtype
+        )
+        levels = [np.eye(states, dtype=linear.dtype)[:, None]]  # [root state, node, state]
+        for _ in range(depth - 1):
+            levels.append(self._advance(levels[-1]))
+        self._last, nodes = levels[-1], np.concatenate(levels, 1).reshape(-1, states)
+        self._linear = nodes.dot(linear).reshape(states, -1).dot(paths)
+        predicted = nodes.dot(outcomes.reshape(states, -1)).reshape(states, -1, observations)
+        # [observation × edge, root state]. A floor here is a floor on every prediction.
+        self._outcomes = np.add(predicted.T, FLOOR, order="C").reshape(-1, states)
+
+    def score(self, belief: np.ndarray) -> np.ndarray:
+        """G of each policy, `[..., policy]`, for beliefs `[root, state]` or `[state]`."""
+        score: np.ndarray = belief.dot(self._linear)
+        if belief.ndim == 1:
+            outcome = self._outcomes.dot(belief)
+            outcome *= np.log(outcome)
+            if self._terms is None:
+                score += self._ones.dot(outcome.reshape(len(self._ones), -1)).dot(self._paths)
+            else:
+                score += outcome.dot(self._terms)
+            return score
+        size = min(max(CACHE_ENTRIES // len(self._outcomes), 32), len(belief))
+        buffers = np.empty((2, size * len(self._outcomes)), belief.dtype)
+        for start in range(0, len(belief), size):
+            piece = belief[start : start + size]
+            outcome, logs = buffers[:, : len(piece) * len(self._outcomes)]
+            np.matmul(self._outcomes, piece.T, out=outcome.reshape(-1, len(piece)))
+            outcome *= np.log(outcome, out=logs)
+            terms = self._ones.dot(outcome.reshape(len(self._ones), -1)).reshape(-1, len(piece))
+            score[start : start + size] += terms.T @ self._paths
+        return score
+
+    def charge(self, cost: np.ndarray) -> np.ndarray:
+        """What each policy pays, `[..., policy]`, at a cost `[..., action]` for each use of an action."""
+        total: np.ndarray = cost.dot(self._uses)
+        return total
+
+    def leaves(self, belief: np.ndarray) -> np.ndarray:
+        """The belief after each policy, `[root × policy, state]`."""
+        after: np.ndarray = belief @ self._reach
+        return after.reshape(-1, belief.shape[-1])
+
+    @cached_property
+    def _reach(self) -> np.ndarray:
+        return self._advance(self._last).reshape(len(self._last), -1)
+
+    def _advance(self, level: np.ndarray) -> np.ndarray:
+        after: np.ndarray = level.reshape(-1, len(level)).dot(self._step)
+        return after.reshape(len(level), -1, len(level))
+
+
+@lru_cache(32)
+def _weights(
+    actions: int, observations: int, depth: int, discount: float, beta: float, dtype: np.dtype[Any]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+    """The matrices of a subtree that do not depend on the model, so that a model that changes need not rebuild them.
+
+    These are the discounted uses `[action, policy]` and `[edge, policy]`; the weight in each policy of each edge's
+    Σ p log p; the ones that make that sum; and those two as one matrix, if it is so small that a call costs more.
+    """
+    levels = [discount**level * np.eye(actions ** (level + 1), dtype=dtype) for level in range(depth)]
+    paths = np.concatenate([level.repeat(actions**depth // len(level), 1) for level in levels])
+    uses, weights = paths.reshape(-1, actions, actions**depth).sum(0), beta * paths
+    terms = np.tile(weights, (observations, 1)) if observations * weights.size <= CACHE_ENTRIES // 8 else None
+    return uses, paths, weights, np.ones(observations, dtype), terms

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from jaxtyping import Int64
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
-from tensegra.batches import take
+from tensegra.batches import pytree, take
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout.agent import Agent, PrivilegedAgent

@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Int64
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from tensegra.attention import RuntimeGraph
-from tensegra.batches import move, take
+from tensegra.batches import move, pytree, take
 from tensegra.errors import InputError
 from tensegra.rollout.messages import Action
 

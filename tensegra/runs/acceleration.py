@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from tensegra.attention import Grounding
 from tensegra.attention.graph_input import GraphInput
+from tensegra.batches import pytree
 from tensegra.errors import InputError
 from tensegra.rollout import Predictor
 from tensegra.rollout.loop import device_of

@@ -1,4 +1,4 @@
-"""The executor: the only writer of a store. It admits or refuses proposals, and never repairs one."""
+"""The executor, the only writer of a store, and its event log. It admits or refuses proposals, and repairs none."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,9 +12,26 @@ from torch import Tensor
 
 from tensegra.errors import InputError
 from tensegra.symbolic.admissibility import Check, Proposals, Signatures, Verdict
-from tensegra.symbolic.events import Event, read_log
 from tensegra.symbolic.operations import FAILURE, GENERIC, Failure, Operation, Type
 from tensegra.symbolic.store import Indices, Store, append, empty_store
+
+
+@dataclass(frozen=True)
+class Event:
+    """One record of a store. While it is pending, its type and value are None."""
+
+    record: int
+    slot: int
+    version: int
+    operation: str | None
+    """None for a value that was defined rather than computed."""
+    reads: tuple[int, ...]
+    """The identities of the records that it read, in order."""
+    checks: Check
+    committed_at: int
+    returns_at: int
+    type: Type | None
+    value: Any
 
 
 @dataclass(frozen=True)
@@ -52,7 +69,10 @@ class Executor:
         return empty_store(batch, slots, self.arity)
 
     def define(self, store: Store, values: Mapping[tuple[int, int], Any], kind: Type | None = None) -> Store:
-        """Give each `(episode, slot)` a value, available at once. Its type is inferred unless `kind` is given."""
+        """A store in which each `(episode, slot)` of `values` holds its value, available at once.
+
+        The type of a value is inferred from its class, unless `kind` is given.
+        """
         if not values:
             return store
         places = sorted(values)
@@ -87,8 +107,8 @@ class Executor:
     ) -> tuple[Store, Int64[Tensor, "batch candidate"]]:
         """One microstep: execute the admissible proposals and advance the clock.
 
-        Every proposal reads the store as it was before the microstep, so their order does not matter.
-        `latency` overrides the operations' own.
+        Every proposal reads the store as it was before the microstep, so their order does not matter. `latency`
+        overrides the operations' own. Returns the new store, and a `Verdict` for each candidate.
         """
         episode, slot = self._chosen(store, proposals)
         verdicts = np.zeros(store.latest.shape, dtype=np.int64)
@@ -107,7 +127,26 @@ class Executor:
 
     def log(self, store: Store, episode: int = 0) -> list[Event]:
         """The event log of one episode, oldest first."""
-        return read_log(store, episode, self.operations, self.types)
+        size, clock = int(store.size[episode]), int(store.clock[episode])
+        column = {name: values[episode, :size].tolist() for name, values in vars(store.records).items()}
+        events = []
+        for record in range(size):
+            operation, returned = column["operation"][record], column["returns_at"][record] <= clock
+            events.append(
+                Event(
+                    record=record,
+                    slot=column["slot"][record],
+                    version=column["version"][record],
+                    operation=self.operations[operation].name if operation >= 0 else None,
+                    reads=tuple(read for read in column["reads"][record] if read >= 0),
+                    checks=Check(column["checks"][record]),
+                    committed_at=column["committed_at"][record],
+                    returns_at=column["returns_at"][record],
+                    type=self.types[column["type"][record]] if returned else None,
+                    value=store.values[episode, record] if returned else None,
+                )
+            )
+        return events
 
     def _chosen(self, store: Store, proposals: Proposals) -> tuple[Indices, Indices]:
         expected = (*store.latest.shape, self.arity)

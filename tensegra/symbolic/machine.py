@@ -10,13 +10,12 @@ from torch.nn.functional import pad
 
 from tensegra.symbolic.admissibility import Proposals, Verdict
 from tensegra.symbolic.arithmetic import ARITHMETIC
-from tensegra.symbolic.events import Event
-from tensegra.symbolic.executor import Executor, Preview
+from tensegra.symbolic.executor import Event, Executor, Preview
 from tensegra.symbolic.operations import Operation, Type
 
 
 class Machine:
-    """Holds the latest store of one episode. Each `commit` or `wait` is a microstep."""
+    """The executor for one computation, with slots and operations by name. Each `commit` or `wait` is a microstep."""
 
     def __init__(self, operations: Sequence[Operation] = ARITHMETIC) -> None:
         self._executor = Executor(operations)

@@ -32,7 +32,14 @@ GENERIC = Type("generic", object)
 
 @dataclass(frozen=True)
 class Operation:
-    """A function, which must not change its operands, and its signature. A result takes `latency` microsteps."""
+    """A typed function that the executor can run.
+
+    Attributes:
+        name: Unique among an executor's operations.
+        inputs, output: The type of each operand, in order, and of the result.
+        function: Takes the operands' values, and must not change them.
+        latency: The microsteps until the result returns.
+    """
 
     name: str
     inputs: tuple[Type, ...]

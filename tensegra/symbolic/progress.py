@@ -9,7 +9,7 @@ from tensegra.batches import batched
 
 @batched
 class NoProgress:
-    """The attempts that are barred. An attempt is any index after the batch's: an operation, a fingerprint's bucket."""
+    """The attempts that are barred. An attempt is an index along the axes after the batch, such as an operation."""
 
     barred: Bool[Tensor, "batch *attempt"]
     idle: Int64[Tensor, " batch"]

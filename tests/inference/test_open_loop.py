@@ -16,8 +16,6 @@ from tensegra.inference import (
     expected_free_energy,
     infer,
     predict,
-    scoring,
-    stretch,
     unrolled,
 )
 
@@ -48,8 +46,8 @@ def test_every_fast_path_takes_the_same_step(
     policies, cache, batch, rows, action_dependent, monkeypatch, make_model, make_belief, textbook
 ):
     monkeypatch.setattr(unrolled, "MAX_POLICIES", policies)
-    monkeypatch.setattr(scoring, "CACHE_ENTRIES", cache)
-    monkeypatch.setattr(stretch, "CACHE_ENTRIES", cache)
+    monkeypatch.setattr("tensegra.inference.objective.CACHE_ENTRIES", cache)
+    monkeypatch.setattr(unrolled, "CACHE_ENTRIES", cache)
     model = make_model([3], [4], [2], rows=rows, action_dependent=action_dependent)
     belief, cost = make_belief(model, batch), torch.rand(2, dtype=torch.float64)
     assert (unrolled.unrolled(model, 3, Objective()) is not None) == (policies > 0 and rows is None)
@@ -116,6 +114,19 @@ def test_plans_work_under_function_transforms(make_model, make_belief):
     beliefs = make_belief(model, 6)
     expected = expected_free_energy(model, beliefs, 2)
     assert_close(torch.vmap(lambda b: expected_free_energy(model, b, 2))(beliefs.view(2, 3, 3)).flatten(0, 1), expected)
+
+    def step(action):
+        return decide(model, beliefs[:1], action, 0).belief
+
+    actions = torch.tensor([[0], [1]])
+    assert_close(torch.vmap(step)(actions), torch.stack([step(action) for action in actions]))
+
+    def total(belief, C):
+        return expected_free_energy(model.replace(C=C), belief, 2).sum()
+
+    slopes = torch.autograd.functional.jacobian(total, (beliefs, model.C[0]))
+    for transform, (position, slope) in itertools.product([torch.func.grad, torch.func.jacfwd], enumerate(slopes)):
+        assert_close(transform(total, position)(beliefs, model.C[0]), slope)
 
 
 @pytest.mark.parametrize("varied", ["belief", "C", "cost"])
@@ -193,11 +204,3 @@ def test_choices_respect_availability_and_survive_dead_ends(tiger):
     assert_close(logs.exp(), torch.tensor([[0, 1, 0], [0, 0.5, 0.5], [1 / 3] * 3]))
     assert best_action(tiger, scores, available).tolist() == [1, 1, 0]
     assert all(g.isfinite().all() for g in torch.autograd.grad((logs.exp() * logs).sum(), [scores, precision]))
-
-
-def test_a_plan_in_numpy_leaves_torchs_threads_asleep(tiger, monkeypatch):
-    beliefs = torch.tensor([[0.5, 0.5], [0.2, 0.8]])
-    alone = expected_free_energy(tiger, beliefs, 2)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
-    monkeypatch.setattr(torch, "log", lambda *args, **options: pytest.fail("two pools would spin against each other"))
-    assert_close(expected_free_energy(tiger, beliefs, 2), alone)

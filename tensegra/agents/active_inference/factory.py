@@ -1,4 +1,4 @@
-"""Which active inference agent an environment gets."""
+"""`agent=active_inference`: the agent for an environment's public model, or else one that learns a model."""
 
 from tensegra.agents.active_inference.config import ActiveInferenceConfig
 from tensegra.agents.active_inference.learned import LearnedAgent

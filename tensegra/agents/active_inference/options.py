@@ -1,4 +1,4 @@
-"""Between a generative model's flat actions and an environment's typed ones."""
+"""The learned agent's action space: its model's flat actions as typed proposals, and the heads that complete them."""
 
 import math
 from dataclasses import replace

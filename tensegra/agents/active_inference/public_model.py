@@ -25,7 +25,7 @@ from tensegra.rollout import Observation
 
 @dataclass(frozen=True)
 class Planning:
-    """The way of planning that suits an environment. The agent's config can override each part."""
+    """The planner's settings that suit an environment. The agent's config can override each."""
 
     beta: float = 0.0
     """The weight of information gain, in units of reward a nat."""

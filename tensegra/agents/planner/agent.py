@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from tensegra.agents.active_inference.config import BELIEF, EXPECTED_FREE_ENERGY, PRIOR
 from tensegra.agents.active_inference.model_based import least_free_energy
@@ -13,7 +12,7 @@ from tensegra.agents.planner.model import OneStepModel
 from tensegra.agents.planner.task_sequence import TaskPlan, plan_tasks
 from tensegra.agents.planner.unfolding import UNLIKELY, Unfolding
 from tensegra.agents.planner.vocabulary import Situation, check_hindsight
-from tensegra.batches import CPU, batched, concatenate, move, take
+from tensegra.batches import CPU, batched, concatenate, move, pytree, take
 from tensegra.errors import InputError
 from tensegra.options import check_ranges
 from tensegra.rollout import Context, Contract, Decision, Env, Observation, Site

@@ -1,7 +1,8 @@
 """One agent's matrices, in double precision, with the functions that may stand in for them."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from jaxtyping import Float
@@ -14,8 +15,28 @@ from tensegra.inference.model import GenerativeModel
 from tensegra.inference.open_loop import expected_free_energy
 from tensegra.options import real_number
 
-HOOKS = ("likelihood", "transition", "preference_score")
 RANKS = {"A": 2, "B": 3, "C": 1, "D": 1}
+
+
+@runtime_checkable
+class HasLikelihood(Protocol):
+    """Matrices with a function that stands in for the product with A."""
+
+    def likelihood(self, state_dist: list[float], /) -> Array: ...
+
+
+@runtime_checkable
+class HasTransition(Protocol):
+    """Matrices with a function that stands in for the product with B."""
+
+    def transition(self, state_dist: list[float], action: int, /) -> Array: ...
+
+
+@runtime_checkable
+class HasPreference(Protocol):
+    """Matrices with a function that stands in for the product with C."""
+
+    def preference_score(self, obs_dist: list[float], /) -> float: ...
 
 
 class Matrices:
@@ -29,15 +50,18 @@ class Matrices:
     @classmethod
     def read(cls, source: Any) -> "Matrices":
         """From a mapping or an object. Hooks are evaluated on each pure state, to give the A and B that they imply."""
-        found: dict[str, Any] = {
-            name: source.get(name) if isinstance(source, Mapping) else getattr(source, name, None)
-            for name in (*RANKS, *HOOKS)
-        }
+        source = SimpleNamespace(**{str(k): v for k, v in source.items()}) if isinstance(source, Mapping) else source
+        found = {name: getattr(source, name, None) for name in RANKS}
         if missing := [name for name in RANKS if found[name] is None]:
             raise InputError(f"the matrices lack {', '.join(missing)}: A, B, C and D are all needed")
         if isinstance(source, GenerativeModel) and (source.R is not None or source.available is not None):
             raise InputError("AgentRuntime has no rewards or availability: plan with the engine's functions")
-        hooks = {name: found[name] for name in HOOKS if found[name] is not None}
+        offered = {
+            "likelihood": source.likelihood if isinstance(source, HasLikelihood) else None,
+            "transition": source.transition if isinstance(source, HasTransition) else None,
+            "preference_score": source.preference_score if isinstance(source, HasPreference) else None,
+        }
+        hooks: dict[str, Any] = {name: hook for name, hook in offered.items() if hook is not None}
         if uncallable := [name for name, hook in hooks.items() if not callable(hook)]:
             raise InputError(f"{', '.join(uncallable)} must be a function")
         model = GenerativeModel(*(matrix(name, found[name], rank) for name, rank in RANKS.items()))

@@ -23,7 +23,7 @@ class AgentStep:
 
 @dataclass(frozen=True)
 class EpisodeResult:
-    """`obs_state_counts[o][s]` adds up the posterior of `s` over the steps that observed `o`."""
+    """One episode. `obs_state_counts[o][s]` adds up the posterior of `s` over the steps that observed `o`."""
 
     steps: list[AgentStep]
     final_posterior: list[float]
@@ -35,7 +35,7 @@ class EpisodeResult:
 
 @dataclass(frozen=True)
 class EpisodeMetrics:
-    """`action_entropy` is that of the episode's action frequencies, in nats."""
+    """Summary figures of one episode. `action_entropy` is that of the episode's action frequencies, in nats."""
 
     episode_id: int
     n_steps: int
@@ -60,6 +60,7 @@ class MultiEpisodeResult:
     learning_rate: float
 
     def episodes_metrics(self) -> list[EpisodeMetrics]:
+        """The `EpisodeMetrics` of each episode."""
         return [
             EpisodeMetrics(
                 episode_id=index,
@@ -75,6 +76,8 @@ class MultiEpisodeResult:
 
 @dataclass(frozen=True)
 class RunMetrics:
+    """The metrics of a run's episodes, to summarise or plot."""
+
     episodes: Sequence[EpisodeMetrics]
     total_steps: int
 
