@@ -1,0 +1,112 @@
+"""What a shipped agent gains by each fast path. A path that none gains by is to be deleted.
+
+    python benchmarks/fast_paths.py
+
+Each figure is the agent's time without the path over its time with it, on work where the path is taken; beside it is
+the peak memory with and without. The language model is one layer of the default base's size, with random weights: its
+layers all cost the same. It needs the `hf` extra.
+"""
+
+import math
+import sys
+from collections.abc import Iterator
+from unittest.mock import patch
+
+import torch
+from harness import Row, peak_bytes, prepare, race, show
+from transformers import GPT2Config, GPT2Model
+
+from tensegra.agents.active_inference import active_inference
+from tensegra.attention import RuntimeGraph, structural
+from tensegra.envs.dynamics import DynamicsConfig, DynamicsTask
+from tensegra.envs.dynamics.forecaster import Forecaster
+from tensegra.envs.program import ProgramEnv
+from tensegra.governor import Governor
+from tensegra.halting import MaxTotalSteps
+from tensegra.inference import Objective, expected_free_energy, infer, objective, predict
+from tensegra.pretrained import StructuralTransformer
+from tensegra.rollout import Episodes, evaluate
+
+ALWAYS_FOLDED = patch.object(structural, "MAX_LOGITS_RATIO", 0)
+NEVER_FOLDED = patch.object(structural, "MAX_LOGITS_RATIO", math.inf)
+
+
+class TorchPlanner:
+    """The governor's `Tree` on the engine's general path, which is taken for beliefs that are not tensors."""
+
+    def __init__(self, model, horizon, discount, beta):
+        self.model, self.horizon, self.objective = model, horizon, Objective(discount, beta)
+
+    def filter(self, belief, action, observation, mixing):
+        return infer(self.model, predict(self.model, belief, action, mixing), observation).numpy()
+
+    def score(self, belief, charge):
+        assert charge is None, "no loop is detected in this benchmark"
+        return expected_free_energy(self.model, belief, self.horizon, self.objective).numpy()
+
+
+def forecasting(nodes, batch):
+    task = DynamicsTask(DynamicsConfig(nodes=nodes, trajectories=batch))
+    agent, window = Forecaster(task.spec), task.examples(Episodes.range(batch)).inputs
+    return lambda: torch.autograd.grad(agent.predict(window).value.square().mean(), agent.embed.weight)
+
+
+def reading(tokens, entities):
+    base = GPT2Model(GPT2Config(n_layer=1, n_positions=tokens)).eval().requires_grad_(False)
+    model = StructuralTransformer(base, ["0"])
+    graph = RuntimeGraph.from_dense((torch.rand(1, 1, entities, entities) < 0.1).float(), torch.zeros(1, entities, 1))
+    text, binding = torch.randint(1000, (1, tokens)), torch.randn(1, tokens, entities).softmax(-1)
+    return lambda: torch.autograd.grad(
+        model(text, graph=graph, binding=binding).last_hidden_state.square().mean(), model.strength
+    )
+
+
+def playing():
+    agent = active_inference(env := ProgramEnv())
+    return lambda: evaluate(env, agent, Episodes.range(64), halting=MaxTotalSteps(4))
+
+
+def deciding(governor):
+    def work():
+        belief = governor.observe("code_request").belief_distribution
+        return list(belief.values()), governor.prescribe_policy().action_index
+
+    return work
+
+
+def under(removal, work):
+    def patched():
+        with removal:
+            return work()
+
+    return patched
+
+
+def gain(name, work, without):
+    torch.testing.assert_close(work(), without(), atol=1e-4, rtol=1e-3, equal_nan=True)
+    ratio = race({"with": work, "without": without}, 1.5, rounds=3).ratio("without", "with")
+    return Row(name, ratio, peak=peak_bytes(work), baseline_peak=peak_bytes(without))
+
+
+def headline() -> Iterator[Row]:
+    for name, work, removal in (
+        ("Explicit attention: training the forecaster on 12 nodes", forecasting(12, 32), ALWAYS_FOLDED),
+        ("Explicit attention: training the forecaster on 128 nodes", forecasting(128, 8), ALWAYS_FOLDED),
+        ("Explicit attention: training the language model, 512 tokens, 256 entities", reading(512, 256), ALWAYS_FOLDED),
+        ("Folded attention: training the language model, 2,048 tokens, 32 entities", reading(2048, 32), NEVER_FOLDED),
+        (
+            "B folded into A: the learned active inference agent on programs",
+            playing(),
+            patch.object(objective.Scorer, "folded", lambda scorer, belief: scorer.plain([belief])),
+        ),
+        ("Entropies in pieces: the same agent", playing(), patch.object(objective, "CACHE_ENTRIES", math.inf)),
+    ):
+        yield gain(name, work, under(removal, work))
+    with patch("tensegra.governor.model.Tree", TorchPlanner):
+        plain = Governor()
+    yield gain("The planner in NumPy: a decision of the governor", deciding(Governor()), deciding(plain))
+
+
+if __name__ == "__main__":
+    prepare()
+    sys.exit(show(headline()))
