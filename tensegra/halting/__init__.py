@@ -4,10 +4,20 @@ A strategy maps a `ModelView` and a `Counter` to a `Result`. It keeps no state a
 Build one directly or with `from_config`, and add your own with `register`.
 """
 
-from tensegra.halting.budgets import MaximumSteps, MaxTotalSteps, NaiveScan, StepLimit
-from tensegra.halting.composites import AnyPolicy, MinEvalMaxTotalSteps, ObjectRecognition
 from tensegra.halting.config import from_config, register
-from tensegra.halting.evidence import BeliefConverged, GainBelowPrice, MinimumLMs, MontyIsDone
+from tensegra.halting.rules import (
+    AnyPolicy,
+    BeliefConverged,
+    GainBelowPrice,
+    MaximumSteps,
+    MaxTotalSteps,
+    MinEvalMaxTotalSteps,
+    MinimumLMs,
+    MontyIsDone,
+    NaiveScan,
+    ObjectRecognition,
+    StepLimit,
+)
 from tensegra.halting.strategy import Conclusion, Counter, ModelView, Result, Strategy
 
 __all__ = [

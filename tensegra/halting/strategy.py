@@ -89,27 +89,6 @@ class Strategy(Protocol):
     def __call__(self, view: ModelView, counter: Counter, /) -> Result: ...
 
 
-def concluded(done: Bool[Tensor, " batch"]) -> Result:
-    """End these episodes of the agent's own accord."""
-    return Result(done, torch.zeros_like(done), torch.zeros_like(done))
-
-
-def timed_out(done: Bool[Tensor, " batch"]) -> Result:
-    """End these episodes because their budget is spent."""
-    return Result(done, done.clone(), torch.zeros_like(done))
-
-
-def reached(steps: Integer[Tensor, " batch"], count: int) -> Bool[Tensor, " batch"]:
-    """`steps >= count`. Torch would wrap `count` round to fit a narrow dtype, so compare in 64 bits."""
-    return steps.long() >= count
-
-
-def check_same_batch(view: ModelView, counter: Counter) -> None:
-    """Refuse a pair that would otherwise broadcast, or fail deep inside a rule."""
-    if view.is_done.shape != counter.step.shape:
-        raise InputError(f"the view has {len(view.is_done)} episodes but the counter has {len(counter.step)}")
-
-
 def _check_field(record: object, name: str, kind: str, batch: int | None = None, *, per_module: bool = False) -> int:
     """Check one tensor of a record, and return its batch size."""
     value = getattr(record, name)
