@@ -22,14 +22,6 @@ imitation:
   window: 3
   temperature: 4.0
 
-consumption:
-  exploration: 0.4
-  temperature: 2.0
-  epochs: 1
-  minibatch: 512
-  factor_weight: 1.0
-  hindsight_weight: 0.0
-
 improvement:
   branches: 8
   caution: 20.0

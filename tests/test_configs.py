@@ -12,7 +12,8 @@ from tensegra.training import TrainerConfig
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 GROUPS = {"env": Kind.ENVIRONMENT, "agent": Kind.AGENT, "audit": Kind.AUDIT}
-FILES = [file for group in GROUPS for file in sorted((CONFIGS / group).glob("*.yaml"))]
+FOLDERS = [CONFIGS, *sorted(CONFIGS.parent.glob("experiments/*/configs"))]
+FILES = [file for folder in FOLDERS for group in GROUPS for file in sorted((folder / group).glob("*.yaml"))]
 
 
 def load(file):
@@ -25,7 +26,7 @@ def load(file):
     ids=lambda file: f"{file.parent.name}/{file.stem}",
 )
 def test_a_group_lists_every_option(file):
-    options = load(file)
+    options = load(file).get(file.parent.name, load(file))  # A file of the global package names its group.
     schema = part = look_up(GROUPS[file.parent.name], options.pop("name"))
     if not is_dataclass(part):
         hint = get_type_hints(part.__init__ if isinstance(part, type) else part).get("config")

@@ -11,8 +11,19 @@ from tensegra.agents import OracleAgent
 from tensegra.agents.planner import Hindsight, Vocabulary
 from tensegra.analysis.headroom import Baselines
 from tensegra.errors import InputError
-from tensegra.rollout import Action, Caption, Directions, Episodes, Labels, Observation, Spec, Transition, Twins
-from tensegra.rollout.factors import Factors, Octet
+from tensegra.rollout import (
+    Action,
+    Caption,
+    Directions,
+    Episodes,
+    Factors,
+    Labels,
+    Observation,
+    Octet,
+    Spec,
+    Transition,
+    Twins,
+)
 
 from .captions import caption
 from .ceiling import Clairvoyant

@@ -4,8 +4,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from tensegra.rollout import Observation
-from tensegra.rollout.factors import Factors
+from tensegra.rollout import Factors, Observation
 
 from .features import Public
 from .induction import likelihood

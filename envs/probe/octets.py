@@ -10,8 +10,7 @@ from torch import Tensor
 
 from tensegra.batches import take
 from tensegra.errors import InputError
-from tensegra.rollout import Env, Episodes, Split
-from tensegra.rollout.factors import Octet, Unit
+from tensegra.rollout import Env, Episodes, Octet, Split, Unit
 
 from .config import FACTORS, ProbeConfig
 from .histories import histories

@@ -1,6 +1,5 @@
 """Agents, all behind `tensegra.rollout.Agent`."""
 
-from tensegra.agents.consumer import ConsumerAgent, ConsumerConfig
 from tensegra.agents.gru import GRUAgent, GRUConfig
 from tensegra.agents.part_checks import check_parts
 from tensegra.agents.scripted import OracleAgent, RandomAgent
@@ -8,8 +7,6 @@ from tensegra.agents.transformer import TransformerAgent, TransformerConfig
 from tensegra.agents.workspace import WorkspaceAgent, WorkspaceConfig
 
 __all__ = [
-    "ConsumerAgent",
-    "ConsumerConfig",
     "GRUAgent",
     "GRUConfig",
     "OracleAgent",

@@ -22,9 +22,8 @@ from tensegra.runs.checkpoint import Restorable, save_checkpoint
 from tensegra.runs.folder import CHECKPOINT, STATE, RunFolder
 from tensegra.runs.paths import shareable
 from tensegra.runs.seal import seal
-from tensegra.training import Algorithm, Improvement, SaveEvery, TrainerConfig, Update, train
+from tensegra.training import Algorithm, SaveEvery, Setup, TrainerConfig, Update, train
 from tensegra.training.pairing import NO_BATCHES, describe_weights
-from tensegra.training.trainer import check_algorithm
 from tensegra.workspace.parts import PROTOCOLS
 
 
@@ -49,11 +48,8 @@ def run_training(job: Job, out: Path) -> None:
     save_every = configure(SaveEvery, settings.get("save_every", {}), "save_every")
     algorithm: Algorithm = build(Kind.ALGORITHM, options, trusted=True)
     check_offers(f"algorithm {named(options)}", algorithm, Algorithm)
-    if learns(agent):
-        check_algorithm(job.env, agent, algorithm)
-    if isinstance(algorithm, Improvement) and not bootstrapped:
-        raise InputError("improvement starts from a trained agent: give init_from=C")
     if learns(agent) and config.steps:
+        Setup(job.env, agent, algorithm, from_scratch=not bootstrapped, resumed=(out / STATE).exists()).check()
         supervision = (*job.contract.supervision, *algorithm.supervision(job.env))
         job = replace(job, contract=replace(job.contract, supervision=tuple(dict.fromkeys(supervision))))
 

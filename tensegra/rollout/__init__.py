@@ -12,6 +12,7 @@ from tensegra.rollout.captions import Caption, Captioned
 from tensegra.rollout.data import Fingerprinted, ReadsFiles
 from tensegra.rollout.declarations import (
     HasBatchSize,
+    HasNoPolicy,
     HasPriors,
     HasSupervision,
     NamesPredictor,
@@ -21,15 +22,25 @@ from tensegra.rollout.declarations import (
 from tensegra.rollout.env import Env, Labels, Oracle, Spec, Transition
 from tensegra.rollout.episodes import Episodes, Split
 from tensegra.rollout.evaluation import evaluate
-from tensegra.rollout.factors import Factors, Octet, OctetVariants, OffersFactors, Unit
-from tensegra.rollout.loop import Microstep, Trajectory, rollout, sites_of
+from tensegra.rollout.loop import Microstep, Trajectory, device_of, rollout, sites_of
 from tensegra.rollout.messages import Action, Observation, Returns
 from tensegra.rollout.patching import Recording, at
 from tensegra.rollout.repeats import FiniteExamples, distinct_episodes
 from tensegra.rollout.review import Blame, Need, Review, Reviewer
 from tensegra.rollout.sites import Intervention, Moment, Site
 from tensegra.rollout.task import Examples, Predictor, Task
-from tensegra.rollout.variants import Checkable, InterchangeVariants, ReturnsVariants, StructureVariants, Twins
+from tensegra.rollout.variants import (
+    Checkable,
+    Factors,
+    InterchangeVariants,
+    Octet,
+    OctetVariants,
+    OffersFactors,
+    ReturnsVariants,
+    StructureVariants,
+    Twins,
+    Unit,
+)
 
 __all__ = [
     "Action",
@@ -51,6 +62,7 @@ __all__ = [
     "Fingerprinted",
     "FiniteExamples",
     "HasBatchSize",
+    "HasNoPolicy",
     "HasPriors",
     "HasSupervision",
     "InterchangeVariants",
@@ -85,6 +97,7 @@ __all__ = [
     "Twins",
     "Unit",
     "at",
+    "device_of",
     "distinct_episodes",
     "evaluate",
     "rollout",

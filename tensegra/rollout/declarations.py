@@ -42,6 +42,14 @@ class NamesPredictor(Protocol):
 
 
 @runtime_checkable
+class HasNoPolicy(Protocol):
+    """An agent that learns something else, such as a model to plan with, and says which `algorithm=` trains it."""
+
+    @property
+    def trained_by(self) -> str: ...
+
+
+@runtime_checkable
 class Ragged(Protocol):
     """An environment whose episodes differ so much in length that those that have ended should leave the batch."""
 

@@ -1,25 +1,26 @@
 """Learning: one trainer, and the algorithms that give it losses."""
 
-from tensegra.training.consumption import Consumption
-from tensegra.training.imitation import Imitation
+from tensegra.training.algorithm import Algorithm, ChecksSetup, Setup, Stateful
+from tensegra.training.imitation import Imitation, regret_loss
 from tensegra.training.improvement import Improvement
-from tensegra.training.model_learning import ModelLearning
 from tensegra.training.ppo import PPO
 from tensegra.training.progress import Update
 from tensegra.training.resume import SaveEvery
 from tensegra.training.supervised import Supervised
-from tensegra.training.trainer import Algorithm, TrainerConfig, train
+from tensegra.training.trainer import TrainerConfig, train
 
 __all__ = [
     "PPO",
     "Algorithm",
-    "Consumption",
+    "ChecksSetup",
     "Imitation",
     "Improvement",
-    "ModelLearning",
     "SaveEvery",
+    "Setup",
+    "Stateful",
     "Supervised",
     "TrainerConfig",
     "Update",
+    "regret_loss",
     "train",
 ]

@@ -16,6 +16,7 @@ from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.options import POSITIVE, SHARE, check_ranges
 from tensegra.rollout import Action, Agent, Env, Episodes, Labels, Microstep, Moment, Oracle, Site, rollout
+from tensegra.training.algorithm import Setup
 from tensegra.workspace import Policy
 from tensegra.workspace.gates import NEVER
 
@@ -36,6 +37,11 @@ class Imitation:
 
     def __post_init__(self) -> None:
         check_ranges(self, guided=SHARE, window=POSITIVE, temperature=POSITIVE)
+
+    def check_setup(self, setup: Setup) -> None:
+        setup.require_policy()
+        if not isinstance(setup.env, Oracle):
+            raise InputError(f"imitation needs an oracle, and {type(setup.env).__name__} has none")
 
     def supervision(self, env: Env) -> tuple[str, ...]:
         spec = env.spec
@@ -62,8 +68,7 @@ class Imitation:
         progress: float,
         descend: Callable[[Tensor], None],
     ) -> dict[str, float]:
-        if not isinstance(env, Oracle):
-            raise InputError(f"imitation needs an oracle, and {type(env).__name__} has none")
+        assert isinstance(env, Oracle)
         lesson = _Lesson(env, self, len(episodes), progress, descend)
         rollout(
             env,

@@ -14,6 +14,7 @@ from tensegra.halting import Strategy
 from tensegra.options import POSITIVE, check_ranges
 from tensegra.rollout import Agent, Env, Episodes, rollout
 from tensegra.rollout.loop import device_of
+from tensegra.training.algorithm import Setup
 from tensegra.training.anchor import Lesson
 from tensegra.training.branch_critic import BranchCritic, Evidence
 from tensegra.training.branches import Deviations, Trunk, contrasts, grow
@@ -48,9 +49,16 @@ class Improvement:
         self._parts: nn.ModuleDict | None = None
         self._evidence: Evidence | None = None
 
-    def supervision(self, env: Env) -> tuple[str, ...]:
-        if not isinstance(env, Env) or env.spec.gated or env.spec.arity or env.spec.stoppable:
+    def check_setup(self, setup: Setup) -> None:
+        setup.require_policy()
+        if setup.from_scratch:
+            raise InputError("improvement starts from a trained agent: give init_from=C")
+        env = setup.env
+        if env.spec.gated or env.spec.arity or env.spec.stoppable:
             raise InputError(f"improvement needs actions that are operations only, and {type(env).__name__} has others")
+        setup.require_grounding()
+
+    def supervision(self, env: Env) -> tuple[str, ...]:
         return ("utility and success of the greedy policy, and of branches that change one choice and share its luck",)
 
     def update(
@@ -67,7 +75,6 @@ class Improvement:
         agent.eval()
         generator = torch.Generator().manual_seed(episodes.seeds("improvement")[0])
         if progress == 0 or self._parts is None:
-            self.supervision(env)
             self._begin(agent, BranchCritic(env.spec.features, len(env.spec.operations), generator))
         trunk = grow(env, agent, self._anchor, episodes, halting)
         possible = trunk.deviations()

@@ -14,6 +14,7 @@ from tensegra.options import NOT_NEGATIVE, POSITIVE, SHARE, check_ranges
 from tensegra.rollout import Agent, Env, Episodes
 from tensegra.rollout.loop import context_at
 from tensegra.training.advantages import ReturnScale, discounted_sums, generalised_advantages, leave_one_out
+from tensegra.training.algorithm import Setup
 from tensegra.training.experience import Experience, collect
 from tensegra.workspace import Policy
 
@@ -44,6 +45,10 @@ class PPO:
         check_ranges(self, clip=POSITIVE, epochs=POSITIVE, minibatches=POSITIVE, window=POSITIVE)
         check_ranges(self, discount=SHARE, gae_lambda=SHARE, entropy_weight=NOT_NEGATIVE, value_weight=NOT_NEGATIVE)
         self._scale = ReturnScale()
+
+    def check_setup(self, setup: Setup) -> None:
+        setup.require_policy()
+        setup.require_grounding()
 
     def supervision(self, env: Env) -> tuple[str, ...]:
         return ("the reward at every microstep",)

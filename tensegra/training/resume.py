@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -19,21 +19,12 @@ from tensegra.registry import config_of
 from tensegra.rollout.loop import device_of
 from tensegra.runs.files import parse_json, write_atomically
 from tensegra.runs.paths import shareable
+from tensegra.training.algorithm import Stateful
 from tensegra.training.optimiser import Optimiser
 from tensegra.training.progress import Progress, Update
 
 FORMAT = 1
 _HEADER = "tensegra"
-
-
-@runtime_checkable
-class Stateful(Protocol):
-    """An algorithm that carries something from one update to the next."""
-
-    def state_dict(self) -> dict[str, Tensor]: ...
-
-    def load_state_dict(self, state: Mapping[str, Tensor], agent: Any) -> None:
-        """`state` is on the CPU, and `agent` has its weights back already."""
 
 
 @dataclass(frozen=True)

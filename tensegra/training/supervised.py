@@ -10,32 +10,30 @@ from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Episodes, HasSupervision, Task
 from tensegra.rollout.task import predict
+from tensegra.training.algorithm import Setup
 
 
 @dataclass(frozen=True)
 class Supervised:
-    """One gradient step on each batch."""
+    """Supervised learning: one gradient step on the sum of a `Task`'s losses, for each batch."""
 
-    def supervision(self, env: object) -> tuple[str, ...]:
-        task = _task(env)
-        return tuple(task.supervision) if isinstance(task, HasSupervision) else ("the task's targets",)
+    def check_setup(self, setup: Setup) -> None:
+        if not isinstance(setup.env, Task):
+            name = type(setup.env).__name__
+            raise InputError(f"algorithm=supervised needs a task such as env=dynamics, and {name} is none")
+
+    def supervision(self, env: Task) -> tuple[str, ...]:
+        return tuple(env.supervision) if isinstance(env, HasSupervision) else ("the task's targets",)
 
     def update(
         self,
-        env: object,
+        env: Task,
         agent: object,
         episodes: Episodes,
         halting: Strategy | None,
         progress: float,
         descend: Callable[[Tensor], None],
     ) -> dict[str, float]:
-        task = _task(env)
-        losses = task.losses(*predict(task, agent, episodes))
+        losses = env.losses(*predict(env, agent, episodes))
         descend(torch.stack(list(losses.values())).sum())
         return {f"loss/{name}": loss.item() for name, loss in losses.items()}
-
-
-def _task(env: object) -> Task:
-    if not isinstance(env, Task):
-        raise InputError(f"algorithm=supervised needs a task such as env=dynamics, and {type(env).__name__} is none")
-    return env

@@ -5,51 +5,20 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import nn
 
-from tensegra.agents.planner import PlannerAgent
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.options import NOT_NEGATIVE, POSITIVE, check_ranges
 from tensegra.rollout import Agent, Env, Episodes, Predictor, Split, Task, evaluate
 from tensegra.rollout.data import Seen, note_seen
-from tensegra.training.grounding import check_grounded, grounding_weights
-from tensegra.training.imitation import Imitation
-from tensegra.training.improvement import Improvement
+from tensegra.training.algorithm import Algorithm, ChecksSetup, Setup, grounding_weights
 from tensegra.training.optimiser import Optimiser
 from tensegra.training.pairing import with_batch
-from tensegra.training.ppo import PPO
 from tensegra.training.progress import Progress, Update
 from tensegra.training.resume import SaveEvery, StateFile, describe
-
-
-@runtime_checkable
-class Algorithm(Protocol):
-    """A way to turn episodes into gradient steps. It takes an `Env` and an `Agent`, or a `Task` and a `Predictor`.
-
-    One that carries something between updates also needs `state_dict()`, which gives tensors by name, and
-    `load_state_dict(state, agent)`, or it cannot be resumed exactly.
-    """
-
-    def supervision(self, env: Any) -> tuple[str, ...]:
-        """What it tells the agent, for the information contract."""
-
-    def update(
-        self,
-        env: Any,
-        agent: Any,
-        episodes: Episodes,
-        halting: Strategy | None,
-        progress: float,
-        descend: Callable[..., None],
-    ) -> dict[str, float]:
-        """Play the episodes, call `descend(loss)` once or more, and give figures to log. `progress` is 0 to 1.
-
-        `descend(loss, *others)` clips the gradient of each by itself.
-        """
 
 
 @dataclass(frozen=True)
@@ -112,11 +81,12 @@ def train(
         raise InputError(f"{type(agent).__name__} has nothing to train")
     if save_every is not None and state_file is None:
         raise InputError("save_every needs a state_file to save to")
-    check_algorithm(env, agent, algorithm)
     config, watch = config or TrainerConfig(), watch or (lambda update: None)
     if not config.steps:
         agent.eval()
         return 0
+    setup = Setup(env, agent, algorithm, resumed=state_file is not None and Path(state_file).expanduser().exists())
+    setup.check()
     note_seen(agent, Seen.in_training(env))
     optimiser = Optimiser(agent, config.learning_rate, config.matrix_learning_rate, config.weight_decay, config.clip)
     state = None
@@ -125,8 +95,6 @@ def train(
         settings = {"seed": seed, "bootstrapped": bootstrapped, **parts}
         state = StateFile(Path(state_file).expanduser(), save_every or SaveEvery(), settings, optimiser, algorithm)
     progress = (state.restore() if state else None) or Progress(deepcopy(agent.state_dict()))
-    if isinstance(algorithm, Improvement | PPO) and not progress.updates:  # What has begun may always be finished.
-        check_grounded(env, agent, algorithm)
     with torch.random.fork_rng(devices=[]):  # Whatever `watch` draws, it drew before the state was saved.
         for update in progress.updates:
             watch(update)
@@ -144,10 +112,10 @@ def train(
             agent.train()
             figures = algorithm.update(env, agent, episodes, halting, (step - 1) / config.steps, optimiser.descend)
             optimiser.check()  # Before diverged weights can be selected, or saved over the last good state.
-            # Any other algorithm shows only by an update that it leaves the grounding alone. Imitation says so itself.
-            unknown = not isinstance(algorithm, Imitation | Improvement | PPO)
-            if step == 1 and unknown and all(map(torch.equal, grounding, grounding_weights(agent))):
-                check_grounded(env, agent, algorithm)
+            # An algorithm that checks nothing shows only by an update that it leaves the grounding alone.
+            unchecked = step == 1 and not isinstance(algorithm, ChecksSetup)
+            if unchecked and all(map(torch.equal, grounding, grounding_weights(agent))):
+                setup.require_grounding()
         if step % config.select_every == 0 or step == config.steps:
             metrics = evaluate(env, agent, selection, halting=halting)
             means = {name: values.nanmean().item() for name, values in metrics.items()}
@@ -163,16 +131,3 @@ def train(
     agent.load_state_dict(progress.best_weights)
     agent.eval()
     return progress.best_step
-
-
-def check_algorithm(env: Env | Task, agent: object, algorithm: Algorithm) -> None:
-    """Refuse an algorithm that trains a policy by play, where there is no loop or no policy."""
-    if not isinstance(algorithm, Imitation | Improvement | PPO):
-        return
-    name = type(algorithm).__name__.lower()
-    if isinstance(agent, PlannerAgent):
-        raise InputError(f"the planner has no policy for {name} to train; use algorithm=model_learning")
-    if isinstance(env, Task):
-        raise InputError(
-            f"{name} needs an environment, and {type(env).__name__} is a supervised task; use algorithm=supervised"
-        )

@@ -3,13 +3,13 @@
 import pytest
 import torch
 
-from tensegra.agents.planner import PlannerAgent
 from tensegra.attention import EdgeAttention, IndexBinding, RuntimeGraph, lift_edges
 from tensegra.batches import move
 from tensegra.envs.chains import ChainsTask
 from tensegra.envs.chains.task import ChainsPrediction
 from tensegra.envs.probe import ProbeEnv
 from tensegra.envs.traversal import TraversalTask, Walker
+from tensegra.experiments.composition import PlannerAgent
 from tensegra.rollout import Episodes
 
 

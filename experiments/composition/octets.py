@@ -11,12 +11,10 @@ from torch import Tensor
 from tensegra import InputError
 from tensegra.analysis import Column, Figure, measure
 from tensegra.batches import take
-from tensegra.rollout import Env, Episodes, Intervention, Microstep
-from tensegra.rollout.factors import Octet, OctetVariants, Unit
-from tensegra.runs.audit import Findings, Subject
+from tensegra.rollout import Env, Episodes, Intervention, Microstep, Octet, OctetVariants, Unit
+from tensegra.runs import Findings, Subject
 
-from .effects import INTACT
-
+INTACT = "intact"
 FIRST_FIVE = "_first_five"
 _SHARES = {
     "true_change": "P(the action changes | the optimum changes), from the full member to a pair or a single",
@@ -32,7 +30,10 @@ _ERRORS = ("false_change", f"false_change{FIRST_FIVE}")
 
 @dataclass(frozen=True)
 class OctetsAudit:
-    """An episode is one octet. Any agent is led through each history, and judged by the action that it takes next."""
+    """Measures whether an agent's choice changes with three factors where the optimum does, and only there.
+
+    An episode is one octet. The agent is led through each history, and judged by the action that it takes next.
+    """
 
     factors: str = "S+C+E"
 
@@ -45,7 +46,7 @@ class OctetsAudit:
     def run(self, subject: Subject) -> Findings:
         assert isinstance(subject.env, OctetVariants)
         octets = subject.env.octets(subject.episodes, self.factors)
-        records = {INTACT: tally(octets, lambda _, unit: decide(subject, unit))}
+        records = {INTACT: count_events(octets, lambda _, unit: decide(subject, unit))}
         figures = octet_figures(INTACT)
         if (j_sub := measure(records, figures)["j_sub"]) is None:
             return Findings(records, figures, "J_sub is undefined: the optimum never changes here, or always does.")
@@ -73,7 +74,7 @@ def decide(
     return actions
 
 
-def tally(octets: Mapping[str, Octet], act: Callable[[Octet, Unit], Tensor]) -> dict[str, Tensor]:
+def count_events(octets: Mapping[str, Octet], act: Callable[[Octet, Unit], Tensor]) -> dict[str, Tensor]:
     """Each octet's events and cases behind every share, given the agent's action in a unit."""
     columns: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), dtype=torch.long))
 
@@ -100,7 +101,7 @@ def tally(octets: Mapping[str, Octet], act: Callable[[Octet, Unit], Tensor]) -> 
 
 
 def octet_figures(condition: str) -> dict[str, Figure]:
-    """The figures on one condition's `tally`. Every share is pooled over the octets."""
+    """The figures on one condition's `count_events`. Every share is pooled over the octets."""
     shares = {name: Column(condition, f"{name}_events", per=f"{name}_cases") for name in _SHARES}
     differences = {
         f"j_sub{suffix}": Figure(shares[f"true_change{suffix}"], shares[f"false_change{suffix}"], meaning, "higher")

@@ -4,9 +4,8 @@ import pytest
 import torch
 
 from tensegra import InputError
-from tensegra.agents import ConsumerAgent, ConsumerConfig
-from tensegra.audits import FactorsAudit, OctetsAudit
 from tensegra.envs.probe import Escalate, ProbeConfig, ProbeEnv
+from tensegra.experiments.composition import ConsumerAgent, ConsumerConfig, FactorsAudit, OctetsAudit
 from tensegra.rollout import Episodes, Split
 from tensegra.runs.audit import Subject, run_audit
 

@@ -8,16 +8,17 @@ from torch import Tensor, nn
 
 from tensegra.agents.active_inference.config import BELIEF, EXPECTED_FREE_ENERGY, PRIOR
 from tensegra.agents.active_inference.model_based import least_free_energy
-from tensegra.agents.planner.model import OneStepModel
-from tensegra.agents.planner.task_sequence import TaskPlan, plan_tasks
-from tensegra.agents.planner.unfolding import UNLIKELY, Unfolding
-from tensegra.agents.planner.vocabulary import Situation, check_hindsight
+from tensegra.agents.planner import OffersHindsight, Situation
 from tensegra.batches import CPU, batched, concatenate, move, pytree, take
 from tensegra.errors import InputError
 from tensegra.options import check_ranges
 from tensegra.rollout import Context, Contract, Decision, Env, Observation, Site
-from tensegra.runs.hub import Pretrained
+from tensegra.runs import Pretrained
 from tensegra.workspace.proposer import operand_mask
+
+from .model import OneStepModel
+from .task_sequence import TaskPlan, plan_tasks
+from .unfolding import UNLIKELY, Unfolding
 
 # Episodes are planned this many at a time.
 _PIECE = 128
@@ -25,6 +26,8 @@ _PIECE = 128
 
 @dataclass(frozen=True)
 class PlannerConfig:
+    """Options of `PlannerAgent`."""
+
     width: int = 8
     """Hidden units in a head."""
     regimes: int = 2
@@ -48,9 +51,13 @@ class _Memory:
 
 
 class PlannerAgent(nn.Module, Pretrained):
-    """Solves the rest of the episode under its own model when a task begins. Plans are made on the CPU."""
+    """Model-based planning: when a task begins, it solves the rest of the episode under a learned one-step model.
+
+    `ModelLearning` trains it, in an environment that `OffersHindsight`. Plans are made on the CPU.
+    """
 
     sites: tuple[str, ...] = (PRIOR, BELIEF, EXPECTED_FREE_ENERGY, Site.POLICY)
+    trained_by = "model_learning"
 
     def __init__(self, env: Env, config: PlannerConfig | None = None) -> None:
         super().__init__()
@@ -134,3 +141,10 @@ class PlannerAgent(nn.Module, Pretrained):
 
         revised: TaskPlan = pytree.tree_map(put, plan, self._plan(unfolding, take(now, rows)))
         return revised
+
+
+def check_hindsight(env: object) -> OffersHindsight:
+    """The environment, if a one-step model can be learned in it."""
+    if not isinstance(env, OffersHindsight):
+        raise InputError(f"the planner needs a vocabulary and hindsight, which {type(env).__name__} lacks; try probe")
+    return env

@@ -7,14 +7,15 @@ import pytest
 import torch
 
 from tensegra import InputError
-from tensegra.agents import ConsumerAgent, ConsumerConfig, GRUAgent, RandomAgent
+from tensegra.agents import GRUAgent, RandomAgent
 from tensegra.batches import take
 from tensegra.cli import main
 from tensegra.envs.pomdp import PomdpEnv
 from tensegra.envs.probe import ProbeConfig, ProbeEnv
+from tensegra.experiments.composition import ConsumerAgent, ConsumerConfig, Consumption
+from tensegra.experiments.composition.consumption import play_decisions
 from tensegra.rollout import Episodes, Split, evaluate
-from tensegra.training import Consumption, TrainerConfig, train
-from tensegra.training.decisions import play_decisions
+from tensegra.training import TrainerConfig, train
 from tensegra.training.optimiser import Optimiser
 
 ENV = ProbeEnv(ProbeConfig(queries=(1, 2), factors=("none", "U+S")))

@@ -2,30 +2,121 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Protocol, runtime_checkable
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 
-from tensegra.agents.consumer import ConsumerAgent
-from tensegra.agents.folds import AVERAGING
-from tensegra.batches import CPU, move, take
+from tensegra.agents.planner import Hindsight, OffersHindsight
+from tensegra.batches import CPU, batched, concatenate, move, take
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.options import NOT_NEGATIVE, POSITIVE, SHARE, check_ranges
-from tensegra.rollout import Agent, Env, Episodes
-from tensegra.rollout.loop import device_of
-from tensegra.training.decisions import Decisions, Played, Teacher, play_decisions
-from tensegra.training.imitation import regret_loss
+from tensegra.rollout import (
+    Action,
+    Agent,
+    Env,
+    Episodes,
+    Microstep,
+    Moment,
+    Observation,
+    OffersFactors,
+    Oracle,
+    Site,
+    device_of,
+    rollout,
+)
+from tensegra.training import Setup, regret_loss
+
+from .consumer import AVERAGING, FOLDS, ConsumerAgent
 
 _REWARD_UNIT = 100.0
 
 
+@runtime_checkable
+class Teacher(Env, Oracle, OffersFactors, Protocol):
+    """An environment with flat actions that gives their regrets, and the factors."""
+
+
+@batched
+class Played:
+    """What a microstep leaves to learn from."""
+
+    observation: Observation
+    available: Bool[Tensor, "row operation"]
+    regret: Float[Tensor, "row operation"]
+    operation: Int64[Tensor, " row"]
+    reward: Float[Tensor, " row"]
+    hindsight: Hindsight | None
+    episode: Int64[Tensor, " row"]
+    microstep: Int64[Tensor, " row"]
+
+
+@batched
+class Decisions:
+    """One row a live microstep."""
+
+    played: Played
+    factors: Float[Tensor, "row factor"]
+    fold: Int64[Tensor, " row"]
+    """Of the episode's configuration."""
+    noisy: Bool[Tensor, " row"]
+    """Whether the episode is in the half that the noise-mixed contract gives the exact φ."""
+    noise: Float[Tensor, "row factor"]
+    """Standard normal."""
+
+
+@torch.no_grad()
+def play_decisions(
+    env: Teacher, agent: Agent, episodes: Episodes, halting: Strategy | None, exploration: float, *, hindsight: bool
+) -> Decisions:
+    """The agent plays, but with chance `exploration` an operation is drawn from the available ones instead."""
+    steps: list[Played] = []
+    lives: list[Tensor] = []
+    shape = (len(episodes), len(env.spec.operations))
+
+    def allowed(observation: Observation) -> Bool[Tensor, "row operation"]:
+        return torch.ones(shape, dtype=torch.bool) if observation.available is None else observation.available[:, 0]
+
+    def explore(action: Action, moment: Moment) -> Action:
+        draws = episodes.uniform("consumption/operation", moment.microstep, shape[1:])
+        random = (draws * allowed(env.observe(moment.state))).argmax(1, keepdim=True)
+        strays = episodes.uniform("consumption/explore", moment.microstep, (1,)) < exploration
+        return replace(action, operation=random.where(strays, action.operation))
+
+    def label(step: Microstep) -> None:
+        before, observation, labelled = step.moment.state, move(step.observation, CPU), None
+        if hindsight and isinstance(env, OffersHindsight):
+            labelled = env.hindsight(before, step.transition.state)
+        regret, microstep = env.labels(before).regret, torch.full_like(episodes.index, step.moment.microstep)
+        assert regret is not None
+        done = step.action.operation[:, 0], step.transition.reward
+        steps.append(
+            Played(observation, allowed(observation), regret[:, 0], *done, labelled, episodes.index, microstep)
+        )
+        lives.append(step.moment.live)
+
+    rollout(env, agent, episodes, halting=halting, interventions={Site.PROPOSAL: explore}, watch=label, training=True)
+    played = take(concatenate(steps), torch.cat(lives).nonzero()[:, 0])
+    factors, of_row = env.factors().exact(played.observation), replace(episodes, index=played.episode)
+    return Decisions(
+        played,
+        factors,
+        fold=(of_row.uniform("consumption/fold") * FOLDS).long(),
+        noisy=of_row.uniform("consumption/mix") < 0.5,
+        noise=torch.special.ndtri(of_row.uniform("consumption/noise", played.microstep, factors.shape[1:])),
+    )
+
+
 @dataclass(frozen=True)
 class Consumption:
-    """An update plays its episodes once, then passes over their decisions in minibatches."""
+    """Trains a `ConsumerAgent` by DAgger on the oracle's regrets, with the factors φ as auxiliary targets.
+
+    An update plays its episodes once, then passes over their decisions in minibatches.
+    """
 
     exploration: float = 0.4
     """The chance of a random operation, so that histories which the policy would avoid are labelled too."""
@@ -41,6 +132,13 @@ class Consumption:
         check_ranges(self, temperature=POSITIVE, epochs=POSITIVE, minibatch=POSITIVE, factor_weight=POSITIVE)
         check_ranges(self, exploration=SHARE, hindsight_weight=NOT_NEGATIVE)
 
+    def check_setup(self, setup: Setup) -> None:
+        env, agent = setup.env, setup.agent
+        if not isinstance(agent, ConsumerAgent) or not isinstance(env, Teacher):
+            raise InputError("algorithm=consumption trains agent=consumer, where there are factors and an oracle")
+        if self.hindsight_weight and agent.hindsight is None:
+            raise InputError(f"hindsight_weight needs labelled transitions, and {type(env).__name__} has none")
+
     def supervision(self, env: Env) -> tuple[str, ...]:
         hindsight = "each transition's hidden value, outcomes and reward, as auxiliary targets"
         return (
@@ -51,17 +149,13 @@ class Consumption:
 
     def update(
         self,
-        env: Env,
-        agent: Agent,
+        env: Teacher,
+        agent: ConsumerAgent,
         episodes: Episodes,
         halting: Strategy | None,
         progress: float,
         descend: Callable[..., None],
     ) -> dict[str, float]:
-        if not isinstance(agent, ConsumerAgent) or not isinstance(env, Teacher):
-            raise InputError("algorithm=consumption trains agent=consumer, where there are factors and an oracle")
-        if self.hindsight_weight and agent.hindsight is None:
-            raise InputError(f"hindsight_weight needs labelled transitions, and {type(env).__name__} has none")
         decisions = play_decisions(env, agent, episodes, halting, self.exploration, hindsight=self.hindsight_weight > 0)
         decisions, rows, logged = move(decisions, device_of(agent)), len(decisions.fold), defaultdict(list)
         order = torch.Generator().manual_seed(episodes.seeds("consumption/order")[0])

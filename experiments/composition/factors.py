@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from typing import Protocol, cast
 
 import torch
 from jaxtyping import Float, Int64
@@ -11,21 +12,28 @@ from torch import Tensor
 
 from tensegra import InputError
 from tensegra.analysis import Column, Figure, Interval, measure
-from tensegra.rollout import Env, Moment
-from tensegra.rollout.factors import FACTOR_SITE, Octet, OctetVariants, OffersFactors, Unit
-from tensegra.runs.audit import Findings, Subject
+from tensegra.rollout import Env, Moment, Octet, OctetVariants, OffersFactors, Unit
+from tensegra.runs import Findings, Subject
 
-from .effects import INTACT
-from .octets import OctetsAudit, decide, octet_figures, tally
+from .consumer import FACTOR_SITE
+from .octets import INTACT, OctetsAudit, count_events, decide, octet_figures
 
 Substitute = Callable[[Octet, Moment], Tensor]
 """What takes the place of φ, in any unit of this octet."""
 _MEMBERS = {"none": 0, "single": 1, "pair": 2, "full": 3}
 
 
+class ReadsFactors(Protocol):
+    """An agent that passes φ through the site `factors`."""
+
+    @property
+    def training_mean(self) -> Float[Tensor, " factor"]:
+        """The mean of the φ that it read in training."""
+
+
 @dataclass(frozen=True)
 class FactorsAudit:
-    """The octets audit, with the frozen agent's φ intact and then replaced at every microstep."""
+    """Activation patching of φ: the octets audit, with the agent's φ intact and then replaced at every microstep."""
 
     factors: str = "S+C+E"
 
@@ -33,14 +41,15 @@ class FactorsAudit:
         env = OctetsAudit(self.factors).population(subject)
         if not isinstance(env, OffersFactors):
             raise InputError(f"{type(env).__name__} has no exact factors to compare with")
-        if FACTOR_SITE not in subject.agent.sites or not hasattr(subject.agent, "training_mean"):
+        # From Python 3.12, `isinstance` on a protocol misses a module's buffers. `dir` lists them.
+        if FACTOR_SITE not in subject.agent.sites or "training_mean" not in dir(subject.agent):
             raise InputError(f"{type(subject.agent).__name__} has no {FACTOR_SITE!r} site with a `training_mean`")
         return env
 
     def run(self, subject: Subject) -> Findings:
         assert isinstance(subject.env, OctetVariants)
         octets, own = subject.env.octets(subject.episodes, self.factors), _OwnFactors(subject)
-        records = {INTACT: tally(octets, lambda _, unit: own.action(unit))}
+        records = {INTACT: count_events(octets, lambda _, unit: own.action(unit))}
         errors = own.errors(octets)
         records[INTACT] |= errors
         meaning = "The mean squared error of the agent's φ, by how many factors are on, or by coordinate with all on"
@@ -71,7 +80,7 @@ class _OwnFactors:
 
     def substitutes(self) -> dict[str, Substitute]:
         """`in_support` is the agent's own φ for the member with no factor; the last is for one factor, drawn."""
-        mean: Tensor = getattr(self.subject.agent, "training_mean")  # noqa: B009
+        mean = cast(ReadsFactors, self.subject.agent).training_mean
 
         def member(count: int) -> Substitute:
             def own(octet: Octet, moment: Moment) -> Tensor:
@@ -135,7 +144,7 @@ def _substituted(
     full = [(octet, unit) for octet in octets.values() for unit in octet.having(3)]
     changed = torch.stack([act(octet, unit) != own.action(unit) for octet, unit in full])
     exists = torch.stack([unit.optimal.any(1) for _, unit in full])
-    return tally(octets, act) | {"use_events": changed.sum(0).double(), "use_cases": exists.sum(0).double()}
+    return count_events(octets, act) | {"use_events": changed.sum(0).double(), "use_cases": exists.sum(0).double()}
 
 
 def _verdict(metrics: Mapping[str, Interval | None]) -> str:

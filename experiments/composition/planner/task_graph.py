@@ -12,7 +12,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import FLOOR
+
+FLOOR = 1e-16
+"""The least probability, so that nothing is divided by zero."""
 
 
 @dataclass(frozen=True, eq=False)

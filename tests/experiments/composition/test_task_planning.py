@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from tensegra import InputError
-from tensegra.agents.planner.task_graph import TaskGraph
-from tensegra.agents.planner.task_sequence import TaskModel, plan_tasks
+from tensegra.experiments.composition.planner.task_graph import TaskGraph
+from tensegra.experiments.composition.planner.task_sequence import TaskModel, plan_tasks
 
 # Action 0 looks, with two answers; action 1 buys a tool that later tasks keep; actions 2 and 3 end the task.
 # Nodes 0 to 2 are before looking and after each answer, and 3 to 5 the same with the tool. 6 and 7 are the endings.

@@ -10,13 +10,13 @@ import torch
 
 from tensegra import InputError
 from tensegra.agents import GRUAgent, OracleAgent, RandomAgent
-from tensegra.audits import OctetsAudit
 from tensegra.batches import take
 from tensegra.cli import main
 from tensegra.envs.pomdp import PomdpEnv
 from tensegra.envs.probe import Escalate, Fact, Move, ProbeConfig, ProbeEnv, Public, QueryType
 from tensegra.envs.probe.scripted import flat_action
 from tensegra.envs.probe.terms import draw_terms
+from tensegra.experiments.composition import OctetsAudit
 from tensegra.rollout import Context, Episodes, Split, rollout
 from tensegra.runs.audit import Subject, run_audit
 

@@ -8,11 +8,11 @@ from einops import einsum, rearrange
 from jaxtyping import Float, Int64
 from torch import Tensor
 
-from tensegra.agents.planner.task_graph import TaskGraph
 from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.inference import GenerativeModel, LeafValues, infer
-from tensegra.inference.arrays import FLOOR
+
+from .task_graph import FLOOR, TaskGraph
 
 # Cases are solved this many at a time, to stay in the cache.
 PIECE = 32

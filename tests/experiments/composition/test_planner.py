@@ -8,12 +8,13 @@ from torch import Tensor
 
 from tensegra import InputError
 from tensegra.agents import RandomAgent
-from tensegra.agents.planner import Hindsight, PlannerAgent, PlannerConfig, Situation, Vocabulary
+from tensegra.agents.planner import Hindsight, Situation, Vocabulary
 from tensegra.batches import batched
 from tensegra.envs.probe import Move, ProbeConfig, ProbeEnv
 from tensegra.envs.program import ProgramEnv
+from tensegra.experiments.composition import ModelLearning, PlannerAgent, PlannerConfig
 from tensegra.rollout import Episodes, Observation, Spec, Transition, evaluate, rollout
-from tensegra.training import Imitation, ModelLearning, SaveEvery, TrainerConfig, train
+from tensegra.training import Imitation, SaveEvery, TrainerConfig, train
 
 LOOK, LEFT, RIGHT = range(3)
 DIALS = ("a", "b", "c")
@@ -201,7 +202,7 @@ def test_what_cannot_be_planned_or_trained_is_refused():
     with pytest.raises(InputError, match="ProgramEnv lacks"):
         PlannerAgent(ProgramEnv())
     with pytest.raises(InputError, match="trains agent=planner"):
-        ModelLearning().update(Doors("a", "b"), object(), Episodes.range(1), None, 0, print)
+        train(Doors("a", "b"), torch.nn.Linear(1, 1), ModelLearning())
     with pytest.raises(InputError, match="no policy for imitation to train; use algorithm=model_learning"):
         train(ProbeEnv(), PlannerAgent(ProbeEnv()), Imitation(), TrainerConfig(steps=1))
     with pytest.raises(InputError, match="sparsity must not be negative"):

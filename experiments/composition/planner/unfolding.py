@@ -10,9 +10,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from tensegra.agents.planner.model import OneStepModel
-from tensegra.agents.planner.task_graph import TaskGraph
-from tensegra.agents.planner.task_sequence import TaskModel
+from .model import OneStepModel
+from .task_graph import TaskGraph
+from .task_sequence import TaskModel
 
 UNLIKELY = 0.01
 """An outcome less likely than this is planned as impossible."""

@@ -4,28 +4,31 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int64
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from tensegra.agents.folds import FoldPredictors
-from tensegra.agents.options import MAX_DEPTH, MAX_WIDTH
 from tensegra.agents.planner import OffersHindsight
 from tensegra.errors import InputError
 from tensegra.options import check_ranges
-from tensegra.rollout import Context, Contract, Decision, Env, Observation, Site
-from tensegra.rollout.factors import FACTOR_SITE, OffersFactors
-from tensegra.runs.hub import Pretrained
+from tensegra.rollout import Context, Contract, Decision, Env, Observation, OffersFactors, Site
+from tensegra.runs import Pretrained
 from tensegra.workspace import Policy
 from tensegra.workspace.flops import row_flops
 from tensegra.workspace.gates import NEVER, OpenGate
 from tensegra.workspace.perception import feed_forward
 from tensegra.workspace.proposer import operand_mask
 
+FACTOR_SITE = "factors"
+"""The site of an agent's φ, `[batch, factor]`, on its way to the policy."""
+FOLDS = 5
+AVERAGING = 0.02
+"""The weight of each minibatch in a running mean."""
+
 
 @dataclass(frozen=True)
 class ConsumerConfig:
-    """Every arm has the same parameters, but that the last two sources add their fold predictors."""
+    """Options of `ConsumerAgent`. All give the same parameters, but the last two sources add fold predictors."""
 
     width: int = 64
     depth: int = 1
@@ -39,13 +42,16 @@ class ConsumerConfig:
     """Where the φ that is read comes from. `exact` is a privileged input; the last two are training contracts."""
 
     def __post_init__(self) -> None:
-        check_ranges(self, width=(1, MAX_WIDTH), depth=(0, MAX_DEPTH))
+        check_ranges(self, width=(1, 8192), depth=(0, 256))
         if self.source != "own" and not self.reading:
             raise InputError(f"source={self.source} says which factors are read, so it needs reading=true")
 
 
 class ConsumerAgent(nn.Module, Pretrained):
-    """It has no memory, so an observation must hold the whole public history. `algorithm=consumption` trains it."""
+    """A feed-forward policy that predicts the factors φ of each decision, and may read them. `Consumption` trains it.
+
+    It has no memory, so an observation must hold the whole public history.
+    """
 
     sites: tuple[str, ...] = (Site.WORKSPACE, FACTOR_SITE, Site.POLICY)
     training_mean: Float[Tensor, " factor"]
@@ -123,3 +129,38 @@ class ConsumerAgent(nn.Module, Pretrained):
 
 def _head(width: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, outputs))
+
+
+class FoldPredictors(nn.Module):
+    """Cross-fitting: one predictor of φ for each fold of the training episodes, trained on the other folds.
+
+    They share no weight with one another or with the policy.
+    """
+
+    squared_error: Float[Tensor, " factor"]
+    """A running mean of each coordinate's, out of fold."""
+
+    def __init__(self, features: int, factors: int, width: int = 64) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(
+            nn.Sequential(
+                nn.Linear(features, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, factors)
+            )
+            for _ in range(FOLDS)
+        )
+        self.register_buffer("squared_error", torch.ones(factors))
+
+    def forward(self, features: Float[Tensor, "batch feature"]) -> Float[Tensor, "batch fold factor"]:
+        return torch.stack([member(features) for member in self.members], 1)
+
+    def cross_fit(
+        self,
+        features: Float[Tensor, "batch feature"],
+        exact: Float[Tensor, "batch factor"],
+        fold: Int64[Tensor, " batch"],
+    ) -> tuple[Float[Tensor, "batch factor"], Float[Tensor, ""]]:
+        """Each row's φ from the predictor that never sees its fold, and the loss of the others."""
+        predicted, own = self(features), (fold[:, None] == torch.arange(FOLDS, device=fold.device))[..., None]
+        unseen = (predicted.detach() * own).sum(1)
+        self.squared_error.lerp_((unseen - exact).square().mean(0), AVERAGING)
+        return unseen, ((predicted - exact[:, None]).square() * ~own).sum((1, 2)).mean()

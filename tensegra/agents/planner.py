@@ -1,4 +1,4 @@
-"""The optional protocol through which an environment names its variables, and labels transitions afterwards.
+"""What an environment offers to a planner that learns its model: the names of its variables, and labelled transitions.
 
 An episode is a run of tasks. Each task has one hidden value, which is revealed when the task ends. The environment says
 which variables exist and what values they took, and nothing of how one depends on another.
@@ -14,6 +14,8 @@ from torch import Tensor
 from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.rollout import Observation
+
+__all__ = ["Hindsight", "OffersHindsight", "Situation", "Vocabulary"]
 
 # A state, an operation and its outcomes are numbered together in 63 bits.
 _MOST = {"parameters": 1024, "state": 48, "hidden": 64, "outcomes": 6}
@@ -33,7 +35,7 @@ class Situation:
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Names only. It is all that the planner keeps of an environment."""
+    """The names of an environment's variables, and how to read them from an observation. It holds no rule."""
 
     parameters: tuple[str, ...]
     """Public numbers that stay the same throughout an episode."""
@@ -68,10 +70,3 @@ class OffersHindsight(Protocol):
 
     def hindsight(self, before: Any, after: Any) -> Hindsight:
         """The labels of the microstep between two states. Rows whose episode was over may hold anything valid."""
-
-
-def check_hindsight(env: object) -> OffersHindsight:
-    """The environment, if a one-step model can be learned in it."""
-    if not isinstance(env, OffersHindsight):
-        raise InputError(f"the planner needs a vocabulary and hindsight, which {type(env).__name__} lacks; try probe")
-    return env

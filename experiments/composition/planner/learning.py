@@ -1,22 +1,26 @@
 """Fitting the one-step model to transitions under random actions, labelled in hindsight."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 import torch
+from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
+from torch.nn.functional import one_hot
 
-from tensegra.agents.planner.agent import PlannerAgent
-from tensegra.agents.planner.experience import Experience, explore
-from tensegra.agents.planner.model import OneStepModel
-from tensegra.agents.planner.unfolding import number
-from tensegra.agents.planner.vocabulary import check_hindsight
-from tensegra.batches import move, take
+from tensegra.agents import RandomAgent
+from tensegra.agents.planner import Situation
+from tensegra.batches import batched, concatenate, move, take
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.options import NOT_NEGATIVE, POSITIVE, check_ranges
-from tensegra.rollout import Env, Episodes
+from tensegra.rollout import Env, Episodes, Microstep, rollout
+from tensegra.training import Setup
+
+from .agent import PlannerAgent, check_hindsight
+from .model import OneStepModel
+from .unfolding import number
 
 # The penalty starts once the heads have had a look at their inputs. Later, what it silenced is dropped, and the rest
 # is fitted under a fraction of it.
@@ -31,9 +35,82 @@ _CERTAIN = 0.1
 _LINEAR = 0.4
 
 
+@batched
+class Steps:
+    """One row a transition."""
+
+    episode: Int64[Tensor, " step"]
+    state: Bool[Tensor, "step variable"]
+    available: Bool[Tensor, "step operation"]
+    operation: Int64[Tensor, " step"]
+    hidden: Int64[Tensor, " step"]
+    outcomes: Bool[Tensor, "step outcome"]
+    reward: Float[Tensor, " step"]
+    flipped: Bool[Tensor, "step variable"]
+    ended: Bool[Tensor, " step"]
+    """The task, not the episode."""
+
+
+@dataclass(frozen=True, eq=False)
+class ReplayBuffer:
+    """Every labelled transition so far, with the parameters and the hidden values of each episode."""
+
+    steps: Steps
+    parameters: Float[Tensor, "episode parameter"]
+    revealed: Int64[Tensor, "episode hidden"]
+
+    def joined(self, later: "ReplayBuffer") -> "ReplayBuffer":
+        steps = concatenate([self.steps, replace(later.steps, episode=later.steps.episode + len(self.parameters))])
+        parameters = torch.cat([self.parameters, later.parameters])
+        return ReplayBuffer(steps, parameters, torch.cat([self.revealed, later.revealed]))
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {**vars(self.steps), "parameters": self.parameters, "revealed": self.revealed}
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "ReplayBuffer":
+        steps = Steps(**{part.name: tensors[part.name] for part in fields(Steps)})
+        return cls(steps, tensors["parameters"], tensors["revealed"])
+
+
+def explore(env: Env, episodes: Episodes, halting: Strategy | None) -> ReplayBuffer:
+    """Play the episodes with uniformly random actions."""
+    teacher = check_hindsight(env)
+    vocabulary, parts = teacher.vocabulary(), []
+    seen: list[Situation] = []
+
+    def keep(step: Microstep) -> None:
+        if not seen:
+            seen.append(vocabulary.read(step.observation))
+        before, after = seen[-1], vocabulary.read(env.observe(step.transition.state))
+        seen[1:] = [after]
+        labels, available = teacher.hindsight(step.moment.state, step.transition.state), step.observation.available
+        everything = torch.ones(len(episodes), len(env.spec.operations), dtype=torch.bool)
+        steps = Steps(
+            episode=torch.arange(len(episodes)),
+            state=before.state,
+            available=everything if available is None else available[:, 0],
+            operation=step.action.operation[:, 0],
+            hidden=labels.hidden,
+            outcomes=labels.outcomes,
+            reward=step.transition.reward.float(),
+            flipped=before.state ^ after.state,
+            ended=after.left < before.left,
+        )
+        parts.append(take(steps, step.moment.live.nonzero()[:, 0]))
+
+    rollout(env, RandomAgent(env), episodes, halting=halting, watch=keep, explore=True, training=True)
+    steps = concatenate(parts)
+    drawn = one_hot(steps.hidden, len(vocabulary.hidden)) * steps.ended[:, None]
+    return ReplayBuffer(steps, seen[0].parameters, seen[0].revealed.index_add(0, steps.episode, drawn))
+
+
 @dataclass(eq=False)
 class ModelLearning:
-    """An update adds its episodes to all the earlier ones, and takes gradient steps on samples of them."""
+    """Fits a `PlannerAgent`'s one-step model to random play, under a group-sparsity penalty on each head's inputs.
+
+    An update adds its episodes to a replay buffer, and takes gradient steps on samples of all of it.
+    """
 
     sparsity: float = 0.01
     """The penalty on each public parameter that a head reads. With 0, every head keeps them all."""
@@ -46,10 +123,14 @@ class ModelLearning:
 
     def __post_init__(self) -> None:
         check_ranges(self, descents=POSITIVE, samples=POSITIVE, sparsity=NOT_NEGATIVE, state_sparsity=NOT_NEGATIVE)
-        self._experience: Experience | None = None
+        self._experience: ReplayBuffer | None = None
+
+    def check_setup(self, setup: Setup) -> None:
+        check_hindsight(setup.env)
+        if not isinstance(setup.agent, PlannerAgent):
+            raise InputError(f"algorithm=model_learning trains agent=planner, and got {type(setup.agent).__name__}")
 
     def supervision(self, env: object) -> tuple[str, ...]:
-        check_hindsight(env)
         return (
             "transitions under uniformly random actions, with their rewards, next public states and available moves",
             "in hindsight, each task's hidden value and each microstep's outcomes; no oracle",
@@ -58,14 +139,12 @@ class ModelLearning:
     def update(
         self,
         env: Env,
-        agent: object,
+        agent: PlannerAgent,
         episodes: Episodes,
         halting: Strategy | None,
         progress: float,
         descend: Callable[[Tensor], None],
     ) -> dict[str, float]:
-        if not isinstance(agent, PlannerAgent):
-            raise InputError(f"algorithm=model_learning trains agent=planner, and got {type(agent).__name__}")
         model, new = agent.model, explore(env, episodes, halting)
         if not model.reference.any():
             _calibrate(model, new)
@@ -100,10 +179,10 @@ class ModelLearning:
         return {} if self._experience is None else self._experience.tensors()
 
     def load_state_dict(self, state: Mapping[str, Tensor], agent: object) -> None:
-        self._experience = Experience.from_tensors(state) if state else None
+        self._experience = ReplayBuffer.from_tensors(state) if state else None
 
 
-def _calibrate(model: OneStepModel, first: Experience) -> None:
+def _calibrate(model: OneStepModel, first: ReplayBuffer) -> None:
     """Read the scales and the first state off the first episodes."""
     steps, episodes = first.steps, torch.arange(len(model.reference)) % len(first.parameters)
     model.reference.copy_(first.parameters[episodes])
@@ -118,7 +197,7 @@ def _calibrate(model: OneStepModel, first: Experience) -> None:
 class _Sampler:
     """Every operation gets equally many transitions, so that a rare one's heads meet the same penalty."""
 
-    def __init__(self, model: OneStepModel, experience: Experience, samples: int) -> None:
+    def __init__(self, model: OneStepModel, experience: ReplayBuffer, samples: int) -> None:
         self.model, self.experience, self.samples = model, experience, samples
         steps, self.device = experience.steps, model.reference.device
         self.by_operation = steps.operation.argsort(stable=True)

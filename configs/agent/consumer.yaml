@@ -1,7 +1,0 @@
-name: consumer
-width: 64
-depth: 1
-shaping: true  # the gradient of the factor head reaches the trunk
-reading: true  # the policy is fed the factors, rather than zeros
-combine: mlp  # or bilinear
-source: own  # or exact, a privileged input; or a training contract: out_of_fold, noise_mixed
