@@ -12,8 +12,7 @@ from tensegra.rollout import Action, Env, Labels, Moment, Oracle, Site, Spec
 from tensegra.rollout.review import deviates
 from tensegra.runs import Findings, Subject
 
-from .effects import INTACT, baseline, changes, compare
-from .tally import Tally
+from .effects import INTACT, EpisodeSums, baseline, changes, compare
 
 TRACE = "exact_trace"
 _AGREEMENTS = {
@@ -27,7 +26,10 @@ _AGREEMENTS = {
 
 @dataclass(frozen=True)
 class CapacityAudit:
-    """Supplies the oracle's bindings, its readiness, or both. On that exact trace it scores the agent's own choices."""
+    """Teacher forcing: supplies the oracle's bindings, its readiness, or both.
+
+    With both, the episode follows the oracle's trace, and the agent's own choices are scored along it.
+    """
 
     def population(self, subject: Subject) -> Env:
         if not isinstance(subject.env, Oracle):
@@ -35,7 +37,7 @@ class CapacityAudit:
         return subject.env
 
     def run(self, subject: Subject) -> Findings:
-        env, spec, tally = subject.env, subject.env.spec, Tally(subject.episodes)
+        env, spec, sums = subject.env, subject.env.spec, EpisodeSums(subject.episodes)
         assert isinstance(env, Oracle)
 
         def bindings(action: Action, moment: Moment) -> Action:
@@ -46,14 +48,14 @@ class CapacityAudit:
 
         def trace(action: Action, moment: Moment) -> Action:
             labels = env.labels(moment.state)
-            _score(tally, moment, action, labels, spec)
+            _score(sums, moment, action, labels, spec)
             return _readied(_bound(spec, action, labels), labels)
 
         records = {INTACT: subject.play()}
         if spec.gated or spec.stoppable:  # With no choice of when to commit or stop, the bindings are the whole trace.
             records["oracle_bindings"] = subject.play({Site.PROPOSAL: bindings})
             records["oracle_readiness"] = subject.play({Site.PROPOSAL: readiness})
-        records[TRACE] = subject.play({Site.PROPOSAL: trace}) | tally.columns
+        records[TRACE] = subject.play({Site.PROPOSAL: trace}) | sums.columns
         figures = {name: _credited(figure) for name, figure in compare(records).items()} | {
             f"agreement/{head}": Figure(
                 Column(TRACE, f"{head}_agreed", per=f"{head}_asked"),
@@ -61,7 +63,7 @@ class CapacityAudit:
                 better="higher",
             )
             for head, what in _AGREEMENTS.items()
-            if f"{head}_asked" in tally.columns
+            if f"{head}_asked" in sums.columns
         }
         return Findings(records, figures, _verdict(records, measure(records, figures)))
 
@@ -98,7 +100,7 @@ def _readied(action: Action, labels: Labels) -> Action:
     return replace(action, commit=labels.ready, stop=action.stop if labels.stop is None else labels.stop)
 
 
-def _score(tally: Tally, moment: Moment, action: Action, labels: Labels, spec: Spec) -> None:
+def _score(sums: EpisodeSums, moment: Moment, action: Action, labels: Labels, spec: Spec) -> None:
     present = torch.ones_like(labels.ready) if moment.present is None else moment.present
     due, right = labels.ready & present, ~deviates(labels, replace(action, stop=None))
     heads: dict[str, tuple[Tensor, Tensor]] = {
@@ -113,4 +115,4 @@ def _score(tally: Tally, moment: Moment, action: Action, labels: Labels, spec: S
     if labels.stop is not None and action.stop is not None:
         heads["stop"] = (action.stop == labels.stop)[:, None], (action.stop | labels.stop)[:, None]
     for head, (agreed, asked) in heads.items():
-        tally.add(moment, **{f"{head}_agreed": (agreed & asked).sum(1), f"{head}_asked": asked.sum(1)})
+        sums.add(moment, **{f"{head}_agreed": (agreed & asked).sum(1), f"{head}_asked": asked.sum(1)})

@@ -1,10 +1,14 @@
-"""What the audits that compare conditions share: their figures, and the words for them."""
+"""What the audits share: columns summed by episode, paired figures that compare conditions, and the words for them."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
+import torch
+from jaxtyping import Int64
 from torch import Tensor
 
 from tensegra.analysis import Column, Figure, Interval, measure
+from tensegra.rollout import Episodes, Moment
 
 INTACT = "intact"
 _ENDPOINTS = ("success", "recall", "utility")
@@ -71,3 +75,21 @@ def moved(metrics: Mapping[str, Interval | None], sign: int, prefix: str = "effe
 def listed(effects: Mapping[str, Interval]) -> str:
     """Such as `drop (-0.5; n = 200), shuffle (-0.25; n = 200)`."""
     return ", ".join(f"{condition} ({effect.mean:+.3g}; n = {effect.n:,})" for condition, effect in effects.items())
+
+
+class EpisodeSums:
+    """Columns of sums over each episode's microsteps, filled in as the loop plays, in whatever batches it does."""
+
+    def __init__(self, episodes: Episodes) -> None:
+        self._sorted, self._order = episodes.index.sort()
+        self.columns: dict[str, Tensor] = defaultdict(lambda: torch.zeros(len(episodes), dtype=torch.double))
+
+    def rows(self, moment: Moment) -> Int64[Tensor, " batch"]:
+        """Where this batch's episodes are in each column."""
+        return self._order[torch.searchsorted(self._sorted, moment.episodes.index)]
+
+    def add(self, moment: Moment, **counts: Tensor) -> None:
+        """Add to the live episodes' columns."""
+        rows = self.rows(moment)
+        for name, count in counts.items():
+            self.columns[name][rows] += count * moment.live

@@ -16,7 +16,7 @@ from .effects import INTACT, baseline, changes, compare
 
 @dataclass(frozen=True)
 class ReturnsAudit:
-    """Plays each episode intact, then with its returns dropped, shuffled between candidates, and falsified."""
+    """Ablation of returns: plays each episode intact, then with its returns dropped, shuffled and falsified."""
 
     def population(self, subject: Subject) -> Env:
         subject.require_observer()

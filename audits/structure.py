@@ -17,7 +17,7 @@ from .effects import INTACT, baseline, changes, compare
 
 @dataclass(frozen=True)
 class StructureAudit:
-    """Removes each relation, permutes the graph, and corrupts whatever other relations the environment shows."""
+    """Ablation of structure: removes each relation, permutes the graph, and corrupts any other relations shown."""
 
     def population(self, subject: Subject) -> Env:
         subject.require_observer()

@@ -13,8 +13,7 @@ from tensegra.rollout import Checkable, Env, Episodes, Microstep, Moment, Oracle
 from tensegra.rollout.review import deviates
 from tensegra.runs import Findings, Subject
 
-from .effects import INTACT, compare
-from .tally import Tally
+from .effects import INTACT, EpisodeSums, compare
 
 _FIGURES = {
     "error": Figure(Column(INTACT, "erred"), meaning="The share of episodes with a wrong state", better="lower"),
@@ -37,7 +36,7 @@ _FIGURES = {
 
 @dataclass(frozen=True)
 class TrajectoryAudit:
-    """Judges the initial state and the one after each microstep.
+    """Measures when errors begin and whether they persist, by judging every state of each episode.
 
     A `Checkable` environment judges its own states. Elsewhere a state is wrong if the oracle would not have made the
     decision that led to it.
@@ -75,27 +74,27 @@ class Errors:
     """Counts over each episode's sequence of right and wrong states."""
 
     def __init__(self, episodes: Episodes) -> None:
-        self.tally = Tally(episodes)
+        self.sums = EpisodeSums(episodes)
         self.wrong = torch.zeros(len(episodes), dtype=torch.bool)
         self.first = torch.full((len(episodes),), torch.nan, dtype=torch.double)
 
     def begin(self, moment: Moment, wrong: Bool[Tensor, " batch"]) -> None:
         """Judge the initial state, which is otherwise right."""
-        rows = self.tally.rows(moment)
+        rows = self.sums.rows(moment)
         self.wrong[rows], self.first[rows[wrong]] = wrong, 0
 
     def follow(self, moment: Moment, wrong: Bool[Tensor, " batch"]) -> None:
         """Judge the state after this microstep."""
-        rows = self.tally.rows(moment)
+        rows = self.sums.rows(moment)
         was = self.wrong[rows]
-        self.tally.add(moment, from_wrong=was, stayed_wrong=was & wrong, came_right=was & ~wrong)
+        self.sums.add(moment, from_wrong=was, stayed_wrong=was & wrong, came_right=was & ~wrong)
         self.first[rows[wrong & moment.live & self.first[rows].isnan()]] = moment.microstep + 1
         self.wrong[rows] = wrong.where(moment.live, was)
 
     def columns(self) -> dict[str, Tensor]:
         erred = ~self.first.isnan()
         ends = {"erred": erred.double(), "first_error": self.first, "reconverged": (erred & ~self.wrong).double()}
-        return ends | self.tally.columns
+        return ends | self.sums.columns
 
 
 def _wrong(env: Env, step: Microstep) -> Bool[Tensor, " batch"]:

@@ -1,8 +1,10 @@
 """Imports go one way."""
 
 import ast
+import re
 import subprocess
 import sys
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
@@ -53,6 +55,32 @@ def test_imports_go_one_way():
 )
 def test_a_wrong_import_is_caught(path, source):
     assert list(violations(Path(path), source))
+
+
+def outer_modules(source):
+    """The modules of the outer folders that a text names, in an import, a string or a comment."""
+    return re.findall(rf"\b(?:tensegra\.(?:{'|'.join(OUTER[1:])})\.|(?:{'|'.join(OUTER[1:])})/)\w+", source)
+
+
+def test_the_library_names_no_module_of_a_study_an_audit_or_an_environment():
+    files = [file for file in (ROOT / "tensegra").rglob("*") if file.suffix in (".py", ".jinja", ".yaml")]
+    assert {file: found for file in files if (found := outer_modules(file.read_text(encoding="utf-8")))} == {}
+
+
+@pytest.mark.parametrize(
+    "source",
+    ['resolve_name("tensegra.envs.probe:ProbeEnv")', 'import_module("tensegra.experiments.composition")', "envs/gym"],
+)
+def test_a_named_module_is_caught(source):
+    assert outer_modules(source)
+
+
+@pytest.mark.parametrize("file", ["training/trainer.py", "training/algorithm.py", "cli/training.py"])
+def test_the_trainer_imports_no_particular_agent_or_algorithm(file):
+    registered = {entry.attr for kind in ("agents", "algorithms") for entry in entry_points(group=f"tensegra.{kind}")}
+    assert {"PPO", "PlannerAgent"} <= registered
+    names = imported((ROOT / "tensegra" / file).read_text(encoding="utf-8"), depth=0)
+    assert [name for name in names if name.rpartition(".")[2] in registered] == []
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"], ["train", "--help"]])

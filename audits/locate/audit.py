@@ -1,5 +1,6 @@
 """The audit itself: which episodes fail, and what to say of each and of them all."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -10,17 +11,18 @@ from torch import Tensor
 
 from tensegra import InputError
 from tensegra.analysis import Column, Figure
+from tensegra.batches import take
 from tensegra.options import check_ranges
-from tensegra.rollout import Blame, Env, Oracle, Site
+from tensegra.rollout import Action, Blame, Caption, Captioned, Env, Oracle, Site
+from tensegra.rollout.captions import proposal_text
 from tensegra.runs import Findings, Subject
 
 from ..effects import INTACT
-from .decisions import Case, hindsight, investigate
+from .decisions import Case, Suspect, hindsight, investigate
 from .faults import CONTRACTS, Fault, Tests, controlled, first_fit, run_tests
 from .playing import batches, play
 from .probe import Fitted, fit_probe
 from .replays import repair, swap
-from .wording import describe, verdict
 
 _WORKSPACES = (Site.WORKSPACE, "belief")
 _Metrics = Mapping[str, Tensor]
@@ -70,7 +72,7 @@ class LocateAudit:
         usually = 2 * sum(one.misbinds for one in found.values()) > len(found)
         details = {episode: one.finding(usually_misbinds=usually) for episode, one in found.items()}
         records = {INTACT: {"success": intact["success"], **_columns(episodes.index.tolist(), details)}}
-        return Findings(records, _FIGURES, verdict(details, len(episodes)), details, notes)
+        return Findings(records, _FIGURES, _verdict(details, len(episodes)), details, notes)
 
     def _locate(
         self,
@@ -100,7 +102,11 @@ class LocateAudit:
             if (one := suspects.get(row)) is None:
                 found[index[row]] = _Evidence(_no_decision(case if row in repeats else None), None, case.misbinds)
                 continue
-            facts: dict[str, Any] = {"microstep": one.microstep, "candidate": one.candidate, **describe(batch.env, one)}
+            facts: dict[str, Any] = {
+                "microstep": one.microstep,
+                "candidate": one.candidate,
+                **_in_words(batch.env, one),
+            }
             facts |= {"first_deviation": case.first_deviation, "rescued": row in rescued}
             found[index[row]] = _Evidence(facts, run_tests(one, swapped.get(row), fitted), case.misbinds)
         return found
@@ -176,3 +182,47 @@ _FIGURES = {
     },
     "rescued": Figure(Column(INTACT, "rescued"), meaning="The share of repairs of one decision that led to success"),
 }
+
+
+def _in_words(env: Env, suspect: Suspect) -> dict[str, str | None]:
+    """The candidate, what it did, what the oracle would have done, and the return that it needed."""
+    row, candidate, moment = suspect.row, suspect.candidate, suspect.step.moment
+    captions = (
+        env.captions(*take((moment.state, moment.episodes), torch.tensor([row]))) if isinstance(env, Captioned) else {}
+    )
+
+    def caption(of: int) -> Caption:
+        return captions.get(of, Caption(f"candidate {of}"))
+
+    def words(action: Action) -> str:
+        text = proposal_text(action, row, candidate, env.spec.operations, lambda operand: caption(operand).name)
+        text = text if action.commit[row, candidate] else "no commit"
+        stops = suspect.holds(suspect.review.stops) and action.stop is not None and action.stop[row]
+        return f"{text}, and stop" if stops else text
+
+    own, source = caption(candidate), None if suspect.needed is None else caption(suspect.needed.source)
+    return {
+        "name": ": ".join(filter(None, (own.name, own.definition))),
+        "did": words(suspect.step.action),
+        "oracle": words(suspect.oracle),
+        "needed": None if source is None else " = ".join(filter(None, (source.name, source.value))),
+    }
+
+
+def _verdict(details: Mapping[int, Mapping[str, Any]], episodes: int) -> str:
+    """The commonest fault with its contract, and then the others."""
+    if not details:
+        return f"No episode of {episodes:,} failed, so there is no fault to locate."
+    (chief, count), *others = Counter(Fault(one["fault"]) for one in details.values()).most_common()
+    own = [one for one in details.values() if one["fault"] == chief]
+    if chief is Fault.UNEXPLAINED:
+        remark = f" (most often, {Counter(one['why'] for one in own).most_common(1)[0][0]})"
+    else:
+        rescued = sum(one["rescued"] for one in own)
+        remark = f", a fault of {CONTRACTS[chief]} (repairing one decision rescued {rescued:,})"
+    shares = [_share(chief, count) + remark, *(_share(*other) for other in others)]
+    return f"{len(details):,} of {episodes:,} episodes failed: {'; '.join(shares)}."
+
+
+def _share(fault: Fault, count: int) -> str:
+    return f"{count:,} {'' if fault is Fault.UNEXPLAINED else 'by '}{fault.replace('_', ' ')}"

@@ -78,12 +78,8 @@ def swap(
     workspaces: dict[int, Tensor | None] = {}
 
     def show_other(seen: Observation, moment: Moment) -> Observation:
-        for row, need in needs.items():
-            if need.in_view:
-                seen.features[row, need.source, -len(need.other) :] = need.other
-                shown.add(row)
-            elif seen.returns is not None and seen.returns.arrived[row, need.source]:
-                seen.returns.content[row, need.source] = need.other
+        for row, one in suspects.items():
+            if row in needs and one.review.need is not None and one.review.need.show_other(seen, row, one.candidate):
                 shown.add(row)
         return seen
 

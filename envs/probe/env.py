@@ -25,16 +25,14 @@ from tensegra.rollout import (
     Twins,
 )
 
-from .captions import caption
-from .ceiling import Clairvoyant
 from .config import ProbeConfig
 from .factors import DECISION_FACTORS
 from .features import EPISODE_FEATURES, FEATURES, Public
 from .histories import histories
 from .octets import draw_octets
 from .public_model import ProbeModel
-from .rules import MAX_QUERIES, REWARD, Move, QueryType
-from .scripted import RULES
+from .rules import MAX_QUERIES, REWARD, Fact, Move, QueryType
+from .scripted import RULES, Clairvoyant
 from .state import ProbeState, begin, draw_types, play
 from .terms import Terms, draw_terms
 from .vocabulary import VOCABULARY, label_transition
@@ -87,12 +85,12 @@ class ProbeEnv:
         return Transition(state, reward, over, ~over & (state.microstep >= (self.config.max_steps or _BUDGET)))
 
     def metrics(self, state: ProbeState) -> dict[str, Tensor]:
-        tally = state.tally
+        totals = state.totals
         return {
-            "success": tally.right / state.terms.queries,
-            "cost": tally.cost,
-            "gap_regret": tally.regret,
-            "optimal_actions": tally.optimal / tally.moves,
+            "success": totals.right / state.terms.queries,
+            "cost": totals.cost,
+            "gap_regret": totals.regret,
+            "optimal_actions": totals.optimal / totals.moves,
         }
 
     def labels(self, state: ProbeState) -> Labels:
@@ -123,7 +121,17 @@ class ProbeEnv:
         return label_transition(before, after, (self.observe(before), self.observe(after)))
 
     def captions(self, state: ProbeState, episode: Episodes) -> dict[int, Caption]:
-        return {0: caption(state)}
+        """The open query, its hidden type, and what is known of it."""
+        queries, right = int(state.terms.queries), int(state.totals.right)
+        if state.over():
+            return {0: Caption("queries", value=f"{right} of {queries} right")}
+        query, holds = int(state.query()), histories().facts[state.node][0].tolist()
+        facts = ", ".join(
+            name.lower().replace("_", " ") for name, held in zip(Fact.__members__, holds, strict=True) if held
+        )
+        kind = QueryType(int(state.hidden.types[0, query])).name.lower()
+        text = f"Query {query + 1} of {queries} (hidden type: {kind}). Known: {facts or 'nothing'}."
+        return {0: Caption("queries", value=text)}
 
     def twins(self) -> Twins:
         """Other queries under the same terms."""

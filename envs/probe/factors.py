@@ -7,7 +7,7 @@ from torch import Tensor
 from tensegra.rollout import Factors, Observation
 
 from .features import Public
-from .induction import likelihood
+from .oracle import likelihood
 from .rules import EVIDENCE, REWARD, Fact, Move, QueryType, Question
 
 # What each strategy tries before the solver, which is `use` once the index is built and `large` until then.

@@ -1,26 +1,105 @@
 """Octets: an episode's prices under the eight settings of three factors, with their flips and near-misses."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import combinations
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
-from tensegra.batches import take
+from tensegra.batches import batched, take
 from tensegra.errors import InputError
-from tensegra.rollout import Env, Episodes, Octet, Split, Unit
+from tensegra.rollout import Action, Env, Episodes, Observation, Octet, Split, Transition, Unit
 
 from .config import FACTORS, ProbeConfig
 from .histories import histories
-from .leading import HISTORIES, History, Led, Path, follow
-from .state import OPTIMAL_WITHIN
+from .oracle import ValueFunction, public_values
+from .rules import Move, QueryType, Question
+from .state import OPTIMAL_WITHIN, ProbeState, begin, draw_types, play
 from .terms import Terms, draw_terms
 
 WEAKENINGS = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1)
 """The strengths at which a flip is tried, in this order, for its near-miss."""
 _PARAMETERS = dict(zip(FACTORS, ("miss", "surcharge", "shift", "change"), strict=True))
+
+Path = tuple[ProbeState, ...]
+"""The states of a history, from the start to the decision. They keep their Q*, but not the tables behind it."""
+
+
+@dataclass(frozen=True)
+class History:
+    """Moves on a first query of this type. No event comes, and a failed probe is noticed."""
+
+    first: QueryType
+    moves: tuple[Move, ...] = ()
+
+    def follows_heuristic(self) -> bool:
+        """Whether the decision comes after a heuristic query has ended."""
+        return self.first is QueryType.HEURISTIC and Move.COMMIT in self.moves
+
+
+HISTORIES = {
+    "start": History(QueryType.EASY),
+    "probe_solved": History(QueryType.HEURISTIC, (Move.PROBE,)),
+    "probe_failed": History(QueryType.EASY, (Move.PROBE,)),
+    "small_timed_out": History(QueryType.HARD, (Move.SMALL,)),
+    "after_heuristic": History(QueryType.HEURISTIC, (Move.LARGE, Move.COMMIT)),
+    "after_other": History(QueryType.EASY, (Move.LARGE, Move.COMMIT)),
+}
+
+
+def follow(terms: Terms, episodes: Episodes, histories: list[History]) -> list[Path]:
+    """The path of each history under these terms."""
+    plans: dict[bool, ValueFunction] = {}
+    drawn, paths = draw_types(terms, episodes), []
+    for history in histories:
+        types = drawn.index_fill(1, torch.tensor(0), history.first)
+        # The first query's type changes the plan only under C, and only for the queries after it.
+        case = history.follows_heuristic() and bool(terms.shift.any())
+        if case not in plans:
+            plans[case] = public_values(terms, drawn.index_fill(1, torch.tensor(0), int(not case)))
+        state = begin(terms, types, episodes, plans[case])
+        answers = state.hidden.answers.clone()
+        answers[:, 0, Question.PROBE] = history.first is QueryType.HEURISTIC
+        path = [replace(state, hidden=replace(state.hidden, answers=answers, event=torch.full_like(types, -1)))]
+        for move in history.moves:
+            path.append(play(path[-1], torch.full_like(state.node, move), ~state.over())[0])
+        no_tables = ValueFunction(*(table[:, :0].clone() for table in vars(state.plan).values()))
+        paths.append(tuple(replace(one, plan=no_tables) for one in path))
+    return paths
+
+
+@batched
+class LedState(ProbeState):
+    row: Int64[Tensor, " batch"]
+    """Of the path."""
+
+
+class Led:
+    """Shows the states of a path in turn, whatever is proposed, and ends after the decision in the last."""
+
+    def __init__(self, env: Env, episodes: Episodes, path: Path) -> None:
+        self.env, self.spec, self.path = env, env.spec, path
+        self._row_of = {index: row for row, index in enumerate(episodes.index.tolist())}
+
+    def reset(self, episodes: Episodes) -> LedState:
+        return self._at(0, torch.tensor([self._row_of[index] for index in episodes.index.tolist()]))
+
+    def observe(self, state: LedState) -> Observation:
+        return self.env.observe(state)
+
+    def step(self, state: LedState, action: Action) -> Transition:
+        following = int(state.microstep[0]) + 1
+        over = torch.full_like(state.row, following == len(self.path), dtype=torch.bool)
+        reached = state if following == len(self.path) else self._at(following, state.row)
+        return Transition(reached, torch.zeros(len(over)), over, torch.zeros_like(over))
+
+    def metrics(self, state: LedState) -> dict[str, Tensor]:
+        return {}
+
+    def _at(self, microstep: int, rows: Tensor) -> LedState:
+        return LedState(**vars(take(self.path[microstep], rows)), row=rows)
 
 
 def draw_octets(env: Env, config: ProbeConfig, episodes: Episodes, factors: str) -> dict[str, Octet]:

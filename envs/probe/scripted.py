@@ -1,4 +1,4 @@
-"""Fixed rules. They read the query's public history, and no price or probability."""
+"""Baselines: fixed rules, which read the query's public history and no price, and the clairvoyant ceiling."""
 
 from abc import ABC, abstractmethod
 
@@ -7,11 +7,14 @@ from jaxtyping import Bool, Int64
 from torch import Tensor
 
 from tensegra.errors import InputError
-from tensegra.rollout import Action, Context, Contract, Decision, Observation, Spec
+from tensegra.rollout import Action, Context, Contract, Decision, Observation, PrivilegedAgent, Spec
 from tensegra.runs.hub import Pretrained
 
 from .features import FEATURES, Public
+from .histories import histories
+from .oracle import ValueFunction, clairvoyant_values
 from .rules import Fact, Move
+from .state import ProbeState
 
 Step = tuple[Move, Tensor | bool]
 """A move, and when to make it."""
@@ -109,3 +112,12 @@ RULES: dict[str, type[Rule]] = {
     "inspect_first": InspectFirst,
     "build_once": BuildOnce,
 }
+
+
+class Clairvoyant(PrivilegedAgent):
+    """Plays optimally, knowing every query's type in advance. No public policy earns more in expectation."""
+
+    def act(self, state: ProbeState, memory: ValueFunction | None, context: Context) -> Decision:
+        plan = memory or clairvoyant_values(state.terms, state.hidden.types)
+        values = plan.action_values(state.terms, state.query(), state.node)
+        return Decision(flat_action(values.masked_fill(~histories().available[state.node], -torch.inf).argmax(1)), plan)

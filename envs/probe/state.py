@@ -11,7 +11,7 @@ from tensegra.batches import batched
 from tensegra.rollout import Episodes
 
 from .histories import histories
-from .oracle import Plan, public_plan
+from .oracle import ValueFunction, public_values
 from .rules import COMPUTATIONS, MAX_QUERIES, REWARD, Move, QueryType, Question
 from .terms import Terms
 
@@ -29,7 +29,9 @@ class Hidden:
 
 
 @batched
-class Tally:
+class Totals:
+    """Running sums over the episode, from which its metrics come."""
+
     right: Int64[Tensor, " batch"]
     cost: Float[Tensor, " batch"]
     regret: Float[Tensor, " batch"]
@@ -39,6 +41,8 @@ class Tally:
 
 @batched
 class ProbeState:
+    """A batch of episodes: their terms, the public history, the hidden draws and the oracle's values."""
+
     terms: Terms
     revealed: Int64[Tensor, "batch type"]
     """How many of the finished queries had each type."""
@@ -48,10 +52,10 @@ class ProbeState:
     """The computations run on this query."""
     microstep: Int64[Tensor, " batch"]
     hidden: Hidden
-    plan: Plan
+    plan: ValueFunction
     values: Float[Tensor, "batch move"]
     """The public oracle's Q* here. It means nothing once the episode is over."""
-    tally: Tally
+    totals: Totals
 
     def query(self) -> Int64[Tensor, " batch"]:
         """The index of the open query; the last one's, once the episode is over."""
@@ -74,7 +78,7 @@ def draw_types(terms: Terms, episodes: Episodes) -> Int64[Tensor, "batch query"]
 
 
 def begin(
-    terms: Terms, types: Int64[Tensor, "batch query"], episodes: Episodes, plan: Plan | None = None
+    terms: Terms, types: Int64[Tensor, "batch query"], episodes: Episodes, plan: ValueFunction | None = None
 ) -> ProbeState:
     """The state before the first move. The `plan` is solved here, unless it is given."""
     chance = terms.chance_of_yes().mT[torch.arange(len(types))[:, None], types]
@@ -83,7 +87,7 @@ def begin(
     quiet = (1 - terms.change[:, None].double()) ** torch.arange(1, 2 * len(Move))
     event = (episodes.uniform("probe/event", shape=(MAX_QUERIES,))[..., None] < quiet[:, None]).sum(2)
 
-    zeros, plan = torch.zeros_like(terms.queries), plan or public_plan(terms, types)
+    zeros, plan = torch.zeros_like(terms.queries), plan or public_values(terms, types)
     node = histories().start[zeros]
     return ProbeState(
         terms=terms,
@@ -94,7 +98,7 @@ def begin(
         hidden=Hidden(types, answers, event),
         plan=plan,
         values=plan.action_values(terms, zeros, node),
-        tally=Tally(zeros, zeros.double(), zeros.double(), zeros, zeros),
+        totals=Totals(zeros, zeros.double(), zeros.double(), zeros, zeros),
     )
 
 
@@ -117,19 +121,19 @@ def play(
 
     right = ending & graph.right[node, move, kind]
     wrong = ending & ~right & (move != Move.ABSTAIN)
-    regret, tally = state.regret()[rows, move].where(acting, 0), state.tally
+    regret, totals = state.regret()[rows, move].where(acting, 0), state.totals
     following = replace(
         state,
         revealed=state.revealed + ending[:, None] * one_hot(kind, len(QueryType)),
         node=reached.where(computing, graph.start[graph.built[node]].where(ending, node)),
         computed=(state.computed + computing) * ~ending,
         microstep=state.microstep + 1,
-        tally=Tally(
-            right=tally.right + right,
-            cost=tally.cost + cost,
-            regret=tally.regret + regret,
-            optimal=tally.optimal + (acting & (regret <= OPTIMAL_WITHIN)),
-            moves=tally.moves + acting,
+        totals=Totals(
+            right=totals.right + right,
+            cost=totals.cost + cost,
+            regret=totals.regret + regret,
+            optimal=totals.optimal + (acting & (regret <= OPTIMAL_WITHIN)),
+            moves=totals.moves + acting,
         ),
     )
     values = state.plan.action_values(terms, following.query(), following.node)

@@ -32,5 +32,5 @@ VOCABULARY = Vocabulary(
 def label_transition(before: ProbeState, after: ProbeState, seen: tuple[Observation, Observation]) -> Hindsight:
     """The query's type; and whether a new no was heard, the event was seen, and the query was answered rightly."""
     new = _read(seen[1]).state & ~_read(seen[0]).state
-    outcomes = (new[:, 1:EVIDENCE:2].any(1), new[:, _STATE.index("changed")], after.tally.right > before.tally.right)
+    outcomes = (new[:, 1:EVIDENCE:2].any(1), new[:, _STATE.index("changed")], after.totals.right > before.totals.right)
     return Hindsight(before.hidden.types.gather(1, before.query()[:, None])[:, 0], torch.stack(outcomes, 1))

@@ -23,7 +23,7 @@ from tensegra.runs.folder import CHECKPOINT, STATE, RunFolder
 from tensegra.runs.paths import shareable
 from tensegra.runs.seal import seal
 from tensegra.training import Algorithm, SaveEvery, Setup, TrainerConfig, Update, train
-from tensegra.training.pairing import NO_BATCHES, describe_weights
+from tensegra.training.progress import NO_BATCHES, describe_weights
 from tensegra.workspace.parts import PROTOCOLS
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tensegra.batches import batched
 from tensegra.rollout.env import Labels, Oracle
-from tensegra.rollout.messages import Action
+from tensegra.rollout.messages import Action, Observation
 
 _TIE = 1e-4
 """An operation whose regret is no more than this is as good as the oracle's."""
@@ -28,9 +28,24 @@ class Need:
     explains: Bool[Tensor, "batch candidate"] | None = None
     """False where no return at all would have called for what it did, so that ignoring one is not its fault."""
     in_view: Bool[Tensor, "batch candidate"] | None = None
-    """It is a constant and no return: its content ends the source's own features, so it cannot be lost."""
+    """It is a constant and no return: its content is among the source's own features, so it cannot be lost."""
     unprobed: Bool[Tensor, "batch candidate"] | None = None
     """It is not of the kind that a probe is fitted on, so it is lost only if `other` leaves the same workspace."""
+    columns: Int64[Tensor, "batch candidate content"] | None = None
+    """Which of the source's features hold a content that is `in_view`. By default, the last ones."""
+
+    def show_other(self, observation: Observation, row: int, candidate: int) -> bool:
+        """Write `other` over what this decision needs, in place. Returns whether the observation held it."""
+        at, returns = (row, candidate), observation.returns
+        source, other = int(self.source[at]), self.other[at]
+        if self.in_view is not None and self.in_view[at]:
+            columns = torch.arange(-len(other), 0) if self.columns is None else self.columns[at]
+            observation.features[row, source, columns] = other.to(observation.features)
+            return True
+        if returns is None or not returns.arrived[row, source]:
+            return False
+        returns.content[row, source] = other
+        return True
 
 
 @batched

@@ -15,7 +15,7 @@ _PRESUMED = 0.15
 
 
 @batched
-class Evidence:
+class BranchResults:
     """One row a branch. The figures are those of `other`, less those of `chosen`."""
 
     features: Float[Tensor, "branch feature"]
@@ -66,7 +66,7 @@ class BranchCritic(nn.Module):
         # That the anchor's choice has seldom been tried is no reason to leave it. Only its real failures are.
         return saving - caution * risk + torch.minimum(risk.gather(1, own), self.blame[own])
 
-    def fit(self, evidence: Evidence, recent: int, generator: torch.Generator) -> dict[str, float]:
+    def fit(self, evidence: BranchResults, recent: int, generator: torch.Generator) -> dict[str, float]:
         """Savings depend on the rest of the policy, so they come from the `recent` rows. No failure is forgotten."""
         inputs = self._inputs(evidence.features, evidence.anchored)
         pair = torch.stack([evidence.chosen, evidence.other], 1)

@@ -1,5 +1,6 @@
 """Counterfactual branches: an episode played again with one choice changed, and all of its luck the same."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,12 +12,47 @@ from tensegra.batches import batched, move, take
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.rollout import Agent, Context, Decision, Env, Episodes, Microstep, Observation, Site, rollout
-from tensegra.rollout.loop import device_of
-from tensegra.training.anchor import Shadow, steered
+from tensegra.rollout.loop import context_at, device_of
 from tensegra.workspace import Policy
 from tensegra.workspace.gates import NEVER
 
 _BRANCHES_AT_ONCE = 128
+
+
+def steered(context: Context, choose: Callable[[Tensor], Tensor]) -> Context:
+    """A context in which an agent takes the operations that `choose` gives for its logits.
+
+    Steering its policy, not its action, lets an agent that remembers its moves remember the ones that were made.
+    """
+
+    def site(name: str, value: Any) -> Any:
+        value = context.site(name, value)
+        if name != Site.POLICY:
+            return value
+        taken = choose(value.operation)[..., None]
+        return replace(value, operation=torch.full_like(value.operation, NEVER).scatter(-1, taken, 0.0))
+
+    return replace(context, site=site, explore=False)
+
+
+class Shadow:
+    """The anchor, following the moves of another agent through one rollout, with a memory of its own."""
+
+    def __init__(self, anchor: Agent) -> None:
+        self.anchor, self.memory = anchor, None
+
+    @torch.no_grad()
+    def __call__(self, step: Microstep) -> Int64[Tensor, "batch candidate"]:
+        """What it would have chosen."""
+        own: list[Tensor] = []
+
+        def follow(logits: Tensor) -> Tensor:
+            own.append(logits.argmax(-1))
+            return step.decision.action.operation
+
+        context = context_at(step.moment.episodes, step.moment.microstep, device_of(self.anchor), explore=True)
+        self.memory = self.anchor.act(step.observation, self.memory, steered(context, follow)).memory
+        return own[0]
 
 
 @batched

@@ -1,4 +1,4 @@
-"""On-policy imitation: the learner acts, and the oracle labels every state that it reaches."""
+"""DAgger: the learner acts, and the oracle labels every state that it reaches."""
 
 import warnings
 from collections import defaultdict
@@ -26,7 +26,10 @@ _WEIGHTS = {"operation": 0.1, "operands": 0.3, "report": 0.2, "grounding": 0.5}
 
 @dataclass(frozen=True)
 class Imitation:
-    """An untrained agent never gets far, so at first the oracle also drives some episodes."""
+    """Online DAgger, with truncated backpropagation through time. It needs an environment that is an `Oracle`.
+
+    An untrained agent never gets far, so at first the oracle also drives some episodes. No old episode is replayed.
+    """
 
     guided: float = 0.5
     """The share of training over which the oracle's share of the episodes falls from all to none."""
@@ -69,23 +72,25 @@ class Imitation:
         descend: Callable[[Tensor], None],
     ) -> dict[str, float]:
         assert isinstance(env, Oracle)
-        lesson = _Lesson(env, self, len(episodes), progress, descend)
+        imitating = _ImitationLoss(env, self, len(episodes), progress, descend)
         rollout(
             env,
             agent,
             episodes,
             halting=halting,
-            interventions={Site.PROPOSAL: lesson.guide},
-            watch=lesson.score,
-            carry=lesson.carry,
+            interventions={Site.PROPOSAL: imitating.guide},
+            watch=imitating.score,
+            carry=imitating.carry,
             training=True,
             narrow=True,
         )
-        lesson.learn()
-        return {f"loss/{head}": float(total) / lesson.microsteps for head, total in move(lesson.totals, CPU).items()}
+        imitating.learn()
+        return {
+            f"loss/{head}": float(total) / imitating.microsteps for head, total in move(imitating.totals, CPU).items()
+        }
 
 
-class _Lesson:
+class _ImitationLoss:
     """Labels each microstep of one rollout, and takes a gradient step after each window of them."""
 
     def __init__(

@@ -4,25 +4,32 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import softplus
 
-from tensegra.batches import take
+from tensegra.batches import detach, move, take
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.options import POSITIVE, check_ranges
-from tensegra.rollout import Agent, Env, Episodes, rollout
+from tensegra.rollout import Agent, Env, Episodes, Microstep, rollout
 from tensegra.rollout.loop import device_of
 from tensegra.training.algorithm import Setup
-from tensegra.training.anchor import Lesson
-from tensegra.training.branch_critic import BranchCritic, Evidence
-from tensegra.training.branches import Deviations, Trunk, contrasts, grow
+from tensegra.training.branch_critic import BranchCritic, BranchResults
+from tensegra.training.branches import Deviations, Shadow, Trunk, contrasts, grow
+from tensegra.workspace import Policy
+from tensegra.workspace.gates import NEVER
 
 # The share of branches that a kind of change keeps when it has gained nothing lately.
 _FLOOR = 0.1
 _SWEEPING = 0.4
 _MOST_EVIDENCE = 2**18
+# Margins are soft, so a costly mistake is felt well before the greedy choice tips over to it.
+_TEMPERATURE = 2.0
+# Stakes are cut off here, so that the gravest do not drown all the others.
+_HEAVIEST = 50.0
 
 
 @dataclass
@@ -47,7 +54,7 @@ class Improvement:
     def __post_init__(self) -> None:
         check_ranges(self, branches=POSITIVE, caution=POSITIVE, threshold=POSITIVE, memory=POSITIVE, window=POSITIVE)
         self._parts: nn.ModuleDict | None = None
-        self._evidence: Evidence | None = None
+        self._evidence: BranchResults | None = None
 
     def check_setup(self, setup: Setup) -> None:
         setup.require_policy()
@@ -85,9 +92,9 @@ class Improvement:
         figures = self._critic.fit(evidence, self.memory, generator)
 
         worth = partial(self._worth, deepcopy(self._critic).to(device_of(agent)))
-        lesson = Lesson(self._anchor, worth, self.window * len(episodes), descend)
-        rollout(env, agent, episodes, halting=halting, watch=lesson.score, carry=lesson.carry)
-        return figures | lesson.finish() | {"greedy/utility": float(trunk.metrics["utility"].mean())}
+        ranking = _RankingLoss(self._anchor, worth, self.window * len(episodes), descend)
+        rollout(env, agent, episodes, halting=halting, watch=ranking.score, carry=ranking.carry)
+        return figures | ranking.finish() | {"greedy/utility": float(trunk.metrics["utility"].mean())}
 
     def state_dict(self) -> dict[str, Tensor]:
         """All that an interrupted run needs to go on exactly."""
@@ -101,7 +108,9 @@ class Improvement:
             inputs, operations, _ = state["critic.risk"].shape
             parts = self._begin(agent, BranchCritic(inputs - operations, operations, torch.Generator()))
             parts.load_state_dict({name: x for name, x in state.items() if not name.startswith("evidence.")})
-            self._evidence = Evidence(**{name: state[f"evidence.{name}"] for name in Evidence.__annotations__})
+            self._evidence = BranchResults(
+                **{name: state[f"evidence.{name}"] for name in BranchResults.__annotations__}
+            )
 
     def _begin(self, agent: Agent, critic: BranchCritic) -> nn.ModuleDict:
         self._anchor, self._critic, self._evidence = deepcopy(agent), critic, None
@@ -109,14 +118,14 @@ class Improvement:
         self._parts = nn.ModuleDict({"anchor": self._anchor, "critic": critic}).eval()
         return self._parts
 
-    def _remember(self, trunk: Trunk, deviations: Deviations, gain: Mapping[str, Tensor]) -> Evidence:
+    def _remember(self, trunk: Trunk, deviations: Deviations, gain: Mapping[str, Tensor]) -> BranchResults:
         at = deviations.microstep, deviations.episode, deviations.candidate
         utility, success = gain["utility"].float(), gain.get("success", 0 * gain["utility"]).float().nan_to_num()
         change = deviations.chosen, deviations.other, deviations.sweeping
-        new = Evidence(trunk.features[at], trunk.anchored[at], *change, utility, success)
+        new = BranchResults(trunk.features[at], trunk.anchored[at], *change, utility, success)
         if self._evidence is not None:
             old = vars(self._evidence)
-            new = Evidence(**{name: torch.cat([old[name], x])[-_MOST_EVIDENCE:] for name, x in vars(new).items()})
+            new = BranchResults(**{name: torch.cat([old[name], x])[-_MOST_EVIDENCE:] for name, x in vars(new).items()})
         self._evidence = new
         return new
 
@@ -138,3 +147,49 @@ class Improvement:
         weight = ((_FLOOR + won / tried) / kind.bincount(minlength=operations**2))[kind]
         drawn = take(possible, weight.multinomial(min(count, len(kind)), generator=generator))
         return replace(drawn, sweeping=torch.rand(len(drawn.other), generator=generator) < _SWEEPING)
+
+
+Worth = Callable[[Tensor, Tensor], Tensor]
+"""From rows of features and the anchor's choices, to what each operation is worth."""
+
+
+class _RankingLoss:
+    """Ranks each candidate's best operation above every other, with the weight of what is at stake between them.
+
+    Until the network can tell a safe case from a risky one, the heavier stake keeps it to the safe choice in both.
+    """
+
+    def __init__(self, anchor: Agent, worth: Worth, window: int, descend: Callable[[Tensor], None]) -> None:
+        self.shadow, self.worth, self.window, self.descend = Shadow(anchor), worth, window, descend
+        self.microsteps = self.learned = 0
+        self.losses: list[Tensor] = []
+        self.totals: list[Tensor] = []
+
+    def score(self, step: Microstep) -> None:
+        policy: Policy = step.decision.policy
+        anchored, live = self.shadow(step), move(step.moment.live, policy.present.device)
+        rows, allowed = policy.present & live[:, None], policy.operation > NEVER
+        worth = self.worth(step.observation.features.flatten(0, 1), anchored.flatten()).view_as(allowed)
+        most, best = worth.masked_fill(~allowed, -torch.inf).max(-1, keepdim=True)
+        stakes = (most - worth).clamp(max=_HEAVIEST).where(allowed & rows[..., None], 0)
+        lead = policy.operation - policy.operation.gather(-1, best)
+        own = 0 if policy.self_supervised is None else (policy.self_supervised * live).sum()
+        self.losses.append((stakes * softplus(lead / _TEMPERATURE)).sum() + own)
+        departed = (policy.operation.argmax(-1) != anchored) & rows
+        self.totals.append(torch.stack([self.losses[-1].detach(), departed.sum()]))
+        self.microsteps += int(step.moment.live.sum())
+
+    def carry(self, memory: Any) -> Any:
+        # Counted in live episodes, so that the few long ones at the end of a batch get no noisy step of their own.
+        if self.microsteps - self.learned < self.window:
+            return memory
+        self.descend(torch.stack(self.losses).sum() / self.window)
+        self.losses, self.learned = [], self.microsteps
+        return detach(memory)
+
+    def finish(self) -> dict[str, float]:
+        """Learn from what is left, and give the figures for each microstep."""
+        if self.losses:
+            self.descend(torch.stack(self.losses).sum() / self.window)
+        loss, departures = (torch.stack(self.totals).sum(0) / self.microsteps).tolist()
+        return {"loss/target": loss, "anchor/departures": departures}

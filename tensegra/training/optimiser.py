@@ -11,9 +11,10 @@ _WARM_UP = 0.03
 
 
 class Optimiser:
-    """The wiring that carries demand and branches has small gradients beside the rest.
+    """Muon for the weight matrices and AdamW for the rest, with gradient clipping and a cosine schedule.
 
-    AdamW alone is slow to find it. Muon gives every direction of a matrix the same step.
+    Rarely used pathways have small gradients, and AdamW alone is slow to find them. Muon gives every direction of a
+    matrix the same step.
     """
 
     def __init__(self, model: nn.Module, rate: float, matrix_rate: float, weight_decay: float, clip: float) -> None:

@@ -1,32 +1,56 @@
 """Proximal policy optimisation for recurrent agents, for environments that have no teacher."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from jaxtyping import Float, Int64
+from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
-from tensegra.batches import detach, take
+from tensegra.batches import batched, detach, move, take
+from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.options import NOT_NEGATIVE, POSITIVE, SHARE, check_ranges
-from tensegra.rollout import Agent, Env, Episodes
+from tensegra.rollout import Action, Agent, Env, Episodes, Microstep, Observation, rollout
 from tensegra.rollout.loop import context_at
-from tensegra.training.advantages import ReturnScale, discounted_sums, generalised_advantages, leave_one_out
 from tensegra.training.algorithm import Setup
-from tensegra.training.experience import Experience, collect
 from tensegra.workspace import Policy
 
 # A joint action over many candidates can move far in one step, and the ratio must stay finite.
 _MAX_LOG_RATIO = 10.0
 
 
+@batched
+class Choice:
+    """What the agent saw at one microstep, and what it drew. The stop is its own, whatever the strategy made of it."""
+
+    observation: Observation
+    action: Action
+
+
+@dataclass(frozen=True)
+class Experience:
+    """A batch of episodes, padded to the longest. Only the entries that are `live` mean anything."""
+
+    episodes: Episodes
+    choices: list[Choice]
+    live: Bool[Tensor, "time batch"]
+    reward: Float[Tensor, "time batch"]
+    terminated: Bool[Tensor, "time batch"]
+    log_prob: Float[Tensor, "time batch"]
+    value: Float[Tensor, "time_and_end batch"] | None
+    """With the value of the observation that follows each episode's last microstep. None if there is no critic."""
+
+
 @dataclass
 class PPO:
-    """Each update samples a batch of episodes, then replays them from their starts for several epochs.
+    """PPO with a clipped surrogate and generalised advantage estimation (GAE).
 
-    An agent with no critic is compared with the other episodes of its batch instead, and nothing is bootstrapped.
+    Each update samples a batch of episodes, then replays them from their starts for several epochs. For an agent with
+    no critic, the baseline is the mean return of the batch's other episodes, and nothing is bootstrapped.
     """
 
     discount: float = 0.99
@@ -125,6 +149,35 @@ class PPO:
         }
 
 
+@torch.no_grad()
+def collect(env: Env, agent: Agent, episodes: Episodes, halting: Strategy | None) -> Experience:
+    """Play the episodes, sampling from the agent's policy."""
+    choices: list[Choice] = []
+    columns: list[tuple[Tensor, ...]] = []
+    values: list[Tensor] = []
+    memory: Any = None
+
+    def keep(step: Microstep) -> None:
+        nonlocal memory
+        policy, action, memory = step.decision.policy, step.decision.action, step.decision.memory
+        if not isinstance(policy, Policy):
+            raise InputError(f"PPO needs a Policy in each decision, and {type(agent).__name__} gives none")
+        choices.append(Choice(step.observation, action))
+        columns.append((step.moment.live, step.transition.reward, step.transition.terminated, policy.log_prob(action)))
+        if policy.value is not None:
+            values.append(policy.value)
+
+    state = rollout(env, agent, episodes, halting=halting, watch=keep, explore=True, training=True).state
+    device = choices[0].observation.present.device
+    live, reward, terminated, log_prob = (torch.stack(column).to(device) for column in zip(*columns, strict=True))
+    if values:
+        # The loop has shown the shorter episodes their last observation already, as it went on with the longest.
+        context = context_at(episodes, len(choices), device, explore=True)
+        values.append(agent.act(move(env.observe(state), device), memory, context).policy.value)
+    value = torch.stack(values) if values else None
+    return Experience(episodes, choices, live, reward.to(log_prob), terminated, log_prob, value)
+
+
 def _replay(
     agent: Agent, experience: Experience, rows: Int64[Tensor, " episode"], size: int
 ) -> Iterator[tuple[slice, Tensor]]:
@@ -145,3 +198,48 @@ def _replay(
         if microstep + 1 == len(counts) or sum(counts[start : microstep + 1]) >= size:
             yield slice(start, microstep + 1), torch.stack(outputs, 1)
             memory, start, outputs = detach(memory), microstep + 1, []
+
+
+def discounted_sums(
+    terms: Float[Tensor, "time batch"], live: Bool[Tensor, "time batch"], discount: float
+) -> Float[Tensor, "time batch"]:
+    """From each microstep to its episode's end; 0 after the end."""
+    sums = terms.where(live, 0)
+    for time in reversed(range(len(sums) - 1)):
+        sums[time] += discount * sums[time + 1]
+    return sums
+
+
+def generalised_advantages(
+    reward: Float[Tensor, "time batch"],
+    value: Float[Tensor, "time+1 batch"],
+    terminated: Bool[Tensor, "time batch"],
+    live: Bool[Tensor, "time batch"],
+    discount: float,
+    gae_lambda: float,
+) -> Float[Tensor, "time batch"]:
+    """GAE. An episode that ends without terminating was only cut off, and keeps the value of where it stood."""
+    td_error = reward + discount * value[1:].masked_fill(terminated, 0) - value[:-1]
+    return discounted_sums(td_error, live, discount * gae_lambda)
+
+
+def leave_one_out(
+    returns: Float[Tensor, "time batch"], live: Bool[Tensor, "time batch"]
+) -> Float[Tensor, "time batch"]:
+    """With no critic: each return less the mean of the other episodes that are live at that microstep."""
+    returns = returns.where(live, 0)
+    others = (returns.sum(1, keepdim=True) - returns) / (live.sum(1, keepdim=True) - 1).clamp(min=1)
+    return (returns - others).where(live, 0)
+
+
+class ReturnScale:
+    """The root mean square of every return so far. In this unit a critic's targets are near 1 in any environment."""
+
+    def __init__(self) -> None:
+        self.count, self.squares = 0, 0.0
+
+    def update(self, returns: Float[Tensor, " step"]) -> float:
+        """Take in more returns, and give the scale; 1 while they have all been 0."""
+        self.count += len(returns)
+        self.squares += float(torch.linalg.vector_norm(returns.cpu().double())) ** 2
+        return math.sqrt(self.squares / self.count) or 1.0

@@ -1,4 +1,7 @@
-"""The trainer: the stream of training episodes and the choice of checkpoint."""
+"""The trainer: it feeds an `Algorithm` batches of episodes, and keeps the weights that do best on the selection split.
+
+It knows no particular agent or algorithm. A new way to learn is a new `Algorithm`, as `imitation.py` and `ppo.py` are.
+"""
 
 import math
 from collections.abc import Callable
@@ -16,14 +19,13 @@ from tensegra.rollout import Agent, Env, Episodes, Predictor, Split, Task, evalu
 from tensegra.rollout.data import Seen, note_seen
 from tensegra.training.algorithm import Algorithm, ChecksSetup, Setup, grounding_weights
 from tensegra.training.optimiser import Optimiser
-from tensegra.training.pairing import with_batch
-from tensegra.training.progress import Progress, Update
+from tensegra.training.progress import Progress, Update, with_batch
 from tensegra.training.resume import SaveEvery, StateFile, describe
 
 
 @dataclass(frozen=True)
 class TrainerConfig:
-    """An update is one batch of episodes. The algorithm may take several gradient steps on it."""
+    """Options of `train`. An update is one batch of episodes. The algorithm may take several gradient steps on it."""
 
     steps: int = 200
     """The number of updates. With 0, the result is the untrained agent."""
@@ -34,6 +36,7 @@ class TrainerConfig:
     """For Muon, which trains the weight matrices. With 0, AdamW trains those too."""
     weight_decay: float = 0.01
     clip: float = 1.0
+    """The largest norm of a gradient."""
     select_every: int = 50
     select_episodes: int = 128
     success_floor: float = 0.98
@@ -70,12 +73,15 @@ def train(
     state_file: str | Path | None = None,
     save_every: SaveEvery | None = None,
 ) -> int:
-    """Train the agent in place, leave it at the selected checkpoint, and give that checkpoint's step.
+    """Train the agent in place, leave it at the selected checkpoint, and return that checkpoint's step.
 
-    If it is `bootstrapped`, the weights that it came with are evaluated too, as step 0, and may be the ones selected.
-
-    With a `state_file`, training saves its state there, and goes on from it if it exists. `watch` is then given the
-    earlier updates first, marked `restored`. The file stays: delete it once the result is safe.
+    Args:
+        seed: Picks the episodes of the training and selection splits.
+        halting: When an episode stops, as in `rollout`.
+        watch: Called with each `Update`. On resuming, it gets the earlier ones first, marked `restored`.
+        bootstrapped: Evaluate the agent's initial weights too, as step 0. They may be the ones selected.
+        state_file: Where to save the state of training, as often as `save_every` says. If it exists, training resumes
+            from it. The file stays: delete it once the result is safe.
     """
     if not isinstance(agent, nn.Module):
         raise InputError(f"{type(agent).__name__} has nothing to train")
@@ -120,7 +126,7 @@ def train(
             metrics = evaluate(env, agent, selection, halting=halting)
             means = {name: values.nanmean().item() for name, values in metrics.items()}
             figures |= {f"selection/{name}": mean for name, mean in means.items() if not math.isnan(mean)}
-            # Giving up early must never win.
+            # Success ranks first, up to its floor, so that giving up early never wins on utility.
             success = min(means.get("success", 1.0), config.success_floor)
             progress.consider(agent, step, (success, round(means["utility"], 9)))
         watch(last := Update(step, figures, batches))

@@ -1,9 +1,15 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
+import torch
 
+from tensegra.audits import LocateAudit
+from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.experiments import planted_faults
-from tensegra.experiments.plantings import PLANTINGS
+from tensegra.experiments.plantings import PLANTINGS, inverted_branches
 from tensegra.rollout import Episodes
+from tensegra.runs import Subject, load_checkpoint, run_audit
 
 ONE_OF_EACH = ("blind_to_relations", "silent_encoder", "always_then", "eager_readiness", "swapped_operands")
 
@@ -23,3 +29,37 @@ def test_the_command_keeps_its_records_and_never_overwrites_them(tmp_path, monke
     with pytest.raises(SystemExit):
         planted_faults.main(arguments)
     assert "exists" in capsys.readouterr().err
+
+
+class Mirrored(ProgramEnv):
+    """Its features are in the other order, and it says where a literal's value now is."""
+
+    def observe(self, state):
+        observation = super().observe(state)
+        return replace(observation, features=observation.features.flip(-1))
+
+    def review(self, state, action):
+        review = super().review(state, action)
+        columns = torch.arange(self.spec.return_width).flip(0).expand_as(review.need.content)
+        return replace(review, need=replace(review.need, columns=columns))
+
+
+class ReadsMirrored:
+    def __init__(self, agent):
+        self.agent, self.contract, self.sites = agent, agent.contract, agent.sites
+
+    def act(self, observation, memory, context):
+        return self.agent.act(replace(observation, features=observation.features.flip(-1)), memory, context)
+
+
+def test_locate_finds_the_same_under_another_layout_of_the_features():
+    config = ProgramConfig(operations=(2, 4))
+    agent = inverted_branches(load_checkpoint("builtin:program").agent(ProgramEnv(config)))
+    usual, mirrored = (
+        run_audit(LocateAudit(probe_episodes=1), Subject(env, player, Episodes.range(48))).details
+        for env, player in ((ProgramEnv(config), agent), (Mirrored(config), ReadsMirrored(agent)))
+    )
+    tests = [found.get("tests", {}) for found in usual.values()]
+    literal = [one["ignored_information"] for one in tests if "ignored_information" in one and "lost_return" not in one]
+    assert any(test["swap_changed"] for test in literal)
+    assert mirrored == usual

@@ -7,8 +7,8 @@ from tensegra import InputError
 from tensegra.batches import CPU, move, take
 from tensegra.rollout import Episodes, rollout
 from tensegra.training import Imitation
-from tensegra.training.experience import collect
 from tensegra.training.optimiser import Optimiser
+from tensegra.training.ppo import collect
 
 EPISODES = Episodes.range(2)
 

@@ -11,7 +11,7 @@ from tensegra.envs.workflow import Move, WorkflowConfig, WorkflowEnv
 from tensegra.rollout import Context, Contract, Decision, Episodes, Observation, Site, Spec, Transition
 from tensegra.runs import load_checkpoint
 from tensegra.training import Improvement, TrainerConfig, train
-from tensegra.training.branch_critic import BranchCritic, Evidence
+from tensegra.training.branch_critic import BranchCritic, BranchResults
 from tensegra.training.branches import contrasts, grow
 from tensegra.training.optimiser import Optimiser
 from tensegra.workspace import Policy
@@ -91,7 +91,9 @@ def test_that_the_anchors_choice_was_seldom_tried_is_no_reason_to_leave_it():
     generator, chosen = torch.Generator().manual_seed(0), (torch.arange(1000) >= 8) * 2
     no, loss = torch.zeros(1000), torch.full((1000,), -0.02)
     critic = BranchCritic(1, 3, generator)
-    critic.fit(Evidence(no[:, None], chosen, chosen, torch.ones_like(chosen), no.bool(), loss, no), 1000, generator)
+    critic.fit(
+        BranchResults(no[:, None], chosen, chosen, torch.ones_like(chosen), no.bool(), loss, no), 1000, generator
+    )
     assert not critic.blame.any()
     assert critic.advantage(no[:1, None], chosen[:1], caution=1)[0, 1] < 0
 

@@ -14,8 +14,7 @@ from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.halting import from_config
 from tensegra.rollout import Action, Contract, Decision, Episodes, Observation, Spec, Transition, evaluate
 from tensegra.training import PPO, TrainerConfig, train
-from tensegra.training.advantages import generalised_advantages, leave_one_out
-from tensegra.training.experience import collect
+from tensegra.training.ppo import collect, generalised_advantages, leave_one_out
 from tensegra.workspace import Policy
 from tensegra.workspace.gates import GlobalGate, LocalGate, OpenGate
 

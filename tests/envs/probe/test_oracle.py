@@ -11,8 +11,7 @@ import torch
 from tensegra.agents import OracleAgent, RandomAgent
 from tensegra.batches import take
 from tensegra.envs.probe import Escalate, ProbeConfig, ProbeEnv
-from tensegra.envs.probe.ceiling import Clairvoyant
-from tensegra.envs.probe.scripted import flat_action
+from tensegra.envs.probe.scripted import Clairvoyant, flat_action
 from tensegra.rollout import Episodes, evaluate
 
 COMPUTATIONS = ("probe", "small", "large", "inspect", "propagate", "build", "use")

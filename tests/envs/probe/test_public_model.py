@@ -2,7 +2,7 @@ import torch
 
 from tensegra.analysis import interval
 from tensegra.envs.probe import ProbeConfig, ProbeEnv, Public
-from tensegra.envs.probe.induction import likelihood
+from tensegra.envs.probe.oracle import likelihood
 from tensegra.envs.probe.rules import EVIDENCE
 from tensegra.envs.probe.scripted import RULES, flat_action
 from tensegra.registry import Kind, build

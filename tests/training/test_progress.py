@@ -7,7 +7,7 @@ from tensegra.agents import WorkspaceAgent
 from tensegra.agents.workspace import WorkspaceConfig
 from tensegra.registry import Kind, build
 from tensegra.training import Imitation, TrainerConfig, train
-from tensegra.training.pairing import describe_weights
+from tensegra.training.progress import describe_weights
 
 ARMS = [
     {},

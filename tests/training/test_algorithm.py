@@ -63,4 +63,40 @@ def test_the_command_is_refused_unless_it_asks_for_no_training(tmp_path, capsys)
     command = ["train", "env=program", "agent=workspace", "algorithm=ppo", "env.max_steps=2", "episodes=2"]
     assert main([*command, f"out={tmp_path / 'refused'}"]) == 1
     assert "init_from" in capsys.readouterr().err
+    assert not (tmp_path / "refused").exists()
     assert main([*command, "trainer.steps=0", f"out={tmp_path / 'untrained'}"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("env=gymnasium env.id=CartPole-v1 agent=gru algorithm=imitation", "imitation needs an oracle"),
+        ("env=traversal agent=walker algorithm=ppo", "ppo needs an environment"),
+        ("env=probe agent=gru algorithm=supervised", "supervised needs a task"),
+        ("env=probe agent=gru algorithm=improvement", "give init_from"),
+        ("env=probe agent=gru algorithm=consumption", "trains agent=consumer"),
+        ("env=probe agent=planner algorithm=ppo", "the planner has no policy for ppo to train"),
+    ],
+)
+def test_what_an_algorithm_cannot_train_is_refused_before_any_folder(command, message, tmp_path, capsys):
+    assert main(["train", *command.split(), f"out={tmp_path / 'run'}"]) == 1
+    assert message in " ".join(capsys.readouterr().err.split())
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_algorithm_of_ones_own_is_asked_first_and_told_whether_it_resumes(tmp_path):
+    class Fussy(Own):
+        def check_setup(self, setup):
+            asked.append((setup.env, setup.agent, setup.resumed))
+            setup.require_grounding()
+
+    asked, agent, state = [], workspace(WORKFLOWS), tmp_path / "state"
+    with pytest.raises(InputError, match="Fussy cannot train"):
+        train(WORKFLOWS, agent, Fussy(PPO()), ONCE, state_file=state)
+    assert asked == [(WORKFLOWS, agent, False)]
+    assert not state.exists()
+
+    agent = GRUAgent(WORKFLOWS.spec, GRUConfig(width=8))
+    for _ in range(2):
+        train(WORKFLOWS, agent, Fussy(PPO()), ONCE, state_file=state)
+    assert [resumed for *_, resumed in asked[1:]] == [False, True]
