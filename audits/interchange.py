@@ -40,7 +40,10 @@ _OUTPUTS = (Site.POLICY, Site.PROPOSAL)
 
 @dataclass(frozen=True)
 class InterchangeAudit:
-    """Patches each site from an episode's twin: at the decision alone, and at every microstep up to it."""
+    """Activation patching (interchange interventions) of each site, from an episode's twin.
+
+    A site is patched at the decision alone, and then at every microstep up to it.
+    """
 
     sites: tuple[str, ...] | None = None
     """By default, the returns and the agent's own sites before its policy; with none of those, the observation."""

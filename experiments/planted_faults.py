@@ -19,13 +19,13 @@ from tensegra.runs.audit import run_audit
 from tensegra.runs.devices import configure_cpu
 from tensegra.runs.files import write_atomically
 
-from .plantings import FAULTS, PLANTINGS, Planting
+from .fault_injection import FAULTS, INJECTIONS, Injection
 
 RECORDS = "failures.csv"
 _NAMED = (*FAULTS, "unexplained")
 
 
-def locate(planting: Planting, episodes: Episodes, **options: Any) -> Findings:
+def locate(planting: Injection, episodes: Episodes, **options: Any) -> Findings:
     """Audit a shipped agent with this planting. Programs are those that turn on a condition, as any fault may need."""
     checkpoint = load_checkpoint(planting.checkpoint)
     env = build(Kind.ENVIRONMENT, checkpoint.settings.env)
@@ -34,7 +34,7 @@ def locate(planting: Planting, episodes: Episodes, **options: Any) -> Findings:
     return run_audit(build(Kind.AUDIT, {"name": "locate", **options}), Subject(env, planting.plant(agent), episodes))
 
 
-def failures(plantings: Iterable[Planting], episodes: Episodes, **options: Any) -> pd.DataFrame:
+def failures(plantings: Iterable[Injection], episodes: Episodes, **options: Any) -> pd.DataFrame:
     """One row for each episode that failed under each planting."""
     rows = [
         (one.group, one.name, one.fault, episodes.seed, episode, found["fault"], int(found.get("rescued", False)))
@@ -44,7 +44,7 @@ def failures(plantings: Iterable[Planting], episodes: Episodes, **options: Any) 
     return pd.DataFrame(rows, columns=["group", "planting", "planted", "seed", "episode", "named", "rescued"])
 
 
-def tables(rows: pd.DataFrame, plantings: Sequence[Planting]) -> str:
+def tables(rows: pd.DataFrame, plantings: Sequence[Injection]) -> str:
     """Each planting's shares; then for each group and for all, what was named (across) for what was planted (down)."""
     rows = rows.assign(right=rows["named"] == rows["planted"])
     shares = rows.groupby("planting").agg(
@@ -65,14 +65,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("out", type=Path, help=f"a folder for {RECORDS}")
     parser.add_argument("--episodes", type=int, default=100, help="held-out episodes for each planting")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--group", choices=sorted({one.group for one in PLANTINGS}), help="only these plantings")
+    parser.add_argument("--group", choices=sorted({one.group for one in INJECTIONS}), help="only these plantings")
     options = parser.parse_args(arguments)
     if not 1 <= options.episodes <= 100_000 or options.seed < 0:
         parser.error("--episodes must be between 1 and 100,000, and --seed at least 0")
     if (records := options.out / RECORDS).exists():
         parser.error(f"{records} exists; choose another folder")
     configure_cpu(1)
-    plantings = [one for one in PLANTINGS if options.group in (None, one.group)]
+    plantings = [one for one in INJECTIONS if options.group in (None, one.group)]
     try:
         options.out.mkdir(parents=True, exist_ok=True)
         rows = failures(plantings, Episodes.range(options.episodes, seed=options.seed))

@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -55,6 +56,16 @@ def test_imports_go_one_way():
 )
 def test_a_wrong_import_is_caught(path, source):
     assert list(violations(Path(path), source))
+
+
+def test_a_study_imports_only_what_a_plugin_may():
+    files = sorted((ROOT / "experiments").glob("*/**/*.py"))
+    names = {name for file in files for name in imported(file.read_text(encoding="utf-8"), depth=9)}
+    ours = [name.rpartition(".") for name in names if name.startswith("tensegra.")]
+    assert ours
+    plumbing = [f"tensegra.{module}" for module in (*SHARED, "lazy")]
+    exported = {home: getattr(import_module(home), "__all__", ()) for home, _, _ in ours if home not in plumbing}
+    assert [f"{home}.{name}" for home, _, name in ours if home in exported and name not in exported[home]] == []
 
 
 def outer_modules(source):

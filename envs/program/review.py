@@ -74,7 +74,8 @@ def _need(
     other = _TRUTHS[calling.where(justified, opposite)]
     explains = justified.where(in_view, takes.any(-1)) | ~misbound  # No literal is a failure.
     failure = content[..., encoding.Feature.IS_FAILURE] > 0
-    return Need(source.masked_fill(~needs, -1), conditional, content, other, explains, in_view, unprobed=failure)
+    columns = torch.arange(-encoding.WIDTH, 0).expand_as(content)  # A literal's value ends its token's features.
+    return Need(source.masked_fill(~needs, -1), conditional, content, other, explains, in_view, failure, columns)
 
 
 def _with_types(

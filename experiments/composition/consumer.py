@@ -8,16 +8,12 @@ from jaxtyping import Bool, Float, Int64
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from tensegra import InputError
 from tensegra.agents.planner import OffersHindsight
-from tensegra.errors import InputError
 from tensegra.options import check_ranges
 from tensegra.rollout import Context, Contract, Decision, Env, Observation, OffersFactors, Site
 from tensegra.runs import Pretrained
-from tensegra.workspace import Policy
-from tensegra.workspace.flops import row_flops
-from tensegra.workspace.gates import NEVER, OpenGate
-from tensegra.workspace.perception import feed_forward
-from tensegra.workspace.proposer import operand_mask
+from tensegra.workspace import NEVER, OpenGate, Policy, feed_forward, operand_mask, row_flops
 
 FACTOR_SITE = "factors"
 """The site of an agent's φ, `[batch, factor]`, on its way to the policy."""

@@ -10,9 +10,9 @@ from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 
+from tensegra import InputError
 from tensegra.agents.planner import Hindsight, OffersHindsight
 from tensegra.batches import CPU, batched, concatenate, move, take
-from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.options import NOT_NEGATIVE, POSITIVE, SHARE, check_ranges
 from tensegra.rollout import (

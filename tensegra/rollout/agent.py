@@ -14,7 +14,10 @@ from tensegra.rollout.messages import Action, Observation
 
 @dataclass(frozen=True)
 class Contract:
-    """An agent's information contract. Every result carries it."""
+    """An agent's information contract: what it reads, the labels that it learned from, and its built-in assumptions.
+
+    Every result carries it.
+    """
 
     inputs: tuple[str, ...]
     supervision: tuple[str, ...] = ()
@@ -67,7 +70,7 @@ class Agent(Protocol):
 
 
 class PrivilegedAgent(ABC):
-    """A ceiling, not a contender: the loop hands it the hidden state in place of an observation."""
+    """An agent that is handed the hidden state in place of an observation. It gives an upper bound on a score."""
 
     contract = Contract(inputs=("the environment's hidden state",))
     sites: tuple[str, ...] = ()

@@ -50,9 +50,10 @@ class Transition:
 
 @runtime_checkable
 class Env(Protocol):
-    """Batched pure functions. A state is a nest of `batched` records on the CPU, so a branch is `take(state, rows)`.
+    """An environment: pure functions on a batch of explicit states.
 
-    Rows whose episode has ended are still stepped, and the loop ignores what they give.
+    A state is a nest of `batched` records on the CPU, so a branch is `take(state, rows)`. Rows whose episode has ended
+    are still stepped, and the loop ignores what they give.
     """
 
     @property

@@ -25,7 +25,10 @@ class Split(StrEnum):
 
 @batched
 class Episodes:
-    """Episode `index` of a seed and split is the same whatever the batch around it, and whichever agent plays it."""
+    """The identities of a batch of episodes, and the source of their random draws.
+
+    Episode `index` of a seed and split is the same whatever the batch around it, and whichever agent plays it.
+    """
 
     seed: int
     split: Split

@@ -1,4 +1,8 @@
-"""The one loop. Training, evaluation, audits and `tensegra run` all go through it."""
+"""The one loop. Training, evaluation, audits and `tensegra run` all go through `rollout`.
+
+Each pass of the loop is a microstep: the environment shows an observation, the agent decides, the halting strategy says
+whether to stop, and the environment steps. The rest of this file is its bookkeeping.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -43,7 +47,7 @@ class Microstep:
 
 @dataclass(frozen=True)
 class Trajectory:
-    """How a batch of episodes went."""
+    """The result of `rollout`: each episode's metrics, and the final state."""
 
     metrics: dict[str, Tensor]
     """One figure an episode: the environment's own, and `utility`, `microsteps`, `truncated` and `flops`."""
@@ -67,17 +71,19 @@ def rollout(
     narrow: bool = False,
     must_apply: bool = True,
 ) -> Trajectory:
-    """Play a batch of episodes to their ends.
+    """Play a batch of episodes to their ends. Gradients flow as the caller's grad mode allows.
 
-    Nothing is kept of the microsteps unless `watch` keeps it, so memory does not grow with their number. Gradients
-    flow as the caller's grad mode allows, and `carry` may cut them: it maps the agent's memory between microsteps.
-    `halting` defaults to stopping when the agent concludes.
-
-    With `narrow`, episodes that have ended may leave the batch, which is faster. Hooks must then tell the rows by
-    `moment.episodes`, and the trajectory's state has only the last ones. It happens on the CPU, if the environment
-    is `ragged` and the agent has `narrowed(memory, rows)`.
-
-    An intervention that never applies is an error, unless `must_apply` is false, as for one batch of several.
+    Args:
+        halting: When an episode stops. By default, when the agent concludes.
+        interventions: By site, a function that may replace the value that crosses it.
+        watch: Called with each `Microstep`. The loop keeps none, so memory does not grow with their number.
+        carry: Maps the agent's memory between microsteps, as to truncate backpropagation.
+        explore: Sample from the policy, rather than take its mode.
+        training: Tells the halting strategy that this is training.
+        narrow: Let ended episodes leave the batch, which is faster. Hooks must then tell the rows by `moment.episodes`,
+            and the trajectory's state has only the last ones. It takes the CPU, a `Ragged` environment and an agent
+            that `Narrows`.
+        must_apply: Refuse an intervention that never applies. Make it false for one batch of several.
     """
     interventions = interventions or {}
     coverage = Coverage(interventions)
@@ -92,6 +98,7 @@ def rollout(
     site: Callable[[str, Any], Any] = _untouched
 
     for microstep in count():
+        # The agent observes and decides.
         observation = env.observe(state)
         if interventions or watch is not None:
             moment = Moment(microstep, episodes, live, state, observation.present)
@@ -104,7 +111,7 @@ def rollout(
         context = context_at(episodes, microstep, device, site, explore=explore)
         decision = agent.act(state if privileged else observation, memory, context)
 
-        # On an accelerator, this is the one place in a microstep at which the host waits.
+        # The environment steps. On an accelerator, the host waits for the agent here and nowhere else.
         heard = decision if on_cpu else move(detach(replace(decision, memory=None, policy=None)), CPU)
         halted = halt(heard)
         # A strategy that times out ends the episode on the agent's behalf, with whatever it has committed by now.
@@ -118,6 +125,7 @@ def rollout(
         if watch is not None:
             watch(Microstep(moment, observation, decision, action, transition))
 
+        # Episodes that have ended are scored, and may leave the batch.
         state, memory = transition.state, decision.memory if carry is None else carry(decision.memory)
         scores.add(live, transition.reward, heard.flops)
         ended = _ended(live, action, transition)

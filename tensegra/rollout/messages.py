@@ -19,7 +19,10 @@ class Returns:
 
 @batched
 class Observation:
-    """One token a candidate. An environment with a flat action space has one token, and sets little else."""
+    """What an agent is shown: one token for each candidate, which is a thing that it can act on.
+
+    An environment with a flat action space has one token, and sets little else.
+    """
 
     features: Float[Tensor, "batch candidate feature"]
     present: Bool[Tensor, "batch candidate"]

@@ -1,4 +1,4 @@
-"""Interventions to build others from: choose when one acts, record a site, and patch a recording into other episodes.
+"""Activation patching: choose when an intervention acts, record a site, and patch a recording into other episodes.
 
 They all key by episode index, so none depends on how the episodes are batched.
 """

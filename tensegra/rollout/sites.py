@@ -39,7 +39,7 @@ class Site(StrEnum):
 
 @dataclass(frozen=True)
 class Moment:
-    """Where a rollout stands when a site is passed."""
+    """An intervention's second argument: the microstep, the batch's episodes, which are live, and the hidden state."""
 
     microstep: int
     episodes: Episodes

@@ -15,7 +15,7 @@ from tensegra.rollout.loop import device_of
 
 @batched
 class Examples:
-    """One row an episode. A predictor is handed the inputs, and never the targets."""
+    """A batch of inputs and targets, one row an episode. A predictor is handed the inputs, and never the targets."""
 
     inputs: Any
     targets: Any
@@ -23,7 +23,7 @@ class Examples:
 
 @runtime_checkable
 class Task(Protocol):
-    """What `env=` names when there is no closed loop."""
+    """A supervised problem: examples, losses and scores, with no closed loop. It is chosen with `env=`."""
 
     @property
     def spec(self) -> Spec: ...
@@ -40,7 +40,7 @@ class Task(Protocol):
 
 @runtime_checkable
 class Predictor(Protocol):
-    """What `agent=` names in a task."""
+    """A model for a supervised `Task`: a function from inputs to a prediction. It is chosen with `agent=`."""
 
     @property
     def contract(self) -> Contract: ...

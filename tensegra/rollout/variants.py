@@ -1,4 +1,4 @@
-"""Optional protocols through which an environment opens itself to audits."""
+"""Optional protocols through which an environment offers counterfactuals and ground truth, for audits to use."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

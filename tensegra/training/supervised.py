@@ -20,7 +20,7 @@ class Supervised:
     def check_setup(self, setup: Setup) -> None:
         if not isinstance(setup.env, Task):
             name = type(setup.env).__name__
-            raise InputError(f"algorithm=supervised needs a task such as env=dynamics, and {name} is none")
+            raise InputError(f"algorithm=supervised needs a task with examples and losses, and {name} is none")
 
     def supervision(self, env: Task) -> tuple[str, ...]:
         return tuple(env.supervision) if isinstance(env, HasSupervision) else ("the task's targets",)

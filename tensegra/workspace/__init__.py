@@ -3,8 +3,8 @@
 from tensegra.workspace.attention import HistoryAttention, RelationAttention
 from tensegra.workspace.cell import WorkspaceCell
 from tensegra.workspace.encoder import ReturnEncoder
-from tensegra.workspace.flops import costs
-from tensegra.workspace.gates import GlobalGate, LocalGate
+from tensegra.workspace.flops import costs, row_flops
+from tensegra.workspace.gates import NEVER, GlobalGate, LocalGate, OpenGate
 from tensegra.workspace.grounding import KeyGrounding
 from tensegra.workspace.parts import (
     AttentionPart,
@@ -18,11 +18,12 @@ from tensegra.workspace.parts import (
     Scope,
     Tap,
 )
-from tensegra.workspace.perception import Perception
+from tensegra.workspace.perception import Perception, feed_forward
 from tensegra.workspace.policy import Policy
-from tensegra.workspace.proposer import Proposer
+from tensegra.workspace.proposer import Proposer, operand_mask
 
 __all__ = [
+    "NEVER",
     "AttentionPart",
     "Binding",
     "CellPart",
@@ -32,6 +33,7 @@ __all__ = [
     "HistoryAttention",
     "KeyGrounding",
     "LocalGate",
+    "OpenGate",
     "Perception",
     "PerceptionPart",
     "Policy",
@@ -44,4 +46,7 @@ __all__ = [
     "Tap",
     "WorkspaceCell",
     "costs",
+    "feed_forward",
+    "operand_mask",
+    "row_flops",
 ]

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from tensegra.agents.active_inference.config import BELIEF, EXPECTED_FREE_ENERGY, PRIOR
-from tensegra.agents.active_inference.model_based import least_free_energy
+from tensegra import InputError
+from tensegra.agents.active_inference import BELIEF, EXPECTED_FREE_ENERGY, PRIOR, least_free_energy
 from tensegra.agents.planner import OffersHindsight, Situation
 from tensegra.batches import CPU, batched, concatenate, move, pytree, take
-from tensegra.errors import InputError
 from tensegra.options import check_ranges
 from tensegra.rollout import Context, Contract, Decision, Env, Observation, Site
 from tensegra.runs import Pretrained
-from tensegra.workspace.proposer import operand_mask
+from tensegra.workspace import operand_mask
 
 from .model import OneStepModel
 from .task_sequence import TaskPlan, plan_tasks

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 from torch.nn.functional import one_hot
 
+from tensegra import InputError
 from tensegra.agents import RandomAgent
 from tensegra.agents.planner import Situation
 from tensegra.batches import batched, concatenate, move, take
-from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.options import NOT_NEGATIVE, POSITIVE, check_ranges
 from tensegra.rollout import Env, Episodes, Microstep, rollout

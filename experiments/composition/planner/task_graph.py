@@ -11,7 +11,7 @@ from jaxtyping import Float, Int64
 from torch import Tensor
 from torch.nn.functional import pad
 
-from tensegra.errors import InputError
+from tensegra import InputError
 
 FLOOR = 1e-16
 """The least probability, so that nothing is divided by zero."""

@@ -8,8 +8,8 @@ from einops import einsum, rearrange
 from jaxtyping import Float, Int64
 from torch import Tensor
 
+from tensegra import InputError
 from tensegra.batches import batched
-from tensegra.errors import InputError
 from tensegra.inference import GenerativeModel, LeafValues, infer
 
 from .task_graph import FLOOR, TaskGraph

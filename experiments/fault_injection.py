@@ -1,6 +1,6 @@
-"""Ways to give a competent agent one known fault, in its own weights or code. None acts through a site.
+"""Fault injection: ways to give a competent agent one known fault, in its own weights or code, never through a site.
 
-The `development` plantings were in view while the locate audit was written. The `revision` ones came later, and rules
+The `development` injections were in view while the locate audit was written. The `revision` ones came later, and rules
 were added for those that it misnamed. Only the `held_out` ones have had no influence on it.
 """
 
@@ -23,7 +23,9 @@ _FEATURES = resolve_name("tensegra.envs.workflow.features:FEATURES")
 
 
 @dataclass(frozen=True)
-class Planting:
+class Injection:
+    """One way to plant a fault, and the group that says whether it influenced the audit."""
+
     fault: str
     group: str
     plant: Callable[[WorkspaceAgent], Agent]
@@ -431,7 +433,7 @@ def off_by_one(agent: WorkspaceAgent) -> Agent:
 
 
 FAULTS = ("stale_dependency", "lost_return", "ignored_information", "premature_readiness", "wrong_operand")
-_ROWS = (  # One planting of each fault, in that order.
+_ROWS = (  # One injection of each fault, in that order.
     ("development", (blind_to_relations, silent_encoder, uninformed_policy, eager_readiness, swapped_operands)),
     ("development", (never_validates, leaky_register, always_then, impatient_conditionals, inverted_branches)),
     ("revision", (blind_to_versions, no_truth_channel, assumes_false, eager_stop, tied_pointers)),
@@ -441,6 +443,6 @@ _ROWS = (  # One planting of each fault, in that order.
     ("held_out", (never_revises, misdelivered_returns, tossed_branch, early_answer, skipping_pointer)),
     ("held_out", (blind_to_doubt, no_register, never_short_circuits, noisy_stop, off_by_one)),
 )
-PLANTINGS = tuple(
-    Planting(fault, group, plant) for group, plants in _ROWS for fault, plant in zip(FAULTS, plants, strict=True)
+INJECTIONS = tuple(
+    Injection(fault, group, plant) for group, plants in _ROWS for fault, plant in zip(FAULTS, plants, strict=True)
 )
