@@ -4,7 +4,8 @@ from tensegra.agents.gru import GRUAgent, GRUConfig
 from tensegra.agents.part_checks import check_parts
 from tensegra.agents.scripted import OracleAgent, RandomAgent
 from tensegra.agents.transformer import TransformerAgent, TransformerConfig
-from tensegra.agents.workspace import WorkspaceAgent, WorkspaceConfig
+from tensegra.agents.workspace import WorkspaceAgent
+from tensegra.workspace.config import WorkspaceConfig
 
 __all__ = [
     "GRUAgent",

@@ -19,7 +19,7 @@ from tensegra.rollout import Env, Episodes, Observation, Returns
 from tensegra.rollout.loop import context_at
 from tensegra.symbolic import Verdict
 from tensegra.workspace import Binding, Policy
-from tensegra.workspace.recipes import label_of
+from tensegra.workspace.assembly import label_of
 
 _EPISODES, _MICROSTEPS, _PADDING = 4, 3, 3
 _TOLERANCE = 1e-3

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from tensegra.attention import Grounding, IndexBinding, TokenEdges, lift_edges
-from tensegra.rollout import Observation
+from tensegra.errors import InputError
+from tensegra.rollout import Observation, Spec
 from tensegra.workspace.flops import costs
 from tensegra.workspace.parts import Binding
 
@@ -38,6 +39,12 @@ class KeyGrounding(nn.Module):
         query, key = (IndexBinding(role.entity, role.weight.sign()) for role in roles)
         # The logits are quadratic in size, and only training needs them.
         return Binding(query, key, self.grounding.logits(keys, graph) if self.training else ())
+
+
+def check_bindable(spec: Spec) -> None:
+    """Refuse a graph to which no token could be bound."""
+    if spec.relations and not spec.key_width:
+        raise InputError("this environment has a graph but no identity keys to bind its candidates to it")
 
 
 def token_edges(observation: Observation, binding: Binding) -> tuple[TokenEdges, TokenEdges]:

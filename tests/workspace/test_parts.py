@@ -111,7 +111,7 @@ def test_an_option_may_name_a_module():
         ({"cell": {"_target_": "own_parts.NoRead"}}, r"forward\(state, inputs\); .* forward\(state, inputs, read\)"),
         ({"cell": {"_target_": "own_parts.NoModule"}}, "is no module"),
         ({"gate": "global", "proposer": {"_target_": "own_parts.Deeper"}}, "the option gate would do nothing"),
-        ({"structure": "none", "attention": {"_target_": "own_parts.Mean"}}, "structure=none replaces the attention"),
+        ({"structure": "none", "attention": {"_target_": "own_parts.Mean"}}, "the option structure would do nothing"),
         ({"env": TIGER, "grounding": {"_target_": "own_parts.SoftGrounding"}}, "no grounding to replace"),
     ],
 )
