@@ -13,10 +13,10 @@ import torch
 from harness import console, prepare
 
 from tensegra import InputError
-from tensegra.analysis.intervals import interval
 from tensegra.audits.returns import Shuffler, drop
 from tensegra.envs.program.encoding import Feature
 from tensegra.envs.workflow import CostAware, ValidateInDoubt
+from tensegra.intervals import interval
 from tensegra.registry import Kind, build
 from tensegra.rollout import Episodes, Site, evaluate, rollout
 from tensegra.runs import load_checkpoint

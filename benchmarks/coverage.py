@@ -13,13 +13,13 @@ from numpy.random import Generator
 from scipy.special import ndtr, ndtri
 
 from tensegra.analysis import Sample, estimate
-from tensegra.analysis.contrasts import Quantity
+from tensegra.analysis.contrasts import Estimand
 
 Shape = tuple[int, int]
-Simulation = Callable[[Generator, Shape], Quantity]
+Simulation = Callable[[Generator, Shape], Estimand]
 
 
-def normal(generator: Generator, shape: Shape, *, seeds: float, shared: float = 0.5) -> Quantity:
+def normal(generator: Generator, shape: Shape, *, seeds: float, shared: float = 0.5) -> Estimand:
     """A mean of 0. `seeds` is their share of its variance, and `shared` that of the rest which all seeds have alike."""
     of_seeds = generator.normal(size=(shape[0], 1)) * math.sqrt(seeds * shape[0])
     of_episodes = generator.normal(size=shape[1]) * math.sqrt((1 - seeds) * shared * shape[1])
@@ -27,12 +27,12 @@ def normal(generator: Generator, shape: Shape, *, seeds: float, shared: float = 
     return Sample.of(of_seeds + of_episodes + noise)
 
 
-def squared_error(generator: Generator, shape: Shape) -> Quantity:
+def squared_error(generator: Generator, shape: Shape) -> Estimand:
     """A mean of 1, with a long tail of hard episodes."""
     return Sample.of((generator.normal(size=shape[1]) * 0.9 + generator.normal(size=shape) * math.sqrt(0.19)) ** 2)
 
 
-def successes(generator: Generator, shape: Shape, *, rates: tuple[float, ...], seeds: float, shared: float) -> Quantity:
+def successes(generator: Generator, shape: Shape, *, rates: tuple[float, ...], seeds: float, shared: float) -> Estimand:
     """One arm's rate, or two arms' difference. Seeds and episodes have these shares of a latent normal's variance."""
     difficulty = generator.normal(size=shape[1]) * math.sqrt(shared)
     arms = []
@@ -43,7 +43,7 @@ def successes(generator: Generator, shape: Shape, *, rates: tuple[float, ...], s
     return arms[0] if len(arms) == 1 else (arms[0], arms[1])
 
 
-def pooled(generator: Generator, shape: Shape, *, rates: tuple[float, ...], seeds: float) -> Quantity:
+def pooled(generator: Generator, shape: Shape, *, rates: tuple[float, ...], seeds: float) -> Estimand:
     """The same for shares of up to six events an episode."""
     counts = np.broadcast_to(generator.integers(0, 7, size=shape[1]), shape)
     difficulty, arms = generator.normal(size=shape[1]) * math.sqrt(0.2), []

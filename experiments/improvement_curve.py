@@ -3,7 +3,6 @@
 Usage: python -m tensegra.experiments.improvement_curve RUN... PICTURE
 """
 
-import json
 from argparse import ArgumentParser
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +10,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from tensegra import InputError
-from tensegra.runs.files import read_json
-from tensegra.runs.folder import CURVE, FORMAT, RUN, SUMMARY
+from tensegra.runs.stored import StoredRun
 
 TOLERATED_FALL = 0.02
 
@@ -31,18 +29,18 @@ class Curve:
 
 def read_curve(run: Path) -> Curve:
     """From the folder of a finished `tensegra train init_from=…`."""
-    config, summary = read_json(run / RUN, FORMAT)["config"], read_json(run / SUMMARY, FORMAT)
-    if not config.get("init_from"):
-        raise InputError(f"{run} did not start from a checkpoint")
-    lines = map(json.loads, (run / CURVE).read_text(encoding="utf-8").splitlines())
-    points = [line for line in lines if "selection/utility" in line]
+    stored = StoredRun(run)
+    if not stored.config.get("init_from") or not stored.summary:
+        raise InputError(f"{run} is not a finished run that started from a checkpoint")
+    points = stored.curve.dropna(subset="selection/utility")
+    utility = points["selection/utility"]
     return Curve(
-        config["algorithm"],
-        config["seed"],
-        summary["selected_step"],
-        [point["step"] for point in points],
-        [point["selection/utility"] - points[0]["selection/utility"] for point in points],
-        [point.get("selection/success", 1.0) for point in points],
+        stored.config["algorithm"],
+        stored.config["seed"],
+        stored.summary["selected_step"],
+        points.index.tolist(),
+        (utility - utility.iloc[0]).tolist(),
+        list(points.get("selection/success", [1.0] * len(points))),
     )
 
 

@@ -8,7 +8,7 @@ from tensegra.errors import InputError
 
 from .protocol import Protocol
 
-Job = Mapping[str, Any]
+JobRecord = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -16,15 +16,15 @@ class Pairing:
     """A study's finished jobs, arranged to compare arms."""
 
     protocol: Protocol
-    trained: dict[tuple[str, int], Job]
+    trained: dict[tuple[str, int], JobRecord]
     """By arm and seed. An arm that takes another's weights has that arm's job."""
-    evaluated: dict[tuple[str, str], list[Job]]
+    evaluated: dict[tuple[str, str], list[JobRecord]]
     """By split and arm."""
 
     @classmethod
-    def of(cls, protocol: Protocol, jobs: Iterable[Job]) -> "Pairing":
+    def of(cls, protocol: Protocol, jobs: Iterable[JobRecord]) -> "Pairing":
         """Raises if an evaluation played other episodes than its split declares."""
-        own, evaluated = {}, dict[tuple[str, str], list[Job]]()
+        own, evaluated = {}, dict[tuple[str, str], list[JobRecord]]()
         for job in (job for job in jobs if job["finished"]):
             if job["verb"] == "train":
                 own[job["arm"], job["seed"]] = job
@@ -89,19 +89,19 @@ class Pairing:
         return found
 
 
-def _common(one: Job, other: Job) -> tuple[int, int]:
+def _common(one: JobRecord, other: JobRecord) -> tuple[int, int]:
     """How many parameters have the same name and shape in both, and how many of those started equal."""
     first, second = one["pairing"], other["pairing"]
     common = [name for name, shape in first["shapes"].items() if second["shapes"].get(name) == shape]
     return len(common), sum(first["initial_weights"][name] == second["initial_weights"][name] for name in common)
 
 
-def _alike(one: Job, other: Job) -> bool:
+def _alike(one: JobRecord, other: JobRecord) -> bool:
     common, equal = _common(one, other)
     return 0 < common == equal
 
 
-def _differing(jobs: list[Job]) -> list[str]:
+def _differing(jobs: list[JobRecord]) -> list[str]:
     """An input file counts by its content."""
     envs = [
         job["config"]["env"] | {name[4:]: value for name, value in job["inputs"].items() if name.startswith("env.")}

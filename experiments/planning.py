@@ -1,32 +1,39 @@
-"""From a protocol to its jobs. Every distinct list of overrides is composed and checked on the way."""
+"""From a protocol to its jobs. Settings are checked, and endpoints' directions settled, before any job runs."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tensegra.cli.auditing import ALL, applicable, declared_figures, subject_of
 from tensegra.cli.composition import INHERITED
+from tensegra.cli.jobs import Common, Job, agent_types, inherit, prepare
 from tensegra.cli.launching import compose
+from tensegra.cli.training import algorithm_settings
 from tensegra.errors import InputError
-from tensegra.registry import unregistered
+from tensegra.halting import from_config
+from tensegra.metrics import Direction, Directions, declared_by, direction_of
+from tensegra.registry import Kind, build, check_options, configure, unregistered
+from tensegra.rollout import Episodes, PrivilegedAgent, Split
+from tensegra.training import TrainerConfig
 
-from .checks import check_audit, check_evaluation, check_fit, check_training, is_ceiling
-from .directions import Declarations
 from .overrides import checked, key, merged, root, with_path
-from .protocol import Protocol
+from .protocol import Endpoint, Protocol
 
 CLOSING_EPISODES = 8
 """A training job ends with an evaluation. A study reports none of it, so it is small and on the selection split."""
 _CHECKPOINT = "checkpoint"
 _UNSTORED = ("precision", "compile", "batch_size")
 """Settings of an evaluation that no checkpoint keeps, so they are handed on from training."""
+_ON_CPU = {"device": "cpu", "precision": "fp32", "compile": False}
+_TRIAL_EPISODES = 4
 
 
 @dataclass(frozen=True)
-class Job:
+class StudyJob:
     """A training job if it has no `split`, and else an evaluation or an audit."""
 
     verb: str
@@ -49,14 +56,14 @@ class Job:
         return [*([with_path(_CHECKPOINT, out / self.after / _CHECKPOINT)] if self.after else []), *self.overrides]
 
 
-class Plan(NamedTuple):
+class StudyPlan(NamedTuple):
     protocol: Protocol
     """As it is to be frozen."""
-    jobs: list[Job]
+    jobs: list[StudyJob]
     """The training jobs and then the evaluations, each seed by seed."""
 
 
-def plan(protocol: Protocol, base: Path, *, build: bool = True) -> Plan:
+def plan(protocol: Protocol, base: Path, *, build: bool = True) -> StudyPlan:
     """The jobs of a protocol whose relative paths start from `base`.
 
     With `build`, each arm's agent is built once, which shows whether it fits its environment and its audits, and the
@@ -116,23 +123,23 @@ def plan(protocol: Protocol, base: Path, *, build: bool = True) -> Plan:
 
     closing = ("split=selection", f"episodes={CLOSING_EPISODES}")
     first = {
-        (name, seed): Job("train", name, seed, None, (*overrides, f"seed={seed}", *closing))
+        (name, seed): StudyJob("train", name, seed, None, (*overrides, f"seed={seed}", *closing))
         for seed in protocol.seeds
         for name, overrides in training.items()
         if name not in ceilings
     }
     then = [
-        Job(verbs[split], name, None, split, tuple(overrides))
+        StudyJob(verbs[split], name, None, split, tuple(overrides))
         for name, split, source, overrides in evaluations
         if not source
     ]
     for seed in protocol.seeds:
         then += [
-            Job(verbs[split], name, seed, split, tuple(overrides), first[source, seed].folder)
+            StudyJob(verbs[split], name, seed, split, tuple(overrides), first[source, seed].folder)
             for name, split, source, overrides in evaluations
             if source
         ]
-    return Plan(declarations.settled() if build else protocol, [*first.values(), *then])
+    return StudyPlan(declarations.settled() if build else protocol, [*first.values(), *then])
 
 
 def _for_ceiling(training: Sequence[str], trained: dict[str, Any], evaluation: Sequence[str]) -> list[str]:
@@ -148,3 +155,111 @@ def _at(place: str, overrides: Sequence[str]) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error} (its settings are: {' '.join(overrides) or 'none'})") from None
+
+
+def is_ceiling(settings: Mapping[str, Any]) -> bool:
+    """Whether the agent reads the hidden state, and so can have no checkpoint."""
+    types = agent_types(settings["agent"])
+    return all(isinstance(made, type) and issubclass(made, PrivilegedAgent) for made in types)
+
+
+def check_training(settings: Mapping[str, Any]) -> None:
+    """Raise unless every part of a training job takes its options."""
+    check_evaluation(settings, {group: {} for group in INHERITED})
+    check_options(Kind.AGENT, settings["agent"], "spec", "env", trusted=True)
+    configure(TrainerConfig, settings["trainer"], "trainer")
+    check_options(Kind.ALGORITHM, algorithm_settings(settings), trusted=True)
+
+
+def check_fit(settings: Mapping[str, Any]) -> None:
+    """Raise unless a training job's agent can be built for its environment. The job's own device may be elsewhere."""
+    prepare({**settings, **_ON_CPU}, untrained=True)
+
+
+def check_evaluation(settings: Mapping[str, Any], trained: Mapping[str, Any]) -> None:
+    """The same for an evaluation or an audit of the checkpoint that the settings `trained` leave."""
+    configure(Common, {field.name: settings.get(field.name) for field in fields(Common)}, "settings")
+    filled = inherit(settings, trained)
+    check_options(Kind.ENVIRONMENT, filled["env"], trusted=True)
+    from_config(filled["halting"])
+    if "audit" in settings and settings["audit"].get("name") != ALL:
+        check_options(Kind.AUDIT, settings["audit"], trusted=True)
+
+
+def check_audit(settings: Mapping[str, Any], trained: Mapping[str, Any]) -> None:
+    """Raise unless the audit applies to the agent that `trained` makes, in the environment that it would meet."""
+    if settings["audit"].get("name") != ALL:
+        applicable(settings["audit"], subject_of(_untrained(settings, trained)))
+
+
+def env_directions(env: Mapping[str, Any]) -> Directions:
+    """What the environment with these settings declares. They are the protocol's own, and so are trusted."""
+    return declared_by(build(Kind.ENVIRONMENT, env, trusted=True))
+
+
+def audit_directions(settings: Mapping[str, Any], trained: Mapping[str, Any]) -> dict[str, Direction | None]:
+    """Those of the audit's figures, from a trial on a few episodes of the selection split with the untrained agent."""
+    job = _untrained(settings, trained)
+    trial = replace(subject_of(job), episodes=Episodes.range(_TRIAL_EPISODES, split=Split.SELECTION))
+    figures = declared_figures(settings["audit"], trial)
+    return {name: figure.direction(declared_by(job.env)) for name, figure in figures.items()}
+
+
+def _untrained(settings: Mapping[str, Any], trained: Mapping[str, Any]) -> Job:
+    filled = inherit(settings, trained)
+    return prepare({**trained, **{g: filled[g] for g in INHERITED}, **_ON_CPU}, untrained=True, loop_for="an audit")
+
+
+class Declarations:
+    """What the environments and audits of a study declare. Each is asked once."""
+
+    def __init__(self, protocol: Protocol) -> None:
+        self.protocol = protocol
+        self._of_envs: dict[str, Directions] = {}
+        self._of_audits: dict[str, Mapping[str, Direction | None]] = {}
+        self._found: dict[str, set[Direction]] = {name: set() for name in protocol.endpoints}
+
+    def ask(self, split: str, arm: str, settings: Mapping[str, Any], trained: Mapping[str, Any]) -> None:
+        """Note the directions of a split's endpoints in one arm. An audit is tried only for a contrast."""
+        endpoints = {name: endpoint for name, endpoint in self.protocol.endpoints.items() if endpoint.split == split}
+        if not endpoints:
+            return
+        env = inherit(settings, trained)["env"]
+        if (case := json.dumps(env, default=str)) not in self._of_envs:
+            self._of_envs[case] = env_directions(env)
+        declared, figures = self._of_envs[case], dict[str, Direction | None]()
+        if "audit" in settings:
+            if not any(c.endpoint in endpoints and c.arm == arm for c in self.protocol.contrasts.values()):
+                return
+            if (case := json.dumps([settings["audit"], env["name"], trained["agent"]["name"]])) not in self._of_audits:
+                self._of_audits[case] = audit_directions(settings, trained)
+            figures |= self._of_audits[case]
+        for name, endpoint in endpoints.items():
+            if direction := figures.get(endpoint.metric, direction_of(endpoint.metric, declared)):
+                self._found[name].add(direction)
+
+    def settled(self) -> Protocol:
+        """The protocol with each known direction written into its endpoint. Every contrast must have one."""
+        endpoints = {
+            name: endpoint.model_copy(update={"better": _settled(name, endpoint, self._found[name])})
+            for name, endpoint in self.protocol.endpoints.items()
+        }
+        protocol = self.protocol.model_copy(update={"endpoints": endpoints})
+        for name in protocol.contrasts:
+            protocol.direction(name)
+        return protocol
+
+
+def _settled(name: str, endpoint: Endpoint, declared: set[Direction]) -> Direction | None:
+    """A difference of two metrics is a new quantity, so its `better` may be either. By default it follows the first."""
+    if endpoint.minus is not None and endpoint.better is not None:
+        return endpoint.better
+    if len(declared) > 1:
+        raise InputError(f"endpoints.{name}: the arms' environments disagree on which way {endpoint.metric} is better")
+    direction = next(iter(declared), endpoint.better)
+    if endpoint.better not in (None, direction):
+        raise InputError(
+            f"endpoints.{name}.better is {endpoint.better}, but {endpoint.metric} is declared better when {direction}; "
+            "remove `better`, and to ask whether an arm is worse, swap the contrast's arm and baseline"
+        )
+    return direction

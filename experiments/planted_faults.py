@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from tensegra import InputError
-from tensegra.analysis.intervals import interval
+from tensegra.intervals import interval
 from tensegra.registry import Kind, build
 from tensegra.rollout import Episodes, ReturnsVariants
 from tensegra.runs import Findings, Subject, load_checkpoint

@@ -1,4 +1,7 @@
-"""A study's compact raw records: all that its analysis reads. Their format is described in docs/studies.md."""
+"""A study's compact raw records, which are all that its analysis reads. docs/studies.md describes their format.
+
+They are collected from its run folders, leaving behind whatever names a machine or a person.
+"""
 
 import csv
 import gzip
@@ -6,20 +9,28 @@ import hashlib
 import io
 import json
 import math
+import os
 import zlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from tensegra.errors import InputError
+from tensegra.runs import folder as runs
 from tensegra.runs.files import read_json, write_atomically, write_json
+from tensegra.runs.identity import is_incidental
+from tensegra.runs.receipts import read_attempts
+from tensegra.runs.stored import INTACT, StoredRun
 
-from .protocol import Protocol, digest
-from .reading import validate
+from .overrides import portable
+from .protocol import Protocol, digest, validate
 
 FORMAT = 1
 STUDY_FORMAT = 2
@@ -29,6 +40,9 @@ _COLUMNS = ("split", "metric", "arm", "seed")
 
 Row = tuple[str, str, str, int]
 """A split, a metric, an arm and a training seed."""
+PLAN = "plan.json"
+CURVE_POINTS = 50
+_RECEIPT = ("start", "wall_seconds", "cpu_seconds", "peak_memory_bytes", "device", "exit")
 
 
 @dataclass(frozen=True)
@@ -110,3 +124,118 @@ def _text(path: Path, expected: str) -> str:
     if hashlib.sha256(content).hexdigest() != expected:
         raise InputError(f"{path} has changed since it was written: its hash is not the one in {STUDY}")
     return content.decode()
+
+
+@contextmanager
+def locked(out: Path) -> Iterator[None]:
+    """One command at a time writes a study's folder. A read-only one needs no lock, and could not take one."""
+    if not os.access(out, os.W_OK):
+        yield
+        return
+    lock = FileLock(out / ".study.lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"{out} is in use by another study command; wait for it, or choose another out") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def gather(out: Path) -> None:
+    """Write `out/records`."""
+    write_records(out / RECORDS, collect(out))
+
+
+def collect(out: Path) -> Records:
+    """The records as they stand. Those of a finished study are kept if its run folders have since been removed."""
+    plan, frozen = read_json(out / PLAN, FORMAT), read_frozen(out / PROTOCOL)
+    whole = all((out / job["folder"] / runs.SUMMARY).exists() for job in plan["jobs"])
+    if not whole and (out / RECORDS / STUDY).exists() and not (kept := read_records(out / RECORDS)).unfinished:
+        return kept
+    protocol = validate(frozen, str(out / PROTOCOL))
+    reported, jobs = protocol.reported(), []
+    episodes: dict[Row, NDArray[np.float64]] = {}
+    for planned in plan["jobs"]:
+        path, split, arm = out / planned["folder"], planned["split"], planned["arm"]
+        job = planned | {"finished": (path / runs.SUMMARY).exists()}
+        job["receipts"] = [{name: attempt.get(name) for name in _RECEIPT} for attempt in read_attempts(path)]
+        if job["finished"]:
+            job |= _result(run := StoredRun(path), planned["after"])
+        if job["finished"] and split is None:
+            job["curve"] = _curve(run.curve)
+        elif job["finished"]:
+            read = _audit if planned["verb"] == "audit" else _evaluation
+            details, metrics = read(run, reported.get((split, arm), ()))
+            job |= details
+            for seed in protocol.seeds if planned["seed"] is None else [planned["seed"]]:
+                episodes |= {(split, metric, arm, seed): figures for metric, figures in metrics.items()}
+        jobs.append(job)
+    return Records(plan["name"], frozen, jobs, episodes)
+
+
+def _result(run: StoredRun, after: str | None) -> dict[str, Any]:
+    config = portable({name: value for name, value in run.config.items() if not is_incidental(name)})
+    config |= {"checkpoint": f"{after}/checkpoint"} if after else {}
+    return {
+        "config": config,
+        "config_hash": digest(config),
+        "inputs": run.identity["inputs"],
+        "source": run.source,
+        "contract": portable(run.summary["contract"]),
+        "means": {name: _rounded(figure["mean"], 6) for name, figure in run.summary["metrics"].items()},
+        **{name: run.summary[name] for name in ("selected_step", "pairing") if name in run.summary},
+    }
+
+
+def _evaluation(run: StoredRun, metrics: Sequence[str]) -> tuple[dict[str, Any], dict[str, NDArray[np.float64]]]:
+    """What its job's record gains, and the rows behind these metrics."""
+    wanted = {name for metric in metrics for name in (metric, run.kinds.pooled.get(metric))}
+    details = {"episodes": _played(run), "kinds": asdict(run.kinds)}
+    return details, {name: _column(run, INTACT, name) for name in run.episodes.columns if name in wanted}
+
+
+def _audit(run: StoredRun, metrics: Sequence[str]) -> tuple[dict[str, Any], dict[str, NDArray[np.float64]]]:
+    """The same for an audit. A metric is a figure that it declared, or else a column under a condition."""
+    columns = [{"condition": of, "name": name, "per": None} for of in run.conditions for name in run.episodes.columns]
+    known = {row_name(column): {"of": column, "less": None} for column in columns} | run.summary["figures"]
+    figures = {name: {side: known[name][side] for side in ("of", "less")} for name in metrics if name in known}
+    details = {"episodes": _played(run), "figures": figures, "verdict": run.summary["verdict"]}
+    return details, {
+        row_name(column, part): _column(run, column["condition"], column[part])
+        for figure in figures.values()
+        for column in filter(None, figure.values())
+        for part in ("name", "per")
+        if column[part] is not None
+    }
+
+
+def _played(run: StoredRun) -> dict[str, Any] | None:
+    """Which episodes its raw records are of. If no audit applied, there are none."""
+    if not run.conditions:
+        return None
+    (seed, split), *others = run.episodes.index.droplevel(["condition", "episode"]).unique()
+    in_order = pd.RangeIndex(max(map(len, run.conditions.values())))
+    if others or not all(rows.index.equals(in_order) for rows in run.conditions.values()):
+        raise InputError(f"{run.path / runs.EPISODES} is damaged: it does not list one seed's episodes in order")
+    return {"seed": int(seed), "split": split, "count": len(in_order)}
+
+
+def _column(run: StoredRun, condition: str, name: str) -> NDArray[np.float64]:
+    return run.episodes[name].xs(condition).to_numpy()
+
+
+def _curve(curve: pd.DataFrame) -> dict[str, list[list[float]]]:
+    """Steps and values of the selection figures and of the summed losses, thinned evenly."""
+    kept = curve.filter(["selection/success", "selection/utility"])
+    found = {}
+    for name, series in kept.assign(loss=curve.filter(regex="^loss/").sum(axis=1, min_count=1)).items():
+        if len(finite := series[np.isfinite(series)]):
+            points = finite.iloc[:: -math.ceil(len(finite) / CURVE_POINTS)].iloc[::-1]
+            found[str(name)] = [points.index.tolist(), [_rounded(value, 4) for value in points]]
+    return found
+
+
+def _rounded(value: float | None, digits: int) -> Any:
+    return None if value is None else float(f"{value:.{digits}g}")

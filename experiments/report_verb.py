@@ -4,6 +4,7 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
+from tensegra.analysis.episode_viewer import ReplayOptions
 from tensegra.errors import InputError
 
 EPISODES, MAX_EPISODES = 12, 200
@@ -29,30 +30,25 @@ def report(arguments: Sequence[str]) -> int:
     folder = options.folder.expanduser()
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    verdict, page = write_report(
-        folder, (options.out or folder).expanduser(), options.episodes, options.checkpoint, options.trust_code
-    )
+    replay = ReplayOptions(options.episodes, options.checkpoint, options.trust_code)
+    verdict, page = write_report(folder, (options.out or folder).expanduser(), replay)
     print(f"{verdict}\nThe report is {page}")
     return 0
 
 
-def write_report(
-    folder: Path, out: Path, episodes: int = EPISODES, checkpoint: str | None = None, trust_code: bool = False
-) -> tuple[str, Path]:
-    """Gives the verdict and the page's path."""
+def write_report(folder: Path, out: Path, replay: ReplayOptions) -> tuple[str, Path]:
+    """Write the report of `folder` into `out`. Gives its verdict and the page's path."""
     from tensegra.analysis.reports.folders import report_runs
-    from tensegra.analysis.reports.page import render
-    from tensegra.analysis.reports.saving import save
+    from tensegra.analysis.reports.page import render, save
     from tensegra.analysis.tables import plain
 
-    from .gathering import PLAN
-    from .records import STUDY
+    from .records import PLAN, STUDY
     from .study_report import study_report
 
     if (folder / PLAN).exists() or (folder / STUDY).exists():
-        if checkpoint is not None:
+        if replay.checkpoint is not None:
             raise InputError("a study's checkpoints are in its out, so it takes no --checkpoint")
-        found = study_report(folder, episodes, trust_code)
+        found = study_report(folder, replay)
     else:
-        found = report_runs(folder, episodes, checkpoint, trust_code)
+        found = report_runs(folder, replay)
     return plain(found.verdict), save(out, render(found))

@@ -9,11 +9,10 @@ from tensegra.cli.launching import compose, run_jobs
 from tensegra.errors import InputError
 from tensegra.runs.files import write_json
 
-from .gathering import PLAN, held
 from .overrides import portable_override, root
-from .planning import Job, plan
+from .planning import StudyJob, plan
 from .protocol import Protocol, digest
-from .records import FORMAT, PROTOCOL, read_frozen
+from .records import FORMAT, PLAN, PROTOCOL, locked, read_frozen
 
 
 def run(name: str, protocol: Protocol, base: Path, out: Path, launch: Sequence[str]) -> dict[str, str]:
@@ -24,7 +23,7 @@ def run(name: str, protocol: Protocol, base: Path, out: Path, launch: Sequence[s
     _check_vacant(out, frozen)
 
     out.mkdir(parents=True, exist_ok=True)
-    with held(out):
+    with locked(out):
         _check_vacant(out, frozen)  # Another study may have come and gone before the lock was ours.
         if not (out / PROTOCOL).exists():
             write_json(out / PROTOCOL, FORMAT, frozen)
@@ -65,7 +64,7 @@ def _launches(name: str, launch: Sequence[str]) -> dict[str, list[str]]:
     return {"train": launch, "eval": evaluating, "audit": evaluating}
 
 
-def _described(job: Job, out: Path) -> dict[str, Any]:
+def _described(job: StudyJob, out: Path) -> dict[str, Any]:
     arguments = [portable_override(argument, out) for argument in job.arguments(out)]
     command = ["tensegra", job.verb, *arguments, f"out={job.folder}"]
     return {name: getattr(job, name) for name in ("folder", "verb", "arm", "split", "seed", "after")} | {

@@ -12,31 +12,27 @@ from tensegra.analysis import Interval
 from tensegra.analysis.panels import Lines
 from tensegra.analysis.plots import Plot
 from tensegra.runs import load_checkpoint
-from tensegra.runs.files import read_json, write_atomically
-from tensegra.runs.folder import FORMAT, RUN, SUMMARY
+from tensegra.runs.files import write_atomically
+from tensegra.runs.sweeps import State, read_jobs
 
 
 def size_curves(sweep: Path) -> tuple[dict[str, dict[int, Interval]], int]:
     """The share of exact episodes at each size, by shape and checkpoint; and the largest size in training."""
-    runs = {run.parent: read_json(run, FORMAT) for run in sorted(sweep.rglob(RUN))}
-    configs = {
-        folder: run["config"]
-        for folder, run in runs.items()
-        if run["verb"] == "eval" and run["config"]["checkpoint"] and run["config"]["env"].get("executed")
-    }
-    if not configs:
+    jobs = [job for job in read_jobs(sweep) if job.verb == "eval" and job.settings["checkpoint"]]
+    jobs = [job for job in jobs if job.settings["env"].get("executed")]
+    if not jobs:
         raise InputError(f"{sweep} holds no evaluation of a checkpoint with env.executed set")
-    checkpoints = {config["checkpoint"] for config in configs.values()}
+    checkpoints = {job.settings["checkpoint"] for job in jobs}
     curves: dict[str, dict[int, Interval]] = defaultdict(dict)
-    for folder, config in configs.items():
-        shape, size = config["env"]["shape"], config["env"]["executed"]
+    for job in jobs:
+        shape, size = job.settings["env"]["shape"], job.settings["env"]["executed"]
         name = "all shapes" if shape == "any" else shape.replace("_", " ")
-        name += f", {config['checkpoint']}" if len(checkpoints) > 1 else ""
-        if not (folder / SUMMARY).exists():
-            raise InputError(f"{folder} is unfinished")
+        name += f", {job.settings['checkpoint']}" if len(checkpoints) > 1 else ""
+        if job.state is not State.FINISHED:
+            raise InputError(f"{sweep / job.folder} is unfinished")
         if size in curves[name]:
             raise InputError(f"{sweep} holds two evaluations of {name} at size {size}")
-        curves[name][size] = Interval(**read_json(folder / SUMMARY, FORMAT)["metrics"]["exact"])
+        curves[name][size] = Interval(**job.metrics["exact"])
     trained = [load_checkpoint(checkpoint).settings.env for checkpoint in checkpoints]
     return curves, max(env["executed"] or env["operations"][1] for env in trained)
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tensegra.analysis.episode_viewer import ReplayOptions
+from tensegra.analysis.episode_viewer.assemble import assemble, failures_first
 from tensegra.analysis.panels import Clouds
-from tensegra.analysis.reports.document import Reel, Report, Section, Tone, counted
-from tensegra.analysis.reports.reel import by_merit, film_runs
+from tensegra.analysis.reports.document import Replays, Report, Section, Tone, counted
 from tensegra.analysis.reports.sections import (
     BY_SEED,
     compute_panels,
@@ -15,15 +16,14 @@ from tensegra.analysis.reports.sections import (
     receipt_facts,
     source_facts,
 )
-from tensegra.analysis.reports.stored import StoredRun
 from tensegra.analysis.tables import Cell, Table
 from tensegra.runs.folder import SUMMARY
+from tensegra.runs.stored import StoredRun
 
-from .findings import summarise
-from .gathering import PLAN, collect
-from .pictures import plots
-from .records import read_records
-from .report import against_the_bootstrap
+from .analyse import against_the_bootstrap
+from .plots import plots
+from .records import PLAN, collect, read_records
+from .summary import summarise
 from .tables import Summary, interval_text, judgement, provisos, sections
 
 Jobs = Sequence[Mapping[str, Any]]
@@ -33,7 +33,7 @@ _MOST_LOSSES = 12
 _ALL_JOBS = f"At most {_MOST_WAITING}. `tensegra status` lists them all, and says why."
 
 
-def study_report(folder: Path, episodes: int, trust_code: bool = False) -> Report:
+def study_report(folder: Path, options: ReplayOptions) -> Report:
     """Of a study's out, or of a folder of its records."""
     records = collect(folder) if (folder / PLAN).exists() else read_records(folder)
     summary, jobs = summarise(records), records.jobs
@@ -74,11 +74,11 @@ def study_report(folder: Path, episodes: int, trust_code: bool = False) -> Repor
         Section("Protocol and pairing", [*protocol, *tables["Pairing"]]),
         Section("Identity and receipts", [Table("identity", ["Item", "Value"], facts)]),
     ]
-    reel, reasons = (
-        _reel(folder, summary, jobs, episodes, trust_code),
+    replays, reasons = (
+        _replays(folder, summary, jobs, options),
         [*reasons, provisos(summary), *against_the_bootstrap(folder, summary)],
     )
-    return Report("Study", records.name, verdict, reasons, results, reel, background, tone, summary["question"])
+    return Report("Study", records.name, verdict, reasons, results, replays, background, tone, summary["question"])
 
 
 def _verdict(summary: Summary) -> tuple[str, list[str], Tone]:
@@ -128,7 +128,7 @@ def _compute(jobs: Jobs) -> Iterator[Clouds]:
         yield from compute_panels(arms, split)[: 1 if len(splits) > 2 else None]
 
 
-def _reel(folder: Path, summary: Summary, jobs: Jobs, episodes: int, trust_code: bool = False) -> Reel:
+def _replays(folder: Path, summary: Summary, jobs: Jobs, options: ReplayOptions) -> Replays:
     """From each arm's least successful evaluation. The arms that are on trial come first."""
     runs: dict[str, dict[str, tuple[StoredRun, Mapping[str, float]]]] = {}
     on_trial = [entry["arm"] for kind in ("targets", "contrasts") for entry in summary[kind].values()]
@@ -138,6 +138,8 @@ def _reel(folder: Path, summary: Summary, jobs: Jobs, episodes: int, trust_code:
             means = {name: mean for name, mean in job["means"].items() if mean is not None}
             label = f"{job['arm']} on {job['split']}" + ("" if job["seed"] is None else f", seed {job['seed']}")
             runs.setdefault(job["arm"], {})[label] = StoredRun(path), means
-    if not runs and episodes and not (folder / PLAN).exists():
-        return Reel(notes=["No episode can be shown: a study's records hold no checkpoint. Report on its out instead."])
-    return film_runs([by_merit(of_arm) for of_arm in runs.values()], episodes, trust_code=trust_code)
+    if not runs and options.episodes and not (folder / PLAN).exists():
+        return Replays(
+            notes=["No episode can be shown: a study's records hold no checkpoint. Report on its out instead."]
+        )
+    return assemble([failures_first(of_arm) for of_arm in runs.values()], options)

@@ -7,7 +7,7 @@ from tensegra.analysis.reports.document import Block
 from tensegra.analysis.tables import Table, markdown_text
 
 Summary = Mapping[str, Any]
-Figure = Mapping[str, Any] | None
+FigureEntry = Mapping[str, Any] | None
 _BOUNDS = ("at_least", "above", "at_most")
 _COLUMNS = 4
 """Endpoints side by side in one table."""
@@ -72,7 +72,7 @@ def sections(summary: Summary) -> dict[str, list[Block]]:
 
 def spreadsheets(summary: Summary) -> dict[str, str]:
     """The CSV files by name. Each row ends with a figure, and its value in each seed."""
-    tables: dict[str, tuple[list[str], list[tuple[list[Any], Figure]]]] = {
+    tables: dict[str, tuple[list[str], list[tuple[list[Any], FigureEntry]]]] = {
         "endpoints": (
             ["endpoint", "split", "metric", "minus", "better", "arm"],
             [
@@ -102,7 +102,7 @@ def spreadsheets(summary: Summary) -> dict[str, str]:
     return {f"{name}.csv": _csv(header, rows, summary["seeds"]) for name, (header, rows) in tables.items() if rows}
 
 
-def _csv(header: list[str], rows: Iterable[tuple[list[Any], Figure]], seeds: Sequence[int]) -> str:
+def _csv(header: list[str], rows: Iterable[tuple[list[Any], FigureEntry]], seeds: Sequence[int]) -> str:
     columns, lines = ("mean", "low", "high", "n"), []
     for cells, figure in rows:
         known = figure or {"per_seed": [None] * len(seeds)}
@@ -171,16 +171,16 @@ def _outcome(entry: Mapping[str, Any]) -> str:
     return {True: "met", False: "NOT MET", None: "undecided"}[entry["met"]]
 
 
-def interval_text(figure: Figure) -> str:
+def interval_text(figure: FigureEntry) -> str:
     """Such as `0.5 (0.4 to 0.6; n = 200)`."""
     if not figure:
         return "no figure"
     return f"{figure['mean']:.4g} ({figure['low']:.4g} to {figure['high']:.4g}; n = {figure['n']:,})"
 
 
-def _with_n(figure: Figure) -> tuple[str, str]:
+def _with_n(figure: FigureEntry) -> tuple[str, str]:
     return _per_seed(figure), f"{figure['n']:,}" if figure else ""
 
 
-def _per_seed(figure: Figure) -> str:
+def _per_seed(figure: FigureEntry) -> str:
     return ", ".join("none" if value is None else f"{value:.4g}" for value in figure["per_seed"]) if figure else ""

@@ -5,12 +5,13 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from tensegra.analysis.episode_viewer import ReplayOptions
 from tensegra.errors import InputError
 from tensegra.runs.identity import is_incidental
 
 from .overrides import key, rooted
-from .reading import find, read_protocol, shipped, validate
-from .report_verb import write_report
+from .protocol import find, read_protocol, shipped, validate
+from .report_verb import EPISODES, write_report
 
 _USAGE = """\
 usage: tensegra study study=NAME|PATH out=DIR [seeds=[0,1,2]] [episodes=N] [KEY=VALUE ...]
@@ -66,13 +67,13 @@ def study(arguments: Sequence[str]) -> int:
 
 
 def _report(folder: Path, errors: Mapping[str, str], *, html: bool = False) -> int:
-    from .report import report
+    from .analyse import analyse
 
-    page, records, unfinished = report(folder)
+    page, records, unfinished = analyse(folder)
     print(page)
     if html:
         try:
-            print(f"The report is {write_report(folder, folder)[1]}")
+            print(f"The report is {write_report(folder, folder, ReplayOptions(EPISODES))[1]}")
         except InputError as error:  # A file that is in its way is no failure of the study.
             print(f"No report was written: {error}", file=sys.stderr)
     if unfinished:

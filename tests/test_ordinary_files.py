@@ -12,7 +12,7 @@ from tensegra import InputError
 from tensegra.envs.pomdp import load, parse, reader
 from tensegra.envs.program.command import _read
 from tensegra.envs.workflow.wfformat import read_wfformat
-from tensegra.experiments.reading import read_protocol
+from tensegra.experiments.protocol import read_protocol
 from tensegra.governor import GovernorConfig
 from tensegra.governor.inspection.rulebook import RuleFile
 from tensegra.governor.inspection.rulebook import load as load_rules

@@ -11,7 +11,7 @@ import pytest
 
 from tensegra.cli.composition import Composer, expand, session
 from tensegra.cli.launching import JOBS
-from tensegra.experiments.reading import find
+from tensegra.experiments.protocol import find
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -1,16 +1,24 @@
-"""The command line, and what it prints."""
+"""The command: it finds each study, sweep and run under a folder, and prints what verifying it found."""
 
+import os
 import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from tensegra.errors import InputError
 
-from .folders import verify
-from .tally import Problem, Tally
+from . import records, runs, studies
+from .files import read_json, shaped
+from .schemas import Content, Manifest
+from .verification import Mismatch, Verification
 
 _LISTED = 30
+MANIFEST = ".sweep/manifest.json"
+_FILLED_IN = ("checkpoint", "init_from")
+"""Settings to which a run adds the revision."""
 
 
 def command(arguments: Sequence[str]) -> int:
@@ -25,18 +33,20 @@ def command(arguments: Sequence[str]) -> int:
     )
     options = parser.parse_args(arguments)
 
-    tallies: list[Tally] = []
+    verifications: list[Verification] = []
     for root in options.folders:
-        before = len(tallies)
-        for folder, tally in verify(root.expanduser()):
-            print(*map(_printable, _lines(folder, tally, None if options.all else _LISTED)), sep="\n", flush=True)
-            tallies.append(tally)
-        if len(tallies) == before:
+        before = len(verifications)
+        for folder, verification in verify(root.expanduser()):
+            print(
+                *map(_printable, _lines(folder, verification, None if options.all else _LISTED)), sep="\n", flush=True
+            )
+            verifications.append(verification)
+        if len(verifications) == before:
             raise InputError(f"{root} holds no study, no sweep and no run")
-    failed = sum(bool(tally.problems) for tally in tallies)
-    unfinished = sum(bool(tally.unfinished) and not tally.problems for tally in tallies)
-    if len(tallies) > 1:
-        counts = f"{len(tallies) - failed - unfinished:,} verified, {failed:,} failed, {unfinished:,} unfinished"
+    failed = sum(bool(verification.mismatches) for verification in verifications)
+    unfinished = sum(bool(verification.unfinished) and not verification.mismatches for verification in verifications)
+    if len(verifications) > 1:
+        counts = f"{len(verifications) - failed - unfinished:,} verified, {failed:,} failed, {unfinished:,} unfinished"
         print(counts, file=sys.stderr if failed or unfinished else sys.stdout)
     return int(bool(failed or unfinished))
 
@@ -46,16 +56,68 @@ def _printable(line: str) -> str:
     return "".join(sign if sign.isprintable() else repr(sign)[1:-1] for sign in line)
 
 
-def _lines(folder: Path, tally: Tally, most: int | None) -> Iterator[str]:
-    subjects: dict[str, list[Problem]] = {}
-    for problem in tally.problems:
-        subjects.setdefault(problem.subject, []).append(problem)
-    outcome = "FAILED" if subjects else "UNFINISHED" if tally.unfinished else "verified"
-    checked = f": {len(tally.figures):,} figures and {tally.hashes:,} hashes checked" if tally.hashes else ""
-    yield f"{outcome} {tally.kind} {folder}{checked}"
+def _lines(folder: Path, verification: Verification, most: int | None) -> Iterator[str]:
+    subjects: dict[str, list[Mismatch]] = {}
+    for mismatch in verification.mismatches:
+        subjects.setdefault(mismatch.subject, []).append(mismatch)
+    outcome = "FAILED" if subjects else "UNFINISHED" if verification.unfinished else "verified"
+    checked = (
+        f": {len(verification.figures):,} figures and {verification.hashes:,} hashes checked"
+        if verification.hashes
+        else ""
+    )
+    yield f"{outcome} {verification.kind} {folder}{checked}"
     for subject, (first, *_) in list(subjects.items())[:most]:
-        files = ", ".join(dict.fromkeys(problem.file for problem in subjects[subject]))
+        files = ", ".join(dict.fromkeys(mismatch.file for mismatch in subjects[subject]))
         yield f"  {subject}: {first.message}" + (f" ({files})" if files else "")
     if most is not None and len(subjects) > most:
         yield f"  and {len(subjects) - most:,} more, which --all lists"
-    yield from (f"  {line}" for line in ([f"unfinished: {tally.unfinished}"] if tally.unfinished else tally.notes))
+    yield from (
+        f"  {line}"
+        for line in ([f"unfinished: {verification.unfinished}"] if verification.unfinished else verification.notes)
+    )
+
+
+def verify(root: Path) -> Iterator[tuple[Path, Verification]]:
+    """Each study, sweep and run at or under `root`. One that cannot be read does not hide the others."""
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder")
+    planned: dict[Path, Content] = {}
+    for place, folders, files in os.walk(root, onerror=_raise):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        try:
+            with np.errstate(all="ignore"):  # 0 / 0 is how a figure with nothing to count becomes NaN.
+                verification = _verify(Path(place), set(files), planned)
+        except (InputError, OSError) as error:
+            verification = Verification("folder")
+            verification.fail("unreadable", "", str(error))
+        if verification is not None:
+            if verification.kind != "sweep":
+                folders.clear()
+            yield Path(place), verification
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def _verify(folder: Path, files: set[str], planned: dict[Path, Content]) -> Verification | None:
+    if studies.PLAN in files and (records.PROTOCOL in files or (folder / studies.RECORDS).exists()):
+        return studies.verify_out(folder)
+    if files & {records.STUDY, records.JOBS, records.EPISODES}:
+        return studies.verify_records(folder)
+    if runs.RUN in files or runs.SUMMARY in files:
+        found = runs.verify_run(folder)
+        config = dict(runs.settings_of(found.run.config))
+        asked = runs.settings_of(runs.decisive(planned.get(folder, {})))
+        settings = {name: value for name, value in asked if name in config and name not in _FILLED_IN}
+        found.verification.compare("config", runs.RUN, config, settings, "the sweep's settings")
+        return found.verification
+    if not (folder / MANIFEST).exists():
+        return None
+    jobs = shaped(Manifest, read_json(folder / MANIFEST), folder / MANIFEST).jobs
+    planned |= {folder / name: job.settings for name, job in jobs.items()}
+    verification = Verification("sweep", notes=[f"it has {len(jobs):,} jobs"])
+    if left := [name for name in jobs if not (folder / name / runs.SUMMARY).exists()]:
+        verification.unfinished = f"{len(left):,} of {len(jobs):,} jobs have no result, such as {left[0]}"
+    return verification

@@ -9,7 +9,7 @@ import numpy as np
 
 from .files import Vector
 from .intervals import magnitude, quantile
-from .tally import Fields, Near
+from .verification import Fields, Near
 
 _SIX_DIGITS = 2e-5
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from . import released
 from .estimates import Terms, estimates
-from .records import Records
+from .records import StudyRecords
 from .schemas import Contrast, Endpoint, Gate, Target
-from .tally import Fields
+from .verification import Fields
 
 Sections = dict[str, dict[str, Fields]]
 """For `endpoints`, `contrasts`, `targets`, `gates` and `curves`, the fields of each figure by its name."""
@@ -19,7 +19,7 @@ def point_name(curve: str, line: str, x: float) -> str:
     return f"curve/{curve}/{line}/{x:.15g}"
 
 
-def recompute(records: Records, *, bootstrap: bool) -> Sections:
+def recompute(records: StudyRecords, *, bootstrap: bool) -> Sections:
     """By the present rule, or by the `bootstrap`. An arm that lacks a seed has null figures and undecided verdicts."""
     protocol = records.protocol
     wanted: dict[str, dict[str, tuple[Key, Fields]]] = {"endpoints": {}, "contrasts": {}, "targets": {}, "curves": {}}
@@ -61,7 +61,7 @@ def _key(endpoint: Endpoint, *arms: str) -> Key:
     return endpoint.split, endpoint.metric, endpoint.minus, arms
 
 
-def _figures(records: Records, keys: Iterable[Key], *, bootstrap: bool) -> dict[Key, Fields]:
+def _figures(records: StudyRecords, keys: Iterable[Key], *, bootstrap: bool) -> dict[Key, Fields]:
     seeds = records.protocol.seeds
     names = ["mean", *(f"seed{seed}" for seed in seeds), "low", "high", "n", *released.FIELDS * bootstrap]
     rule = released.estimates if bootstrap else estimates

@@ -40,9 +40,9 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text") from None
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, version: int = FORMAT) -> dict[str, Any]:
     """The content of a versioned file, less its format."""
-    return parse_json(read_text(path), path, FORMAT)
+    return parse_json(read_text(path), path, version)
 
 
 def shaped(schema: type[Model], content: object, place: object) -> Model:

@@ -2,26 +2,26 @@
 
 import math
 from collections.abc import Callable, Mapping
-from statistics import NormalDist
+from functools import cache
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy import stats
+
+from tensegra.metrics import MetricKinds
 
 from .files import Vector
 from .schemas import Column, Definition
-from .tally import Fields, Near
+from .verification import Fields, Near
 
-POOLED = {"invalid_reuse": "reuses"}
-PROPORTIONS = frozenset({"success", "exact", "recall", "truncated"})
 NULL: Fields = {"mean": None, "low": None, "high": None, "n": 0}
 _ROUNDING = 2e-10
 """Of the largest record. Each has twelve digits, and Student's quantile may multiply their error by 13."""
-_Z = NormalDist().inv_cdf(0.975)
 
 
+@cache
 def quantile(degrees: int) -> float:
     """The 97.5th percentile of Student's distribution."""
-    return float(stdtrit(degrees, 0.975))
+    return float(stats.t.ppf(0.975, degrees))
 
 
 def played(columns: Mapping[str, Vector]) -> dict[str, Vector]:
@@ -30,15 +30,15 @@ def played(columns: Mapping[str, Vector]) -> dict[str, Vector]:
     return {name: values[kept] for name, values in columns.items()}
 
 
-def evaluated(columns: Mapping[str, Vector]) -> dict[str, Fields]:
+def evaluated(columns: Mapping[str, Vector], kinds: MetricKinds) -> dict[str, Fields]:
     """An evaluation's figure for each column that applied to any episode."""
     found: dict[str, Fields | None] = {}
     columns = played(columns)
     for name, values in columns.items():
-        if POOLED.get(name) in columns:
-            found[name] = _pooled(*counted(values * columns[POOLED[name]], columns[POOLED[name]]))
+        if (per := columns.get(kinds.pooled.get(name, ""))) is not None:
+            found[name] = _pooled(*counted(values * per, per))
         else:
-            found[name] = mean_of(values, proportion=name.partition("/")[0] in PROPORTIONS and _is_binary(values))
+            found[name] = mean_of(values, proportion=kinds.is_rate(name) and _is_binary(values))
     return {name: figure for name, figure in found.items() if figure}
 
 
@@ -73,7 +73,7 @@ def mean_of(values: Vector, *, proportion: bool = False, scale: float = 0.0) -> 
     if not (n := len(values)):
         return None
     mean = float(values.sum()) / n
-    low, high = _wilson(mean, n) if proportion else _student(mean, values - mean)
+    low, high = _wilson(mean * n, n) if proportion else _student(mean, values - mean)
     return _figure(mean, low, high, n, max(scale, magnitude(values)))
 
 
@@ -94,7 +94,7 @@ def _pooled(events: Vector, per: Vector) -> Fields | None:
     if (delta := _delta((events, per))) is None or not 1 <= per.sum() < 2**53 or not math.isfinite(events.sum()):
         return delta
     trials = int(per.sum())
-    low, high = _wilson(min(max(round(events.sum() / per.sum() * trials) / trials, 0), 1), trials)
+    low, high = _wilson(events.sum() / per.sum() * trials, trials)
     ends = max(0.0, min(low, delta["low"].value)), min(1.0, max(high, delta["high"].value))
     return _figure(delta["mean"].value, *ends, delta["n"], 1.0)
 
@@ -120,11 +120,9 @@ def _student(mean: float, deviations: Vector) -> tuple[float, float]:
     return mean - half, mean + half
 
 
-def _wilson(share: float, n: int) -> tuple[float, float]:
-    """The two rates from which `share` lies `_Z` standard errors."""
-    root = _Z * math.sqrt(_Z**2 + 4 * n * share * (1 - share))
-    low, high = ((2 * n * share + _Z**2 + sign * root) / (2 * (n + _Z**2)) for sign in (-1, 1))
-    return low, high
+def _wilson(events: float, n: int) -> tuple[float, float]:
+    low, high = stats.binomtest(min(max(round(events), 0), n), n).proportion_ci(method="wilson")
+    return float(low), float(high)
 
 
 def _is_binary(values: Vector) -> bool:

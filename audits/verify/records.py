@@ -11,9 +11,9 @@ from tensegra.runs.files import parse_json
 
 from .estimates import Ratio, Terms
 from .files import FORMAT, Vector, numbers, read_json, read_text, rows_of, shaped
-from .intervals import POOLED, counted
-from .schemas import Column, Definition, Job, Protocol, Study
-from .tally import Tally
+from .intervals import counted
+from .schemas import Column, Definition, JobRecord, Protocol, Study
+from .verification import Verification
 
 STUDY, PROTOCOL, JOBS, EPISODES = "study.json", "protocol.json", "jobs.jsonl.gz", "episodes.csv.gz"
 STUDY_FORMAT = 2
@@ -23,12 +23,12 @@ Rows = dict[str, Vector]
 
 
 @dataclass(frozen=True)
-class Records:
+class StudyRecords:
     format: int
     protocol: Protocol
     protocol_hash: str
-    jobs: list[Job]
-    evaluations: dict[tuple[str, str], list[Job | None]]
+    jobs: list[JobRecord]
+    evaluations: dict[tuple[str, str], list[JobRecord | None]]
     """By split and arm, the job that stands for each seed."""
     rows: dict[tuple[str, str, int], Rows]
     """By split, arm and seed."""
@@ -58,7 +58,8 @@ class Records:
 
         sides: list[tuple[Vector, Vector | None]]
         if not self.protocol.splits[split].audit:
-            per = read(POOLED[metric]) if POOLED.get(metric) in seeds[0] else None
+            counter = next(filter(None, self.evaluations[split, arm])).kinds.pooled.get(metric, "")
+            per = read(counter) if counter in seeds[0] else None
             sides = [(read(metric) if per is None else read(metric) * per, per)]
         elif (definition := self._definition(split, metric, arm)) is None:
             return None
@@ -76,7 +77,7 @@ class Records:
         return first if all(other == first for other in others) else None
 
 
-def read_records(folder: Path, tally: Tally) -> Records:
+def read_records(folder: Path, verification: Verification) -> StudyRecords:
     """A wrong hash is noted and the records are read all the same, to find the figures that have moved."""
     written = read_text(folder / STUDY)
     study = shaped(Study, parse_json(written, folder / STUDY, STUDY_FORMAT), folder / STUDY)
@@ -84,10 +85,10 @@ def read_records(folder: Path, tally: Tally) -> Records:
     protocol = shaped(Protocol, frozen, folder / PROTOCOL)
     if dangling := protocol.dangling():
         raise InputError(f"{folder / PROTOCOL} is damaged: it uses {dangling[0]!r}, which it does not define")
-    tally.check_hash(PROTOCOL, STUDY, study.protocol_hash, {"format": FORMAT, **frozen})
+    verification.check_hash(PROTOCOL, STUDY, study.protocol_hash, {"format": FORMAT, **frozen})
     texts = {name: read_text(folder / name) for name in (JOBS, EPISODES)}
     for name, text in texts.items():
-        tally.check_hash(name, STUDY, study.sha256.get(name), text)
+        verification.check_hash(name, STUDY, study.sha256.get(name), text)
 
     lines = enumerate(texts[JOBS].split("\n"), start=1)
     jobs = [_job(line, f"{folder / JOBS}, line {number},") for number, line in lines if line.strip()]
@@ -97,18 +98,18 @@ def read_records(folder: Path, tally: Tally) -> Records:
         for split in protocol.splits
         for arm in protocol.arms_of(split)
     }
-    rows = _rows(folder, texts[EPISODES], protocol, tally)
-    return Records(int(json.loads(written)["format"]), protocol, study.protocol_hash, jobs, evaluations, rows)
+    rows = _rows(folder, texts[EPISODES], protocol, verification)
+    return StudyRecords(int(json.loads(written)["format"]), protocol, study.protocol_hash, jobs, evaluations, rows)
 
 
-def _job(line: str, place: str) -> Job:
+def _job(line: str, place: str) -> JobRecord:
     try:
-        return shaped(Job, json.loads(line), place)
+        return shaped(JobRecord, json.loads(line), place)
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{place} is not JSON: {error}") from None
 
 
-def _rows(folder: Path, text: str, protocol: Protocol, tally: Tally) -> dict[tuple[str, str, int], Rows]:
+def _rows(folder: Path, text: str, protocol: Protocol, verification: Verification) -> dict[tuple[str, str, int], Rows]:
     lines = rows_of(text, folder / EPISODES, _KEYS)
     next(lines)
     seeds = {str(seed): seed for seed in protocol.seeds}
@@ -117,11 +118,11 @@ def _rows(folder: Path, text: str, protocol: Protocol, tally: Tally) -> dict[tup
         (split, name, arm, seed), cells = [*row, "", "", ""][: len(_KEYS)], row[len(_KEYS) :]
         subject = f"the row {split},{name},{arm},{seed}"
         if split not in protocol.splits or arm not in protocol.arms or seed not in seeds:
-            tally.fail(subject, EPISODES, "is of a split, an arm or a seed that the protocol lacks")
+            verification.fail(subject, EPISODES, "is of a split, an arm or a seed that the protocol lacks")
         elif len(cells) != (episodes := protocol.splits[split].episodes):
-            tally.fail(subject, EPISODES, f"has {len(cells):,} episodes, and the protocol declares {episodes:,}")
+            verification.fail(subject, EPISODES, f"has {len(cells):,} episodes, and the protocol declares {episodes:,}")
         elif name in (rows := found.setdefault((split, arm, seeds[seed]), {})):
-            tally.fail(subject, EPISODES, "is given twice")
+            verification.fail(subject, EPISODES, "is given twice")
         else:
             rows[name] = np.array(numbers(cells, folder / EPISODES, line))
     return found

@@ -13,7 +13,7 @@ import numpy as np
 from .estimates import Terms, by_seed, means, rounding
 from .files import Vector
 from .intervals import quantile
-from .tally import Fields
+from .verification import Fields
 
 FIELDS = ("student_low", "student_high", "narrow")
 """What a figure has under this rule alone."""

@@ -4,6 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
+from tensegra.metrics import MetricKinds
+from tensegra.runs.released import stored_kinds
+
 Content = dict[str, Any]
 Name = Annotated[str, Field(pattern="^[^/]+$")]
 
@@ -69,7 +72,7 @@ class PlannedJob(BaseModel):
     folder: str
 
 
-class Plan(BaseModel):
+class PlanFile(BaseModel):
     jobs: list[PlannedJob]
 
 
@@ -82,7 +85,7 @@ class Receipt(BaseModel):
     cpu_seconds: FiniteFloat | None = None
 
 
-class Job(PlannedJob):
+class JobRecord(PlannedJob):
     arm: str
     split: str | None
     seed: int | None
@@ -95,6 +98,7 @@ class Job(PlannedJob):
     means: Content = {}
     episodes: Content | None = None
     figures: dict[str, Definition] = {}
+    kinds: MetricKinds = stored_kinds({})
 
 
 class Arm(Closed):
@@ -173,21 +177,21 @@ class Protocol(Closed):
         return sorted(missing)
 
 
-class Figure(Open):
+class ReportedFigure(Open):
     per_seed: list[Any]
     student: Content | None = None
 
 
 class ReportedEndpoint(Open):
-    arms: dict[str, Figure | None]
+    arms: dict[str, ReportedFigure | None]
 
 
 class ReportedContrast(Open):
-    gain: Figure | None
+    gain: ReportedFigure | None
 
 
 class ReportedTarget(Open):
-    figure: Figure | None
+    figure: ReportedFigure | None
 
 
 class ReportedPoint(ReportedTarget):

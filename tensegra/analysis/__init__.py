@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tensegra.analysis.contrasts import Estimate, Sample, estimate
-from tensegra.analysis.figures import Column, Figure, measure
-from tensegra.analysis.intervals import Interval, interval
+from tensegra.intervals import Column, Figure, Interval, interval, measure, summarise
 from tensegra.lazy import on_first_use
 
 if TYPE_CHECKING:
@@ -27,4 +26,5 @@ __all__ = [
     "interval",
     "measure",
     "measure_headroom",
+    "summarise",
 ]

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv, stdtrit
 
 from tensegra.errors import InputError
+from tensegra.intervals import Interval
 
 _TAIL = 0.025
 _WHOLE = 2e-5
@@ -52,44 +53,42 @@ class Sample:
         return np.asarray(np.divide(totals, weights, out=np.full(len(totals), np.nan), where=weights > 0))
 
 
-Quantity: TypeAlias = Sample | tuple["Quantity", "Quantity"]
-"""A sample's figure, or one quantity less another, seed by seed."""
+Estimand: TypeAlias = Sample | tuple["Estimand", "Estimand"]
+"""A sample's figure, or one estimand less another, seed by seed."""
 Terms: TypeAlias = list[tuple[int, Sample]]
-"""A quantity as a sum of samples, each with its sign."""
+"""A estimand as a sum of samples, each with its sign."""
 
 
 @dataclass(frozen=True)
-class Estimate:
-    """The mean of the seeds' figures, with its 95% interval. What has no figure at all is NaN."""
+class Estimate(Interval):
+    """The mean of the seeds' figures, with its 95% interval. What has no figure at all is NaN.
 
-    mean: float
-    low: float
-    high: float
-    n: int
-    """The episodes behind it, in all seeds; for a difference, those of the side that has fewer."""
+    `n` counts the episodes behind it in all seeds; for a difference, those of the side that has fewer.
+    """
+
     per_seed: tuple[float, ...]
 
 
-def estimate(quantities: Sequence[Quantity], *, draws: int | None = None, seed: int | None = None) -> list[Estimate]:
+def estimate(estimands: Sequence[Estimand]) -> list[Estimate]:
     """An estimate of each sample's mean, and of each pair's difference. Either side of a pair may itself be a pair.
 
     The sides of a pair have the same seeds and episodes. Seeds may share their episodes, or each have their own. A seed
     in which a metric never applies is left out. With one seed the interval is over episodes alone, and with one episode
-    over seeds alone. It is in closed form, so `draws` and `seed` change nothing.
+    over seeds alone.
     """
-    return [_estimate(terms_of(quantity)) for quantity in quantities]
+    return [_estimate(terms_of(estimand)) for estimand in estimands]
 
 
-def terms_of(quantity: Quantity, sign: int = 1) -> Terms:
+def terms_of(estimand: Estimand, sign: int = 1) -> Terms:
     """The samples that it is made of."""
-    if isinstance(quantity, Sample):
-        return [(sign, quantity)]
-    return [*terms_of(quantity[0], sign), *terms_of(quantity[1], -sign)]
+    if isinstance(estimand, Sample):
+        return [(sign, estimand)]
+    return [*terms_of(estimand[0], sign), *terms_of(estimand[1], -sign)]
 
 
-def examples_behind(quantity: Quantity) -> int:
+def examples_behind(estimand: Estimand) -> int:
     """The columns that apply in any seed; for a difference, those of the side that has fewest."""
-    return min(int(sample.weights.any(0).sum()) for _, sample in terms_of(quantity))
+    return min(int(sample.weights.any(0).sum()) for _, sample in terms_of(estimand))
 
 
 def _estimate(terms: Terms) -> Estimate:

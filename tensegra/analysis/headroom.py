@@ -10,17 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tensegra.analysis.intervals import Interval, interval, summarise
 from tensegra.analysis.selector import Choices, cross_fit
-from tensegra.directions import Direction
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
+from tensegra.intervals import Interval, interval, summarise
+from tensegra.metrics import Direction, MetricKinds
 from tensegra.rollout import Agent, Env, Episodes, Microstep, Observation, PrivilegedAgent, evaluate
 from tensegra.rollout.evaluation import batch_size_of
 from tensegra.rollout.repeats import distinct_episodes, with_repeats_blank
 
 MIN_EPISODES, MAX_EPISODES = 50, 200_000
 GO_MEAN, GO_LOW = 0.02, 0.005
+KINDS = MetricKinds(rates=("success",), headlines=("headroom",))
+"""Of the figures of a headroom run."""
 _RESERVED = ("best_simple", "selector", "oracle", "ceiling", "agent")
 
 
@@ -72,12 +74,12 @@ class OffersBaselines(Protocol):
     def baselines(self) -> Baselines: ...
 
 
-class Verdict(StrEnum):
+class Recommendation(StrEnum):
     GO = "go"
     STOP = "stop"
 
     @classmethod
-    def of(cls, share: Interval) -> "Verdict":
+    def of(cls, share: Interval) -> "Recommendation":
         """Go on if the headroom, as a share of the success reward, is large enough and clearly there."""
         return cls.GO if share.mean >= GO_MEAN and share.low > GO_LOW else cls.STOP
 
@@ -86,7 +88,7 @@ class Verdict(StrEnum):
 class Headroom:
     """The verdict, the figures behind it, and the records behind those."""
 
-    verdict: Verdict
+    verdict: Recommendation
     metrics: dict[str, Interval]
     records: dict[str, dict[str, Tensor]]
     """Each metric of each episode, by condition. `choice` is an index into `policies`."""
@@ -147,10 +149,10 @@ def measure_headroom(
     if agent is not None:
         figures["residual_regret"] = utility[reference] - utility["agent"]
     share = interval(gain / baselines.success_reward)
-    metrics = summarise(figures) | {"headroom": interval(gain), "headroom_share": share}
+    metrics = summarise(figures, KINDS) | {"headroom": interval(gain), "headroom_share": share}
     best = policies[np.bincount(choices.fixed).argmax()]
     records = {name: with_repeats_blank(columns, episodes, asked) for name, columns in records.items()}
-    return Headroom(Verdict.of(share), metrics, records, policies, best, reference)
+    return Headroom(Recommendation.of(share), metrics, records, policies, best, reference)
 
 
 def _distinct(env: Env, baselines: Baselines, episodes: Episodes) -> Episodes:

@@ -13,7 +13,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, StrMethodFormatter
 
 from tensegra.analysis.contrasts import Estimate
-from tensegra.analysis.intervals import Interval
+from tensegra.intervals import Interval
 
 BLUE, GREEN, RED = "#1f5fa8", "#1a7f45", "#c4321f"
 Styles = Mapping[str, Mapping[str, Any]]
@@ -23,7 +23,7 @@ Styles = Mapping[str, Mapping[str, Any]]
 @dataclass(frozen=True)
 class Row:
     label: str
-    estimate: Estimate | Interval | None
+    estimate: Interval | None
     colour: str = BLUE
     bounds: tuple[float, ...] = ()
     """Marked in the row: a gate, or a target."""
@@ -50,7 +50,7 @@ class Lines:
 
     title: str
     x_label: str
-    lines: Mapping[str, Mapping[float, Estimate | Interval | float]]
+    lines: Mapping[str, Mapping[float, Interval | float]]
     is_cost: bool = False
     shaded: tuple[str, float] | None = None
     """A name for the x up to a bound."""
@@ -66,7 +66,7 @@ class Clouds:
     clouds: Mapping[str, Sequence[tuple[float, float]]]
 
 
-def per_seed(estimate: Estimate | Interval | float | None) -> tuple[float, ...]:
+def per_seed(estimate: Interval | float | None) -> tuple[float, ...]:
     """Empty for a figure that is not over seeds."""
     return estimate.per_seed if isinstance(estimate, Estimate) else ()
 
@@ -110,15 +110,15 @@ def draw_rows(axes: Axes, panel: Rows) -> None:
 def draw_lines(axes: Axes, panel: Lines, styles: Styles) -> dict[str, Artist]:
     """Gives the legend's entries."""
     handles: dict[str, Artist] = {}
-    xs = sorted({x for line in panel.lines.values() for x, y in line.items() if isinstance(y, Estimate | Interval)})
+    xs = sorted({x for line in panel.lines.values() for x, y in line.items() if isinstance(y, Interval)})
     logarithmic = bool(xs) and xs[0] > 0 and xs[-1] >= 8 * xs[0]
     for rank, (label, line) in enumerate(panel.lines.items()):
         # Equal lines would hide one another.
         nudge = 1.03 ** (rank - (len(panel.lines) - 1) / 2) if logarithmic and len(panel.lines) <= 8 else 1
-        means = [y.mean if isinstance(y, Estimate | Interval) else y for y in line.values()]
+        means = [y.mean if isinstance(y, Interval) else y for y in line.values()]
         style = {**styles[label], **({} if xs or len(line) == 1 else {"marker": ""})}
         (handles[label],) = axes.plot([x * nudge for x in line], means, markersize=3.5, linewidth=1.1, **style)
-        if spans := [(x * nudge, y.low, y.high) for x, y in line.items() if isinstance(y, Estimate | Interval)]:
+        if spans := [(x * nudge, y.low, y.high) for x, y in line.items() if isinstance(y, Interval)]:
             at, low, high = zip(*spans, strict=True)
             axes.vlines(at, low, high, colors=style["color"], linewidth=1, alpha=0.6)
     if logarithmic:
@@ -133,11 +133,11 @@ def draw_lines(axes: Axes, panel: Lines, styles: Styles) -> dict[str, Artist]:
         limits = axes.get_xlim()
         handles[panel.shaded[0]] = axes.axvspan(limits[0], panel.shaded[1], color="0.92", zorder=0)
         axes.set_xlim(limits)
-    lows = [y.low if isinstance(y, Estimate | Interval) else y for line in panel.lines.values() for y in line.values()]
+    lows = [y.low if isinstance(y, Interval) else y for line in panel.lines.values() for y in line.values()]
     if panel.is_cost and _spans_decades(lows):
         axes.set_yscale("log")
         _plain_decades(axes.yaxis)
-    counts = sorted({y.n for line in panel.lines.values() for y in line.values() if isinstance(y, Estimate | Interval)})
+    counts = sorted({y.n for line in panel.lines.values() for y in line.values() if isinstance(y, Interval)})
     sizes = " to ".join(f"{n:,}" for n in dict.fromkeys(counts[:1] + counts[-1:]))
     axes.set(xlabel=f"{panel.x_label} (n = {sizes})" if counts else panel.x_label)
     axes.spines[["top", "right"]].set_visible(False)

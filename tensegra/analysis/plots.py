@@ -17,10 +17,9 @@ from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from PIL import Image
 
-from tensegra.analysis.contrasts import Estimate
-from tensegra.analysis.intervals import Interval
 from tensegra.analysis.panels import Clouds, Lines, Rows, draw_clouds, draw_lines, draw_rows, per_seed
 from tensegra.analysis.tables import Cell, Table, plain
+from tensegra.intervals import Interval
 
 _ROW, _CHARACTER = 0.17, 0.066
 """Inches."""
@@ -167,7 +166,7 @@ def _title(text: str, width: int) -> str:
     return fill(plain(text), width, max_lines=3, placeholder="…")
 
 
-def _cells(figure: Estimate | Interval | float | None) -> list[Cell]:
-    if isinstance(figure, Estimate | Interval):
+def _cells(figure: Interval | float | None) -> list[Cell]:
+    if isinstance(figure, Interval):
         return [figure.mean, figure.low, figure.high, figure.n, *per_seed(figure)]
     return [figure]

@@ -10,8 +10,8 @@ from torch import Tensor
 from tensegra.analysis import Figure, measure
 from tensegra.cli.console import episode_progress
 from tensegra.cli.jobs import Job, prepare
-from tensegra.directions import declared_by
 from tensegra.errors import InputError
+from tensegra.metrics import declared_by
 from tensegra.registry import Kind, build, named, registered_names
 from tensegra.rollout import Agent, Env
 from tensegra.runs.audit import Audit, Findings, Subject, run_audit

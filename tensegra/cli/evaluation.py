@@ -4,11 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from tensegra.analysis.intervals import Interval, summarise
 from tensegra.cli.console import episode_progress
 from tensegra.cli.jobs import Job, prepare
 from tensegra.errors import InputError
 from tensegra.governor import Governed, GovernedConfig
+from tensegra.intervals import Interval, summarise
+from tensegra.metrics import kinds_of
 from tensegra.registry import configure
 from tensegra.rollout import Agent, Task, evaluate
 from tensegra.rollout.repeats import distinct_episodes, with_repeats_blank
@@ -38,4 +39,4 @@ def evaluate_into(folder: RunFolder, job: Job) -> dict[str, Interval]:
             job.env, job.agent, played, batch_size=job.batch_size, halting=job.halting, watch=watch, narrow=True
         )
     folder.record(job.episodes, {"intact": with_repeats_blank(metrics, played, job.episodes)})
-    return summarise(metrics)
+    return summarise(metrics, kinds_of(job.env))

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
 
-from tensegra.analysis.headroom import baselines_for, measure_headroom
+from tensegra.analysis.headroom import KINDS, baselines_for, measure_headroom
 from tensegra.cli.console import episode_progress
 from tensegra.cli.jobs import prepare
 from tensegra.rollout import Agent, Env, PrivilegedAgent
@@ -37,7 +37,7 @@ def headroom_job(settings: dict[str, Any], out: Path) -> None:
             policies=found.policies,
             simple=list(baselines.simple),
             success_reward=baselines.success_reward,
-            **job.about(found.metrics) | {"directions": found.directions()},
+            **job.about(found.metrics) | {"directions": found.directions(), "kinds": asdict(KINDS)},
             **({"reference": found.reference, "contract": asdict(job.contract)} if has_subject else {}),
         )
 

@@ -14,9 +14,9 @@ from tensegra.analysis import Interval
 from tensegra.cli.attempts import carry_out, describe_device
 from tensegra.cli.composition import INHERITED
 from tensegra.cli.conformance import check_first_microstep, check_observation, check_offers
-from tensegra.directions import declared_by, directions_of
 from tensegra.errors import InputError
 from tensegra.halting import Strategy, from_config
+from tensegra.metrics import declared_by, directions_of, kinds_of
 from tensegra.registry import TARGET, Kind, build, configure, factory_of, named, unregistered
 from tensegra.rollout import Agent, Contract, Env, Episodes, Predictor, PrivilegedAgent, Split, Task
 from tensegra.rollout.data import check_held_out
@@ -94,10 +94,11 @@ class Job:
         folder.finish(metrics, **summary)
 
     def about(self, metrics: Iterable[str]) -> dict[str, Any]:
-        """What a summary says beside its figures: the split, their directions, and the size of a finite sample."""
+        """What a summary says beside its figures: the split, their directions and kinds, and the size of a finite sample."""
         ids = example_ids(self.env, self.episodes)
         finite = {} if ids is None else {"examples": len(ids.unique())}
-        return {"split": self.episodes.split, "directions": directions_of(metrics, declared_by(self.env)), **finite}
+        declared = {"directions": directions_of(metrics, declared_by(self.env)), "kinds": asdict(kinds_of(self.env))}
+        return {"split": self.episodes.split, **declared, **finite}
 
 
 def prepare(
@@ -138,7 +139,8 @@ def prepare(
         trusted = common.trust_code or bool(named(given.get("env") or {}))
         env = build(Kind.ENVIRONMENT, settings["env"], trusted=trusted)
     check_offers(f"environment {named(settings['env'])}", env, Env, Task)
-    declared_by(env)  # A mistake in it must not wait until the work is done.
+    declared_by(env)  # A mistake in either must not wait until the work is done.
+    kinds_of(env)
     if loop_for is not None and isinstance(env, Task):
         raise InputError(f"{loop_for} needs an environment, and {settings['env']['name']} is a supervised task")
     chosen = settings["agent"] if checkpoint is None else checkpoint.settings.agent

@@ -22,7 +22,6 @@ from tensegra.runs.paths import recalled
 from tensegra.runs.sweeps import JobStatus, State, read_job, read_jobs
 
 FORMAT = 1
-_HEADLINES = ("headroom", "success")
 _MOST_ROWS = 30
 _HASHED = re.compile(r"seed\d*-[0-9a-f]{12}$")
 _COLOURS = {"finished": "green", "running": "cyan", "interrupted": "yellow", "failed": "red"}
@@ -140,5 +139,5 @@ def _time(job: JobStatus) -> str:
 
 
 def _headline(job: JobStatus) -> str:
-    name = next((name for name in (*_HEADLINES, *job.metrics) if job.metrics.get(name, {}).get("n")), None)
+    name = next((name for name in (*job.kinds.headlines, *job.metrics) if job.metrics.get(name, {}).get("n")), None)
     return "" if name is None else f"{name} {job.metrics[name]['mean']:.4g} (n = {job.metrics[name]['n']:,})"

@@ -6,7 +6,7 @@ intervention to chosen microsteps and episodes, and a `Recording` keeps a site's
 `Task` and its `Predictor` need no loop, and `evaluate` scores them too.
 """
 
-from tensegra.directions import DeclaresDirections, Direction, Directions
+from tensegra.metrics import DeclaresDirections, DeclaresMetricKinds, Direction, Directions, MetricKinds
 from tensegra.rollout.agent import Agent, Context, Contract, Decision, PrivilegedAgent
 from tensegra.rollout.captions import Caption, Captioned
 from tensegra.rollout.data import Fingerprinted, ReadsFiles
@@ -53,6 +53,7 @@ __all__ = [
     "Contract",
     "Decision",
     "DeclaresDirections",
+    "DeclaresMetricKinds",
     "Direction",
     "Directions",
     "Env",
@@ -68,6 +69,7 @@ __all__ = [
     "InterchangeVariants",
     "Intervention",
     "Labels",
+    "MetricKinds",
     "Microstep",
     "Moment",
     "NamesPredictor",

@@ -9,10 +9,9 @@ from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor
 
-from tensegra.analysis.figures import Figure, measure
-from tensegra.analysis.intervals import Interval
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
+from tensegra.intervals import Figure, Interval, measure
 from tensegra.rollout import Agent, Env, Episodes, Intervention, Microstep, PrivilegedAgent, evaluate
 from tensegra.rollout.repeats import distinct_episodes, with_repeats_blank
 
@@ -63,7 +62,7 @@ class Findings:
 
     - `episodes.csv`: `condition, seed, split, episode`, then every column. A cell that does not apply is blank.
     - `summary.json`: `metrics`, where a null figure has `n` 0 and nulls; `figures`, their definitions (see
-      `tensegra.analysis.figures`); `directions`; `verdict`; `audits`, `{AUDIT: {"verdict", "notes"}}` for each that
+      `tensegra.intervals`); `directions`; `verdict`; `audits`, `{AUDIT: {"verdict", "notes"}}` for each that
       ran; and `skipped`, `{AUDIT: why}`.
     - `details.json`, if there are any: `{"format": 1, "audits": {AUDIT: {EPISODE: {…}}}}`.
 

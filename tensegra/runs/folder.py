@@ -18,16 +18,18 @@ from tensegra.errors import InputError
 from tensegra.runs.files import PARTIAL, file_hash, read_json, write_atomically, write_json, writing
 from tensegra.runs.identity import difference
 from tensegra.runs.receipts import RECEIPTS, mark_killed, read_attempts
+from tensegra.runs.released import stored_kinds, would_misread
 from tensegra.runs.seal import CHECKPOINT as CHECKPOINT
 from tensegra.runs.seal import damage
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from tensegra.analysis import Interval
+    from tensegra.intervals import Interval
     from tensegra.rollout import Episodes
 
-FORMAT = 1
+FORMAT, SUMMARY_FORMAT = 1, 2
+"""A summary has the later version only if its metrics' kinds would be misread without it."""
 RUN, SUMMARY, EPISODES, CURVE, LOCK = "run.json", "summary.json", "episodes.csv", "curve.jsonl", ".lock"
 STATE, WANDB, DETAILS = "state.safetensors", "wandb", "details.json"
 _NULL = {"mean": None, "low": None, "high": None, "n": 0}
@@ -52,7 +54,7 @@ class RunFolder:
 
     def summary(self) -> dict[str, Any] | None:
         """None until the run has finished."""
-        return read_json(self.path / SUMMARY, FORMAT) if (self.path / SUMMARY).exists() else None
+        return read_summary(self.path)
 
     def note_resume(self, machine: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
         """Record that the run goes on with this device, these threads or these libraries, if they are new to it.
@@ -118,8 +120,14 @@ class RunFolder:
                 os.fsync(curve.fileno())
         figures = {name: _NULL if figure is None else asdict(figure) for name, figure in metrics.items()}
         hashes = {name: file_hash(self.path / name) for name in (EPISODES, DETAILS) if (self.path / name).exists()}
-        write_json(self.path / SUMMARY, FORMAT, {"metrics": figures, **details, "sha256": hashes})
+        version = SUMMARY_FORMAT if would_misread(stored_kinds(details), metrics) else FORMAT
+        write_json(self.path / SUMMARY, version, {"metrics": figures, **details, "sha256": hashes})
         (self.path / STATE).unlink(missing_ok=True)
+
+
+def read_summary(folder: Path) -> dict[str, Any] | None:
+    """The content of a run folder's `summary.json`, or None until the run has finished."""
+    return read_json(folder / SUMMARY, SUMMARY_FORMAT) if (folder / SUMMARY).exists() else None
 
 
 @contextmanager
@@ -162,7 +170,7 @@ def claim(path: Path, identity: Mapping[str, Any], *, to_send: bool = False) -> 
 
 def check_checkpoint(path: Path, verb: str) -> None:
     """Refuse to call a training run finished when its checkpoint is gone, or is not the one that it saved."""
-    if verb == "train" and (path / SUMMARY).exists() and (cause := damage(path, read_json(path / SUMMARY, FORMAT))):
+    if verb == "train" and (summary := read_summary(path)) and (cause := damage(path, summary)):
         raise InputError(
             f"{path} holds this run, but {cause}; undo that, or to train again delete that folder or choose another out"
         )

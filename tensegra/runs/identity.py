@@ -10,7 +10,6 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from tensegra.runs.files import file_hash as file_hash
 from tensegra.runs.paths import shareable
 from tensegra.runs.source import own_checkout, source_files
 

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 from jinja2 import Environment, StrictUndefined, Template
 
-from tensegra.analysis import Interval
+from tensegra.intervals import Interval
 from tensegra.registry import Kind, is_registered, unregistered
 from tensegra.runs.checkpoint_config import Settings
 

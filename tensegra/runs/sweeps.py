@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensegra.errors import InputError
+from tensegra.metrics import MetricKinds
 from tensegra.runs.files import read_json
-from tensegra.runs.folder import CURVE, FORMAT, LOCK, RUN, SUMMARY
+from tensegra.runs.folder import CURVE, FORMAT, LOCK, RUN, SUMMARY, read_summary
 from tensegra.runs.identity import flatten
 from tensegra.runs.manifest import HIDDEN, Manifest, Planned, is_held
 from tensegra.runs.receipts import read_attempts
+from tensegra.runs.released import stored_kinds
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -45,7 +47,8 @@ class JobStatus:
     state: State = State.PENDING
     error: str | None = None
     step: int | None = None
-    metrics: dict[str, dict[str, float]] = field(default_factory=dict)
+    metrics: dict[str, dict[str, Any]] = field(default_factory=dict)
+    kinds: MetricKinds = field(default_factory=MetricKinds)
     attempts: list[dict[str, Any]] = field(default_factory=list)
 
     def resources(self) -> dict[str, Any]:
@@ -127,8 +130,8 @@ def _read(path: Path, job: JobStatus) -> JobStatus:
             run = read_json(path / RUN, FORMAT)
             job = replace(job, verb=run["verb"], settings=run["config"], step=_last_step(path / CURVE))
         job = replace(job, attempts=read_attempts(path))
-        if (path / SUMMARY).exists():
-            return replace(job, state=State.FINISHED, metrics=read_json(path / SUMMARY, FORMAT)["metrics"])
+        if (summary := read_summary(path)) is not None:
+            return replace(job, state=State.FINISHED, metrics=summary["metrics"], kinds=stored_kinds(summary))
     except (InputError, KeyError) as error:  # One damaged folder must not hide the others.
         reason = f"a file in {path} lacks {error}" if isinstance(error, KeyError) else str(error)
         return replace(job, state=State.FAILED, error=reason.replace(str(path), job.folder))  # A report shows it.

@@ -8,7 +8,7 @@ import torch
 
 from tensegra import InputError
 from tensegra.analysis import Interval
-from tensegra.analysis.headroom import Baselines, Verdict, measure_headroom
+from tensegra.analysis.headroom import Baselines, Recommendation, measure_headroom
 from tensegra.analysis.selector import cross_fit
 from tensegra.rollout import Action, Contract, Decision, Episodes, Observation, PrivilegedAgent, Spec, Transition
 
@@ -65,7 +65,7 @@ class Bandit:
 
 def test_go_when_the_best_rule_turns_on_an_interaction_of_public_features():
     found = measure_headroom(Bandit(lambda x, hidden: x[:, 0] * x[:, 1]), Episodes.range(2000), SIMPLE["stay"])
-    assert found.verdict is Verdict.GO
+    assert found.verdict is Recommendation.GO
     assert found.metrics["headroom"].mean == pytest.approx(1 / 8, abs=0.015)
     assert found.reference == "ceiling"
     assert found.metrics["residual_regret"].low < 1 / 8 < found.metrics["residual_regret"].high
@@ -73,7 +73,7 @@ def test_go_when_the_best_rule_turns_on_an_interaction_of_public_features():
 
 def test_stop_when_only_hidden_state_tells_the_rules_apart():
     found = measure_headroom(Bandit(lambda x, hidden: hidden + 0.2), Episodes.range(1000))
-    assert (found.verdict, found.best_simple) == (Verdict.STOP, "go")
+    assert (found.verdict, found.best_simple) == (Recommendation.STOP, "go")
     assert abs(found.metrics["headroom"].mean) < 0.01
     assert found.metrics["gain/ceiling"].low < 0.16 < found.metrics["gain/ceiling"].high
     assert "residual_regret" not in found.metrics
@@ -85,7 +85,7 @@ def test_an_informed_policy_raises_the_selector_but_is_never_the_best_simple_one
     found = measure_headroom(env, Episodes.range(500))
     assert found.best_simple in SIMPLE
     assert found.records["selector"]["choice"].eq(found.policies.index("aware")).all()
-    assert found.verdict is Verdict.GO
+    assert found.verdict is Recommendation.GO
 
 
 def test_no_choice_depends_on_the_outcomes_of_its_own_fold():
@@ -103,7 +103,7 @@ def test_no_choice_depends_on_the_outcomes_of_its_own_fold():
     ("mean", "low", "verdict"), [(0.02, 0.006, "go"), (0.019, 0.018, "stop"), (0.5, 0.005, "stop")]
 )
 def test_the_verdict_needs_both_size_and_certainty(mean, low, verdict):
-    assert Verdict.of(Interval(mean, low, 1.0, 100)) == verdict
+    assert Recommendation.of(Interval(mean, low, 1.0, 100)) == verdict
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tensegra.cli import main
-from tensegra.experiments import report
+from tensegra.experiments import analyse
 
 PROTOCOL = """\
 format: 1
@@ -32,7 +32,7 @@ def out(tmp_path_factory):
     folder = tmp_path_factory.mktemp("audited")
     (folder / "p.yaml").write_text(PROTOCOL)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(report, "draw", lambda *_: None)
+        patch.setattr(analyse, "draw", lambda *_: None)
         assert main(["study", f"study={folder / 'p.yaml'}", f"out={folder / 'out'}"]) == 0
     return folder / "out"
 

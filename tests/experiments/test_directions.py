@@ -7,11 +7,11 @@ import pytest
 
 from tensegra import InputError
 from tensegra.cli import main
-from tensegra.directions import declared_by
 from tensegra.envs.dynamics import DynamicsTask
-from tensegra.experiments import report
+from tensegra.experiments import analyse
 from tensegra.experiments.planning import plan
-from tensegra.experiments.reading import validate
+from tensegra.experiments.protocol import validate
+from tensegra.metrics import declared_by
 
 EXAMPLE = Path(__file__).parents[2] / "examples/dynamics"
 FORECAST = ["env=dynamics", "agent=forecaster", f"env.edges={EXAMPLE}/edges.csv", f"env.series={EXAMPLE}/series.csv"]
@@ -34,7 +34,7 @@ def settled(*arguments, **split):
 
 
 def test_the_arm_with_more_error_loses_on_the_windows_that_the_file_has(tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "draw", lambda *_: None)
+    monkeypatch.setattr(analyse, "draw", lambda *_: None)
     (tmp_path / "p.yaml").write_text(json.dumps(protocol({"metric": "mse"}, episodes=100)))
     out = tmp_path / "out"
     assert main(["study", f"study={tmp_path / 'p.yaml'}", f"out={out}"]) == 0

@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 
 from tensegra import InputError
-from tensegra.experiments.findings import summarise
-from tensegra.experiments.protocol import Contrast, digest
-from tensegra.experiments.reading import validate
+from tensegra.experiments.protocol import Contrast, digest, validate
 from tensegra.experiments.records import Records
 from tensegra.experiments.runner import freeze
+from tensegra.experiments.summary import judge_contrast, summarise
 from tensegra.experiments.tables import markdown
-from tensegra.experiments.verdicts import judge_contrast
 
 SEEDS = [0, 1, 2]
 PROTOCOL = {

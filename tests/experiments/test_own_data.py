@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from tensegra.cli import main
-from tensegra.experiments import report
+from tensegra.experiments import analyse
 from tensegra.runs.folder import RunFolder
 
 PROTOCOL = """\
@@ -31,7 +31,7 @@ def test_it_resumes_to_the_same_figures_and_stops_at_a_changed_file(tmp_path, mo
     (home / "own.yaml").write_text(PROTOCOL)
     monkeypatch.chdir(tmp_path)
     Path("edges.csv").write_text("not the protocol's")
-    monkeypatch.setattr(report, "draw", lambda *_: None)
+    monkeypatch.setattr(analyse, "draw", lambda *_: None)
     log = RunFolder.log
 
     def study(out):

@@ -10,8 +10,7 @@ import pytest
 from tensegra import InputError
 from tensegra.experiments.overrides import checked, portable_override
 from tensegra.experiments.planning import plan
-from tensegra.experiments.protocol import digest
-from tensegra.experiments.reading import read_protocol, shipped
+from tensegra.experiments.protocol import digest, read_protocol, shipped
 from tensegra.experiments.runner import freeze
 
 ROOT = Path(__file__).parents[2]

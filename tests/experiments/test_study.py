@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 from tensegra.cli import main, training
-from tensegra.experiments import report
-from tensegra.experiments.gathering import held
+from tensegra.experiments import analyse
+from tensegra.experiments.records import locked
 
 PROTOCOL = """\
 format: 1
@@ -68,7 +68,7 @@ def study(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(training, "train_job", fail_once)
-        patch.setattr(report, "draw", lambda *_: None)
+        patch.setattr(analyse, "draw", lambda *_: None)
         first = command(*line)
     first.summary, first.marked = read(out / "records/summary.json"), (out / "summary.json").exists()
     return SimpleNamespace(out=out, line=line, first=first, second=command(*line, "device=cpu", "save_every.steps=9"))
@@ -134,8 +134,8 @@ def test_the_raw_records_alone_give_the_same_analysis_without_torch(study, tmp_p
     script = f"""
 import sys
 from tensegra.cli import main
-from tensegra.experiments import report
-report.draw = lambda *_: None
+from tensegra.experiments import analyse
+analyse.draw = lambda *_: None
 assert main(["study", {f"analyse={tmp_path}"!r}]) == 0 and "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
@@ -144,7 +144,7 @@ assert main(["study", {f"analyse={tmp_path}"!r}]) == 0 and "torch" not in sys.mo
 
 @pytest.mark.parametrize("removed", ["nothing", "eval"])
 def test_a_moved_out_keeps_its_results_even_without_its_run_folders(study, tmp_path, monkeypatch, removed):
-    monkeypatch.setattr(report, "draw", lambda *_: None)
+    monkeypatch.setattr(analyse, "draw", lambda *_: None)
     moved = shutil.copytree(study.out, tmp_path / "moved", ignore=shutil.ignore_patterns(removed, "table.md"))
     assert command(f"analyse={moved}").status == 0
     assert (moved / "records/table.md").read_bytes() == (study.out / "records/table.md").read_bytes()
@@ -171,7 +171,7 @@ def test_a_changed_protocol_or_a_mistake_is_refused(study, extra, message):
 
 
 def test_a_folder_that_is_in_use_or_holds_other_files_is_refused(study):
-    with held(study.out):
+    with locked(study.out):
         assert "in use by another study command" in command(f"analyse={study.out}").errors
     assert "already holds other files" in command(*study.line, f"out={study.out.parent}").errors
     assert "neither a study's out nor" in command(f"analyse={study.out.parent}").errors

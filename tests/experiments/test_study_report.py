@@ -5,10 +5,11 @@ import shutil
 
 import pytest
 
+from tensegra.analysis.episode_viewer import ReplayOptions
 from tensegra.analysis.plots import Plot
 from tensegra.analysis.reports.document import Tone
 from tensegra.cli import main
-from tensegra.experiments import report
+from tensegra.experiments import analyse
 from tensegra.experiments.study_report import study_report
 
 PROTOCOL = """\
@@ -40,7 +41,7 @@ def out(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     (folder / "checks.yaml").write_text(PROTOCOL)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(report, "draw", lambda *_: None)
+        patch.setattr(analyse, "draw", lambda *_: None)
         assert main(["study", f"study={folder / 'checks.yaml'}", f"out={folder / 'out'}"]) == 0
     return folder / "out"
 
@@ -58,15 +59,15 @@ def test_a_study_ends_with_its_report_and_still_verifies(out):
 
 
 def test_the_records_alone_give_the_same_verdict_and_say_why_they_show_no_episode(out):
-    whole, kept = study_report(out, 0), study_report(out / "records", 4)
+    whole, kept = study_report(out, ReplayOptions(0)), study_report(out / "records", ReplayOptions(4))
     assert (kept.verdict, kept.reasons, kept.tone) == (whole.verdict, whole.reasons, Tone.BAD)
-    assert "hold no checkpoint" in kept.reel.notes[0]
+    assert "hold no checkpoint" in kept.replays.notes[0]
 
 
 def test_an_unfinished_study_has_no_figure_for_an_arm_that_lacks_a_seed(out, tmp_path):
     copy = shutil.copytree(out, tmp_path / "out", ignore=shutil.ignore_patterns("records", "report*"))
     (copy / "eval/careless/test/seed1/summary.json").unlink()
-    found = study_report(copy, 0)
+    found = study_report(copy, ReplayOptions(0))
     assert (found.verdict, found.tone) == ("Unfinished: 1 of 8 jobs have no result.", Tone.UNFINISHED)
     plots = {b.name: b.table().rows for section in found.results for b in section.blocks if isinstance(b, Plot)}
     assert {row[1]: row[2] for row in plots["endpoints"]} == {"careful": 1.0, "careless": None}

@@ -1,4 +1,1 @@
-"""The HTML report: what it says of each kind of folder, the replay behind its episode viewer, and the page.
-
-Only the replay imports torch, and only once there is an episode to play. `tensegra report` is the public interface.
-"""
+"""The HTML report: what it says of each kind of folder, and the page. `tensegra report` is the public interface."""

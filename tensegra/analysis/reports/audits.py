@@ -3,20 +3,20 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tensegra.analysis.intervals import Interval
 from tensegra.analysis.panels import BLUE, Row, Rows
 from tensegra.analysis.plots import Plot
-from tensegra.analysis.reports.document import Block, Reel, Report, Section
+from tensegra.analysis.reports.document import Block, Replays, Report, Section
 from tensegra.analysis.reports.runs import compute_by_condition, metrics_table, repeats, run_report, split_warning
 from tensegra.analysis.reports.sections import setting
-from tensegra.analysis.reports.stored import INTACT, StoredRun
 from tensegra.analysis.tables import Table
+from tensegra.intervals import Interval
 from tensegra.runs.identity import flatten
+from tensegra.runs.stored import INTACT, StoredRun
 
 _GREY = "#8a8f98"
 
 
-def audit_report(run: StoredRun, reel: Reel) -> Report:
+def audit_report(run: StoredRun, replays: Replays) -> Report:
     """A section for each audit that ran, and the reason for each that did not."""
     summary, prefixes = run.summary, audit_prefixes(run)
     verdict, reasons = summary.get("verdict", "The audit gave no verdict."), []
@@ -41,7 +41,7 @@ def audit_report(run: StoredRun, reel: Reel) -> Report:
         for prefix in prefixes.values()
     }
     results.append(compute_by_condition(run, max(played, key=played.__getitem__, default="")))
-    return run_report(run, verdict, reasons, results, reel)
+    return run_report(run, verdict, reasons, results, replays)
 
 
 def audit_prefixes(run: StoredRun) -> dict[str, str]:

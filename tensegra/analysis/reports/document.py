@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from tensegra.analysis.contrasts import Estimate
-from tensegra.analysis.intervals import Interval
 from tensegra.analysis.plots import Plot
 from tensegra.analysis.tables import Table, number
+from tensegra.intervals import Interval
 
 Block = str | list[str] | Table | Plot
 """A paragraph, a list, a table or a plot. All text is plain."""
@@ -32,10 +31,10 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Reel:
+class Replays:
     """The episodes for the viewer, as `viewer.js` reads them, and what to say of how they were got."""
 
-    films: list[dict[str, Any]] = field(default_factory=list)
+    recordings: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -48,18 +47,18 @@ class Report:
     verdict: str
     reasons: Sequence[str]
     results: Sequence[Section]
-    reel: Reel
+    replays: Replays
     background: Sequence[Section]
     tone: Tone = Tone.NEUTRAL
     question: str = ""
 
 
-def with_interval(figure: Estimate | Interval | None) -> str:
+def with_interval(figure: Interval | None) -> str:
     """Such as `0.5 (0.4 to 0.6; n = 200)`."""
     return "no figure" if figure is None else f"{number(figure.mean)} ({ends(figure)}; n = {figure.n:,})"
 
 
-def ends(figure: Estimate | Interval, shown: Callable[[float], str] = number) -> str:
+def ends(figure: Interval, shown: Callable[[float], str] = number) -> str:
     """Such as `0.4 to 0.6`. One example says nothing of the spread, so its point is not shown as an interval."""
     unknown = figure.n == 1 and figure.low == figure.high
     return "no interval" if unknown else f"{shown(figure.low)} to {shown(figure.high)}"

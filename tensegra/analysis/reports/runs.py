@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 
-from tensegra.analysis.intervals import Interval
 from tensegra.analysis.panels import BLUE, GREEN, RED, Lines, Row, Rows
 from tensegra.analysis.plots import Plot
-from tensegra.analysis.reports.document import Block, Reel, Report, Section, Tone, counted, ends, with_interval
+from tensegra.analysis.reports.document import Block, Replays, Report, Section, Tone, counted, ends, with_interval
 from tensegra.analysis.reports.sections import (
     compute_panels,
     compute_section,
@@ -13,22 +12,21 @@ from tensegra.analysis.reports.sections import (
     identity_section,
     thinned,
 )
-from tensegra.analysis.reports.stored import INTACT, StoredRun
 from tensegra.analysis.tables import Cell, Table, number
 from tensegra.errors import InputError
+from tensegra.intervals import Interval
 from tensegra.runs.folder import EPISODES
+from tensegra.runs.stored import INTACT, StoredRun
 from tensegra.runs.sweeps import JobStatus
 
 KINDS = {"train": "Training run", "eval": "Evaluation", "headroom": "Headroom", "audit": "Audit"}
-OUTCOMES = ("success", "exact", "recall", "discounted_return", "utility")
-"""The metrics that a report leads with, the most telling first."""
 _SCATTERED, _MOST_LOSSES = 500, 8
 
 
-def evaluation_report(run: StoredRun, reel: Reel) -> Report:
+def evaluation_report(run: StoredRun, replays: Replays) -> Report:
     """Of `train` or `eval`."""
     metrics = {name: figure for name, figure in run.metrics.items() if figure}
-    chief, *others = [name for name in OUTCOMES if name in metrics] or list(metrics)[:1]
+    chief, *others = [name for name in run.kinds.headlines if name in metrics] or list(metrics)[:1]
     figure = metrics[chief]
     name, shown = ("Success", "{:.1%}".format) if chief == "success" else (f"Mean {chief.replace('_', ' ')}", number)
     spread = ends(figure, shown)
@@ -46,7 +44,7 @@ def evaluation_report(run: StoredRun, reel: Reel) -> Report:
         "This is one seed: the intervals show how episodes vary, and not how seeds do.",
     ]
 
-    drawn = [name for name in (chief, *others, "invalid_reuse") if name in metrics]
+    drawn = [name for name in dict.fromkeys((chief, *others, *run.kinds.pooled)) if name in metrics]
     plot = Plot("outcomes", "Mean and 95% interval over episodes.", [Rows(n, [Row("", metrics[n])]) for n in drawn], 4)
     if len(run.conditions.get(INTACT, ())) != run.config["episodes"]:
         raise InputError(
@@ -64,10 +62,10 @@ def evaluation_report(run: StoredRun, reel: Reel) -> Report:
             panels, f"A small point for each of the first {len(records):,} episodes, a large one for a mean."
         ),
     ]
-    return run_report(run, verdict, reasons, results, reel)
+    return run_report(run, verdict, reasons, results, replays)
 
 
-def headroom_report(run: StoredRun, reel: Reel) -> Report:
+def headroom_report(run: StoredRun, replays: Replays) -> Report:
     """Go or stop, and every policy that the verdict was drawn from."""
     metrics, go, simple = run.metrics, run.summary["verdict"] == "go", run.summary["best_simple"]
     share = metrics["headroom_share"]
@@ -96,7 +94,7 @@ def headroom_report(run: StoredRun, reel: Reel) -> Report:
     ]
     results = [Section("Effects", blocks), compute_by_condition(run)]
     reasons += [*repeats(run), *split_warning(run)]
-    return run_report(run, f"{verdict} the simple rules.", reasons, results, reel, Tone.GOOD if go else Tone.BAD)
+    return run_report(run, f"{verdict} the simple rules.", reasons, results, replays, Tone.GOOD if go else Tone.BAD)
 
 
 def unfinished_report(run: StoredRun, status: JobStatus) -> Report:
@@ -104,24 +102,29 @@ def unfinished_report(run: StoredRun, status: JobStatus) -> Report:
     reached = "" if status.step is None else f" at update {status.step:,}"
     verdict = f"Unfinished: this run {'failed' if status.error else f'is {status.state}'}{reached}, and has no result."
     reasons = [status.error] if status.error else []
-    return run_report(run, verdict, reasons, [curves_section(run)], Reel(), Tone.UNFINISHED)
+    return run_report(run, verdict, reasons, [curves_section(run)], Replays(), Tone.UNFINISHED)
 
 
 def run_report(
-    run: StoredRun, verdict: str, reasons: list[str], results: list[Section], reel: Reel, tone: Tone = Tone.NEUTRAL
+    run: StoredRun,
+    verdict: str,
+    reasons: list[str],
+    results: list[Section],
+    replays: Replays,
+    tone: Tone = Tone.NEUTRAL,
 ) -> Report:
     """With the run's title, contract and identity. A headroom run with no agent has no contract."""
     contract = (run.summary or run.identity).get("contract")
     background = [contract_section({"": contract}), identity_section(run)]
     kind = KINDS.get(run.identity["verb"], "Run")
-    return Report(kind, run.subject(), verdict, reasons, results, reel, background, tone)
+    return Report(kind, run.subject(), verdict, reasons, results, replays, background, tone)
 
 
 def curves_section(run: StoredRun) -> Section:
     """The selection figures that say how good the agent is, and the losses."""
     curve = run.curve
     offered = [str(name) for name in curve if str(name).startswith("selection/")]
-    selection = [f"selection/{name}" for name in OUTCOMES if f"selection/{name}" in offered] or offered[:3]
+    selection = [f"selection/{name}" for name in run.kinds.headlines if f"selection/{name}" in offered] or offered[:3]
     losses = [str(name) for name in curve if str(name).startswith("loss")][:_MOST_LOSSES]
     blocks: list[Block] = []
     for name, caption, columns in (

@@ -11,11 +11,11 @@ import pandas as pd
 from tensegra.analysis.panels import Clouds
 from tensegra.analysis.plots import Plot
 from tensegra.analysis.reports.document import Block, Section
-from tensegra.analysis.reports.stored import StoredRun
 from tensegra.analysis.tables import Cell, Table
 from tensegra.registry import Kind, is_registered
 from tensegra.runs.identity import flatten, is_incidental
 from tensegra.runs.receipts import read_attempts
+from tensegra.runs.stored import StoredRun
 
 COMPUTE = {"flops": "network FLOPs", "microsteps": "microsteps", "executor_calls": "executor calls"}
 MOST_CLOUDS = 20
@@ -77,7 +77,7 @@ def identity_section(run: StoredRun) -> Section:
     facts += [
         ["Settings hash", identity["config_hash"]],
         *([f"Input {name}", digest] for name, digest in identity["inputs"].items()),
-        *source_facts([source_of(run)]),
+        *source_facts([run.source]),
         *receipt_facts(attempts),
     ]
     return Section("Identity and receipts", [Table("identity", ["Item", "Value"], facts), settings_table(run.config)])
@@ -97,13 +97,6 @@ def settings_table(config: Mapping[str, Any]) -> Block:
 def setting(value: Any) -> str:
     """As it would be typed."""
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-
-
-def source_of(run: StoredRun) -> dict[str, Any]:
-    """In the form that a study's records keep."""
-    source = run.identity["source"]
-    known = {"hash": run.identity["source_hash"], "commit": source.get("commit"), "versions": run.identity["versions"]}
-    return known | {"uncommitted_changes": bool(source.get("diff"))}
 
 
 def source_facts(sources: Iterable[Mapping[str, Any]]) -> list[list[Cell]]:

@@ -1,16 +1,16 @@
-"""The report of a sweep, or of any folder of runs."""
+"""The report of a sweep, or of any folder of runs. Jobs that differ only in their seed form a group."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from tensegra.analysis.contrasts import Estimate
 from tensegra.analysis.panels import Lines, Row, Rows
 from tensegra.analysis.plots import Plot
-from tensegra.analysis.reports.document import Block, Reel, Report, Section, Tone, counted, with_interval
-from tensegra.analysis.reports.groups import Group, means_of
-from tensegra.analysis.reports.runs import OUTCOMES
+from tensegra.analysis.reports.document import Block, Replays, Report, Section, Tone, counted, with_interval
 from tensegra.analysis.reports.sections import (
     BY_SEED,
     compute_panels,
@@ -19,20 +19,108 @@ from tensegra.analysis.reports.sections import (
     receipt_facts,
     setting,
     source_facts,
-    source_of,
     thinned,
 )
-from tensegra.analysis.reports.stored import StoredRun
 from tensegra.analysis.tables import Cell, Table
-from tensegra.directions import Directions
-from tensegra.runs.sweeps import State
+from tensegra.intervals import interval
+from tensegra.metrics import Directions
+from tensegra.runs.differences import differences
+from tensegra.runs.stored import StoredRun, interval_of
+from tensegra.runs.sweeps import JobStatus, State
 
+_LONGEST_LABEL = 60
 MOST_PLOTTED = 40
 _MOST_METRICS, _MOST_CURVES, _MOST_SEEDS = 4, 12, 10
 _INTERVALS = "Student's 95% interval over seeds, never narrower than the episodes alone would give"
 
 
-def sweep_report(folder: Path, groups: Sequence[Group], reel: Reel) -> Report:
+@dataclass(frozen=True)
+class Group:
+    label: str
+    settings: dict[str, Any]
+    """Those in which groups differ."""
+    jobs: dict[int, JobStatus]
+    """By seed."""
+    finite: bool = False
+    """Its seeds play the examples of one finite set, so that another seed adds no example."""
+
+    @property
+    def whole(self) -> bool:
+        return all(job.state is State.FINISHED for job in self.jobs.values())
+
+    def means(self, metric: str) -> dict[int, float]:
+        """By seed. Empty unless every job has the figure."""
+        found = {seed: job.metrics.get(metric, {}).get("mean") for seed, job in self.jobs.items()}
+        return {seed: mean for seed, mean in found.items() if mean is not None} if None not in found.values() else {}
+
+    def estimate(self, metric: str, seeds: Sequence[int]) -> Estimate | None:
+        """Student's interval over the seeds, and no narrower than their episodes alone would make it."""
+        if not (means := self.means(metric)):
+            return None
+        across, (below, above, n) = interval(list(means.values())), self._over_episodes(metric)
+        join = (
+            math.hypot if self.finite else max
+        )  # The seeds' spread holds none of the luck of examples that they share.
+        half = across.high - across.mean
+        low, high = across.mean - join(half, below), across.mean + join(half, above)
+        if any(set(job.kinds.rates) & {metric, *metric.split("/")} for job in self.jobs.values()):
+            low, high = max(low, 0.0), min(high, 1.0)
+        return Estimate(across.mean, low, high, n, _by_seed(means, seeds))
+
+    def gain(self, other: "Group", metric: str, seeds: Sequence[int]) -> Estimate | None:
+        """This group less the other, paired by seed. None unless they have the same seeds, and at least two."""
+        ours, theirs = self.means(metric), other.means(metric)
+        if len(ours) < 2 or ours.keys() != theirs.keys():
+            return None
+        gains = {seed: mean - theirs[seed] for seed, mean in ours.items()}
+        found = interval(list(gains.values()))
+        (*our_reach, our_n), (*their_reach, their_n) = self._over_episodes(metric), other._over_episodes(metric)
+        half = found.high - found.mean
+        if self.finite or other.finite or math.isclose(min(gains.values()), max(gains.values()), abs_tol=1e-12):
+            # The seeds do not show the episodes' luck, and summaries cannot pair that, so both groups' counts in full.
+            half = math.hypot(half, max(our_reach), max(their_reach))
+        return Estimate(found.mean, found.mean - half, found.mean + half, min(our_n, their_n), _by_seed(gains, seeds))
+
+    def _over_episodes(self, metric: str) -> tuple[float, float, int]:
+        """How far below and above its mean an interval over the episodes alone reaches, and how many are distinct."""
+        own = [found for job in self.jobs.values() if (found := interval_of(job.metrics[metric]))]
+        shrink = len(own) ** (-1 if self.finite else -1.5)
+        below, above = sum(one.mean - one.low for one in own), sum(one.high - one.mean for one in own)
+        return shrink * below, shrink * above, max(one.n for one in own) if self.finite else sum(one.n for one in own)
+
+
+def grouped(jobs: Sequence[JobStatus]) -> list[Group]:
+    """A group goes by its settings or, if those are long or do not tell it from another, by its first folder."""
+    differing, verbs = differences(jobs), {job.verb for job in jobs}
+    members: dict[tuple[str, int], dict[int, JobStatus]] = {}
+    repeats: Counter[tuple[str, int]] = Counter()
+    for job in jobs:
+        parts = [f"{key}={setting(value)}" for key, value in differing[job.folder].items() if key != "seed"]
+        text, seed = " ".join([str(job.verb)] * (len(verbs) > 1) + parts), job.settings.get("seed", 0)
+        # The same settings and seed again, in a copied folder say, are no further seed.
+        members.setdefault((text, repeats[text, seed]), {})[seed] = job
+        repeats[text, seed] += 1
+    groups = []
+    for (text, repeat), by_seed in members.items():
+        first = next(iter(by_seed.values())).folder
+        by_folder = first + (f" and {len(by_seed) - 1} more" if len(by_seed) > 1 else "")
+        too_long = len(text) > _LONGEST_LABEL and by_seed[min(by_seed)].planned is None
+        label = by_folder if repeat or too_long else text or "all seeds"
+        settings = {key: value for key, value in differing[first].items() if key != "seed"}
+        groups.append(Group(label, settings, dict(sorted(by_seed.items()))))
+    return groups
+
+
+def _by_seed(values: Mapping[int, float], seeds: Sequence[int]) -> tuple[float, ...]:
+    return tuple(values.get(seed, math.nan) for seed in seeds)
+
+
+def means_of(job: JobStatus) -> dict[str, float]:
+    """By metric. A figure that had nothing to count is left out."""
+    return {name: figure["mean"] for name, figure in job.metrics.items() if figure["n"]}
+
+
+def sweep_report(folder: Path, groups: Sequence[Group], replays: Replays) -> Report:
     """The verdict names the best group, which was not chosen beforehand, and says so."""
     jobs = [job for group in groups for job in group.jobs.values()]
     seeds = sorted({seed for group in groups for seed in group.jobs})
@@ -40,9 +128,11 @@ def sweep_report(folder: Path, groups: Sequence[Group], reel: Reel) -> Report:
     # Reading a folder costs more than its summary did, so each group's first job stands for the rest.
     runs = {g.label: StoredRun(folder / next(iter(g.jobs.values())).folder) for g in groups if g.whole}
     groups = [replace(g, finite=g.whole and "examples" in runs[g.label].summary) for g in groups]
-    figures = {metric: {g.label: g.estimate(metric, seeds) for g in groups} for metric in _shown_metrics(groups)}
+    figures = {
+        metric: {g.label: g.estimate(metric, seeds) for g in groups} for metric in _shown_metrics(groups, runs.values())
+    }
     directions = {metric: way for run in runs.values() for metric, way in run.directions.items()}
-    sources = source_facts(map(source_of, runs.values()))
+    sources = source_facts(run.source for run in runs.values())
 
     gains: list[Block] = []
     if waiting:
@@ -86,18 +176,19 @@ def sweep_report(folder: Path, groups: Sequence[Group], reel: Reel) -> Report:
         ),
     ]
     tone = Tone.UNFINISHED if waiting else Tone.NEUTRAL
-    return Report("Sweep", folder.resolve().name, verdict, reasons, results, reel, background, tone)
+    return Report("Sweep", folder.resolve().name, verdict, reasons, results, replays, background, tone)
 
 
 Figures = dict[str, dict[str, Estimate | None]]
 """By metric and group."""
 
 
-def _shown_metrics(groups: Sequence[Group]) -> list[str]:
-    """Outcomes, effects and headroom where there are any, and else the first few."""
-    names = list(dict.fromkeys(name for group in groups for job in group.jobs.values() for name in job.metrics))
-    effects = [name for name in names if "effect" in name.split("/")]
-    return ([name for name in ("headroom", *OUTCOMES) if name in names] + effects or names)[: 3 * _MOST_METRICS]
+def _shown_metrics(groups: Sequence[Group], runs: Iterable[StoredRun]) -> list[str]:
+    """The headlines and the audits' paired differences where there are any, and else the first few metrics."""
+    jobs = [job for group in groups for job in group.jobs.values()]
+    leading = [name for job in jobs for name in job.kinds.headlines if name in job.metrics]
+    leading += [name for run in runs for name, figure in run.summary.get("figures", {}).items() if figure.get("less")]
+    return list(dict.fromkeys(leading or [name for job in jobs for name in job.metrics]))[: 3 * _MOST_METRICS]
 
 
 def _ranking(

@@ -8,9 +8,10 @@ import pytest
 from scipy import stats
 
 from tensegra import InputError
+from tensegra.analysis.episode_viewer import ReplayOptions
 from tensegra.analysis.reports.document import Tone
 from tensegra.analysis.reports.folders import report_runs
-from tensegra.analysis.reports.saving import save
+from tensegra.analysis.reports.page import save
 from tensegra.analysis.reports.sections import compute_panels
 from tensegra.cli import main
 
@@ -35,7 +36,7 @@ def test_a_sweeps_groups_are_paired_by_seed(sweep):
         means.setdefault(agent, []).append(
             json.loads((folder / "summary.json").read_text())["metrics"]["utility"]["mean"]
         )
-    report = report_runs(sweep, 0)
+    report = report_runs(sweep, ReplayOptions(0))
     assert report.verdict.startswith("Mean utility is highest for agent=validate_all")
     ((_, label, mean, low, high, _, *seeds),) = block(report, "differences").table().rows
     assert label == "agent=recompute"
@@ -52,7 +53,7 @@ def test_a_sweep_is_ranked_by_the_declared_direction_and_seeds_add_nothing_to_a_
     for path in copy.glob("seed*/summary.json"):
         summary = json.loads(path.read_text())
         path.write_text(json.dumps(summary | {"metrics": {"cost": summary["metrics"]["cost"]}, "examples": 8}))
-    verdict = report_runs(copy, 0).verdict
+    verdict = report_runs(copy, ReplayOptions(0)).verdict
     assert verdict.startswith("Mean cost is lowest for agent=validate_all")
     assert verdict.endswith("; n = 8).")
 
@@ -67,7 +68,7 @@ def test_an_unfinished_sweep_neither_averages_nor_ranks_what_is_not_whole(sweep,
     copy = shutil.copytree(sweep, tmp_path / "copy")
     lost = next(path for path in copy.glob("seed1*/run.json") if '"name": "recompute"' in path.read_text())
     (lost.parent / "summary.json").unlink()
-    report = report_runs(copy, 0)
+    report = report_runs(copy, ReplayOptions(0))
     assert (report.verdict, report.tone) == ("Unfinished: 1 of 6 jobs have no result (1 interrupted).", Tone.UNFINISHED)
     assert block(report, "metrics").rows[0] == ["agent=recompute", 3, "unfinished", "unfinished"]
     assert {row[1] for row in block(report, "compute").table().rows} == {"agent=validate_all"}
@@ -75,34 +76,37 @@ def test_an_unfinished_sweep_neither_averages_nor_ranks_what_is_not_whole(sweep,
     for folder in (copy, lost.parent):  # A report keeps neither from being resumed.
         save(folder, {"report.html": b"", "report/x.csv": b""})
     assert main([*SWEEP.split(), f"out={copy}"]) == 0
-    assert report_runs(copy, 0).tone is Tone.NEUTRAL
+    assert report_runs(copy, ReplayOptions(0)).tone is Tone.NEUTRAL
 
 
 def test_a_training_run_has_its_curves_finished_or_not(tmp_path):
     line = "train env=probe agent=gru trainer.steps=2 trainer.episodes=2 trainer.select_episodes=2 episodes=2"
     assert main([*line.split(), f"out={tmp_path}"]) == 0
     curve = [json.loads(point) for point in (tmp_path / "curve.jsonl").read_text().splitlines()]
-    report = report_runs(tmp_path, 1)
+    report = report_runs(tmp_path, ReplayOptions(1))
     drawn = {x: y for panel, _, x, y, *_ in block(report, "selection").table().rows if panel == "utility"}
     assert drawn == {point["step"]: point["selection/utility"] for point in curve if "selection/utility" in point}
-    first = report.reel.films[0]["frames"][0]
+    first = report.replays.recordings[0]["frames"][0]
     assert max(first["bars"]["policy"], key=lambda bar: bar[1])[0] == first["decisions"][0]["proposal"]
 
     (tmp_path / "summary.json").unlink()
-    assert report_runs(tmp_path, 1).verdict == "Unfinished: this run is interrupted at update 2, and has no result."
+    assert (
+        report_runs(tmp_path, ReplayOptions(1)).verdict
+        == "Unfinished: this run is interrupted at update 2, and has no result."
+    )
     (tmp_path / "curve.jsonl").unlink()
     with pytest.raises(InputError, match="nothing to report yet"):
-        report_runs(tmp_path, 1)
+        report_runs(tmp_path, ReplayOptions(1))
 
 
 def test_headroom_says_go_or_stop(tmp_path):
     assert (
         main(["headroom", "env=workflow", "env.steps=[3,3]", "env.depth=[1,2]", "episodes=50", f"out={tmp_path}"]) == 0
     )
-    report, summary = report_runs(tmp_path, 1), json.loads((tmp_path / "summary.json").read_text())
+    report, summary = report_runs(tmp_path, ReplayOptions(1)), json.loads((tmp_path / "summary.json").read_text())
     assert report.verdict.lower().startswith(summary["verdict"])
     assert block(report, "gains").table().rows[0][2] == summary["metrics"]["headroom"]["mean"]
-    assert report.reel.films[0]["title"].endswith(f"under {summary['best_simple']}")
+    assert report.replays.recordings[0]["title"].endswith(f"under {summary['best_simple']}")
 
 
 @pytest.mark.parametrize(

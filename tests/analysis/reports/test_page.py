@@ -7,12 +7,12 @@ from dataclasses import replace
 import pytest
 
 from tensegra.analysis import Interval
+from tensegra.analysis.episode_viewer import ReplayOptions
 from tensegra.analysis.panels import Lines, Row, Rows
 from tensegra.analysis.plots import Plot
-from tensegra.analysis.reports.document import Reel, Section
+from tensegra.analysis.reports.document import Replays, Section
 from tensegra.analysis.reports.folders import report_runs
-from tensegra.analysis.reports.page import render
-from tensegra.analysis.reports.saving import save
+from tensegra.analysis.reports.page import render, save
 from tensegra.analysis.tables import Table
 
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
@@ -22,7 +22,7 @@ CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.whic
 def report(runs, hostile):
     """Real episodes of three environments, and a hostile name in every other place."""
     text = " ".join(hostile)
-    reports = [report_runs(runs / name, 1) for name in ("returns", "workflow", "pomdp")]
+    reports = [report_runs(runs / name, ReplayOptions(1)) for name in ("returns", "workflow", "pomdp")]
     blocks = [
         text,
         [text],
@@ -30,9 +30,9 @@ def report(runs, hostile):
         Plot("../x", text, [Lines(hostile[0], hostile[2], {f"_{hostile[1]}": {0: 1.0, 1: 2.0}})]),
         Table(text, hostile, [hostile], text),
     ]
-    reel = Reel([film | {"title": text} for one in reports for film in one.reel.films], [text])
+    replays = Replays([recording | {"title": text} for one in reports for recording in one.replays.recordings], [text])
     texts = dict.fromkeys(("title", "verdict", "question"), text + "\udc80")
-    return replace(reports[0], **texts, reasons=[text], results=[Section(text, blocks)], reel=reel)
+    return replace(reports[0], **texts, reasons=[text], results=[Section(text, blocks)], replays=replays)
 
 
 @pytest.fixture(scope="module")
@@ -74,8 +74,8 @@ def test_hostile_names_stay_text(page, hostile):
 
 
 def test_the_viewer_opens_at_the_first_error_and_steps_by_button_slider_and_key(page, report):
-    film = report.reel.films[0]
-    first, last = film["first_error"], len(film["frames"]) - 1
+    recording = report.replays.recordings[0]
+    first, last = recording["first_error"], len(recording["frames"]) - 1
     page.select_option("#episode", index=0)
 
     def now():
@@ -89,7 +89,7 @@ def test_the_viewer_opens_at_the_first_error_and_steps_by_button_slider_and_key(
     for key, expected in (("ArrowLeft", first), ("End", last), ("ArrowRight", last), ("Home", 0), ("e", first)):
         page.press("#viewer", key)
         assert now() == expected, key
-    acted, frame = next((rank, frame) for rank, frame in enumerate(film["frames"]) if frame["decisions"])
+    acted, frame = next((rank, frame) for rank, frame in enumerate(recording["frames"]) if frame["decisions"])
     page.fill("#slider", str(acted))
     assert frame["decisions"][0]["proposal"] in page.text_content("#moment")
     assert frame["decisions"][0]["verdict"] in page.text_content("#moment")

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tensegra.experiments.protocol import digest
-from tensegra.experiments.reading import read_protocol, shipped
+from tensegra.experiments.protocol import digest, read_protocol, shipped
 from tensegra.experiments.records import read_frozen
 from tensegra.experiments.runner import freeze
 

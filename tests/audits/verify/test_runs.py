@@ -10,7 +10,6 @@ import pytest
 
 from tensegra import InputError
 from tensegra.analysis import Column, Figure, measure
-from tensegra.analysis import intervals as first
 from tensegra.audits.verify import intervals as second
 from tensegra.audits.verify.schemas import Definition
 from tensegra.cli import main
@@ -117,7 +116,6 @@ def test_a_folder_with_nothing_to_verify_is_no_success(tmp_path, verify):
 
 @pytest.mark.parametrize("episodes", [1, 2, 3, 40])
 def test_every_kind_of_declared_figure_agrees_with_the_audits_own(episodes):
-    assert (second.POOLED, second.PROPORTIONS) == (first.POOLED, first.PROPORTIONS)
     generator = np.random.default_rng(episodes)
     chances = generator.integers(0, 4, episodes)
     columns = {"chances": chances, "hits": generator.binomial(chances, 0.4), "real": generator.normal(size=episodes)}

@@ -15,9 +15,8 @@ import pytest
 from tensegra.analysis.contrasts import Sample, estimate, terms_of
 from tensegra.audits.verify import files
 from tensegra.audits.verify.estimates import Ratio, estimates
-from tensegra.experiments import report
-from tensegra.experiments.protocol import digest
-from tensegra.experiments.reading import validate
+from tensegra.experiments import analyse
+from tensegra.experiments.protocol import digest, validate
 from tensegra.experiments.records import Records, read_records, write_records
 from tensegra.experiments.runner import freeze
 
@@ -75,17 +74,17 @@ def made_up():
     return Records("toy", freeze(validate(PROTOCOL, "test")), jobs, episodes)
 
 
-def analyse(folder, records):
+def reanalyse(folder, records):
     write_records(folder, records)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(report, "draw", lambda *_: None)
-        report.report(folder)
+        patch.setattr(analyse, "draw", lambda *_: None)
+        analyse.analyse(folder)
     return folder
 
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    return analyse(tmp_path_factory.mktemp("records"), made_up())
+    return reanalyse(tmp_path_factory.mktemp("records"), made_up())
 
 
 @pytest.fixture
@@ -129,7 +128,7 @@ def test_one_changed_record_names_exactly_its_figures(folder, verify, row, step,
 def test_a_changed_record_is_found_even_after_the_study_is_analysed_again(folder, verify):
     records = read_records(folder)
     records.episodes["plain", "error", "new", 2][3] -= 0.01
-    assert verify(analyse(folder, records)).blamed == {"the mean error of eval/new/2"}
+    assert verify(reanalyse(folder, records)).blamed == {"the mean error of eval/new/2"}
 
 
 @pytest.mark.parametrize(
@@ -170,7 +169,7 @@ def test_a_changed_config_is_named_whether_or_not_its_hash_was_put_right(folder,
 def test_a_seed_that_was_dropped_from_the_protocol_or_the_jobs_is_noticed(folder, verify):
     records = read_records(folder)
     fewer = replace(records, frozen=records.frozen | {"seeds": SEEDS[:2]}, jobs=records.jobs[1:])
-    blamed = verify(analyse(folder, fewer)).blamed
+    blamed = verify(reanalyse(folder, fewer)).blamed
     assert {"the row plain,error,old,2", "the job of old on plain in seed 2"} < blamed
     assert "the job of new on training in seed 4" in blamed
 
@@ -180,7 +179,7 @@ def test_an_unfinished_study_is_never_verified_and_may_report_nothing_of_an_inco
     next(job for job in records.jobs if job["folder"] == "eval/old/0")["finished"] = False
     write_records(folder, records)
     assert {"error/old", "gain/ties/old", "gate/all", "finished"} < verify(folder).blamed
-    found = verify(analyse(folder, records))
+    found = verify(reanalyse(folder, records))
     assert (found.status, found.blamed) == (1, {"unfinished"})
     assert found.text.startswith("UNFINISHED")
 
@@ -241,7 +240,7 @@ def test_every_kind_of_quantity_gets_the_studys_own_interval(shape):
 def test_a_released_study_keeps_its_files_and_its_rule_when_it_is_judged_again(tmp_path, verify, edit):
     folder = shutil.copytree(Path(__file__).parents[2] / "fixtures/0.1/study/records", tmp_path / "records")
     before = {path: path.read_bytes() for path in folder.iterdir()}
-    page, *_ = report.report(folder)
+    page, *_ = analyse.analyse(folder)
     assert "judged again" in page
     assert "; n = " in page
     assert {path: path.read_bytes() for path in folder.iterdir()} == before

@@ -21,7 +21,7 @@ Fields = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Problem:
+class Mismatch:
     subject: str
     """A figure's name, or that of a hash or a setting."""
     file: str
@@ -29,18 +29,18 @@ class Problem:
 
 
 @dataclass
-class Tally:
+class Verification:
     """The outcome for one folder."""
 
     kind: str
     figures: set[str] = field(default_factory=set)
     hashes: int = 0
-    problems: list[Problem] = field(default_factory=list)
+    mismatches: list[Mismatch] = field(default_factory=list)
     unfinished: str | None = None
     notes: list[str] = field(default_factory=list)
 
     def fail(self, subject: str, file: str, message: str) -> None:
-        self.problems.append(Problem(subject, file, message))
+        self.mismatches.append(Mismatch(subject, file, message))
 
     def compare(self, subject: str, file: str, reported: Fields, expected: Fields, source: str = "the records") -> None:
         """Note the first field that differs. One that is not reported counts as null."""

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tensegra.analysis.episode_viewer import ReplayOptions
+from tensegra.analysis.episode_viewer.record import Recorder, check_length
+from tensegra.analysis.episode_viewer.select import SelectedEpisode
 from tensegra.analysis.headroom import OffersBaselines
-from tensegra.analysis.reports.camera import Camera, check_length
-from tensegra.analysis.reports.stored import StoredRun
-from tensegra.analysis.reports.takes import Take
 from tensegra.errors import InputError
 from tensegra.halting import from_config
 from tensegra.registry import Kind, build
@@ -20,78 +20,81 @@ from tensegra.rollout import Env, Episodes, Intervention, Microstep, Split
 from tensegra.runs import Checkpoint, load_checkpoint
 from tensegra.runs.acceleration import accelerate
 from tensegra.runs.audit import Audit, Subject
+from tensegra.runs.files import file_hash
 from tensegra.runs.folder import CHECKPOINT
-from tensegra.runs.identity import file_hash
+from tensegra.runs.paths import best_known
+from tensegra.runs.stored import StoredRun
 
 _SHOWN = ("success", "utility", "microsteps")
 
 
 @dataclass(frozen=True)
-class _Filmed(Subject):
-    """A subject that films each playing of a lone episode, whoever asks for it."""
+class _RecordedSubject(Subject):
+    """A subject that records each playing of a lone episode, whoever asks for it."""
 
-    played: list[tuple[dict[str, Tensor], Camera]] = field(default_factory=list)
+    played: list[tuple[dict[str, Tensor], Recorder]] = field(default_factory=list)
 
     def play(
         self, interventions: Mapping[str, Intervention] | None = None, watch: Callable[[Microstep], None] | None = None
     ) -> dict[str, Tensor]:
         if len(self.episodes) != 1:
             return super().play(interventions, watch)
-        camera = Camera(self)
-        with camera.attached() as readers:
-            metrics = Subject.play(replace(self, progress=camera), {**readers, **(interventions or {})}, watch)
-        self.played.append((metrics, camera))
+        recorder = Recorder(self)
+        with recorder.attached() as readers:
+            metrics = Subject.play(replace(self, progress=recorder), {**readers, **(interventions or {})}, watch)
+        self.played.append((metrics, recorder))
         return metrics
 
 
 class Replay:
     """A run's environment and agent, built again on the CPU. An `InputError` says why they cannot be."""
 
-    def __init__(self, run: StoredRun, checkpoint: str | None = None, trust_code: bool = False) -> None:
-        self.run, self.trusted, config = run, trust_code, run.config
+    def __init__(self, run: StoredRun, options: ReplayOptions) -> None:
+        config = best_known(run.config)  # With paths to look in, where the folder has aliases.
+        self.run, self.config, self.trusted = run, config, options.trust_code
         # The folder may be a stranger's, so only the user can let its settings name a module to import.
-        env: Env = build(Kind.ENVIRONMENT, config["env"] | dict(self._input_files()), trusted=trust_code)
+        env: Env = build(Kind.ENVIRONMENT, config["env"] | dict(self._input_files()), trusted=self.trusted)
         halting = from_config(config["halting"])
         if run.identity["verb"] == "train":
-            agent = load_checkpoint(run.path / CHECKPOINT, trust_code=trust_code).agent(env)
+            agent = load_checkpoint(run.path / CHECKPOINT, trust_code=self.trusted).agent(env)
         elif config.get("checkpoint") is not None:
-            agent = self._checkpoint(checkpoint or config["checkpoint"]).agent(env)
+            agent = self._checkpoint(options.checkpoint or config["checkpoint"]).agent(env)
         elif config.get("agent"):
-            agent = build(Kind.AGENT, config["agent"], trusted=trust_code, spec=env.spec, env=env)
+            agent = build(Kind.AGENT, config["agent"], trusted=self.trusted, spec=env.spec, env=env)
         elif isinstance(env, OffersBaselines) and run.summary.get("best_simple") in env.baselines().simple:
             agent = env.baselines().simple[run.summary["best_simple"]]
         else:
             raise InputError("the run names no agent")
         accelerate(agent, precision=config.get("precision", "fp32"))
         episodes = Episodes.range(1, seed=config["seed"], split=Split(config["split"]))
-        self.subject = _Filmed(env, agent, episodes, halting, must_apply=False)
+        self.subject = _RecordedSubject(env, agent, episodes, halting, must_apply=False)
 
-    def film(self, take: Take) -> dict[str, Any]:
+    def record(self, episode: SelectedEpisode) -> dict[str, Any]:
         """Only of an episode that ends with the figures that the run recorded for it."""
-        record = self.run.conditions[take.condition].loc[[take.episode]].iloc[0]
+        record = self.run.conditions[episode.condition].loc[[episode.index]].iloc[0]
         check_length(record.get("microsteps", 0))
-        episodes = replace(self.subject.episodes, index=torch.tensor([take.episode]))
+        episodes = replace(self.subject.episodes, index=torch.tensor([episode.index]))
         subject = replace(self.subject, episodes=episodes, played=[])
-        audit = None if take.audit is None else self._audit(take.audit)
+        audit = None if episode.audit is None else self._audit(episode.audit)
         subject = subject if audit is None else replace(subject, env=audit.population(subject))
-        if audit is not None and take.intervention:
+        if audit is not None and episode.intervention:
             # The audit makes its own interventions. What it records under a condition tells which playing that was.
-            recorded = audit.run(subject).records.get(take.intervention, {}).get("success")
-            matches = [(found, camera) for found, camera in subject.played if found.get("success") is recorded]
+            recorded = audit.run(subject).records.get(episode.intervention, {}).get("success")
+            matches = [(found, recorder) for found, recorder in subject.played if found.get("success") is recorded]
             if recorded is None or not matches:
                 raise InputError("its condition cannot be played on one episode alone")
         else:
             subject.play()
             matches = subject.played
-        metrics, camera = {name: float(figure) for name, figure in matches[0][0].items()}, matches[0][1]
+        metrics, recorder = {name: float(figure) for name, figure in matches[0][0].items()}, matches[0][1]
         for name, kept in record.items():
             now = metrics.get(str(name), kept)
             if not (math.isclose(now, kept, rel_tol=1e-4, abs_tol=1e-6) or (math.isnan(now) and math.isnan(kept))):
                 raise InputError(f"its replay does not match the raw records: {name} was {kept:.6g}, and is {now:.6g}")
-        return camera.film() | {"metrics": [f"{n} {metrics[n]:.4g}" for n in _SHOWN if n in metrics]}
+        return recorder.finish() | {"metrics": [f"{n} {metrics[n]:.4g}" for n in _SHOWN if n in metrics]}
 
     def _audit(self, name: str) -> Audit:
-        settings = self.run.config["audit"]
+        settings = self.config["audit"]
         audit: Audit = build(
             Kind.AUDIT,
             settings if settings["name"] == name else {**settings.get(name, {}), "name": name},
@@ -103,7 +106,7 @@ class Replay:
         """Each of the environment's files, at a place where it still has the recorded content."""
         for setting, digest in self.run.identity["inputs"].items():
             option = setting.removeprefix("env.")
-            if option != setting and isinstance(name := self.run.config["env"].get(option), str):
+            if option != setting and isinstance(name := self.config["env"].get(option), str):
                 found = (path for path in self._places(name) if path.is_file() and file_hash(path) == digest)
                 if (path := next(found, None)) is None:
                     raise InputError(f"its input {setting}={name} is missing, or has changed")

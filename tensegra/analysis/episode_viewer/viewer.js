@@ -1,18 +1,18 @@
 
-// The episode viewer. `camera.py` makes the films: a frame for each microstep, and a last one for the end.
+// The episode viewer. `record.py` makes the recordings: a frame for each microstep, and a last one for the end.
 
-const films = JSON.parse(document.getElementById("films").textContent);
+const recordings = JSON.parse(document.getElementById("recordings").textContent);
 const part = id => document.getElementById(id);
-let film, graph, now, chosen;
+let recording, graph, now, chosen;
 
-const nameOf = node => film.nodes[node].name;
-const turningPoint = () => film.blamed?.[0] ?? film.first_error;
+const nameOf = node => recording.nodes[node].name;
+const turningPoint = () => recording.blamed?.[0] ?? recording.first_error;
 const lookOf = one => one.error ?? (one.verdict && one.verdict !== "admitted" ? "rejected" : "proposes");
 
 /** A short definition in terms of other candidates fits in the graph. */
 function heading(node) {
-  const {name, definition} = film.nodes[node];
-  return definition && film.inline ? `${name} = ${definition}` : name;
+  const {name, definition} = recording.nodes[node];
+  return definition && recording.inline ? `${name} = ${definition}` : name;
 }
 
 function table(parent, header, rows) {
@@ -40,7 +40,7 @@ function bars(parent, title, entries) {
 }
 
 function valuesAt(microstep) {
-  return new Map(film.frames.slice(0, microstep + 1).flatMap(frame => frame.values).map(([node, ...texts]) => [node, texts]));
+  return new Map(recording.frames.slice(0, microstep + 1).flatMap(frame => frame.values).map(([node, ...texts]) => [node, texts]));
 }
 
 function showMoment(frame, values, flat) {
@@ -48,13 +48,13 @@ function showMoment(frame, values, flat) {
   const valueOf = node => values.get(node)?.[0];
   pane.replaceChildren();
   if (flat && values.size) say("State", [...values.values()].flat().join(" "));
-  if (now === film.frames.length - 1) return say("End", film.metrics.join(", "));
+  if (now === recording.frames.length - 1) return say("End", recording.metrics.join(", "));
   if (frame.returns.length) {
     say("Returns that arrive", frame.returns.map(([node, fate]) =>
       nameOf(node) + (valueOf(node) ? ` = ${valueOf(node)}` : "") + (fate && ` (${fate} on the way)`)).join("; "));
   }
   element(pane, "h3", {}, flat ? "Action" : "Proposals");
-  const order = one => (one.error ? -1000 : 0) + film.listed.indexOf(one.candidate);
+  const order = one => (one.error ? -1000 : 0) + recording.listed.indexOf(one.candidate);
   const rows = [...frame.decisions].sort((one, other) => order(one) - order(other)).map(one => ({
     look: lookOf(one),
     cells: [
@@ -71,9 +71,9 @@ function showMoment(frame, values, flat) {
 }
 
 function show(microstep) {
-  const last = film.frames.length - 1;
+  const last = recording.frames.length - 1;
   now = Math.max(0, Math.min(last, microstep));
-  const frame = film.frames[now], values = valuesAt(now), flat = graph === null;
+  const frame = recording.frames[now], values = valuesAt(now), flat = graph === null;
   const acts = new Map(frame.decisions.map(one => [one.candidate, lookOf(one)])), returns = new Map(frame.returns);
   part("slider").value = now;
   part("position").value = now < last ? `microstep ${now} of 0–${last - 1}` : "the end";
@@ -85,47 +85,47 @@ function show(microstep) {
   listing.replaceChildren();
   for (const [title, entries] of Object.entries(frame.bars)) bars(listing, title, entries);
   if (flat) return;
-  const described = film.listed.filter(node => film.nodes[node].definition || texts(node)[1]);
+  const described = recording.listed.filter(node => recording.nodes[node].definition || texts(node)[1]);
   if (described.length) {
     element(listing, "h3", {}, "Candidates");
     table(listing, ["Name", "Definition", "Holds", "Hidden truth"], described.map(node => (
-      {look: acts.get(node), cells: [nameOf(node), film.nodes[node].definition, ...texts(node)]})));
+      {look: acts.get(node), cells: [nameOf(node), recording.nodes[node].definition, ...texts(node)]})));
     listing.scrollTop = scrolled;
   }
   graph.show(node => {
     const [value, flaw] = texts(node);
     const flags = {holds: value, flawed: flaw, returned: returns.has(node), tampered: returns.get(node), chosen: node === chosen};
     const classes = [acts.get(node) ?? "", ...Object.keys(flags).filter(flag => flags[flag])];
-    return {classes, value, tip: [nameOf(node), film.nodes[node].definition, value, flaw].filter(Boolean).join("\n")};
+    return {classes, value, tip: [nameOf(node), recording.nodes[node].definition, value, flaw].filter(Boolean).join("\n")};
   }, part("show-attention").checked ? frame.attention.filter(([query]) => chosen === null || query === chosen) : []);
 }
 
 function tellStory() {
-  const story = part("story"), {blamed, first_error: first, finding} = film;
+  const story = part("story"), {blamed, first_error: first, finding} = recording;
   story.replaceChildren();
-  if (film.failed !== null) element(story, "b", {class: film.failed ? "bad" : "good"}, film.failed ? "Failed. " : "Succeeded. ");
+  if (recording.failed !== null) element(story, "b", {class: recording.failed ? "bad" : "good"}, recording.failed ? "Failed. " : "Succeeded. ");
   const found = Object.entries(finding).map(([name, value]) => `${name[0].toUpperCase()}${name.slice(1)}: ${value}. `);
-  if (blamed) found.push(`The audit blames ${film.nodes[blamed[1]]?.name ?? "the decision"} at microstep ${blamed[0]}. `);
-  if (!film.oracle) found.push("This environment has no oracle, so no decision is judged.");
+  if (blamed) found.push(`The audit blames ${recording.nodes[blamed[1]]?.name ?? "the decision"} at microstep ${blamed[0]}. `);
+  if (!recording.oracle) found.push("This environment has no oracle, so no decision is judged.");
   else if (first === null) found.push("The oracle finds no error.");
   else if (first !== blamed?.[0]) found.push(`The first error against the oracle is at microstep ${first}.`);
   story.append(...found);
 }
 
 function load(index) {
-  film = films[index];
+  recording = recordings[index];
   chosen = null;
-  film.inline = film.edges.length > 0 && film.edges.every(([reader, read]) => film.nodes[reader].definition.includes(nameOf(read)));
-  const flat = film.nodes.length === 1, last = film.frames.length - 1;
+  recording.inline = recording.edges.length > 0 && recording.edges.every(([reader, read]) => recording.nodes[reader].definition.includes(nameOf(read)));
+  const flat = recording.nodes.length === 1, last = recording.frames.length - 1;
   const choose = node => ((chosen = chosen === node ? null : node), show(now));
-  graph = flat ? null : new Graph(part("graph"), film, heading, choose);
+  graph = flat ? null : new Graph(part("graph"), recording, heading, choose);
   part("stage").hidden = part("key").hidden = flat;
-  part("attending").hidden = !film.frames.some(frame => frame.attention.length);
+  part("attending").hidden = !recording.frames.some(frame => frame.attention.length);
   part("episode").selectedIndex = index;
   part("slider").max = last;
   part("to-error").disabled = turningPoint() === null;
   part("marks").replaceChildren();
-  for (const [microstep, frame] of film.frames.entries()) {
+  for (const [microstep, frame] of recording.frames.entries()) {
     if (microstep === turningPoint() || frame.decisions.some(one => one.error === "wrong")) {
       element(part("marks"), "i").style.left = `${(100 * microstep) / last}%`;
     }
@@ -142,14 +142,14 @@ function reveal(node) {
   stage.scrollBy(box.left - frame.left - frame.width / 2, box.top - frame.top - frame.height / 2);
 }
 
-const toError = () => show(film.first_error ?? turningPoint() ?? now);
-const another = step => load((part("episode").selectedIndex + step + films.length) % films.length);
+const toError = () => show(recording.first_error ?? turningPoint() ?? now);
+const another = step => load((part("episode").selectedIndex + step + recordings.length) % recordings.length);
 const keys = {
   ArrowLeft: () => show(now - 1), ArrowRight: () => show(now + 1), Home: () => show(0), End: () => show(Infinity),
   e: toError, n: () => another(1), p: () => another(-1),
 };
 
-for (const one of films) {
+for (const one of recordings) {
   const outcome = one.finding.fault ?? {true: "failed", false: "succeeded", null: one.metrics[0]}[one.failed];
   element(part("episode"), "option", {}, `${outcome} · ${one.title}`);
 }

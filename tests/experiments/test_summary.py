@@ -10,11 +10,11 @@ import pytest
 from PIL import Image
 
 from tensegra import InputError
-from tensegra.experiments.findings import summarise
-from tensegra.experiments.pictures import draw
-from tensegra.experiments.reading import validate
+from tensegra.experiments.plots import draw
+from tensegra.experiments.protocol import validate
 from tensegra.experiments.records import EPISODES, PROTOCOL, Records, read_records, write_records
 from tensegra.experiments.runner import freeze
+from tensegra.experiments.summary import summarise
 from tensegra.experiments.tables import markdown, spreadsheets
 
 NAN = np.nan

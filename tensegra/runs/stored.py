@@ -1,4 +1,4 @@
-"""A run folder as a report reads it. Nothing is locked or changed, so the run may still be going."""
+"""Reading a run folder. Nothing is locked or changed, so the run may still be going."""
 
 import json
 from dataclasses import dataclass
@@ -9,11 +9,12 @@ from typing import Any
 import pandas as pd
 from pydantic import BaseModel, ValidationError
 
-from tensegra.analysis.intervals import Interval
-from tensegra.directions import RESERVED, Direction, directions_of
 from tensegra.errors import InputError
+from tensegra.intervals import Interval
+from tensegra.metrics import RESERVED, Direction, MetricKinds, directions_of
 from tensegra.runs.files import read_json
-from tensegra.runs.folder import CURVE, DETAILS, EPISODES, FORMAT, RUN, SUMMARY
+from tensegra.runs.folder import CURVE, DETAILS, EPISODES, FORMAT, RUN, SUMMARY, SUMMARY_FORMAT
+from tensegra.runs.released import stored_kinds
 
 INTACT = "intact"
 _KEYS = {"condition": "str", "seed": "int64", "split": "str", "episode": "int64"}
@@ -43,13 +44,13 @@ class _Summary(BaseModel):
 
 @dataclass(frozen=True)
 class StoredRun:
-    """Each file is read when it is first needed."""
+    """The run in the folder `path`. Each file is read when it is first needed, and a damaged one is an `InputError`."""
 
     path: Path
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        return _checked(self.path / RUN, _Identity)
+        return _checked(self.path / RUN, FORMAT, _Identity)
 
     @property
     def config(self) -> dict[str, Any]:
@@ -57,8 +58,8 @@ class StoredRun:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        """Empty until the run has finished."""
-        return _checked(self.path / SUMMARY, _Summary) if (self.path / SUMMARY).exists() else {}
+        """The content of `summary.json`, which is empty until the run has finished."""
+        return _checked(self.path / SUMMARY, SUMMARY_FORMAT, _Summary) if (self.path / SUMMARY).exists() else {}
 
     @property
     def metrics(self) -> dict[str, Interval | None]:
@@ -66,8 +67,20 @@ class StoredRun:
 
     @property
     def directions(self) -> dict[str, Direction]:
-        """By metric. A run that stored none has the reserved ones."""
+        """Which way each metric is better. A run that stored no directions has the reserved ones."""
         return dict(self.summary.get("directions", directions_of(self.metrics, RESERVED)))
+
+    @property
+    def kinds(self) -> MetricKinds:
+        """Which of its metrics are rates, pooled shares or headlines."""
+        return stored_kinds(self.summary)
+
+    @property
+    def source(self) -> dict[str, Any]:
+        """The code and libraries that it ran on, in the form that a study's records keep."""
+        identity, source = self.identity, self.identity["source"]
+        known = {"hash": identity["source_hash"], "commit": source.get("commit"), "versions": identity["versions"]}
+        return known | {"uncommitted_changes": bool(source.get("diff"))}
 
     @property
     def played(self) -> int:
@@ -76,26 +89,30 @@ class StoredRun:
 
     @cached_property
     def details(self) -> dict[str, dict[str, dict[str, Any]]]:
-        """By audit and episode."""
+        """What the audits said of single episodes, by audit and episode."""
         return dict(read_json(self.path / DETAILS, FORMAT).get("audits", {})) if (self.path / DETAILS).exists() else {}
 
     @cached_property
-    def conditions(self) -> dict[str, pd.DataFrame]:
-        """The raw records of each condition, by episode, less the columns that it leaves blank."""
+    def episodes(self) -> pd.DataFrame:
+        """`episodes.csv`, indexed by condition, seed, split and episode, with a column for each metric."""
         path = self.path / EPISODES
         try:
             table = pd.read_csv(path, dtype=_KEYS, keep_default_na=False, na_values=[""]).set_index(list(_KEYS))
-            table = table.astype(float).droplevel(["seed", "split"])
+            return table.astype(float)
         except FileNotFoundError:
             raise InputError(f"{path} is missing") from None
         except (ValueError, KeyError, OverflowError) as error:
             raise InputError(f"{path} is damaged, or was saved again in another form: {error}") from None
-        groups = table.groupby("condition", sort=False)
+
+    @cached_property
+    def conditions(self) -> dict[str, pd.DataFrame]:
+        """The raw records of each condition, by episode, less the columns that it leaves blank."""
+        groups = self.episodes.droplevel(["seed", "split"]).groupby("condition", sort=False)
         return {str(name): rows.droplevel("condition").dropna(axis=1, how="all") for name, rows in groups}
 
     @cached_property
     def curve(self) -> pd.DataFrame:
-        """A row an update, and a column a figure."""
+        """The training curve, indexed by update, with a column for each logged figure. Empty if there is none."""
         path = self.path / CURVE
         whole = path.read_bytes().split(b"\n")[:-1] if path.exists() else []  # The last may be half written.
         try:
@@ -105,7 +122,7 @@ class StoredRun:
             raise InputError(f"{path} is damaged: {error}") from None
 
     def subject(self) -> str:
-        """Such as `builtin:program in program`."""
+        """Who played and where, such as `builtin:program in program`."""
         config = self.config
         who = config.get("checkpoint") or (config.get("agent") or {}).get("name")
         return f"{who} in {config['env']['name']}" if who else str(config["env"]["name"])
@@ -116,8 +133,8 @@ def interval_of(figure: dict[str, Any]) -> Interval | None:
     return None if figure["mean"] is None else Interval(*(figure[key] for key in ("mean", "low", "high", "n")))
 
 
-def _checked(path: Path, schema: type[BaseModel]) -> dict[str, Any]:
-    content = read_json(path, FORMAT)
+def _checked(path: Path, version: int, schema: type[BaseModel]) -> dict[str, Any]:
+    content = read_json(path, version)
     try:
         schema.model_validate(content, strict=True)
     except ValidationError as invalid:

@@ -1,13 +1,14 @@
-"""Figures declared as data, so that they can be recomputed and shown by code that does not know who declared them.
+"""The figures of one run: means over independent episodes, with 95% intervals.
 
-A `Figure` is the value of one `Column` of per-episode records, less that of another if it names one. In `summary.json`:
+An audit declares its figures as data, so that other code can recompute and show them. A `Figure` is the value of one
+`Column` of per-episode records, less that of another if it names one. In `summary.json`:
 
     "figures": {NAME: {"of": COLUMN, "less": COLUMN or null, "meaning": TEXT}}
     COLUMN = {"condition": TEXT, "name": TEXT, "per": TEXT or null}
 
 - A column: its mean over the episodes that are not blank. Wilson's interval if every value is 0 or 1, else Student's.
 - With `per`: Σ `name` / Σ `per`, over the episodes with neither blank and `per` > 0. If `per` is whole and
-  0 ≤ `name` ≤ `per` throughout, it is a share and has the interval of `intervals.pooled`; else the delta method's.
+  0 ≤ `name` ≤ `per` throughout, it is a share and has the interval of `pooled`; else the delta method's.
 - Less another, neither with `per`: the mean difference over the episodes with neither blank, and Student's interval.
 - Less another, either with `per`: the difference of the two values, and the delta method's interval over the episodes
   that count for either.
@@ -18,18 +19,77 @@ has a `per` of 1, and an episode that does not count for one side has 0 for both
 side for which no episode counts is null.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtri, stdtrit
 
-from tensegra.analysis.intervals import Interval, interval, pooled
-from tensegra.directions import Direction, Directions, check_direction, direction_of
 from tensegra.errors import InputError
+from tensegra.metrics import Direction, Directions, MetricKinds, check_direction, direction_of
 
 Records = Mapping[str, Mapping[str, ArrayLike]]
 """By condition and column, one number an episode. NaN is blank: it does not apply to that episode."""
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A mean of `n` figures, with its 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+    n: int
+
+
+def interval(figures: ArrayLike, *, proportion: bool = False) -> Interval:
+    """Student's interval; for a `proportion`, Wilson's, which has a width at 0% and 100% too. NaNs are left out.
+
+    One figure says nothing of the spread, and gives a point.
+    """
+    values = np.asarray(figures, dtype=float)
+    values = values[~np.isnan(values)]
+    n = len(values)
+    if not n:
+        raise InputError("an interval needs at least one figure")
+    mean = float(values.mean())
+    if proportion:
+        pull = float(ndtri(0.975)) ** 2 / n
+        centre, half = (mean + pull / 2) / (1 + pull), math.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
+        return Interval(mean, min(mean, max(0.0, centre - half)), max(mean, min(1.0, centre + half)), n)
+    half = float(stdtrit(n - 1, 0.975) * values.std(ddof=1) / math.sqrt(n)) if n > 1 else 0.0
+    return Interval(mean, mean - half, mean + half, n)
+
+
+def pooled(shares: ArrayLike, counts: ArrayLike) -> Interval:
+    """The share of all events, from each episode's share and count. `n` counts the episodes that had any.
+
+    The interval covers both the delta method's over episodes and Wilson's over events, which has a width at 0.
+    """
+    count = np.asarray(counts, dtype=float)
+    share, count = np.asarray(shares, dtype=float)[count > 0], count[count > 0]
+    mean, events = float(np.average(share, weights=count)), int(count.sum())
+    delta = interval(mean + (share - mean) * count / count.mean())
+    wilson = interval(np.arange(events) < round(mean * events), proportion=True)
+    return Interval(mean, max(0.0, min(delta.low, wilson.low)), min(1.0, max(delta.high, wilson.high)), delta.n)
+
+
+def summarise(metrics: Mapping[str, ArrayLike], kinds: MetricKinds) -> dict[str, Interval]:
+    """The mean and 95% interval of each per-episode metric, as its kind requires. One that is all NaN is left out."""
+    arrays = {name: np.asarray(figures, dtype=float) for name, figures in metrics.items()}
+    found = {}
+    for name, values in arrays.items():
+        if np.isnan(values).all():
+            continue
+        if (counter := kinds.pooled.get(name)) is None:
+            found[name] = interval(values, proportion=kinds.is_rate(name) and set(values) <= {0, 1})
+        elif counter in arrays:
+            found[name] = pooled(values, arrays[counter])
+        else:
+            raise InputError(f"{name} is declared as pooled over {counter!r}, but there is no such metric")
+    return found
 
 
 @dataclass(frozen=True)

@@ -57,15 +57,15 @@ function columnsOf(shown, edges) {
 
 class Graph {
   /** `heading(node)` is the first line of a node's box. */
-  constructor(svg, film, heading, onChoose) {
-    const acting = film.frames.flatMap(frame => frame.decisions.map(one => one.candidate));
-    const changing = film.frames.flatMap(frame => frame.values.map(([node]) => node));
+  constructor(svg, recording, heading, onChoose) {
+    const acting = recording.frames.flatMap(frame => frame.decisions.map(one => one.candidate));
+    const changing = recording.frames.flatMap(frame => frame.values.map(([node]) => node));
     // Where each box spells out its operands, a constant needs no box of its own.
-    const linked = [...film.listed, ...film.edges.flatMap(edge => edge.slice(0, 2))];
-    const boxed = new Set([...linked.filter(node => !film.inline || film.nodes[node].definition), ...changing, ...acting]);
-    const shown = [...boxed], edges = film.edges.filter(([reader, read]) => boxed.has(reader) && boxed.has(read));
+    const linked = [...recording.listed, ...recording.edges.flatMap(edge => edge.slice(0, 2))];
+    const boxed = new Set([...linked.filter(node => !recording.inline || recording.nodes[node].definition), ...changing, ...acting]);
+    const shown = [...boxed], edges = recording.edges.filter(([reader, read]) => boxed.has(reader) && boxed.has(read));
     const letters = new Map(shown.map(node => [node, clipped(heading(node)).length]));
-    for (const [node, value] of film.frames.flatMap(frame => frame.values)) {
+    for (const [node, value] of recording.frames.flatMap(frame => frame.values)) {
       if (letters.has(node)) letters.set(node, Math.max(letters.get(node), clipped(value).length));
     }
     const {columns, height} = columnsOf(shown, edges);
@@ -87,7 +87,7 @@ class Graph {
     svg.setAttribute("viewBox", `0 0 ${wide} ${tall}`);
     Object.assign(svg.style, {width: "100%", maxWidth: `${fit * wide}px`, minWidth: `${0.65 * wide}px`});
 
-    this.related = new Set(film.edges.flatMap(([reader, read]) => [`${reader} ${read}`, `${read} ${reader}`]));
+    this.related = new Set(recording.edges.flatMap(([reader, read]) => [`${reader} ${read}`, `${read} ${reader}`]));
     for (const [reader, read, relation] of edges) {
       element(element(svg, "path", {class: "edge", d: this.curve(reader, read)}), "title", {}, relation);
     }

@@ -99,7 +99,7 @@ def _curves(summary: Mapping[str, Any]) -> list[Lines]:
 
 
 def _training(jobs: Sequence[Mapping[str, Any]], figure: str) -> list[Lines]:
-    arms: dict[str, dict[str, dict[float, Estimate | float]]] = {}
+    arms: dict[str, dict[str, dict[float, float]]] = {}
     for job in jobs:
         if points := job.get("curve", {}).get(figure):
             arms.setdefault(job["arm"], {})[f"seed {job['seed']}"] = dict(zip(*points, strict=True))

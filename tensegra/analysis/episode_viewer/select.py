@@ -8,17 +8,17 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from tensegra.analysis.reports.audits import audit_prefixes
-from tensegra.analysis.reports.stored import INTACT, StoredRun
+from tensegra.runs.stored import INTACT, StoredRun
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Take:
+class SelectedEpisode:
     """One episode, under one of the conditions in `episodes.csv`."""
 
     condition: str
-    episode: int
+    index: int
     failed: bool | None
     """None where the environment has no `success`."""
     audit: str | None = None
@@ -27,7 +27,7 @@ class Take:
     finding: dict[str, Any] | None = None
 
 
-def takes(run: StoredRun, count: int) -> list[Take]:
+def select_episodes(run: StoredRun, count: int) -> list[SelectedEpisode]:
     """In order of merit, and more than `count`, since some may not replay.
 
     The first `count` are the agent's own failures, then episodes that an intervention made fail, and one success.
@@ -39,11 +39,18 @@ def takes(run: StoredRun, count: int) -> list[Take]:
         prefixes = audit_prefixes(run)
         own = next(filter(None, (_own(run, prefix + INTACT, name, count) for name, prefix in prefixes.items())), [])
         caused = in_turn([_caused(run, name, prefix) for name, prefix in prefixes.items()])
-    failures, successes = [take for take in own if take.failed is not False], [t for t in own if t.failed is False]
+    failures, successes = (
+        [episode for episode in own if episode.failed is not False],
+        [t for t in own if t.failed is False],
+    )
     room = count - bool(successes and count > 2)
     first = failures[: max(room - len(caused), (room + 1) // 2)]
     first += caused[: room - len(first)]
-    return [*first, *successes[:1], *(take for take in (*failures, *caused, *successes[1:]) if take not in first)]
+    return [
+        *first,
+        *successes[:1],
+        *(episode for episode in (*failures, *caused, *successes[1:]) if episode not in first),
+    ]
 
 
 def in_turn(queues: list[list[T]]) -> list[T]:
@@ -51,29 +58,30 @@ def in_turn(queues: list[list[T]]) -> list[T]:
     return [item for item in chain(*zip_longest(*queues)) if item is not None]
 
 
-def _own(run: StoredRun, condition: str, audit: str | None, count: int) -> list[Take]:
+def _own(run: StoredRun, condition: str, audit: str | None, count: int) -> list[SelectedEpisode]:
     """Failures and successes in the order of their numbers, but each located fault early. Else by rising utility."""
     records = run.conditions.get(condition, pd.DataFrame())
     if "success" not in records:
         worst = records["utility"].nsmallest(2 * count).index if "utility" in records else pd.Index([])
-        return [Take(condition, int(episode), None, audit) for episode in worst]
+        return [SelectedEpisode(condition, int(episode), None, audit) for episode in worst]
     findings, seen, ranked = run.details.get(audit or "", {}), Counter[Any](), []
     for episode in records.index[records["success"] < 1][: max(2 * count, len(findings))]:
         finding = findings.get(str(episode))
         seen[fault := str((finding or {}).get("fault"))] += 1
-        ranked.append((seen[fault], fault, Take(condition, int(episode), True, audit, finding=finding)))
-    failures = [take for *_, take in sorted(ranked, key=lambda entry: (entry[0], -seen[entry[1]]))][: 2 * count]
+        ranked.append((seen[fault], fault, SelectedEpisode(condition, int(episode), True, audit, finding=finding)))
+    failures = [episode for *_, episode in sorted(ranked, key=lambda entry: (entry[0], -seen[entry[1]]))][: 2 * count]
     successes = records.index[records["success"] >= 1][: 2 * count]
-    return [*failures, *(Take(condition, int(episode), False, audit) for episode in successes)]
+    return [*failures, *(SelectedEpisode(condition, int(episode), False, audit) for episode in successes)]
 
 
-def _caused(run: StoredRun, audit: str, prefix: str) -> list[Take]:
+def _caused(run: StoredRun, audit: str, prefix: str) -> list[SelectedEpisode]:
     """Under each intervention, the first episode that fails only under it."""
     intact, found = run.conditions.get(prefix + INTACT, pd.DataFrame()), []
     for condition, records in run.conditions.items():
         if condition.startswith(prefix) and "success" in records and "success" in intact:
             broken = records.index[(records["success"] < 1) & (intact["success"].reindex(records.index) >= 1)]
             found += [
-                Take(condition, int(episode), True, audit, condition.removeprefix(prefix)) for episode in broken[:1]
+                SelectedEpisode(condition, int(episode), True, audit, condition.removeprefix(prefix))
+                for episode in broken[:1]
             ]
     return found

@@ -10,16 +10,15 @@ from tensegra.errors import InputError
 from tensegra.runs.files import read_json, write_atomically
 from tensegra.runs.folder import FORMAT, SUMMARY
 
-from .findings import summarise
-from .gathering import PLAN, gather, held
-from .pictures import draw
-from .records import RECORDS, STUDY, read_records
+from .plots import draw
+from .records import PLAN, RECORDS, STUDY, gather, locked, read_records
+from .summary import summarise
 from .tables import markdown, spreadsheets
 
 TABLE = "table.md"
 
 
-def report(folder: Path) -> tuple[str, Path, list[str]]:
+def analyse(folder: Path) -> tuple[str, Path, list[str]]:
     """Analyse a study's out, or a folder of its records. Gives the page, that folder, and the jobs with no result.
 
     What a study has reported under an earlier rule is never overwritten: it is judged again on the page alone.
@@ -28,15 +27,15 @@ def report(folder: Path) -> tuple[str, Path, list[str]]:
         summary = summarise(read_records(_records(folder)))
         return "\n".join([markdown(summary), *against_the_bootstrap(folder, summary)]), _records(folder), []
     if (folder / PLAN).exists():
-        with held(folder):
+        with locked(folder):
             gather(folder)
-            page, summary = _analyse(folder / RECORDS)
+            page, summary = _write_results(folder / RECORDS)
             if summary["finished"]:  # In an out, a summary is the mark of a finished run.
                 write_atomically(folder / SUMMARY, _as_json(summary))
         return page, folder / RECORDS, summary["unfinished"]
     if not (folder / STUDY).exists():
         raise InputError(f"{folder} is neither a study's out nor a folder of its records")
-    page, summary = _analyse(folder)
+    page, summary = _write_results(folder)
     return page, folder, summary["unfinished"]
 
 
@@ -67,7 +66,7 @@ def _records(folder: Path) -> Path:
     return folder / RECORDS if (folder / PLAN).exists() else folder
 
 
-def _analyse(folder: Path) -> tuple[str, dict[str, Any]]:
+def _write_results(folder: Path) -> tuple[str, dict[str, Any]]:
     records = read_records(folder)
     summary = summarise(records)
     page = markdown(summary)

@@ -1,0 +1,29 @@
+"""What the run folders and study records of release 0.1 leave unsaid: it told a metric's kind from its name."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tensegra.errors import InputError
+from tensegra.metrics import MetricKinds
+
+_BY_NAME = MetricKinds(
+    rates=("success", "exact", "recall", "truncated"),
+    pooled={"invalid_reuse": "reuses"},
+    headlines=("headroom", "success", "exact", "recall", "discounted_return", "utility"),
+)
+
+
+def stored_kinds(record: Mapping[str, Any]) -> MetricKinds:
+    """The metrics' kinds in a run's summary or a study's job. If it stores none, those that release 0.1 assumed."""
+    try:
+        return MetricKinds(**record["kinds"]) if "kinds" in record else _BY_NAME
+    except TypeError:
+        raise InputError(f"the stored kinds of the metrics are damaged: {record['kinds']!r:.100}") from None
+
+
+def would_misread(kinds: MetricKinds, metrics: Iterable[str]) -> bool:
+    """Whether release 0.1 would compute any of these metrics' figures otherwise than `kinds` says."""
+    return any(
+        (kinds.is_rate(name), kinds.pooled.get(name)) != (_BY_NAME.is_rate(name), _BY_NAME.pooled.get(name))
+        for name in metrics
+    )
