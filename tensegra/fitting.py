@@ -23,7 +23,6 @@ from matplotlib.figure import Figure
 from tensegra.analysis import Interval
 from tensegra.analysis.plots import Plot
 from tensegra.analysis.reports.runs import curves_section
-from tensegra.analysis.reports.stored import StoredRun
 from tensegra.cli import compose
 from tensegra.cli.composition import quoted
 from tensegra.cli.jobs import prepare
@@ -35,6 +34,7 @@ from tensegra.rollout import Contract, Env, Task
 from tensegra.runs import load_checkpoint
 from tensegra.runs.checkpoint import Restorable
 from tensegra.runs.files import file_hash
+from tensegra.runs.stored import StoredRun
 from tensegra.workspace.parts import PROTOCOLS
 
 _GROUPS = {"env": Kind.ENVIRONMENT, "agent": Kind.AGENT, "algorithm": Kind.ALGORITHM}

@@ -7,6 +7,7 @@ from scipy import stats
 from tensegra import InputError
 from tensegra.analysis import Column, Figure, interval, measure
 from tensegra.intervals import summarise
+from tensegra.metrics import kinds_of
 
 
 @pytest.mark.parametrize("successes", [0, 1, 17, 40])
@@ -23,7 +24,7 @@ def test_a_mean_gets_students_interval_without_the_nans():
 
 
 def test_a_perfect_success_is_not_certain_and_a_metric_that_never_applied_is_left_out():
-    summary = summarise({"success/intact": [1] * 10, "ratio": [math.nan] * 10})
+    summary = summarise({"success/intact": [1] * 10, "ratio": [math.nan] * 10}, kinds_of(object()))
     assert list(summary) == ["success/intact"]
     assert summary["success/intact"].low < 0.8
 

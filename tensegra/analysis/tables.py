@@ -7,20 +7,17 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
+from tabulate import tabulate
+
 Cell = str | float | None
 _MARKUP = re.compile(r"[\\`*\[\]<>|#$~&!]|(?<![^\W_])_|_(?![^\W_])")
 _FIGURES = re.compile(r"(?:[-+]?\d[\d.,e+-]*%?|to|none|no figure|no interval|n =|[ (),;])*")
-_LATEX = str.maketrans(
-    {sign: f"\\{sign}" for sign in "#$%&_{}"}
-    # After the \\ that ends a row, these would be read as its argument.
-    | {sign: f"{{{sign}}}" for sign in "[]*"}
-    | {
-        sign: f"\\text{name}{{}}"
-        for sign, name in zip(
-            "\\^~<>|`", ("backslash", "asciicircum", "asciitilde", "less", "greater", "bar", "asciigrave"), strict=True
-        )
-    }
-    | {'"': "''", "\ufffd": "?", "≥": r"$\geq$", "≤": r"$\leq$", "−": "$-$", "Δ": r"$\Delta$", "φ": r"$\varphi$"}
+# After the \\ that ends a row, the first three would be read as its argument. The default font lacks the next two.
+_SIGNS = {"[": "{[}", "]": "{]}", "*": "{*}", "|": r"\textbar", "`": r"\textasciigrave", "\ufffd": "?"}
+_LATEX = UnicodeToLatexEncoder(
+    conversion_rules=[UnicodeToLatexConversionRule(RULE_DICT, str.maketrans(_SIGNS)), "defaults"],
+    unknown_char_warning=False,
 )
 _WRAPPED = 40
 """Characters. LaTeX is told to wrap a column of text that is wider."""
@@ -28,7 +25,7 @@ _WRAPPED = 40
 
 @dataclass(frozen=True)
 class Table:
-    """`name` is the stem of its file."""
+    """A header and rows of text and numbers. `name` is the stem of its files."""
 
     name: str
     header: Sequence[str]
@@ -36,7 +33,7 @@ class Table:
     caption: str = ""
 
     def texts(self) -> list[list[str]]:
-        """The header, and then each row."""
+        """Each cell as text: the header, and then each row."""
         return [[plain(cell) if isinstance(cell, str) else number(cell) for cell in row] for row in self._all()]
 
     def numeric(self) -> list[bool]:
@@ -45,14 +42,12 @@ class Table:
         return [rank > 0 and all(map(_FIGURES.fullmatch, cells[1:])) for rank, cells in enumerate(columns)]
 
     def markdown(self) -> str:
-        """Padded, so that it reads as well in a terminal."""
-        lines = [list(map(markdown_text, row)) for row in self.texts()]
-        widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
-        lines.insert(1, ["-" * width for width in widths])
-        return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+        """As a Markdown table, padded so that it reads as well in a terminal."""
+        header, *rows = (list(map(markdown_text, row)) for row in self.texts())
+        return tabulate(rows, header, "github", disable_numparse=True)
 
     def csv(self) -> str:
-        """Numbers are in full. Text that a spreadsheet would run as a formula gets a leading quote."""
+        """As CSV, with numbers in full. Text that a spreadsheet would run as a formula gets a leading quote."""
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(map(_spreadsheet_cell, row) for row in self._all())
         return text.getvalue()
@@ -79,7 +74,7 @@ def plain(text: str) -> str:
 
 
 def number(value: float | None) -> str:
-    """Four digits, but a count in full."""
+    """A number as text: four digits, but a count in full."""
     if value is None or math.isnan(value):
         return ""
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
@@ -92,7 +87,7 @@ def markdown_text(text: str) -> str:
 
 def _latex_text(text: str) -> str:
     """Two hyphens would become a dash, and one before a number is a minus."""
-    return re.sub(r"(?<![^ (])-(?=\d)", "$-$", re.sub("-(?=-)", "-{}", text.translate(_LATEX)))
+    return re.sub(r"(?<![^ (])-(?=\d)", "$-$", re.sub("-(?=-)", "-{}", _LATEX.unicode_to_latex(text)))
 
 
 def _spreadsheet_cell(cell: Cell) -> Cell:

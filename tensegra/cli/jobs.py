@@ -94,7 +94,7 @@ class Job:
         folder.finish(metrics, **summary)
 
     def about(self, metrics: Iterable[str]) -> dict[str, Any]:
-        """What a summary says beside its figures: the split, their directions and kinds, and the size of a finite sample."""
+        """What a summary says beside its figures: the split, their declarations, and a finite sample's size."""
         ids = example_ids(self.env, self.episodes)
         finite = {} if ids is None else {"examples": len(ids.unique())}
         declared = {"directions": directions_of(metrics, declared_by(self.env)), "kinds": asdict(kinds_of(self.env))}

@@ -15,11 +15,10 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from tensegra.runs.differences import differences
 from tensegra.runs.identity import flatten
 from tensegra.runs.manifest import Manifest
 from tensegra.runs.paths import recalled
-from tensegra.runs.sweeps import JobStatus, State, read_job, read_jobs
+from tensegra.runs.sweeps import JobStatus, State, differences, read_job, read_jobs
 
 FORMAT = 1
 _MOST_ROWS = 30
@@ -119,10 +118,7 @@ def _reasons(jobs: Sequence[JobStatus]) -> list[str]:
 
 
 def _settings(differing: Mapping[str, Any]) -> str:
-    texts = {
-        k: recalled(v) if isinstance(v, str) else json.dumps(v, separators=(",", ":")) for k, v in differing.items()
-    }
-    return " ".join(f"{key}={text}" for key, text in texts.items())
+    return label_of({key: recalled(value) if isinstance(value, str) else value for key, value in differing.items()})
 
 
 def _steps(job: JobStatus) -> Any:

@@ -1,8 +1,9 @@
-"""Reading every job under a folder, while it runs or afterwards. Nothing here imports torch."""
+"""Reading every job under a folder, while it runs or afterwards, and telling them apart. Nothing imports torch."""
 
 import json
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
@@ -12,7 +13,7 @@ from tensegra.errors import InputError
 from tensegra.metrics import MetricKinds
 from tensegra.runs.files import read_json
 from tensegra.runs.folder import CURVE, FORMAT, LOCK, RUN, SUMMARY, read_summary
-from tensegra.runs.identity import flatten
+from tensegra.runs.identity import flatten, is_incidental
 from tensegra.runs.manifest import HIDDEN, Manifest, Planned, is_held
 from tensegra.runs.receipts import read_attempts
 from tensegra.runs.released import stored_kinds
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _TAIL_BYTES = 1 << 16
+_TARGET = "._target_"
 
 
 class State(StrEnum):
@@ -165,3 +167,44 @@ def _walk(root: Path) -> Iterator[Path]:
     for place, folders, _ in os.walk(root):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         yield Path(place)
+
+
+def differences(jobs: Sequence[JobStatus]) -> dict[str, dict[str, Any]]:
+    """For each job, the settings in which it differs from another of its verb."""
+    peers: dict[tuple[str | None, bool], list[JobStatus]] = defaultdict(list)
+    for job in jobs:
+        peers[job.verb, job.planned is None].append(job)
+    found = {}
+    for group in peers.values():
+        # One choice, such as agent=gru, changes dozens of settings. So name those that were typed, where that is known.
+        typed = [_typed(job) for job in group]
+        flat = [flatten(job.planned.settings if job.planned else job.settings) for job in group]
+        named = typed if group[0].planned else flat
+        keys = dict.fromkeys(key for row in named for key in row if not is_incidental(key))
+        rows = [own | settings for own, settings in zip(typed, flat, strict=True)]
+        differing = [key for key in keys if any(row.get(key) != rows[0].get(key) for row in rows)]
+        for job, row in zip(group, rows, strict=True):
+            found[job.folder] = {key: row.get(key) for key in differing if key in row or _is_part(key)}
+    return found
+
+
+def label_of(settings: Mapping[str, Any]) -> str:
+    """Dotted settings as they would be typed. A part goes by its class, as in `agent.cell=idea.Cell`, or is `stock`."""
+    return " ".join(
+        f"{key.removesuffix(_TARGET)}={value or 'stock'}" if _is_part(key) else f"{key}={as_typed(value)}"
+        for key, value in settings.items()
+    )
+
+
+def as_typed(value: Any) -> str:
+    """A setting's value as it would be typed."""
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def _is_part(key: str) -> bool:
+    return key.endswith(_TARGET) and key.count(".") > 1
+
+
+def _typed(job: JobStatus) -> dict[str, str]:
+    parts = (override.partition("=") for override in (job.planned.overrides if job.planned else ()))
+    return {key.lstrip("+"): value for key, _, value in parts}

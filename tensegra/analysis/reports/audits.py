@@ -7,11 +7,11 @@ from tensegra.analysis.panels import BLUE, Row, Rows
 from tensegra.analysis.plots import Plot
 from tensegra.analysis.reports.document import Block, Replays, Report, Section
 from tensegra.analysis.reports.runs import compute_by_condition, metrics_table, repeats, run_report, split_warning
-from tensegra.analysis.reports.sections import setting
 from tensegra.analysis.tables import Table
 from tensegra.intervals import Interval
 from tensegra.runs.identity import flatten
 from tensegra.runs.stored import INTACT, StoredRun
+from tensegra.runs.sweeps import as_typed
 
 _GREY = "#8a8f98"
 
@@ -67,7 +67,7 @@ def _blocks(run: StoredRun, audit: str, prefix: str) -> Iterator[Block]:
         yield Plot(audit, caption, panels, 2 if len(panels) == 4 else 3)
     yield metrics_table(f"{audit}-figures", metrics, {name: one.get("meaning", "") for name, one in declared.items()})
     if notes := found.get("notes"):
-        told = [[name, note if type(note) is float else setting(note)] for name, note in flatten(notes).items()]
+        told = [[name, note if type(note) is float else as_typed(note)] for name, note in flatten(notes).items()]
         yield Table(f"{audit}-notes", ["Note", "Value"], told)
 
 

@@ -1,6 +1,5 @@
 """The sections that every kind of report has: compute against utility, the contract, and the identity."""
 
-import json
 import math
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,6 +15,7 @@ from tensegra.registry import Kind, is_registered
 from tensegra.runs.identity import flatten, is_incidental
 from tensegra.runs.receipts import read_attempts
 from tensegra.runs.stored import StoredRun
+from tensegra.runs.sweeps import as_typed
 
 COMPUTE = {"flops": "network FLOPs", "microsteps": "microsteps", "executor_calls": "executor calls"}
 MOST_CLOUDS = 20
@@ -90,13 +90,8 @@ def settings_table(config: Mapping[str, Any]) -> Block:
         group, _, rest = key.partition(".")
         unused = group == "trainer_for" or (is_registered(Kind.ALGORITHM, group) and group != config.get("algorithm"))
         if not (is_incidental(key) or unused or value is None):
-            groups.setdefault(group if rest else "run", []).append(f"{rest or key}={setting(value)}")
+            groups.setdefault(group if rest else "run", []).append(f"{rest or key}={as_typed(value)}")
     return Table("settings", ["Group", "Settings"], [[group, ", ".join(parts)] for group, parts in groups.items()])
-
-
-def setting(value: Any) -> str:
-    """As it would be typed."""
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
 def source_facts(sources: Iterable[Mapping[str, Any]]) -> list[list[Cell]]:

@@ -17,16 +17,14 @@ from tensegra.analysis.reports.sections import (
     compute_section,
     contract_section,
     receipt_facts,
-    setting,
     source_facts,
     thinned,
 )
 from tensegra.analysis.tables import Cell, Table
 from tensegra.intervals import interval
 from tensegra.metrics import Directions
-from tensegra.runs.differences import differences
 from tensegra.runs.stored import StoredRun, interval_of
-from tensegra.runs.sweeps import JobStatus, State
+from tensegra.runs.sweeps import JobStatus, State, differences
 
 _LONGEST_LABEL = 60
 MOST_PLOTTED = 40
@@ -36,6 +34,8 @@ _INTERVALS = "Student's 95% interval over seeds, never narrower than the episode
 
 @dataclass(frozen=True)
 class Group:
+    """The jobs of a sweep that differ only in their seed. It has figures only once all of them have finished."""
+
     label: str
     settings: dict[str, Any]
     """Those in which groups differ."""
@@ -58,9 +58,8 @@ class Group:
         if not (means := self.means(metric)):
             return None
         across, (below, above, n) = interval(list(means.values())), self._over_episodes(metric)
-        join = (
-            math.hypot if self.finite else max
-        )  # The seeds' spread holds none of the luck of examples that they share.
+        # The seeds' spread holds none of the luck of examples that they share.
+        join = math.hypot if self.finite else max
         half = across.high - across.mean
         low, high = across.mean - join(half, below), across.mean + join(half, above)
         if any(set(job.kinds.rates) & {metric, *metric.split("/")} for job in self.jobs.values()):
@@ -95,8 +94,9 @@ def grouped(jobs: Sequence[JobStatus]) -> list[Group]:
     members: dict[tuple[str, int], dict[int, JobStatus]] = {}
     repeats: Counter[tuple[str, int]] = Counter()
     for job in jobs:
-        parts = [f"{key}={setting(value)}" for key, value in differing[job.folder].items() if key != "seed"]
-        text, seed = " ".join([str(job.verb)] * (len(verbs) > 1) + parts), job.settings.get("seed", 0)
+        settings = {key: value for key, value in differing[job.folder].items() if key != "seed"}
+        text = f"{job.verb if len(verbs) > 1 else ''} {label_of(settings)}".strip()
+        seed = job.settings.get("seed", 0)
         # The same settings and seed again, in a copied folder say, are no further seed.
         members.setdefault((text, repeats[text, seed]), {})[seed] = job
         repeats[text, seed] += 1
@@ -161,12 +161,7 @@ def sweep_report(folder: Path, groups: Sequence[Group], replays: Replays) -> Rep
     ]
     facts = [*sources, *receipt_facts([attempt for job in jobs for attempt in job.attempts])]
     members: list[list[Cell]] = [
-        [
-            g.label,
-            ", ".join(f"{k}={setting(v)}" for k, v in g.settings.items()),
-            ", ".join(j.folder for j in g.jobs.values()),
-        ]
-        for g in groups
+        [g.label, label_of(g.settings), ", ".join(job.folder for job in g.jobs.values())] for g in groups
     ]
     background = [
         contract_section({label: run.summary.get("contract") for label, run in runs.items()}),
@@ -251,7 +246,7 @@ def _by_setting(groups: Sequence[Group], figures: Figures, seeds: list[int]) -> 
         lines: dict[str, dict[float, Estimate]] = {}
         for group in sorted(groups, key=lambda group: group.settings[key]):
             if figure := found[group.label]:
-                label = " ".join(f"{other}={setting(value)}" for other, value in group.settings.items() if other != key)
+                label = label_of({other: value for other, value in group.settings.items() if other != key})
                 lines.setdefault(label, {})[group.settings[key]] = figure
         panels += [Lines(metric, key, lines)] if 0 < len(lines) <= _MOST_CURVES else []
     if panels:
