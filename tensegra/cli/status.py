@@ -18,7 +18,7 @@ from rich.text import Text
 from tensegra.runs.identity import flatten
 from tensegra.runs.manifest import Manifest
 from tensegra.runs.paths import recalled
-from tensegra.runs.sweeps import JobStatus, State, differences, read_job, read_jobs
+from tensegra.runs.sweeps import JobStatus, State, differences, label_of, read_job, read_jobs
 
 FORMAT = 1
 _MOST_ROWS = 30

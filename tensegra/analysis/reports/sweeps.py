@@ -24,7 +24,7 @@ from tensegra.analysis.tables import Cell, Table
 from tensegra.intervals import interval
 from tensegra.metrics import Directions
 from tensegra.runs.stored import StoredRun, interval_of
-from tensegra.runs.sweeps import JobStatus, State, differences
+from tensegra.runs.sweeps import JobStatus, State, differences, label_of
 
 _LONGEST_LABEL = 60
 MOST_PLOTTED = 40

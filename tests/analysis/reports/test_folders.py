@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -46,6 +47,17 @@ def test_a_sweeps_groups_are_paired_by_seed(sweep):
     )
     _, _, mean, low, *_ = block(report, "groups").table().rows[0]
     assert low < mean == 1  # Seeds that agree exactly prove no certainty.
+
+
+def test_arms_that_differ_by_a_part_are_named_by_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(Path(__file__).parents[3] / "examples/parts")
+    line = "train -m env=program env.operations=[1,2] agent.width=12 agent.cell._target_=idea.Cell,null episodes=2"
+    assert main([*line.split(), "trainer.steps=0", "trainer.select_episodes=2", f"out={tmp_path}"]) == 0
+    names = ["agent.cell=idea.Cell", "agent.cell=stock"]
+    assert all(name in printed for printed in [capsys.readouterr().out] for name in names)
+    assert [row[0] for row in block(report_runs(tmp_path, ReplayOptions(0)), "metrics").rows] == names
+    shutil.rmtree(tmp_path / ".sweep")  # As if each had been run by hand.
+    assert sorted(row[0] for row in block(report_runs(tmp_path, ReplayOptions(0)), "metrics").rows) == names
 
 
 def test_a_sweep_is_ranked_by_the_declared_direction_and_seeds_add_nothing_to_a_finite_sample(sweep, tmp_path):
