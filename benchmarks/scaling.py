@@ -17,7 +17,7 @@ from functools import partial
 import torch
 from harness import Row, console, peak_bytes, race, show
 
-from tensegra.analysis.intervals import summarise
+from tensegra.analysis import interval
 from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.envs.program.config import SHAPES
 from tensegra.rollout import Action, Context, Episodes, Observation, evaluate
@@ -105,7 +105,7 @@ def exact(count, shapes, seed) -> Iterator[Row]:
         env = ProgramEnv(ProgramConfig(executed=1600, shape=shape))
         results.append(evaluate(env, agent, Episodes.range(count, seed=seed))["exact"])
         console.print(f"{shape}: {int(results[-1].sum())} of {count} exact")
-    share = summarise({"exact": torch.cat(results)})["exact"]
+    share = interval(torch.cat(results), proportion=True)
     name = f"Exact at 1,600 operations, of {share.n} ({share.low:.1%} to {share.high:.1%})"
     yield Row(name, share.mean, "{:.1%}", at_least=0.99)
 

@@ -6,7 +6,7 @@ import re
 import reprlib
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
@@ -26,15 +26,6 @@ Texts = Annotated[tuple[Text, ...], BeforeValidator(lambda value: [value] if isi
 MAX_BYTES = 1_000_000
 SHIPPED = Path(__file__).with_name("protocols")
 _TAG = "tag:yaml.org,2002:"
-_ENTRIES: dict[str, type[BaseModel]] = {
-    "arms": Arm,
-    "splits": Split,
-    "endpoints": Endpoint,
-    "contrasts": Contrast,
-    "targets": Target,
-    "gates": Gate,
-    "curves": Curve,
-}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _SHAPES = {"tuple_type": "a list", "dict_type": "a mapping", "model_type": "a mapping", "string_type": "text"}
 
@@ -319,7 +310,8 @@ def validate(content: object, source: str) -> Protocol:
     if first["type"] == "value_error":
         cause = str(first["ctx"]["error"])
     elif first["type"] == "extra_forbidden":
-        schema = _ENTRIES[parents[0]] if parents else Protocol
+        section = Protocol.model_fields[parents[0]].annotation if parents else None
+        schema = get_args(section)[1] if section else Protocol
         cause = f"{place}: unknown key; {suggest(key, list(schema.model_fields))}"
     elif first["type"] == "missing":
         cause = f"{place} is missing"

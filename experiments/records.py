@@ -215,7 +215,7 @@ def _played(run: StoredRun) -> dict[str, Any] | None:
     """Which episodes its raw records are of. If no audit applied, there are none."""
     if not run.conditions:
         return None
-    (seed, split), *others = run.episodes.index.droplevel(["condition", "episode"]).unique()
+    (seed, split), *others = {(seed, split) for _, seed, split, _ in run.episodes.index}
     in_order = pd.RangeIndex(max(map(len, run.conditions.values())))
     if others or not all(rows.index.equals(in_order) for rows in run.conditions.values()):
         raise InputError(f"{run.path / runs.EPISODES} is damaged: it does not list one seed's episodes in order")

@@ -18,6 +18,7 @@ from tensegra.rollout import (
     Directions,
     Episodes,
     Labels,
+    MetricKinds,
     Observation,
     Returns,
     Spec,
@@ -76,6 +77,7 @@ class ProgramEnv:
         "executor_calls": "lower",
         "commit_ratio": "lower",
     }
+    metric_kinds = MetricKinds(rates=("exact", "recall"), headlines=("exact", "recall"))
 
     def __init__(self, config: ProgramConfig | None = None, *, programs: Sequence[Program] = ()) -> None:
         self.config, self.programs = config or ProgramConfig(), programs

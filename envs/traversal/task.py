@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy, nll_loss, normalize
 from tensegra.attention import RuntimeGraph
 from tensegra.batches import batched
 from tensegra.options import check_ranges
-from tensegra.rollout import Directions, Episodes, Examples, Spec
+from tensegra.rollout import Directions, Episodes, Examples, MetricKinds, Spec
 
 KEY_WIDTH, PAYLOADS = 16, 8
 RELATIONS = ("first", "second", "third")
@@ -88,6 +88,7 @@ class TraversalTask:
     spec = Spec(features=PAYLOADS, operations=(), relations=RELATIONS, key_width=KEY_WIDTH, reports=PAYLOADS)
     predictor = "walker"
     metric_directions: ClassVar[Directions] = {"exact": "higher", "binding": "higher"}
+    metric_kinds = MetricKinds(rates=("exact",), headlines=("exact",))
 
     def __init__(self, config: TraversalConfig | None = None) -> None:
         self.config = config = config or TraversalConfig()

@@ -17,6 +17,7 @@ from tensegra.rollout import (
     Episodes,
     Intervention,
     Labels,
+    MetricKinds,
     Moment,
     Observation,
     Transition,
@@ -54,6 +55,7 @@ class WorkflowEnv:
         "a mask of the moves that the rules allow, less any that was just made to no effect; waiting is always allowed",
     )
     metric_directions: ClassVar[Directions] = {"invalid_reuse": "lower", "cost": "lower"}
+    metric_kinds = MetricKinds(pooled={"invalid_reuse": "reuses"})
 
     def __init__(self, config: WorkflowConfig | None = None, workflow: Workflow | None = None) -> None:
         self.config = config = config or WorkflowConfig()

@@ -5,7 +5,7 @@ import torch
 
 from tensegra import InputError
 from tensegra.agents import RandomAgent
-from tensegra.analysis.intervals import summarise
+from tensegra.analysis import summarise
 from tensegra.envs.workflow import (
     CostAware,
     Expectimax,
@@ -115,7 +115,7 @@ def test_each_fault_shows_as_its_own_relation():
 @pytest.mark.parametrize("relations", ["shuffled", "dropped"])
 def test_corrupt_relations_cause_invalid_reuse(relations):
     metrics = evaluate(make(relations=relations), ValidateAll(), Episodes.range(32))
-    pooled = summarise(metrics)["invalid_reuse"]
+    pooled = summarise(metrics, WorkflowEnv.metric_kinds)["invalid_reuse"]
     assert pooled.mean == pytest.approx(
         (metrics["invalid_reuse"] * metrics["reuses"]).nansum() / metrics["reuses"].sum()
     )
