@@ -16,7 +16,7 @@ from tensegra.agents.active_inference import active_inference
 from tensegra.analysis.headroom import Baselines
 from tensegra.batches import batched
 from tensegra.inference.point_based import MAX_HORIZON
-from tensegra.rollout import Action, Caption, Directions, Episodes, Observation, Spec, Transition, Twins
+from tensegra.rollout import Action, Caption, Directions, Episodes, MetricKinds, Observation, Spec, Transition, Twins
 
 from .baselines import Always, stakes
 from .public_model import FinitePomdp, PublicPomdp
@@ -61,6 +61,7 @@ class PomdpEnv:
     """One token, whose features are the last observation and then the last action, each one-hot. Rewards are unseen."""
 
     metric_directions: ClassVar[Directions] = {"discounted_return": "higher"}
+    metric_kinds = MetricKinds(headlines=("discounted_return",))
 
     def __init__(self, config: PomdpConfig | None = None) -> None:
         self.config = config = config or PomdpConfig()
