@@ -13,6 +13,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 OUTER = ("configs", "envs", "experiments", "audits")
 ALONE = ("attention", "symbolic", "inference", "halting")
+BELOW_ANALYSIS = ("runs", "intervals.py", "metrics.py")
 SHARED = ("batches", "documents", "errors", "options", "registry")
 
 
@@ -35,6 +36,8 @@ def violations(path, source):
             yield f"{path} imports {name}"
         if package in ALONE and top == "tensegra" and second not in (package, *SHARED):
             yield f"{path} imports {name}, but {package} must be usable alone"
+        if package in BELOW_ANALYSIS and (top, second) == ("tensegra", "analysis"):
+            yield f"{path} imports {name}, but analysis reads {package}, and never the reverse"
 
 
 def test_imports_go_one_way():
@@ -52,6 +55,7 @@ def test_imports_go_one_way():
         ("audits/a.py", "from ..envs import program"),
         ("envs/program/a.py", "from tensegra.envs.program import parse"),
         ("tensegra/halting/a.py", "from tensegra.rollout import Env"),
+        ("tensegra/runs/a.py", "from tensegra.analysis import Interval"),
     ],
 )
 def test_a_wrong_import_is_caught(path, source):
