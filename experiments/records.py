@@ -13,7 +13,7 @@ import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -185,15 +185,14 @@ def _result(run: StoredRun, after: str | None) -> dict[str, Any]:
         "source": run.source,
         "contract": portable(run.summary["contract"]),
         "means": {name: _rounded(figure["mean"], 6) for name, figure in run.summary["metrics"].items()},
-        **{name: run.summary[name] for name in ("selected_step", "pairing") if name in run.summary},
+        **{name: run.summary[name] for name in ("selected_step", "pairing", "kinds") if name in run.summary},
     }
 
 
 def _evaluation(run: StoredRun, metrics: Sequence[str]) -> tuple[dict[str, Any], dict[str, NDArray[np.float64]]]:
     """What its job's record gains, and the rows behind these metrics."""
-    wanted = {name for metric in metrics for name in (metric, run.kinds.pooled.get(metric))}
-    details = {"episodes": _played(run), "kinds": asdict(run.kinds)}
-    return details, {name: _column(run, INTACT, name) for name in run.episodes.columns if name in wanted}
+    wanted = {name for metric in metrics for name in (metric, run.kinds.pooled.get(metric, metric))}
+    return {"episodes": _played(run)}, {name: _column(run, INTACT, name) for name in wanted & set(run.episodes.columns)}
 
 
 def _audit(run: StoredRun, metrics: Sequence[str]) -> tuple[dict[str, Any], dict[str, NDArray[np.float64]]]:
