@@ -28,12 +28,6 @@ class Coins:
     def observe(self, state):
         return state
 
-    def step(self, state, action):
-        raise NotImplementedError("the tests show the agent observations of their own")
-
-    def metrics(self, state):
-        return {}
-
     def public_model(self):
         return self
 
