@@ -7,12 +7,12 @@ import torch
 from einops import einsum
 from torch import Tensor, nn
 
-from tensegra.agents.options import MAX_WIDTH
 from tensegra.attention import GraphInput, RuntimeGraph, StructuralAttention
 from tensegra.errors import InputError
 from tensegra.options import check_ranges
 from tensegra.rollout import Contract, Spec
 from tensegra.runs.hub import Pretrained
+from tensegra.workspace.config import MAX_WIDTH
 
 from .config import HISTORY
 from .windows import Forecast, Window

@@ -8,7 +8,6 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
-from tensegra.agents.options import MAX_WIDTH
 from tensegra.attention import (
     GraphInput,
     Grounding,
@@ -23,6 +22,7 @@ from tensegra.errors import InputError
 from tensegra.options import check_ranges
 from tensegra.rollout import Contract, Spec
 from tensegra.runs.hub import Pretrained
+from tensegra.workspace.config import MAX_WIDTH
 from tensegra.workspace.perception import feed_forward
 
 from .task import PADDING, TraversalInputs, TraversalPrediction, TraversalTask

@@ -1,25 +1,112 @@
-"""What the neural baselines share: everything but the core that turns inputs into a state."""
+"""What the GRU and transformer baselines share: attention by content, the graph as input, and all round their core."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any
 
+import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
+from torch.nn.functional import normalize, scaled_dot_product_attention
 
-from tensegra.agents.graph_input import GraphInput
-from tensegra.agents.options import check_bindable
-from tensegra.agents.plain_attention import PlainAttention
+from tensegra.attention import graph_input
 from tensegra.batches import batched
+from tensegra.errors import InputError
 from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spec
 from tensegra.runs.hub import Pretrained
 from tensegra.workspace import Proposer
+from tensegra.workspace.attention import ContentAttention, remember
 from tensegra.workspace.critic import Critic
 from tensegra.workspace.encoder import ReturnEncoder
 from tensegra.workspace.flops import row_flops
+from tensegra.workspace.grounding import check_bindable
 from tensegra.workspace.perception import Perception, public_inputs
+from tensegra.workspace.proposer import OperandHead
 
+_LONGEST_WAVE = 1000.0
+# The gains of aimed queries and keys: enough for a matching key to take most of the probability.
+_HEAD_GAIN, _POINTER_GAIN = 0.6, 1.3
 _POINTER_WIDTH = 32
+
+
+def check_heads(width: int, heads: int) -> None:
+    """Rotary positions turn a head's channels in pairs."""
+    if width % (2 * heads):
+        raise InputError(f"width must be a multiple of twice heads, but {width} is not a multiple of {2 * heads}")
+
+
+class PlainAttention(ContentAttention):
+    """Attention by content alone, as the baselines use it: `among` the candidates, or `back` over each one's past."""
+
+    # `back` is not compiled: it is given the microstep and a growing cache, and would be compiled again for each.
+    autocast_methods = ("among", "back")
+
+    def back(
+        self,
+        x: Float[Tensor, "batch candidate width"],
+        cache: Float[Tensor, "batch candidate head old pair"] | None,
+        microstep: int,
+        span: int,
+    ) -> tuple[Float[Tensor, "batch candidate width"], Float[Tensor, "batch candidate head new pair"]]:
+        """One step of causal attention with rotary positions, over the first microstep and the last `span`."""
+        projected = self.qkv(x).unflatten(-1, (3, self.heads, -1))
+        q, k = _rotate(projected[:, :, :2], microstep).unbind(2)
+        cache = remember(cache, torch.cat([k, projected[:, :, 2]], -1), span)
+        keys, values = cache.flatten(0, 1).chunk(2, -1)
+        mixed = scaled_dot_product_attention(q.flatten(0, 1)[:, :, None], keys, values)
+        return self.output(mixed.reshape(x.shape)), cache
+
+
+def _rotate(x: Tensor, position: int) -> Tensor:
+    real, imaginary = x.chunk(2, -1)
+    pairs = real.shape[-1]
+    angle = position * _LONGEST_WAVE ** -(torch.arange(pairs, device=x.device) / pairs)
+    cos, sin = angle.cos().to(x), angle.sin().to(x)
+    return torch.cat([real * cos - imaginary * sin, real * sin + imaginary * cos], -1)
+
+
+class GraphInput(graph_input.GraphInput):
+    """`tensegra.attention.GraphInput` for an environment's observations, able to aim the layers that read it."""
+
+    def __init__(self, spec: Spec, width: int, heads: int) -> None:
+        super().__init__(spec.key_width, len(spec.relations), width, min(spec.key_width, width // heads))
+
+    @torch.no_grad()
+    def aim(self, attention: PlainAttention) -> None:
+        """Start one head on matching keys along each relation, and one along each inverse, as far as the heads go.
+
+        The workspace agent starts with a head a relation too. Only initial weights are set, and all are then learned.
+        """
+        own, *related = self._decoders()
+        pairs = [*((code, own) for code in related), *((own, code) for code in related)]
+        weight = attention.qkv.weight.unflatten(0, (3, attention.heads, -1))
+        for head, pair in enumerate(pairs[: attention.heads]):
+            weight[:2, head, : len(own)] = _HEAD_GAIN * torch.stack(pair)
+
+    @torch.no_grad()
+    def aim_pointer(self, head: OperandHead) -> None:
+        """Start each operand position on matching keys along the relation of the same number."""
+        own, *related = (decoder[: head.pointer_width] for decoder in self._decoders())
+        head.key.weight[: len(own)] = _POINTER_GAIN * own
+        for query, code in zip(head.query.weight.chunk(head.arity), related, strict=False):
+            query[: len(own)] = _POINTER_GAIN * code
+
+    def _decoders(self) -> tuple[Tensor, ...]:
+        """The maps that read each code back out of a token."""
+        return tuple(normalize(self.embed.weight.T[:-1], dim=1).split(self.code.out_features))
+
+    def features(self, observation: Observation) -> Float[Tensor, "batch candidate feature"]:
+        """The description of each candidate."""
+        assert observation.keys is not None
+        return self.describe(observation.keys, observation.graph)
+
+    def flops(self, observation: Observation) -> Tensor:
+        """Of `features`: the codes, each token against each entity, and the sums over neighbours."""
+        tokens = observation.present.sum(1)
+        entities = 0 if observation.graph is None else observation.graph.present.sum(1)
+        code_width, key_width = self.code.weight.shape
+        codes = (tokens + entities) * key_width * code_width
+        return 2 * (codes + entities * (tokens * key_width + self.relations * entities * code_width))
 
 
 @batched

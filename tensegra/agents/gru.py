@@ -6,11 +6,10 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
-from tensegra.agents.baseline import Baseline
-from tensegra.agents.options import MAX_DEPTH, MAX_WIDTH
-from tensegra.agents.plain_attention import PlainAttention, check_heads
+from tensegra.agents.baseline import Baseline, PlainAttention, check_heads
 from tensegra.options import check_ranges
 from tensegra.rollout import Context, Site, Spec
+from tensegra.workspace.config import MAX_DEPTH, MAX_WIDTH
 from tensegra.workspace.flops import row_flops
 
 

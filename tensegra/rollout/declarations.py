@@ -6,6 +6,25 @@ from typing import Any, Protocol, runtime_checkable
 from jaxtyping import Int64
 from torch import Tensor
 
+from tensegra.rollout.agent import Contract
+from tensegra.rollout.env import Spec
+
+
+@runtime_checkable
+class HasSpec(Protocol):
+    """An environment or a task, or an agent that keeps the `Spec` that it was built for."""
+
+    @property
+    def spec(self) -> Spec: ...
+
+
+@runtime_checkable
+class HasContract(Protocol):
+    """An agent or a predictor."""
+
+    @property
+    def contract(self) -> Contract: ...
+
 
 @runtime_checkable
 class HasPriors(Protocol):

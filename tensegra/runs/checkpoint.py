@@ -19,6 +19,7 @@ from tensegra.intervals import Interval
 from tensegra.registry import Kind, assemble, build, check_registered, factory_of, look_up, named, parameters
 from tensegra.rollout import Agent, Contract, Env, Predictor, PrivilegedAgent, Task
 from tensegra.rollout.data import Fingerprinted, ReadsFiles, Seen, note_seen, seen_by
+from tensegra.rollout.declarations import HasContract
 from tensegra.runs.checkpoint_config import Results, Settings, check_settings, encode, intervals, read_config
 from tensegra.runs.checkpoint_files import CARD, CONFIG, WEIGHTS, read_files, write_files
 from tensegra.runs.files import file_hash
@@ -39,6 +40,8 @@ class Origin:
     results: dict[str, Interval]
     digest: str
     weights_hash: str
+    own_priors: tuple[str, ...]
+    """Those that the agent itself declared, and not its environment."""
 
 
 class Restorable:
@@ -115,7 +118,8 @@ def restore(
         agent.to(device).eval()
         note_seen(agent, _seen(checkpoint))
     if isinstance(agent, Restorable):
-        origin = Origin(settings, checkpoint.results, checkpoint.digest, weights_hash(checkpoint.weights))
+        priors = agent.contract.priors if isinstance(agent, HasContract) else ()
+        origin = Origin(settings, checkpoint.results, checkpoint.digest, weights_hash(checkpoint.weights), priors)
         object.__setattr__(agent, "_origin", origin)
     return agent
 

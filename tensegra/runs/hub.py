@@ -23,8 +23,8 @@ from tensegra.registry import (
 )
 from tensegra.rollout import Contract, Env, Spec, Task
 from tensegra.rollout.data import Seen, note_seen
-from tensegra.rollout.declarations import priors_of
-from tensegra.runs.checkpoint import Restorable, input_hashes, load_checkpoint, pack, restore, weights_hash
+from tensegra.rollout.declarations import HasContract, HasSpec, priors_of
+from tensegra.runs.checkpoint import Origin, Restorable, input_hashes, load_checkpoint, pack, restore, weights_hash
 from tensegra.runs.checkpoint_config import Results, Settings
 from tensegra.runs.checkpoint_files import write_files
 from tensegra.runs.devices import select_device
@@ -58,7 +58,7 @@ class _EnvRecord:
 
     @classmethod
     def of(cls, env: Env | Task) -> Self:
-        if not isinstance(env, Env | Task):
+        if not isinstance(env, HasSpec):
             raise InputError(f"env must be an environment or a task, such as ProgramEnv(), got {env!r:.60}")
         return cls(type(env).__name__, settings_of(Kind.ENVIRONMENT, env), env.spec, priors_of(env))
 
@@ -83,7 +83,7 @@ class Pretrained(Restorable):
         object.__setattr__(
             agent, "_given", {"spec": given.get("spec"), "config": given.get("config"), "others": others}
         )
-        if isinstance(given.get("env"), Env | Task):
+        if isinstance(given.get("env"), HasSpec):
             agent._built_for(given["env"])
         return agent
 
@@ -151,29 +151,22 @@ class Pretrained(Restorable):
         halting: Mapping[str, Any] | None = None,
         supervision: Sequence[str] | None = None,
     ) -> Callable[[str | None], dict[str, bytes]]:
-        setting, origin = None if env is None else _EnvRecord.of(env), self._origin
-        taught = (supervision,) if isinstance(supervision, str) else tuple(supervision or ())
-        settings = self._settings(setting or self._given.get("env")) if origin is None else origin.settings
-        if origin is not None and (stored := self.stored_settings(settings.agent)) != settings.agent:
-            # A part has been replaced since it was loaded, so what it assumes is its own to say.
-            own = self._settings(None).contract
-            kept = (*own.supervision, *settings.contract.supervision)
-            settings = replace(settings, agent=stored, contract=replace(own, supervision=kept))
-        priors = settings.contract.priors
-        if setting is not None:
-            if setting.spec != settings.spec:
-                name = next(name for name, size in vars(settings.spec).items() if getattr(setting.spec, name) != size)
-                raise InputError(f"this agent was not built for {setting.name}: they differ in {name}")
-            settings, priors = replace(settings, env=setting.settings), (*priors, *setting.priors)
+        record, origin = None if env is None else _EnvRecord.of(env), self._origin
+        settings = self._as_built(record or self._given.get("env")) if origin is None else self._as_loaded(origin)
+        taught, priors = (supervision,) if isinstance(supervision, str) else tuple(supervision or ()), tuple[str, ...]()
+        if record is not None:
+            if record.spec != settings.spec:
+                name = next(name for name, size in vars(settings.spec).items() if vars(record.spec)[name] != size)
+                raise InputError(f"this agent was not built for {record.name}: they differ in {name}")
+            settings, priors = replace(settings, env=record.settings), record.priors
         if halting is not None:
             settings = replace(settings, halting=plain(halting))
+
         changed = origin is None or weights_hash(weights_of(self)) != origin.weights_hash
         if origin is not None and changed:
-            inputs = {name: value for name, value in settings.training.items() if name == "inputs"}
-            settings, taught = (
-                replace(settings, training={"init_from": origin.digest, **inputs}),
-                taught or (_UNRECORDED,),
-            )
+            kept = {name: value for name, value in settings.training.items() if name == "inputs"}
+            settings = replace(settings, training={"init_from": origin.digest, **kept})
+            taught = taught or (_UNRECORDED,)
         elif origin is not None and results is None and shareable(vars(settings)) == shareable(vars(origin.settings)):
             # Results hold only for the weights, the environment and the halting that they were measured with.
             results = origin.results
@@ -182,16 +175,17 @@ class Pretrained(Restorable):
                 settings = replace(settings, training=settings.training | {"inputs": inputs})
         if changed:  # A loop of the user's own leaves no record, so the weights are taken to come from this data.
             note_seen(self, Seen.in_training(env))
-        contract = Contract(settings.contract.inputs, _once(*settings.contract.supervision, *taught), _once(*priors))
+        old = settings.contract
+        contract = Contract(old.inputs, _once(*old.supervision, *taught), _once(*old.priors, *priors))
         return pack(self, replace(settings, contract=contract), plain(results or {}))
 
-    def _settings(self, setting: _EnvRecord | None) -> Settings:
-        """Those of an agent that was built in Python."""
-        cls, contract = type(self), getattr(self, "contract", None)
-        spec = self._given["spec"] or getattr(self, "spec", None) or (setting and setting.spec)
+    def _as_built(self, record: _EnvRecord | None) -> Settings:
+        """The settings of an agent that was built in Python."""
+        cls = type(self)
+        spec = self._given["spec"] or (self.spec if isinstance(self, HasSpec) else record and record.spec)
         if not isinstance(spec, Spec):
             raise InputError(f"this {cls.__name__} was built with no spec; give env to save it")
-        if not isinstance(contract, Contract):
+        if not isinstance(self, HasContract) or not isinstance(contract := self.contract, Contract):
             raise InputError(f"{cls.__name__} must declare its information contract, as `contract`, to be saved")
         fixed = dict(vars(cls).get("_saved_as", ()))
         if self._given["others"] and not fixed and not is_dataclass(cls):
@@ -200,11 +194,20 @@ class Pretrained(Restorable):
         options = options_of(cls, self._given["config"] or config_of(self))
         return Settings(
             agent={"name": target_of(Kind.AGENT, cls), **options, **fixed},
-            env={} if setting is None else setting.settings,
+            env={} if record is None else record.settings,
             halting={"_target_": "MontyIsDone"},
             spec=spec,
-            contract=replace(contract, priors=(*contract.priors, *(setting.priors if setting else ()))),
+            contract=replace(contract, priors=(*contract.priors, *(record.priors if record else ()))),
         )
+
+    def _as_loaded(self, origin: Origin) -> Settings:
+        """The settings of its checkpoint, but with any part that has been replaced since, and what that declares."""
+        settings = origin.settings
+        if (stored := self.stored_settings(settings.agent)) == settings.agent or not isinstance(self, HasContract):
+            return settings
+        own, old = self.contract, settings.contract
+        priors = (*own.priors, *(prior for prior in old.priors if prior not in origin.own_priors))
+        return replace(settings, agent=stored, contract=Contract(own.inputs, own.supervision + old.supervision, priors))
 
 
 def _once(*items: str) -> tuple[str, ...]:

@@ -11,9 +11,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from tensegra import InputError
 from tensegra.agents import GRUAgent, WorkspaceAgent
-from tensegra.agents.graph_input import GraphInput
+from tensegra.agents.baseline import GraphInput, PlainAttention
 from tensegra.agents.gru import GRUCell
-from tensegra.agents.plain_attention import PlainAttention
 from tensegra.attention import DensePointer, reference_attention
 from tensegra.batches import take
 from tensegra.envs.program import ProgramConfig, ProgramEnv

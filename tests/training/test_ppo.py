@@ -7,8 +7,15 @@ import torch
 from torch import nn
 
 from tensegra import InputError
-from tensegra.agents import GRUAgent, GRUConfig, RandomAgent, TransformerAgent, TransformerConfig, WorkspaceAgent
-from tensegra.agents.workspace import WorkspaceConfig
+from tensegra.agents import (
+    GRUAgent,
+    GRUConfig,
+    RandomAgent,
+    TransformerAgent,
+    TransformerConfig,
+    WorkspaceAgent,
+    WorkspaceConfig,
+)
 from tensegra.attention import DensePointer
 from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.halting import from_config

@@ -3,8 +3,7 @@ from itertools import combinations
 
 import torch
 
-from tensegra.agents import WorkspaceAgent
-from tensegra.agents.workspace import WorkspaceConfig
+from tensegra.agents import WorkspaceAgent, WorkspaceConfig
 from tensegra.registry import Kind, build
 from tensegra.training import Imitation, TrainerConfig, train
 from tensegra.training.progress import describe_weights
