@@ -24,7 +24,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Text = Annotated[str, Field(min_length=1, max_length=10_000)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 MAX_BYTES = 1_000_000
-SHIPPED = Path(__file__).with_name("protocols")
+SHIPPED = Path(__file__).parent
 _TAG = "tag:yaml.org,2002:"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _SHAPES = {"tuple_type": "a list", "dict_type": "a mapping", "model_type": "a mapping", "string_type": "text"}
@@ -276,8 +276,8 @@ class _Loader(yaml.SafeLoader):
 
 
 def shipped() -> dict[str, Path]:
-    """The protocols that come with the package, by name."""
-    return {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+    """The protocols that come with the package, by name: in `protocols`, or in the folder of a study with code."""
+    return {path.stem: path for path in sorted(SHIPPED.glob("*/*.yaml"), key=lambda path: path.stem)}
 
 
 def find(study: str) -> Path:

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -141,8 +142,7 @@ def test_with_no_workspace_to_probe_a_lost_return_is_not_guessed_at():
     agent.encoder.encode.weight.data.zero_()
     probed = locate(CONDITIONALS, agent, 12, probe_episodes=48)
     assert probed.metrics["fault/lost_return"].mean == 1
-    agent.sites = ()
-    blind = locate(CONDITIONALS, agent, 12)
+    blind = locate(CONDITIONALS, SimpleNamespace(act=agent.act, contract=agent.contract, sites=()), 12)
     assert blind.details.keys() == probed.details.keys()
     assert all("no probe" in found["why"] for found in blind.details.values())
 

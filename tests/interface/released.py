@@ -13,6 +13,8 @@ ROOT = Path(__file__).parents[2]
 RELEASE = os.environ["RELEASE"]
 docs = run_path(str(ROOT / "tests/test_docs.py"))
 wheel = run_path(str(ROOT / "tests/test_wheel.py"))
+# The changelog's upgrade steps, as what a page of the release says and what it must say now.
+UPGRADES = {"tensegra.agents.planner import PlannerAgent": "tensegra.experiments.composition import PlannerAgent"}
 
 
 def git(*arguments):
@@ -34,6 +36,10 @@ def release(tmp_path_factory):
 
 @pytest.mark.parametrize("page", pages())
 def test_python_blocks_run(page, release, tmp_path, monkeypatch):
+    text = (release / page).read_text(encoding="utf-8")
+    for old, new in UPGRADES.items():
+        text = text.replace(old, new)
+    (release / page).write_text(text, encoding="utf-8")
     docs["test_python_blocks_run"](release / page, tmp_path, monkeypatch)
 
 
