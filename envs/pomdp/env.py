@@ -15,10 +15,25 @@ from tensegra.agents import RandomAgent
 from tensegra.agents.active_inference import active_inference
 from tensegra.analysis.headroom import Baselines
 from tensegra.batches import batched
+from tensegra.inference import Objective, fully_observed_values
+from tensegra.inference.leaves import MAX_SWEEPS
 from tensegra.inference.point_based import MAX_HORIZON
-from tensegra.rollout import Action, Caption, Directions, Episodes, MetricKinds, Observation, Spec, Transition, Twins
+from tensegra.rollout import (
+    Action,
+    Caption,
+    Context,
+    Contract,
+    Decision,
+    Directions,
+    Episodes,
+    MetricKinds,
+    Observation,
+    Spec,
+    Transition,
+    Twins,
+)
 
-from .baselines import Always, stakes
+from .problem import Problem
 from .public_model import FinitePomdp, PublicPomdp
 from .reader import load, parse
 
@@ -29,7 +44,7 @@ _TAIL, _LONGEST_DEFAULT, _UNDISCOUNTED_DEFAULT = 1e-3, 10_000, 100
 
 @dataclass(frozen=True)
 class PomdpConfig:
-    """Which problem, and for how long."""
+    """The settings of `PomdpEnv`: which problem to play, and for how many steps."""
 
     problem: str = "tiger"
     """A built-in problem."""
@@ -47,7 +62,7 @@ class PomdpConfig:
 
 @batched
 class PomdpState:
-    """Before the first step there is no action and no outcome, and both are -1."""
+    """A batch of POMDP episodes. Before the first step, `action` and `outcome` are -1."""
 
     episodes: Episodes
     steps: Int64[Tensor, " batch"]
@@ -58,7 +73,10 @@ class PomdpState:
 
 
 class PomdpEnv:
-    """One token, whose features are the last observation and then the last action, each one-hot. Rewards are unseen."""
+    """An environment that plays a POMDP, built in or read from a file in Cassandra's format.
+
+    Its one token's features are the last observation and then the last action, each one-hot. Rewards are unseen.
+    """
 
     metric_directions: ClassVar[Directions] = {"discounted_return": "higher"}
     metric_kinds = MetricKinds(headlines=("discounted_return",))
@@ -108,7 +126,7 @@ class PomdpEnv:
         return self._public
 
     def twins(self) -> Twins:
-        """The same problem under other luck. The planner on the public model stands in for an oracle."""
+        """Pair each episode with one of other random draws. The planner on the public model stands in for an oracle."""
         return Twins(self, lambda episodes: self.reset(episodes.redrawn()), active_inference(self))
 
     def baselines(self) -> Baselines:
@@ -117,7 +135,7 @@ class PomdpEnv:
         return Baselines(
             simple={**rules, "random": RandomAgent(self)},
             describe=lambda observation: observation.features[:, 0],
-            success_reward=stakes(self.problem, self.max_steps),
+            success_reward=_success_reward(self.problem, self.max_steps),
             informed={"active_inference": active_inference(self)},
         )
 
@@ -146,3 +164,25 @@ def _default_steps(discount: float) -> int:
     if discount == 1:
         return _UNDISCOUNTED_DEFAULT
     return min(math.ceil(math.log(_TAIL) / math.log(discount)), _LONGEST_DEFAULT) if discount else 1
+
+
+class Always:
+    """A baseline that takes the same action at every step."""
+
+    contract = Contract(inputs=())
+    sites: tuple[str, ...] = ()
+
+    def __init__(self, action: int) -> None:
+        self.action = action
+
+    def act(self, observation: Observation, memory: None, context: Context) -> Decision:
+        operation = torch.full_like(observation.present, self.action, dtype=torch.long)
+        return Decision(Action(operation, operation.new_zeros(*operation.shape, 0), observation.present))
+
+
+def _success_reward(problem: Problem, steps: int) -> float:
+    """Headroom's unit: the size of the best utility with the state in view, and at least that of one step's reward."""
+    model, solved = problem.model(), min(steps, MAX_SWEEPS)
+    assert model.R is not None
+    best = torch.cat(fully_observed_values(model, Objective(1.0, 0.0), solved).vectors).amax(0) @ problem.start
+    return max(abs(float(best)) * steps / solved, float(model.R.abs().max())) or 1.0

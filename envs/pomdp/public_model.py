@@ -12,7 +12,7 @@ from .problem import Problem
 
 
 class PublicPomdp:
-    """One model for every episode and microstep, solved when its leaf values are first asked for."""
+    """A POMDP's own tables as a public model. It is solved once, when its leaf values are first asked for."""
 
     def __init__(self, problem: Problem) -> None:
         self._exact, self._outcomes = problem.model(), len(problem.observations)
@@ -40,7 +40,7 @@ class PublicPomdp:
 
 
 class FinitePomdp(PublicPomdp):
-    """For episodes whose end matters: one set of plans for each number of steps left, up to `MAX_HORIZON`."""
+    """The public model for a finite horizon, with leaf values for each number of steps left up to `MAX_HORIZON`."""
 
     def __init__(self, problem: Problem, max_steps: int) -> None:
         super().__init__(problem)

@@ -13,7 +13,7 @@ from tensegra.audits import TrajectoryAudit
 from tensegra.cli import main
 from tensegra.envs.gym import GymnasiumConfig, GymnasiumEnv
 from tensegra.envs.pomdp import PomdpConfig, PomdpEnv
-from tensegra.envs.pomdp.baselines import Always
+from tensegra.envs.pomdp.env import Always
 from tensegra.envs.probe import ProbeEnv
 from tensegra.envs.program import ProgramEnv, parse
 from tensegra.rollout import Episodes, distinct_episodes
