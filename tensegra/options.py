@@ -26,7 +26,7 @@ def check_ranges(config: object, **ranges: Range) -> None:
     """
     for name, (least, most) in ranges.items():
         value, rule = getattr(config, name), _WORDS.get((least, most), f"be between {least} and {most:,}")
-        if isinstance(value, tuple | list):
+        if isinstance(value, Sequence):
             low, high = value
             if not least <= low <= high <= most:
                 raise InputError(f"{name} must {rule}, and be a range in order, got [{low}, {high}]")

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +26,27 @@ _TORCH_BLOCKS = (nn.Sequential, nn.MultiheadAttention, nn.TransformerEncoderLaye
 _KEY_MATCHING = {Grounding: ("forward", "logits", "top_k"), GraphInput: ("describe",)}
 # A narrower layer takes in raw values or gives out a figure. It gains nothing from bfloat16, and would lose digits.
 _NARROWEST = 16
+
+
+@runtime_checkable
+class Autocasts(Protocol):
+    """A module with methods that may run in bfloat16."""
+
+    autocast_methods: tuple[str, ...]
+
+
+@runtime_checkable
+class Compiles(Protocol):
+    """A module with methods that are worth compiling."""
+
+    compiled_methods: tuple[str, ...]
+
+
+@runtime_checkable
+class StaysFloat32(Protocol):
+    """A module, inside a predictor, with methods that must not run in bfloat16."""
+
+    float32_methods: tuple[str, ...]
 
 
 def accelerate(agent: object, *, precision: str = "fp32", compile: bool = False) -> None:
@@ -46,7 +67,8 @@ def accelerate(agent: object, *, precision: str = "fp32", compile: bool = False)
                 raise InputError(f"{torch.cuda.get_device_name()} has no bfloat16 in hardware; use precision=fp32")
 
     halved = dict(_precisions(agent, inside=False)) if precision == "bf16" else {}
-    compiled = [(part, name) for part in agent.modules() for name in _named(part, "compiled_methods") if compile]
+    compiling = [part for part in agent.modules() if compile and isinstance(part, Compiles)]
+    compiled = [(part, name) for part in compiling for name in _checked(part, part.compiled_methods)]
     for part in agent.modules():
         for name in [name for name, value in vars(part).items() if isinstance(value, _Method)]:
             delattr(part, name)
@@ -81,7 +103,7 @@ class _Method:
 
 def _precisions(part: nn.Module, inside: bool) -> Iterator[tuple[tuple[nn.Module, str], bool]]:
     """The methods at which autocast starts and, `inside` a predictor's `predict`, those at which it pauses."""
-    names = _named(part, "autocast_methods")
+    names = _checked(part, part.autocast_methods) if isinstance(part, Autocasts) else ()
     if not inside and (names or isinstance(part, _TORCH_BLOCKS)):
         yield from (((part, name), True) for name in names or ("forward",))
     elif inside and (exact := _exact_methods(part)):
@@ -97,15 +119,14 @@ def _exact_methods(part: nn.Module) -> tuple[str, ...]:
     if isinstance(part, nn.Linear) and min(part.weight.shape) < _NARROWEST:
         return ("forward",)
     known = next((names for kind, names in _KEY_MATCHING.items() if isinstance(part, kind)), ())
-    return (*known, *_named(part, "float32_methods"))
+    return (*known, *(_checked(part, part.float32_methods) if isinstance(part, StaysFloat32) else ()))
 
 
-def _named(part: nn.Module, attribute: str) -> tuple[str, ...]:
-    names = tuple(getattr(part, attribute, ()))
-    for name in names:
+def _checked(part: nn.Module, methods: tuple[str, ...]) -> tuple[str, ...]:
+    for name in methods:
         if not callable(getattr(type(part), name, None)):
-            raise InputError(f"{type(part).__name__}.{attribute} names {name!r}, which is no method of it")
-    return names
+            raise InputError(f"{type(part).__name__} names {name!r} among its methods, and has no such method")
+    return tuple(methods)
 
 
 @cache
