@@ -11,7 +11,7 @@ from tensegra.runs.files import read_json, write_atomically
 from tensegra.runs.folder import FORMAT, SUMMARY
 
 from .plots import draw
-from .records import PLAN, RECORDS, STUDY, gather, locked, read_records
+from .records import PLAN, RECORDS, STUDY, collect, locked, read_records, write_records
 from .summary import summarise
 from .tables import markdown, spreadsheets
 
@@ -25,10 +25,10 @@ def analyse(folder: Path) -> tuple[str, Path, list[str]]:
     """
     if _bootstrapped(folder) is not None:
         summary = summarise(read_records(_records(folder)))
-        return "\n".join([markdown(summary), *against_the_bootstrap(folder, summary)]), _records(folder), []
+        return "\n".join([markdown(summary), *changed_verdicts(folder, summary)]), _records(folder), []
     if (folder / PLAN).exists():
         with locked(folder):
-            gather(folder)
+            write_records(folder / RECORDS, collect(folder))
             page, summary = _write_results(folder / RECORDS)
             if summary["finished"]:  # In an out, a summary is the mark of a finished run.
                 write_atomically(folder / SUMMARY, _as_json(summary))
@@ -39,7 +39,7 @@ def analyse(folder: Path) -> tuple[str, Path, list[str]]:
     return page, folder, summary["unfinished"]
 
 
-def against_the_bootstrap(folder: Path, summary: Mapping[str, Any]) -> list[str]:
+def changed_verdicts(folder: Path, summary: Mapping[str, Any]) -> list[str]:
     """For a study whose files hold the verdicts of release 0.1's interval, which of them this summary changes."""
     if (stored := _bootstrapped(folder)) is None:
         return []

@@ -34,7 +34,7 @@ _TRIAL_EPISODES = 4
 
 @dataclass(frozen=True)
 class StudyJob:
-    """A training job if it has no `split`, and else an evaluation or an audit."""
+    """One job of a study: training if it has no `split`, and else an evaluation or an audit."""
 
     verb: str
     arm: str
@@ -177,7 +177,7 @@ def check_fit(settings: Mapping[str, Any]) -> None:
 
 
 def check_evaluation(settings: Mapping[str, Any], trained: Mapping[str, Any]) -> None:
-    """The same for an evaluation or an audit of the checkpoint that the settings `trained` leave."""
+    """Raise unless an evaluation or an audit takes its options, given the settings that `trained` its checkpoint."""
     configure(Common, {field.name: settings.get(field.name) for field in fields(Common)}, "settings")
     filled = inherit(settings, trained)
     check_options(Kind.ENVIRONMENT, filled["env"], trusted=True)
@@ -198,7 +198,7 @@ def env_directions(env: Mapping[str, Any]) -> Directions:
 
 
 def audit_directions(settings: Mapping[str, Any], trained: Mapping[str, Any]) -> dict[str, Direction | None]:
-    """Those of the audit's figures, from a trial on a few episodes of the selection split with the untrained agent."""
+    """The directions of an audit's figures, from a trial of the untrained agent on a few selection episodes."""
     job = _untrained(settings, trained)
     trial = replace(subject_of(job), episodes=Episodes.range(_TRIAL_EPISODES, split=Split.SELECTION))
     figures = declared_figures(settings["audit"], trial)

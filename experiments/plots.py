@@ -18,7 +18,7 @@ _KEY = "mean and 95% interval, with a grey point a seed. A bar marks a {}: green
 
 
 def draw(folder: Path, summary: Mapping[str, Any], jobs: Sequence[Mapping[str, Any]]) -> None:
-    """Replace the folder's plots."""
+    """Write a study's plots as PNG files, in place of those in the folder."""
     name = summary["study"] + ("" if summary["finished"] else " (unfinished)")
     for kind, pages in plots(summary, jobs).items():
         current = {f"{plot.name}.png" for plot in pages}
@@ -42,13 +42,13 @@ def plots(summary: Mapping[str, Any], jobs: Sequence[Mapping[str, Any]], across:
             beside,
             list(_pages(contrasts, beside)),
         ),
-        "curves": ("Mean and 95% interval.", 3, _runs(_curves(summary), 12)),
+        "curves": ("Mean and 95% interval.", 3, _batched(_curves(summary), 12)),
         "training": (
             "Utility on the selection split, by update.",
             across + 1,
-            _runs(_training(jobs, "selection/utility"), 48),
+            _batched(_training(jobs, "selection/utility"), 48),
         ),
-        "loss": ("Training loss, by update.", across + 1, _runs(_training(jobs, "loss"), 48)),
+        "loss": ("Training loss, by update.", across + 1, _batched(_training(jobs, "loss"), 48)),
     }
     return {
         kind: [
@@ -121,7 +121,7 @@ def _estimate(figure: Mapping[str, Any]) -> Estimate:
 def _pages(panels: list[Rows], columns: int) -> Iterator[list[Rows]]:
     page: list[Rows] = []
     filled = 0
-    for band in _runs(panels, columns):
+    for band in _batched(panels, columns):
         height = 4 + max(len(panel.rows) for panel in band)
         if page and filled + height > _TALLEST:
             yield page
@@ -131,5 +131,5 @@ def _pages(panels: list[Rows], columns: int) -> Iterator[list[Rows]]:
         yield page
 
 
-def _runs(items: list[T], size: int) -> list[list[T]]:
+def _batched(items: list[T], size: int) -> list[list[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]

@@ -12,7 +12,7 @@ import math
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,7 +46,9 @@ _RECEIPT = ("start", "wall_seconds", "cpu_seconds", "peak_memory_bytes", "device
 
 
 @dataclass(frozen=True)
-class Records:
+class StudyRecords:
+    """A study's frozen protocol, a record of each job, and the per-episode rows that its figures rest on."""
+
     name: str
     frozen: dict[str, Any]
     """The protocol as it was hashed."""
@@ -68,8 +70,8 @@ def row_name(column: Mapping[str, Any], part: str = "name") -> str:
     return f"{column[part]}/{column['condition']}"
 
 
-def write_records(folder: Path, records: Records) -> None:
-    """The same records always give the same bytes."""
+def write_records(folder: Path, records: StudyRecords) -> None:
+    """Write a folder of records. The same records always give the same bytes."""
     table = io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
     writer.writerow([*_COLUMNS, *range(max(map(len, records.episodes.values()), default=0))])
@@ -87,8 +89,8 @@ def write_records(folder: Path, records: Records) -> None:
     )
 
 
-def read_records(folder: Path) -> Records:
-    """Records whose files all have the hashes that they were written with."""
+def read_records(folder: Path) -> StudyRecords:
+    """Read a folder of records, whose files all have the hashes that they were written with."""
     study = read_json(folder / STUDY, STUDY_FORMAT)
     frozen = read_frozen(folder / PROTOCOL)
     if digest(frozen) != study["protocol_hash"]:
@@ -99,7 +101,7 @@ def read_records(folder: Path) -> Records:
         (split, metric, arm, int(seed)): np.array([cell or "nan" for cell in cells], dtype=float)
         for split, metric, arm, seed, *cells in rows
     }
-    return Records(study["name"], frozen, jobs, episodes)
+    return StudyRecords(study["name"], frozen, jobs, episodes)
 
 
 def read_frozen(path: Path) -> dict[str, Any]:
@@ -128,28 +130,20 @@ def _text(path: Path, expected: str) -> str:
 
 @contextmanager
 def locked(out: Path) -> Iterator[None]:
-    """One command at a time writes a study's folder. A read-only one needs no lock, and could not take one."""
+    """Hold a study's folder against other commands. A read-only one needs no lock, and could not take one."""
     if not os.access(out, os.W_OK):
         yield
         return
-    lock = FileLock(out / ".study.lock", blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"{out} is in use by another study command; wait for it, or choose another out") from None
-    try:
+    with ExitStack() as held:
+        try:
+            held.enter_context(FileLock(out / ".study.lock", blocking=False))
+        except Timeout:
+            raise InputError(f"{out} is in use by another study command; wait for it, or choose another out") from None
         yield
-    finally:
-        lock.release()
 
 
-def gather(out: Path) -> None:
-    """Write `out/records`."""
-    write_records(out / RECORDS, collect(out))
-
-
-def collect(out: Path) -> Records:
-    """The records as they stand. Those of a finished study are kept if its run folders have since been removed."""
+def collect(out: Path) -> StudyRecords:
+    """The records of a study's `out` as they stand. A finished study's are kept if its run folders are gone."""
     plan, frozen = read_json(out / PLAN, FORMAT), read_frozen(out / PROTOCOL)
     whole = all((out / job["folder"] / runs.SUMMARY).exists() for job in plan["jobs"])
     if not whole and (out / RECORDS / STUDY).exists() and not (kept := read_records(out / RECORDS)).unfinished:
@@ -172,7 +166,7 @@ def collect(out: Path) -> Records:
             for seed in protocol.seeds if planned["seed"] is None else [planned["seed"]]:
                 episodes |= {(split, metric, arm, seed): figures for metric, figures in metrics.items()}
         jobs.append(job)
-    return Records(plan["name"], frozen, jobs, episodes)
+    return StudyRecords(plan["name"], frozen, jobs, episodes)
 
 
 def _result(run: StoredRun, after: str | None) -> dict[str, Any]:

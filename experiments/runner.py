@@ -67,9 +67,8 @@ def _launches(name: str, launch: Sequence[str]) -> dict[str, list[str]]:
 def _described(job: StudyJob, out: Path) -> dict[str, Any]:
     arguments = [portable_override(argument, out) for argument in job.arguments(out)]
     command = ["tensegra", job.verb, *arguments, f"out={job.folder}"]
-    return {name: getattr(job, name) for name in ("folder", "verb", "arm", "split", "seed", "after")} | {
-        "command": command
-    }
+    described = {name: getattr(job, name) for name in ("folder", "verb", "arm", "split", "seed", "after")}
+    return described | {"command": command}
 
 
 def _check_vacant(out: Path, frozen: dict[str, Any]) -> None:

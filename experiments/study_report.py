@@ -18,13 +18,14 @@ from tensegra.analysis.reports.sections import (
 )
 from tensegra.analysis.tables import Cell, Table
 from tensegra.runs.folder import SUMMARY
+from tensegra.runs.released import stored_kinds
 from tensegra.runs.stored import StoredRun
 
-from .analyse import against_the_bootstrap
+from .analyse import changed_verdicts
 from .plots import plots
 from .records import PLAN, collect, read_records
 from .summary import summarise
-from .tables import Summary, interval_text, judgement, provisos, sections
+from .tables import Summary, basis_text, interval_text, judgement, sections
 
 Jobs = Sequence[Mapping[str, Any]]
 _MOST_REASONS, _MOST_SPLITS, _MOST_WAITING = 6, 6, 20
@@ -34,7 +35,7 @@ _ALL_JOBS = f"At most {_MOST_WAITING}. `tensegra status` lists them all, and say
 
 
 def study_report(folder: Path, options: ReplayOptions) -> Report:
-    """Of a study's out, or of a folder of its records."""
+    """The report of a study's `out`, or of a folder of its records."""
     records = collect(folder) if (folder / PLAN).exists() else read_records(folder)
     summary, jobs = summarise(records), records.jobs
     tables, drawn = sections(summary), plots(summary, jobs, across=3)
@@ -74,10 +75,8 @@ def study_report(folder: Path, options: ReplayOptions) -> Report:
         Section("Protocol and pairing", [*protocol, *tables["Pairing"]]),
         Section("Identity and receipts", [Table("identity", ["Item", "Value"], facts)]),
     ]
-    replays, reasons = (
-        _replays(folder, summary, jobs, options),
-        [*reasons, provisos(summary), *against_the_bootstrap(folder, summary)],
-    )
+    replays = _replays(folder, summary, jobs, options)
+    reasons += [basis_text(summary), *changed_verdicts(folder, summary)]
     return Report("Study", records.name, verdict, reasons, results, replays, background, tone, summary["question"])
 
 
@@ -124,8 +123,9 @@ def _compute(jobs: Jobs) -> Iterator[Clouds]:
     for job in jobs:
         if job["verb"] == "eval" and (job["split"], job["arm"]) not in pending:
             splits.setdefault(job["split"], {}).setdefault(job["arm"], []).append(job["means"])
+    measures = [name for job in jobs if job["finished"] for name in stored_kinds(job).compute]
     for split, arms in list(splits.items())[:_MOST_SPLITS]:
-        yield from compute_panels(arms, split)[: 1 if len(splits) > 2 else None]
+        yield from compute_panels(arms, measures, split)[: 1 if len(splits) > 2 else None]
 
 
 def _replays(folder: Path, summary: Summary, jobs: Jobs, options: ReplayOptions) -> Replays:

@@ -1,9 +1,9 @@
 """From a study's records, and nothing else, to its summary: each estimate, and whether it meets its declared bounds."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from tensegra.errors import InputError
 from tensegra.runs.released import stored_kinds
 
 from .pairing import Pairing
-from .protocol import Contrast, Endpoint, Gate, Protocol, Target, digest
-from .records import Records, row_name
+from .protocol import Contrast, Gate, Protocol, Target, digest
+from .records import StudyRecords, row_name
 
 Cell = tuple[str, str, str]
 """A split, a metric and an arm."""
@@ -22,43 +22,26 @@ Rows = Callable[[str], np.ndarray]
 Entry = Mapping[str, Any]
 
 
-class FigureKey(NamedTuple):
-    """A figure to report: one arm's, or the first arm's less the second's."""
-
-    split: str
-    metric: str
-    minus: str | None
-    arms: tuple[str, ...]
-
-    @classmethod
-    def of(cls, endpoint: Endpoint, *arms: str) -> "FigureKey":
-        return cls(endpoint.split, endpoint.metric, endpoint.minus, arms)
-
-    @classmethod
-    def gain(cls, protocol: Protocol, name: str, baseline: str) -> "FigureKey":
-        contrast = protocol.contrasts[name]
-        arms = (contrast.arm, baseline) if protocol.direction(name) == "higher" else (baseline, contrast.arm)
-        return cls.of(protocol.endpoints[contrast.endpoint], *arms)
-
-
-def summarise(records: Records) -> dict[str, Any]:
+def summarise(records: StudyRecords) -> dict[str, Any]:
     """The content of `summary.json`. A figure that lacks any seed is null, and a gate on it is undecided."""
     protocol = records.protocol
     pairing = Pairing.of(protocol, records.jobs)
     cells, notes = _estimands(records, protocol)
-    figures = _figures(protocol, cells)
+    figure_of = cache(partial(_figure, cells))
     pending = {(job["split"], job["arm"]) for job in records.jobs if not job["finished"]}
 
     endpoints = {
-        name: endpoint.model_dump()
-        | {"arms": {arm: figures.get(FigureKey.of(endpoint, arm)) for arm in protocol.arms_of(endpoint.split)}}
-        for name, endpoint in protocol.endpoints.items()
+        name: e.model_dump()
+        | {"arms": {arm: figure_of(e.split, e.metric, e.minus, arm) for arm in protocol.arms_of(e.split)}}
+        for name, e in protocol.endpoints.items()
     }
     contrasts = {}
     for name, contrast in protocol.contrasts.items():
-        split = protocol.endpoints[contrast.endpoint].split
+        judged = protocol.endpoints[contrast.endpoint]
+        split = judged.split
         for baseline in contrast.baseline:
-            gain = figures.get(FigureKey.gain(protocol, name, baseline))
+            arms = (contrast.arm, baseline) if protocol.direction(name) == "higher" else (baseline, contrast.arm)
+            gain = figure_of(split, judged.metric, judged.minus, *arms)
             contrasts[f"{name}/{baseline}"] = contrast.model_dump() | {
                 "baseline": baseline,
                 "gain": gain,
@@ -77,7 +60,7 @@ def summarise(records: Records) -> dict[str, Any]:
         | {
             "lines": {
                 label: [
-                    {"x": x, "arm": arm, "split": on, "figure": figures.get(FigureKey(on, curve.metric, None, (arm,)))}
+                    {"x": x, "arm": arm, "split": on, "figure": figure_of(on, curve.metric, None, arm)}
                     for x, (arm, on) in sorted(line.items())
                 ]
                 for label, line in curve.lines.items()
@@ -121,24 +104,14 @@ def summarise(records: Records) -> dict[str, Any]:
     }
 
 
-def _figures(protocol: Protocol, cells: Mapping[Cell, Estimand]) -> dict[FigureKey, Entry]:
-    wanted = [FigureKey.of(e, arm) for e in protocol.endpoints.values() for arm in protocol.arms_of(e.split)]
-    wanted += [
-        FigureKey.gain(protocol, name, baseline) for name, c in protocol.contrasts.items() for baseline in c.baseline
-    ]
-    for curve in protocol.curves.values():
-        wanted += [
-            FigureKey(on, curve.metric, None, (arm,)) for line in curve.lines.values() for arm, on in line.values()
-        ]
-    found = {}
-    for one in dict.fromkeys(wanted):
-        metrics = [metric for metric in (one.metric, one.minus) if metric]
-        if all((one.split, metric, arm) in cells for metric in metrics for arm in one.arms):
-            sides = [_difference(*(cells[one.split, metric, arm] for metric in metrics)) for arm in one.arms]
-            (figure,) = estimate([estimand := _difference(*sides)])
-            if not math.isnan(figure.mean):
-                found[one] = _plain(figure, examples_behind(estimand))
-    return found
+def _figure(cells: Mapping[Cell, Estimand], split: str, metric: str, minus: str | None, *arms: str) -> Entry | None:
+    """One arm's estimate, or the first arm's less the second's. None if any part of it is missing."""
+    metrics = [name for name in (metric, minus) if name]
+    if not all((split, name, arm) in cells for name in metrics for arm in arms):
+        return None
+    estimand = _difference(*(_difference(*(cells[split, name, arm] for name in metrics)) for arm in arms))
+    (found,) = estimate([estimand])
+    return None if math.isnan(found.mean) else _plain(found, examples_behind(estimand))
 
 
 def _difference(first: Estimand, second: Estimand | None = None) -> Estimand:
@@ -156,8 +129,8 @@ def _plain(found: Estimate, examples: int) -> Entry:
     return {"mean": mean, "low": low, "high": high, "n": examples, "per_seed": per_seed}
 
 
-def _estimands(records: Records, protocol: Protocol) -> tuple[dict[Cell, Estimand], list[str]]:
-    """Those that have every seed, and a note on each that is missing for another reason than an unfinished job."""
+def _estimands(records: StudyRecords, protocol: Protocol) -> tuple[dict[Cell, Estimand], list[str]]:
+    """The estimand of each cell that has every seed, and a note on each that a finished job fails to give."""
     jobs: dict[tuple[str, str], list[dict[str, Any]]] = {}
     for job in records.jobs:
         jobs.setdefault((job["split"], job["arm"]), []).append(job)
@@ -184,7 +157,7 @@ def _estimands(records: Records, protocol: Protocol) -> tuple[dict[Cell, Estiman
     return found, [f"{gap} ({', '.join(arms)})." for gap, arms in gaps.items()]
 
 
-def _rows(records: Records, seeds: Sequence[int], split: str, arm: str, name: str) -> np.ndarray:
+def _rows(records: StudyRecords, seeds: Sequence[int], split: str, arm: str, name: str) -> np.ndarray:
     if any((split, name, arm, seed) not in records.episodes for seed in seeds):
         raise InputError("the evaluation reports no such metric")
     return np.stack([records.episodes[split, name, arm, seed] for seed in seeds])
@@ -215,7 +188,7 @@ def _column(rows: Rows, column: Mapping[str, Any]) -> Sample:
 
 
 def judge_contrast(contrast: Contrast, gain: Entry | None) -> bool | None:
-    """None if it has no bound."""
+    """Whether a contrast's gain meets its bounds, or None if it has none."""
     if not contrast.bounded:
         return None
     if gain is None:
@@ -226,12 +199,12 @@ def judge_contrast(contrast: Contrast, gain: Entry | None) -> bool | None:
 
 
 def is_replicated(figure: Entry) -> bool:
-    """Whether it has the two seeds and the two examples without which no interval keeps its coverage."""
+    """Whether a figure has the two seeds and the two examples without which no interval keeps its coverage."""
     return bool(figure["n"] > 1 and sum(value is not None for value in figure["per_seed"]) > 1)
 
 
 def judge_target(target: Target, figure: Entry | None) -> bool:
-    """Whether the bounds hold in every seed."""
+    """Whether a target's bounds hold in every seed."""
     return figure is not None and all(
         value is not None
         and (target.at_least is None or value >= target.at_least)
@@ -241,11 +214,12 @@ def judge_target(target: Target, figure: Entry | None) -> bool:
 
 
 def judge_gate(gate: Gate, contrasts: Mapping[str, Entry], targets: Mapping[str, Entry]) -> dict[str, Any]:
-    """From the summary's entries, whose contrasts are named `CONTRAST/BASELINE`."""
+    """A gate's entry in the summary, from those of the targets and of the contrasts, named `CONTRAST/BASELINE`."""
     parts = {name: entry for name, entry in contrasts.items() if name.partition("/")[0] in gate.contrasts}
     parts |= {name: targets[name] for name in gate.targets}
+    verdicts = [entry["met"] for entry in parts.values()]
     return gate.model_dump(mode="json") | {
-        "met": _all(entry["met"] for entry in parts.values()),
+        "met": None if None in verdicts else all(verdicts),
         "missed": [name for name, entry in parts.items() if entry["met"] is False],
     }
 
@@ -254,8 +228,3 @@ def _clears(contrast: Contrast, value: float) -> bool:
     return (contrast.at_least is None or value >= contrast.at_least) and (
         contrast.above is None or value > contrast.above
     )
-
-
-def _all(verdicts: Iterable[bool | None]) -> bool | None:
-    given = set(verdicts)
-    return None if None in given else False not in given

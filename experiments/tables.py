@@ -14,14 +14,14 @@ _COLUMNS = 4
 
 
 def markdown(summary: Summary) -> str:
-    """The verdicts first, then the endpoints, then what the arms share."""
+    """The text of `table.md`: the verdicts first, then the endpoints, then what the arms share."""
     blocks = [f"# {markdown_text(summary['study'])}", markdown_text(summary["question"])]
     if not summary["finished"]:
         blocks.append(
             f"**Unfinished: {len(summary['unfinished']):,} of {summary['jobs']:,} jobs have no result.** "
             "A figure that lacks any seed is left out."
         )
-    blocks.append(provisos(summary))
+    blocks.append(basis_text(summary))
     for title, section in sections(summary).items():
         blocks.append(f"## {title}")
         for block in section:
@@ -32,8 +32,8 @@ def markdown(summary: Summary) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def provisos(summary: Summary) -> str:
-    """What the figures rest on."""
+def basis_text(summary: Summary) -> str:
+    """Two sentences on what the figures rest on: the seeds, the jobs, and the kind of interval."""
     return (
         f"Seeds {', '.join(map(str, summary['seeds']))}; {summary['jobs']:,} jobs, {summary['cpu_seconds']:,.0f} CPU "
         f"seconds; protocol {summary['protocol_hash'][:12]}. Intervals are 95%, over seeds and episodes, and n counts "
@@ -42,7 +42,7 @@ def provisos(summary: Summary) -> str:
 
 
 def sections(summary: Summary) -> dict[str, list[Block]]:
-    """By title."""
+    """The summary's tables and notes, by the title of their section."""
     found: dict[str, list[Block]] = {}
     if summary["gates"]:
         rows = [[name, _outcome(gate), ", ".join(gate["missed"])] for name, gate in summary["gates"].items()]
@@ -161,7 +161,7 @@ def _paired(pairing: Mapping[str, Any]) -> str:
 
 
 def judgement(entry: Mapping[str, Any]) -> str:
-    """Its bounds and whether they are met; empty if it has none."""
+    """A contrast's or a target's bounds, and whether they are met. Empty if it has none."""
     bounds = [f"{name.replace('_', ' ')} {entry[name]:g}" for name in _BOUNDS if entry.get(name) is not None]
     subject = "estimate " if entry.get("judged_on") == "estimate" else ""
     return f"{subject}{' and '.join(bounds)}: {_outcome(entry)}" if bounds else ""
@@ -172,7 +172,7 @@ def _outcome(entry: Mapping[str, Any]) -> str:
 
 
 def interval_text(figure: FigureEntry) -> str:
-    """Such as `0.5 (0.4 to 0.6; n = 200)`."""
+    """A summary's figure as text, such as `0.5 (0.4 to 0.6; n = 200)`."""
     if not figure:
         return "no figure"
     return f"{figure['mean']:.4g} ({figure['low']:.4g} to {figure['high']:.4g}; n = {figure['n']:,})"

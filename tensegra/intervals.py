@@ -45,9 +45,9 @@ class Interval:
 
 
 def interval(figures: ArrayLike, *, proportion: bool = False) -> Interval:
-    """Student's interval; for a `proportion`, Wilson's, which has a width at 0% and 100% too. NaNs are left out.
+    """The mean of `figures` with its 95% interval: Student's or, for a `proportion`, Wilson's. NaNs are left out.
 
-    One figure says nothing of the spread, and gives a point.
+    Wilson's has a width at 0% and 100% too. Student's of one figure is a point.
     """
     values = np.asarray(figures, dtype=float)
     values = values[~np.isnan(values)]
@@ -118,12 +118,12 @@ class Figure:
             check_direction(f"the figure on {self.of.name!r}", self.better)
 
     def direction(self, declared: Directions) -> Direction | None:
-        """Given the environment's. An effect has none of its own: a loss under an ablation may be the hope."""
+        """Which way it is better, given the environment's directions. An effect has no direction unless it says so."""
         inherits = self.less is None and self.of.per is None
         return self.better or (direction_of(self.of.name, declared) if inherits else None)
 
     def under(self, prefix: str) -> "Figure":
-        """The same, once its conditions' names have been given this prefix."""
+        """The same figure, once its conditions' names have been given this prefix."""
         less = self.less and replace(self.less, condition=prefix + self.less.condition)
         return replace(self, of=replace(self.of, condition=prefix + self.of.condition), less=less)
 

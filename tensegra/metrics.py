@@ -21,6 +21,8 @@ RESERVED: Directions = {
     "truncated": "lower",
 }
 """The metrics that the loop computes, or that the trainer selects checkpoints by. They mean the same everywhere."""
+COMPUTE = ("flops", "microsteps")
+"""Those of them that count an episode's work."""
 
 
 @runtime_checkable
@@ -41,15 +43,17 @@ class MetricKinds:
         pooled: Those that are a share of an episode's opportunities, each with the metric that counts the
             opportunities. Their figure is all events over all opportunities, and not the mean of the shares.
         headlines: Those that a report leads with, the most telling first.
+        compute: Those that count an episode's work. A report plots utility against each.
     """
 
     rates: Sequence[str] = ()
     pooled: Mapping[str, str] = field(default_factory=dict)
     headlines: Sequence[str] = ()
+    compute: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.rates, list | tuple) and isinstance(self.headlines, list | tuple)):
-            raise InputError(f"rates and headlines must be lists of metrics' names, got {self!r:.200}")
+        if not all(isinstance(names, list | tuple) for names in (self.rates, self.headlines, self.compute)):
+            raise InputError(f"rates, headlines and compute must be lists of metrics' names, got {self!r:.200}")
         if not isinstance(self.pooled, Mapping):
             raise InputError(f"pooled must map each share to the metric that counts it, got {self.pooled!r:.60}")
 
@@ -60,7 +64,7 @@ class MetricKinds:
 
 @runtime_checkable
 class DeclaresMetricKinds(Protocol):
-    """An environment or a task that says which of its metrics are rates, pooled shares or headlines."""
+    """An environment or a task that declares the kinds of its metrics."""
 
     @property
     def metric_kinds(self) -> MetricKinds:
@@ -73,7 +77,7 @@ def kinds_of(env: object) -> MetricKinds:
     if not isinstance(own, MetricKinds):
         raise InputError(f"{type(env).__name__}.metric_kinds must be a tensegra.rollout.MetricKinds, got {own!r:.60}")
     headlines = tuple(dict.fromkeys(("success", *own.headlines, "utility")))
-    return MetricKinds(("success", "truncated", *own.rates), dict(own.pooled), headlines)
+    return MetricKinds(("success", "truncated", *own.rates), dict(own.pooled), headlines, (*COMPUTE, *own.compute))
 
 
 def check_direction(name: str, direction: object) -> None:

@@ -22,7 +22,7 @@ _FILLED_IN = ("checkpoint", "init_from")
 
 
 def command(arguments: Sequence[str]) -> int:
-    """The exit status is 0 only if everything has finished and agrees."""
+    """Run `tensegra verify`. The exit status is 0 only if everything has finished and agrees."""
     parser = ArgumentParser(
         prog="tensegra verify",
         description="Compute every reported figure again from the raw records, and check the hashes.",

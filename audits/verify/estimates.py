@@ -30,7 +30,7 @@ Terms = tuple[tuple[int, Ratio], ...]
 
 
 def estimates(figures: Sequence[Terms], seeds: Sequence[int]) -> Iterator[Fields | None]:
-    """None if no seed has the figure."""
+    """Each figure's mean, per-seed values, interval and n; or None if no seed has it."""
     for terms in figures:
         values = by_seed(terms)
         if not (known := ~np.isnan(values)).any() or np.isinf(values).any():
@@ -43,7 +43,7 @@ def estimates(figures: Sequence[Terms], seeds: Sequence[int]) -> Iterator[Fields
 
 
 def by_seed(terms: Terms) -> Vector:
-    """NaN in a seed that lacks any of the terms."""
+    """A figure's value in each seed, which is NaN in one that lacks any of its terms."""
     return np.asarray(np.sum([sign * ratio.by_seed() for sign, ratio in terms], axis=0))
 
 
@@ -53,7 +53,7 @@ def means(values: Vector, seeds: Sequence[int], near: Callable[[float], Any]) ->
 
 
 def rounding(terms: Terms, known: Vector, *ends: float) -> Callable[..., Any]:
-    """To the summary's ten digits, so that a tie with a bound is a tie here too."""
+    """A function that rounds to the summary's ten digits, so that a tie with a bound is a tie here too."""
     scale, raw = magnitude(known, np.array(ends)), magnitude(*(ratio.events / ratio.per for _, ratio in terms))
 
     def near(value: float, noise: float = 1e-13) -> Near | None:

@@ -20,7 +20,7 @@ def point_name(curve: str, line: str, x: float) -> str:
 
 
 def recompute(records: StudyRecords, *, bootstrap: bool) -> Sections:
-    """By the present rule, or by the `bootstrap`. An arm that lacks a seed has null figures and undecided verdicts."""
+    """Every figure and verdict, by the present rule or the `bootstrap`. An arm that lacks a seed has null ones."""
     protocol = records.protocol
     wanted: dict[str, dict[str, tuple[Key, Fields]]] = {"endpoints": {}, "contrasts": {}, "targets": {}, "curves": {}}
     for name, endpoint in protocol.endpoints.items():

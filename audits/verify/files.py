@@ -25,7 +25,7 @@ Vector = NDArray[np.float64]
 
 
 def read_text(path: Path) -> str:
-    """As it was written: decompressed, with no byte-order mark, and with line feeds."""
+    """A file's text as it was written: decompressed, with no byte-order mark, and with line feeds."""
     if not path.is_file():
         raise InputError(f"{path} is missing")
     try:
@@ -72,7 +72,7 @@ def rows_of(text: str, path: Path, columns: Sequence[str]) -> Iterator[tuple[int
 
 
 def numbers(cells: Sequence[str], path: Path, line: int) -> list[float]:
-    """NaN for a blank."""
+    """The cells of one line as numbers, with NaN for a blank."""
     try:
         return [float(cell or "nan") for cell in cells]
     except ValueError as error:

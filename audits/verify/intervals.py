@@ -25,7 +25,7 @@ def quantile(degrees: int) -> float:
 
 
 def played(columns: Mapping[str, Vector]) -> dict[str, Vector]:
-    """Less the rows that are blank throughout, as those of a repeated example are."""
+    """The columns without the episodes that are blank throughout, as those of a repeated example are."""
     kept = np.any([~np.isnan(values) for values in columns.values()], axis=0)
     return {name: values[kept] for name, values in columns.items()}
 
@@ -63,12 +63,12 @@ def declared(definition: Definition, read: Callable[[str, str], Vector]) -> Fiel
 
 
 def difference(first: Vector, second: Vector) -> Fields | None:
-    """Paired by episode."""
+    """The mean of `first - second`, paired by episode, with Student's interval."""
     return mean_of(first - second, scale=magnitude(first, second))
 
 
 def mean_of(values: Vector, *, proportion: bool = False, scale: float = 0.0) -> Fields | None:
-    """With Wilson's interval for a `proportion`, and else Student's. `scale` is that of the records behind `values`."""
+    """A mean, with Wilson's interval for a `proportion` and else Student's. `scale` is that of its raw records."""
     values = values[~np.isnan(values)]
     if not (n := len(values)):
         return None

@@ -38,7 +38,7 @@ class StudyRecords:
         return not all(job and job.finished for job in self.evaluations.get((split, arm), [None]))
 
     def terms(self, split: str, metric: str, arm: str) -> Terms | None:
-        """None unless the metric has every seed, is finite, and applies to some episode."""
+        """A metric as signed ratios. None unless it has every seed, is finite, and applies to some episode."""
         if (cell := (split, metric, arm)) not in self._terms:
             terms = None if self.is_pending(split, arm) else self._build(*cell)
             self._terms[cell] = terms if terms and all(ratio.per.any() for _, ratio in terms) else None
@@ -78,7 +78,7 @@ class StudyRecords:
 
 
 def read_records(folder: Path, verification: Verification) -> StudyRecords:
-    """A wrong hash is noted and the records are read all the same, to find the figures that have moved."""
+    """Read a study's raw records. A wrong hash is noted and they are read all the same, to find what has moved."""
     written = read_text(folder / STUDY)
     study = shaped(Study, parse_json(written, folder / STUDY, STUDY_FORMAT), folder / STUDY)
     frozen = read_json(folder / PROTOCOL)

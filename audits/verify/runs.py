@@ -38,6 +38,7 @@ class Verified:
 
 
 def verify_run(folder: Path) -> Verified:
+    """Check a run's hashes, and compute each of its figures again from `episodes.csv`."""
     run = shaped(Run, read_json(folder / RUN), folder / RUN)
     if run.verb not in _KINDS:
         raise InputError(f"{folder} is a run of `tensegra {run.verb}`, which this Tensegra cannot verify")

@@ -32,7 +32,7 @@ def verify_records(folder: Path) -> Verification:
 
 
 def verify_out(out: Path) -> Verification:
-    """Its records, and each of its run folders that is still there, alone and against those records."""
+    """Verify a study's records, and each of its run folders that is still there, alone and against those records."""
     verification = Verification("study")
     if not (out / RECORDS).exists():
         planned = shaped(PlanFile, read_json(out / PLAN), out / PLAN).jobs
@@ -157,7 +157,7 @@ def check_jobs(records: StudyRecords, verification: Verification) -> None:
 
 
 def job_rows(records: StudyRecords, job: JobRecord) -> list[Rows]:
-    """Its rows in each seed that it stands for."""
+    """A job's rows in each seed that it stands for."""
     seeds = records.protocol.seeds if job.seed is None else [job.seed]
     return [records.rows.get((job.split, job.arm, seed), {}) for seed in seeds] if job.split else []
 

@@ -22,6 +22,8 @@ Fields = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Mismatch:
+    """One thing that a file reports, and that the records do not bear out."""
+
     subject: str
     """A figure's name, or that of a hash or a setting."""
     file: str
@@ -30,7 +32,7 @@ class Mismatch:
 
 @dataclass
 class Verification:
-    """The outcome for one folder."""
+    """The outcome of verifying one folder: what was checked, and each mismatch."""
 
     kind: str
     figures: set[str] = field(default_factory=set)

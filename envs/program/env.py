@@ -77,7 +77,7 @@ class ProgramEnv:
         "executor_calls": "lower",
         "commit_ratio": "lower",
     }
-    metric_kinds = MetricKinds(rates=("exact", "recall"), headlines=("exact", "recall"))
+    metric_kinds = MetricKinds(rates=("exact", "recall"), headlines=("exact", "recall"), compute=("executor_calls",))
 
     def __init__(self, config: ProgramConfig | None = None, *, programs: Sequence[Program] = ()) -> None:
         self.config, self.programs = config or ProgramConfig(), programs

@@ -30,7 +30,7 @@ class Sample:
 
     @classmethod
     def of(cls, figures: ArrayLike, counts: ArrayLike | None = None) -> "Sample":
-        """From `[seed, episode]` figures, NaN where the metric does not apply. Each column is a distinct example.
+        """A sample of `[seed, episode]` figures, NaN where the metric does not apply. A column is a distinct example.
 
         With `counts`, each figure is a share of that many events, and a seed's figure is the share of all its events.
         """
@@ -48,7 +48,7 @@ class Sample:
         return cls(np.where(applies, values * weights, 0.0), np.where(applies, weights, 0.0))
 
     def by_seed(self) -> Float[np.ndarray, " seed"]:
-        """NaN for a seed in which the metric never applied."""
+        """Each seed's figure, which is NaN where the metric never applied."""
         totals, weights = self.totals.sum(1), self.weights.sum(1)
         return np.asarray(np.divide(totals, weights, out=np.full(len(totals), np.nan), where=weights > 0))
 
@@ -56,7 +56,7 @@ class Sample:
 Estimand: TypeAlias = Sample | tuple["Estimand", "Estimand"]
 """A sample's figure, or one estimand less another, seed by seed."""
 Terms: TypeAlias = list[tuple[int, Sample]]
-"""A estimand as a sum of samples, each with its sign."""
+"""An estimand as a sum of samples, each with its sign."""
 
 
 @dataclass(frozen=True)
@@ -80,14 +80,14 @@ def estimate(estimands: Sequence[Estimand]) -> list[Estimate]:
 
 
 def terms_of(estimand: Estimand, sign: int = 1) -> Terms:
-    """The samples that it is made of."""
+    """An estimand as a sum of samples, each with its sign."""
     if isinstance(estimand, Sample):
         return [(sign, estimand)]
     return [*terms_of(estimand[0], sign), *terms_of(estimand[1], -sign)]
 
 
 def examples_behind(estimand: Estimand) -> int:
-    """The columns that apply in any seed; for a difference, those of the side that has fewest."""
+    """How many episodes apply in any seed; for a difference, on the side that has fewest."""
     return min(int(sample.weights.any(0).sum()) for _, sample in terms_of(estimand))
 
 

@@ -14,14 +14,14 @@ from tensegra.analysis.selector import Choices, cross_fit
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.intervals import Interval, interval, summarise
-from tensegra.metrics import Direction, MetricKinds
+from tensegra.metrics import COMPUTE, Direction, MetricKinds
 from tensegra.rollout import Agent, Env, Episodes, Microstep, Observation, PrivilegedAgent, evaluate
 from tensegra.rollout.evaluation import batch_size_of
 from tensegra.rollout.repeats import distinct_episodes, with_repeats_blank
 
 MIN_EPISODES, MAX_EPISODES = 50, 200_000
 GO_MEAN, GO_LOW = 0.02, 0.005
-KINDS = MetricKinds(rates=("success",), headlines=("headroom",))
+KINDS = MetricKinds(rates=("success",), headlines=("headroom",), compute=COMPUTE)
 """Of the figures of a headroom run."""
 _RESERVED = ("best_simple", "selector", "oracle", "ceiling", "agent")
 
@@ -75,6 +75,8 @@ class OffersBaselines(Protocol):
 
 
 class Recommendation(StrEnum):
+    """Whether training a controller is worth while."""
+
     GO = "go"
     STOP = "stop"
 
@@ -86,7 +88,7 @@ class Recommendation(StrEnum):
 
 @dataclass(frozen=True)
 class Headroom:
-    """The verdict, the figures behind it, and the records behind those."""
+    """The result of `measure_headroom`: the recommendation, its figures, and the per-episode records behind them."""
 
     verdict: Recommendation
     metrics: dict[str, Interval]

@@ -22,6 +22,8 @@ Styles = Mapping[str, Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Row:
+    """One labelled estimate in a panel of rows."""
+
     label: str
     estimate: Interval | None
     colour: str = BLUE
@@ -67,11 +69,12 @@ class Clouds:
 
 
 def per_seed(estimate: Interval | float | None) -> tuple[float, ...]:
-    """Empty for a figure that is not over seeds."""
+    """An estimate's value in each seed. Empty for a figure that is not over seeds."""
     return estimate.per_seed if isinstance(estimate, Estimate) else ()
 
 
 def draw_rows(axes: Axes, panel: Rows) -> None:
+    """Draw a panel of rows, without their labels."""
     rows, across = panel.rows, axes.get_yaxis_transform()
     guides = [[(0, rank), (1, rank)] for rank in range(len(rows))]
     axes.add_collection(
@@ -108,7 +111,7 @@ def draw_rows(axes: Axes, panel: Rows) -> None:
 
 
 def draw_lines(axes: Axes, panel: Lines, styles: Styles) -> dict[str, Artist]:
-    """Gives the legend's entries."""
+    """Draw a panel of lines, and return its legend's entries."""
     handles: dict[str, Artist] = {}
     xs = sorted({x for line in panel.lines.values() for x, y in line.items() if isinstance(y, Interval)})
     logarithmic = bool(xs) and xs[0] > 0 and xs[-1] >= 8 * xs[0]
@@ -145,7 +148,7 @@ def draw_lines(axes: Axes, panel: Lines, styles: Styles) -> dict[str, Artist]:
 
 
 def draw_clouds(axes: Axes, panel: Clouds, styles: Styles) -> dict[str, Artist]:
-    """Gives the legend's entries."""
+    """Draw a panel of clouds, and return its legend's entries."""
     handles: dict[str, Artist] = {}
     for label, points in panel.clouds.items():
         (x, y), style = zip(*points, strict=True), {**styles[label], "linestyle": ""}

@@ -37,7 +37,7 @@ _STYLE = {
 
 @dataclass(frozen=True)
 class Plot:
-    """`name` is the stem of its files, and `title` says how to read it."""
+    """A grid of panels of one kind. `name` is the stem of its files, and `title` says how to read it."""
 
     name: str
     title: str
@@ -48,7 +48,7 @@ class Plot:
     """Those of each estimate's `per_seed`."""
 
     def png(self, heading: str) -> bytes:
-        """A picture that stands alone, under a heading."""
+        """As a PNG image that stands alone, under a heading."""
         drawn, content = io.BytesIO(), io.BytesIO()
         with self._figure() as figure:
             figure.set_figheight(figure.get_figheight() + 0.3)
@@ -59,7 +59,7 @@ class Plot:
         return content.getvalue()
 
     def svg_and_pdf(self) -> tuple[str, bytes]:
-        """Without the title, which is for a caption. The same plot always gives the same bytes."""
+        """As SVG text and as a PDF, without the title, which is for a caption. The same plot gives the same bytes."""
         svg, pdf = io.StringIO(), io.BytesIO()
         with self._figure() as figure:
             if engine := figure.get_layout_engine():  # Laying out is half of the work, so it is done once for both.

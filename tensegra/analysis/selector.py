@@ -25,7 +25,10 @@ class Choices:
 def cross_fit(
     features: Float[np.ndarray, "episode feature"], utility: Float[np.ndarray, "episode policy"], simple: int
 ) -> Choices:
-    """The first `simple` policies are the simple ones. The selector may choose any."""
+    """Choose a policy for each episode by cross-fitted ridge regression of utility on the features.
+
+    The first `simple` policies are those among which the fixed choice is made. The selector may choose any.
+    """
     fold = np.arange(len(features)) % FOLDS
     fixed, selected = np.empty_like(fold), np.empty_like(fold)
     # Luck that all policies share says nothing about which to choose.

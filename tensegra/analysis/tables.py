@@ -68,7 +68,7 @@ class Table:
 
 
 def plain(text: str) -> str:
-    """One line, with a mark in place of each character that cannot be printed."""
+    """Text on one line, with a mark in place of each character that cannot be printed."""
     text = " ".join(text.split())
     return text if text.isprintable() else "".join(sign if sign.isprintable() else "\ufffd" for sign in text)
 
@@ -81,7 +81,7 @@ def number(value: float | None) -> str:
 
 
 def markdown_text(text: str) -> str:
-    """One line, in which nothing is markup."""
+    """Text on one line, escaped so that Markdown shows it as it is."""
     return _MARKUP.sub(r"\\\g<0>", plain(text))
 
 

@@ -72,7 +72,7 @@ def read_json(path: Path, version: int) -> dict[str, Any]:
 
 
 def parse_json(text: str | bytes, path: Path, version: int) -> dict[str, Any]:
-    """The same, for JSON that has been read from `path` already."""
+    """As `read_json`, for text that has been read from `path` already."""
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:

@@ -38,7 +38,7 @@ _LOCK_SECONDS = 0.25
 
 
 class RunFolder:
-    """Get one from `claim`."""
+    """A run's folder, held for writing. Get one from `claim`."""
 
     def __init__(self, path: Path, *, begun: bool = False) -> None:
         self.path = path
@@ -53,7 +53,7 @@ class RunFolder:
         return read_json(self.path / RUN, FORMAT)
 
     def summary(self) -> dict[str, Any] | None:
-        """None until the run has finished."""
+        """The content of `summary.json`, or None until the run has finished."""
         return read_summary(self.path)
 
     def note_resume(self, machine: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:

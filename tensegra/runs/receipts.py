@@ -55,7 +55,7 @@ def read_attempts(folder: Path) -> list[dict[str, Any]]:
 
 
 def mark_killed(folder: Path) -> None:
-    """For whoever holds the folder's lock: an attempt that still says that it is running was killed."""
+    """Mark as killed each attempt that still says that it is running. The caller must hold the folder's lock."""
     attempts = read_attempts(folder)
     if any(one["exit"] == "running" for one in attempts):
         closed = [one | {"exit": "killed"} if one["exit"] == "running" else one for one in attempts]

@@ -10,6 +10,7 @@ _BY_NAME = MetricKinds(
     rates=("success", "exact", "recall", "truncated"),
     pooled={"invalid_reuse": "reuses"},
     headlines=("headroom", "success", "exact", "recall", "discounted_return", "utility"),
+    compute=("flops", "microsteps", "executor_calls"),
 )
 
 

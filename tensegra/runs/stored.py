@@ -50,6 +50,7 @@ class StoredRun:
 
     @cached_property
     def identity(self) -> dict[str, Any]:
+        """The content of `run.json`."""
         return _checked(self.path / RUN, FORMAT, _Identity)
 
     @property
@@ -63,6 +64,7 @@ class StoredRun:
 
     @property
     def metrics(self) -> dict[str, Interval | None]:
+        """Each figure of the summary, or None where it had nothing to count."""
         return {name: interval_of(figure) for name, figure in self.summary.get("metrics", {}).items()}
 
     @property
@@ -72,7 +74,7 @@ class StoredRun:
 
     @property
     def kinds(self) -> MetricKinds:
-        """Which of its metrics are rates, pooled shares or headlines."""
+        """What its environment declared of its metrics, such as which are rates and which lead a report."""
         return stored_kinds(self.summary)
 
     @property
@@ -129,7 +131,7 @@ class StoredRun:
 
 
 def interval_of(figure: dict[str, Any]) -> Interval | None:
-    """A summary's figure. A null one had nothing to count."""
+    """A summary's figure as an `Interval`, or None if it had nothing to count."""
     return None if figure["mean"] is None else Interval(*(figure[key] for key in ("mean", "low", "high", "n")))
 
 

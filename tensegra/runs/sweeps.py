@@ -26,7 +26,7 @@ _TARGET = "._target_"
 
 
 class State(StrEnum):
-    """Repeating its command runs a job that is pending, interrupted or failed."""
+    """How far a job has got. Repeating its command runs one that is pending, interrupted or failed."""
 
     PENDING = "pending"
     RUNNING = "running"
@@ -202,7 +202,7 @@ def as_typed(value: Any) -> str:
 
 
 def _is_part(key: str) -> bool:
-    return key.endswith(_TARGET) and key.count(".") > 1
+    return key.endswith(_TARGET) and key.removesuffix(_TARGET).startswith("agent.")
 
 
 def _typed(job: JobStatus) -> dict[str, str]:

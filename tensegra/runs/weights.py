@@ -16,12 +16,12 @@ _SPARE_ELEMENTS = 2**24
 
 
 def weights_of(agent: object) -> dict[str, Tensor]:
-    """Empty for an agent that is no module."""
+    """An agent's state dict, which is empty if it is no torch module."""
     return agent.state_dict() if isinstance(agent, nn.Module) else {}
 
 
 def serialise(weights: Mapping[str, Tensor]) -> bytes:
-    """In safetensors' format. It refuses tensors that share memory, so tied weights are stored once for each name."""
+    """Weights in safetensors' format. That refuses tensors that share memory, so tied ones are stored for each name."""
     return save({name: weight.to("cpu", copy=True).contiguous() for name, weight in weights.items()})
 
 

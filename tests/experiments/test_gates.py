@@ -5,7 +5,7 @@ import pytest
 
 from tensegra import InputError
 from tensegra.experiments.protocol import Contrast, digest, validate
-from tensegra.experiments.records import Records
+from tensegra.experiments.records import StudyRecords
 from tensegra.experiments.runner import freeze
 from tensegra.experiments.summary import judge_contrast, summarise
 from tensegra.experiments.tables import markdown
@@ -46,7 +46,7 @@ def records(unfinished=()):
             hits = np.array([1, 9, 10, 20]) + chances * (seed + 1) / 10 * (arm == "new")
             rows = {"hit/c": hits, "hit_of/c": chances, "slip/c": [1, 0, 0, 1], "slip_of/c": [1, 0, 3, 4]}
             episodes |= {("octets", name, arm, seed): np.array(row, dtype=float) for name, row in rows.items()}
-    return Records("toy", freeze(validate(PROTOCOL, "test")), jobs, episodes)
+    return StudyRecords("toy", freeze(validate(PROTOCOL, "test")), jobs, episodes)
 
 
 @pytest.fixture(scope="module")

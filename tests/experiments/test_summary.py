@@ -12,7 +12,7 @@ from PIL import Image
 from tensegra import InputError
 from tensegra.experiments.plots import draw
 from tensegra.experiments.protocol import validate
-from tensegra.experiments.records import EPISODES, PROTOCOL, Records, read_records, write_records
+from tensegra.experiments.records import EPISODES, PROTOCOL, StudyRecords, read_records, write_records
 from tensegra.experiments.runner import freeze
 from tensegra.experiments.summary import summarise
 from tensegra.experiments.tables import markdown, spreadsheets
@@ -72,7 +72,7 @@ def records(question="Which?", label="line"):
         for key, rows in FIGURES.items()
         for seed, row in zip((5, 2), rows, strict=True)
     }
-    return Records("toy", freeze(validate(protocol, "test")), jobs, episodes)
+    return StudyRecords("toy", freeze(validate(protocol, "test")), jobs, episodes)
 
 
 @pytest.fixture(scope="module")

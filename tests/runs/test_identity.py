@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 import tensegra.errors
-from tensegra.runs.identity import config_hash, identity
-from tensegra.runs.source import describe_checkout
+from tensegra.runs.identity import config_hash, describe_checkout, identity
 
 needs_git = pytest.mark.skipif(shutil.which("git") is None, reason="no git")
 

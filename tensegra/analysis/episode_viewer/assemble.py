@@ -8,8 +8,8 @@ from tensegra.analysis.episode_viewer import ReplayOptions
 from tensegra.analysis.episode_viewer.select import SelectedEpisode, select_episodes
 from tensegra.analysis.reports.document import Replays
 from tensegra.errors import InputError
+from tensegra.runs.identity import source_files
 from tensegra.runs.paths import best_known, redact
-from tensegra.runs.source import source_files
 from tensegra.runs.stored import INTACT, StoredRun
 
 MAX_BYTES = 20_000_000
@@ -47,7 +47,7 @@ def assemble(groups: Sequence[Mapping[str, StoredRun]], options: ReplayOptions) 
 
 
 def failures_first(runs: Mapping[str, tuple[StoredRun, Mapping[str, float]]]) -> dict[str, StoredRun]:
-    """From their mean metrics: those with the lowest success first, but last those whose episodes are long."""
+    """Order runs, given with their mean metrics, by rising success. Those whose episodes are long come last."""
     merit = {label: (means.get("microsteps", 0) > 100, means.get("success", 1)) for label, (_, means) in runs.items()}
     return {label: runs[label][0] for label in sorted(runs, key=merit.__getitem__)}
 

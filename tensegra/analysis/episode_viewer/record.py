@@ -27,7 +27,7 @@ _VERDICTS = {verdict.value: verdict.name.lower().replace("_", " ") for verdict i
 
 
 class Recorder:
-    """A `watch` for one playing of a batch of one episode."""
+    """Records one episode as frames. Pass it as the `watch` of a rollout whose batch is that episode alone."""
 
     def __init__(self, subject: Subject) -> None:
         self.subject, self.env = subject, subject.env
@@ -69,7 +69,7 @@ class Recorder:
         self._attention, self._bars = {}, {}
 
     def finish(self) -> dict[str, Any]:
-        """Once the episode is over. A last frame shows the state that it left."""
+        """The recording of an episode that is over. A last frame shows the state that it left."""
         end = {"values": self._changes(self._captions(self._last)), "returns": [], "attention": [], "decisions": []}
         judged = {"oracle": isinstance(self.env, Oracle), "first_error": first_error(self.frames)}
         return self._scene | judged | {"frames": [*self.frames, end | {"bars": {}}]}
@@ -146,7 +146,7 @@ def _returns(env: Env, step: Microstep) -> list[list[Any]]:
 
 
 def decisions(env: Env, step: Microstep, names: Sequence[str]) -> list[dict[str, Any]]:
-    """For each candidate that acted, or that should have. The judge is the one that the locate audit uses."""
+    """One microstep's proposals in words, for each candidate that acted or should have, as `locate` judges them."""
     action, state, policy = step.action, step.moment.state, step.decision.policy
     present, verdicts = step.observation.present[0], env.observe(step.transition.state).verdicts
     wrong = omitted = torch.zeros_like(present)

@@ -70,7 +70,7 @@ class Replay:
         self.subject = _RecordedSubject(env, agent, episodes, halting, must_apply=False)
 
     def record(self, episode: SelectedEpisode) -> dict[str, Any]:
-        """Only of an episode that ends with the figures that the run recorded for it."""
+        """Play an episode again and return its recording. It must end with the figures that the run stored for it."""
         record = self.run.conditions[episode.condition].loc[[episode.index]].iloc[0]
         check_length(record.get("microsteps", 0))
         episodes = replace(self.subject.episodes, index=torch.tensor([episode.index]))

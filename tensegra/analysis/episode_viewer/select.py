@@ -28,7 +28,7 @@ class SelectedEpisode:
 
 
 def select_episodes(run: StoredRun, count: int) -> list[SelectedEpisode]:
-    """In order of merit, and more than `count`, since some may not replay.
+    """The episodes worth showing, the most instructive first, and more than `count`, since some may not replay.
 
     The first `count` are the agent's own failures, then episodes that an intervention made fail, and one success.
     """

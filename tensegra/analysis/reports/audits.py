@@ -17,7 +17,7 @@ _GREY = "#8a8f98"
 
 
 def audit_report(run: StoredRun, replays: Replays) -> Report:
-    """A section for each audit that ran, and the reason for each that did not."""
+    """The report of an audit run: a section for each audit that ran, and the reason for each that did not."""
     summary, prefixes = run.summary, audit_prefixes(run)
     verdict, reasons = summary.get("verdict", "The audit gave no verdict."), []
     if any(prefixes.values()):

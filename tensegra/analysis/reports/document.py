@@ -14,7 +14,7 @@ Block = str | list[str] | Table | Plot
 
 
 class Tone(StrEnum):
-    """Only a declared criterion makes a verdict good or bad."""
+    """The colour of a report's verdict. Only a declared criterion makes one good or bad."""
 
     NEUTRAL = "neutral"
     GOOD = "good"
@@ -24,7 +24,7 @@ class Tone(StrEnum):
 
 @dataclass(frozen=True)
 class Section:
-    """One with no blocks is left out."""
+    """A titled part of a report. One with no blocks is left out."""
 
     title: str
     blocks: Sequence[Block]
@@ -32,7 +32,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Replays:
-    """The episodes for the viewer, as `viewer.js` reads them, and what to say of how they were got."""
+    """The recorded episodes, as `viewer.js` reads them, and notes on how they were made or why some are missing."""
 
     recordings: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -40,7 +40,7 @@ class Replays:
 
 @dataclass(frozen=True)
 class Report:
-    """The page shows the verdict and its reasons, the results, the episodes, and then the background."""
+    """The content of a page: the verdict and its reasons, the results, the episodes, and then the background."""
 
     kind: str
     title: str
@@ -54,16 +54,16 @@ class Report:
 
 
 def with_interval(figure: Interval | None) -> str:
-    """Such as `0.5 (0.4 to 0.6; n = 200)`."""
+    """A figure as text, such as `0.5 (0.4 to 0.6; n = 200)`."""
     return "no figure" if figure is None else f"{number(figure.mean)} ({ends(figure)}; n = {figure.n:,})"
 
 
 def ends(figure: Interval, shown: Callable[[float], str] = number) -> str:
-    """Such as `0.4 to 0.6`. One example says nothing of the spread, so its point is not shown as an interval."""
+    """An interval as text, such as `0.4 to 0.6`. One example says nothing of the spread, and so has none."""
     unknown = figure.n == 1 and figure.low == figure.high
     return "no interval" if unknown else f"{shown(figure.low)} to {shown(figure.high)}"
 
 
 def counted(count: int, noun: str) -> str:
-    """Such as `1 seed` or `1,000 seeds`."""
+    """A count with its noun, such as `1 seed` or `1,000 seeds`."""
     return f"{count:,} {noun}{'s' * (count != 1)}"

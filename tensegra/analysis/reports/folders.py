@@ -17,7 +17,7 @@ _BY_VERB = {"train": evaluation_report, "eval": evaluation_report, "headroom": h
 
 
 def report_runs(folder: Path, options: ReplayOptions) -> Report:
-    """Of the run in the folder, or else of all those under it."""
+    """The report of the run in `folder`, or else of all the runs under it."""
     if not (folder / RUN).is_file():
         groups = grouped(read_jobs(folder))
         runs = [

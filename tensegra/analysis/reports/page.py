@@ -36,7 +36,7 @@ _LEDGER, _LOCK = ".written.json", ".lock"
 
 
 def render(report: Report) -> dict[str, bytes]:
-    """The content of each file, by its relative path."""
+    """The content of each of a report's files, by its relative path."""
     saved = _Saved()
     parts = {
         part: [saved.section(section) for section in sections if section.blocks]
@@ -115,7 +115,7 @@ def _source(name: str, package: str = __package__) -> str:
 
 
 def save(out: Path, files: Mapping[str, bytes]) -> Path:
-    """Write all the files or, if one would replace somebody's own, none. Gives the page's path."""
+    """Write all the files or, if one would replace somebody's own, none. Returns the page's path."""
     hashes = {name: [hashlib.sha256(content).hexdigest()] for name, content in files.items()}
     if _check(out, files) == hashes:  # Before the lock, which would leave a file in a folder that is not ours.
         return out / PAGE

@@ -24,7 +24,7 @@ _SCATTERED, _MOST_LOSSES = 500, 8
 
 
 def evaluation_report(run: StoredRun, replays: Replays) -> Report:
-    """Of `train` or `eval`."""
+    """The report of a finished `train` or `eval` run."""
     metrics = {name: figure for name, figure in run.metrics.items() if figure}
     chief, *others = [name for name in run.kinds.headlines if name in metrics] or list(metrics)[:1]
     figure = metrics[chief]
@@ -54,7 +54,7 @@ def evaluation_report(run: StoredRun, replays: Replays) -> Report:
     groups = {"": records}
     if "success" in records:
         groups = {"succeeded": records[records["success"] >= 1], "failed": records[records["success"] < 1]}
-    panels = compute_panels({label: rows.to_dict("records") for label, rows in groups.items()})
+    panels = compute_panels({label: rows.to_dict("records") for label, rows in groups.items()}, run.kinds.compute)
     results = [
         Section("Results", [plot, metrics_table("metrics", run.metrics)]),
         curves_section(run),
@@ -66,7 +66,7 @@ def evaluation_report(run: StoredRun, replays: Replays) -> Report:
 
 
 def headroom_report(run: StoredRun, replays: Replays) -> Report:
-    """Go or stop, and every policy that the verdict was drawn from."""
+    """The report of a headroom run: go or stop, and every policy that this was drawn from."""
     metrics, go, simple = run.metrics, run.summary["verdict"] == "go", run.summary["best_simple"]
     share = metrics["headroom_share"]
     assert share is not None
@@ -98,7 +98,7 @@ def headroom_report(run: StoredRun, replays: Replays) -> Report:
 
 
 def unfinished_report(run: StoredRun, status: JobStatus) -> Report:
-    """The curves so far, and no result."""
+    """The report of a training run that has no result yet: its curves so far."""
     reached = "" if status.step is None else f" at update {status.step:,}"
     verdict = f"Unfinished: this run {'failed' if status.error else f'is {status.state}'}{reached}, and has no result."
     reasons = [status.error] if status.error else []
@@ -113,7 +113,7 @@ def run_report(
     replays: Replays,
     tone: Tone = Tone.NEUTRAL,
 ) -> Report:
-    """With the run's title, contract and identity. A headroom run with no agent has no contract."""
+    """A report of these results, with the run's title, information contract and identity added."""
     contract = (run.summary or run.identity).get("contract")
     background = [contract_section({"": contract}), identity_section(run)]
     kind = KINDS.get(run.identity["verb"], "Run")
@@ -121,7 +121,7 @@ def run_report(
 
 
 def curves_section(run: StoredRun) -> Section:
-    """The selection figures that say how good the agent is, and the losses."""
+    """A training run's plots: its headline metrics on the selection split, and its losses."""
     curve = run.curve
     offered = [str(name) for name in curve if str(name).startswith("selection/")]
     selection = [f"selection/{name}" for name in run.kinds.headlines if f"selection/{name}" in offered] or offered[:3]
@@ -138,17 +138,17 @@ def curves_section(run: StoredRun) -> Section:
 
 
 def compute_by_condition(run: StoredRun, prefix: str = "") -> Section:
-    """One point for each condition that was played."""
+    """Utility against compute, with one point for each condition whose name begins with `prefix`."""
     played = {n.removeprefix(prefix): rows for n, rows in run.conditions.items() if n.startswith(prefix)}
     played.pop("best_simple", None)  # It would hide the policy that it is.
-    panels = compute_panels({name: [rows.mean().to_dict()] for name, rows in played.items()})
+    panels = compute_panels({name: [rows.mean().to_dict()] for name, rows in played.items()}, run.kinds.compute)
     return compute_section(panels, f"Means over the same episodes{' in the audit ' * bool(prefix)}{prefix[:-1]}.")
 
 
 def metrics_table(
     name: str, metrics: Mapping[str, Interval | None], meanings: Mapping[str, str] | None = None
 ) -> Table:
-    """A figure with nothing to count says so."""
+    """A table with a row for each figure: its mean, interval, n and, if any is given, its meaning."""
     rows: list[list[Cell]] = [
         [metric, f.mean, ends(f), f.n] if f else [metric, "no figure", "", 0] for metric, f in metrics.items()
     ]
@@ -161,19 +161,19 @@ def metrics_table(
 
 
 def episodes_of(run: StoredRun, count: int) -> str:
-    """Such as `1,000 held-out episodes`."""
+    """A count of the run's episodes in words, such as `1,000 held-out episodes`."""
     return counted(count, f"{run.config['split'].replace('_', '-')} episode")
 
 
 def repeats(run: StoredRun) -> list[str]:
-    """Nothing, unless some episodes were left blank."""
+    """A sentence on the episodes that repeated an example and were left blank, if any did."""
     if run.played == run.config["episodes"]:
         return []
     return [f"The run holds {counted(run.played, 'distinct example')}, each scored once. Its other episodes are blank."]
 
 
 def split_warning(run: StoredRun) -> list[str]:
-    """Nothing, for the held-out split."""
+    """A warning, if the run's episodes are not of the held-out split."""
     split = run.config["split"]
     return [] if split == "held_out" else [f"These episodes are of the {split} split, and are not held out."]
 

@@ -17,7 +17,6 @@ from tensegra.runs.receipts import read_attempts
 from tensegra.runs.stored import StoredRun
 from tensegra.runs.sweeps import as_typed
 
-COMPUTE = {"flops": "network FLOPs", "microsteps": "microsteps", "executor_calls": "executor calls"}
 MOST_CLOUDS = 20
 BY_SEED = f"A small point a seed, and a large one for their mean. At most {MOST_CLOUDS} are drawn."
 _CURVE_POINTS = 200
@@ -25,10 +24,11 @@ Groups = Mapping[str, Sequence[Mapping[Any, Any]]]
 """By label, the metrics of each point."""
 
 
-def compute_panels(groups: Groups, title: str = "") -> list[Clouds]:
+def compute_panels(groups: Groups, measures: Iterable[str], title: str = "") -> list[Clouds]:
     """Utility against each measure of compute. An agent that counts none of one would look free, so it is left out."""
     panels = []
-    for measure, label in COMPUTE.items():
+    for measure in dict.fromkeys(measures):
+        label = "network FLOPs" if measure == "flops" else measure.replace("_", " ")
         clouds = {
             name: cloud
             for name, points in list(groups.items())[:MOST_CLOUDS]
@@ -41,7 +41,7 @@ def compute_panels(groups: Groups, title: str = "") -> list[Clouds]:
 
 
 def compute_section(panels: Sequence[Clouds], caption: str) -> Section:
-    """Empty for a supervised task, which has no utility."""
+    """The section that plots utility against compute. It is empty for a supervised task, which has no utility."""
     return Section("Compute against utility", [Plot("compute", caption, panels)] if panels else [])
 
 
@@ -54,7 +54,7 @@ def thinned(series: "pd.Series[float]", *, smooth: bool) -> dict[float, float]:
 
 
 def contract_section(contracts: Mapping[str, Mapping[str, Sequence[str]] | None]) -> Section:
-    """With several agents, each clause names those that it holds for."""
+    """The section on each named agent's information contract. With several, a clause names those that it holds for."""
     known = {name: contract for name, contract in contracts.items() if contract}
     rows: list[list[Cell]] = []
     for part in ("inputs", "supervision", "priors") if known else ():
@@ -71,7 +71,7 @@ def contract_section(contracts: Mapping[str, Mapping[str, Sequence[str]] | None]
 
 
 def identity_section(run: StoredRun) -> Section:
-    """The source diff stays out, since a page gets passed on."""
+    """The section on a run's command, hashes, versions, cost and settings."""
     identity, attempts = run.identity, read_attempts(run.path)
     facts: list[list[Cell]] = [["Command", " ".join(map(_quoted, last["command"]))] for last in attempts[-1:]]
     facts += [
@@ -84,7 +84,7 @@ def identity_section(run: StoredRun) -> Section:
 
 
 def settings_table(config: Mapping[str, Any]) -> Block:
-    """A row for each group of the settings that decide a result."""
+    """A table of the settings that decide a result, with a row for each group of them."""
     groups: dict[str, list[str]] = {}
     for key, value in flatten(config).items():
         group, _, rest = key.partition(".")
@@ -95,7 +95,7 @@ def settings_table(config: Mapping[str, Any]) -> Block:
 
 
 def source_facts(sources: Iterable[Mapping[str, Any]]) -> list[list[Cell]]:
-    """A row for each distinct source, and for each set of libraries."""
+    """Table rows for each distinct source, and for each set of libraries."""
     facts: dict[tuple[str, str], None] = {}
     for source in sources:
         commit, changes = source["commit"], " with uncommitted changes" * source["uncommitted_changes"]
@@ -105,7 +105,7 @@ def source_facts(sources: Iterable[Mapping[str, Any]]) -> list[list[Cell]]:
 
 
 def receipt_facts(attempts: Sequence[Mapping[str, Any]]) -> list[list[Cell]]:
-    """Over all attempts, failed ones too."""
+    """Table rows for the time, memory and devices of all attempts, failed ones too."""
     if not attempts:
         return []
     wall, cpu, memory = (

@@ -49,7 +49,7 @@ class Group:
         return all(job.state is State.FINISHED for job in self.jobs.values())
 
     def means(self, metric: str) -> dict[int, float]:
-        """By seed. Empty unless every job has the figure."""
+        """Each seed's mean of a metric. Empty unless every job has it."""
         found = {seed: job.metrics.get(metric, {}).get("mean") for seed, job in self.jobs.items()}
         return {seed: mean for seed, mean in found.items() if mean is not None} if None not in found.values() else {}
 
@@ -89,7 +89,7 @@ class Group:
 
 
 def grouped(jobs: Sequence[JobStatus]) -> list[Group]:
-    """A group goes by its settings or, if those are long or do not tell it from another, by its first folder."""
+    """Group jobs by their settings. A group is labelled by those or, if they are long or repeated, by its folder."""
     differing, verbs = differences(jobs), {job.verb for job in jobs}
     members: dict[tuple[str, int], dict[int, JobStatus]] = {}
     repeats: Counter[tuple[str, int]] = Counter()
@@ -116,12 +116,12 @@ def _by_seed(values: Mapping[int, float], seeds: Sequence[int]) -> tuple[float, 
 
 
 def means_of(job: JobStatus) -> dict[str, float]:
-    """By metric. A figure that had nothing to count is left out."""
+    """A job's mean of each metric. One that had nothing to count is left out."""
     return {name: figure["mean"] for name, figure in job.metrics.items() if figure["n"]}
 
 
 def sweep_report(folder: Path, groups: Sequence[Group], replays: Replays) -> Report:
-    """The verdict names the best group, which was not chosen beforehand, and says so."""
+    """The report of these groups. Its verdict names the best, and says that this was not chosen beforehand."""
     jobs = [job for group in groups for job in group.jobs.values()]
     seeds = sorted({seed for group in groups for seed in group.jobs})
     waiting = [job for job in jobs if job.state is not State.FINISHED]
@@ -157,7 +157,7 @@ def sweep_report(folder: Path, groups: Sequence[Group], replays: Replays) -> Rep
         Section("Jobs with no result", [Table("unfinished", ["Job", "State", "Error"], rows)] if rows else []),
         Section("Effects", [*_levels(groups, figures, seeds), *gains]),
         Section("Curves", [*_by_setting(groups, figures, seeds), *_training(folder, groups)]),
-        compute_section(compute_panels(points), BY_SEED),
+        compute_section(compute_panels(points, (name for job in jobs for name in job.kinds.compute)), BY_SEED),
     ]
     facts = [*sources, *receipt_facts([attempt for job in jobs for attempt in job.attempts])]
     members: list[list[Cell]] = [

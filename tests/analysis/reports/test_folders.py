@@ -72,7 +72,8 @@ def test_a_sweep_is_ranked_by_the_declared_direction_and_seeds_add_nothing_to_a_
 
 def test_an_agent_that_counts_no_flops_is_not_drawn_as_free():
     point = {"utility": 1.0, "microsteps": 3.0}
-    panels = compute_panels({"counted": [point | {"flops": 9.0}], "uncounted": [point | {"flops": 0.0}]})
+    groups = {"counted": [point | {"flops": 9.0}], "uncounted": [point | {"flops": 0.0}]}
+    panels = compute_panels(groups, ["flops", "microsteps"])
     assert [list(panel.clouds) for panel in panels] == [["counted"], ["counted", "uncounted"]]
 
 

@@ -17,7 +17,7 @@ from tensegra.audits.verify import files
 from tensegra.audits.verify.estimates import Ratio, estimates
 from tensegra.experiments import analyse
 from tensegra.experiments.protocol import digest, validate
-from tensegra.experiments.records import Records, read_records, write_records
+from tensegra.experiments.records import StudyRecords, read_records, write_records
 from tensegra.experiments.runner import freeze
 
 SEEDS, ARMS, EPISODES = [4, 0, 2], ["new", "old", "twin"], 9
@@ -71,7 +71,7 @@ def made_up():
                 job = {"folder": f"{verb}/{arm}/{seed}", "verb": verb, "arm": arm, "split": split, "seed": seed}
                 job |= {"finished": True, "receipts": [{"cpu_seconds": 1.5}], "source": {"hash": "0"}, "inputs": {}}
                 jobs.append(job | own | {"config": config, "config_hash": digest(config), "contract": {}})
-    return Records("toy", freeze(validate(PROTOCOL, "test")), jobs, episodes)
+    return StudyRecords("toy", freeze(validate(PROTOCOL, "test")), jobs, episodes)
 
 
 def reanalyse(folder, records):
