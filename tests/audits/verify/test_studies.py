@@ -146,7 +146,7 @@ def test_a_changed_record_is_found_even_after_the_study_is_analysed_again(folder
         ("targets.csv", r",9.0,", ",8.0,", "target/small"),
         ("table.md", r"(?m)^(\| old +\| )", r"\1-", "error/old"),
         ("table.md", r"(?m)^(\| old .*?n = )", r"\g<1>1", "error/old"),
-        ("table.md", r"(\| hard \| )NOT MET", r"\1met", "gate/hard"),
+        ("table.md", r"(\| hard +\| )NOT MET", r"\1met", "gate/hard"),
         ("protocol.json", r'"at_most": 9', '"at_most": -9', "target/small gate/all protocol.json"),
     ],
 )
