@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from torch import Tensor
 from tensegra.errors import InputError
 
 from .config import MAX_NODES
-from .sheet import Sheet, number
+from .csv_file import CsvFile, number
 from .times import order_in_time
 
 MAX_RELATIONS = 32
@@ -42,55 +42,54 @@ class Edges:
 
 def read_tables(edges_file: Path, series_file: Path) -> tuple[Edges, Series]:
     """Read together, since the names in the edges mark the series' header, and tell a node `T` from the time."""
-    listed = Sheet(edges_file, _EDGE_COLUMNS)
-    if not {"source", "target"} <= set(listed.columns) <= set(_EDGE_COLUMNS):
+    listed = CsvFile(edges_file, _EDGE_COLUMNS)
+    if not {"source", "target"} <= set(listed.cells) <= set(_EDGE_COLUMNS):
         raise InputError(
             f"{listed.head}: the header must have source and target, and may have type, sign, weight and notes, "
-            f"but has {', '.join(map(repr, listed.columns)):.200}"
+            f"but has {', '.join(map(repr, listed.cells)):.200}"
         )
-    if not len(listed):
+    if listed.cells.empty:
         raise InputError(f"{edges_file} must have edges, but has only a header")
-    linked = {name.casefold() for end in ("source", "target") for name in listed.columns[end]} - {""}
-    series = _series(Sheet(series_file, linked), linked)
+    linked = {name.casefold() for end in ("source", "target") for name in listed.cells[end]} - {""}
+    series = _series(CsvFile(series_file, linked), linked)
     return _edges(listed, series.nodes), series
 
 
-def _series(sheet: Sheet, linked: Collection[str]) -> Series:
+def _series(file: CsvFile, linked: Collection[str]) -> Series:
     """A column a node and a row a step."""
-    order, times = order_in_time(sheet, linked) if len(sheet) > 1 else (slice(None), set())
+    order, times = order_in_time(file, linked) if len(file.cells) > 1 else (slice(None), set())
     # With no clock, a column of words may be all that tells one series from the next.
-    words = {name for name in sheet.columns if times and name not in linked and _are_words(sheet.columns[name])} - times
-    nodes = sorted(sheet.columns.keys() - times - words)
+    words = {name for name in file.cells.columns if times and name not in linked and _are_words(file.cells[name])}
+    nodes = sorted(set(file.cells.columns) - times - words)
     if not 2 <= len(nodes) <= MAX_NODES:
-        raise InputError(f"{sheet.head}: the header must name 2 to {MAX_NODES:,} nodes, but names {len(nodes):,}")
-    if len(sheet) < 2:
-        raise InputError(f"{sheet.place(-1)}: the series is too short. It has {len(sheet)} rows of values")
+        raise InputError(f"{file.head}: the header must name 2 to {MAX_NODES:,} nodes, but names {len(nodes):,}")
+    if len(file.cells) < 2:
+        raise InputError(f"{file.place(-1)}: the series is too short. It has {len(file.cells)} rows of values")
     if not any(name in linked for name in nodes):
-        raise InputError(f"{sheet.head}: expected a header with the nodes of the edges, got {', '.join(nodes):.200}")
-    values = sheet.numbers(nodes)
+        raise InputError(f"{file.head}: expected a header with the nodes of the edges, got {', '.join(nodes):.200}")
+    values = file.numbers(nodes).to_numpy()
     for name, steps in zip(nodes, np.diff(values, axis=0).T, strict=True):
         if name not in linked and len(steps) > 2 and steps[0] and np.allclose(steps, steps[0], rtol=1e-6, atol=0):
             raise InputError(
-                f"{sheet.head}: {name!r:.40} counts in equal steps, and no edge names it. If it is the time, name it "
+                f"{file.head}: {name!r:.40} counts in equal steps, and no edge names it. If it is the time, name it "
                 "time; if it numbers the rows, remove it; if it is a node, give it an edge, whose weight may be 0"
             )
-    if words:
-        names = ", ".join(map(repr, sorted(words)))
-        warnings.warn(f"{sheet.path}: columns with no numbers are left out: {names:.200}", stacklevel=2)
-    return Series(tuple(nodes), torch.from_numpy(values[order].copy()), sheet.place(-1))
+    if names := ", ".join(map(repr, sorted(words - times))):
+        warnings.warn(f"{file.path}: columns with no numbers are left out: {names:.200}", stacklevel=2)
+    return Series(tuple(nodes), torch.from_numpy(values[order].copy()), file.place(-1))
 
 
-def _are_words(cells: list[str]) -> bool:
+def _are_words(cells: Iterable[str]) -> bool:
     return any(cells) and not any(re.match(r"\W*\d", cell) for cell in cells)
 
 
-def _edges(sheet: Sheet, nodes: tuple[str, ...]) -> Edges:
+def _edges(file: CsvFile, nodes: tuple[str, ...]) -> Edges:
     """A row says that `source` drives `target`. Each type is a relation, split in two if it has both signs."""
     position = {name: index for index, name in enumerate(nodes)}
-    weights = sheet.numbers(["weight"])[:, 0].tolist() if "weight" in sheet.columns else [1.0] * len(sheet)
+    weights = file.numbers(["weight"])["weight"].tolist() if "weight" in file.cells else [1.0] * len(file.cells)
     edges: dict[tuple[str, int, int], float] = {}
-    for index, weight in enumerate(weights):
-        row, place = {name: cells[index] for name, cells in sheet.columns.items()}, sheet.place(index)
+    for index, (row, weight) in enumerate(zip(file.cells.to_dict("records"), weights, strict=True)):
+        place = file.place(index)
         for end in ("source", "target", "type"):
             if row.get(end) == "":
                 raise InputError(f"{place}: the edge has no {end}")
@@ -103,9 +102,7 @@ def _edges(sheet: Sheet, nodes: tuple[str, ...]) -> Edges:
         edges[edge] = _signed(weight, row["sign"], place) if "sign" in row else weight
     kinds = {(kind, weight < 0) for (kind, _, _), weight in edges.items() if weight}
     if not 1 <= len(kinds) <= MAX_RELATIONS:
-        raise InputError(
-            f"{sheet.path} must have edges of 1 to {MAX_RELATIONS} types and signs, but has {len(kinds):,}"
-        )
+        raise InputError(f"{file.path} must have edges of 1 to {MAX_RELATIONS} types and signs, but has {len(kinds):,}")
     relation = {kind: index for index, kind in enumerate(sorted(kinds))}
     adjacency, largest = np.zeros((len(kinds), len(nodes), len(nodes)), np.float32), max(map(abs, edges.values()))
     for (kind, reader, read), weight in edges.items():

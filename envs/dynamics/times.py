@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from tensegra.errors import InputError
 
-from .sheet import Sheet, number
+from .csv_file import CsvFile, number
 
-_DAY, _HOUR = ("year", "month", "day"), ("hour", "minute")
-_UNIT = r"( ?[(\[].*[)\]]|[ _](s|ms|sec|seconds|min|minutes|h|hours|days|utc))?"
 _TIME = re.compile("time|timestamp|date|datetime|step")
+_UNIT = r"( ?[(\[].*[)\]]|[ _](s|ms|sec|seconds|min|minutes|h|hours|days|utc))?"
 _PERHAPS_TIME = re.compile(
     rf"(t|time[ _]?(step|stamp)?|step|(year|quarter|month|week|day|hour|minute)s?|seconds){_UNIT}"
 )
@@ -24,120 +23,92 @@ _DATE = re.compile(
     | (\d\d?\ )?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-.,\ ]+\d""",
     re.VERBOSE | re.IGNORECASE,
 )
+# Columns that are read together, and how.
+_PARTS = {"year quarter": "{}Q{}", "year month": "{}-{}", "hour minute": "{}:{}"} | {
+    f"{day} {hour}".strip(): f"{day_form} {hour_form}".strip()
+    for day, day_form in {"date": "{}", "year month day": "{}-{}-{}"}.items()
+    for hour, hour_form in {"": "", "time": "{}", "hour": "{}:00", "hour minute": "{}:{}"}.items()
+}
 # Each is a format for pandas, and whether the day comes first.
 _DATE_FORMS = [*((form, False) for form in ("ISO8601", "%Y%m", "%G-W%V-%u", "%b-%y", "mixed")), ("mixed", True)]
+# What pandas reads once it is spelt out: a week, a quarter, and a bare hour after a date.
+_SPELLINGS = {r"^(\d{4}-W\d\d)$": r"\1-1", "Q[Qq]": "Q", r"^(\S*\d[-/.]\S+ \d\d?)$": r"\1:00"}
 # How far a step may be from the usual one, as a share of it. Months differ in length, and loggers jitter.
 _TOLERANCE = 0.25
-_A_MONDAY = np.datetime64("1970-01-05")
-
-Moments = NDArray[np.float64]
+_A_MONDAY = pd.Timestamp("1970-01-05", tz="UTC").as_unit("s")
 
 
-def order_in_time(sheet: Sheet, linked: Collection[str]) -> tuple[slice, set[str]]:
+def order_in_time(file: CsvFile, linked: Collection[str]) -> tuple[slice, set[str]]:
     """The slice that puts the rows oldest first, and the columns that are times. An edge names each of `linked`."""
-    free = {name: cells for name, cells in sheet.columns.items() if name not in linked or _TIME.fullmatch(name)}
-    dated = [name for name, cells in free.items() if _DATE.match(cells[0])]
-    named = [name for name in free if _TIME.fullmatch(name)]
-    perhaps = [name for name in free if _PERHAPS_TIME.fullmatch(name)]
-    day = ["date"] if "date" in free else [name for name in _DAY if name in free]
-    hour = ["time"] if "time" in free else [name for name in _HOUR if name in free]
-
-    clocks: dict[tuple[str, ...], list[str]] = {(name,): free[name] for name in (*dated, *named)}
-    if sheet.index and _DATE.match(sheet.index[0]):
-        clocks = {("",): sheet.index} | clocks
-    if len(day) + len(hour) > 1:
-        clocks[(*day, *hour)] = _joined([free[name] for name in day], [free[name] for name in hour])
-    if {"year", "quarter"} <= free.keys():
-        clocks["year", "quarter"] = [f"{y}Q{q[-1:]}" for y, q in zip(free["year"], free["quarter"], strict=True)]
-    clocks |= {(name,): free[name] for name in perhaps}
+    free = {name: file.cells[name] for name in file.cells.columns if name not in linked or _TIME.fullmatch(name)}
+    if file.index is not None and _DATE.match(file.index.iloc[0]):
+        free = {"": file.index} | free
+    sure = [name for name in free if _DATE.match(free[name].iloc[0]) or _TIME.fullmatch(name)]
+    perhaps = list(filter(_PERHAPS_TIME.fullmatch, free))
+    clocks: dict[tuple[str, ...], list[str]] = {(name,): free[name].tolist() for name in sure}
+    for parts, form in reversed(_PARTS.items()):
+        if set(names := tuple(parts.split())) <= free.keys():
+            clocks[names] = list(map(form.format, *(free[name] for name in names)))
+    clocks |= {(name,): free[name].tolist() for name in perhaps}
     if clocks:
         # The finest: dates that repeat yield to a count of steps beside them.
         names = max(clocks, key=lambda names: len(set(clocks[names])))
-        order = _order(
-            " and ".join(repr(name) if name else "the first column" for name in names), clocks[names], sheet.place
-        )
+        label = " and ".join(repr(name) if name else "the first column" for name in names)
         # Beside another clock, a `T` that rises and falls is a temperature.
-        return order, {*names, *dated, *named, *(name for name in perhaps if _runs_one_way(free[name]))}
-
-    if sheet.index:
-        order = _order("the column of row numbers", sheet.index, sheet.place)
-        if order.step == -1:
-            raise InputError(
-                f"{sheet.place(1)}: the row numbers count down, so either end may be the oldest; "
-                "name their column time, or sort oldest first and remove it"
-            )
-        return order, set()
-    if sheet.empty_row:
+        steps = {name: free[name].map(lambda cell: number(cell, ".")).diff() for name in perhaps}
+        one_way = [name for name in perhaps if not steps[name].min() < 0 < steps[name].max()]
+        return _order(file, label, clocks[names]), {*names, *sure, *one_way}
+    if file.index is not None and _order(file, "the column of row numbers", file.index.tolist()).step == -1:
         raise InputError(
-            f"{sheet.path}, line {sheet.empty_row}: the row is empty, and no column of times says whether a step is "
+            f"{file.place(1)}: the row numbers count down, so either end may be the oldest; "
+            "name their column time, or sort oldest first and remove it"
+        )
+    if file.index is None and file.empty_rows:
+        raise InputError(
+            f"{file.path}, line {file.empty_rows[0]}: the row is empty, and no column of times says whether a step is "
             "missing; fill in its values, or remove it"
         )
     return slice(None), set()
 
 
-def _joined(day: list[list[str]], hour: list[list[str]]) -> list[str]:
-    """The parts of a date and of a time of day as one text a row."""
-    columns = [["-".join(parts) for parts in zip(*day, strict=True)]] if day else []
-    if hour:
-        columns.append([re.sub(r"^\d\d?$", r"\g<0>:00", ":".join(parts)) for parts in zip(*hour, strict=True)])
-    return [" ".join(parts) for parts in zip(*columns, strict=True)]
-
-
-def _runs_one_way(cells: list[str]) -> bool:
-    steps = np.diff([number(cell, ".") for cell in cells])
-    return not ((steps > 0).any() and (steps < 0).any())
-
-
-def _order(label: str, cells: list[str], place: Callable[[int], str]) -> slice:
+def _order(file: CsvFile, label: str, cells: list[str]) -> slice:
     """Only order and spacing matter, so 01/02/2024 is read in the way that makes the whole column even."""
     faults = []
-    for moments in _readings(cells):
-        steps = _steps(moments)
-        unread, uneven = np.flatnonzero(np.isnan(moments)), np.flatnonzero(~(np.abs(steps - 1) <= _TOLERANCE))
+    for times in _readings(pd.Series(cells, dtype=object)):
+        steps = np.diff(times)
+        sizes = np.abs(steps[np.abs(steps) > 0])
+        usual = float(np.quantile(sizes, 0.5, method="lower")) if len(sizes) else math.inf
+        steps /= -usual if (steps < 0).sum() > (steps > 0).sum() else usual
+        unread, uneven = np.flatnonzero(np.isnan(times)), np.flatnonzero(~(np.abs(steps - 1) <= _TOLERANCE))
         if not len(uneven):
-            return slice(None, None, -1 if moments[-1] < moments[0] else 1)
+            return slice(None, None, -1 if times[-1] < times[0] else 1)
         # Rows out of order also look like gaps, so they are reported first.
-        faults.append((len(unread), len(uneven), unread, uneven[(steps[uneven] <= 0).argmax()], steps))
-    _, _, unread, before, steps = min(faults, key=lambda fault: fault[:2])
+        row = unread[0] if len(unread) else uneven[(steps[uneven] <= 0).argmax()] + 1
+        faults.append((len(unread), len(uneven), int(row), steps[row - 1]))
+    misfits, _, row, step = min(faults, key=lambda fault: fault[:2])
 
-    if len(unread):
-        row = int(unread[0])
-        found = f"is {cells[row]!r:.40}" if cells[row] else "is empty"
+    if misfits:
         raise InputError(
-            f"{place(row)}: a time must be a number or like 2024-01-31 09:30, but {label} {found}; "
-            "give it one, or remove the row if it holds units or totals"
+            f"{file.place(row)}: a time must be a number or like 2024-01-31 09:30, but {label} is "
+            f"{f'{cells[row]!r:.40}' if cells[row] else 'empty'}; give it one, or remove a row of units or totals"
         )
-    cure = "If that column is a node, rename it"
-    row, step = int(before) + 1, steps[before]
-    pair = f"{place(row)}: {label} goes from {cells[row - 1]!r:.40} to {cells[row]!r:.40}"
-    if not step > 0:
-        raise InputError(f"{pair}; give each time one row, and sort oldest first. {cure}")
-    cause = "rows are missing" if step > 1 else "the times are uneven"
-    raise InputError(
-        f"{pair}, a gap of {step:.3g} usual steps, so {cause}. Make the rows evenly spaced or, "
-        f"to take each row as one step, remove that column. {cure}"
-    )
+    cause = "; give each time one row, and sort oldest first"
+    if step > 0:
+        cause = f", a gap of {step:.3g} usual steps, so {'rows are missing' if step > 1 else 'the times are uneven'}. "
+        cause += "Make the rows evenly spaced or, to take each row as one step, remove that column"
+    pair = f"{label} goes from {cells[row - 1]!r:.40} to {cells[row]!r:.40}"
+    raise InputError(f"{file.place(row)}: {pair}{cause}. If that column is a node, rename it")
 
 
-def _readings(cells: list[str]) -> Iterator[Moments]:
-    """Each way to read the column, with NaN for a cell that does not fit: numbers, dates, and durations."""
+def _readings(cells: "pd.Series[str]") -> Iterator[NDArray[np.float64]]:
+    """Each way to read the column, with NaN for a cell that does not fit: numbers, dates, weekdays and durations."""
     for mark in ".,":
         yield np.array([number(cell, mark) for cell in cells])
-    texts = pd.Series(cells).str.replace(r"^\d{4}-W\d\d$", r"\g<0>-1", regex=True)
+    cells = cells.replace(regex=_SPELLINGS)
     for form, dayfirst in _DATE_FORMS:
         with warnings.catch_warnings(action="ignore"):
-            dates = pd.to_datetime(texts, format=form, dayfirst=dayfirst, utc=True, errors="coerce")
-        days = (dates.dt.tz_localize(None).to_numpy("datetime64[us]") - _A_MONDAY) / np.timedelta64(1, "D")
-        yield days
-        weeks, weekday = np.divmod(days, 7)
-        if (weekday < 5).all():
-            yield 5 * weeks + weekday
-    yield np.asarray(pd.to_timedelta(texts, errors="coerce").dt.total_seconds(), dtype=np.float64)
-
-
-def _steps(moments: Moments) -> Moments:
-    """From each row to the next, in units of the usual step, which is negative if the newest row is first."""
-    steps = np.diff(moments)
-    sizes = np.abs(steps[np.abs(steps) > 0])
-    usual = float(np.quantile(sizes, 0.5, method="lower")) if len(sizes) else math.inf
-    return steps / (-usual if (steps < 0).sum() > (steps > 0).sum() else usual)
+            dates = pd.to_datetime(cells, format=form, dayfirst=dayfirst, utc=True, errors="coerce")
+        yield (days := (dates.dt.as_unit("us") - _A_MONDAY).dt.total_seconds().to_numpy() / 86_400)
+        if (days % 7 < 5).all():
+            yield days - days // 7 * 2
+    yield np.asarray(pd.to_timedelta(cells, errors="coerce").dt.total_seconds(), np.float64)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tensegra.cli import main
-from tensegra.envs.dynamics import DynamicsConfig, DynamicsTask, sheet
+from tensegra.envs.dynamics import DynamicsConfig, DynamicsTask, csv_file
 from tensegra.envs.dynamics.windows import Forecast
 from tensegra.errors import InputError
 from tensegra.rollout import Episodes, Split
@@ -72,7 +72,7 @@ def test_each_held_out_window_is_scored_once(load):
     [
         lambda text: text.replace("\n", "\r\n"),
         lambda text: "\ufeff" + text,
-        lambda text: "\n" + text.replace("\n", "\n\n") + ",,,\n",
+        lambda text: "\n" + text.replace("\n", "\n\n") + ",,,\n\u00a0\n",
         lambda text: text.replace("\n", ",,\n"),
         lambda text: text.upper(),
         lambda text: text.replace(",", ", "),
@@ -118,6 +118,7 @@ def newest_first(text):
     [
         ("date,time", dates("h", "%Y-%m-%d,%H:%M")),
         ("time,date", dates("h", "%H,%Y-%m-%d")),
+        ("date,hour,minute", dates("30min", "%d.%m.%Y,%H,%M")),
         ("date,step", lambda t: f"2024-01-0{1 + t // 24},{t}"),
         (",date", lambda t: f"{50 - t},{1970 + t}-01-01"),
         ("t", str),
@@ -197,9 +198,9 @@ def test_the_decimal_mark_is_the_one_that_fits(tmp_path, cells, expected):
     (path := tmp_path / "table.csv").write_text("x;y\n" + "".join(f"{cell};0\n" for cell in cells), "utf-8")
     if isinstance(expected, str):
         with pytest.raises(InputError, match=expected):
-            sheet.Sheet(path, "xy").numbers("xy")
+            csv_file.CsvFile(path, "xy").numbers(["x", "y"])
     else:
-        assert sheet.Sheet(path, "xy").numbers("xy")[:, 0].tolist() == expected
+        assert csv_file.CsvFile(path, "xy").numbers(["x", "y"])["x"].tolist() == expected
 
 
 def test_an_accent_may_be_composed_in_one_file_and_not_in_the_other(load):
@@ -224,7 +225,12 @@ def test_an_edge_list_may_have_row_numbers(load):
         ("edges", "\n", "edges.csv is empty"),
         ("edges", EDGES.encode() + b"caf\xe9", "line 4: not UTF-8"),
         ("series", SERIES.replace(",c", ",A"), "series.csv, line 1: the column 'a' appears twice"),
-        ("series", SERIES.replace("\n2,2,4,3", "\n2,2,4"), "line 4: the header has 4 columns, but this row has 3"),
+        ("series", SERIES.replace("\n2,2,4,3", "\n2,2,4"), "line 4: 'c' must be .* but is empty"),
+        ("series", SERIES.replace("\n2,2,4", "\n\n2,2,2,4"), "line 5: the header has 4 columns, but this row has 5"),
+        ("series", SERIES.replace("\n2,2,4", '\n2,"2,4'), "quotation mark is never closed"),
+        ("series", SERIES.replace("\n2,2,4", "\n2,2\x001,4"), "line 4: not UTF-8"),
+        ("series", "a,b" + ",c" * 999 + "\n1" * 999, "most rows have far fewer"),
+        ("edges", 'source,target,notes\na,b,"two\nlines"\nc,z\n', "line 4: unknown node 'z'"),
         ("series", SERIES.replace("\n2,2,4", "\n2,2,NaN"), "line 4: 'b' must be a finite number"),
         ("series", SERIES.replace("\n2,2,4", "\n2,2,"), "line 4: 'b' must be a finite number"),
         ("series", SERIES.replace("\n2,2,4", "\n0,2,4"), "line 4: 'time' goes from '1' to '0'; .* sort oldest"),
@@ -246,7 +252,7 @@ def test_a_bad_file_is_refused_with_its_line(load, file, text, message):
 
 
 def test_a_file_past_the_size_limit_is_refused(load, monkeypatch):
-    monkeypatch.setattr(sheet, "MAX_BYTES", 100)
+    monkeypatch.setattr(csv_file, "MAX_BYTES", 100)
     with pytest.raises(InputError, match="larger than the limit"):
         load()
 
