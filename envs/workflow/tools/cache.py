@@ -21,10 +21,9 @@ from typing import Any
 
 from tensegra.errors import InputError, check_format
 
-from .facts import Aspect, Fact
+from .dependencies import Aspect, Dependency, Effects
 from .fingerprints import digest
 from .values import Identity, Value, load_plain
-from .watch import Footprint
 
 FORMAT = 2
 _APPLICATION = int.from_bytes(b"Tnsg")
@@ -46,7 +45,7 @@ class Record:
     recipe: Mapping[str, str]
     reads: Mapping[str, str]
     seconds: float
-    footprint: Footprint | None
+    effects: Effects | None
     """None in format 1, which did not watch calls."""
     checksum: str
     """Of the pickled value."""
@@ -90,10 +89,10 @@ class Cache:
         if not self._signed(signature, "record", step, text):
             return self._first_format(step, text)
         fields = json.loads(text)
-        facts, doubts, generators = fields.pop("footprint").values()
-        facts = tuple(Fact(Aspect[aspect], subject, state) for aspect, subject, state in facts)
-        footprint = Footprint(facts, tuple(doubts), tuple(map(tuple, generators)))
-        return Record(Identity(**fields.pop("identity")), footprint=footprint, **fields)
+        dependencies, impurities, generators = fields.pop("effects").values()
+        dependencies = tuple(Dependency(Aspect[aspect], subject, state) for aspect, subject, state in dependencies)
+        effects = Effects(dependencies, tuple(impurities), tuple(map(tuple, generators)))
+        return Record(Identity(**fields.pop("identity")), effects=effects, **fields)
 
     def pickled(self, step: str, record: Record) -> bytes | None:
         """The record's value; None if it is damaged, or another process has replaced it since."""
@@ -102,7 +101,9 @@ class Cache:
 
     def keep(self, step: str, record: Record, pickled: bytes) -> None:
         fields = asdict(record)
-        fields["footprint"]["facts"] = [(aspect.name, *rest) for aspect, *rest in fields["footprint"]["facts"]]
+        fields["effects"]["dependencies"] = [
+            (aspect.name, *rest) for aspect, *rest in fields["effects"]["dependencies"]
+        ]
         text = json.dumps(fields)
         self._write("REPLACE INTO records VALUES (?, ?, ?, ?)", step, self._sign("record", step, text), text, pickled)
 
@@ -123,7 +124,7 @@ class Cache:
             recipe, reads, seconds = dict(fields["recipe"]), dict(fields["reads"]), fields["seconds"]
             digests = all(isinstance(part, str) for part in (*recipe.values(), *reads.values()))
             if (
-                "footprint" not in fields
+                "effects" not in fields
                 and fields["identity"]["form"] == identity.form
                 and digests
                 and 0 <= seconds < inf
@@ -158,7 +159,7 @@ class Cache:
 
 def _users_key() -> bytes:
     """Made at first use, readable by its owner alone, and whole even if two processes make it at once."""
-    file = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tensegra", "pipeline.key")
+    file = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "tensegra", "pipeline.key")
     try:
         if not file.exists():
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -168,7 +169,7 @@ def _users_key() -> bytes:
         if not (key := file.read_bytes()):
             raise OSError("it is empty")
     except OSError as error:
-        advice = "so no other pipeline will reuse these results; set XDG_CACHE_HOME to a folder of your own"
+        advice = "so no other pipeline will reuse these results; set XDG_STATE_HOME to a folder of your own"
         warnings.warn(f"cannot keep a key in {file} ({error}), {advice}", stacklevel=4)
         return secrets.token_bytes()
     return key

@@ -2,7 +2,10 @@
 
 import decimal
 import inspect
+import locale
+import logging
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,10 +27,18 @@ _SETTINGS: dict[str, Callable[[], Any]] = {
     "datetime": lambda: (time.tzname, time.timezone),
     "decimal": lambda: (decimal.getcontext().prec, decimal.getcontext().rounding),
     "matplotlib": lambda: [rc[key] for rc in [import_module("matplotlib").rcParams] for key in rc if key != "backend"],
-    "numpy": np.get_printoptions,
+    "numpy": lambda: (np.get_printoptions(), np.geterr()),
     "pandas": lambda: import_module("pandas").describe_option("", False),
     "time": lambda: (time.tzname, time.timezone),
-    "torch": torch.get_default_dtype,
+    "torch": lambda: (torch.get_default_dtype(), torch.get_default_device(), torch.is_grad_enabled()),
+}
+# These count only for code that has one of the words, which is how it would read them.
+_NAMED_SETTINGS: dict[str, tuple[str, Callable[[], Any]]] = {
+    "sys.argv": ("argv parse_args parse_known_args", lambda: sys.argv[1:]),
+    "the locale": ("getlocale localeconv strftime strptime strxfrm", lambda: locale.setlocale(locale.LC_ALL)),
+    "the number of threads": ("get_num_threads", torch.get_num_threads),
+    "the recursion limit": ("getrecursionlimit", sys.getrecursionlimit),
+    "the temporary folder": ("gettempdir", tempfile.gettempdir),
 }
 
 
@@ -76,8 +87,11 @@ class Tool:
         parts = fingerprint.function(self.function) | parts
         for library in sorted(reach.libraries & _SETTINGS.keys()):
             parts[f"a setting of {library}"] = digest(repr(_SETTINGS[library]()))
-        if reach.words & {"argv", "parse_args", "parse_known_args"}:
-            parts["sys.argv"] = digest(fingerprint(sys.argv[1:]))
+        for label, (words, read) in _NAMED_SETTINGS.items():
+            if not reach.words.isdisjoint(words.split()):
+                parts[label] = digest(fingerprint(read()))
+        if "logging" in reach.libraries and reach.words & {"level", "getEffectiveLevel", "isEnabledFor"}:
+            parts["a logger's level"] = digest(repr(_log_levels()))
         return Recipe(parts, reach)
 
     def operands(self, value: Callable[[str], Any]) -> dict[str, Any]:
@@ -150,6 +164,11 @@ def _tool(step: Step, known: Mapping[str, None]) -> Tool:
                     advice = suggest(str(source), list(known))
                     raise InputError(f"{label} reads {source!r}, which is no input or step; {advice}")
     return Tool(step.function, signature, hints, wiring, step.pure)
+
+
+def _log_levels() -> tuple[int, dict[str, int]]:
+    loggers = sorted({**logging.root.manager.loggerDict, "": logging.root}.items())
+    return logging.root.manager.disable, {name: level for name, log in loggers if (level := getattr(log, "level", 0))}
 
 
 def _names(wire: str | tuple[str, ...]) -> tuple[str, ...]:

@@ -26,6 +26,8 @@ _MODULE_NOTES = frozenset(
     f"__{name}__" for name in ("builtins", "cached", "doc", "file", "loader", "path", "spec", "warningregistry")
 )
 _CLASS_NOTES = "__module__", "__qualname__", "__firstlineno__"
+_LABELS = "__name__", "__qualname__", "__doc__"
+"""A function's count only for code that reads them."""
 # These cannot be pickled, and hold nothing that a result could turn on.
 _STATELESS = type(threading.Lock()), type(threading.RLock()), type(vars(ABC)["_abc_impl"])
 _VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
@@ -101,6 +103,7 @@ class Fingerprinter:
             # `singledispatch` fills these from its registry, which counts.
             reached.pop("dispatch_cache", None)
             members.pop("_clear_cache", None)
+            self.reach.words.add(function.__name__)
         else:
             self.reach.words |= words(function.__code__)
         kept = {name: value for name, value in reached.items() if not self._ignores(name.removeprefix("import "))}
@@ -155,7 +158,8 @@ class Fingerprinter:
 
     def _definition(self, value: Any) -> list[str | bytes] | None:
         if isinstance(value, FunctionType):
-            return [part for item in self.function(value).items() for part in item]
+            labels = [repr(getattr(value, name)) for name in _LABELS if name in self.reach.words]
+            return [*labels, *(part for item in self.function(value).items() for part in item)]
         if isinstance(value, CodeType):
             names = value.co_names, value.co_varnames, value.co_freevars, value.co_argcount, value.co_kwonlyargcount
             return [value.co_code, value.co_exceptiontable, self(value.co_consts), Fingerprinter()(names)]

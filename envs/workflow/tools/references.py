@@ -1,16 +1,18 @@
 """What a function's code reaches outside itself, and which modules are the user's own."""
 
+import builtins
 import dis
 import pkgutil
 import re
 import sys
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib.util import find_spec, resolve_name
 from itertools import accumulate, takewhile
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 _GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "STORE_GLOBAL", "DELETE_GLOBAL")
@@ -85,9 +87,10 @@ def variables(function: FunctionType) -> dict[str, Any]:
             continue
         uses = [chain for chain in _chains(code, _CELLS) if chain[0] == name]
         found.update(_follow(value, chain) for chain in uses or [(name,)])
-    scope = {} if is_library(function.__globals__.get("__name__")) else function.__globals__
-    chains = *_chains(code, _GLOBALS), *_quoted(code)
-    return found | dict(_follow(scope[chain[0]], chain) for chain in chains if chain[0] in scope)
+    scope = ChainMap(function.__globals__, vars(builtins))
+    chains = () if is_library(function.__globals__.get("__name__")) else (*_chains(code, _GLOBALS), *_quoted(code))
+    outer = (chain for chain in chains if chain[0] in function.__globals__ or _is_added_builtin(chain[0]))
+    return found | dict(_follow(scope[chain[0]], chain) for chain in outer)
 
 
 @lru_cache(maxsize=1024)
@@ -124,6 +127,12 @@ def is_standard(top: str) -> bool:
 
 def is_installed_file(file: str) -> bool:
     return file.startswith(_STANDARD) or _is_installed("", [file])
+
+
+def _is_added_builtin(name: str) -> bool:
+    value = vars(builtins).get(name)
+    stock = isinstance(value, BuiltinFunctionType | type) and value.__name__ == name and is_library(value.__module__)
+    return name in vars(builtins) and not stock
 
 
 def _is_installed(top: str, locations: Any) -> bool:

@@ -8,7 +8,7 @@ from functools import cached_property
 from time import perf_counter
 from typing import Any
 
-from .facts import Aspect, survey
+from .dependencies import Aspect, state_below
 from .fingerprints import Fingerprinter, Reach, digest
 
 MAX_BYTES = 900_000_000
@@ -30,12 +30,12 @@ class Identity:
 
     def read(self) -> "Identity":
         """The same value, with its files as they are now."""
-        start, signs = perf_counter(), {path: survey(path, Aspect.STATUS) for path in self.signs}
-        contents = {path: survey(path, Aspect.CONTENT) for path in self.signs}
+        start, signs = perf_counter(), {path: state_below(path, Aspect.STATUS) for path in self.signs}
+        contents = {path: state_below(path, Aspect.CONTENT) for path in self.signs}
         return replace(self, signs=signs, contents=contents, seconds=perf_counter() - start)
 
     def touched(self) -> bool:
-        return any(survey(path, Aspect.STATUS) != sign for path, sign in self.signs.items())
+        return any(state_below(path, Aspect.STATUS) != sign for path, sign in self.signs.items())
 
     def changes(self, now: "Identity") -> list[str]:
         """The paths whose content differs."""

@@ -4,14 +4,12 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any
 
-from . import generators
-from .facts import ABSENT, Aspect, Fact, look
+from .dependencies import ABSENT, RNGS, Aspect, Dependency, Effects, rng_state, state_of
 from .fingerprints import Reach
-from .hooks import CLOCKS, FOREIGN, NETWORK, SYSTEM, TIMERS, Caller, listening
-from .inotify import Inotify
+from .hooks import CLOCKS, FOREIGN, NETWORK, SYSTEM, TIMERS, Caller, Inotify, listening
 from .references import is_installed_file, is_standard
 
 CLOCK = "reads the clock"
@@ -20,6 +18,7 @@ DATABASE = "uses a database"
 
 # Nothing that these do on a step's behalf reaches its result.
 _SILENT = {"importlib._bootstrap", "importlib._bootstrap_external", "logging", "warnings", "traceback", "tqdm.std"}
+_PACKAGE_DATA = [Caller("importlib._bootstrap_external", "get_data"), Caller("pkgutil", "get_data")]
 # These read the clock to time themselves or to stamp an archive, and draw entropy to name what is temporary.
 _INCIDENTAL = {
     *("tempfile", "zipfile", "tarfile", "gzip", "asyncio", "concurrent", "multiprocessing", "filelock", "rich", "tqdm"),
@@ -33,40 +32,36 @@ _UNHEARD = {
     **dict.fromkeys(("dbm", "shelve"), DATABASE),
     **dict.fromkeys(("grpc", "pycurl", "zmq"), NETWORK),
 }
+_LOOKUPS = {"globals()", "eval()", "exec()", "__import__()", "import_module", "sys.modules", "__subclasses__"}
+# Functions that open a file in compiled code, by library.
+_READERS = {
+    "cv2": "imread|VideoCapture",
+    "h5py": "File",
+    "lightgbm": "Booster",
+    "netCDF4": "Dataset",
+    "onnxruntime": "InferenceSession",
+    "polars": "(read|scan)_(csv|ipc|n?d?json|parquet)",
+    "pyarrow": "read_(csv|feather|json|table)|ParquetFile|dataset|memory_map",
+    "safetensors": "load_file|load_model|safe_open",
+    "tokenizers": "from_file",
+    "xarray": "(open|load)_(mf)?data(set|array)",
+    "xgboost": "load_model",
+}
 _PATHS = {"os", "genericpath", "posixpath", "pathlib", "glob", "filecmp"}
 _CALENDARS = {"datetime", "numpy", "pandas", "arrow", "pendulum"}
 _FILE_NAME = re.compile(r"\S*\w\.[A-Za-z]\w*")
 _MAX_MISSING = 100
 
 
-@dataclass(frozen=True)
-class Footprint:
-    """A record holds while every one of its `facts` does, unless it has `doubts`."""
-
-    facts: tuple[Fact, ...] = ()
-    doubts: tuple[str, ...] = ()
-    """What the step does that cannot be checked, each worded to follow "it"."""
-    generators: tuple[tuple[str, str], ...] = ()
-    """The state in which it left each shared generator that it seeded."""
-
-
-def doubts_about(reach: Reach) -> Iterator[str]:
-    """What the code shows, and a call would not: types written in C cannot be given stand-ins."""
+def static_impurities(reach: Reach) -> Iterator[str]:
+    """What the code shows, and a call would not: types written in C cannot be given patches."""
     yield from (f"uses a {kind}, whose state cannot be read" for kind in sorted(reach.opaque))
     yield from (_UNHEARD[library] for library in sorted(reach.libraries & _UNHEARD.keys()))
     aliased = {name for name in (*CLOCKS, *TIMERS) if f"built-in time.{name}" in reach.words}
     if aliased or (reach.words & {"now", "utcnow", "today"} and reach.libraries & _CALENDARS):
         yield CLOCK
     yield from (f"calls os.{name} under another name" for name in SYSTEM if f"built-in {os.name}.{name}" in reach.words)
-    if reach.words & {
-        "globals()",
-        "eval()",
-        "exec()",
-        "__import__()",
-        "import_module",
-        "import_module()",
-        "sys.modules",
-    }:
+    if reach.words & _LOOKUPS:
         yield "looks up a variable or module by a string"
     if "stdin" in reach.words and "sys" in reach.libraries:
         yield FOREIGN["builtins.input"]
@@ -80,19 +75,19 @@ class Watch:
         self._judged = set(map(os.path.abspath, judged))
         self._compiled = vouched or not all(map(is_standard, reach.libraries))
         self._inotify = inotify if self._compiled and inotify.available else None
-        self._doubts = dict.fromkeys(doubts_about(reach))
+        self._impurities = dict.fromkeys(static_impurities(reach))
         self._read: dict[tuple[Aspect, str], str] = {}
         """Each state as it was when the step first asked."""
         self._left: dict[tuple[Aspect, str], None] = {}
         """What is to be looked at once the step is done, since the step made it so."""
         self._made: set[str] = set()
         self._heard: set[str] = set()
-        self._glances: set[str] = set()
+        self._checked: set[str] = set()
         """Paths whose existence only a library has asked about, as many do before they write."""
-        self._generators = {name: generators.state(name) for name in generators.GENERATORS}
+        self._generators = {name: rng_state(name) for name in RNGS}
         self._seeded: set[str] = set()
         self._twisters: list[Any] = []
-        self._named = {name: look(Aspect.CONTENT, name) for name in self._files_named(reach)}
+        self._named = {name: state_of(Aspect.CONTENT, name) for name in self._files_named(reach)}
         self._statuses: dict[str, str] = {}
 
     @contextmanager
@@ -103,70 +98,83 @@ class Watch:
             self._inotify.start(self._folders())
         elif self._compiled:
             for folder in filter(os.path.isdir, map(str, self._reach.paths)):
-                self._ask(Aspect.TREE, folder)
-        with listening(self._hear):
+                self._depend(Aspect.TREE, folder)
+        with listening(self._on_event):
             yield
-        if self._inotify:
-            self._overhear(self._inotify)
+        opened = (
+            self._on_kernel_events(self._inotify)
+            if self._inotify
+            else map(os.path.abspath, (*self._named, *self._judged))
+        )
+        if not any(os.path.isfile(path) for path in opened if path not in self._heard):
+            for library in sorted(self._reach.libraries & _READERS.keys()):
+                if any(re.fullmatch(rf"({_READERS[library]})(\(\))?", word) for word in self._reach.words):
+                    self._impurities[f"reads a file through {library} that could not be found; pass it as an input"] = (
+                        None
+                    )
 
-    def footprint(self, result: Reach) -> Footprint:
+    def effects(self, result: Reach) -> Effects:
         """After the call. A string in its result stands for the file that it names, as it is now."""
         for name, before in self._named.items():
             if (path := os.path.abspath(name)) not in self._heard and path not in self._made:
                 self._left[Aspect.CONTENT, name] = None
                 if before != ABSENT:  # If not, compiled code made it or nothing did.
                     self._read.setdefault((Aspect.CONTENT, name), before)
-        for name in self._files_named(result, missing=False):
+        # A library that looks for a file and does not open it, as `torch.jit.load`, leaves that to compiled code.
+        checked = (path for path in self._checked if os.path.isfile(path) and os.path.abspath(path) not in self._heard)
+        for name in (*filterfalse(is_installed_file, checked), *self._files_named(result, missing=False)):
             self._left[Aspect.CONTENT, name] = None
         # A file that changed under the call gets two states, and so can never match.
         for name, status in self._statuses.items():
-            if look(Aspect.STATUS, name) != status:
+            if state_of(Aspect.STATUS, name) != status:
                 self._left[Aspect.CONTENT, name] = None
         self._judged.update(map(os.path.abspath, result.paths))
-        left = {key: look(*key) for key in self._left if not self._is_judged(*key)}
-        facts = dict.fromkeys(Fact(*key, state) for key, state in (*self._read.items(), *left.items()))
+        left = {key: state_of(*key) for key in self._left if not self._is_judged(*key)}
+        dependencies = dict.fromkeys(Dependency(*key, state) for key, state in (*self._read.items(), *left.items()))
 
-        states = {name: generators.state(name) for name in self._generators}
+        states = {name: rng_state(name) for name in self._generators}
         if any(twister.seed_seq is not None for twister in self._twisters):
-            self._doubts[ENTROPY] = None
+            self._impurities[ENTROPY] = None
         for name in states.keys() - self._seeded:
             if states[name] != self._generators[name]:
-                self._doubts[f"draws from the shared generator of {name} without seeding it"] = None
-        return Footprint(tuple(facts), tuple(self._doubts), tuple((name, states[name]) for name in self._seeded))
+                self._impurities[f"draws from the shared generator of {name} without seeding it"] = None
+        return Effects(
+            tuple(dependencies), tuple(self._impurities), tuple((name, states[name]) for name in self._seeded)
+        )
 
-    def _hear(self, event: str, arguments: tuple[Any, ...], callers: list[Caller]) -> None:
+    def _on_event(self, event: str, arguments: tuple[Any, ...], callers: list[Caller]) -> None:
         try:
             if event == "exec":  # An import may read only the compiled copy of its source.
                 source = getattr(arguments[0], "co_filename", "")
                 if os.path.isfile(source) and not is_installed_file(source):
-                    self._ask(Aspect.CONTENT, source)
+                    self._depend(Aspect.CONTENT, source)
                 return
             if event in ("open", "os.listdir", "os.scandir") and (path := self._path(arguments[0])):
                 self._heard.add(os.path.abspath(path))
                 if self._inotify:
                     self._inotify.drain()
-            if not any(caller.module in _SILENT for caller in callers):
+            if callers[:2] == _PACKAGE_DATA or not any(caller.module in _SILENT for caller in callers):
                 self._on_files(event, arguments, callers)
                 self._on_the_rest(event, arguments, callers)
         except Exception as error:  # The call itself will meet a bad argument, and must not meet ours.
-            self._doubts[f"could not be followed through {event} ({type(error).__name__})"] = None
+            self._impurities[f"could not be followed through {event} ({type(error).__name__})"] = None
 
     def _on_files(self, event: str, arguments: tuple[Any, ...], callers: list[Caller]) -> None:
         match event, arguments:
             case "open", (0, *_):
-                self._doubts[FOREIGN["builtins.input"]] = None
+                self._impurities[FOREIGN["builtins.input"]] = None
             case "open", (file, _, flags) if path := self._path(file):
                 self._open(path, flags)
                 if "fstat" in self._reach.words:
-                    self._ask(Aspect.STATUS, path)
+                    self._depend(Aspect.STATUS, path)
                 # What is then reached through the descriptor is reported without its folder.
                 if os.path.isdir(path) and not flags & os.O_RDWR and all(by.module != "shutil" for by in callers):
-                    self._ask(Aspect.TREE, path)
+                    self._depend(Aspect.TREE, path)
             case "os.listdir" | "os.scandir", (folder,) if path := self._path(folder):
-                self._ask(Aspect.LISTING, path)
+                self._depend(Aspect.LISTING, path)
                 if event == "os.scandir" and "stat" in self._reach.words and os.path.isdir(path):
                     for name in os.listdir(path):  # `DirEntry.stat` raises no event.
-                        self._ask(Aspect.STATUS, os.path.join(path, name))
+                        self._depend(Aspect.STATUS, os.path.join(path, name))
             case "os.stat" | "os.lstat" | "os.access" | "os.readlink", (file, *_) if path := self._path(file):
                 self._inspect(path, callers, measures=event.endswith("stat"))
             case "os.mkdir", (folder, *_) if path := self._path(folder):
@@ -178,34 +186,34 @@ class Watch:
             case "os.rename" | "os.link" | "os.symlink", (old, new, *_):
                 source, target = self._path(old), self._path(new)
                 aspect = Aspect.TREE if event == "os.rename" and os.path.isdir(source) else Aspect.CONTENT
-                self._ask(aspect, source)
+                self._depend(aspect, source)
                 self._make(aspect, target)
             case "sqlite3.connect", (database,) if os.fsdecode(database) not in (":memory:", ""):
-                self._doubts[DATABASE] = None
+                self._impurities[DATABASE] = None
 
     def _on_the_rest(self, event: str, arguments: tuple[Any, ...], callers: list[Caller]) -> None:
         owner, _, name = event.partition(".")
         incidental = any(caller.module.partition(".")[0] in _INCIDENTAL for caller in callers)
         match event, arguments:
             case _ if event in FOREIGN:
-                self._doubts[FOREIGN[event]] = None
+                self._impurities[FOREIGN[event]] = None
             case "environ.__getitem__", (_, variable):
-                self._ask(Aspect.VARIABLE, os.fsdecode(variable))
+                self._depend(Aspect.VARIABLE, os.fsdecode(variable))
             case "environ.__iter__" | "environ.__len__", _:
-                self._ask(Aspect.ENVIRONMENT)
+                self._depend(Aspect.ENVIRONMENT)
             case "os.putenv" | "os.unsetenv", (variable, *_):
                 self._left[Aspect.VARIABLE, os.fsdecode(variable)] = None
             case "os.getcwd" | "os.getcwdb" | "os.chdir", _:
-                self._ask(Aspect.DIRECTORY)
+                self._depend(Aspect.DIRECTORY)
                 self._left[Aspect.DIRECTORY, ""] = None
             case "os.getpid" | "os.statvfs", _ if not callers or name == "statvfs":
-                self._doubts[f"calls {event}"] = None
+                self._impurities[f"calls {event}"] = None
             case _ if owner == "time":
                 times_itself = name in TIMERS and callers and callers[0].module != "timeit"
                 if len(arguments) - arguments.count(None) < CLOCKS.get(name, 2) and not (incidental or times_itself):
-                    self._doubts[CLOCK] = None
+                    self._impurities[CLOCK] = None
             case ("random.seed" | "numpy.seed" | "torch.manual_seed", (seed, *_)) if seed is not None:
-                if generators.state(owner) == self._generators[owner]:
+                if rng_state(owner) == self._generators[owner]:
                     self._seeded.add(owner)
             case "Random.seed", (_, seed, *_) if seed is not None:
                 pass
@@ -213,47 +221,48 @@ class Watch:
                 self._twisters.append(twister)
             case _ if name == "seed" or name.endswith("urandom"):
                 if not any(caller.module.partition(".")[0] in ("tempfile", "multiprocessing") for caller in callers):
-                    self._doubts[ENTROPY] = None
+                    self._impurities[ENTROPY] = None
 
     def _inspect(self, path: str, callers: list[Caller], measures: bool) -> None:
         """One system call serves `exists`, `getsize` and `getmtime`, so only its callers tell what is wanted."""
         by_library = any(caller.module.partition(".")[0] not in _PATHS for caller in callers)
         if not by_library:
-            self._glances.discard(path)
+            self._checked.discard(path)
         elif (Aspect.EXISTENCE, path) not in self._read:
-            self._glances.add(path)
-        self._ask(Aspect.EXISTENCE, path)
+            self._checked.add(path)
+        self._depend(Aspect.EXISTENCE, path)
         asker = next((caller.function for caller in callers if caller.function not in ("stat", "lstat")), None)
         if measures and asker in (None, "getsize", "getmtime", "getctime", "getatime"):
-            self._ask(Aspect.CONTENT if by_library and asker == "getsize" else Aspect.STATUS, path)
+            self._depend(Aspect.CONTENT if by_library and asker == "getsize" else Aspect.STATUS, path)
 
     def _open(self, path: str, flags: int) -> None:
         writes = flags & (os.O_WRONLY | os.O_RDWR)
         if os.path.exists(path) and not os.path.isfile(path):
             if not (os.path.isdir(path) or flags & os.O_WRONLY or path == os.devnull):
-                self._doubts[f"reads the device or pipe {path}"] = None
+                self._impurities[f"reads the device or pipe {path}"] = None
         elif flags & (os.O_TRUNC | os.O_EXCL):
             self._make(Aspect.CONTENT, path)
         elif flags & os.O_APPEND and flags & os.O_WRONLY:  # A log, which others add to as well.
             self._left[Aspect.EXISTENCE, path] = None
         else:
-            self._ask(Aspect.CONTENT, path)
+            self._depend(Aspect.CONTENT, path)
             if writes:
                 self._make(Aspect.CONTENT, path)
 
-    def _overhear(self, inotify: Inotify) -> None:
-        """Take in what only the kernel saw."""
+    def _on_kernel_events(self, inotify: Inotify) -> set[str]:
+        """Take in what only the kernel saw, and give all that it saw."""
         inotify.drain()
         if inotify.overflowed:
-            self._doubts["opens more files than can be followed"] = None
+            self._impurities["opens more files than can be followed"] = None
         for path in sorted(inotify.opened - self._heard - self._made):
             aspect = Aspect.LISTING if os.path.isdir(path) else Aspect.CONTENT
             inside = path.startswith(self._home + os.sep) or path == self._home
             # Nothing tells whether it was asked for by a relative name or by an absolute one.
             for name in (path, os.path.relpath(path, self._home)) if inside else (path,):
                 self._left[aspect, name] = None
+        return inotify.opened
 
-    def _ask(self, aspect: Aspect, subject: str = "") -> None:
+    def _depend(self, aspect: Aspect, subject: str = "") -> None:
         key = aspect, subject
         if key in self._read or key in self._left or self._is_judged(*key):
             return
@@ -262,12 +271,12 @@ class Watch:
             self._left[key] = None
             return
         if aspect is Aspect.CONTENT:
-            self._statuses[subject] = look(Aspect.STATUS, subject)
-        self._read[key] = look(*key)
+            self._statuses[subject] = state_of(Aspect.STATUS, subject)
+        self._read[key] = state_of(*key)
 
     def _make(self, aspect: Aspect, path: str) -> None:
         self._left[aspect, path] = None
-        if path in self._glances:
+        if path in self._checked:
             self._read.pop((Aspect.EXISTENCE, path), None)
         if not os.path.isdir(path):  # What an existing folder lists is not the step's doing.
             self._made.add(os.path.abspath(path))

@@ -13,16 +13,15 @@ import torch
 from tensegra.errors import InputError
 from tensegra.symbolic import Cause, Fault
 
-from . import generators
 from .cache import Cache, Record, UnprovenRecord
 from .declaration import Recipe, Tool
-from .facts import Aspect, look
+from .dependencies import Aspect, Effects, restore_rng, state_of
 from .fingerprints import Reach, digest
 from .hints import mismatch
-from .inotify import Inotify
+from .hooks import Inotify
 from .trace import Event, FailureKind, Outcome, Run, StepFailed
 from .values import Value, load_plain
-from .watch import Footprint, Watch, doubts_about
+from .watch import Watch, static_impurities
 
 _REACHING = {"open", "input", "eval", "exec", "globals", "vars", "getattr", "help", "breakpoint", "__import__"}
 
@@ -49,10 +48,10 @@ class Workbench:
         # Both hold until a step is called, which may change any variable or file.
         self._recipes: dict[str, Recipe] = {}
         self._states: dict[tuple[Aspect, str], str] = {}
-        for step in tools:  # What cannot be compared is refused before any work is done.
-            self._recipe(step)
         # The policy runs without gradients; the functions run as their caller would have run them.
         self._gradients = torch.is_grad_enabled()
+        for step in tools:  # What cannot be compared is refused before any work is done.
+            self._recipe(step)
         self._spoiled: dict[str, list[str]] = {}
         self._results: dict[str, Any] = {}
         self._failures: dict[str, StepFailed] = {}
@@ -77,12 +76,12 @@ class Workbench:
         record = self.records[step]
         parts = _differences(record.recipe, self._recipe(step).parts)
         causes = [Cause(step, Fault.OTHER_STEP, detail=f"{', '.join(parts)} changed")] if parts else []
-        doubts = [] if self.tools[step].pure else self._doubts(step)
-        causes += [Cause(step, Fault.UNPROVEN, detail=f"it {doubt}") for doubt in doubts]
+        impurities = [] if self.tools[step].pure else self._impurities(step)
+        causes += [Cause(step, Fault.UNPROVEN, detail=f"it {impurity}") for impurity in impurities]
         changed = [Aspect.CONTENT.format(file) for file in self._spoiled.get(step, ())]
-        for aspect, subject, state in record.footprint.facts if record.footprint else ():
+        for aspect, subject, state in record.effects.dependencies if record.effects else ():
             if (aspect, subject) not in self._states:
-                self._states[aspect, subject] = look(aspect, subject)
+                self._states[aspect, subject] = state_of(aspect, subject)
             if self._states[aspect, subject] != state:
                 changed.append(aspect.format(subject))
         return causes + [Cause(step, Fault.OTHER_ENTITIES, detail=f"{what} changed") for what in dict.fromkeys(changed)]
@@ -121,12 +120,12 @@ class Workbench:
             del self.records[step]
             self._unproven.add(step)
             return False
-        for name, state in record.footprint.generators if record.footprint else ():
-            generators.restore(name, state)  # Later steps draw what they would have drawn after a call.
+        for name, state in record.effects.generators if record.effects else ():
+            restore_rng(name, state)  # Later steps draw what they would have drawn after a call.
         self.values[step] = value
         unchecked = tuple(source for source in self.tools[step].sources if source in self.unread)
         note = f"UNCHECKED: trusts {', '.join(unchecked)}" if unchecked else "same function, same operands"
-        note += "; vouched for" * (self.tools[step].pure and bool(self._doubts(step)))
+        note += "; vouched for" * (self.tools[step].pure and bool(self._impurities(step)))
         self.trace.append(Event(step, Outcome.REUSED, perf_counter() - start, note, unchecked=unchecked))
         return True
 
@@ -142,10 +141,10 @@ class Workbench:
         elif isinstance(called := self._call(step, recipe), StepFailed):
             outcome, note, failure = Outcome.FAILED, f"{called.kind}: {called.detail}", called
         else:
-            value, footprint = called
+            value, effects = called
             reads = {source: self.values[source].identity.digest for source in sources}
             seconds = perf_counter() - start
-            record = Record(value.identity, recipe.parts, reads, seconds, footprint, digest(value.pickled))
+            record = Record(value.identity, recipe.parts, reads, seconds, effects, digest(value.pickled))
             self._cache.keep(step, record, value.pickled)
             self.values[step], self._results[step], self.records[step] = value, value.copy(), record
             self._spoiled.pop(step, None)
@@ -154,8 +153,8 @@ class Workbench:
             if old is not None:
                 same = old.identity.digest == record.identity.digest
                 note = f"{'stale' if causes else 'record not used'}; {'same' if same else 'new'} value"
-            if footprint.doubts and not self.tools[step].pure:
-                note += f"; not reusable: it {footprint.doubts[0]}"
+            if effects.impurities and not self.tools[step].pure:
+                note += f"; not reusable: it {effects.impurities[0]}"
         if failure:
             self._failures[step] = failure
         note = f"{overruled}: {note}" if overruled else note
@@ -185,20 +184,21 @@ class Workbench:
     def _recipe(self, step: str) -> Recipe:
         if step not in self._recipes:
             try:
-                self._recipes[step] = self.tools[step].recipe(self._ignore)
+                with torch.set_grad_enabled(self._gradients):
+                    self._recipes[step] = self.tools[step].recipe(self._ignore)
             except RecursionError:
                 raise InputError(
                     f"step {step!r} uses a variable too deeply nested to compare; list it in `ignore`"
                 ) from None
         return self._recipes[step]
 
-    def _doubts(self, step: str) -> list[str]:
+    def _impurities(self, step: str) -> list[str]:
         """A record of format 1 was not watched, so it stands only if nothing in its reach could leave the process."""
-        if footprint := self.records[step].footprint:
-            return list(footprint.doubts)
+        if effects := self.records[step].effects:
+            return list(effects.impurities)
         reach = self._recipe(step).reach
         sealed = reach.libraries <= {"builtins", "types", "_operator"} and not (reach.paths or reach.missing)
-        sealed &= not any(doubts_about(reach)) and not any({name, f"{name}()"} & reach.words for name in _REACHING)
+        sealed &= not any(static_impurities(reach)) and not any({name, f"{name}()"} & reach.words for name in _REACHING)
         try:
             for source in self.values.keys() & self.tools[step].sources:
                 load_plain(self.values[source].pickled)
@@ -210,7 +210,7 @@ class Workbench:
         for source in self.tools[step].sources:
             self.read(source)
 
-    def _call(self, step: str, recipe: Recipe) -> tuple[Value, Footprint] | StepFailed:
+    def _call(self, step: str, recipe: Recipe) -> tuple[Value, Effects] | StepFailed:
         tool = self.tools[step]
         operands = tool.operands(lambda source: self.values[source].copy())
         for name, operand in operands.items():
@@ -236,11 +236,11 @@ class Workbench:
             value = Value.of(result, self._ignore).read()
         except Exception as error:  # Pickling runs the code of the value's classes.
             return _caused(step, FailureKind.UNSTORABLE, error)
-        footprint, after = watch.footprint(self._reach(value)), self._recipe(step).parts
+        effects, after = watch.effects(self._reach(value)), self._recipe(step).parts
         # Reuse would skip a change that later steps may read, and could not tell whether a late module was edited.
         changes = [f"changes {part}" for part in _differences(recipe.parts, after)]
         late = [f"imports {name}, which only the call can find" for name in recipe.reach.missing if name in sys.modules]
-        return value, replace(footprint, doubts=(*footprint.doubts, *changes, *late))
+        return value, replace(effects, impurities=(*effects.impurities, *changes, *late))
 
     def _watch(self, step: str, recipe: Recipe) -> Watch:
         tool, file = self.tools[step], self._cache.file

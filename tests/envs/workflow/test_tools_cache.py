@@ -48,7 +48,7 @@ class Touching:
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "home"))
 
 
 @pytest.mark.parametrize("policy", POLICIES)
@@ -81,7 +81,7 @@ def test_what_another_user_signed_is_not_loaded(monkeypatch, tmp_path):
 
     run([made])
     Path("touched").unlink()
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "other"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "other"))
     monkeypatch.setattr(Touching, "__reduce__", lambda self: (int, ()))
     assert "not signed with your key" in str(run([made]))
     assert not Path("touched").exists()
@@ -90,7 +90,7 @@ def test_what_another_user_signed_is_not_loaded(monkeypatch, tmp_path):
 
 def test_a_user_with_nowhere_to_keep_a_key_is_told_and_gets_right_results(tmp_path):
     (tmp_path / "home").write_text("a file")
-    with pytest.warns(UserWarning, match="set XDG_CACHE_HOME"):
+    with pytest.warns(UserWarning, match="set XDG_STATE_HOME"):
         assert run()["longest"] == "reuse"
 
 
@@ -119,7 +119,7 @@ def test_an_unwatched_row_of_the_release_is_not_believed_if_its_step_could_read_
     Path("a").write_text("2")
     run([content], "a")
     fields = json.loads(execute("SELECT record FROM records")[0][0])
-    del fields["footprint"], fields["checksum"]
+    del fields["effects"], fields["checksum"]
     execute("UPDATE records SET record = ?", json.dumps(fields))
     Path("a").write_text("3")
     again = run([content], "a")

@@ -3,9 +3,9 @@
 Each case is the source of a user's module, which is loaded afresh for each run on one cache. `K` is a number.
 """
 
+import builtins
 import csv
 import decimal
-import json
 import os
 import re
 import socket
@@ -18,8 +18,10 @@ from itertools import product
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from tensegra.envs.workflow.tools import Outcome, Pipeline, Step
 
@@ -157,6 +159,31 @@ WATCHED = {
         "net changed",
     ),
     "query": (f"N = K\n{OUT} return len(pd.DataFrame(dict(a=range(9))).query('a < @N'))", "N changed"),
+    "a logger's level": (f"log = logging.getLogger('own'); log.setLevel(K)\n{OUT} return log.level", "logger's level"),
+    "a parent logger's level": (
+        f"logging.getLogger('own').setLevel(K)\n{OUT} return logging.getLogger('own.part').getEffectiveLevel()",
+        "logger's level",
+    ),
+    "a new builtin": (f"import builtins; builtins.OWN = K\n{OUT} return OWN", "OWN changed"),
+    "a builtin's alias": (f"import builtins; builtins.OWN = [min, max][K - 2]\n{OUT} return OWN(2, 3)", "OWN changed"),
+    "a function's name": (f"def f(): ...\nf.__name__ = 'K'\n{OUT} return int(f.__name__)", "f changed"),
+    "gradient mode": (f"torch.set_grad_enabled(K == 3)\n{OUT} return 2 + torch.is_grad_enabled()", "setting of torch"),
+    "NumPy's errors": (
+        f"np.seterr(divide='raise' if K == 3 else 'ignore')\n{OUT}\n"
+        " try: np.ones(1) / 0; return 2\n except FloatingPointError: return 3",
+        "setting of numpy",
+    ),
+    "a package's data": (
+        "put('own_package/__init__.py', ''); put('own_package/d', K); import pkgutil, own_package\n"
+        f"{OUT} return int(pkgutil.get_data('own_package', 'd'))",
+        "own_package/d",
+    ),
+    "a file that a library hands to compiled code": (
+        "put('.m/m', ''); net = torch.jit.trace(lambda x: x * K, torch.ones(1))\n"
+        "if not os.path.exists('K'): put('K', ''); net.save('.m/m.pt')\n"
+        f"{OUT} return torch.jit.load(os.sep.join(['.' + 'm'.lower(), 'm.pt']))(torch.ones(1)).item()",
+        "m.pt",
+    ),
     "a library's constant": (f"csv.OWN = K\n{OUT} return csv.OWN", "csv.OWN"),
     "a library's setting": (
         f"import decimal; decimal.getcontext().prec = K\n{OUT} return len(str(decimal.Decimal(1) / 3)) - 2",
@@ -203,6 +230,12 @@ UNWATCHED = {
     "held generator": ("rng = np.random.default_rng(0)", "rng.random()", "changes rng"),
     "side effect": ("seen = []", "seen.append(1)", "changes seen"),
     "stat by name": ("from os import stat", "stat('.').st_size", "os.stat"),
+    "compiled reader, far away": (
+        "os.makedirs('.m', exist_ok=True); save_file({'w': torch.tensor(K)}, '.m/w')",
+        "load_file('.M/W'.lower())",
+        "through safetensors",
+    ),
+    "subclasses": ("class Base: ...", "len(Base.__subclasses__())", "by a string"),
     "globals": ("N = K", "globals()['N']", "by a string"),
     "eval": ("N = K", "eval('N')", "by a string"),
     "import_module": (HELPER + "import importlib", "importlib.import_module('own_helper').VALUE", "by a string"),
@@ -267,13 +300,15 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RATE", "")
     monkeypatch.delenv("RATE")
     monkeypatch.setattr(csv, "OWN", None, raising=False)
+    monkeypatch.setattr(builtins, "OWN", None, raising=False)
     monkeypatch.setattr(sys, "argv", sys.argv)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.syspath_prepend(tmp_path)
-    with decimal.localcontext(), pd.option_context("display.precision", 6):
+    with decimal.localcontext(), pd.option_context("display.precision", 6), np.errstate(), torch.enable_grad():
         yield tmp_path / "cache.db"
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize(
     ("case", "policy"), [*product(WATCHED, ["validate_all"]), *product(list(WATCHED)[4::8], ["reuse_by_key"])]
 )
@@ -305,13 +340,10 @@ def test_a_step_that_asks_a_server_is_computed_at_every_run(cache):
 
 
 def test_unchanged_pure_steps_are_reused_by_another_process(tmp_path):
-    def traces(seed):
-        environment = os.environ | {"PYTHONHASHSEED": seed}
-        subprocess.run([sys.executable, __file__, tmp_path], check=True, env=environment, capture_output=True)
-        return json.loads((tmp_path / "traces.json").read_text())
-
-    assert [trace for trace in traces("1").values() if "1 computed" not in trace] == []
-    assert [trace for trace in traces("2").values() if "1 reused" not in trace] == []
+    """The other process computes them, since there the libraries' first imports fall within the calls."""
+    subprocess.run([sys.executable, __file__, tmp_path], env=dict(os.environ), check=True, capture_output=True)
+    again = {name: run(source, tmp_path / name / "cache.db") for name, source in PURE.items()}
+    assert {name: str(found) for name, found in again.items() if found.reused != ["out"]} == {}
 
 
 @pytest.mark.parametrize("spoil", [Path.unlink, lambda file: file.write_text("edited")], ids=["deleted", "edited"])
@@ -380,8 +412,6 @@ def test_python_is_left_as_it_was_even_by_a_failure(cache):
 
 
 if __name__ == "__main__":
-    root = Path(sys.argv[1])
-    for name in PURE:
-        (root / name).mkdir(exist_ok=True)
-    found = {name: f"{name}: {run(source, root / name / 'cache.db')}" for name, source in PURE.items()}
-    (root / "traces.json").write_text(json.dumps(found))
+    for name, source in PURE.items():
+        (folder := Path(sys.argv[1], name)).mkdir()
+        run(source, folder / "cache.db")

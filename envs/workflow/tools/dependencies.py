@@ -1,12 +1,18 @@
-"""Facts about the world outside a function: what a file holds, what a folder lists, what a variable is set to."""
+"""What a call may depend on outside its function: files, folders, the environment and the shared generators."""
 
 import hashlib
 import os
+import pickle
+import random
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from stat import S_IFMT
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
 
 from .fingerprints import digest
 
@@ -26,7 +32,7 @@ class Aspect(StrEnum):
     DIRECTORY = "the working directory"
 
 
-class Fact(NamedTuple):
+class Dependency(NamedTuple):
     """A relative path stays relative, so that it is looked up where the step would look now."""
 
     aspect: Aspect
@@ -34,21 +40,32 @@ class Fact(NamedTuple):
     state: str
 
 
-def look(aspect: Aspect, subject: str) -> str:
+@dataclass(frozen=True)
+class Effects:
+    """A record holds while every one of its `dependencies` does, unless it has `impurities`."""
+
+    dependencies: tuple[Dependency, ...] = ()
+    impurities: tuple[str, ...] = ()
+    """What the step does that cannot be checked, each worded to follow "it"."""
+    generators: tuple[tuple[str, str], ...] = ()
+    """The state in which it left each shared generator that it seeded."""
+
+
+def state_of(aspect: Aspect, subject: str) -> str:
     """The state now. It is a digest wherever the text itself could be private."""
     try:
-        return _LOOKS[aspect](subject)
+        return _STATES[aspect](subject)
     except (FileNotFoundError, NotADirectoryError, ValueError):  # The last is for a name that no file can have.
         return ABSENT
     except OSError as error:
         return f"error {error.errno}"
 
 
-def survey(path: str, aspect: Aspect) -> str:
+def state_below(path: str, aspect: Aspect) -> str:
     """That aspect of a file, or of every file below a folder."""
 
     def attempt(file: str) -> str:
-        return look(aspect, file) if os.path.isfile(file) else ABSENT
+        return state_of(aspect, file) if os.path.isfile(file) else ABSENT
 
     if not os.path.isdir(path):
         return attempt(path)
@@ -82,9 +99,9 @@ def _listing(folder: str) -> str:
         return digest(*sorted(entry.name + "/" * entry.is_dir() for entry in entries))
 
 
-_LOOKS: dict[Aspect, Callable[[str], str]] = {
+_STATES: dict[Aspect, Callable[[str], str]] = {
     Aspect.CONTENT: _content,
-    Aspect.TREE: lambda folder: survey(folder, Aspect.CONTENT),
+    Aspect.TREE: lambda folder: state_below(folder, Aspect.CONTENT),
     Aspect.EXISTENCE: _existence,
     Aspect.STATUS: _status,
     Aspect.LISTING: _listing,
@@ -92,3 +109,30 @@ _LOOKS: dict[Aspect, Callable[[str], str]] = {
     Aspect.ENVIRONMENT: lambda _: digest(*sorted(os.environ)),
     Aspect.DIRECTORY: lambda _: digest(os.getcwd()),
 }
+
+
+def _torch_state() -> list[bytes]:
+    cards = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    return [state.numpy().tobytes() for state in (torch.get_rng_state(), *cards)]
+
+
+def _set_torch_state(states: list[bytes]) -> None:
+    host, *cards = (torch.frombuffer(bytearray(state), dtype=torch.uint8) for state in states)
+    torch.set_rng_state(host)
+    torch.cuda.set_rng_state_all(cards[: torch.cuda.device_count()])
+
+
+RNGS: dict[str, tuple[Callable[[], Any], Callable[[Any], None]]] = {
+    "random": (random.getstate, random.setstate),
+    "numpy": (lambda: np.random.get_state(legacy=False), np.random.set_state),
+    "torch": (_torch_state, _set_torch_state),
+}
+
+
+def rng_state(name: str) -> str:
+    return pickle.dumps(RNGS[name][0]()).hex()
+
+
+def restore_rng(name: str, saved: str) -> None:
+    """`saved` is a pickle, so it must come from `rng_state` or from a signed record."""
+    RNGS[name][1](pickle.loads(bytes.fromhex(saved)))
