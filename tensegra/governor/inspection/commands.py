@@ -50,9 +50,11 @@ def run(scan: Scan, words: Sequence[str], stdin: str = "") -> str:
 
     with scan.layer():
         printed = _run_inner(scan, name, arguments, stdin)
+    # An interpreter, such as awk, reads its operands. A command that runs another leaves them to that one.
+    if printed is None or any(wrapper.runs not in ("command", "shell") for _, wrapper in scan.rules.wrappers[name]):
+        scan.inputs += (resolve(path, scan.folder) for path in _inputs(scan, name, arguments, line))
     if printed is not None:
         return printed
-    scan.inputs += (resolve(path, scan.folder) for path in _inputs(scan, name, arguments, line))
     if scan.matching(scan.rules.previews, name, line):
         scan.reads = scan.previews = True
     elif "--help" in line.options or scan.matching(scan.rules.read_only, name, line):

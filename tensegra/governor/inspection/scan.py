@@ -99,11 +99,13 @@ class Scan:
 
     @contextmanager
     def subshell(self, *, elsewhere: bool = False) -> Iterator[None]:
-        folder, variables = self.folder, self.variables
+        folder, variables, read = self.folder, self.variables, len(self.inputs)
         self.spend(len(variables))
         self.folder, self.variables = (".", {}) if elsewhere else (folder, dict(variables))
         yield
         self.folder, self.variables = folder, variables
+        if elsewhere:  # Another machine's files are not those of the same name here.
+            del self.inputs[read:]
 
     @contextmanager
     def guessing(self) -> Iterator[None]:

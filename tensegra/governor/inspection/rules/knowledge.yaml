@@ -93,8 +93,8 @@ abbreviating: git rm cp mv ln install chmod chown chgrp sed sort tee tar truncat
 
 # Programs that read every operand after these as a file, however it is spelt.
 filters:
-  - cat|tac|nl|sort|uniq|head|tail|cut|paste|join|comm|shuf|rev|fmt|fold|expand|column|iconv|base64
-  - grep|egrep|fgrep|rg|sed|awk|gawk|jq|yq *
+  - cat|tac|nl|sort|uniq|head|tail|cut|paste|join|comm|shuf|rev|fmt|fold|expand|column|iconv|base64|zcat
+  - grep|egrep|fgrep|rg|sed|awk|gawk|mawk|jq|yq *
 
 # These show a change, and do not make it.
 previews:
