@@ -16,7 +16,7 @@ from tensegra.envs.pomdp import PomdpConfig, PomdpEnv
 from tensegra.envs.pomdp.env import Always
 from tensegra.envs.probe import ProbeEnv
 from tensegra.envs.program import ProgramEnv, parse
-from tensegra.rollout import Episodes, distinct_episodes
+from tensegra.rollout import Episodes, FiniteExamples, distinct_episodes
 from tensegra.runs import Subject, run_audit
 
 
@@ -67,7 +67,9 @@ def test_headroom_rests_on_distinct_examples(monkeypatch):
 
 
 @pytest.mark.parametrize("verb", ["eval agent=escalate", "headroom", "audit audit=trajectory agent=escalate"])
-def test_a_run_with_repeats_is_reported_with_its_own_n_and_verifies(verb, tmp_path, monkeypatch):
+def test_a_run_with_repeats_is_reported_with_its_own_n_and_verifies(verb, tmp_path, monkeypatch, request):
+    # isinstance would go on answering that the class has the method, in every later test.
+    request.addfinalizer(FiniteExamples._abc_caches_clear)
     monkeypatch.setattr(ProbeEnv, "example_ids", lambda _, episodes: episodes.index % 56, raising=False)
     assert main([*verb.split(), "env=probe", "episodes=1000", f"out={tmp_path}"]) == 0
     assert max(one["n"] for one in json.loads((tmp_path / "summary.json").read_bytes())["metrics"].values()) == 56
