@@ -1,5 +1,6 @@
 """From functions and names to checked, wired tools."""
 
+import csv
 import decimal
 import inspect
 import locale
@@ -21,9 +22,14 @@ from tensegra.errors import InputError, suggest
 
 from .fingerprints import Fingerprinter, Reach, digest
 from .hints import fits, spell
+from .references import added_methods
 
 # What a library lets its user set for the whole process.
 _SETTINGS: dict[str, Callable[[], Any]] = {
+    "csv": lambda: [
+        inspect.getmembers(csv.get_dialect(name), lambda part: type(part) in (str, int, bool))
+        for name in csv.list_dialects()
+    ],
     "datetime": lambda: (time.tzname, time.timezone),
     "decimal": lambda: (decimal.getcontext().prec, decimal.getcontext().rounding),
     "matplotlib": lambda: [rc[key] for rc in [import_module("matplotlib").rcParams] for key in rc if key != "backend"],
@@ -85,6 +91,8 @@ class Tool:
         reach = fingerprint.reach
         reach.strings -= self.hints.keys()
         parts = fingerprint.function(self.function) | parts
+        for library in sorted(reach.libraries):
+            parts |= {name: fingerprint(method) for name, method in added_methods(library, reach.words).items()}
         for library in sorted(reach.libraries & _SETTINGS.keys()):
             parts[f"a setting of {library}"] = digest(repr(_SETTINGS[library]()))
         for label, (words, read) in _NAMED_SETTINGS.items():

@@ -113,6 +113,18 @@ def imports(code: CodeType) -> tuple[Import, ...]:
     )
 
 
+def added_methods(library: str, names: set[str]) -> dict[str, Any]:
+    """The user's functions of these names on a library's top-level classes, as after `pd.DataFrame.tidy = tidy`."""
+    members = getattr(sys.modules.get(library), "__dict__", {})
+    return {
+        f"{library}.{label}.{name}": method
+        for label, owner in list(members.items())
+        if issubclass(type(owner), type)
+        for name in sorted(names & vars(owner).keys())
+        if isinstance(method := vars(owner)[name], FunctionType) and not is_library(method.__globals__.get("__name__"))
+    }
+
+
 def is_library(module: str | None) -> bool:
     """A module with no file of its own, such as part of an extension, goes with its package."""
     top = (module or "").partition(".")[0]

@@ -184,6 +184,14 @@ WATCHED = {
         f"{OUT} return torch.jit.load(os.sep.join(['.' + 'm'.lower(), 'm.pt']))(torch.ones(1)).item()",
         "m.pt",
     ),
+    "a method added to a library": (
+        f"pd.DataFrame.own = lambda _: K\n{OUT} return pd.DataFrame().own()",
+        "DataFrame.own",
+    ),
+    "a dialect": (
+        f"csv.register_dialect('own', delimiter='K')\n{OUT} return len(next(csv.reader(['a2b3c3d'], 'own')))",
+        "setting of csv",
+    ),
     "a library's constant": (f"csv.OWN = K\n{OUT} return csv.OWN", "csv.OWN"),
     "a library's setting": (
         f"import decimal; decimal.getcontext().prec = K\n{OUT} return len(str(decimal.Decimal(1) / 3)) - 2",
@@ -300,12 +308,15 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RATE", "")
     monkeypatch.delenv("RATE")
     monkeypatch.setattr(csv, "OWN", None, raising=False)
+    monkeypatch.setattr(pd.DataFrame, "own", None, raising=False)
     monkeypatch.setattr(builtins, "OWN", None, raising=False)
     monkeypatch.setattr(sys, "argv", sys.argv)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.syspath_prepend(tmp_path)
     with decimal.localcontext(), pd.option_context("display.precision", 6), np.errstate(), torch.enable_grad():
         yield tmp_path / "cache.db"
+    if "own" in csv.list_dialects():
+        csv.unregister_dialect("own")
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
