@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tensegra.arguments import configure
 from tensegra.cli.auditing import ALL, applicable, declared_figures, subject_of
 from tensegra.cli.composition import INHERITED
 from tensegra.cli.jobs import Common, Job, agent_types, inherit, prepare
@@ -16,7 +17,7 @@ from tensegra.cli.training import algorithm_settings
 from tensegra.errors import InputError
 from tensegra.halting import from_config
 from tensegra.metrics import Direction, Directions, declared_by, direction_of
-from tensegra.registry import Kind, build, check_options, configure, unregistered
+from tensegra.registry import Kind, build, check_options, unregistered
 from tensegra.rollout import Episodes, PrivilegedAgent, Split
 from tensegra.training import TrainerConfig
 

@@ -23,13 +23,14 @@ from matplotlib.figure import Figure
 from tensegra.analysis import Interval
 from tensegra.analysis.plots import Plot
 from tensegra.analysis.reports.runs import curves_section
+from tensegra.arguments import TARGET, options_in, parameters
 from tensegra.cli import compose
 from tensegra.cli.composition import quoted
 from tensegra.cli.jobs import prepare
 from tensegra.cli.training import run_training
 from tensegra.errors import InputError
 from tensegra.options import describe
-from tensegra.registry import TARGET, Kind, is_registered, named, options_in, parameters, settings_of, target_of
+from tensegra.registry import Kind, is_registered, named, settings_of, target_of
 from tensegra.rollout import Contract, Env, Task
 from tensegra.runs import load_checkpoint
 from tensegra.runs.checkpoint import Restorable

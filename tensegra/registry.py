@@ -4,7 +4,8 @@ Settings say what to build with `name` or `_target_`, and their other keys are i
 registered name, or the import path of the user's own code, such as `idea.Cell`. Importing runs code, so a path is
 followed only if the caller says that the settings are `trusted`: typed by the user, and not read from a stored file.
 
-A name is registered by an installed package's entry point, or by a call of `register`.
+A name is registered by an installed package's entry point, or by a call of `register`. The command line's settings are
+composed from `configs/`, and `arguments.py` checks each option against the signature of what it is for.
 """
 
 import inspect
@@ -14,32 +15,25 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from enum import StrEnum
 from functools import cache
 from importlib import invalidate_caches
 from importlib.metadata import EntryPoint, entry_points
 from pkgutil import resolve_name
-from types import NoneType
-from typing import Any, Protocol, TypeVar, cast, get_args, runtime_checkable
+from typing import Any, TypeVar, cast
 
-from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError
-
-from tensegra.errors import InputError, suggest
-from tensegra.options import describe, plain, real_number, whole_number
+from tensegra.arguments import TARGET, arguments, check_group, config_of, configure, options_in, options_of, parameters
+from tensegra.errors import InputError
+from tensegra.options import describe
 
 __all__ = ["Kind", "build", "register"]
 
-T = TypeVar("T")
 Factory = TypeVar("Factory", bound=Callable[..., Any])
-TARGET = "_target_"
 
 _MOST_NAMED = 10
-_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _LOCAL: dict[str, Callable[..., Any]] = {}
 """Classes that were defined inside a function, which no import would find again."""
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Kind(StrEnum):
@@ -65,6 +59,22 @@ def build(kind: Kind, settings: Mapping[str, Any], /, *, trusted: bool = False, 
     return assemble(factory, settings, f"{kind.name.lower()} {named(settings)}", trusted=trusted, **offered)
 
 
+def assemble(factory: Callable[..., Any], settings: Mapping[str, Any], label: str, /, **offered: Any) -> Any:
+    """`build`, for a class or function that is already in hand."""
+    if isinstance(factory, type) and is_dataclass(factory):
+        return configure(factory, options_in(settings), label)
+    return factory(**arguments(factory, options_in(settings), label, **offered))
+
+
+def check_options(kind: Kind, settings: Mapping[str, Any], /, *offered: str, trusted: bool = False) -> None:
+    """Raise as `build` would for these settings and offered arguments, but build no more than a config."""
+    factory, label = factory_of(kind, settings, trusted=trusted), f"{kind.name.lower()} {named(settings)}"
+    if isinstance(factory, type) and is_dataclass(factory):
+        configure(factory, options_in(settings), label)
+    else:
+        arguments(factory, options_in(settings), label, **dict.fromkeys(("trusted", *offered)))
+
+
 def register(kind: Kind, factory: Factory, name: str | None = None) -> Factory:
     """Give a class or a function a name in this process, by default its own, and return it.
 
@@ -82,9 +92,6 @@ def register(kind: Kind, factory: Factory, name: str | None = None) -> Factory:
     return factory
 
 
-# Finding what settings name.
-
-
 def named(settings: Mapping[str, Any]) -> Any:
     """The name or import path in some settings. `_target_` wins, so that it can replace the class of a config."""
     return settings.get(TARGET) or settings.get("name")
@@ -93,7 +100,7 @@ def named(settings: Mapping[str, Any]) -> Any:
 def factory_of(kind: Kind, settings: Mapping[str, Any], *, trusted: bool = False, label: str | None = None) -> Any:
     """The class or function that settings name. Unless they are `trusted`, no part of them may name other code."""
     label = label or kind.name.lower()
-    name = named(_group(settings, label))
+    name = named(check_group(settings, label))
     if not trusted:
         check_registered(settings, f"the stored {label}")
     # What `check_registered` lets pass is never imported, even if it is registered as something else.
@@ -228,89 +235,6 @@ def explain(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split()):.300}{place}"
 
 
-# Checking options, and calling the factory with them.
-
-
-def assemble(factory: Callable[..., Any], settings: Mapping[str, Any], label: str, /, **offered: Any) -> Any:
-    """`build`, for a class or function that is already in hand."""
-    if isinstance(factory, type) and is_dataclass(factory):
-        return configure(factory, options_in(settings), label)
-    return factory(**arguments(factory, options_in(settings), label, **offered))
-
-
-def check_options(kind: Kind, settings: Mapping[str, Any], /, *offered: str, trusted: bool = False) -> None:
-    """Raise as `build` would for these settings and offered arguments, but build no more than a config."""
-    factory, label = factory_of(kind, settings, trusted=trusted), f"{kind.name.lower()} {named(settings)}"
-    if isinstance(factory, type) and is_dataclass(factory):
-        configure(factory, options_in(settings), label)
-    else:
-        arguments(factory, options_in(settings), label, **dict.fromkeys(("trusted", *offered)))
-
-
-def options_in(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings without the keys that say what to build."""
-    return {option: value for option, value in settings.items() if option not in ("name", TARGET)}
-
-
-def arguments(factory: Callable[..., Any], options: Mapping[str, Any], label: str, /, **offered: Any) -> dict[str, Any]:
-    """The keywords to call a factory with: its options, held against its signature, and what it names of `offered`."""
-    wanted = parameters(factory)
-    given = {name: value for name, value in offered.items() if name in wanted}
-    if "config" in wanted:
-        given["config"], options = configure(schema_of(factory), options, label), {}
-    own = [name for name in wanted if name not in given]
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in _signature(factory))
-    for name in options:
-        if name not in own and (name in given or not takes_any):
-            raise InputError(f"{label} has no option {name!r}; {suggest(str(name), own) if own else 'it takes none'}")
-    if missing := [name for name in own if name not in options and wanted[name].default is inspect.Parameter.empty]:
-        free = ", ".join(name for name in offered if name != "trusted")
-        raise InputError(
-            f"{label} is missing {', '.join(missing)}" + (free and f"; beside options, it may take {free}")
-        )
-    for name, value in options.items():
-        hint = wanted[name].annotation if name in own else None
-        # Annotations are strings under `from __future__ import annotations`.
-        if hint in (int, "int"):
-            value = whole_number(f"{label}: {name}", value)
-        elif hint in (float, "float", int | float, "int | float", "float | int"):
-            value = real_number(f"{label}: {name}", value)
-        given[name] = value
-    return given
-
-
-def configure(schema: type[T], options: Mapping[str, Any], label: str) -> T:
-    """A dataclass from plain data, with its types checked and nothing ignored."""
-    known = [field.name for field in fields(schema)]  # type: ignore[arg-type]
-    for name in _group(options, label):
-        if name not in known:
-            raise InputError(f"{label} has no option {name!r}; {suggest(str(name), known)}")
-    try:
-        return cast(T, _adapter(schema).validate_python(options))
-    except ValidationError as invalid:
-        first = invalid.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        expected = first["msg"].lower().replace("a valid tuple", "a list, such as [1,8]")
-        cause = first.get("ctx", {}).get("error") or f"{place}: {expected}, got {first['input']!r:.60}"
-        raise InputError(f"{label}: {cause}") from None
-
-
-# From an object back to its settings.
-
-
-@runtime_checkable
-class HasConfig(Protocol):
-    """An object that keeps the dataclass of options that it was built with."""
-
-    @property
-    def config(self) -> Any: ...
-
-
-def config_of(subject: object) -> object:
-    """The dataclass of options that it is, or that it keeps. None if there is none."""
-    return subject if is_dataclass(subject) else subject.config if isinstance(subject, HasConfig) else None
-
-
 def settings_of(kind: Kind, subject: object) -> dict[str, Any]:
     """The settings from which `build` makes this object again, or none at all if they cannot be told.
 
@@ -319,62 +243,9 @@ def settings_of(kind: Kind, subject: object) -> dict[str, Any]:
     factory, name = type(subject), target_of(kind, type(subject))
     wanted = parameters(factory).keys() - {"trusted"}
     with suppress(InputError, TypeError, ValueError, KeyError):
-        if is_dataclass(subject) or wanted == {"config"} or is_registered(kind, name):
+        if is_dataclass(subject) or wanted == {"config"} or ("config" in wanted and is_registered(kind, name)):
             return {"name": name, **options_of(factory, config_of(subject))}
         if factory.__module__ != "builtins":
-            return {
-                "name": name,
-                **json.loads(json.dumps({option: vars(subject)[option] for option in sorted(wanted)})),
-            }
+            kept = {option: vars(subject)[option] for option in sorted(wanted)}
+            return {"name": name, **json.loads(json.dumps(kept))}
     return {}
-
-
-def options_of(factory: type, config: object) -> dict[str, Any]:
-    """A config, which may have been filled from Hydra's containers, as the plain data that `build` takes."""
-    wanted = parameters(factory).get("config")
-    if not is_dataclass(factory) and (wanted is None or (config is None and wanted.default is None)):
-        return {}
-    schema, label = factory if is_dataclass(factory) else schema_of(factory), f"the config of {factory.__name__}"
-    if type(config) is not schema and not isinstance(config, Mapping):
-        raise InputError(f"{factory.__name__} must keep a {schema.__name__} as `config`, got {config!r:.60}")
-    try:
-        options = options_in(plain(config)) if isinstance(config, Mapping) else plain(config)
-        return dict(_adapter(schema).dump_python(configure(schema, options, label), mode="json"))
-    except (PydanticSchemaGenerationError, PydanticSerializationError) as error:
-        raise InputError(f"{label} is not plain data: {str(error).splitlines()[0]}") from None
-
-
-# Reading signatures.
-
-
-def parameters(factory: Callable[..., Any], *, eval_str: bool = False) -> dict[str, inspect.Parameter]:
-    """The named arguments of a function, or of a class's `__init__`."""
-    return {p.name: p for p in _signature(factory, eval_str) if p.kind not in _VARIADIC}
-
-
-def schema_of(factory: Callable[..., Any]) -> type:
-    """The dataclass with which a factory's `config` argument is annotated."""
-    hint = parameters(factory, eval_str=True)["config"].annotation
-    schema = next(option for option in get_args(hint) or (hint,) if option is not NoneType)
-    if not (isinstance(schema, type) and is_dataclass(schema)):
-        raise InputError(
-            f"{factory.__name__} must annotate its `config` argument with a dataclass, to be built from data"
-        )
-    return schema
-
-
-def _signature(factory: Callable[..., Any], eval_str: bool = False) -> list[inspect.Parameter]:
-    """A class that only passes `**kwargs` on has the arguments of its base."""
-    if not isinstance(factory, type):
-        return list(inspect.signature(factory, eval_str=eval_str).parameters.values())
-    for initialiser in (vars(base)["__init__"] for base in factory.__mro__ if "__init__" in vars(base)):
-        listed = _signature(initialiser, eval_str)[1:]
-        if not listed or any(p.kind not in _VARIADIC for p in listed):
-            return listed
-    return []
-
-
-def _group(settings: object, label: str) -> Mapping[str, Any]:
-    if not isinstance(settings, Mapping):
-        raise InputError(f"{label} is a group of settings, but got {settings!r:.60}")
-    return settings

@@ -13,7 +13,7 @@ from tensegra.rollout import Action, Blame, Decision, Microstep, Oracle, Review,
 from tensegra.rollout.review import deviates, judge
 from tensegra.runs import Subject
 
-from .playing import Tap, chosen, play
+from .playing import SiteReader, chosen, play
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def investigate(
     batch: Subject, rows: list[int], blame: Blame | None, site: str | None, most: int
 ) -> tuple[dict[str, Tensor], dict[int, Case]]:
     """Play again, and keep the first `most` decisions to blame in each of these rows."""
-    env, tap, cases = cast(Oracle, batch.env), Tap(site), {row: Case() for row in rows}
+    env, tap, cases = cast(Oracle, batch.env), SiteReader(site), {row: Case() for row in rows}
     undone: dict[int, dict[int, Suspect]] = {row: {} for row in rows}
     commits = torch.tensor(0)
 
@@ -123,7 +123,7 @@ def _misbinds_unprompted(review: Review) -> Tensor:
     return review.misbound & (review.need.source < 0)
 
 
-def _suspect(step: Microstep, oracle: Action, review: Review, tap: Tap, row: int, candidate: int) -> Suspect:
+def _suspect(step: Microstep, oracle: Action, review: Review, tap: SiteReader, row: int, candidate: int) -> Suspect:
     at, needed, need = (row, candidate), None, review.need
     if need is not None and (source := int(need.source[at])) >= 0:
         reader = int(need.reader[at])

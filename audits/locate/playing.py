@@ -41,7 +41,7 @@ def chosen(step: Microstep) -> Action:
     return replace(action, stop=action.stop & concluded)
 
 
-class Tap:
+class SiteReader:
     """Keeps what last crossed the site of the agent's workspace, if it has one."""
 
     def __init__(self, site: str | None) -> None:

@@ -12,7 +12,7 @@ from tensegra.rollout import Microstep, Oracle
 from tensegra.rollout.review import judge
 from tensegra.runs import Subject
 
-from .playing import Tap, chosen, play
+from .playing import SiteReader, chosen, play
 
 PLACES = ("source", "reader")
 """The rows that are read, each by itself: that to which the return came, and that which must act on it."""
@@ -77,7 +77,7 @@ def fit_probe(batches: Iterable[Subject], site: str) -> Fitted:
 
 
 def _samples(batch: Subject, site: str) -> list[tuple[Tensor, Tensor, Tensor, Tensor]]:
-    env, tap, samples = cast(Oracle, batch.env), Tap(site), []
+    env, tap, samples = cast(Oracle, batch.env), SiteReader(site), []
     seen: set[tuple[int, int, bool]] = set()
 
     def watch(step: Microstep) -> None:

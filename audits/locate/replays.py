@@ -13,7 +13,7 @@ from tensegra.rollout.review import judge
 from tensegra.runs import Subject
 
 from .decisions import Case, Suspect, binding
-from .playing import Tap, play
+from .playing import SiteReader, play
 
 
 def repair(batch: Subject, suspects: Mapping[int, Suspect]) -> dict[int, bool]:
@@ -71,7 +71,7 @@ def swap(
     needs = {row: one.needed for row, one in suspects.items() if one.needed is not None}
     if not needs:
         return {}
-    tap, commits = Tap(site), torch.tensor(0)
+    tap, commits = SiteReader(site), torch.tensor(0)
     shown: set[int] = set()
     proposed: dict[int, tuple[int, ...]] = {}
     committed: dict[int, tuple[int, ...]] = {}

@@ -12,12 +12,12 @@ from tensegra.rollout import Episodes, Examples, Split
 from .config import HISTORY, DynamicsConfig
 from .fingerprints import fingerprint_rows
 from .tables import read_tables
-from .windows import Outcome, Window, draw_keys, show
+from .windows import ForecastTargets, Window, draw_keys, show
 
 _FARTHEST = 1e6
 
 
-class Recording:
+class RecordedSeries:
     """No window crosses from one part into another, and the training part alone sets each node's mean and scale."""
 
     def __init__(self, config: DynamicsConfig, edges_file: Path, series_file: Path) -> None:
@@ -65,7 +65,7 @@ class Recording:
         index = episodes.index
         window = self._parts[episodes.split][self.windows(episodes)[:, None] + torch.arange(HISTORY + 1)]
         scored = (index < len(self._starts[episodes.split])) | (episodes.split == Split.TRAIN)
-        outcome = Outcome(window[:, -1].clone(), torch.where(scored, 1.0, torch.nan))
+        outcome = ForecastTargets(window[:, -1].clone(), torch.where(scored, 1.0, torch.nan))
         return Examples(Window(window[:, :-1].mT.clone(), take(self._graph, torch.zeros_like(index))), outcome)
 
 

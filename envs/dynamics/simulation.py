@@ -11,7 +11,7 @@ from tensegra.batches import batched, take
 from tensegra.rollout import Episodes, Examples, Split
 
 from .config import HISTORY, DynamicsConfig, Mechanism
-from .windows import Outcome, Window, choose, draw_keys, normal, show
+from .windows import ForecastTargets, Window, choose, draw_keys, normal, show
 
 NOISE, BURN_IN, STEPS = 0.01, 32, 40
 _DEGREE, _ROW_SUM, _SPREAD = 3, 0.8, 0.2
@@ -41,7 +41,7 @@ class Simulation:
         steps = choose(episodes, "window", STEPS - HISTORY)[:, None] + torch.arange(HISTORY + 1)
         window = runs.states.take_along_dim(steps[..., None], 1)
         expected = _advance(window[:, -2], runs.weights)
-        outcome = Outcome(window[:, -1] / NOISE, runs.states.square().mean((1, 2)) / NOISE**2, expected / NOISE)
+        outcome = ForecastTargets(window[:, -1] / NOISE, runs.states.square().mean((1, 2)) / NOISE**2, expected / NOISE)
         return Examples(Window(window[:, :-1].mT / NOISE, runs.graph), outcome)
 
     def run(self, episodes: Episodes) -> Trajectories:

@@ -10,9 +10,9 @@ from torch import Tensor
 from tensegra.rollout import Directions, Episodes, Examples, Spec, Split
 
 from .config import HISTORY, KEY_WIDTH, DynamicsConfig
-from .recording import Recording
+from .recording import RecordedSeries
 from .simulation import Simulation
-from .windows import Forecast, Outcome
+from .windows import Forecast, ForecastTargets
 
 
 class DynamicsTask:
@@ -28,31 +28,31 @@ class DynamicsTask:
         self.files: Mapping[str, Path] = {
             name: Path(file).expanduser() for name, file in named.items() if file is not None
         }
-        self._source = Recording(config, *self.files.values()) if self.files else Simulation(config)
+        self._source = RecordedSeries(config, *self.files.values()) if self.files else Simulation(config)
         self.spec = Spec(features=HISTORY, operations=(), relations=self._source.relations, key_width=KEY_WIDTH)
         self.batch_size = max(1, min(512, 2**18 // self._source.nodes**2))
 
     def examples(self, episodes: Episodes) -> Examples:
-        """A `Window` and its `Outcome` for each episode."""
+        """A `Window` and its `ForecastTargets` for each episode."""
         return self._source.examples(episodes)
 
     def example_ids(self, episodes: Episodes) -> Tensor | None:
         """A recording has only so many windows, and a simulation only so many training trajectories."""
-        if isinstance(self._source, Recording):
+        if isinstance(self._source, RecordedSeries):
             return self._source.windows(episodes)
         return episodes.index % self.config.trajectories if episodes.split == Split.TRAIN else None
 
     def fingerprints(self, split: Split) -> Tensor:
         """Of each row of a recording. A simulation draws each split from a stream of its own, and needs none."""
-        if isinstance(self._source, Recording):
+        if isinstance(self._source, RecordedSeries):
             return self._source.fingerprints[split]
         return torch.zeros(0, 1, dtype=torch.long)
 
-    def losses(self, prediction: Forecast, targets: Outcome) -> Mapping[str, Tensor]:
+    def losses(self, prediction: Forecast, targets: ForecastTargets) -> Mapping[str, Tensor]:
         """The squared error against the observed value."""
         return {"mse": (prediction.value - targets.value).square().mean()}
 
-    def scores(self, prediction: Forecast, targets: Outcome) -> Mapping[str, Tensor]:
+    def scores(self, prediction: Forecast, targets: ForecastTargets) -> Mapping[str, Tensor]:
         """`utility` uses observed values only, so that the choice of checkpoint never sees the noise-free ones."""
 
         def error(one: Tensor, other: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ class Window:
 
 
 @batched
-class Outcome:
+class ForecastTargets:
     """What it is not given."""
 
     value: Float[Tensor, "batch node"]

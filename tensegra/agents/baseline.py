@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 from torch.nn.functional import normalize, scaled_dot_product_attention
 
-from tensegra.attention import graph_input
+from tensegra.attention import GraphInput
 from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spec
@@ -65,7 +65,7 @@ def _rotate(x: Tensor, position: int) -> Tensor:
     return torch.cat([real * cos - imaginary * sin, real * sin + imaginary * cos], -1)
 
 
-class GraphInput(graph_input.GraphInput):
+class AimedGraphInput(GraphInput):
     """`tensegra.attention.GraphInput` for an environment's observations, able to aim the layers that read it."""
 
     def __init__(self, spec: Spec, width: int, heads: int) -> None:
@@ -128,7 +128,7 @@ class Baseline(nn.Module, Pretrained, ABC):
         # Whether the candidates must consult one another. If not, each has only its own past to read.
         self.joint = bool(spec.relations or spec.arity or spec.gated)
         self.perception = Perception(spec, width, 0 if self.joint else depth)
-        self.graph = GraphInput(spec, width, heads) if spec.key_width else None
+        self.graph = AimedGraphInput(spec, width, heads) if spec.key_width else None
         self.encoder = ReturnEncoder(spec.return_width, width) if spec.return_width else None
         # Without edges to choose among, a pointer has to match keys, and needs the room.
         self.proposer = Proposer(spec, width, pointer_width=_POINTER_WIDTH)

@@ -9,10 +9,11 @@ import torch
 from jaxtyping import Int64
 from torch import Tensor, nn
 
+from tensegra.arguments import configure, options_in
 from tensegra.attention import TokenEdges
 from tensegra.batches import batched, take
 from tensegra.options import plain
-from tensegra.registry import assemble, configure, options_in
+from tensegra.registry import assemble
 from tensegra.rollout import Context, Contract, Decision, HasPriors, HasSupervision, Observation, Site, Spec
 from tensegra.runs.hub import Pretrained
 from tensegra.workspace.assembly import Assembly, PartSource, is_stock, label_of

@@ -4,13 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
+from tensegra.arguments import configure
 from tensegra.cli.console import episode_progress
 from tensegra.cli.jobs import Job, prepare
 from tensegra.errors import InputError
 from tensegra.governor import Governed, GovernedConfig
 from tensegra.intervals import Interval, summarise
 from tensegra.metrics import kinds_of
-from tensegra.registry import configure
 from tensegra.rollout import Agent, Task, evaluate
 from tensegra.rollout.repeats import distinct_episodes, with_repeats_blank
 from tensegra.runs.folder import RunFolder

@@ -22,8 +22,9 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 from tensegra import registry
+from tensegra.arguments import TARGET, options_in, parameters, schema_of
 from tensegra.errors import InputError
-from tensegra.registry import TARGET, Kind
+from tensegra.registry import Kind
 from tensegra.runs.identity import flatten
 
 KINDS = {"env": Kind.ENVIRONMENT, "agent": Kind.AGENT, "algorithm": Kind.ALGORITHM, "audit": Kind.AUDIT}
@@ -158,7 +159,7 @@ def _registered_bases(group: str, factory: Callable[..., Any]) -> list[str]:
 
 
 def _takes(factory: Callable[..., Any], options: Mapping[str, Any]) -> bool:
-    names = set(registry.parameters(factory))
+    names = set(parameters(factory))
     if "config" in names and not is_dataclass(factory):
-        names = {field.name for field in fields(registry.schema_of(factory))}
-    return names >= registry.options_in(options).keys()
+        names = {field.name for field in fields(schema_of(factory))}
+    return names >= options_in(options).keys()

@@ -11,13 +11,14 @@ import torch
 from torch import nn
 
 from tensegra.analysis import Interval
+from tensegra.arguments import TARGET, configure
 from tensegra.cli.attempts import carry_out, describe_device
 from tensegra.cli.composition import INHERITED
 from tensegra.cli.conformance import check_first_microstep, check_observation, check_offers
 from tensegra.errors import InputError
 from tensegra.halting import Strategy, from_config
 from tensegra.metrics import declared_by, directions_of, kinds_of
-from tensegra.registry import TARGET, Kind, build, configure, factory_of, named, unregistered
+from tensegra.registry import Kind, build, factory_of, named, unregistered
 from tensegra.rollout import Agent, Contract, Env, Episodes, Predictor, PrivilegedAgent, Split, Task
 from tensegra.rollout.data import check_held_out
 from tensegra.rollout.declarations import NamesPredictor, priors_of

@@ -9,12 +9,12 @@ from typing import Any
 from hydra.core.config_loader import ConfigLoader
 from omegaconf import DictConfig
 
+from tensegra.arguments import configure
 from tensegra.cli.composition import MAX_JOBS, Composer, expand, session
 from tensegra.cli.dispatch import dispatch
 from tensegra.cli.launchers import launcher_for
 from tensegra.cli.repeats import check_unchanged
 from tensegra.errors import InputError
-from tensegra.registry import configure
 from tensegra.runs.folder import RUN, SUMMARY
 from tensegra.runs.identity import config_hash
 from tensegra.runs.logger import LoggerConfig, is_mirrored

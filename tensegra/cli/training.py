@@ -10,12 +10,13 @@ from typing import Any
 
 from torch import nn
 
+from tensegra.arguments import configure
 from tensegra.cli.conformance import check_offers
 from tensegra.cli.console import progress
 from tensegra.cli.evaluation import evaluate_into
 from tensegra.cli.jobs import Job, learns, named_checkpoint, prepare
 from tensegra.errors import InputError
-from tensegra.registry import Kind, build, configure, named
+from tensegra.registry import Kind, build, named
 from tensegra.rollout import PrivilegedAgent, Split
 from tensegra.rollout.data import check_held_out, note_seen, seen_by
 from tensegra.runs.checkpoint import Restorable, save_checkpoint

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import yaml
 
+from tensegra.arguments import configure
 from tensegra.documents import read_yaml
 from tensegra.errors import InputError, check_format
 from tensegra.governor.messages import OBSERVATIONS, POLICIES, REGIMES, UNKNOWN, Regime, index_of, member_of
@@ -16,7 +17,6 @@ from tensegra.inference import Dirichlet, GenerativeModel, action_log_probabilit
 from tensegra.inference.arrays import as_tensor, check_finite, check_non_negative
 from tensegra.inference.unrolled import Tree
 from tensegra.options import real_number, whole_number
-from tensegra.registry import configure
 
 FORMAT = 1
 MAX_FILE_BYTES = 2**16

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from tensegra import registry
+from tensegra.arguments import TARGET, arguments
 from tensegra.errors import InputError
 from tensegra.halting.strategy import Strategy
 from tensegra.options import describe
-from tensegra.registry import TARGET, Kind
+from tensegra.registry import Kind
 
 MAX_DEPTH = 64
 # Depth alone is no bound on the work: YAML aliases can double a config at every level.
@@ -50,7 +51,7 @@ def _build(config: object, path: str, depth: int, built: Iterator[int]) -> Strat
     with _located(path):
         factory = registry.look_up(Kind.STRATEGY, name)
     label = f"{path} ({name})"
-    options = registry.arguments(factory, options, label)
+    options = arguments(factory, options, label)
 
     if _CHILD in options:
         options[_CHILD] = _build(options[_CHILD], f"{path}.{_CHILD}", depth + 1, built)

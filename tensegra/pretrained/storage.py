@@ -12,9 +12,9 @@ from safetensors import torch as safetensors
 from torch import Tensor
 from transformers import CONFIG_MAPPING, GenerationConfig, PreTrainedModel
 
+from tensegra.arguments import configure
 from tensegra.errors import InputError
 from tensegra.pretrained.adapters import merged, unwrapped
-from tensegra.registry import configure
 from tensegra.runs.files import read_json, write_atomically, write_json
 from tensegra.runs.paths import shareable
 

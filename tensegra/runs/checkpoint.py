@@ -14,9 +14,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load
 from torch import Tensor, nn
 
+from tensegra.arguments import parameters
 from tensegra.errors import InputError
 from tensegra.intervals import Interval
-from tensegra.registry import Kind, assemble, build, check_registered, factory_of, look_up, named, parameters
+from tensegra.registry import Kind, assemble, build, check_registered, factory_of, look_up, named
 from tensegra.rollout import Agent, Contract, Env, Predictor, PrivilegedAgent, Task
 from tensegra.rollout.data import Fingerprinted, ReadsFiles, Seen, note_seen, seen_by
 from tensegra.rollout.declarations import HasContract

@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tensegra.arguments import configure
 from tensegra.errors import InputError
 from tensegra.halting import from_config
 from tensegra.intervals import Interval
-from tensegra.registry import configure
 from tensegra.rollout import Contract, Spec
 from tensegra.rollout.data import Seen
 from tensegra.runs.files import read_json

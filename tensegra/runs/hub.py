@@ -8,19 +8,10 @@ from typing import Any, ClassVar, Self, TypedDict, Unpack
 
 import torch
 
+from tensegra.arguments import config_of, options_of, parameters
 from tensegra.errors import InputError
 from tensegra.options import plain
-from tensegra.registry import (
-    Kind,
-    config_of,
-    factory_of,
-    is_registered,
-    named,
-    options_of,
-    parameters,
-    settings_of,
-    target_of,
-)
+from tensegra.registry import Kind, factory_of, is_registered, named, settings_of, target_of
 from tensegra.rollout import Contract, Env, Spec, Task
 from tensegra.rollout.data import Seen, note_seen
 from tensegra.rollout.declarations import HasContract, HasSpec, priors_of

@@ -13,9 +13,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn, optim
 
+from tensegra.arguments import config_of
 from tensegra.errors import InputError
 from tensegra.options import POSITIVE, check_ranges
-from tensegra.registry import config_of
 from tensegra.rollout.loop import device_of
 from tensegra.runs.files import parse_json, write_atomically
 from tensegra.runs.paths import shareable

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from tensegra.arguments import TARGET, arguments, options_of, parameters
 from tensegra.errors import InputError
 from tensegra.options import describe
-from tensegra.registry import TARGET, Kind, arguments, factory_of, options_of, parameters, target_of
+from tensegra.registry import Kind, factory_of, target_of
 from tensegra.rollout import Spec
 from tensegra.workspace.attention import HistoryAttention, RelationAttention
 from tensegra.workspace.cell import WorkspaceCell

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from tensegra.arguments import TARGET
 from tensegra.errors import InputError
 from tensegra.options import check_ranges
-from tensegra.registry import TARGET
 from tensegra.workspace.parts import PROTOCOLS
 
 MAX_WIDTH, MAX_DEPTH, MAX_HISTORY = 8192, 256, 4096

@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from tensegra import InputError
 from tensegra.agents import GRUAgent, WorkspaceAgent
-from tensegra.agents.baseline import GraphInput, PlainAttention
+from tensegra.agents.baseline import AimedGraphInput, PlainAttention
 from tensegra.agents.gru import GRUCell
 from tensegra.attention import DensePointer, reference_attention
 from tensegra.batches import take
@@ -104,7 +104,7 @@ def test_cached_attention_is_causal_attention_with_rotary_positions():
 
 def test_each_token_carries_its_operands_keys():
     state = PROGRAM.reset(Episodes.range(4))
-    observation, layout, reader = PROGRAM.observe(state), state.layout, GraphInput(PROGRAM.spec, 16, 2)
+    observation, layout, reader = PROGRAM.observe(state), state.layout, AimedGraphInput(PROGRAM.spec, 16, 2)
     features = reader.features(observation)
     codes = normalize(reader.code(observation.keys), dim=-1)
     operands = codes[torch.arange(4)[:, None, None], layout.operands] * (layout.operands >= 0)[..., None]
@@ -115,7 +115,7 @@ def test_each_token_carries_its_operands_keys():
 
 def test_aimed_heads_start_by_finding_operands():
     state = PROGRAM.reset(Episodes.range(4))
-    observation, reader, layer = PROGRAM.observe(state), GraphInput(PROGRAM.spec, 144, 6), PlainAttention(144, 6)
+    observation, reader, layer = PROGRAM.observe(state), AimedGraphInput(PROGRAM.spec, 144, 6), PlainAttention(144, 6)
     reader.aim(layer)
     q, k, _ = layer.qkv(reader(reader.features(observation))).unflatten(-1, (3, 6, -1)).unbind(2)
     logits = torch.einsum("bqhd, bkhd -> bqhk", q, k).masked_fill(~observation.present[:, None, None], -torch.inf)
