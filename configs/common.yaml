@@ -15,12 +15,15 @@ threads: 1  # on the CPU; these networks are small, so cores are better spent on
 jobs_per_device: 1  # in a sweep, how many jobs may share a GPU
 trust_code: false  # let a checkpoint import the unregistered code that it names, such as a part of your own
 out: outputs/${now:%Y-%m-%d_%H-%M-%S}
+objective: null  # the metric of the selection split that hydra/sweeper=optuna tunes; null is utility
 
-# A job claims its own folder, so Hydra must write nothing there.
 hydra:
   run:
-    dir: .
-  output_subdir: null
+    dir: ${out}
+  sweep:
+    dir: ${out}
+    subdir: ""  # a job's folder; by default it is named by the hash of its settings
+  output_subdir: null  # run.json has the settings, without this machine's paths
   help:
     template: |
       Settings are KEY=VALUE. With -m, KEY=A,B runs one job for each value, each in a folder under out.

@@ -9,8 +9,8 @@ from string import ascii_uppercase
 
 import pytest
 
-from tensegra.cli.composition import Composer, expand, session
-from tensegra.cli.launching import JOBS
+from tensegra.cli.composition import Composer, resolve, session
+from tensegra.cli.launching import JOBS, first_job
 from tensegra.experiments.protocol import find
 
 ROOT = Path(__file__).parents[1]
@@ -49,4 +49,4 @@ def check(verb, *arguments):
     elif verb in JOBS:
         plugin = [PLUGIN] if re.search(r"=(cue|euclid|leaky|amnesia)\b", " ".join(overrides)) else []
         with session() as loader:
-            Composer(verb, loader).settings([*expand(overrides, loader)[-1], *plugin])
+            resolve(Composer(verb, loader).config([*first_job(overrides, loader), *plugin]))

@@ -18,7 +18,7 @@ from tensegra.runs.paths import remember, shareable
 from tensegra.runs.receipts import Meter, attempt
 from tensegra.training.resume import saved_step
 
-_OF_THE_SWEEP = re.compile(r"\+*(out=|(hydra[./])?launcher[.=])")
+_OF_THE_SWEEP = re.compile(r"\+*(out=|objective=|launcher[.=]|hydra[./](launcher|sweep|run|mode))")
 
 
 def carry_out(

@@ -1,5 +1,6 @@
 """From overrides, as a user types them, to a job's settings. Hydra composes them, and nothing here imports torch."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,51 +8,58 @@ from copy import deepcopy
 from difflib import get_close_matches
 from functools import cache, lru_cache, partial
 from importlib.metadata import entry_points
-from itertools import islice, product
-from math import prod
-from typing import Any, cast
+from pathlib import Path
+from typing import Any
 
 import hydra
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
 from tensegra.cli.inheritance import Inheritance, check_importable
-from tensegra.cli.sources import PackageSource
+from tensegra.cli.sources import FolderSource, PackageSource
 from tensegra.errors import InputError, install_command
 
-MAX_JOBS = 10_000
 INHERITED = {"env": "name", "halting": "_target_"}
 """The groups that a job takes from its checkpoint, and the key that shows that it chose its own."""
-_TEXTS = ("out", "checkpoint", "init_from", "revision", "env.file", "env.edges", "env.series")
-_EXTRA_LAUNCHERS = ("joblib", "submitit_local", "submitit_slurm")
+_FOLDERS = ("out", "hydra.run.dir", "hydra.sweep.dir")
+_TEXTS = (*_FOLDERS, "checkpoint", "init_from", "revision", "env.file", "env.edges", "env.series")
+_EXTRAS = ("joblib", "submitit_local", "submitit_slurm", "optuna")
 
 
 @contextmanager
-def session() -> Iterator[ConfigLoader]:
-    """Hydra on Tensegra's configs. A caller's own Hydra is set aside meanwhile."""
+def session(*, initialise: bool = True) -> Iterator[Any]:
+    """Hydra on Tensegra's configs, as its config loader. A caller's own Hydra is set aside meanwhile."""
+    for source in (FolderSource, PackageSource):
+        Plugins.instance().register(source)
     theirs = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:
-        with hydra.initialize_config_module("tensegra.configs", job_name="tensegra", version_base="1.3"):
-            yield GlobalHydra.instance().config_loader()
+        if initialise:
+            hydra.initialize_config_module("tensegra.configs", job_name="tensegra", version_base="1.3")
+        yield GlobalHydra.instance().config_loader() if initialise else None
     finally:
         GlobalHydra.instance().hydra = theirs
 
 
 class Composer:
-    """The configs of many jobs. Hydra takes a quarter of a second over each, nearly all of it to merge the groups, so
-    jobs with the same groups share that work. Use it within a `session`.
+    """The config of each job, for a single run and a sweep alike. Use it within a `session`.
+
+    Hydra takes a quarter of a second to merge the groups, so jobs with the same groups share that work.
     """
 
     def __init__(self, verb: str, loader: ConfigLoader) -> None:
-        self.verb, self._parse = verb, cache(OverridesParser.create(loader).parse_override)
-        self._merged = cache(_merge)
+        self.verb, self.loader = verb, loader
+        self._parse = cache(OverridesParser.create(loader).parse_override)
+        self._merged = lru_cache(maxsize=256)(_merge)
         self._inheritance = cache(partial(Inheritance, verb))
         self._clock: DictConfig | None = None
 
@@ -62,33 +70,46 @@ class Composer:
         line = inheritance.with_targets(typed)
         return [search_path, *inheritance.tuning(line), *line]
 
-    def config(self, overrides: Sequence[str], *, with_hydra: bool = False) -> DictConfig:
-        """As `hydra.compose` gives it. Of Hydra's own node, only what a launcher reads is sure to be this job's."""
-        with explained():
-            line = self.line(overrides)
-            config = self._assigned(line, with_hydra)
-            return hydra.compose(self.verb, line, with_hydra) if config is None else config
-
-    def settings(self, overrides: Sequence[str]) -> dict[str, Any]:
-        """Resolved, as plain data."""
-        config = self.config(overrides)
+    def config(self, overrides: Sequence[str]) -> DictConfig:
+        """As `hydra.compose` gives it, with Hydra's own node, which lists the job's overrides as they were typed."""
+        config = self._compose(overrides, with_hydra=True)
         if self._clock is not None:
             OmegaConf.copy_cache(self._clock, config)  # So that ${now:…} is one moment for all.
         self._clock = config
-        check_importable(settings := resolve(config))
-        return settings
+        node, naming = config.hydra, config.hydra.job.config.override_dirname
+        node.overrides.task = typed = [text for text in map(as_typed, overrides) if not is_for_hydra(text)]
+        named = sorted(text for text in typed if key_of(text) not in ("out", *naming.exclude_keys))
+        node.job.override_dirname = naming.item_sep.join(text.replace("=", naming.kv_sep) for text in named)
+        node.runtime.cwd = literal(os.getcwd())
+        node.job.chdir = False  # Inputs and loose files are named from the working folder.
+        return config
+
+    def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
+        """Hydra's `ConfigLoader` method, with which a sweeper checks a job's overrides."""
+        theirs = [text for text in master_config.hydra.overrides.hydra if key_of(text) == "hydra.searchpath"]
+        return self._compose([*theirs, *sweep_overrides], with_hydra=False)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.loader, name)
+
+    def _compose(self, overrides: Sequence[str], with_hydra: bool) -> DictConfig:
+        with explained():
+            line = self.line(overrides)
+            config = self._assigned(line, with_hydra)
+            return _compose(self.verb, line) if config is None else config
 
     def _assigned(self, line: list[str], with_hydra: bool) -> DictConfig | None:
-        """None if Hydra must do it all: to add or delete a key, or to say what is wrong."""
+        """None if Hydra must do it all: to delete a key, or to say what is wrong."""
         groups, values = [], []
         for text in line:
             try:
                 override = self._parse(text)
             except HydraException:
                 return None
-            if override.is_hydra_override() or override.key_or_group.partition("/")[0] in _groups():
+            added = override.is_add() and "." not in override.key_or_group  # Perhaps a group of the user's.
+            if added or override.is_hydra_override() or override.key_or_group.partition("/")[0] in _groups():
                 groups.append(text)
-            elif override.is_add() or override.is_delete() or override.is_sweep_override() or override.package:
+            elif override.is_delete() or override.is_sweep_override() or override.package:
                 return None
             else:
                 values.append(override)
@@ -101,15 +122,21 @@ class Composer:
                 key, value = override.key_or_group, override.value()
                 if OmegaConf.is_dict(OmegaConf.select(config, key)) and not isinstance(value, dict):
                     return None  # Perhaps a choice in a group that only the search path has.
-                OmegaConf.update(config, key, value, force_add=override.is_force_add())
+                if override.is_add() and OmegaConf.select(config, key) is not None:
+                    return None
+                OmegaConf.update(config, key, value, force_add=override.is_add() or override.is_force_add())
         except OmegaConfBaseException:
             return None
         return config
 
 
+def _compose(verb: str, line: Sequence[str]) -> DictConfig:
+    return GlobalHydra.instance().config_loader().load_configuration(verb, list(line), RunMode.RUN)
+
+
 def _merge(verb: str, groups: tuple[str, ...]) -> tuple[DictConfig, DictConfig]:
     """With Hydra's own node, and without."""
-    whole = hydra.compose(verb, list(groups), return_hydra_config=True)
+    whole = _compose(verb, groups)
     own = deepcopy(whole)
     with open_dict(own):
         del own["hydra"]
@@ -125,35 +152,54 @@ def _groups() -> frozenset[str]:
 
 
 def resolve(config: DictConfig) -> dict[str, Any]:
-    """A config as plain data."""
-    with explained():
-        return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    """A job's settings as plain data: its config, less what is for Hydra and the sweeper."""
+    with explained(), _as_current(config):
+        values = {str(key): config[key] for key in config if key not in ("hydra", "objective")}
+        settings = {
+            key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+            if OmegaConf.is_config(value)
+            else value
+            for key, value in values.items()
+        }
+    check_importable(settings)
+    return settings
 
 
-def expand(overrides: Sequence[str], loader: ConfigLoader) -> list[list[str]]:
-    """Every combination of a sweep's values, the first key slowest. Of two overrides of one key, the later holds."""
-    choices: dict[str, list[str]] = {}
-    with explained():
-        for override in OverridesParser.create(loader).parse_overrides([_as_typed(o, True) for o in overrides]):
-            key = override.get_key_element()
-            if not override.is_sweep_override():
-                choices[key] = [str(override.input_line)]
-            elif override.is_hydra_override() or not override.is_discrete_sweep():
-                raise InputError(f"cannot sweep {override.input_line}: give a job's setting as A,B or range(A,B)")
-            else:
-                choices[key] = [f"{key}={value}" for value in islice(override.sweep_string_iterator(), MAX_JOBS + 1)]
-            if not choices[key]:
-                raise InputError(f"{override.input_line} gives no value, so the sweep has no job")
-    if prod(map(len, choices.values())) > MAX_JOBS:
-        raise InputError(f"a sweep takes at most {MAX_JOBS:,} jobs; split it into several commands")
-    return [list(combination) for combination in product(*choices.values())]
+def results_folder(config: DictConfig, mode: str) -> Path:
+    """`hydra.run.dir` or `hydra.sweep.dir`, by the `mode`. Both follow `out`, which outranks a file that sets them."""
+    with explained(), _as_current(config):
+        lines = OmegaConf.to_container(config.hydra.overrides)
+        assert isinstance(lines, dict)
+        typed = {key_of(text): text for text in (*lines["hydra"], *lines["task"])}
+        out_wins = "${hydra" not in typed.get("out", "${hydra")
+        own = typed.get(f"hydra.{mode}.dir")
+        folder = config.out if out_wins and not own else config.hydra[mode].dir
+        if out_wins and own and "${out}" not in own and Path(folder) != Path(str(config.out)):
+            raise InputError(f"out and hydra.{mode}.dir both say where the results go; give one of them")
+    if not folder:
+        raise InputError("give out=DIR")
+    return Path(str(folder)).expanduser()
+
+
+@contextmanager
+def _as_current(config: DictConfig) -> Iterator[None]:
+    """Let `${hydra:…}` read this config's node."""
+    before = HydraConfig.instance().cfg
+    try:
+        if "hydra" in config and "${hydra:" in str(config):
+            HydraConfig.instance().set_config(config)
+            OmegaConf.set_readonly(config.hydra, False)
+        yield
+    finally:
+        HydraConfig.instance().cfg = before
 
 
 def for_hydra(verb: str, arguments: Sequence[str]) -> list[str]:
     """A user's arguments as Hydra needs them, with the plug-ins' configs on its search path."""
-    typed = [_as_typed(argument) for argument in arguments]
+    typed = [as_typed(argument) for argument in arguments]
     theirs = [argument for argument in typed if argument.startswith("hydra.searchpath=[")]
-    places = [*_plugins(), *(argument.partition("[")[2].removesuffix("]") for argument in theirs)]
+    ours = ",".join(_plugins())
+    places = [ours, *(argument.partition("[")[2].removeprefix(ours).strip(",]") for argument in theirs)]
     rest = [argument for argument in typed if argument not in theirs]
     return [
         f"hydra.searchpath=[{','.join(filter(None, places))}]",
@@ -171,16 +217,35 @@ def quoted(text: object) -> str:
     return QuotedString(str(text), Quote.single).with_quotes()
 
 
-def _as_typed(argument: str, sweeping: bool = False) -> str:
+def literal(value: Any) -> Any:
+    """Plain data, or a path, as a config's value in which nothing is an interpolation."""
+    if isinstance(value, dict):
+        return {key: literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [literal(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", str(value)) if isinstance(value, str | Path) else value
+
+
+def key_of(override: str) -> str:
+    """What an override sets."""
+    return override.partition("=")[0].lstrip("+~")
+
+
+def is_for_hydra(override: str) -> bool:
+    """Whether an override sets up Hydra itself, and not the job."""
+    return key_of(as_typed(override)).startswith(("hydra.", "hydra/"))
+
+
+def as_typed(argument: str, sweeping: bool = False) -> str:
     """Spell out `launcher`, and quote a path or a revision, which Hydra would read as a value: `out=1.10` as 1.1.
 
     In a sweep, commas separate the inputs.
     """
     argument = re.sub(r"^(\+*)launcher\.", r"\1hydra.launcher.", re.sub(r"^launcher=", "hydra/launcher=", argument))
     key, _, text = argument.partition("=")
-    if key not in _TEXTS or text.startswith(("'", '"')) or (key != "out" and text == "null"):
+    if key not in _TEXTS or text.startswith(("'", '"')) or (key not in _FOLDERS and text == "null"):
         return argument
-    return f"{key}={','.join(map(quoted, text.split(',') if sweeping and key != 'out' else [text]))}"
+    return f"{key}={','.join(map(quoted, text.split(',') if sweeping and key not in _FOLDERS else [text]))}"
 
 
 def _over_checkpoint(arguments: Sequence[str]) -> list[str]:
@@ -212,8 +277,8 @@ def _explain(error: Exception) -> str:
         return f"give {error.full_key}=..."
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
-        if group == "hydra/launcher" and name in _EXTRA_LAUNCHERS:
-            return f"the {name} launcher is not installed: {install_command('sweep')}"
+        if group in ("hydra/launcher", "hydra/sweeper") and name in _EXTRAS:
+            return f"the {name} {group.removeprefix('hydra/')} is not installed: {install_command('sweep')}"
         return f"unknown {group} {name!r}; choose from {', '.join(error.options)}"
     if isinstance(error, OverrideParseException):
         return (

@@ -1,25 +1,55 @@
-"""Many jobs of one verb, through any of Hydra's launchers. `-m` and `run_jobs` differ only in how jobs are named."""
+"""Sweeps. Hydra's sweeper chooses the jobs, and Hydra's launcher runs them.
+
+`Sweep` stands between the two: it gives each job its folder, skips those that have finished, and keeps the manifest.
+"""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+from functools import cache, cached_property
+from itertools import islice
+from math import prod
 from pathlib import Path, PurePosixPath
-from typing import Any
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import Any, cast
 
 from hydra.core.config_loader import ConfigLoader
-from omegaconf import DictConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.plugins.launcher import Launcher
+from hydra.plugins.sweeper import Sweeper
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
 
-from tensegra.arguments import configure
-from tensegra.cli.composition import MAX_JOBS, Composer, expand, session
-from tensegra.cli.dispatch import dispatch
+from tensegra.cli.composition import (
+    Composer,
+    as_typed,
+    explained,
+    is_for_hydra,
+    key_of,
+    literal,
+    resolve,
+    results_folder,
+    session,
+)
 from tensegra.cli.launchers import launcher_for
-from tensegra.cli.repeats import check_unchanged
+from tensegra.cli.objective import Objective
+from tensegra.cli.worker import Callbacks, PlannedConfigs, Task, context_of, prepare_folder
 from tensegra.errors import InputError
-from tensegra.runs.folder import RUN, SUMMARY
-from tensegra.runs.identity import config_hash
+from tensegra.registry import configure
+from tensegra.runs.files import file_hash, read_json
+from tensegra.runs.folder import FORMAT, RUN, SUMMARY, check_checkpoint, is_replaceable
+from tensegra.runs.identity import config_hash, difference, flatten, identity
 from tensegra.runs.logger import LoggerConfig, is_mirrored
-from tensegra.runs.manifest import Manifest, Planned
+from tensegra.runs.manifest import HIDDEN, Manifest, Planned
+from tensegra.runs.paths import locate, shareable
 
+MAX_JOBS = 10_000
 JOBS = {
     "train": "tensegra.cli.training:train_job",
     "eval": "tensegra.cli.evaluation:eval_job",
@@ -28,20 +58,13 @@ JOBS = {
 }
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """What one command did."""
-
-    out: Path
-    jobs: dict[str, Planned]
-    errors: dict[str, str | None]
-    """Of the jobs that were launched. The others had already finished."""
-
-
 def compose(verb: str, overrides: Sequence[str]) -> dict[str, Any]:
     """The settings that `tensegra VERB OVERRIDES` would run with."""
     with session() as loader:
-        return Composer(_known(verb), loader).settings(overrides)
+        config = Composer(_known(verb), loader).config(overrides)
+        out = results_folder(config, "run")
+        config.out, config.hydra.runtime.output_dir = literal(out), literal(out.absolute())
+        return resolve(config)
 
 
 def run_jobs(
@@ -57,65 +80,213 @@ def run_jobs(
     if not jobs:
         return {}
     with session() as loader:
-        composer = Composer(verb, loader)
-        planned = {name: _plan(composer, [*own, *overrides]) for name, own in jobs.items()}
-        first = composer.config(next(iter(planned.values())).overrides, with_hydra=True)
-        errors = _run(verb, planned, Path(out), first, loader).errors
-    return {name: errors.get(name) for name in jobs}
+        composer, lines = Composer(verb, loader), {name: [*own, *overrides] for name, own in jobs.items()}
+        config = composer.config(next(iter(lines.values())))
+        if is_search(config):
+            raise InputError("a sweeper chooses the jobs of -m, and a study or run_jobs lists its own")
+        sweep = Sweep(composer, config, Path(out))
+        with sweep.between_callbacks():
+            sweep.execute([sweep.plan(line, number, name) for number, (name, line) in enumerate(lines.items())])
+    return {name: sweep.errors.get(name) for name in jobs}
 
 
-def sweep(verb: str, overrides: Sequence[str]) -> Outcome:
-    """Run every combination of the overrides' values, each in a folder named by its settings."""
-    with session() as loader:
-        composer, lines = Composer(verb, loader), expand(overrides, loader)
-        first = composer.config(lines[0], with_hydra=True)
-        if listed := first.hydra.sweeper.get("params"):
-            lines = expand([*(f"{key}={values}" for key, values in listed.items()), *overrides], loader)
-            first = composer.config(lines[0], with_hydra=True)
-        jobs = [_plan(composer, line) for line in lines]
-        out, planned = out_folder(jobs[0].settings), dict[str, Planned]()
-        for job in jobs:
-            if out_folder(job.settings) != out:
-                raise InputError("a sweep has one out, and gives each job a folder in it")
-            seed = job.settings["seed"] if isinstance(job.settings.get("seed"), int) else ""
-            planned.setdefault(f"seed{seed}-{config_hash(job.settings)[:12]}", job)
-        return _run(verb, planned, out, first, loader)
+class Sweep:
+    """The jobs of one command, in the folder `out`. `config` is that of its first job, and sets up Hydra for all."""
+
+    def __init__(self, composer: Composer, config: DictConfig, out: Path) -> None:
+        if out.exists() and not out.is_dir():
+            raise InputError(f"out={out} is a file, not a folder")
+        if (out / RUN).exists():
+            raise InputError(f"{out} already holds another run; choose another out")
+        if config.objective and not is_search(config):
+            raise InputError("objective is for a sweeper that searches, such as hydra/sweeper=optuna")
+        self.composer, self.config, self.out, self.manifest = composer, config, out, Manifest(out.absolute())
+        self._place(config, 0, "")
+        self.callbacks = Callbacks(config)
+        self.launcher = launcher_for(deepcopy(config), self.callbacks)
+        self.objective: Objective | None = None
+        self.jobs: dict[str, Planned] = {}
+        self.errors: dict[str, str | None] = {}
+        """Of the jobs that were launched. The others had already finished."""
+        self._shared: list[str] = []
+        self._packed: dict[str, list[str]] = {}
+
+    def run(self, overrides: Sequence[str]) -> None:
+        """Let the configured sweeper launch what it makes of the overrides."""
+        self._shared = [as_typed(text) for text in overrides if is_for_hydra(text)]
+        arguments = [as_typed(text, sweeping=True) for text in overrides if not is_for_hydra(text)]
+        self.config.hydra.overrides.task = arguments
+        config = deepcopy(self.config)
+        with TemporaryDirectory() as scratch, explained():
+            if is_search(config):
+                self._prepare_search(config)
+            else:
+                listed = [f"{key}={values}" for key, values in (config.hydra.sweeper.params or {}).items()]
+                _check_grid([*listed, *arguments], self.composer.loader)
+                config.hydra.sweep.dir = literal(scratch)  # For its multirun.yaml, which has this machine's paths.
+            with self.between_callbacks():
+                sweeper = self._sweeper(config)
+                try:
+                    sweeper.sweep(arguments)
+                except (RuntimeError, ValueError) as error:
+                    # A sweeper may give up on a job's error, or when all have failed. Their own messages say why.
+                    failed = [name for name in self.jobs if self.errors.get(name)]
+                    gave_up = str(error) in self.errors.values() or (failed and len(failed) == len(self.jobs))
+                    if isinstance(error, InputError) or not gave_up:
+                        raise
+
+    @contextmanager
+    def between_callbacks(self) -> Iterator[None]:
+        """Tell Hydra's callbacks that the sweep starts, and that it has ended."""
+        if self.callbacks.callbacks:
+            self.out.mkdir(parents=True, exist_ok=True)
+        self.callbacks.on_multirun_start(config=self.config, config_name=self.composer.verb)
+        yield
+        self.callbacks.on_multirun_end(config=self.config, config_name=self.composer.verb)
+
+    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
+        """Hydra's `Launcher.launch`: run a batch of jobs, and give what the sweeper may know of them."""
+        lines = [[_respelt(text) for text in line] for line in job_overrides]
+        names = [self.plan([*self._shared, *line], number) for number, line in enumerate(lines, initial_job_idx)]
+        self.execute(names)
+        results = [JobReturn(line, status=JobStatus.COMPLETED) for line in lines]
+        for name, result in zip(names, results, strict=True):
+            result.working_dir = str(self.manifest.out / name)
+            if self.objective is not None and (error := self.errors.get(name)):
+                result.status, result.return_value = JobStatus.FAILED, RuntimeError(error)
+            elif self.objective is not None:
+                result.return_value = self.objective.value(self.out / name, self.jobs[name].settings)
+        return results
+
+    def plan(self, overrides: Sequence[str], number: int, name: str | None = None) -> str:
+        """Resolve a job's settings, and give its folder: `name`, `hydra.sweep.subdir`, or the settings' hash."""
+        config = self.composer.config(overrides)
+        if name is None and results_folder(config, "sweep") != self.out:
+            raise InputError("a sweep has one out, and gives each job a folder in it")
+        if name is None:
+            self._place(config, number, "")
+            settings = _checked(resolve(config), overrides)
+            seed = settings["seed"] if isinstance(settings.get("seed"), int) else ""
+            name = config.hydra.sweep.subdir or f"seed{seed}-{config_hash(settings)[:12]}"
+        self._place(config, number, name)
+        job = Planned(self.composer.verb, list(overrides), _checked(resolve(config), overrides))
+        if self.objective is not None:
+            self.objective.check(job.settings)
+        if config_hash(self.jobs.setdefault(name, job).settings) != config_hash(job.settings):
+            raise InputError(f"hydra.sweep.subdir gives jobs with different settings the one folder {name}")
+        node = {
+            "sweep": {"dir": literal(self.manifest.out), "subdir": literal(name)},
+            "overrides": OmegaConf.to_container(config.hydra.overrides),
+            "job": {"override_dirname": literal(config.hydra.job.override_dirname)},
+            "runtime": {"choices": dict(config.hydra.runtime.choices)},
+        }
+        self._packed.setdefault(name, PlannedConfigs.pack(job.overrides, {**literal(job.settings), "hydra": node}))
+        return name
+
+    def execute(self, names: Sequence[str]) -> None:
+        """Run those of the planned jobs that are left to do. Any mistake is found before the first one starts."""
+        _check_names(list(self.jobs))
+        manifest, known = self.manifest, self.manifest.jobs()
+        jobs = {name: self.jobs[name] for name in names if name not in self.errors}
+        _check_unchanged(self.out, jobs, known)
+        left = [name for name, job in jobs.items() if not _is_done(manifest, name, job, known.get(name))]
+        self.launcher.check_devices({jobs[name].settings["device"] for name in left})
+        if not left:
+            return
+        for name in left:
+            prepare_folder(self.out / name, self.config)
+        manifest.add({name: jobs[name] for name in left})
+        # Those tried before go last: one may be what killed a serial sweep, or still be running under another command.
+        left.sort(key=lambda name: manifest.note(name) is not None)
+        self.errors |= self.launcher.run(self._task, {name: self._packed[name] for name in left})
+        for name in filter(self.errors.get, left):
+            with suppress(OSError):  # Hydra makes a job's folder first, and one that was refused must leave none.
+                (self.out / name).rmdir()
+
+    @cached_property
+    def _task(self) -> Task:
+        (launches := self.manifest.out / HIDDEN / "launches").mkdir(exist_ok=True)
+        launch = Path(mkdtemp(prefix=time.strftime("%Y-%m-%d_%H-%M-%S_"), dir=launches))
+        launch.chmod(launches.stat().st_mode)
+        return Task(JOBS[self.composer.verb], self.manifest, launch, Path.cwd())
+
+    def _place(self, config: DictConfig, number: int, name: str) -> None:
+        """Fill in what Hydra would know only once the job runs, so that its settings can refer to it."""
+        node = config.hydra
+        config.out = node.sweep.dir = literal(self.out)
+        node.mode, node.job.num, node.job.id = RunMode.MULTIRUN, number, str(number)
+        node.runtime.output_dir = literal(self.manifest.out / name)
+        if name:
+            node.sweep.subdir = literal(name)
+
+    def _sweeper(self, config: DictConfig) -> Sweeper:
+        """The configured sweeper, with this as its `launcher`. Optuna's, like others, wraps a second that has it."""
+        context = context_of(self.composer, self.callbacks)
+        sweeper = Plugins.instance().instantiate_sweeper(config=config, hydra_context=context, task_function=resolve)
+        owners = [one for one in (sweeper, *vars(sweeper).values()) if isinstance(one, Sweeper)]
+        if not (owners := [one for one in owners if vars(one).get("launcher")]):
+            raise InputError(f"{type(sweeper).__name__} must set `self.launcher` in `setup`, as Hydra's sweepers do")
+        for owner in owners:
+            owner.launcher = cast(Launcher, self)
+        return sweeper
+
+    def _prepare_search(self, config: DictConfig) -> None:
+        self._shared.append("split=selection")
+        self.objective, options = Objective(self.composer.verb, config, resolve(config)), config.hydra.sweeper
+        if not self.objective.optuna:
+            return
+        if "hydra.sweeper.max_failure_rate" not in map(key_of, self._shared) and not options.max_failure_rate:
+            options.max_failure_rate = 1.0  # A trial that diverges is a result, and the search goes on.
+        if options.storage is None and options.sampler.get("seed", 0) is None:
+            options.sampler.seed = 0  # So that a repeat proposes the same trials, and finds them finished.
+        if options.storage is not None:
+            self.out.mkdir(parents=True, exist_ok=True)  # The database may be in it.
 
 
-def out_folder(settings: Mapping[str, Any]) -> Path:
-    """Where the settings say to write."""
-    if not settings.get("out"):
-        raise InputError("give out=DIR")
-    return Path(str(settings["out"])).expanduser()
+def is_search(config: DictConfig) -> bool:
+    """Whether the sweeper may choose jobs by their results, as any but Hydra's grid may."""
+    return not config.hydra.sweeper._target_.endswith(".BasicSweeper")
 
 
-def _run(verb: str, jobs: dict[str, Planned], out: Path, config: DictConfig, loader: ConfigLoader) -> Outcome:
-    if out.exists() and not out.is_dir():
-        raise InputError(f"out={out} is a file, not a folder")
-    if (out / RUN).exists():
-        raise InputError(f"{out} already holds another run; choose another out")
-    manifest, launcher = Manifest(out.absolute()), launcher_for(config, loader)
-    known = manifest.jobs()
-    check_unchanged(out, jobs, known)
-    left = [name for name, job in jobs.items() if not _is_done(manifest, name, job, known.get(name))]
-    launcher.check_devices({jobs[name].settings["device"] for name in left})
-    manifest.add({name: jobs[name] for name in left})
-    # Those tried before go last: one may be what killed a serial sweep, or still be running under another command.
-    left.sort(key=lambda name: manifest.note(name) is not None)
-    errors = dispatch(JOBS[verb], {name: jobs[name].settings for name in left}, manifest, launcher) if left else {}
-    return Outcome(out, jobs, errors)
+def first_job(overrides: Sequence[str], loader: ConfigLoader) -> list[str]:
+    """The overrides with the first of each list of values, and with no interval."""
+    line = []
+    for override in _parsed(overrides, loader):
+        if not override.is_sweep_override():
+            line.append(str(override.input_line))
+        elif override.is_hydra_override():
+            raise InputError(f"cannot sweep {override.input_line}: a command sets up Hydra once, for all its jobs")
+        elif override.is_discrete_sweep():
+            line += [f"{override.get_key_element()}={value}" for value in islice(override.sweep_string_iterator(), 1)]
+    return line
 
 
-def _is_done(manifest: Manifest, name: str, job: Planned, earlier: Planned | None) -> bool:
-    """A summary is not enough. It may be a stranger's, which the job will refuse, or W&B may still lack it."""
-    note = manifest.note(name)
-    succeeded = note is not None and note.ended and note.error is None and (manifest.out / name / SUMMARY).exists()
-    logger = configure(LoggerConfig, job.settings.get("logger", {}), "logger")
-    return succeeded and earlier is not None and is_mirrored(logger, manifest.out / name)
+def _respelt(override: str) -> str:
+    """A sweeper writes a deletion as `~KEY=null`, and Optuna's writes a choice of null as Python does."""
+    override = re.sub("=None$", "=null", override)
+    return override.removesuffix("=null") if override.startswith("~") else override
 
 
-def _plan(composer: Composer, overrides: Sequence[str]) -> Planned:
-    settings = composer.settings(overrides)
+def _parsed(overrides: Sequence[str], loader: ConfigLoader) -> list[Override]:
+    with explained():
+        return OverridesParser.create(loader).parse_overrides([as_typed(text, sweeping=True) for text in overrides])
+
+
+def _check_grid(overrides: Sequence[str], loader: ConfigLoader) -> None:
+    """Hydra's sweeper lists every job before it launches any, however many there are."""
+    sizes = []
+    for override in {override.get_key_element(): override for override in _parsed(overrides, loader)}.values():
+        if override.is_interval_sweep():
+            raise InputError(f"cannot sweep {override.input_line}: give A,B or range(A,B), or hydra/sweeper=optuna")
+        if override.is_sweep_override():
+            sizes.append(len(list(islice(override.sweep_string_iterator(), MAX_JOBS + 1))))
+            if not sizes[-1]:
+                raise InputError(f"{override.input_line} gives no value, so the sweep has no job")
+    if prod(sizes) > MAX_JOBS:
+        raise InputError(f"a sweep takes at most {MAX_JOBS:,} jobs; split it into several commands")
+
+
+def _checked(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     for name in ("threads", "jobs_per_device"):
         if type(settings.get(name)) is not int or settings[name] < 1:
             raise InputError(f"{name} must be a positive whole number, got {settings.get(name)!r}")
@@ -125,7 +296,7 @@ def _plan(composer: Composer, overrides: Sequence[str]) -> Planned:
         json.dumps(settings, allow_nan=False)
     except (TypeError, ValueError):
         raise InputError(f"settings must be text or finite numbers, but got {' '.join(overrides)}") from None
-    return Planned(composer.verb, list(overrides), settings)
+    return settings
 
 
 def _known(verb: str) -> str:
@@ -143,3 +314,63 @@ def _check_names(names: Sequence[str]) -> None:
             raise InputError(f"a job's folder must be a plain relative path, such as arm/seed0; got {name!r}")
         if outer := [str(parent) for parent in PurePosixPath(name).parents if str(parent) in folders]:
             raise InputError(f"job {name} would be inside job {outer[0]}")
+
+
+# Repeating a command, which must not mix results from before and after a change.
+
+
+def _is_done(manifest: Manifest, name: str, job: Planned, earlier: Planned | None) -> bool:
+    """A summary is not enough. It may be a stranger's, which the job will refuse, or W&B may still lack it."""
+    note = manifest.note(name)
+    succeeded = note is not None and note.ended and note.error is None and (manifest.out / name / SUMMARY).exists()
+    logger = configure(LoggerConfig, job.settings.get("logger", {}), "logger")
+    return succeeded and earlier is not None and is_mirrored(logger, manifest.out / name)
+
+
+def _check_unchanged(out: Path, jobs: Mapping[str, Planned], known: Mapping[str, Planned]) -> None:
+    """Raise if any of the jobs has already begun with other settings, inputs or source code, or lost its weights."""
+    digest = cache(_digest)
+    for name, job in jobs.items():
+        if not (out / name / RUN).exists() or is_replaceable(out / name):
+            continue
+        earlier = known.get(name, job)
+        cause = difference(identity(earlier.verb, earlier.settings, {}), identity(job.verb, job.settings, {}))
+        if cause is None:
+            run = read_json(out / name / RUN, FORMAT)
+            cause = difference(run, _today(run, job, digest))
+        if cause is not None:
+            raise InputError(
+                f"{out / name} already holds another run ({cause}), so no job was started; "
+                "undo the change, or choose another out"
+            )
+        check_checkpoint(out / name, job.verb)
+
+
+def _today(run: Mapping[str, Any], job: Planned, digest: Callable[[str, str], str]) -> dict[str, Any]:
+    """The identity that this run would have if it began now."""
+    # The job has the paths that were typed. Only those that came from a checkpoint must be found from their aliases.
+    stored, typed = flatten(run["config"]), flatten(job.settings)
+    settings = {
+        name: typed[name]
+        if shareable(typed.get(name)) == stored[name]
+        else locate(stored[name], None, run["inputs"], name)
+        for name in run["inputs"].keys() & stored.keys()
+    }
+    # An input that no setting names is known only to its environment, and the job itself checks it.
+    inputs = {
+        setting: digest(setting, settings[setting]) if isinstance(settings.get(setting), str) else recorded
+        for setting, recorded in run["inputs"].items()
+    }
+    plugins = {file.partition("/")[0].removesuffix(".py") for file in run.get("source", {}).get("plugins", ())}
+    return identity(run["verb"], run["config"], inputs, plugins=plugins)
+
+
+def _digest(setting: str, place: str) -> str:
+    try:
+        if setting not in ("checkpoint", "init_from"):
+            return file_hash(place)
+        from tensegra.runs.checkpoint import load_checkpoint
+
+        return load_checkpoint(place, trust_code=True).digest  # Nothing is built, so nothing is imported.
+    except (InputError, OSError) as error:
+        raise InputError(f"cannot check that {setting}={place} is unchanged, so no job was started: {error}") from None

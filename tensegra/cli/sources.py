@@ -3,6 +3,7 @@
 """
 
 import io
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,9 +12,7 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra._internal.core_plugins.importlib_resources_config_source import ImportlibResourcesConfigSource
-from hydra._internal.sources_registry import SourcesRegistry
+from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import DictConfig, OmegaConf
 from yaml import YAMLError
@@ -23,26 +22,50 @@ from tensegra.errors import InputError
 _PACKAGE = re.compile(r"\s*(?:(?:#|---).*\n\s*)*?#\s*@package[ \t]+(\S+)")
 
 
-class FolderSource(FileConfigSource):
-    """`--config-dir`."""
+class FolderSource(ConfigSource):
+    """A Hydra config source for `--config-dir`."""
 
     @staticmethod
     def scheme() -> str:
         return "tensegra-file"
 
     def load_config(self, config_path: str) -> ConfigResult:
-        return _load(self, Path(self.path, self._normalize_file_name(config_path)))
+        return _load(self, self._file(config_path))
+
+    def available(self) -> bool:
+        return self.is_group("")
+
+    def is_group(self, config_path: str) -> bool:
+        return (self._root() / config_path).is_dir()
+
+    def is_config(self, config_path: str) -> bool:
+        return self._file(config_path).is_file()
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        entries = [entry for entry in (self._root() / config_path).iterdir() if entry.name != "__pycache__"]
+        groups = {entry.name for entry in entries if entry.is_dir()}
+        configs = {entry.name.removesuffix(".yaml") for entry in entries if entry.name.endswith(".yaml")}
+        return sorted({ObjectType.GROUP: groups, ObjectType.CONFIG: configs, None: groups | configs}[results_filter])
+
+    def _root(self) -> Traversable:
+        return Path(self.path)
+
+    def _file(self, config_path: str) -> Traversable:
+        return self._root() / f"{config_path.removesuffix('.yaml')}.yaml"
 
 
-class PackageSource(ImportlibResourcesConfigSource):
-    """A plug-in's configs."""
+class PackageSource(FolderSource):
+    """The same for a plug-in's package of configs."""
 
     @staticmethod
     def scheme() -> str:
         return "tensegra-pkg"
 
-    def load_config(self, config_path: str) -> ConfigResult:
-        return _load(self, files(self.path) / self._normalize_file_name(config_path))
+    def _root(self) -> Traversable:
+        try:
+            return files(self.path)
+        except ImportError:
+            return Path(os.devnull)  # It is no folder, so Hydra says that the package is not available.
 
 
 def check_unshadowed(folder: Path) -> None:
@@ -76,7 +99,3 @@ def _load(source: ConfigSource, file: Traversable) -> ConfigResult:
         raise InputError(f"{file} must map settings to their values")
     header = {"package": found[1] if (found := _PACKAGE.match(text)) else None}
     return ConfigResult(source.provider, source.full_path(), config, header)
-
-
-SourcesRegistry.instance().register(FolderSource)
-SourcesRegistry.instance().register(PackageSource)

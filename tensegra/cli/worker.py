@@ -1,43 +1,103 @@
-"""One job of a sweep, in whichever process a launcher gives it to."""
+"""One job as Hydra runs it, in whichever process a launcher gives it to: its callbacks, config and task function."""
 
+import io
+import json
 import os
 import signal
 import sys
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
-from copy import deepcopy
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, partialmethod
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, TextIO
-from unittest.mock import patch
+from typing import Any, TextIO, cast
 
 import psutil
 from filelock import FileLock
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from omegaconf import DictConfig, open_dict
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobReturn
+from hydra.types import HydraContext
+from hydra.utils import instantiate
+from omegaconf import DictConfig, OmegaConf, open_dict
 
+from tensegra.cli.composition import explained
 from tensegra.errors import InputError
-from tensegra.runs.files import read_json, write_atomically
+from tensegra.registry import TARGET, Kind, factory_of
+from tensegra.runs.files import write_atomically
+from tensegra.runs.folder import reserve
 from tensegra.runs.leases import lease
-from tensegra.runs.manifest import FORMAT, Manifest, Note
+from tensegra.runs.manifest import Manifest, Note
 
-PLAN = "plan.json"
 GRACE_SECONDS = 5.0
 """How long a job that is told to stop has to put its folder in order."""
 
 
-class Numbering(ConfigLoaderImpl):
-    """Launchers ask this for each job's config. Its settings are in the plan, resolved, so it needs only its number."""
+class Callbacks:
+    """Those of `hydra.callbacks`, called as Hydra does: in order at a start, in reverse at an end, and never fatal."""
+
+    def __init__(self, config: DictConfig) -> None:
+        self.callbacks = []
+        with explained():
+            for name, options in config.hydra.callbacks.items():
+                factory_of(Kind.PART, options, trusted=True, label=f"hydra.callbacks.{name}.{TARGET}")  # A loose file.
+                self.callbacks.append(instantiate(options))
+
+    def _notify(self, event: str, **arguments: Any) -> None:
+        for callback in reversed(self.callbacks) if event.endswith("_end") else self.callbacks:
+            try:
+                getattr(callback, event)(**arguments)
+            except Exception as error:
+                warnings.warn(f"Callback {type(callback).__name__}.{event} raised {error!r}", stacklevel=1)
+
+    on_run_start, on_run_end = partialmethod(_notify, "on_run_start"), partialmethod(_notify, "on_run_end")
+    on_job_start, on_job_end = partialmethod(_notify, "on_job_start"), partialmethod(_notify, "on_job_end")
+    on_multirun_start = partialmethod(_notify, "on_multirun_start")
+    on_multirun_end = partialmethod(_notify, "on_multirun_end")
+
+
+def context_of(loader: object, callbacks: Callbacks) -> HydraContext:
+    """What Hydra's sweepers and launchers are given. They ask the `loader` for each job's config."""
+    return HydraContext(cast(Any, loader), cast(Any, callbacks))
+
+
+def error_of(result: JobReturn) -> Exception | None:
+    """What a job raised, without the line that Hydra prints about it."""
+    try:
+        with redirect_stderr(io.StringIO()):
+            _ = result.return_value
+    except Exception as error:
+        return error
+    return None
+
+
+def prepare_folder(folder: Path, config: DictConfig) -> None:
+    """Callbacks and log files may write in a job's folder before the job takes it."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"out={folder} is a file, not a folder")
+    if config.hydra.callbacks or config.hydra.job_logging.get("handlers") or config.hydra.output_subdir:
+        reserve(folder)
+
+
+class PlannedConfigs:
+    """A launcher's config loader. A job's config travels as its last override, resolved, so that a job that starts a
+    day later is still the one that was planned.
+    """
+
+    @staticmethod
+    def pack(overrides: list[str], config: dict[str, Any]) -> list[str]:
+        """A job as a launcher takes it."""
+        return [*overrides, f"hydra.planned={json.dumps(config)}"]
 
     def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
-        config, (number,) = deepcopy(master_config), sweep_overrides
-        with open_dict(config):
-            config.job = int(number.removeprefix("+job="))
+        """Hydra's `ConfigLoader` method."""
+        config = OmegaConf.masked_copy(master_config, "hydra")
+        with open_dict(config), open_dict(config.hydra):
+            config.merge_with(json.loads(sweep_overrides[-1].partition("=")[2]))
         return config
 
 
@@ -49,35 +109,31 @@ class Task:
     """The job, as `module:function`."""
     manifest: Manifest
     launch: Path
-    """The folder of this launch, which holds its plan."""
+    """The folder of this command, for the launcher's own files."""
     cwd: Path
-    environment: dict[str, str | None]
-    """Variables to set for the job, or with None to remove."""
+    environment: dict[str, str | None] = field(default_factory=dict)
+    """Variables to set in the worker, or with None to remove."""
     in_process: bool = False
     parent: int | None = None
     """The process that a worker on the same machine must not outlive."""
 
-    def __call__(self, config: DictConfig) -> str | None:
-        """Gives the reason if not even the note could be written."""
-        name, settings = read_json(self.launch / PLAN, FORMAT)["jobs"][config.job]
+    def __call__(self, config: DictConfig) -> None:
+        name, settings = HydraConfig.get().sweep.subdir, OmegaConf.to_container(config, resolve=True)
         if self.parent is not None:
             follow(self.parent)
+        for variable, value in self.environment.items():
+            if value is None:
+                os.environ.pop(variable, None)
+            else:
+                os.environ[variable] = value
         try:
             # If another command has this job, wait for it. A worker that is reused may be in another folder.
-            with FileLock(self.manifest.lock(name)), chdir(self.cwd), patch.dict(os.environ):
-                for variable, value in self.environment.items():
-                    if value is None:
-                        os.environ.pop(variable, None)
-                    else:
-                        os.environ[variable] = value
-                self._attempt(name, settings)
-        except OSError as error:
-            return str(error)
+            with FileLock(self.manifest.lock(name)), chdir(self.cwd):
+                self._attempt(name, cast(dict[str, Any], settings))
         except KeyboardInterrupt:
             if self.parent is not None:
                 os._exit(130)  # Or the pool would hand this worker its next job.
             raise
-        return None
 
     def _attempt(self, name: str, settings: dict[str, Any]) -> None:
         note, folder, error = Note(self.launch.name, os.getpid()), self.manifest.out / name, None
@@ -100,6 +156,8 @@ class Task:
             printed = self.manifest.log(name).read_text(encoding="utf-8", errors="replace")
             write_atomically(self.manifest.log(name), self.manifest.redacted(printed, settings).encode())
         self.manifest.write(name, replace(note, ended=True, error=error and self.manifest.redacted(error, settings)))
+        if error is not None:
+            raise RuntimeError(error)  # For the callbacks. The job's own error might not pickle.
 
     @contextmanager
     def _printing_to(self, log: TextIO) -> Iterator[None]:

@@ -32,6 +32,7 @@ FORMAT, SUMMARY_FORMAT = 1, 2
 """A summary has the later version only if its metrics' kinds would be misread without it."""
 RUN, SUMMARY, EPISODES, CURVE, LOCK = "run.json", "summary.json", "episodes.csv", "curve.jsonl", ".lock"
 STATE, WANDB, DETAILS = "state.safetensors", "wandb", "details.json"
+_RESERVED = ".reserved"
 _NULL = {"mean": None, "low": None, "high": None, "n": 0}
 # Whoever lists a sweep holds each lock for a moment, to see whether its run is alive.
 _LOCK_SECONDS = 0.25
@@ -163,9 +164,17 @@ def claim(path: Path, identity: Mapping[str, Any], *, to_send: bool = False) -> 
             if not begun and (path / WANDB).exists():
                 shutil.rmtree(path / WANDB)
             write_json(path / RUN, FORMAT, identity)
+            (path / _RESERVED).unlink(missing_ok=True)
         yield RunFolder(path, begun=begun)
     finally:
         lock.release()
+
+
+def reserve(path: Path) -> None:
+    """Keep a new or empty folder for a run, so that what Hydra's callbacks write there first does not keep it out."""
+    if not _names(path):
+        path.mkdir(parents=True, exist_ok=True)
+        (path / _RESERVED).touch()
 
 
 def check_checkpoint(path: Path, verb: str) -> None:
@@ -180,7 +189,7 @@ def _holds(path: Path, identity: Mapping[str, Any]) -> bool:
     """True if the folder holds this run, and False if it is free. Anything else is refused."""
     names = _names(path)
     if RUN not in names:
-        if names:
+        if names and not (path / _RESERVED).exists():
             raise InputError(f"{path} already holds other files; choose a new or empty folder as out")
         return False
     cause = difference(read_json(path / RUN, FORMAT), identity)

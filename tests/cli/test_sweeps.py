@@ -12,8 +12,9 @@ from hydra.core.plugins import Plugins
 from omegaconf import OmegaConf
 
 from tensegra.cli import composition, launchers, launching
-from tensegra.cli.composition import Composer, for_hydra, session
+from tensegra.cli.composition import Composer, for_hydra, resolve, session
 from tensegra.cli.launching import compose, run_jobs
+from tensegra.cli.worker import Callbacks
 from tensegra.errors import InputError
 from tensegra.runs import leases, load_runs
 
@@ -101,22 +102,22 @@ def test_joblib_starts_no_more_workers_than_can_work(monkeypatch):
     cases = {"jobs_per_device=3": 6, "device=cpu threads=4": 32, "device=cuda:1": 1, "launcher.n_jobs=5": 5}
     with session() as loader:
         for line, workers in cases.items():
-            config = Composer("eval", loader).config(["launcher=joblib", *line.split()], with_hydra=True)
-            assert launchers.launcher_for(config, loader).workers == workers
+            config = Composer("eval", loader).config(["launcher=joblib", *line.split()])
+            assert launchers.launcher_for(config, Callbacks(config)).workers == workers
 
 
 def test_shared_composition_equals_hydras_own():
     lines = [
         "seed=3 env=probe trainer.steps=5 trainer={episodes:2} ++extra.x=[1,2] out=o",
         "seed=4 env=probe episodes=${seed} out=o",
-        "env=probe out=o",
+        "env=probe +agent.cell.size=2 out=o",
         "env=probe +extra=1 ~trainer.clip out=o",
     ]
     with session() as loader:
         composer = Composer("train", loader)
         for line in map(str.split, lines):
             expected = OmegaConf.to_container(hydra.compose("train", for_hydra("train", line)), resolve=True)
-            assert composer.settings(line) == expected
+            assert resolve(composer.config(line)) | {"objective": None} == expected
 
 
 def test_a_later_command_gets_no_value_or_time_of_an_earlier_one_and_sees_an_edited_config(tmp_path):
@@ -146,12 +147,13 @@ def test_a_users_own_config_can_list_the_sweep(toy):
     assert list(load_runs(out).seed) == [4, 5]
 
 
-def test_a_missing_launcher_names_the_install_command(monkeypatch):
+@pytest.mark.parametrize(("kind", "name"), [("launcher", "joblib"), ("sweeper", "optuna")])
+def test_a_missing_plugin_names_the_install_command(monkeypatch, kind, name):
     Plugins.instance()
     monkeypatch.setattr(composition, "_merge_installed", composition._merge)
-    monkeypatch.delitem(ConfigStore.instance().repo["hydra"]["launcher"], "joblib.yaml", raising=False)
+    monkeypatch.delitem(ConfigStore.instance().repo["hydra"][kind], f"{name}.yaml", raising=False)
     with pytest.raises(InputError, match=r"pip install .*\[sweep\]"):
-        compose("eval", ["launcher=joblib"])
+        compose("eval", [f"hydra/{kind}={name}"])
 
 
 @pytest.mark.parametrize(
@@ -165,6 +167,12 @@ def test_a_missing_launcher_names_the_install_command(monkeypatch):
         ("-m seed=0,1 epsodes=2", "did you mean 'episodes'"),
         ("-m jobs_per_device=0", "positive whole number"),
         ("-m episodes=nan", "finite"),
+        ("-m seed=0,1 hydra.sweep.subdir=same", "the one folder same"),
+        ("-m hydra.sweep.subdir=../up", "plain relative path"),
+        ("-m hydra.sweep.dir=t", "give one of them"),
+        ("-m objective=success", "hydra/sweeper=optuna"),
+        ("-m +hydra.callbacks.a._target_=nowhere.A", "cannot import nowhere.A"),
+        ("launcher=joblib", "add -m"),
         ("-m --fast", "not --fast"),
     ],
 )

@@ -10,7 +10,7 @@ from tensegra.errors import InputError
 
 def job(settings, out):
     out.mkdir(parents=True, exist_ok=True)
-    act, start = settings["split"], time.time()
+    act, start = settings.get("act", settings["split"]), time.time()
     with (out / "pids").open("a") as pids:
         pids.write(f"{os.getpid()}\n")
     print("chatter")
@@ -33,6 +33,7 @@ def job(settings, out):
         finally:
             (out / "unwound").touch()
     seen = {name: os.environ.get(name) for name in ("OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES")}
-    seen |= {"device": settings["device"], "cwd": os.getcwd(), "start": start, "end": time.time()}
+    seen |= {"settings": settings, "device": settings["device"], "cwd": os.getcwd(), "start": start, "end": time.time()}
     metrics = {"success": {"mean": settings["seed"] / 10, "low": 0, "high": 1, "n": 1}}
+    metrics |= {"utility": metrics["success"], "flops": metrics["success"]}
     (out / "summary.json").write_text(json.dumps({"format": 1, "metrics": metrics, **seen}))
