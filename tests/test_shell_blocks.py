@@ -28,6 +28,7 @@ def commands(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))], ids=lambda page: page.name)
 def test_commands_name_what_exists(page, monkeypatch):
     monkeypatch.chdir(ROOT)
+    monkeypatch.syspath_prepend(ROOT / "examples/parts")
     for program, *arguments in commands(page):
         for argument in arguments:
             path = argument.rpartition("=")[2].removeprefix("./")

@@ -4,7 +4,6 @@
 """
 
 import json
-import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -130,8 +129,8 @@ class Sweep:
                     sweeper.sweep(arguments)
                 except (RuntimeError, ValueError) as error:
                     # A sweeper may give up on a job's error, or when all have failed. Their own messages say why.
-                    failed = [name for name in self.jobs if self.errors.get(name)]
-                    gave_up = str(error) in self.errors.values() or (failed and len(failed) == len(self.jobs))
+                    reasons = [self.errors.get(name) for name in self.jobs]
+                    gave_up = str(error.__context__ or error) in reasons or (reasons and all(reasons))
                     if isinstance(error, InputError) or not gave_up:
                         raise
 
@@ -146,7 +145,7 @@ class Sweep:
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
         """Hydra's `Launcher.launch`: run a batch of jobs, and give what the sweeper may know of them."""
-        lines = [[_respelt(text) for text in line] for line in job_overrides]
+        lines = [[self._respelt(text) for text in line] for line in job_overrides]
         names = [self.plan([*self._shared, *line], number) for number, line in enumerate(lines, initial_job_idx)]
         self.execute(names)
         results = [JobReturn(line, status=JobStatus.COMPLETED) for line in lines]
@@ -230,6 +229,12 @@ class Sweep:
             owner.launcher = cast(Launcher, self)
         return sweeper
 
+    def _respelt(self, override: str) -> str:
+        """A sweeper writes a deletion as `~KEY=null`, and Optuna's writes a choice of null as Python does."""
+        if self.objective is not None and self.objective.optuna and override.endswith("=None"):
+            return f"{override.removesuffix('None')}null"
+        return override.removesuffix("=null") if override.startswith("~") else override
+
     def _prepare_search(self, config: DictConfig) -> None:
         self._shared.append("split=selection")
         self.objective, options = Objective(self.composer.verb, config, resolve(config)), config.hydra.sweeper
@@ -259,12 +264,6 @@ def first_job(overrides: Sequence[str], loader: ConfigLoader) -> list[str]:
         elif override.is_discrete_sweep():
             line += [f"{override.get_key_element()}={value}" for value in islice(override.sweep_string_iterator(), 1)]
     return line
-
-
-def _respelt(override: str) -> str:
-    """A sweeper writes a deletion as `~KEY=null`, and Optuna's writes a choice of null as Python does."""
-    override = re.sub("=None$", "=null", override)
-    return override.removesuffix("=null") if override.startswith("~") else override
 
 
 def _parsed(overrides: Sequence[str], loader: ConfigLoader) -> list[Override]:

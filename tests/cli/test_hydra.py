@@ -125,10 +125,10 @@ class TestOptuna:
         assert f"0 finished, {len(runs)} skipped" in toy(line).out
 
     def test_it_goes_on_past_a_failure_and_keeps_a_database(self, toy):
-        stored = "hydra.sweeper.storage=sqlite:///s/trials.db hydra/sweeper/sampler=grid"
-        outcome = toy(f"eval {OPTUNA} +act=bug,fine seed=1,2 {stored}")
+        stored = "hydra.sweeper.storage=sqlite:///s/trials.db hydra.sweeper.sampler.seed=0"
+        outcome = toy(f"eval {OPTUNA} +act=bug,fine seed=range(1,99) {stored}")
         assert (outcome.status, Path("s/trials.db").exists()) == (1, True)
-        assert "2 finished, 0 skipped, 2 failed" in outcome.out
+        assert (len(runs := load_runs("s")), set(runs.state)) == (4, {"finished", "failed"})
         assert "failed: ZeroDivisionError" in toy(f"eval {OPTUNA} +act=bug seed=1,2").err
 
     def test_a_training_trial_leaves_no_held_out_figure(self, tensegra):

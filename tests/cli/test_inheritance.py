@@ -85,6 +85,7 @@ def test_a_variant_inherits_all_but_what_it_changes():
     }
     assert train("env=short agent=wide", **configs) == train("env=probe env.queries=[1] agent=gru agent.width=7")
     assert train("env=short agent=wide agent.width=9", **configs)["agent"]["width"] == 9
+    assert train("env=short recipe=none tuning=none", **configs)["trainer"]["steps"] == 200
     own = train("env=short", recipe_short="# @package _global_\ntrainer: {steps: 3}")
     assert (own["trainer"]["steps"], own["trainer"]["episodes"], own["agent"]["width"]) == (3, 32, 48)
     assert train("env=probe_composed")["agent"]["width"] == 48
