@@ -25,6 +25,7 @@ from hydra.plugins.sweeper import Sweeper
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from tensegra.arguments import configure
 from tensegra.cli.composition import (
     Composer,
     as_typed,
@@ -40,7 +41,6 @@ from tensegra.cli.launchers import launcher_for
 from tensegra.cli.objective import Objective
 from tensegra.cli.worker import Callbacks, PlannedConfigs, Task, context_of, prepare_folder
 from tensegra.errors import InputError
-from tensegra.registry import configure
 from tensegra.runs.files import file_hash, read_json
 from tensegra.runs.folder import FORMAT, RUN, SUMMARY, check_checkpoint, is_replaceable
 from tensegra.runs.identity import config_hash, difference, flatten, identity

@@ -25,9 +25,10 @@ from hydra.types import HydraContext
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf, open_dict
 
+from tensegra.arguments import TARGET
 from tensegra.cli.composition import explained
 from tensegra.errors import InputError
-from tensegra.registry import TARGET, Kind, factory_of
+from tensegra.registry import Kind, factory_of
 from tensegra.runs.files import write_atomically
 from tensegra.runs.folder import reserve
 from tensegra.runs.leases import lease
