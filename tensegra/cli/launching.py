@@ -5,10 +5,10 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import deepcopy
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import islice
 from math import prod
 from pathlib import Path, PurePosixPath
@@ -25,7 +25,6 @@ from hydra.plugins.sweeper import Sweeper
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from tensegra.arguments import configure
 from tensegra.cli.composition import (
     Composer,
     as_typed,
@@ -39,14 +38,12 @@ from tensegra.cli.composition import (
 )
 from tensegra.cli.launchers import launcher_for
 from tensegra.cli.objective import Objective
+from tensegra.cli.repeats import check_unchanged, is_done
 from tensegra.cli.worker import Callbacks, PlannedConfigs, Task, context_of, prepare_folder
 from tensegra.errors import InputError
-from tensegra.runs.files import file_hash, read_json
-from tensegra.runs.folder import FORMAT, RUN, SUMMARY, check_checkpoint, is_replaceable
-from tensegra.runs.identity import config_hash, difference, flatten, identity
-from tensegra.runs.logger import LoggerConfig, is_mirrored
+from tensegra.runs.folder import RUN
+from tensegra.runs.identity import config_hash
 from tensegra.runs.manifest import HIDDEN, Manifest, Planned
-from tensegra.runs.paths import locate, shareable
 
 MAX_JOBS = 10_000
 JOBS = {
@@ -187,8 +184,8 @@ class Sweep:
         _check_names(list(self.jobs))
         manifest, known = self.manifest, self.manifest.jobs()
         jobs = {name: self.jobs[name] for name in names if name not in self.errors}
-        _check_unchanged(self.out, jobs, known)
-        left = [name for name, job in jobs.items() if not _is_done(manifest, name, job, known.get(name))]
+        check_unchanged(self.out, jobs, known)
+        left = [name for name, job in jobs.items() if not is_done(manifest, name, job, known.get(name))]
         self.launcher.check_devices({jobs[name].settings["device"] for name in left})
         if not left:
             return
@@ -313,63 +310,3 @@ def _check_names(names: Sequence[str]) -> None:
             raise InputError(f"a job's folder must be a plain relative path, such as arm/seed0; got {name!r}")
         if outer := [str(parent) for parent in PurePosixPath(name).parents if str(parent) in folders]:
             raise InputError(f"job {name} would be inside job {outer[0]}")
-
-
-# Repeating a command, which must not mix results from before and after a change.
-
-
-def _is_done(manifest: Manifest, name: str, job: Planned, earlier: Planned | None) -> bool:
-    """A summary is not enough. It may be a stranger's, which the job will refuse, or W&B may still lack it."""
-    note = manifest.note(name)
-    succeeded = note is not None and note.ended and note.error is None and (manifest.out / name / SUMMARY).exists()
-    logger = configure(LoggerConfig, job.settings.get("logger", {}), "logger")
-    return succeeded and earlier is not None and is_mirrored(logger, manifest.out / name)
-
-
-def _check_unchanged(out: Path, jobs: Mapping[str, Planned], known: Mapping[str, Planned]) -> None:
-    """Raise if any of the jobs has already begun with other settings, inputs or source code, or lost its weights."""
-    digest = cache(_digest)
-    for name, job in jobs.items():
-        if not (out / name / RUN).exists() or is_replaceable(out / name):
-            continue
-        earlier = known.get(name, job)
-        cause = difference(identity(earlier.verb, earlier.settings, {}), identity(job.verb, job.settings, {}))
-        if cause is None:
-            run = read_json(out / name / RUN, FORMAT)
-            cause = difference(run, _today(run, job, digest))
-        if cause is not None:
-            raise InputError(
-                f"{out / name} already holds another run ({cause}), so no job was started; "
-                "undo the change, or choose another out"
-            )
-        check_checkpoint(out / name, job.verb)
-
-
-def _today(run: Mapping[str, Any], job: Planned, digest: Callable[[str, str], str]) -> dict[str, Any]:
-    """The identity that this run would have if it began now."""
-    # The job has the paths that were typed. Only those that came from a checkpoint must be found from their aliases.
-    stored, typed = flatten(run["config"]), flatten(job.settings)
-    settings = {
-        name: typed[name]
-        if shareable(typed.get(name)) == stored[name]
-        else locate(stored[name], None, run["inputs"], name)
-        for name in run["inputs"].keys() & stored.keys()
-    }
-    # An input that no setting names is known only to its environment, and the job itself checks it.
-    inputs = {
-        setting: digest(setting, settings[setting]) if isinstance(settings.get(setting), str) else recorded
-        for setting, recorded in run["inputs"].items()
-    }
-    plugins = {file.partition("/")[0].removesuffix(".py") for file in run.get("source", {}).get("plugins", ())}
-    return identity(run["verb"], run["config"], inputs, plugins=plugins)
-
-
-def _digest(setting: str, place: str) -> str:
-    try:
-        if setting not in ("checkpoint", "init_from"):
-            return file_hash(place)
-        from tensegra.runs.checkpoint import load_checkpoint
-
-        return load_checkpoint(place, trust_code=True).digest  # Nothing is built, so nothing is imported.
-    except (InputError, OSError) as error:
-        raise InputError(f"cannot check that {setting}={place} is unchanged, so no job was started: {error}") from None

@@ -9,8 +9,7 @@ from omegaconf import DictConfig, ListConfig
 
 from tensegra.errors import InputError, suggest
 from tensegra.metrics import RESERVED, Directions, declared_by, direction_of
-from tensegra.runs.files import read_json
-from tensegra.runs.folder import FORMAT, SUMMARY
+from tensegra.runs.folder import read_summary
 
 _OPTUNA = {"higher": "maximize", "lower": "minimize"}
 
@@ -58,7 +57,7 @@ class Objective:
         """What the sweeper gets of a finished job: nothing, if it is of another split."""
         if settings["split"] != "selection" or not self.metrics:
             return None
-        found = read_json(folder / SUMMARY, FORMAT)["metrics"]
+        found = (read_summary(folder) or {})["metrics"]
         for metric in self.metrics:
             if metric not in found:
                 raise InputError(f"{folder} has no metric for objective={metric}; {suggest(metric, list(found))}")
