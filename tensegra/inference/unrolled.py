@@ -182,7 +182,7 @@ def _indices(value: Any, count: int, size: int) -> int | np.ndarray | None:
         value = indices.item()
     if type(value) is int:
         return value if 0 <= value < size else None
-    if indices is None or indices.shape != (count,) or value.dtype is not torch.long:
+    if indices is None or indices.shape != (count,) or indices.dtype != np.int64:
         return None
     # Read as unsigned, a negative index is a very large one.
     return indices if indices.view(np.uint64).max() < size else None

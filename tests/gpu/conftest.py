@@ -140,7 +140,7 @@ def make():
     }
     agents = {
         # Noise is left out, since each device draws its own.
-        "workspace": lambda spec: WorkspaceAgent(spec, WorkspaceConfig(width=24, state_noise=0)),
+        "workspace": lambda spec: WorkspaceAgent(spec, WorkspaceConfig(width=24, state_noise=0.0)),
         "arms": lambda spec: WorkspaceAgent(spec, WorkspaceConfig(width=12, gate="global", transitions="learned")),
         "gru": lambda spec: GRUAgent(spec, GRUConfig(width=16, heads=2)),
         "transformer": lambda spec: TransformerAgent(spec, TransformerConfig(width=16, heads=2, depth=1, history=1)),

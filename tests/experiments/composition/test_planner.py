@@ -129,7 +129,7 @@ def test_scrambling_the_hidden_fields_changes_no_action(probe):
     class Scrambled(ProbeEnv):
         def observe(self, state):
             hidden = replace(state.hidden, types=3 - state.hidden.types, answers=~state.hidden.answers)
-            return super().observe(replace(state, hidden=hidden, plan=None, values=None, tally=None))
+            return super().observe(replace(state, hidden=hidden, plan=None, values=None, totals=None))
 
         def hindsight(self, *states):
             raise AssertionError("play must need no label")
