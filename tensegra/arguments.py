@@ -30,7 +30,12 @@ def arguments(factory: Callable[..., Any], options: Mapping[str, Any], label: st
     wanted = parameters(factory)
     given = {name: value for name, value in offered.items() if name in wanted}
     if "config" in wanted:
-        given["config"], options = configure(schema_of(factory), options, label), {}
+        schema = schema_of(factory)
+        # A config holds every option of the class that brings it in. A subclass may add others beside it.
+        first = next(parameters(base) for base in reversed(bases_of(factory)) if "config" in parameters(base))
+        beside = wanted.keys() - {*first, *offered, *(field.name for field in fields(schema))}
+        given["config"] = configure(schema, {name: options[name] for name in options if name not in beside}, label)
+        options = {name: options[name] for name in options if name in beside}
     own = [name for name in wanted if name not in given]
     takes_any = any(p.kind is p.VAR_KEYWORD for p in _signature(factory))
     for name in options:
@@ -48,8 +53,14 @@ def arguments(factory: Callable[..., Any], options: Mapping[str, Any], label: st
             value = whole_number(f"{label}: {name}", value)
         elif hint in (float, "float", int | float, "int | float", "float | int"):
             value = real_number(f"{label}: {name}", value)
+        elif isinstance(value, list) and name in own and _is_tuple(wanted[name]):
+            value = tuple(value)  # Neither an override nor JSON has tuples.
         given[name] = value
     return given
+
+
+def _is_tuple(parameter: inspect.Parameter) -> bool:
+    return isinstance(parameter.default, tuple) or "tuple" in str(parameter.annotation).lower()
 
 
 def configure(schema: type[T], options: Mapping[str, Any], label: str) -> T:
@@ -101,9 +112,15 @@ def parameters(factory: Callable[..., Any], *, eval_str: bool = False) -> dict[s
     return {p.name: p for p in _signature(factory, eval_str) if p.kind not in _VARIADIC}
 
 
+def bases_of(factory: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
+    """A class and its bases, nearest first; or a function by itself."""
+    return factory.__mro__ if isinstance(factory, type) else (factory,)
+
+
 def schema_of(factory: Callable[..., Any]) -> type:
-    """The dataclass with which a factory's `config` argument is annotated."""
-    hint = parameters(factory, eval_str=True)["config"].annotation
+    """The dataclass with which a factory's `config` argument is annotated, or else that of its nearest base."""
+    found = (parameters(base, eval_str=True)["config"] for base in bases_of(factory) if "config" in parameters(base))
+    hint = next((config.annotation for config in found if config.annotation is not config.empty), object)
     schema = next(option for option in get_args(hint) or (hint,) if option is not NoneType)
     if not (isinstance(schema, type) and is_dataclass(schema)):
         raise InputError(
@@ -113,14 +130,29 @@ def schema_of(factory: Callable[..., Any]) -> type:
 
 
 def _signature(factory: Callable[..., Any], eval_str: bool = False) -> list[inspect.Parameter]:
-    """A class that only passes `**kwargs` on has the arguments of its base."""
+    """A class that takes `**kwargs` is taken to pass them on, if it names no argument or its base takes a `config`."""
     if not isinstance(factory, type):
         return list(inspect.signature(factory, eval_str=eval_str).parameters.values())
+    own: list[inspect.Parameter] = []
     for initialiser in (vars(base)["__init__"] for base in factory.__mro__ if "__init__" in vars(base)):
-        listed = _signature(initialiser, eval_str)[1:]
-        if not listed or any(p.kind not in _VARIADIC for p in listed):
-            return listed
-    return []
+        listed, names = _signature(initialiser, eval_str)[1:], {p.name for p in own if p.kind not in _VARIADIC}
+        if not names:
+            own = listed
+        elif "config" in {p.name for p in listed} - names:
+            own = [*(p for p in own if p.name in names), *(p for p in listed if p.name not in names)]
+        if all(p.kind is not p.VAR_KEYWORD for p in own):
+            break
+    return own if any(p.kind not in _VARIADIC for p in own) else []
+
+
+def check_signature(label: str, name: str, method: Callable[..., Any], declared: Callable[..., Any]) -> None:
+    """Refuse a method that cannot take the arguments which its protocol has `declared`."""
+    names, signature = list(parameters(declared))[1:], inspect.signature(method)
+    try:
+        signature.bind(*names)
+    except TypeError:
+        found = ", ".join(signature.parameters)
+        raise InputError(f"{label} has {name}({found}); expected {name}({', '.join(names)})") from None
 
 
 def check_group(settings: object, label: str) -> Mapping[str, Any]:

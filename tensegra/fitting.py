@@ -1,16 +1,12 @@
 """`tensegra.fit`: the job of `tensegra train`, from Python. It shares the command's configs, and so its result."""
 
-import builtins
-import hashlib
 import inspect
-import pickle
 import shutil
-import sys
-import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,11 +26,11 @@ from tensegra.cli.jobs import prepare
 from tensegra.cli.training import run_training
 from tensegra.errors import InputError
 from tensegra.options import describe
-from tensegra.registry import Kind, is_registered, named, settings_of, target_of
+from tensegra.registry import Kind, is_registered, is_users, named, settings_of, target_of
 from tensegra.rollout import Contract, Env, Task
 from tensegra.runs import load_checkpoint
 from tensegra.runs.checkpoint import Restorable
-from tensegra.runs.files import file_hash
+from tensegra.runs.fingerprint import fingerprint
 from tensegra.runs.stored import StoredRun
 from tensegra.workspace.parts import PROTOCOLS
 
@@ -128,11 +124,14 @@ def fit(
         algorithm: The same. By default, that of the environment's recipe.
         out: A run folder, in which an interrupted call resumes. By default, a temporary one.
         **settings: Any other setting of the command, with a dict for a group: `seed=1, trainer={"steps": 50}`. Or a
-            part of the workspace agent, as a class, a `functools.partial` or a module: `cell=MyCell`.
+            part of the workspace agent, as a class, a `functools.partial` or a module: `cell=MyCell`. A module is
+            copied, and so left untrained.
     """
     if isinstance(agent, torch.nn.Module):
         raise InputError(f"give fit the agent's class or name; to train this {type(agent).__name__}, use `train`")
     parts = {role: part for role in PROTOCOLS if (part := settings.pop(role, None)) is not None}
+    parts = {role: {TARGET: part} if isinstance(part, str) else part for role, part in parts.items()}
+    parts |= {role: deepcopy(part) for role, part in parts.items() if isinstance(part, torch.nn.Module)}
     built = env if isinstance(env, Env | Task) and not isinstance(env, type) else None
     groups = {"env": env if built is None else type(built), "agent": agent, "algorithm": algorithm}
     overrides = [line for group, given in groups.items() if given is not None for line in _chosen(group, given)]
@@ -144,15 +143,18 @@ def fit(
     temporary = TemporaryDirectory(prefix="tensegra-") if out is None else None
     folder = Path(temporary.name, "run") if temporary else Path(str(out)).expanduser()
     with _process_state_kept():
-        inputs = {} if built is None else {"env": _fingerprint(built)}
+        inputs = {} if built is None else {"env": fingerprint(built)}
         job = prepare(composed, untrained=True, env=built, **parts)
         if ignored := parts.keys() - parameters(type(job.agent)).keys():
             raise InputError(f"agent {named(composed['agent'])} has no part {min(ignored)!r} to replace")
         if parts and isinstance(job.agent, Restorable):
             job.settings["agent"] = job.agent.stored_settings(job.settings["agent"])
+        # Settings and files cannot tell objects apart, nor code that has been defined again in this process.
         layers = job.agent.modules() if isinstance(job.agent, torch.nn.Module) else [job.agent]
-        for subject in (job.env, algorithm, *layers):
-            inputs |= _unimported_code(subject if isinstance(subject, type) else type(subject))
+        used = (groups["env"], agent, algorithm, job.env, *layers)
+        code = [one if inspect.isclass(one) or inspect.isfunction(one) else type(one) for one in used]
+        if (own := [one for one in code if is_users(one.__module__)]) or parts:
+            inputs["code"] = fingerprint(own, parts)
         run_training(replace(job, inputs=job.inputs | inputs, overrides=overrides), folder)
         # From the checkpoint, so that it is the same if the run had already finished. Its code is the caller's own.
         trained = load_checkpoint(folder, trust_code=True).agent(job.env, job.device)
@@ -164,6 +166,8 @@ def _chosen(group: str, given: object) -> Iterator[str]:
     kind = _GROUPS[group]
     if isinstance(given, str) or inspect.isclass(given) or inspect.isfunction(given):
         given = {"name": given}
+    elif isinstance(given, partial) and not given.args:
+        given = {"name": given.func, **given.keywords}
     if not isinstance(given, Mapping) and not (given := settings_of(kind, original := given)):
         raise InputError(f"{group} must be a name, a class or a dict of options, got {describe(original)}")
     name = named(given)
@@ -179,6 +183,8 @@ def _chosen(group: str, given: object) -> Iterator[str]:
 
 
 def _assigned(key: str, value: object) -> Iterator[str]:
+    if (inspect.isclass(value) or inspect.isfunction(value)) and not key.endswith(TARGET):
+        value = {TARGET: value}
     if isinstance(value, Mapping):
         for name, item in value.items():
             yield from _assigned(f"{key}.{name}", item)
@@ -188,7 +194,7 @@ def _assigned(key: str, value: object) -> Iterator[str]:
 
 def _literal(key: str, value: object) -> str:
     """A value in the grammar of Hydra's overrides. Text stays text."""
-    if inspect.isclass(value) and key.endswith(TARGET):
+    if (inspect.isclass(value) or inspect.isfunction(value)) and key.endswith(TARGET):
         value = target_of(Kind.PART, value)
     if isinstance(value, str | Path):
         return str(value) if str(value).isidentifier() and key in ("halting", "logger") else _text(str(value))
@@ -203,23 +209,6 @@ def _literal(key: str, value: object) -> str:
 
 def _text(text: str) -> str:
     return quoted(text.replace("${", r"\${"))
-
-
-def _fingerprint(env: object) -> str:
-    """Settings cannot tell two objects apart, and a run must never be taken for that of another."""
-    try:
-        return hashlib.sha256(pickle.dumps(env)).hexdigest()
-    except (pickle.PicklingError, TypeError, AttributeError):
-        return uuid.uuid4().hex
-
-
-@cache
-def _unimported_code(cls: type) -> dict[str, str]:
-    """A run's identity covers the modules that it imports. This covers a class of the script, or of a notebook."""
-    file = vars(sys.modules.get(cls.__module__, builtins)).get("__file__")
-    if cls.__module__ == "builtins" or (file and cls.__module__ != "__main__"):
-        return {}
-    return {f"class {cls.__name__}": file_hash(file) if file and Path(file).is_file() else uuid.uuid4().hex}
 
 
 @contextmanager

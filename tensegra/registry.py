@@ -11,15 +11,18 @@ composed from `configs/`, and `arguments.py` checks each option against the sign
 import inspect
 import json
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import is_dataclass
 from enum import StrEnum
 from functools import cache
 from importlib import invalidate_caches
+from importlib.machinery import PathFinder
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar, cast
 
@@ -61,9 +64,10 @@ def build(kind: Kind, settings: Mapping[str, Any], /, *, trusted: bool = False, 
 
 def assemble(factory: Callable[..., Any], settings: Mapping[str, Any], label: str, /, **offered: Any) -> Any:
     """`build`, for a class or function that is already in hand."""
-    if isinstance(factory, type) and is_dataclass(factory):
-        return configure(factory, options_in(settings), label)
-    return factory(**arguments(factory, options_in(settings), label, **offered))
+    with blamed(label, "as it was built") if is_users(factory.__module__) else nullcontext():
+        if isinstance(factory, type) and is_dataclass(factory):
+            return configure(factory, options_in(settings), label)
+        return factory(**arguments(factory, options_in(settings), label, **offered))
 
 
 def check_options(kind: Kind, settings: Mapping[str, Any], /, *offered: str, trusted: bool = False) -> None:
@@ -214,8 +218,7 @@ def _imported(path: str, label: str) -> Callable[..., Any]:
                 raise
             found = resolve_name(path)  # A class within a class.
     except Exception as error:
-        expected = "expected MODULE.CLASS, such as idea.Cell for the class Cell in idea.py in the working folder"
-        raise InputError(f"{label}: cannot import {path}: {explain(error)}; {expected}") from error
+        raise InputError(f"{label}: cannot import {path}: {explain(error)}; {_advice(path, folder)}") from error
     finally:
         sys.path.remove(folder)
         if folder not in sys.path:
@@ -227,11 +230,44 @@ def _imported(path: str, label: str) -> Callable[..., Any]:
     return cast(Callable[..., Any], found)
 
 
+def _advice(path: str, folder: str) -> str:
+    name = re.split("[.:]", path)[0]
+    loose, loaded = PathFinder.find_spec(name, [folder]), sys.modules.get(name)
+    if loose is not None and loose.origin and loaded is not None and vars(loaded).get("__file__") != loose.origin:
+        return f"another module called {name} is already in use, so give yours another name"
+    return "expected MODULE.CLASS, such as idea.Cell for the class Cell in idea.py in the working folder"
+
+
+def is_users(module: str | None, file: str = "") -> bool:
+    """Whether a module is the user's own: a script, a notebook or a file that is not installed."""
+    if module is None or module.partition(".")[0] in ("tensegra", *sys.stdlib_module_names):
+        return False
+    loaded = sys.modules.get(module)
+    return not is_installed(file if loaded is None else vars(loaded).get("__file__") or "")
+
+
+def is_installed(file: str | Path) -> bool:
+    """Whether a file or a folder lies among Python's installed packages."""
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+
+
+@contextmanager
+def blamed(label: str, doing: str) -> Iterator[None]:
+    """Make an error of the user's code an `InputError` that says whose it is."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{label} failed {doing}: {explain(error)}") from error
+
+
 def explain(error: Exception) -> str:
-    """An error of the user's code in one line, with the last place in the working folder that it passed."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if os.path.dirname(frame.filename) == os.getcwd()]
-    place = f" ({os.path.basename(own[-1].filename)}, line {own[-1].lineno})" if own else ""
+    """An error in one line, with the last place in the user's code that it passed."""
+    place = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if is_users(frame.f_globals.get("__name__"), file := frame.f_code.co_filename):
+            place = f" ({Path(file).name}, line {line})"
     return f"{type(error).__name__}: {' '.join(str(error).split()):.300}{place}"
 
 

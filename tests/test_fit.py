@@ -1,4 +1,6 @@
+import importlib
 import json
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -45,6 +47,7 @@ def test_the_result_shows_its_figures(result):
     assert "workspace in probe, seed 3, held-out split" in repr(result)
     assert "<th>utility</th>" in result._repr_html_()
     assert "utility" in [axes.get_title(loc) for axes in result.plot().axes for loc in ("left", "center")]
+    assert result.plot()._repr_png_().startswith(b"\x89PNG")  # A notebook that has not used pyplot needs this.
     with pytest.raises(InputError, match="it has selection, loss"):
         result.plot("accuracy")
 
@@ -93,9 +96,54 @@ def test_a_part_is_trained_recorded_and_counts_in_the_runs_identity():
 def test_a_run_is_not_taken_for_that_of_another_object_with_the_same_settings():
     envs = [PomdpEnv(PomdpConfig(max_steps=3)) for _ in range(2)]
     envs[1].note = "changed"
-    tensegra.fit(envs[0], "random", out="run", episodes=2)
+    for equal in (envs[0], PomdpEnv(PomdpConfig(max_steps=3))):
+        tensegra.fit(equal, "random", out="run", episodes=2)
     with pytest.raises(InputError, match="changed since: env"):
         tensegra.fit(envs[1], "random", out="run", episodes=2)
+
+
+SQUASHED = """
+from torch import nn
+
+def squash(x):
+    return x.tanh()
+
+class Cell(nn.Module):
+    def __init__(self, width, sizes=(1,)):
+        super().__init__()
+        self.layer, self.sizes = nn.Linear(width, width), sizes
+
+    def forward(self, state, inputs, read):
+        return squash(self.layer(inputs + read(state)))
+"""
+
+
+@pytest.fixture
+def squashed(monkeypatch):
+    Path("squashed.py").write_text(SQUASHED)
+    monkeypatch.syspath_prepend(Path.cwd())
+    yield importlib.import_module("squashed")
+    del sys.modules["squashed"]
+
+
+def test_a_run_is_not_taken_for_that_of_code_which_has_been_defined_again(squashed):
+    for _ in range(2):
+        tensegra.fit(TIGER, partial(WorkspaceAgent, cell=squashed.Cell), out="run", **SMALL)
+        importlib.reload(squashed)
+    exec("def squash(x): return x.sigmoid()", vars(squashed))
+    with pytest.raises(InputError, match="changed since: code"):
+        tensegra.fit(TIGER, partial(WorkspaceAgent, cell=squashed.Cell), out="run", **SMALL)
+
+
+def test_a_module_is_left_untrained_and_is_known_by_its_weights(squashed):
+    cell = squashed.Cell(48, sizes=(2, 3))
+    before = cell.layer.weight.clone()
+    for _ in range(2):
+        trained = tensegra.fit(TIGER, cell=cell, out="run", **SMALL).agent.cell
+    assert torch.equal(cell.layer.weight, before)
+    assert trained.sizes == (2, 3)
+    with pytest.raises(InputError, match="changed since: code"):
+        tensegra.fit(TIGER, cell=squashed.Cell(48, sizes=(2, 3)), out="run", **SMALL)
 
 
 @pytest.mark.parametrize(

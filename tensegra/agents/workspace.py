@@ -14,7 +14,8 @@ from tensegra.attention import TokenEdges
 from tensegra.batches import batched, take
 from tensegra.options import plain
 from tensegra.registry import assemble
-from tensegra.rollout import Context, Contract, Decision, HasPriors, HasSupervision, Observation, Site, Spec
+from tensegra.rollout import Context, Contract, Decision, HasSupervision, Observation, Site, Spec
+from tensegra.rollout.declarations import as_lines, priors_of
 from tensegra.runs.hub import Pretrained
 from tensegra.workspace.assembly import Assembly, PartSource, is_stock, label_of
 from tensegra.workspace.attention import ContentAttention, HistoryAttention
@@ -94,6 +95,7 @@ class WorkspaceAgent(nn.Module, Pretrained):
         with Calls(self.parts, self.spec, self.config.width, observation, context) as call:
             tokens = context.site(Site.TOKENS, call("perception", observation))
             memory, grounding_logits = self._ground(call, observation, memory or _Memory(torch.zeros_like(tokens)))
+            call.edges = memory.edges
             memory, inputs, prediction_error = self._encode(call, observation, memory, tokens)
             memory = self._update(call, observation, memory, inputs, context)
             # The tokens bypass the cell, which so need not carry what is always in view. Returns have no such bypass.
@@ -173,8 +175,8 @@ class WorkspaceAgent(nn.Module, Pretrained):
         for role, part in self.parts.items():
             if not is_stock(part):
                 priors.append(f"its own {label_of(role, part)}")
-            priors += part.priors if isinstance(part, HasPriors) else ()
-            supervision += part.supervision if isinstance(part, HasSupervision) else ()
+            priors += priors_of(part)
+            supervision += as_lines(part.supervision) if isinstance(part, HasSupervision) else ()
         return Contract(public_inputs(self.spec, shown), tuple(supervision), tuple(priors))
 
     def stored_settings(self, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -102,6 +102,13 @@ class Plot:
                 yield _with_legend(cast(Sequence[Lines | Clouds], self.panels), columns, self.share_y)
 
 
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook learns to draw a plain figure only when pyplot first makes one."""
+        self.savefig(picture := io.BytesIO(), format="png")
+        return picture.getvalue()
+
+
 def _of_rows(panels: Sequence[Rows], columns: int) -> Figure:
     """A panel omits labels that its neighbour has."""
     grid = [panels[start : start + columns] for start in range(0, len(panels), columns)]
@@ -115,7 +122,7 @@ def _of_rows(panels: Sequence[Rows], columns: int) -> Figure:
         for column in range(columns)
     ]
     width = max(6.5, 2.5 * columns + _CHARACTER * sum(margins))
-    figure = Figure(figsize=(width, _ROW * sum(heights) + 0.62 * len(grid) + 0.15), layout="constrained")
+    figure = _Figure(figsize=(width, _ROW * sum(heights) + 0.62 * len(grid) + 0.15), layout="constrained")
     cells = figure.add_gridspec(len(grid), columns, height_ratios=heights)
     for down, band in enumerate(grid):
         for across, panel in enumerate(band):
@@ -144,7 +151,7 @@ def _with_legend(panels: Sequence[Lines | Clouds], columns: int, share_y: bool) 
     )
     across = max(1, int(wide * columns / (0.7 + _CHARACTER * max(len(_label(label)) for label in labels))))
     height = high * bands + 0.2 + _ROW * math.ceil(len(labels) / across)
-    figure = Figure(figsize=(wide * columns, height), layout="constrained")
+    figure = _Figure(figsize=(wide * columns, height), layout="constrained")
     handles: dict[str, Artist] = {}
     for rank, panel in enumerate(panels):
         axes = figure.add_subplot(bands, columns, rank + 1, sharey=figure.axes[0] if share_y and rank else None)

@@ -8,6 +8,7 @@ from typing import Any, cast
 from torch import Tensor
 
 from tensegra.analysis import Figure, measure
+from tensegra.cli.conformance import check_offers
 from tensegra.cli.console import episode_progress
 from tensegra.cli.jobs import Job, prepare
 from tensegra.errors import InputError
@@ -65,8 +66,7 @@ def _is_all(settings: object) -> bool:
 
 def _named(settings: Mapping[str, Any]) -> dict[str, Audit]:
     audit = build(Kind.AUDIT, settings, trusted=True)
-    if not isinstance(audit, Audit):
-        raise InputError(f"audit {named(settings)} is no Audit: it needs the methods `population` and `run`")
+    check_offers(f"audit {named(settings)}", audit, Audit)
     return {named(settings): audit}
 
 

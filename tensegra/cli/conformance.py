@@ -1,19 +1,25 @@
 """Checks on the user's own code before a job begins, so that a mismatch is named before anything trips on it."""
 
+import inspect
+from collections.abc import Mapping
 from copy import deepcopy
+from typing import Any
 
 import torch
+from torch import Tensor
 
-from tensegra.batches import move
+from tensegra.arguments import check_signature
 from tensegra.errors import InputError
-from tensegra.rollout import Agent, Env, Episodes, Observation, Spec
-from tensegra.rollout.loop import context_at, device_of
+from tensegra.halting import MaxTotalSteps
+from tensegra.registry import blamed
+from tensegra.rollout import Action, Agent, Env, Episodes, Observation, Spec, Transition, rollout
+from tensegra.rollout.values import describe
 
-_BATCH = 2
+_BATCH, _MICROSTEPS = 2, 2
 
 
 def check_offers(label: str, subject: object, *protocols: type) -> None:
-    """Refuse what follows none of the protocols, and say what it lacks of the nearest."""
+    """Refuse what follows none of the protocols, and say how it departs from the nearest."""
     offered = set(dir(subject))
     members = {kind: [name for name in vars(kind) if not name.startswith("_")] for kind in protocols}
     nearest = min(protocols, key=lambda kind: len(set(members[kind]) - offered) / len(members[kind]))
@@ -22,20 +28,64 @@ def check_offers(label: str, subject: object, *protocols: type) -> None:
         raise InputError(
             f"{label} has no {' or '.join(missing)}; expected the members of {nearest.__name__}: {expected}"
         )
+    for name in members[nearest]:
+        if inspect.isfunction(declared := vars(nearest)[name]):
+            check_signature(label, name, getattr(subject, name), declared)
 
 
-def check_first_microstep(env: Env, agent: Agent) -> None:
-    """Let a copy of the agent act once. The workspace agent then tries each part that is not a stock one."""
-    episodes, device = Episodes.range(_BATCH), device_of(agent)
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
-        observation = move(env.observe(env.reset(episodes)), device)
-        deepcopy(agent).act(observation, None, context_at(episodes, 0, device, explore=False))
-
-
-def check_observation(env: Env) -> None:
+def check_observation(label: str, env: Env) -> None:
     """Refuse an environment that shows something else than it declares."""
-    if fault := _fault(env.spec, env.observe(env.reset(Episodes.range(_BATCH)))):
-        raise InputError(f"the observation of {type(env).__name__} does not fit its spec: {fault}")
+    if not isinstance(env.spec, Spec):
+        raise InputError(f"{label}: expected spec to be a Spec, got {describe(env.spec)}")
+    checked = _Checked(label, env)
+    checked.observe(checked.reset(Episodes.range(_BATCH)))
+
+
+def check_first_microsteps(env_label: str, env: Env, agent_label: str, agent: Agent) -> None:
+    """Let a copy of the agent play a little. The workspace agent then tries each part that is not a stock one."""
+    with blamed(agent_label, "in its first microsteps"), torch.random.fork_rng(devices=[]), torch.no_grad():
+        copy = deepcopy(agent, {id(env): env})
+        rollout(_Checked(env_label, env), copy, Episodes.range(_BATCH), halting=MaxTotalSteps(_MICROSTEPS))
+
+
+class _Checked:
+    """An environment, with each result held against the protocol."""
+
+    def __init__(self, label: str, env: Env) -> None:
+        self.label, self.env, self.spec = label, env, env.spec
+
+    def reset(self, episodes: Episodes) -> Any:
+        return self._call("reset", object, episodes)
+
+    def observe(self, state: Any) -> Observation:
+        observation: Observation = self._call("observe", Observation, state)
+        if fault := _fault(self.spec, observation):
+            raise InputError(f"the observation of {self.label} does not fit its spec: {fault}")
+        return observation
+
+    def step(self, state: Any, action: Action) -> Transition:
+        transition: Transition = self._call("step", Transition, state, action)
+        self._check_figures({f"Transition.{name}": x for name, x in vars(transition).items() if name != "state"})
+        return transition
+
+    def metrics(self, state: Any) -> Mapping[str, Tensor]:
+        metrics: Mapping[str, Tensor] = self._call("metrics", Mapping, state)
+        self._check_figures({f"the metric {name}": figure for name, figure in metrics.items()})
+        return metrics
+
+    def _call(self, method: str, kind: type, *arguments: object) -> Any:
+        with blamed(self.label, f"in {method}"):
+            result = getattr(self.env, method)(*arguments)
+        if not isinstance(result, kind):
+            raise InputError(f"{self.label}: expected {method} to give {kind.__name__}, got {describe(result)}")
+        return result
+
+    def _check_figures(self, figures: Mapping[str, object]) -> None:
+        for name, figure in figures.items():
+            if not isinstance(figure, Tensor) or figure.shape not in ((), (_BATCH,)):
+                raise InputError(
+                    f"{self.label}: expected {name} to be a tensor [batch={_BATCH}], got {describe(figure)}"
+                )
 
 
 def _fault(spec: Spec, observation: Observation) -> str | None:

@@ -22,12 +22,13 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 from tensegra import registry
-from tensegra.arguments import TARGET, options_in, parameters, schema_of
+from tensegra.arguments import TARGET, bases_of, options_in, parameters, schema_of
 from tensegra.errors import InputError
 from tensegra.registry import Kind
 from tensegra.runs.identity import flatten
 
 KINDS = {"env": Kind.ENVIRONMENT, "agent": Kind.AGENT, "algorithm": Kind.ALGORITHM, "audit": Kind.AUDIT}
+_PART = re.compile(rf"agent\.\w+\.{TARGET}")
 
 
 class Inheritance:
@@ -40,7 +41,9 @@ class Inheritance:
 
     def with_targets(self, overrides: Sequence[str]) -> list[str]:
         """The overrides, with a config chosen for each `GROUP._target_`: that of a base class, or none."""
-        line = list(overrides)
+        # A part's options are new to Hydra too.
+        parts = tuple(key.removesuffix(TARGET) for key in map(_key, overrides) if _PART.fullmatch(key))
+        line = [f"++{t}" if t.startswith(parts) and not _PART.fullmatch(_key(t)) else t for t in overrides]
         for group in KINDS:
             typed = [text for text in line if _key(text) == f"{group}.{TARGET}"]
             line = [text for text in line if text not in typed]
@@ -88,7 +91,8 @@ class Inheritance:
         if group == "algorithm":  # It is no group: each has a section of its own, which a recipe may set.
             sections = ((name, self._section(name)) for name in _registered_bases(group, factory))
             base, options = next(((n, keys) for n, keys in sections if _takes(factory, keys)), ("", {}))
-            return [f"++algorithm.{key}=${{{base}.{key}}}" for key in options]
+            inherited = [f"++algorithm.{key}=${{{base}.{key}}}" for key in options]
+            return [*inherited, f"++algorithm_base={base}"] if base else []
         # A config that was asked for stays, unless it holds the options of some other, registered class.
         if chosen is not None and "." not in chosen:  # A study asks for a `_target_` by its `name`.
             options = self._options(group, chosen)
@@ -154,12 +158,11 @@ def _is_built_in(group: str, choice: str) -> bool:
 
 
 def _registered_bases(group: str, factory: Callable[..., Any]) -> list[str]:
-    bases = factory.__mro__ if isinstance(factory, type) else (factory,)
-    return [name for base in bases if (name := registry.name_of(KINDS[group], base))]
+    return [name for base in bases_of(factory) if (name := registry.name_of(KINDS[group], base))]
 
 
 def _takes(factory: Callable[..., Any], options: Mapping[str, Any]) -> bool:
     names = set(parameters(factory))
     if "config" in names and not is_dataclass(factory):
-        names = {field.name for field in fields(schema_of(factory))}
+        names |= {field.name for field in fields(schema_of(factory))}
     return names >= options_in(options).keys()

@@ -14,7 +14,7 @@ from tensegra.analysis import Interval
 from tensegra.arguments import TARGET, configure
 from tensegra.cli.attempts import carry_out, describe_device
 from tensegra.cli.composition import INHERITED
-from tensegra.cli.conformance import check_first_microstep, check_observation, check_offers
+from tensegra.cli.conformance import check_first_microsteps, check_observation, check_offers
 from tensegra.errors import InputError
 from tensegra.halting import Strategy, from_config
 from tensegra.metrics import declared_by, directions_of, kinds_of
@@ -34,6 +34,7 @@ from tensegra.runs.paths import locate
 from tensegra.runs.receipts import Meter
 
 MAX_EPISODES = 10_000_000
+_LIBRARIES = {"tensegra", "torch", "transformers"}
 _LEARNED_HALTING = {"_target_": "MontyIsDone"}
 
 
@@ -86,7 +87,7 @@ class Job:
         targets = unregistered({group: own for group, own in self.settings.items() if group != "halting"})
         packages |= {re.split("[.:]", target.partition("=")[2])[0] for target in targets}
         details = {"contract": asdict(self.contract), "device": describe_device(self.device)}
-        run = identity(verb, self.settings, self.inputs, plugins=packages - {"__main__", "torch"}, **details)
+        run = identity(verb, self.settings, self.inputs, plugins=packages - {"__main__", *_LIBRARIES}, **details)
         carry_out(out, run, work, self.logger, self.meter, self.settings, self.overrides)
 
     def finish(self, folder: RunFolder, metrics: Mapping[str, Interval | None], **details: Any) -> None:
@@ -139,7 +140,8 @@ def prepare(
     if env is None:  # What the user typed is trusted, and what a checkpoint says only if they say so.
         trusted = common.trust_code or bool(named(given.get("env") or {}))
         env = build(Kind.ENVIRONMENT, settings["env"], trusted=trusted)
-    check_offers(f"environment {named(settings['env'])}", env, Env, Task)
+    env_label = f"environment {named(settings['env'])}"
+    check_offers(env_label, env, Env, Task)
     declared_by(env)  # A mistake in either must not wait until the work is done.
     kinds_of(env)
     if loop_for is not None and isinstance(env, Task):
@@ -147,7 +149,7 @@ def prepare(
     chosen = settings["agent"] if checkpoint is None else checkpoint.settings.agent
     _check_pair(env, settings["env"]["name"], chosen, trusted=checkpoint is None or common.trust_code)
     if not isinstance(env, Task) and _own_packages(env):
-        check_observation(env)
+        check_observation(env_label, env)
     inputs = input_hashes(env, settings["env"])
     torch.manual_seed(common.seed)  # Again, so that the weights do not depend on what the environment drew.
     if checkpoint is None:
@@ -163,8 +165,8 @@ def prepare(
         agent, contract = checkpoint.agent(env, device), checkpoint.settings.contract
         inputs["checkpoint"] = checkpoint.digest
         check_held_out(env, agent, common.split)
-    if isinstance(agent, nn.Module) and isinstance(agent, Agent) and isinstance(env, Env) and _own_packages(agent):
-        check_first_microstep(env, agent)
+    if isinstance(agent, nn.Module) and isinstance(agent, Agent) and isinstance(env, Env) and _own_packages(env, agent):
+        check_first_microsteps(env_label, env, f"agent {named(chosen)}", agent)
     contract = shareable_contract(contract, settings)
     accelerate(agent, precision=common.precision, compile=common.compile)
     episodes = Episodes.range(common.episodes, seed=common.seed, split=common.split)
@@ -213,11 +215,7 @@ def agent_types(settings: Mapping[str, Any], trusted: bool = True) -> tuple[Any,
 def _own_packages(*subjects: object) -> set[str]:
     """The packages and loose files of the user's that define these objects, or the parts of those that are modules."""
     parts = [part for subject in subjects if isinstance(subject, nn.Module) for part in subject.children()]
-    return {type(one).__module__.partition(".")[0] for one in (*subjects, *parts)} - {
-        "tensegra",
-        "torch",
-        "transformers",
-    }
+    return {type(one).__module__.partition(".")[0] for one in (*subjects, *parts)} - _LIBRARIES
 
 
 def _check_pair(env: object, env_name: str, agent: object, trusted: bool) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from torch import nn
+from tqdm import tqdm
 
 from tensegra.arguments import configure
 from tensegra.cli.conformance import check_offers
@@ -132,4 +133,5 @@ def _watch(
         return
     shown = [(name, update.figures.get(f"selection/{name}")) for name in ("success", "utility")]
     if note := ", ".join(f"{name} {figure:.3f}" for name, figure in shown if figure is not None):
-        print(f"update {update.step} of {steps}, on the selection split: {note}", file=sys.stderr)
+        # Unlike `print`, this keeps clear of a notebook's bar.
+        tqdm.write(f"update {update.step} of {steps}, on the selection split: {note}", file=sys.stderr, nolock=True)

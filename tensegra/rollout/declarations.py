@@ -86,4 +86,9 @@ class Narrows(Protocol):
 
 def priors_of(subject: object) -> tuple[str, ...]:
     """What it declares, if anything."""
-    return tuple(subject.priors) if isinstance(subject, HasPriors) else ()
+    return as_lines(subject.priors) if isinstance(subject, HasPriors) else ()
+
+
+def as_lines(declared: Sequence[str]) -> tuple[str, ...]:
+    """One line may come by itself, as it does when a tuple lacks its comma."""
+    return (declared,) if isinstance(declared, str) else tuple(declared)

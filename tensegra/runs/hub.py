@@ -14,7 +14,7 @@ from tensegra.options import plain
 from tensegra.registry import Kind, factory_of, is_registered, named, settings_of, target_of
 from tensegra.rollout import Contract, Env, Spec, Task
 from tensegra.rollout.data import Seen, note_seen
-from tensegra.rollout.declarations import HasContract, HasSpec, priors_of
+from tensegra.rollout.declarations import HasContract, HasSpec, as_lines, priors_of
 from tensegra.runs.checkpoint import Origin, Restorable, input_hashes, load_checkpoint, pack, restore, weights_hash
 from tensegra.runs.checkpoint_config import Results, Settings
 from tensegra.runs.checkpoint_files import write_files
@@ -144,7 +144,7 @@ class Pretrained(Restorable):
     ) -> Callable[[str | None], dict[str, bytes]]:
         record, origin = None if env is None else _EnvRecord.of(env), self._origin
         settings = self._as_built(record or self._given.get("env")) if origin is None else self._as_loaded(origin)
-        taught, priors = (supervision,) if isinstance(supervision, str) else tuple(supervision or ()), tuple[str, ...]()
+        taught, priors = as_lines(supervision or ()), tuple[str, ...]()
         if record is not None:
             if record.spec != settings.spec:
                 name = next(name for name, size in vars(settings.spec).items() if vars(record.spec)[name] != size)

@@ -1,5 +1,6 @@
 """What makes a run the run that it is: its settings, its input files, and the code that ran it."""
 
+import ast
 import hashlib
 import json
 import os
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import tomllib
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.metadata import version
@@ -16,6 +18,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from tensegra.registry import is_installed
 from tensegra.runs.paths import shareable
 
 _LIBRARIES = ("tensegra", "torch", "numpy", "scipy", "einops", "gymnasium", "hydra-core", "safetensors")
@@ -64,7 +67,7 @@ def identity(
         "source_hash": _hash(files),
         "versions": {"python": platform.python_version(), **{name: _version(name) for name in libraries}},
         **details,
-        "source": {**own_checkout(), "files": files, "plugins": source_files(plugins)},
+        "source": {**own_checkout(), "files": files, "plugins": source_files(_with_imports(plugins))},
     }
 
 
@@ -114,7 +117,7 @@ def _listed(items: list[str]) -> str:
 
 def source_files(packages: Collection[str] = _PACKAGES) -> dict[str, str]:
     """A short hash of each source file of these packages; by default, of Tensegra's."""
-    return dict(sorted({pair for package in packages for pair in _hashes(package).items()}))
+    return dict(sorted((name, digest) for package in packages for name, (_, digest) in _sources(package).items()))
 
 
 @cache
@@ -152,7 +155,38 @@ def _git(root: Path, *arguments: str) -> bytes:
     return done.stdout
 
 
-def _hashes(package: str) -> dict[str, str]:
+def _with_imports(packages: Collection[str]) -> set[str]:
+    """These, and the loose files and packages that they import, from beside them or from the working folder."""
+    found, waiting = set(packages), list(packages)
+    while waiting:
+        for name, (file, _) in _sources(waiting.pop()).items():
+            home = file.parents[name.count("/")]
+            folders = [str(home), os.getcwd()]
+            for imported in set() if is_installed(home) else _imports(file) - found - {"tensegra"}:
+                spec = PathFinder.find_spec(imported, folders)
+                # A bare folder, such as that of wandb's logs, gives way to an installed package of its name.
+                if spec and (spec.has_location or not _is_elsewhere(imported)):
+                    found.add(imported)
+                    waiting.append(imported)
+    return found
+
+
+def _is_elsewhere(package: str) -> bool:
+    spec = find_spec(package)
+    return spec is not None and spec.origin is not None
+
+
+@cache
+def _imports(file: Path) -> set[str]:
+    with suppress(SyntaxError, ValueError, OSError):
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+        names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+        names += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+        return {name.partition(".")[0] for name in names}
+    return set()
+
+
+def _sources(package: str) -> dict[str, tuple[Path, str]]:
     """Found without importing the package. A loose file is looked for in the working folder, as the registry does."""
     loose = None if "." in package or package in sys.modules else PathFinder.find_spec(package, [os.getcwd()])
     try:
@@ -165,8 +199,8 @@ def _hashes(package: str) -> dict[str, str]:
 
 
 @cache
-def _read(package: str, roots: tuple[str, ...], origin: str | None) -> dict[str, str]:
-    """Read once: a process runs the code that it started with."""
+def _read(package: str, roots: tuple[str, ...], origin: str | None) -> dict[str, tuple[Path, str]]:
+    """Each file and its hash, by its name. Read once: a process runs the code that it started with."""
     files = {
         "/".join((*package.split("."), *file.relative_to(root).parts)): file
         for root in roots
@@ -175,4 +209,4 @@ def _read(package: str, roots: tuple[str, ...], origin: str | None) -> dict[str,
     }
     if not files and origin:
         files = {Path(origin).name: Path(origin)}
-    return {name: hashlib.sha256(file.read_bytes()).hexdigest()[:12] for name, file in files.items()}
+    return {name: (file, hashlib.sha256(file.read_bytes()).hexdigest()[:12]) for name, file in files.items()}

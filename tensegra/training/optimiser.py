@@ -20,7 +20,9 @@ class Optimiser:
     def __init__(self, model: nn.Module, rate: float, matrix_rate: float, weight_decay: float, clip: float) -> None:
         self.model, self.clip, self._weights = model, clip, list(model.parameters())
         layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear) and matrix_rate]
-        matrices = [layer.weight for layer in layers if min(layer.weight.shape) >= _SMALLEST_MATRIX]
+        # Layers may share a weight, or compute theirs from other parameters, as a spectral norm does.
+        weights = dict.fromkeys(dict(layer.named_parameters(recurse=False)).get("weight") for layer in layers)
+        matrices = [weight for weight in weights if weight is not None and min(weight.shape) >= _SMALLEST_MATRIX]
         others = [weight for weight in model.parameters() if not any(weight is matrix for matrix in matrices)]
         self._finite: Tensor | None = None
         self.parts: list[optim.Optimizer] = []

@@ -13,7 +13,7 @@ from torch import nn
 from tensegra.arguments import TARGET, arguments, options_of, parameters
 from tensegra.errors import InputError
 from tensegra.options import describe
-from tensegra.registry import Kind, factory_of, target_of
+from tensegra.registry import Kind, blamed, factory_of, target_of
 from tensegra.rollout import Spec
 from tensegra.workspace.attention import HistoryAttention, RelationAttention
 from tensegra.workspace.cell import WorkspaceCell
@@ -112,7 +112,8 @@ class Assembly:
             if isinstance(value, Mapping) and value.get(TARGET) is not None
         }
         target = target_of(Kind.PART, factory)
-        part = factory(**arguments(factory, options | nested, f"{place} {target}", **offered))
+        with blamed(f"{place} {target}", "as it was built"):
+            part = factory(**arguments(factory, options | nested, f"{place} {target}", **offered))
         return part, options if factory is stock else {TARGET: target, **options}
 
     def _check_arms(self, role: str, part: nn.Module) -> None:
@@ -170,6 +171,8 @@ def _check_protocol(role: str, part: object) -> None:
         raise InputError(f"{label_of(role, part)} is no module; {expected}")
     if type(part).forward is nn.Module.forward:
         raise InputError(f"{label_of(role, part)} has no forward; {expected}")
+    if lazy := [name for name, weight in part.named_parameters() if nn.parameter.is_lazy(weight)]:
+        raise InputError(f"{label_of(role, part)}: {lazy[0]} has no shape yet; expected a layer that is not lazy")
     signature = inspect.signature(part.forward)
     try:
         signature.bind(*names)

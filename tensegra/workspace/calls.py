@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from tensegra.attention import IndexBinding
-from tensegra.batches import detach
+from tensegra.attention import IndexBinding, TokenEdges
+from tensegra.batches import detach, pytree
 from tensegra.errors import InputError
 from tensegra.registry import explain
 from tensegra.rollout import Context, Observation, Spec
@@ -43,6 +43,9 @@ class Calls:
         self.parts, self.spec, self.shape = parts, spec, (*observation.present.shape, width)
         self.rows = observation.present.sum(1)
         self.flops = torch.zeros_like(self.rows)
+        self.edges: TokenEdges | None = None
+        """The agent sets these once it has them."""
+        self._in_doubles = observation.features.dtype == torch.float64
         self._taps, self._site = taps_of(parts), context.site
 
     def __enter__(self) -> "Calls":
@@ -59,12 +62,18 @@ class Calls:
         formula = formula_of(part, method)
         if formula is None or not is_stock(part):
             known = _ROW_FLOPS.setdefault(part, {})
-            key = (method, self.shape[1], *(a.shape[1:] if isinstance(a, Tensor) else type(a) for a in arguments))
+            key = (method, *self._sizes(role, arguments))
             if key not in known:
                 known[key] = self._trial(role, part, method, arguments)
         cost = self.rows * known[key] if formula is None else formula(part, self.rows, *arguments)
         self.flops = self.flops + cost
         return (part if method == "forward" else getattr(part, method))(*arguments)
+
+    def _sizes(self, role: str, arguments: tuple[Any, ...]) -> list[object]:
+        """All that a row's cost may depend on, so that no count depends on the batches that came before."""
+        sizes = [leaf.shape[1:] if isinstance(leaf, Tensor) else type(leaf) for leaf in pytree.tree_leaves(arguments)]
+        pairs = len(self.edges.query) / self.shape[0] if self.edges and role in ("attention", "proposer") else None
+        return [self.shape[1], pairs, *sizes]
 
     def _trial(self, role: str, part: nn.Module, method: str, arguments: tuple[Any, ...]) -> int:
         """The flops for one row. The call leaves no trace: in the part's statistics, in its sites, or in any draw."""
@@ -92,6 +101,8 @@ class Calls:
         return rows.clone()
 
     def _rows_fault(self, rows: object, what: str = "it to give") -> str | None:
+        if isinstance(rows, Tensor) and rows.dtype == torch.float64 and not self._in_doubles:
+            return f"{what} a float32 tensor, got {describe(rows)}"
         return _fault(what, rows, "batch, row, width", self.shape)
 
     def _encoding_fault(self, result: object) -> str | None:

@@ -29,6 +29,6 @@ def test_an_observation_that_departs_from_the_spec_is_named(mistake, message):
             shown = super().observe(state)
             return replace(shown, **mistake(shown))
 
-    check_observation(ProgramEnv())
+    check_observation("program", ProgramEnv())
     with pytest.raises(InputError, match=message):
-        check_observation(Mistaken())
+        check_observation("mistaken", Mistaken())

@@ -22,6 +22,16 @@ class Probe(ProbeEnv): ...
 class Agent(WorkspaceAgent): ...
 class Teaching(Imitation): ...
 
+class Bare(WorkspaceAgent):
+    def __init__(self, spec, config=None, rate=0.0):
+        super().__init__(spec, config)
+        self.rate = rate
+
+class Passing(WorkspaceAgent):
+    def __init__(self, spec, rate=0.0, **others):
+        super().__init__(spec, **others)
+        self.rate = rate
+
 class Fixed(ProbeEnv):
     def __init__(self, size=1): ...
 
@@ -76,6 +86,22 @@ def test_a_subclass_keeps_the_options_recipe_and_tuning_of_its_base_if_it_takes_
     assert unnamed(train("env=probe algorithm._target_=own.Teaching"))["algorithm"] == stock["imitation"]
     assert unnamed(train("env._target_=own.Fixed agent._target_=own.Plain"))["env"] == {}
     assert train("env._target_=null algorithm._target_=null") == train("")
+
+
+@pytest.mark.parametrize("name", ["Bare", "Passing"])
+def test_a_subclass_with_an_option_of_its_own_keeps_its_tuning(name):
+    settings = train(f"env=probe agent._target_=own.{name} agent.rate=0.5")
+    spec = registry.build(Kind.ENVIRONMENT, settings["env"]).spec
+    agent = registry.build(Kind.AGENT, settings["agent"], trusted=True, spec=spec)
+    assert (agent.rate, agent.config.width) == (0.5, 96)
+
+
+def test_a_subclass_of_an_algorithm_gets_the_trainer_of_its_base():
+    assert train("env=workflow algorithm._target_=own.Teaching")["trainer"] == train("env=workflow")["trainer"]
+
+
+def test_an_option_of_a_part_needs_no_plus():
+    assert train("agent.cell.rate=2 agent.cell._target_=own.Plain")["agent"]["cell"]["rate"] == 2
 
 
 def test_a_variant_inherits_all_but_what_it_changes():

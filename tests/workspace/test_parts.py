@@ -6,11 +6,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from tensegra import InputError
 from tensegra.agents import WorkspaceAgent, WorkspaceConfig, check_parts
+from tensegra.attention import IndexBinding
 from tensegra.envs.pomdp import PomdpConfig, PomdpEnv
 from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.halting import MaxTotalSteps
 from tensegra.rollout import Episodes, evaluate
 from tensegra.training import Imitation, TrainerConfig, train
+from tensegra.workspace import Binding
 
 ENV = ProgramEnv(ProgramConfig(operations=(2, 5), curriculum=0))
 TIGER = PomdpEnv(PomdpConfig(max_steps=3))
@@ -25,6 +27,15 @@ PARTS = [
 ]
 every_part = pytest.mark.parametrize(("role", "recipe"), PARTS, ids=str)
 pytestmark = pytest.mark.usefixtures("own")
+
+
+class Bound(torch.nn.Module):
+    weight = 1.0
+
+    def forward(self, observation, state, previous):
+        entity = (observation.keys @ observation.graph.keys.mT).argmax(-1, keepdim=True)
+        side = IndexBinding(entity, self.weight * observation.present[..., None])
+        return Binding(side, side)
 
 
 def make(env=ENV, **options):
@@ -54,6 +65,20 @@ def test_flops_follow_the_part(role, recipe):
     with FlopCounterMode(display=False) as counter:
         ours = play(agent, 1)["flops"].item()
     assert ours == pytest.approx(counter.get_total_flops(), rel=0.03)
+
+
+def test_a_cost_for_each_edge_does_not_depend_on_what_was_played_before():
+    class Messages(torch.nn.Linear):
+        def forward(self, rows, scope):
+            flat = rows.flatten(0, 1)
+            return flat.index_add(0, scope.edges.query, super().forward(flat[scope.edges.key])).view_as(rows)
+
+    fresh, used = (WorkspaceAgent(ENV.spec, attention=Messages(48, 48), grounding=Bound).eval() for _ in range(2))
+    used.grounding.weight = 0.0  # No row is bound, so there is no edge.
+    edgeless = play(used)["flops"]
+    used.grounding.weight = 1.0
+    assert torch.equal(play(used)["flops"], play(fresh)["flops"])
+    assert (play(used)["flops"] > edgeless).all()
 
 
 def test_a_declared_cost_replaces_the_count(own):
