@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -12,7 +13,7 @@ from tensegra.arguments import check_signature
 from tensegra.errors import InputError
 from tensegra.halting import MaxTotalSteps
 from tensegra.registry import blamed
-from tensegra.rollout import Action, Agent, Env, Episodes, Observation, Spec, Transition, rollout
+from tensegra.rollout import Action, Agent, Env, Episodes, Labels, Observation, Oracle, Spec, Transition, rollout
 from tensegra.rollout.values import describe
 
 _BATCH, _MICROSTEPS = 2, 2
@@ -38,7 +39,12 @@ def check_observation(label: str, env: Env) -> None:
     if not isinstance(env.spec, Spec):
         raise InputError(f"{label}: expected spec to be a Spec, got {describe(env.spec)}")
     checked = _Checked(label, env)
-    checked.observe(checked.reset(Episodes.range(_BATCH)))
+    checked.observe(state := checked.reset(Episodes.range(_BATCH)))
+    if isinstance(env, Oracle):
+        with blamed(label, "in labels"), suppress(InputError):  # It may have no teacher under these options.
+            labels = env.labels(state)
+            if not isinstance(labels, Labels):
+                raise TypeError(f"expected it to give Labels, got {describe(labels)}")
 
 
 def check_first_microsteps(env_label: str, env: Env, agent_label: str, agent: Agent) -> None:

@@ -106,5 +106,7 @@ def run_audit(audit: Audit, subject: Subject) -> Findings:
     env = audit.population(subject)
     played = distinct_episodes(env, subject.episodes, subject.agent, halting=subject.halting)
     found = audit.run(replace(subject, env=env, episodes=played))
+    if not isinstance(found, Findings):
+        raise InputError(f"audit {type(audit).__name__}: expected run to give Findings, got {type(found).__name__}")
     records = {name: with_repeats_blank(columns, played, subject.episodes) for name, columns in found.records.items()}
     return replace(found, records=records)

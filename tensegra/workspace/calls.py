@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from tensegra.attention import IndexBinding, TokenEdges
-from tensegra.batches import detach, pytree
+from tensegra.batches import pytree
 from tensegra.errors import InputError
 from tensegra.registry import explain
 from tensegra.rollout import Context, Observation, Spec
@@ -78,7 +78,8 @@ class Calls:
     def _trial(self, role: str, part: nn.Module, method: str, arguments: tuple[Any, ...]) -> int:
         """The flops for one row. The call leaves no trace: in the part's statistics, in its sites, or in any draw."""
         # What the cell reads is the attention's cost, and the attention has a trial of its own.
-        arguments = detach((*arguments[:2], self._unread) if role == "cell" else arguments)
+        arguments = (*arguments[:2], self._unread) if role == "cell" else arguments
+        arguments = pytree.tree_map_only(Tensor, lambda x: x.detach().clone(), arguments)  # It may work in place.
         modes = {module: module.training for module in part.modules()}
         self.__exit__()
         try:

@@ -48,6 +48,13 @@ class Unbatched(Parity):
 class Raw(Parity):
     def observe(self, state): return state["bits"]
 
+class Mistaught(Parity):
+    def labels(self, state): return state["bits"]
+
+class Audit:
+    def population(self, subject): return subject.env
+    def run(self, subject): return {}
+
 class Unmade(Parity):
     def __init__(self): raise KeyError("bits")
 
@@ -82,6 +89,11 @@ def test_shared_and_computed_weights_train_and_every_loose_file_counts(tensegra)
     assert "one line" in run["contract"]["priors"]
 
 
+def test_an_audit_must_give_findings(tensegra):
+    outcome = tensegra("audit audit._target_=mine.Audit env=pomdp agent=random episodes=2 out=o")
+    assert (outcome.status, "expected run to give Findings, got dict" in outcome.err) == (1, True)
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [
@@ -94,6 +106,7 @@ def test_shared_and_computed_weights_train_and_every_loose_file_counts(tensegra)
         ("env._target_=mine.Gymlike", "mine.Gymlike: expected step to give Transition"),
         ("env._target_=mine.Unbatched", "mine.Unbatched: expected the metric success to be a tensor"),
         ("env._target_=mine.Raw", "mine.Raw: expected observe to give Observation"),
+        ("env._target_=mine.Mistaught", "mine.Mistaught failed in labels: TypeError: expected it to give Labels"),
         ("env._target_=mine.Unmade", "mine.Unmade failed as it was built: KeyError: 'bits' (mine.py, line"),
         ("agent._target_=mine.Forgetful", "agent mine.Forgetful failed in its first microsteps: AttributeError"),
         ("algorithm._target_=mine.Algorithm", "has update(env, agent); expected update(env, agent, episodes"),

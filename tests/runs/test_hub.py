@@ -144,8 +144,8 @@ class Line(Pretrained, nn.Module):
         return self.first(inputs).sum(1)
 
 
-class Unannotated(Line):
-    def __init__(self, spec, config):
+class Misannotated(Line):
+    def __init__(self, spec, config: dict):
         super().__init__(spec, config)
 
 
@@ -179,7 +179,7 @@ def test_a_users_own_predictor_round_trips(tmp_path):
     ("agent", "details", "message"),
     [
         (lambda: Line(Doubling.spec, LineConfig(), scale=2), {}, "move 'scale' into a dataclass"),
-        (lambda: Unannotated(Doubling.spec, LineConfig()), {}, "must annotate its `config`"),
+        (lambda: Misannotated(Doubling.spec, LineConfig()), {}, "must annotate its `config`"),
         (lambda: GRUAgent(replace(ProbeEnv.spec, features=3)), {"env": ProbeEnv()}, "differ in features"),
         (Escalate, {"env": "probe"}, "env must be an environment"),
         (Escalate, {"results": {"success": 0.5}}, "result 'success'"),

@@ -81,6 +81,17 @@ def test_a_cost_for_each_edge_does_not_depend_on_what_was_played_before():
     assert (play(used)["flops"] > edgeless).all()
 
 
+def test_a_trial_does_not_change_the_state_of_a_cell_that_works_in_place():
+    class Summing(torch.nn.Module):
+        def forward(self, state, inputs, read):
+            return state.add_(inputs)
+
+    agent, seen = WorkspaceAgent(ENV.spec, cell=Summing).eval(), []
+    for _ in range(2):
+        play(agent, interventions={"workspace": lambda state, moment: seen.append(state.clone()) or state})
+    assert torch.equal(seen[0], seen[3])
+
+
 def test_a_declared_cost_replaces_the_count(own):
     rows = int(ENV.observe(ENV.reset(Episodes.range(1))).present.sum())
     assert play(WorkspaceAgent(ENV.spec, cell=own.Declared), 1)["flops"].item() // 10**9 == 3 * rows
