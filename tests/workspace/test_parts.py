@@ -181,9 +181,7 @@ def test_the_check_finds_the_parts_that_a_detach_starves(own):
         check_parts(ENV, WorkspaceAgent(ENV.spec, cell=partial(own.Faulty, fault="detached")))
 
 
-@pytest.mark.parametrize(
-    ("env", "options"), [(ENV, {}), (ENV, {"gate": "global", "structure": "none"}), (TIGER, {})], ids=str
-)
+@pytest.mark.parametrize(("env", "options"), [(ENV, {}), (ENV, {"gate": "global", "structure": "none"}), (TIGER, {})])
 def test_the_stock_parts_pass_the_check_and_are_left_as_they_were(env, options):
     agent = make(env, **options)
     check_parts(env, agent)
