@@ -247,7 +247,9 @@ def test_reading_never_writes(data):
     ]
 
     def snapshot():
-        return {path: (path.stat().st_mtime_ns, path.stat().st_ino) for path in Path("out").rglob("*")}
+        stats = {path: path.stat() for path in Path("out").rglob("*")}
+        # A study holds its lock wherever it could write, and older releases of filelock touch that empty file.
+        return {path: (path.name == ".study.lock" or s.st_mtime_ns, s.st_ino) for path, s in stats.items()}
 
     assert not any(map(main, lines))
     before = snapshot()

@@ -95,7 +95,7 @@ def test_a_state_that_is_not_this_trainings_is_refused(tmp_path):
 
 def test_a_file_that_is_no_state_is_named(tmp_path):
     save_file({"a": torch.ones(9)}, tmp_path / "weights")
-    save_file({}, tmp_path / "newer", {"tensegra": json.dumps({"format": 2})})
+    save_file({"a": torch.ones(1)}, tmp_path / "newer", {"tensegra": json.dumps({"format": 2})})
     (tmp_path / "cut").write_bytes((tmp_path / "weights").read_bytes()[:-5])
     for name, cause in [("weights", "holds no state"), ("newer", "upgrade"), ("cut", "truncated"), (".", "a folder")]:
         with pytest.raises(InputError, match=cause):

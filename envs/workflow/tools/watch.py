@@ -24,6 +24,7 @@ _INCIDENTAL = {
     *("tempfile", "zipfile", "tarfile", "gzip", "asyncio", "concurrent", "multiprocessing", "filelock", "rich", "tqdm"),
     *("joblib", "matplotlib", "PIL", "sklearn", "torch", "transformers"),
 }
+_PANDAS_PARSER = "pandas.io.parsers.c_parser_wrapper"  # Before pandas 3, it times itself by the time of day.
 # These reach outside the process, and raise no event.
 _UNHEARD = {
     "linecache": "reads files through `linecache`, which keeps old copies",
@@ -209,7 +210,8 @@ class Watch:
             case "os.getpid" | "os.statvfs", _ if not callers or name == "statvfs":
                 self._impurities[f"calls {event}"] = None
             case _ if owner == "time":
-                times_itself = name in TIMERS and callers and callers[0].module != "timeit"
+                reader = callers[0].module if callers else None
+                times_itself = (name in TIMERS and reader not in (None, "timeit")) or reader == _PANDAS_PARSER
                 if len(arguments) - arguments.count(None) < CLOCKS.get(name, 2) and not (incidental or times_itself):
                     self._impurities[CLOCK] = None
             case ("random.seed" | "numpy.seed" | "torch.manual_seed", (seed, *_)) if seed is not None:
