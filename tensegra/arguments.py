@@ -75,6 +75,7 @@ def configure(schema: type[T], options: Mapping[str, Any], label: str) -> T:
         first = invalid.errors()[0]
         place = ".".join(map(str, first["loc"]))
         expected = first["msg"].lower().replace("a valid tuple", "a list, such as [1,8]")
+        expected = expected.replace("a valid dictionary", f"a group, set as {place}.OPTION=… or {place}.{TARGET}=…")
         cause = first.get("ctx", {}).get("error") or f"{place}: {expected}, got {first['input']!r:.60}"
         raise InputError(f"{label}: {cause}") from None
 

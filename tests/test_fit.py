@@ -153,6 +153,7 @@ def test_a_module_is_left_untrained_and_is_known_by_its_weights(squashed):
         ({"trainer": {"step": 1}}, "did you mean 'steps'"),
         ({"agent": {"widht": 8}}, "did you mean 'width'"),
         ({"env": {"name": "pomdp", "file": "${oc.env:HOME}"}}, r"\$\{oc.env:HOME\}"),
+        ({"agent": {"cell": "idea.Cell"}}, "set as cell.OPTION=… or cell._target_=…, got 'idea.Cell'"),
         ({"env": 3}, "env must be a name, a class or a dict"),
         ({"seed": object()}, "seed must be text, a number"),
         ({"agent": "gru", "cell": nn.Identity}, "agent gru has no part 'cell'"),
