@@ -74,7 +74,9 @@ def test_an_unknown_or_contradicted_direction_is_refused_by_the_plan(endpoint, s
 
 
 def test_an_environment_that_declares_nothing_has_the_reserved_directions(monkeypatch):
-    monkeypatch.delattr(DynamicsTask, "metric_directions")
+    # Emptied and not deleted, since from Python 3.12 a protocol remembers the classes that have matched it.
+    monkeypatch.setattr(DynamicsTask, "metric_directions", {})
+    assert declared_by(object()) == declared_by(DynamicsTask())
     assert settled({"metric": "utility"}) == "higher"
     with pytest.raises(InputError, match="nothing declares"):
         settled({"metric": "mse"})
