@@ -6,21 +6,18 @@ in the two. The agent is led there along the oracle's trace, so that a weak agen
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor
 
 from tensegra import InputError
-from tensegra.agents import OracleAgent
 from tensegra.analysis import Column, Figure, Interval, measure
 from tensegra.rollout import (
     Action,
     Env,
     InterchangeVariants,
     Intervention,
-    Microstep,
     Moment,
     Recording,
     Site,
@@ -32,6 +29,7 @@ from tensegra.rollout.evaluation import batch_size_of
 from tensegra.runs import Findings, Subject
 
 from .effects import INTACT, moved
+from .twins import Decisions, Source, Trace, differing, oracle_of, oracle_trace, padded
 
 SOURCE, SELF, HISTORY = "source", "self", "_history"
 # Patching either of these hands over the twin's action itself.
@@ -57,7 +55,7 @@ class InterchangeAudit:
         if not isinstance(subject.env, InterchangeVariants):
             raise InputError(f"{type(subject.env).__name__} offers no twin episodes to patch from")
         self._sites(subject)
-        _oracle(subject.env.twins())
+        oracle_of(subject.env.twins())
         return subject.env
 
     def run(self, subject: Subject) -> Findings:
@@ -88,96 +86,33 @@ class InterchangeAudit:
         return self.sites or tuple(inner) or (str(Site.OBSERVATION),)
 
 
-def _oracle(twins: Twins) -> Any:
-    return OracleAgent(twins.env) if twins.oracle is None else twins.oracle
-
-
-def _differing(one: Action, other: Action) -> Bool[Tensor, "batch candidate"]:
-    """The candidates that the environment would see do different things."""
-    proposals = (one.operation != other.operation) | (one.operands != other.operands).any(-1)
-    return (one.commit != other.commit) | (one.commit & proposals)
-
-
-class _Source:
-    """The twins, as an environment."""
-
-    def __init__(self, twins: Twins) -> None:
-        env = twins.env
-        self.spec, self.reset = env.spec, twins.source
-        self.observe, self.step, self.metrics = env.observe, env.step, env.metrics
-
-
-@dataclass(frozen=True)
-class _Step:
-    """What is kept of the oracle's microstep."""
-
-    action: Action
-    playing: Bool[Tensor, "batch candidate"]
-    available: Bool[Tensor, "batch candidate operation"] | None
-
-
-def _trace(subject: Subject, twins: Twins) -> list[_Step]:
-    steps = []
-
-    def keep(step: Microstep) -> None:
-        seen = step.observation
-        available = None if seen.available is None else seen.available.cpu()
-        steps.append(_Step(step.action, seen.present.cpu() & step.moment.live[:, None], available))
-
-    replace(subject, agent=_oracle(twins), halting=None).play(watch=keep)
-    return steps
-
-
-class _Decisions:
-    """Where the oracle's two traces part. There is no decision if they never do, or the twin's action is barred."""
-
-    def __init__(self, base: list[_Step], source: list[_Step], start: int) -> None:
-        self.source = source
-        if not base[0].playing.equal(source[0].playing):
-            raise InputError("each twin must have the same candidates as its episode")
-        self.microstep = torch.full((len(base[0].playing),), -1)
-        self.candidates, barred = torch.zeros_like(base[0].playing), torch.zeros_like(base[0].playing)
-        for microstep in range(start, min(len(base), len(source))):
-            ours, theirs = base[microstep], source[microstep]
-            parting = _differing(ours.action, theirs.action) & ours.playing & theirs.playing
-            parting &= (self.microstep < 0)[:, None]
-            self.microstep[parting.any(1)] = microstep
-            self.candidates |= parting
-            if ours.available is not None:
-                allowed = ours.available.gather(2, theirs.action.operation[..., None])[..., 0]
-                barred |= parting & theirs.action.commit & ~allowed
-        self.microstep[barred.any(1)] = -1
-
-    def now(self, moment: Moment) -> Bool[Tensor, " batch"]:
-        return self.microstep == moment.microstep
-
-    def agreement(
-        self, subject: Subject, trace: list[_Step], interventions: Mapping[str, Intervention]
-    ) -> Float[Tensor, " batch"]:
-        """Lead the agent to its decision and end there. 1 if it does as the twin's oracle wherever the two part."""
-        agrees = torch.full(self.microstep.shape, torch.nan, dtype=torch.double)
-
-        def lead(action: Action, moment: Moment) -> Action:
-            strays = _differing(action, self.source[moment.microstep].action) & self.candidates
-            agrees[self.now(moment)] = (~strays.any(1))[self.now(moment)].double()
-            return replace(trace[moment.microstep].action, stop=self.microstep <= moment.microstep)
-
-        subject.play({**interventions, Site.PROPOSAL: lead})
-        return agrees
-
-
 def _interchange(subject: Subject, twins: Twins, sites: tuple[str, ...]) -> dict[str, dict[str, Tensor]]:
     base = replace(subject, env=twins.env, batch_size=len(subject.episodes), must_apply=False)
-    source = replace(base, env=_Source(twins))
-    ours, theirs = _trace(base, twins), _trace(source, twins)
-    decisions = _Decisions(ours, theirs, twins.start)
+    source = replace(base, env=Source(twins))
+    ours, theirs = oracle_trace(base, twins), oracle_trace(source, twins)
+    decisions = Decisions(ours, theirs, twins.start)
+
+    def agreement(played: Subject, trace: Trace, patches: Mapping[str, Intervention]) -> Float[Tensor, " batch"]:
+        """Lead the agent to its decision and end there. 1 if it does as the twin's oracle wherever the two part."""
+        agrees = torch.full(decisions.microstep.shape, torch.nan, dtype=torch.double)
+
+        def lead(action: Action, moment: Moment) -> Action:
+            if (now := decisions.now(moment)).any():
+                rows = action.commit.shape[1]
+                strays = differing(action, theirs[moment.microstep].padded(rows).action)
+                agrees[now] = (~(strays & padded(decisions.candidates, rows)).any(1))[now].double()
+            return decisions.lead(trace, action, moment)
+
+        played.play({**patches, Site.PROPOSAL: lead})
+        return agrees
+
     own, other = ({site: Recording() for site in sites} for _ in range(2))
-    agreements = {INTACT: decisions.agreement(base, ours, own), SOURCE: decisions.agreement(source, theirs, other)}
+    agreements = {INTACT: agreement(base, ours, own), SOURCE: agreement(source, theirs, other)}
     conditions = {SELF: {site: recording.patch() for site, recording in own.items()}}
     for site, recording in other.items():
         conditions[site] = {site: at(recording.patch(), where=decisions.now)}
         conditions[site + HISTORY] = {site: recording.patch()}
-    agreements |= {name: decisions.agreement(base, ours, patches) for name, patches in conditions.items()}
+    agreements |= {name: agreement(base, ours, patches) for name, patches in conditions.items()}
     microstep = decisions.microstep.double().where(decisions.microstep >= 0, torch.nan)
     return {name: {"agreement": agrees, "decision": microstep} for name, agrees in agreements.items()}
 
