@@ -1,4 +1,4 @@
-"""The kinds of panel, and how each is drawn: estimates as rows of points or as lines, and clouds of points."""
+"""The kinds of panel, and how each is drawn: estimates as rows of points, lines or a heat map; clouds of points."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,16 +6,20 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.collections import LineCollection
+from matplotlib.colors import Normalize
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, StrMethodFormatter
 
 from tensegra.analysis.contrasts import Estimate
 from tensegra.intervals import Interval
 
 BLUE, GREEN, RED = "#1f5fa8", "#1a7f45", "#c4321f"
+_ON_LIGHT, _ON_DARK = "#111418", "#fdfdfd"
 Styles = Mapping[str, Mapping[str, Any]]
 """For each label, its colour, line style and marker."""
 
@@ -66,6 +70,26 @@ class Clouds:
     x_label: str
     y_label: str
     clouds: Mapping[str, Sequence[tuple[float, float]]]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A heat map of estimates by row and column. Its scale diverges from zero if they are differences, or signed."""
+
+    title: str
+    x_label: str
+    y_label: str
+    cells: Mapping[tuple[str, str], Interval | None]
+    paired: bool = False
+    """The estimates are paired differences."""
+
+    @property
+    def rows(self) -> list[str]:
+        return list(dict.fromkeys(row for row, _ in self.cells))
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for _, column in self.cells))
 
 
 def per_seed(estimate: Interval | float | None) -> tuple[float, ...]:
@@ -166,6 +190,33 @@ def draw_clouds(axes: Axes, panel: Clouds, styles: Styles) -> dict[str, Artist]:
     axes.margins(0.08)
     axes.spines[["top", "right"]].set_visible(False)
     return handles
+
+
+def draw_grid(axes: Axes, panel: Grid, *, numbered: bool) -> None:
+    """Draw a heat map and its scale, without its labels. If `numbered`, each cell shows its mean."""
+    rows, columns = panel.rows, panel.columns
+    cells = [[panel.cells.get((row, column)) for column in columns] for row in rows]
+    means = np.ma.masked_invalid([[cell.mean if cell else np.nan for cell in row] for row in cells])
+    reach, signed = float(np.abs(means.filled(0)).max()) or 1.0, panel.paired or means.filled(0).min() < 0
+    # Shares have the whole of their scale, so that one map can be read against another.
+    scale = Normalize(-reach, reach) if signed else Normalize(0, 1 if 0.1 < reach < 1 else reach)
+    digits = min(4, max(0, 2 - math.ceil(math.log10(reach))))
+    axes.add_patch(Rectangle((0, 0), len(columns), len(rows), fill=False, hatch="////", color="0.6", lw=0, zorder=0))
+    mesh = axes.pcolor(means, cmap="RdBu" if signed else "viridis", norm=scale, edgecolors="face", linewidths=0.2)
+    for down, across in zip(*np.nonzero(~np.ma.getmaskarray(means) & numbered), strict=True):
+        cell = cells[down][across]
+        red, green, blue, _ = mesh.cmap(scale(cell.mean))
+        ink = _ON_LIGHT if 0.3 * red + 0.59 * green + 0.11 * blue > 0.5 else _ON_DARK
+        weight = "bold" if panel.paired and not cell.low <= 0 <= cell.high else "normal"
+        text = f"{cell.mean:z.{digits}f}"
+        axes.text(across + 0.5, down + 0.5, text, color=ink, weight=weight, size=7, ha="center", va="center")
+    bar = axes.figure.colorbar(mesh, ax=axes, ticks=MaxNLocator(4), aspect=max(6, 1.8 * len(rows)), pad=0.02)
+    assert bar.solids is not None
+    bar.solids.set(rasterized=False, edgecolor="face")  # The page admits no image.
+    bar.outline.set_visible(False)
+    axes.set(xlim=(0, len(columns)), ylim=(len(rows), 0))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
 
 
 def _short_thousands(axis: Axis, values: Sequence[float]) -> None:

@@ -3,6 +3,8 @@
 Every label is plain text, and nothing needs a display or changes global state.
 """
 
+import base64
+import html
 import io
 import math
 import warnings
@@ -17,11 +19,11 @@ from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from PIL import Image
 
-from tensegra.analysis.panels import Clouds, Lines, Rows, draw_clouds, draw_lines, draw_rows, per_seed
+from tensegra.analysis.panels import Clouds, Grid, Lines, Rows, draw_clouds, draw_grid, draw_lines, draw_rows, per_seed
 from tensegra.analysis.tables import Cell, Table, plain
 from tensegra.intervals import Interval
 
-_ROW, _CHARACTER = 0.17, 0.066
+_ROW, _CHARACTER, _CELL, _PAGE = 0.17, 0.066, 0.42, 10.5
 """Inches."""
 _LONGEST_LABEL = 60
 _STYLE = {
@@ -41,7 +43,7 @@ class Plot:
 
     name: str
     title: str
-    panels: Sequence[Rows] | Sequence[Lines] | Sequence[Clouds]
+    panels: Sequence[Rows] | Sequence[Lines] | Sequence[Clouds] | Sequence[Grid]
     columns: int = 3
     share_y: bool = False
     seeds: Sequence[int] = ()
@@ -57,6 +59,13 @@ class Plot:
         # A palette makes the file a third of the size, and a study's records must stay small.
         Image.open(drawn).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(content, "PNG", optimize=True)
         return content.getvalue()
+
+    def image(self) -> str:
+        """As HTML for a notebook: an image, and under it the caption."""
+        with self._figure() as figure:
+            figure.savefig(picture := io.BytesIO(), format="png", dpi=100)
+        source = f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
+        return f'<img src="{source}" alt="{html.escape(self.name)}"><p>{html.escape(self.title)}</p>'
 
     def svg_and_pdf(self) -> tuple[str, bytes]:
         """As SVG text and as a PDF, without the title, which is for a caption. The same plot gives the same bytes."""
@@ -80,6 +89,9 @@ class Plot:
             elif isinstance(panel, Lines):
                 header = ("panel", "line", "x", *figures)
                 rows += [[panel.title, n, x, *_cells(y)] for n, line in panel.lines.items() for x, y in line.items()]
+            elif isinstance(panel, Grid):
+                header = ("panel", "row", "column", *figures)
+                rows += [[panel.title, *place, *_cells(cell)] for place, cell in panel.cells.items()]
             else:
                 header = ("panel", "cloud", "x_is", "x", "y_is", "y")
                 clouds = panel.clouds.items()
@@ -98,6 +110,8 @@ class Plot:
             columns = min(self.columns, len(self.panels))
             if isinstance(self.panels[0], Rows):
                 yield _of_rows(cast(Sequence[Rows], self.panels), columns)
+            elif isinstance(self.panels[0], Grid):
+                yield _of_grids(cast(Sequence[Grid], self.panels), columns)
             else:
                 yield _with_legend(cast(Sequence[Lines | Clouds], self.panels), columns, self.share_y)
 
@@ -130,6 +144,31 @@ def _of_rows(panels: Sequence[Rows], columns: int) -> Figure:
             draw_rows(axes, panel)
             axes.set_yticks(range(len(shown[down][across])), shown[down][across])
             axes.set(title=_title(panel.title, 38 if columns > 1 else 70), ylim=(heights[down] - 0.7, -0.7))
+    return figure
+
+
+def _of_grids(panels: Sequence[Grid], columns: int) -> Figure:
+    """As many stand side by side as fit. A cell shows its number if it has the room."""
+    sides = [_CHARACTER * max(len(_label(row)) for row in panel.rows) + 1.1 for panel in panels]
+    wanted = max(side + _CELL * max(3, len(panel.columns)) for side, panel in zip(sides, panels, strict=True))
+    columns = max(1, min(columns, int(_PAGE / wanted)))
+    width = min(wanted, _PAGE / columns)
+    pitches = [(width - side) / len(panel.columns) for side, panel in zip(sides, panels, strict=True)]
+    lengths = [_CHARACTER * max(len(_label(name)) for name in panel.columns) for panel in panels]
+    upright = [length > pitch and length > 0.3 for length, pitch in zip(lengths, pitches, strict=True)]
+    tall = [0.22 * len(p.rows) + 0.95 + turned * n for p, turned, n in zip(panels, upright, lengths, strict=True)]
+    heights = [max(tall[start : start + columns]) for start in range(0, len(panels), columns)]
+    figure = _Figure(figsize=(width * columns, sum(heights)), layout="constrained")
+    places = figure.subfigures(len(heights), columns, height_ratios=heights, squeeze=False).flat
+    for place, panel, pitch, length, turned in zip(places, panels, pitches, lengths, upright, strict=False):
+        axes = place.add_subplot()
+        draw_grid(axes, panel, numbered=pitch >= 0.8 * _CELL)
+        every = math.ceil((_ROW if turned else length + _CHARACTER) / pitch) if pitch < _CELL else 1
+        names = list(map(_label, panel.columns))[::every]
+        axes.set_xticks([rank * every + 0.5 for rank in range(len(names))], names, rotation=90 * turned)
+        axes.set_yticks([rank + 0.5 for rank in range(len(panel.rows))], list(map(_label, panel.rows)))
+        axes.set(xlabel=_label(panel.x_label), ylabel=_label(panel.y_label))
+        place.suptitle(_title(panel.title, int(width * 13)), fontsize=8.5)
     return figure
 
 

@@ -15,7 +15,7 @@ from tensegra.errors import InputError
 from tensegra.metrics import declared_by
 from tensegra.registry import Kind, build, named, registered_names
 from tensegra.rollout import Agent, Env
-from tensegra.runs.audit import Audit, Findings, Subject, run_audit
+from tensegra.runs.audit import Audit, Findings, Subject, population_of, run_audit
 from tensegra.runs.folder import RunFolder
 
 ALL = "all"
@@ -23,7 +23,7 @@ ALL = "all"
 
 def audit_job(settings: dict[str, Any], out: Path) -> None:
     """Play the same episodes under each of the audits' conditions."""
-    job = prepare(settings, loop_for="an audit")
+    job = prepare(settings, sampled=True)
     audits, skipped = applicable(settings["audit"], subject := subject_of(job))
 
     def work(folder: RunFolder) -> None:
@@ -46,7 +46,7 @@ def applicable(settings: Mapping[str, Any], subject: Subject) -> tuple[dict[str,
     audits, skipped = _installed(settings) if _is_all(settings) else (_named(settings), {})
     for name, audit in audits.items():
         try:
-            audit.population(subject)
+            population_of(audit, subject)
         except InputError as reason:
             if not _is_all(settings):
                 raise InputError(f"the {name} audit does not apply: {reason}") from None
@@ -113,6 +113,9 @@ def _keep(
         figures={name: {k: v for k, v in asdict(figure).items() if k != "better"} for name, figure in figures.items()},
         directions={name: way for name, figure in figures.items() if (way := figure.direction(declared))},
         verdict=overall if prefixed else next(iter(found.values())).verdict,
-        audits={audit: {"verdict": one.verdict, "notes": one.notes} for audit, one in found.items()},
+        audits={
+            audit: {"verdict": one.verdict, "notes": one.notes, "maps": [heat_map.stored() for heat_map in one.maps]}
+            for audit, one in found.items()
+        },
         skipped=skipped,
     )

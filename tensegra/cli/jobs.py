@@ -109,13 +109,15 @@ def prepare(
     *,
     untrained: bool = False,
     loop_for: str | None = None,
+    sampled: bool = False,
     env: Env | Task | None = None,
     **parts: object,
 ) -> Job:
     """Build a job from `checkpoint` or from `agent`. Unless `untrained`, weights must come from a checkpoint.
 
-    `loop_for` names a verb that has no meaning in a supervised task. From Python, the `env` that the settings describe
-    may come ready built, and the agent may be offered `parts`.
+    `loop_for` names a verb that has no meaning in a supervised task. Unless it is given or the job is `sampled`, a test
+    file is played whole. From Python, the `env` that the settings describe may come ready built, and the agent may be
+    offered `parts`.
     """
     meter = Meter()
     logger = configure(LoggerConfig, settings.get("logger", {}), "logger")
@@ -175,7 +177,7 @@ def prepare(
         check_first_microsteps(env_label, env, f"agent {named(chosen)}", agent)
     contract = shareable_contract(contract, settings)
     accelerate(agent, precision=common.precision, compile=common.compile)
-    whole = common.split is Split.HELD_OUT and loop_for is None
+    whole = common.split is Split.HELD_OUT and loop_for is None and not sampled
     settings["episodes"] = episodes_within(env, common.split, common.episodes, whole=whole)
     episodes = Episodes.range(settings["episodes"], seed=common.seed, split=common.split)
     halting = from_config(settings["halting"])

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tensegra.runs.acceleration import accelerate
     from tensegra.runs.audit import Audit, Findings, Subject, run_audit
     from tensegra.runs.checkpoint import Checkpoint, load_checkpoint
+    from tensegra.runs.heat_maps import HeatMap
     from tensegra.runs.hub import Pretrained
     from tensegra.runs.sweeps import load_runs
 else:
@@ -19,6 +20,7 @@ else:
         Audit="audit",
         Checkpoint="checkpoint",
         Findings="audit",
+        HeatMap="heat_maps",
         Pretrained="hub",
         Subject="audit",
         accelerate="acceleration",
@@ -32,6 +34,7 @@ __all__ = [
     "Audit",
     "Checkpoint",
     "Findings",
+    "HeatMap",
     "Pretrained",
     "Subject",
     "accelerate",

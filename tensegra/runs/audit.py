@@ -3,7 +3,7 @@
 An audit is a config dataclass under the entry point `tensegra.audits`. `audit=all` builds it with its defaults.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
@@ -12,8 +12,9 @@ from torch import Tensor
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.intervals import Figure, Interval, measure
-from tensegra.rollout import Agent, Env, Episodes, Intervention, Microstep, PrivilegedAgent, evaluate
+from tensegra.rollout import Agent, Env, Episodes, Intervention, Microstep, PrivilegedAgent, Task, evaluate
 from tensegra.rollout.repeats import distinct_episodes, with_repeats_blank
+from tensegra.runs.heat_maps import HeatMap
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,11 @@ class Findings:
 
     - `episodes.csv`: `condition, seed, split, episode`, then every column. A cell that does not apply is blank.
     - `summary.json`: `metrics`, where a null figure has `n` 0 and nulls; `figures`, their definitions (see
-      `tensegra.intervals`); `directions`; `verdict`; `audits`, `{AUDIT: {"verdict", "notes"}}` for each that
-      ran; and `skipped`, `{AUDIT: why}`.
+      `tensegra.intervals`); `directions`; `verdict`; `audits`, `{AUDIT: {"verdict", "notes", "maps"}}` for each
+      that ran; and `skipped`, `{AUDIT: why}`.
     - `details.json`, if there are any: `{"format": 1, "audits": {AUDIT: {EPISODE: {…}}}}`.
 
-    Under `audit=all`, the name of each condition and figure begins with `AUDIT/`.
+    Under `audit=all`, the name of each condition and figure begins with `AUDIT/`, but not in `maps`.
     """
 
     records: Mapping[str, Mapping[str, Tensor]]
@@ -79,6 +80,13 @@ class Findings:
     """JSON by episode index, for any of the episodes: a fault's name and microstep, say."""
     notes: Mapping[str, Any] = field(default_factory=dict)
     """JSON about the audit as a whole, such as a condition that it had to leave out. No place for a result."""
+    maps: Sequence[HeatMap] = ()
+    """Figures to draw as heat maps. The others are drawn as points with their intervals."""
+
+    def __post_init__(self) -> None:
+        for one in self.maps:
+            if unknown := set(one.cells.values()) - self.figures.keys():
+                raise InputError(f"the heat map {one.title!r} shows {min(unknown)!r}, which is no declared figure")
 
     @property
     def metrics(self) -> dict[str, Interval | None]:
@@ -101,9 +109,24 @@ class Audit(Protocol):
         """Audit a subject whose `env` is the population."""
 
 
+@runtime_checkable
+class AuditsTasks(Protocol):
+    """An audit that says whether it needs a loop. With `supervised = True`, its subject's `env` may be a `Task`."""
+
+    @property
+    def supervised(self) -> bool: ...
+
+
+def population_of(audit: Audit, subject: Subject) -> Env:
+    """The audit's population, or an `InputError` with the reason why the audit does not apply."""
+    if isinstance(subject.env, Task) and not (isinstance(audit, AuditsTasks) and audit.supervised):
+        raise InputError(f"it needs an environment, and {type(subject.env).__name__} is a supervised task")
+    return audit.population(subject)
+
+
 def run_audit(audit: Audit, subject: Subject) -> Findings:
     """Run an audit on its population, once on each example. Episodes that repeat one are blank in its records."""
-    env = audit.population(subject)
+    env = population_of(audit, subject)
     played = distinct_episodes(env, subject.episodes, subject.agent, halting=subject.halting)
     found = audit.run(replace(subject, env=env, episodes=played))
     if not isinstance(found, Findings):

@@ -4,10 +4,10 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pandas as pd
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from tensegra.errors import InputError
 from tensegra.intervals import Interval
@@ -37,9 +37,22 @@ class _Figure(BaseModel):
     n: int
 
 
+class _HeatMap(BaseModel):
+    title: str
+    rows: str
+    columns: str
+    cells: list[Annotated[list[str], Field(min_length=3, max_length=3)]]
+
+
+class _Audit(BaseModel):
+    verdict: str
+    maps: list[_HeatMap] = []
+
+
 class _Summary(BaseModel):
     metrics: dict[str, _Figure]
     directions: dict[str, Direction] = {}
+    audits: dict[str, _Audit] = {}
 
 
 @dataclass(frozen=True)

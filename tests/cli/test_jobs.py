@@ -7,7 +7,6 @@ import torch
 from torch import nn
 
 from tensegra import InputError
-from tensegra.cli.auditing import audit_job
 from tensegra.cli.evaluation import eval_job
 from tensegra.cli.headroom import headroom_job
 from tensegra.cli.launching import compose
@@ -137,7 +136,6 @@ def test_the_receipts_command_runs_the_job_again(tensegra):
         (train_job, {"env": {"name": "program"}}, "agent line predicts .* cannot act in the environment program"),
         (train_job, {"algorithm": "imitation"}, "imitation needs an environment.*algorithm=supervised"),
         (train_job, {"algorithm": "ppo"}, "ppo needs an environment"),
-        (audit_job, {}, "an audit needs an environment, and slope is a supervised task"),
         (headroom_job, {"agent": None}, "headroom needs an environment"),
         (train_job, {"save_every": {"steps": 0}}, "save_every: steps must be positive"),
         (train_job, {"logger": {"name": "wandb", "mode": "ofline"}}, "'online' or 'offline'"),
