@@ -127,16 +127,18 @@ class _Memory:
 
 
 def _follow(memory: _Memory, observation: Observation, context: Context) -> _Memory:
-    """The memory for a bound graph as it now is. Each new node draws the random key by which others will name it."""
-    if memory.shown is not None and memory.shown.still(observation):
+    """The memory for the graph as it now is. A new node of a bound graph draws the key by which others will name it."""
+    if (shown := memory.shown) is not None and shown.still(observation):
         return memory
+    if shown is not None and shown.same_keys(observation) and shown.same_edges(observation):
+        return replace(memory, shown=Shown.of(observation), present=observation.present)
     rows, core, held = observation.present.shape[1], None, None
-    keys = context.uniform("keys", (rows, _DRAWN_KEY_WIDTH)) - 0.5
+    keys = context.uniform("keys", (rows, _DRAWN_KEY_WIDTH)) - 0.5 if observation.keys is None else None
     if memory.present is not None:
         kept = memory.core, memory.held, memory.keys, memory.present
         core, held, old_keys, known = resized(kept, memory.present, rows)
-        assert old_keys is not None
-        keys = old_keys.where(known[..., None], keys)
+        if old_keys is not None and keys is not None:
+            keys = old_keys.where(known[..., None], keys)
     return _Memory(core, held, None, keys, Shown.of(observation), observation.present)
 
 
@@ -199,7 +201,7 @@ class Baseline(nn.Module, Pretrained, ABC):
     def act(self, observation: Observation, memory: _Memory | None, context: Context) -> Decision:
         present, rows = observation.present, observation.present.sum(1)
         memory, flops = memory or _Memory(), rows * self._row_flops
-        if self.spec.bound:
+        if self.spec.relations:
             memory = _follow(memory, observation, context)
         tokens, graph, held = self.perception(observation), memory.graph, memory.held
         if self.graph is not None:

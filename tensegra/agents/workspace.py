@@ -132,12 +132,11 @@ class WorkspaceAgent(nn.Module, Pretrained):
         """Carry the graph's edges onto the rows. Also gives the logits of a new binding, for a trainer."""
         if self.grounding is None:
             return memory, ()
-        if self.spec.bound:
-            memory = _follow(memory, observation)
+        memory, rewired = _follow(memory, observation)
         binding = call("grounding", observation, memory.state, memory.binding)
         # Edges that carry a gradient are made again, since a trainer may have spent their graph.
         spent = any(edges and edges.weight.requires_grad for edges in (memory.neighbours, memory.edges))
-        if binding is memory.binding and not spent:
+        if binding is memory.binding and not (spent or rewired):
             return memory, ()
         config, neighbours, edges = self.config, None, None
         if self.spec.arity or type(self.proposer) is not Proposer:
@@ -177,7 +176,8 @@ class WorkspaceAgent(nn.Module, Pretrained):
         if self.spec.bound:  # The narrowed graph is a new one, and will be indexed as such.
             return replace(take(memory, rows), shown=None)
         neighbours, edges = (edges and edges.narrowed(rows) for edges in (memory.neighbours, memory.edges))
-        return replace(take(memory, rows), neighbours=neighbours, edges=edges)
+        shown = memory.shown and memory.shown.narrowed(rows)
+        return replace(take(memory, rows), neighbours=neighbours, edges=edges, shown=shown)
 
     @property
     def parts(self) -> dict[str, nn.Module]:
@@ -215,11 +215,14 @@ class WorkspaceAgent(nn.Module, Pretrained):
         return self._assembly.with_recipes(settings, parts)
 
 
-def _follow(memory: _Memory, observation: Observation) -> _Memory:
-    """The memory for a bound graph as it now is. If it has changed, its binding and its edges are dropped."""
-    if memory.shown is not None and memory.shown.still(observation):
-        return memory
+def _follow(memory: _Memory, observation: Observation) -> tuple[_Memory, bool]:
+    """The memory for the graph as it now is, and whether that has changed. A binding lasts as long as its keys do."""
+    if (shown := memory.shown) is not None and shown.still(observation):
+        return memory, False
+    now = Shown.of(observation)
+    if shown is not None and shown.same_keys(observation):
+        return replace(memory, shown=now, present=observation.present), not shown.same_edges(observation)
     state, held, prepared = kept = memory.state, memory.held, memory.prepared
     if memory.present is not None:
         state, held, prepared = resized(kept, memory.present, observation.present.shape[1])
-    return _Memory(state, held=held, prepared=prepared, shown=Shown.of(observation), present=observation.present)
+    return _Memory(state, held=held, prepared=prepared, shown=now, present=observation.present), True

@@ -5,7 +5,7 @@
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, get_args
 
@@ -43,6 +43,8 @@ class TokenEdges:
     batch: int
     tokens: int
     features: Float[Tensor, "pair feature"] | None = None
+    certainty: Float[Tensor, " pair"] | None = None
+    """Under soft bindings, the probability that each pair is related. Attention and pointers take it as their prior."""
 
     @cached_property
     def merged(self) -> tuple["TokenEdges", Int64[Tensor, " pair"]]:
@@ -71,8 +73,8 @@ class TokenEdges:
         kept = (new >= 0).nonzero()[:, 0]
         shift = (new - old)[kept] * self.tokens
         query, key = self.query[kept] + shift, self.key[kept] + shift
-        features = None if self.features is None else self.features.index_select(0, kept)
-        return TokenEdges(query, key, self.weight.index_select(0, kept), len(episodes), self.tokens, features)
+        optional = (None if x is None else x.index_select(0, kept) for x in (self.features, self.certainty))
+        return TokenEdges(query, key, self.weight.index_select(0, kept), len(episodes), self.tokens, *optional)
 
     def dense(self) -> Float[Tensor, "batch relation token token"]:
         """The adjacency matrices between tokens, P_q A_r P_kᵀ."""
@@ -86,14 +88,21 @@ def lift_edges(
     query_binding: IndexBinding,
     key_binding: IndexBinding,
     features: Float[Tensor, "batch edge feature"] | None = None,
+    *,
+    soft: bool = False,
 ) -> TokenEdges:
     """The nonzero entries of P_q A_r P_kᵀ, differentiable in the weights of the bindings and of the edges.
 
     An edge gives one path for each token bound to its source and each bound to its target. Memory is linear in the
     paths, and so is time, but for a sort. The paths between two tokens add up. With `features`, even of width 0, they
     stay apart, and each carries those of its edge.
+
+    With `soft`, the bindings' weights are probabilities. The paths stay apart, and each has the product of its two as
+    its `certainty`. A neighbour then fades out as its binding does, where otherwise it would count until that was 0.
     """
     batch, entities = graph.present.shape
+    if soft and features is None:
+        features = graph.weight.new_zeros(*graph.weight.shape, 0)
     axes = Axes(batch=batch, edge=graph.source.shape[1])
     axes.check("features", features, "batch edge feature")
     axes.check("query_binding.entity", query_binding.entity, "batch token query_slot", torch.long)
@@ -122,14 +131,16 @@ def lift_edges(
     cell = torch.arange(total, device=edge.device) - (paths.cumsum(0) - paths)[edge]
     columns = read.count[edge]
     first, second = readers.start[edge] + cell // columns, read.start[edge] + cell % columns
-    product = readers.weight.index_select(0, first) * weight.index_select(0, edge) * read.weight.index_select(0, second)
+    ends = readers.weight.index_select(0, first), read.weight.index_select(0, second)
+    product = ends[0] * weight.index_select(0, edge) * ends[1]
 
     code = readers.token[first] * tokens + read.token[second] % tokens
     if features is not None:
         code, order = code.sort(stable=True)
         edge = edge[order]
         own = relation[edge, None] == torch.arange(relations, device=edge.device)
-        return _decoded(code, own * product[order, None], batch, tokens, features[at].index_select(0, edge))
+        apart = _decoded(code, own * product[order, None], batch, tokens, features[at].index_select(0, edge))
+        return replace(apart, certainty=(ends[0] * ends[1]).index_select(0, order)) if soft else apart
     code, pair = torch.unique(code, return_inverse=True)
     summed = product.new_zeros(len(code) * relations).index_add(0, pair * relations + relation[edge], product)
     summed = summed.view(len(code), relations)
@@ -183,6 +194,7 @@ class EdgePlan:
     segment: Int64[Tensor, " entry"]
     segments: int
     factor: Float[Tensor, " entry"] | None
+    certainty: Float[Tensor, " entry"] | None = None
 
 
 def plan_edges(
@@ -198,8 +210,11 @@ def plan_edges(
     lanes = torch.stack([edges.query[pair], edges.key[pair]]) * heads + head
     _, segment, count = lanes[0].unique(return_inverse=True, return_counts=True)
     packed = torch.cat([3 * lanes[0], 3 * lanes[1] + 1, 3 * lanes[1] + 2])
+    certainty = None if edges.certainty is None else edges.certainty.index_select(0, pair)
+    if certainty is not None:  # The expected number of neighbours.
+        count = certainty.new_zeros(len(count)).index_add(0, segment, certainty)
     factor = length_factor(count)[segment] if length_scaled else None
-    return EdgePlan(edges, reads, lanes, packed, pair * heads + head, segment, len(count), factor)
+    return EdgePlan(edges, reads, lanes, packed, pair * heads + head, segment, len(count), factor, certainty)
 
 
 def edge_attention(
@@ -274,9 +289,11 @@ def entry_weights(
         bias.flatten().index_select(0, plan.cell).add((q * k).sum(-1, dtype=exact), alpha=1 / math.sqrt(q.shape[1]))
     )
     if aggregation != "softmax":
-        return logits.sigmoid()
+        return logits.sigmoid() if plan.certainty is None else logits.sigmoid() * plan.certainty
     if plan.factor is not None:
         logits = logits * plan.factor
+    if plan.certainty is not None:
+        logits = logits + plan.certainty.log()
     return _segment_softmax(logits, plan.segment, plan.segments, sink=sink is not None)
 
 

@@ -9,7 +9,7 @@ import math
 
 import torch
 from einops import einsum
-from jaxtyping import Bool, Float, Int64, Shaped
+from jaxtyping import Bool, Float, Shaped
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
@@ -136,7 +136,7 @@ def reference_attention(
     return weights @ v, weights
 
 
-def length_factor(count: Int64[Tensor, "*rows"]) -> Float[Tensor, "*rows"]:
+def length_factor(count: Shaped[Tensor, "*rows"]) -> Float[Tensor, "*rows"]:
     """1 + log n. Under it, a logit that leads n - 1 others by 1 keeps over 73% of the mass, whatever n is."""
     return 1 + count.clamp(min=1).log()
 

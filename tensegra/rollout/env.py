@@ -31,7 +31,7 @@ class Spec:
     stoppable: bool = False
     """The agent chooses when the episode ends."""
     bound: bool = False
-    """Candidate i is entity i of the graph, so there are no keys. Only such a graph may change during an episode."""
+    """Candidate i is entity i of the graph, so there are no keys."""
     edge_features: int = 0
     readout: int = 0
     """How many numbers are read out of each candidate's state. The environment says what they mean."""

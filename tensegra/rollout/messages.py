@@ -30,9 +30,9 @@ class Observation:
     present: Bool[Tensor, "batch candidate"]
     """False on padding."""
     keys: Float[Tensor, "batch candidate key"] | None = None
-    """Opaque identities, to be matched with the graph's. They are fixed for the episode."""
+    """Opaque identities, to be matched with the graph's. If either change, tokens are bound afresh."""
     graph: RuntimeGraph | None = None
-    """Fixed too, unless `Spec.bound`. Then show the same object until it changes: agents index each new one."""
+    """It may change. Like the keys, show the same object until it does: agents look through each new one."""
     verdicts: Int64[Tensor, "batch candidate"] | None = None
     """The executor's `Verdict` on each proposal of the last microstep."""
     returns: Returns | None = None

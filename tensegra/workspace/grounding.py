@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from tensegra.attention import Grounding, IndexBinding, RuntimeGraph, TokenEdges, lift_edges
-from tensegra.batches import pytree
+from tensegra.batches import pytree, take
 from tensegra.errors import InputError
 from tensegra.rollout import Observation, Spec
 from tensegra.workspace.flops import costs
@@ -89,7 +89,7 @@ def token_edges(
         features = graph.weight.new_zeros(*graph.weight.shape, 0) if apart else None
     if inverses:
         graph, features = graph.with_inverses(), None if features is None else features.repeat(1, 2, 1)
-    return lift_edges(graph, binding.query, binding.key, features)
+    return lift_edges(graph, binding.query, binding.key, features, soft=binding.soft)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,14 +98,36 @@ class Shown:
 
     graph: RuntimeGraph | None
     edge_features: Tensor | None
+    keys: Tensor | None
 
     @classmethod
     def of(cls, observation: Observation) -> "Shown":
-        return cls(observation.graph, observation.edge_features)
+        return cls(observation.graph, observation.edge_features, observation.keys)
 
     def still(self, observation: Observation) -> bool:
         """Whether the observation shows these very objects."""
-        return self.graph is observation.graph and self.edge_features is observation.edge_features
+        same_edges = self.graph is observation.graph and self.edge_features is observation.edge_features
+        return same_edges and self.keys is observation.keys
+
+    def same_keys(self, observation: Observation) -> bool:
+        """Whether its tokens and entities have keys, and these ones, so that a binding still holds."""
+        old, new = self.graph, observation.graph
+        if self.keys is None or old is None or new is None:
+            return False
+        return _equal((self.keys, old.keys, old.present), (observation.keys, new.keys, new.present))
+
+    def same_edges(self, observation: Observation) -> bool:
+        """Whether its graph equals this one. An environment may well build the same graph at every microstep."""
+        return _equal((self.graph, self.edge_features), (observation.graph, observation.edge_features))
+
+    def narrowed(self, episodes: Tensor) -> "Shown":
+        return Shown(*take((self.graph, self.edge_features, self.keys), episodes))
+
+
+def _equal(one: object, other: object) -> bool:
+    """Whether two nests hold equal tensors."""
+    old, new = ([leaf for leaf in pytree.tree_leaves(nest) if isinstance(leaf, Tensor)] for nest in (one, other))
+    return len(old) == len(new) and all(x is y or x.equal(y) for x, y in zip(old, new, strict=True))
 
 
 def resized(memory: T, present: Bool[Tensor, "batch old"], rows: int) -> T:

@@ -60,6 +60,8 @@ class Binding:
     """As the token that is read."""
     logits: tuple[Tensor, ...] = ()
     """Any `[batch, row, entity + 1]` logits for imitation to train towards `Labels.entity`. The last column is null."""
+    soft: bool = False
+    """The weights are probabilities: a row attends and points to a neighbour in proportion to its binding's."""
 
 
 class GroundingPart(Protocol):
@@ -68,7 +70,7 @@ class GroundingPart(Protocol):
     def forward(self, observation: Observation, state: Rows, previous: Binding | None) -> Binding:
         """`state` is the workspace as the last microstep left it. Return `previous` itself to keep it, at no cost.
 
-        `previous` is None at the first microstep, and whenever a bound graph has changed.
+        `previous` is None at the first microstep, whenever a bound graph has changed, and when any key has.
         """
 
 

@@ -35,7 +35,8 @@ class OperandHead(nn.Module):
             return DensePointer(logits.masked_fill(~present[:, None, None], -torch.inf))
         on_edge = edges.weight if edges.features is None else torch.cat([edges.weight, edges.features], 1)
         offered = torch.cat([key.flatten(0, 1).index_select(0, edges.key), on_edge.to(key)], 1)
-        return EdgePointer(edges, (query.flatten(0, 1).index_select(0, edges.query) * offered[:, None]).sum(-1))
+        logits = (query.flatten(0, 1).index_select(0, edges.query) * offered[:, None]).sum(-1)
+        return EdgePointer(edges, logits if edges.certainty is None else logits + edges.certainty.log()[:, None])
 
 
 class PooledHead(nn.Module):

@@ -104,7 +104,7 @@ def two_steps(agent, first, second):
 
 def test_a_new_graph_or_new_features_are_read_and_an_unchanged_one_is_indexed_once(monkeypatch):
     lifts, lift = [], grounding.lift_edges
-    monkeypatch.setattr(grounding, "lift_edges", lambda *arguments: lifts.append(1) or lift(*arguments))
+    monkeypatch.setattr(grounding, "lift_edges", lambda *given, soft: lifts.append(1) or lift(*given, soft=soft))
     env, agent = Growing(), WorkspaceAgent(Growing.spec).eval()
     shown = env.observe(env.reset(Episodes.range(3)))
     same = two_steps(agent, shown, replace(shown))
@@ -115,7 +115,7 @@ def test_a_new_graph_or_new_features_are_read_and_an_unchanged_one_is_indexed_on
 
 
 def test_a_local_workspace_with_no_pointers_never_touches_the_edges(monkeypatch):
-    monkeypatch.setattr(grounding, "lift_edges", lambda *arguments: pytest.fail("the edges were lifted"))
+    monkeypatch.setattr(grounding, "lift_edges", lambda *given, soft: pytest.fail("the edges were lifted"))
     env = Growing()
     agent = WorkspaceAgent(replace(env.spec, arities=()), WorkspaceConfig(structure="local")).eval()
     shown = env.observe(env.reset(Episodes.range(3)))
