@@ -7,7 +7,7 @@ hands on the states that are given, and the first layer above it stops the pass.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from functools import partial
+from functools import cache, partial
 from typing import Any, NoReturn, Self
 
 import torch
@@ -53,6 +53,8 @@ class Backbone:
             raise InputError(f"{base.source} is read after {self.layer} layers, so {trained} cannot be tuned or biased")
         self.frozen = 0 if trained is None else self.layer - trained
         self.biased: dict[nn.Module, Role] = {}
+        self.shortcut = False
+        """Whether training runs the biased layer for the bound tokens alone. See `_run_bound`."""
         self._exact = {weight: weight.data for weight in self.model.parameters()}
         self._starts: dict[str, Tensor] = {}
         self._device: torch.device | None = None
@@ -94,6 +96,7 @@ class Backbone:
             raise InputError(f"{self.base.source} is read after {self.layer} layers, so {layers} cannot be biased")
         attention, heads = install(self.model)
         self.biased = dict(list(attention.items())[: self.layer][-layers:])
+        self.shortcut = 0 < self.frozen == self.layer - layers == self.layer - 1 and self._mixes_only_by_attention()
         return heads
 
     @torch.inference_mode(False)
@@ -107,7 +110,7 @@ class Backbone:
     def cached(self, texts: Sequence[Tokens], device: torch.device) -> list[Tensor]:
         """Each text's states after the frozen layers, on the CPU. Those that are not yet cached are encoded."""
         self._place(device)
-        return self._cache.states(texts, self._encode)
+        return self._cache(self.frozen).states(texts, partial(self._encode, self.frozen, None))
 
     def run(
         self,
@@ -125,14 +128,57 @@ class Backbone:
             return torch.cat(frozen).to(device).float()
         for part in self._split(self.frozen)[0]:
             part.train(dropout)
+        if self.shortcut and structure is not None and torch.is_grad_enabled() and not (weights or dropout):
+            return self._run_bound(texts, frozen, structure, device)
         weights = {name: weight.to(self.model.get_parameter(name).dtype) for name, weight in weights.items()}
         found: dict[int, Tensor] = {}
         for rows in _batches(texts):
-            below = pad_sequence([frozen[row] for row in rows], batch_first=True).to(device).float() if frozen else None
+            below = _padded([frozen[row] for row in rows], device) if frozen else None
             graph = {} if structure is None else {KEYWORD: structure.of(rows)}
             states = self._pass([texts[row] for row in rows], self.layer, below, weights, **graph)
             found |= {row: one[: len(texts[row])] for row, one in zip(rows, states.unbind(), strict=True)}
         return torch.cat([found[row] for row in range(len(texts))]).float()
+
+    def _run_bound(
+        self, texts: Sequence[Tokens], frozen: list[Tensor], structure: Structure, device: torch.device
+    ) -> Float[Tensor, "packed hidden"]:
+        """`run`, where the top layer is biased and nothing is tuned.
+
+        The bias changes what a token reads only if the token is bound. So the other tokens' states come from a cache,
+        and what follows the attention, which is most of a layer's work, runs for the bound tokens alone.
+        """
+        encode = partial(self._encode, self.layer, dict(zip(texts, frozen, strict=True)))
+        states = torch.cat(self._cache(self.layer).states(texts, encode)).to(device).float()
+        starts = torch.tensor([0, *map(len, texts)], device=device).cumsum(0)
+        places, given, read = [], [], []
+        for rows in _batches(texts):
+            below, part = _padded([frozen[row] for row in rows], device), structure.of(rows)
+            attended, *others = self._attended([texts[row] for row in rows], below, **{KEYWORD: part})
+            text, token = part.query_binding.any(-1).nonzero().T
+            places.append(starts[rows][text] + token)
+            given.append(below[text, token])
+            read.append(attended[text, token])
+        if not len(bound := torch.cat(places)):
+            return states
+        return states.index_copy(0, bound, self._after_attention(torch.cat(given), torch.cat(read), others).float())
+
+    def _attended(self, texts: Sequence[Tokens], below: States, **inputs: Any) -> Any:
+        """All that the biased attention returns."""
+        with next(iter(self.biased)).register_forward_hook(lambda module, args, output: _stop(output)):
+            return self._pass(texts, self.layer, below, **inputs)
+
+    def _after_attention(self, given: Tensor, read: Tensor, others: Sequence[Any]) -> Float[Tensor, "token hidden"]:
+        """The biased layer's output, for tokens that were `given` to it and have `read` this. Each goes as one text."""
+        with _standing_in(dict.fromkeys(self.biased, lambda *args, **kwargs: (read[:, None], *others))):
+            return self._pass([(1,)] * len(given), self.layer, given[:, None])[:, 0]
+
+    @torch.no_grad()
+    def _mixes_only_by_attention(self) -> bool:
+        """Whether `_run_bound` is right. It is not for a layer that also has a convolution or a recurrence."""
+        texts = [(1, 2, 3)]
+        attended, *others = self._attended(texts, below := self._pass(texts, self.frozen))
+        apart = self._after_attention(below[0], attended[0], others)
+        return torch.allclose(apart, self._pass(texts, self.layer, below)[0], atol=1e-4, rtol=1e-4)
 
     def _split(self, first: int) -> tuple[list[Any], list[Any]]:
         """The modules from layer `first` up to the one that is read, and those above."""
@@ -150,13 +196,18 @@ class Backbone:
         self.model.to(device)
         for weight, exact in self._exact.items():
             weight.data = exact.to(device, self.dtype if weight in matrices else exact.dtype)
-        self._cache = StateCache(self.base.revision + "-own-code" * self.base.own_code, self.frozen, self.dtype)
+        self._cache = cache(
+            partial(StateCache, self.base.revision + "-own-code" * self.base.own_code, dtype=self.dtype)
+        )
 
-    def _encode(self, texts: list[Tokens]) -> Iterator[dict[Tokens, Tensor]]:
+    def _encode(
+        self, stop: int, frozen: Mapping[Tokens, Tensor] | None, texts: list[Tokens]
+    ) -> Iterator[dict[Tokens, Tensor]]:
         for rows in _batches(texts):
             batch = [texts[row] for row in rows]
+            below = _padded([frozen[text] for text in batch], self._device or CPU) if frozen else None
             with torch.no_grad():
-                states = self._pass(batch, self.frozen).to(CPU, self.dtype)
+                states = self._pass(batch, stop, below).to(CPU, self.dtype)
             yield {text: row[: len(text)].clone() for text, row in zip(batch, states, strict=True)}
 
     def _pass(
@@ -179,7 +230,9 @@ class Backbone:
             stand_ins |= self._skips(states)
         try:
             with _standing_in(stand_ins), torch.autocast(device.type, torch.bfloat16, self.dtype == torch.bfloat16):
-                found: Tensor = functional_call(self.model, dict(weights or {}), kwargs=inputs)[0]
+                found: Tensor = functional_call(self.model, dict(weights or {}), (), inputs, tie_weights=bool(weights))[
+                    0
+                ]
         except _Reached as reached:
             found = reached.args[0]
         return found
@@ -227,7 +280,7 @@ class Backbone:
 
 
 class _Reached(Exception):
-    """Carries the input of the first layer that is not to run."""
+    """Ends a pass, and carries what it has come to."""
 
 
 def _stop(hidden_states: Tensor, *args: Any, **kwargs: Any) -> NoReturn:
@@ -252,6 +305,10 @@ def _batches(texts: Sequence[Tokens]) -> Iterator[list[int]]:
         end = start + max(1, BATCH_TOKENS // len(texts[order[start]]))
         yield order[start:end]
         start = end
+
+
+def _padded(states: list[Tensor], device: torch.device) -> States:
+    return pad_sequence(states, batch_first=True).to(device).float()
 
 
 def _projects(part: nn.Module) -> bool:

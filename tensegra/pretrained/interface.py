@@ -139,7 +139,11 @@ def attend(
         weights = _weights_with(position_bias, query.float(), key.float(), attention_mask, **arguments)
     elif options.get("dropout") or shows_weights:
         _, weights = reference_attention(query.float(), key.float(), value.float(), allowed=attention_mask, **arguments)
-    if weights is None:
+    if weights is None and query.is_cpu and value.dtype.itemsize < 4 and torch.is_grad_enabled():
+        with torch.autocast("cpu", enabled=False):  # There, its gradient is several times slower in bfloat16.
+            exact = (x.float() for x in (query, key, value))
+            output = structural_attention(*exact, allowed=attention_mask, **arguments).to(value.dtype)
+    elif weights is None:
         output = structural_attention(query, key, value, allowed=attention_mask, **arguments)
     else:
         weights = nn.functional.dropout(weights.to(value.dtype), options.get("dropout", 0.0))

@@ -54,7 +54,7 @@ class PerceptionConfig:
     mask_spans: bool = False
     """Show the model its mask token in place of each span."""
     dropout: float = 0.1
-    """In training, on the model's states and in the reader. At 0, the model's own dropout is off too."""
+    """In training, on the model's states and in the reader. The model's own is on if this is and it is tuned."""
     precision: Literal["auto", "float32"] = "auto"
     """`auto` runs the model in bfloat16 on hardware that has it."""
     trust_code: bool = False
@@ -186,7 +186,8 @@ class PretrainedPerception(nn.Module):
             shares = binding / binding.sum(2, keepdim=True).clamp(min=1)
             both_ways, strength = torch.cat([relations, relations.mT], 1), STRENGTH_GAIN * self.strength
             structure = Structure(shares, shares, both_ways, strength, backbone.biased)
-        states = backbone.run(tokens, device, self._weights(), structure, dropout=self.training and config.dropout > 0)
+        dropout = self.training and config.dropout > 0 and len(self.tuned) > 0
+        states = backbone.run(tokens, device, self._weights(), structure, dropout=dropout)
         real = torch.arange(binding.shape[1], device=device) < lengths[:, None]
         with torch.autocast(device.type, torch.bfloat16, self.training and backbone.dtype == torch.bfloat16):
             summary, states = self.reader(states.to(self.norm.weight.dtype), real)

@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
 from transformers import AutoModel, AutoTokenizer
+from transformers.models.roberta.modeling_roberta import RobertaIntermediate
 
 from tensegra.agents import WorkspaceAgent, WorkspaceConfig
 from tensegra.attention import RuntimeGraph
@@ -136,6 +137,33 @@ def test_an_episode_is_read_alike_in_any_batch(kind, folder):
     assert_close(part(observation), torch.cat(alone), **CLOSE)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("layer", [3, 4])
+def test_a_biased_top_layer_trains_on_its_bound_tokens_alone_as_it_would_on_all(kind, layer, folder):
+    part, found = jolt(part_of(folder(kind), layer=layer, biased=1, reader=1)), []
+    assert part.backbone.shortcut
+    for part.backbone.shortcut in (True, False):
+        tokens = part(shown(edges=[(0, 1, 0), (1, 0, 1)]))
+        found.append((tokens, *torch.autograd.grad(tokens.square().sum(), part.strength)))
+        found.append(part(shown(spans=[[(0, 0)] * 3] * 2)))
+    assert found[0][1].any()
+    assert_close(found[:2], found[2:], **CLOSE)
+
+
+def test_a_layer_that_mixes_tokens_after_its_attention_is_run_whole(folder, monkeypatch):
+    monkeypatch.setattr(RobertaIntermediate, "forward", lambda self, states: self.dense(states).cumsum(1))
+    assert not part_of(folder("roberta"), biased=1).backbone.shortcut
+
+
+def test_a_bias_that_has_learned_nothing_changes_nothing_in_training(folder):
+    model, found = folder("roberta"), []
+    for biased in (0, 1, 2):
+        part = part_of(model, biased=biased, dropout=0.3).train()
+        torch.manual_seed(0)
+        found.append(part(shown()))
+    assert_close(found[1:], found[:1] * 2, **CLOSE)
+
+
 def test_bfloat16_is_close_to_float32(folder, monkeypatch):
     monkeypatch.setattr("tensegra.pretrained.backbone._has_bfloat16", lambda device: True)
     model = folder("roberta", initializer_range=0.1)
@@ -146,6 +174,7 @@ def test_bfloat16_is_close_to_float32(folder, monkeypatch):
         assert all(weight.grad.isfinite().all() for weight in rounded.tuned.values())
 
 
+@torch.no_grad()
 def test_an_agent_reads_once_an_episode_and_again_where_the_biasing_edges_change(folder):
     options = {"model": folder("roberta"), "biased": 1, "precision": "float32"}
     agent = jolt(WorkspaceAgent(SPEC, WorkspaceConfig(width=8, perception=options))).eval()
