@@ -1,5 +1,8 @@
 """Where the networks run. Environments always run on the CPU."""
 
+import ctypes
+import platform
+
 import torch
 
 from tensegra.errors import InputError
@@ -26,3 +29,13 @@ def configure_cpu(threads: int) -> None:
         raise InputError(f"threads must be positive, got {threads}")
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
+
+
+def release_free_memory() -> None:
+    """Hand the heap's free pages back to the system, which glibc does by itself only for those at its end.
+
+    Batches of text differ in size, and the kernels that are kept for each size come to lie between the freed tensors.
+    Without this, training with a language model holds another gigabyte every 200 updates.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -17,10 +17,13 @@ from tensegra.halting import Strategy
 from tensegra.options import NOT_NEGATIVE, POSITIVE, check_ranges
 from tensegra.rollout import Agent, Env, Episodes, Predictor, Split, Task, evaluate
 from tensegra.rollout.data import Seen, episodes_within, note_seen
+from tensegra.runs.devices import release_free_memory
 from tensegra.training.algorithm import Algorithm, ChecksSetup, Setup, grounding_weights
 from tensegra.training.optimiser import Optimiser
 from tensegra.training.progress import Progress, Update, with_batch
 from tensegra.training.resume import SaveEvery, StateFile, describe
+
+_RELEASE_EVERY = 25
 
 
 @dataclass(frozen=True)
@@ -130,6 +133,8 @@ def train(
             # Success ranks first, up to its floor, so that giving up early never wins on utility.
             success = min(means.get("success", 1.0), config.success_floor)
             progress.consider(agent, step, (success, round(means["utility"], 9)))
+        if step % _RELEASE_EVERY == 0:
+            release_free_memory()
         watch(last := Update(step, figures, batches))
         if state is not None:
             progress.updates.append(last)
