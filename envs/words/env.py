@@ -133,7 +133,7 @@ class WordProblems(Problem):
     def _train(self) -> dict[Split, list[Question]]:
         if self.config.train is None:
             raise InputError("give env.train=FILE: a CSV file or JSON Lines of question and answer")
-        questions = read_questions(self.config.train)
+        questions = read_questions(self.config.train, equations=self.config.equations)
         if len(questions) < 2:
             raise InputError(f"{self.config.train} has one question; one is needed to train on and one to select by")
         chosen = selected(questions, self.config.selection)
@@ -144,7 +144,7 @@ class WordProblems(Problem):
     def _test(self) -> list[Question]:
         if self.config.test is None:
             raise InputError("give env.test=FILE to evaluate on, or split=selection")
-        return read_questions(self.config.test)
+        return read_questions(self.config.test, equations=self.config.equations)
 
     def _needed(self, question: Question) -> set[Fraction]:
         """The numbers in all the shortest derivations. The equation is left aside, so that every arm has one text."""
@@ -167,7 +167,7 @@ class WordsEnv(DerivationEnv):
     @property
     def priors(self) -> tuple[str, ...]:
         own = (
-            "rules find the quantities in the text",
+            "the quantities are those that the file lists, or else those that rules find in the text",
             "each is marked by its clause's words in common with the question",
         )
         varied = "training problems are varied by rules of English: reversal, distractors and reordering"

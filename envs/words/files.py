@@ -20,15 +20,20 @@ MAX_EQUATION = 500
 
 _KEYS = ("question", "answer", "equation", "numbers", "body", "ques")
 _EXPECTED = 'one object a line, or a list of them, such as {"question": "...", "answer": 7}'
+_CURE = "mend or empty it, or give env.equations=false to learn from the answers alone"
 _PLACEHOLDER = re.compile(r"number(\d{1,3})")
 _INFIX = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
 
 
-def read_questions(file: str | Path) -> list[Question]:
-    """The problems of a `.csv` or `.tsv` file, or else of JSON. A warning names any numeral that is unread."""
+def read_questions(file: str | Path, *, equations: bool = True) -> list[Question]:
+    """The problems of a `.csv` or `.tsv` file, or else of JSON. A warning names any numeral that is unread.
+
+    Without `equations`, that column is not read, and so may hold anything.
+    """
     path = Path(file).expanduser()
     rows = _table(path) if path.suffix.lower() in (".csv", ".tsv") else _lines(path)
-    if not (questions := [_question(row, origin) for origin, row in rows]):
+    ignored = {} if equations else {"equation": None}
+    if not (questions := [_question({**row, **ignored}, origin) for origin, row in rows]):
         raise InputError(f"{path} holds no questions")
     if unread := [f"{numeral!r:.40} ({one.origin})" for one in questions for numeral in one.unread]:
         more = f", and {len(unread) - 5:,} more" * (len(unread) > 5)
@@ -141,4 +146,4 @@ def _equation(text: str, numbers: list[Fraction], origin: str) -> "Equation | No
             return equation
     except (SyntaxError, StopIteration, RecursionError):
         pass
-    raise InputError(f"{origin}: the equation must be of + - * /, such as (5 + 3) / 2, but is {text!r:.60}")
+    raise InputError(f"{origin}: the equation must be of + - * /, such as (5 + 3) / 2, but is {text!r:.60}; {_CURE}")
