@@ -32,11 +32,16 @@ class Subject:
     """Whether an intervention that never applies is an error. In a few of an audit's episodes, it need not be."""
 
     def play(
-        self, interventions: Mapping[str, Intervention] | None = None, watch: Callable[[Microstep], None] | None = None
+        self,
+        interventions: Mapping[str, Intervention] | None = None,
+        watch: Callable[[Microstep], None] | None = None,
+        *,
+        narrow: bool = False,
     ) -> dict[str, Tensor]:
         """Each metric of each episode, as `evaluate` gives them.
 
-        Interventions and `watch` meet one batch at a time, so they should key by `moment.episodes.index`.
+        Interventions and `watch` meet one batch at a time, so they should key by `moment.episodes.index`. If they do,
+        `narrow` lets ended episodes leave the batch, as in `rollout`.
         """
 
         def both(step: Microstep) -> None:
@@ -48,6 +53,7 @@ class Subject:
             "batch_size": self.batch_size,
             "halting": self.halting,
             "must_apply": self.must_apply,
+            "narrow": narrow,
         }
         return evaluate(self.env, self.agent, self.episodes, interventions=interventions, watch=both, **options)
 
