@@ -97,7 +97,7 @@ def headline() -> Iterator[Row]:
         (
             "B folded into A: the learned active inference agent on programs",
             playing(),
-            patch.object(objective.Scorer, "folded", lambda scorer, belief: scorer.plain([belief])),
+            patch.object(objective.Scorer, "folded", lambda scorer, belief, step: scorer.plain([belief], step)),
         ),
         ("Entropies in pieces: the same agent", playing(), patch.object(objective, "CACHE_ENTRIES", math.inf)),
     ):

@@ -89,7 +89,7 @@ class PomdpEnv:
         states, actions, observations = len(problem.states), len(problem.actions), len(problem.observations)
         self.spec = Spec(features=observations + actions, operations=problem.actions)
         # Large enough to hide the cost of each call, and small enough that beliefs stay in the CPU's cache.
-        self.batch_size = max(16, min(8192, 2**19 // max(states * actions, self.spec.features)))
+        self.batch_size = max(16, min(8192, 2**20 // max(states * actions, self.spec.features)))
         self._start, self._move, self._see = map(_Sampler, (problem.start, problem.transitions, problem.likelihood))
         self._rewards = problem.rewards.expand(actions, states, states, observations)
 

@@ -35,7 +35,8 @@ class PublicPomdp:
                 "lower the agent's discount, or use leaves=none"
             )
         if discount not in self._solved:
-            self._solved[discount] = point_based_values(self._exact, Objective(discount, 0.0)).for_model(self._model)
+            values = point_based_values(self._exact, Objective(discount, 0.0), progress=True)
+            self._solved[discount] = values.for_model(self._model)
         return self._solved[discount]
 
 
@@ -53,6 +54,6 @@ class FinitePomdp(PublicPomdp):
     def leaves_for(self, steps: int, objective: Objective) -> LeafValues:
         discount = float(objective.gamma)
         if discount not in self._by_steps:
-            values = finite_horizon_values(self._exact, Objective(discount, 0.0), self.steps_left(0))
+            values = finite_horizon_values(self._exact, Objective(discount, 0.0), self.steps_left(0), progress=True)
             self._by_steps[discount] = [leaves.for_model(self._model) for leaves in values]
         return self._by_steps[discount][steps - 1]

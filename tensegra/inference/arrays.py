@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from tensegra.errors import InputError
 from tensegra.options import real_number
@@ -47,6 +48,17 @@ def as_tensor(name: str, value: Any) -> Tensor:
     # Torch has neither a foreign byte order nor anything wider than a double.
     native = np.float64 if array.itemsize > 8 else array.dtype.newbyteorder("=")
     return torch.from_numpy(array.astype(native, copy=False))
+
+
+def numpy_view(value: Any) -> np.ndarray | None:
+    """A tensor's NumPy view, if it has one that loses nothing: an array carries no gradient and no tangent."""
+    if type(value) is not Tensor or not value.is_cpu or value.requires_grad or value.dtype is torch.bfloat16:
+        return None
+    try:
+        array = value.numpy()
+    except RuntimeError:  # Under `torch.func`, a tensor has no storage.
+        return None
+    return array if forward_ad.unpack_dual(value).tangent is None else None
 
 
 def unboxed(value: Any) -> Any:

@@ -30,7 +30,9 @@ class Batch:
         for count in counts:
             if self.shape[:1] != (count,):
                 shape = [*self.shape, sum(model.states)]
-                raise InputError(f"{name} has shape {shape}, expected {count} rows: one for each model or cost")
+                timed = model.C_time_axis is None and any(c.ndim > 1 for c in model.C)
+                hint = "; if C varies with time and not by row, give C_time_axis" if timed else ""
+                raise InputError(f"{name} has shape {shape}, expected {count} rows: one for each model or cost{hint}")
         self.lead = self.shape[:1] if counts else ()
         self.belief = [self._nodes(name, marginal) for marginal in marginals]
 

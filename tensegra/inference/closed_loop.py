@@ -32,7 +32,8 @@ def closed_loop_free_energy(
     """G of each action, acting best after every observation: G(q, u) = g(q, u) + γ E_o min_u' G(q', u').
 
     After `depth` actions, G is minus the `leaves`, or 0 without any; depth 0 reads the leaves alone. An unavailable
-    action scores infinity, and a belief with no available action ends the episode.
+    action scores infinity, and a belief with no available action ends the episode. Where preferences vary with
+    time, the leaves should be those of `model.later(depth)`.
     """
     steps = whole_number("depth", depth, 0, MAX_DEPTH)
     if steps == 0 and leaves is None:
@@ -77,10 +78,10 @@ class _Search:
         branches = int(possible.sum((-1, -2)).max()) * self.model.actions // possible.shape[-1]
         return int(branches**levels * width)
 
-    def free_energy(self, nodes: Float[Tensor, "... state node"], depth: int) -> Tensor:
-        """`[..., action, node]`."""
+    def free_energy(self, nodes: Float[Tensor, "... state node"], depth: int, step: int = 0) -> Tensor:
+        """`[..., action, node]`, for nodes that are `step` steps from now."""
         size = max(PIECE_ENTRIES // (math.prod(nodes.shape[:-2]) * self._width(depth)), 1)
-        pieces = [self._expand(piece, depth) for piece in nodes.split(size, -1)]
+        pieces = [self._expand(piece, depth, step) for piece in nodes.split(size, -1)]
         return pieces[0] if len(pieces) == 1 else torch.cat(pieces, -1)
 
     def _width(self, depth: int) -> int:
@@ -92,18 +93,18 @@ class _Search:
             return actions * (states + max(self.model.observations))
         return actions * states * math.prod(self.model.observations)
 
-    def _expand(self, nodes: Tensor, depth: int) -> Tensor:
+    def _expand(self, nodes: Tensor, depth: int, step: int) -> Tensor:
         allowed = self.scorer.allowed([nodes])
         if depth == 0:
             assert self.leaves is not None
             score = -self.leaves.by_action(nodes)
         else:
-            score = self.scorer.score([nodes])
+            score = self.scorer.score([nodes], step)
             if depth > 1 or self.leaves is not None:
-                score = score + self.scorer.discount * self._future(nodes, allowed, depth - 1)
+                score = score + self.scorer.discount * self._future(nodes, allowed, depth - 1, step + 1)
         return score if allowed is None else score.masked_fill(~allowed, math.inf)
 
-    def _future(self, nodes: Tensor, allowed: Tensor | None, depth: int) -> Float[Tensor, "... action node"]:
+    def _future(self, nodes: Tensor, allowed: Tensor | None, depth: int, step: int) -> Float[Tensor, "... action node"]:
         """E_o min G over the children of each node and action, visiting only those that can occur."""
         tables, count = self.scorer.tables, nodes.shape[-1]
         (prior,) = tables.advance([nodes])
@@ -121,7 +122,8 @@ class _Search:
         if depth or allowed is not None:
             # Rows are padded with dead branches. They weigh nothing, but must still be valid beliefs.
             children = torch.where(weight > 0, children / weight.clamp_min(UNLIKELY), 1 / children.shape[-2])
-            best = weight * self.free_energy(children, depth).amin(-2, keepdim=True).nan_to_num(math.nan, posinf=0)
+            least = self.free_energy(children, depth, step).amin(-2, keepdim=True)
+            best = weight * least.nan_to_num(math.nan, posinf=0)
         else:
             # Leaf values scale with the belief, so unnormalised children come out already weighted.
             best = self.free_energy(children, 0).amin(-2, keepdim=True)

@@ -1,5 +1,6 @@
 """Learning by counting: Dirichlet distributions over the columns of A, B and D, with forgetting."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from tensegra.errors import InputError
 from tensegra.inference.arrays import FLOOR, Array, Scalar, as_tensor, check_non_negative, parts, scalar
 from tensegra.inference.batch import Batch, joint
-from tensegra.inference.model import GenerativeModel, label
+from tensegra.inference.model import GenerativeModel, label, transition_parts
 from tensegra.inference.tables import Tables
 
 
@@ -30,9 +31,9 @@ class Dirichlet:
     ) -> None:
         self.model, self.prior = model, prior
         self._axes = {name.lower(): axes for name, axes in model.distribution_axes().items()}
-        self.a = self._read("a", a, model.A, 2 + model.action_dependent)
-        self.b = self._read("b", b, model.B, 3)
-        self.d = self._read("d", d, model.D, 1)
+        self.a = self._read("a", [] if a is None else parts(a, 2 + model.action_dependent), model.A)
+        self.b = self._read("b", [] if b is None else transition_parts(b, model.B_action_dependencies), model.B)
+        self.d = self._read("d", [] if d is None else parts(d, 1), model.D)
 
     @classmethod
     def around(cls, model: GenerativeModel, concentration: Scalar = 1.0, learn: str = "ABD") -> "Dirichlet":
@@ -81,8 +82,10 @@ class Dirichlet:
             for factor, (parents, setting) in enumerate(
                 zip(model.B_dependencies, Tables.of(model).settings, strict=True)
             ):
-                control = self._weights(setting[taken], b[factor].shape[-1])
-                evidence.append(_outer([batch.belief[factor], *(before[parent] for parent in parents), control]))
+                shape = b[factor].shape[self._axes["b"][factor] :]
+                control = self._weights(setting[taken], math.prod(shape[1 + len(parents) :]))
+                seen_move = _outer([batch.belief[factor], *(before[parent] for parent in parents), control])
+                evidence.append(seen_move.reshape(*batch.lead, *shape))
             b = self._blend("b", evidence, rate, forgetting)
         return Dirichlet(model, a or None, b or None, self.d or None, self.prior or self)
 
@@ -115,8 +118,8 @@ class Dirichlet:
             return seen
         return (seen == torch.arange(size, device=seen.device).unsqueeze(-1)).to(self.model.dtype)
 
-    def _read(self, name: str, given: Array | None, arrays: tuple[Tensor, ...], rank: int) -> tuple[Tensor, ...]:
-        group = [] if given is None else [as_tensor(name, part).to(arrays[0]) for part in parts(given, rank)]
+    def _read(self, name: str, given: list[Any], arrays: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        group = [as_tensor(name, part).to(arrays[0]) for part in given]
         shapes, expected = [list(counts.shape) for counts in group], [list(array.shape) for array in arrays]
         if group and shapes != expected:
             raise InputError(f"{name} has shapes {shapes}, expected {expected} like {name.upper()}")

@@ -28,8 +28,7 @@ class LearnableModel(nn.Module):
         if set(learn) - set("ABCDR"):
             raise InputError(f"learn must be some of the letters A, B, C, D and R, got {learn!r}")
         self.learn = learn
-        self.A_dependencies, self.B_dependencies = model.A_dependencies, model.B_dependencies
-        self.controls, self.action_dependent = model.controls, model.action_dependent
+        self._structure = model.structure
         self.register_buffer("available", model.available)
 
         reward = model.R
@@ -62,19 +61,8 @@ class LearnableModel(nn.Module):
 
     def forward(self) -> GenerativeModel:
         A, B, C, D, R = ([self._array(name, index) for index in range(count)] for name, count in self._counts.items())
-        return GenerativeModel(
-            A,
-            B,
-            C,
-            D,
-            R=R[0] if R else None,
-            available=self.available,
-            A_dependencies=self.A_dependencies,
-            B_dependencies=self.B_dependencies,
-            controls=self.controls,
-            action_dependent=self.action_dependent,
-            validate=False,
-        )
+        reward = R[0] if R else None
+        return GenerativeModel(A, B, C, D, R=reward, available=self.available, validate=False, **self._structure)
 
     def _array(self, name: str, index: int) -> Tensor:
         stored: Tensor = getattr(self, f"{name}{index}")

@@ -1,19 +1,26 @@
 """Leaf values: what a belief is worth where look-ahead stops, and the QMDP approximation to that."""
 
 import math
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from tensegra.errors import InputError
+from tensegra.inference.arrays import numpy_view
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import Objective, Scorer
+from tensegra.inference.sparse import SparseMatrix, compress
 from tensegra.inference.tables import Tables
 from tensegra.options import whole_number
 
 MAX_SWEEPS = 100_000
+# With this many plans, it pays to find the states that a belief allows. Filtering leaves a sliver on the others.
+MIN_PLANS, SLIVER = 64, 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +42,21 @@ class LeafValues:
             raise InputError(
                 f"leaves has shapes {shapes}, expected [plans, {states}] for each of {model.actions} actions"
             )
+        if all(plans.dtype is model.dtype and plans.device == model.device for plans in self.vectors):
+            return self
         return LeafValues(tuple(plans.to(model.device, model.dtype) for plans in self.vectors))
 
     def by_action(self, belief: Float[Tensor, "... state node"]) -> Tensor:
         """`[..., action, node]`."""
+        counts = [plans.shape[-2] for plans in self.vectors]
+        plain = (plans.ndim == 2 and numpy_view(plans) is not None for plans in self.vectors)
+        if sum(counts) >= MIN_PLANS and all(plain) and isinstance(rows := compress(belief.mT, SLIVER), SparseMatrix):
+            return torch.stack([worth.amax(1) for worth in (rows @ self._columns).split(counts, 1)])
         return torch.stack([(plans @ belief).amax(-2) for plans in self.vectors], -2)
+
+    @cached_property
+    def _columns(self) -> Float[Tensor, "state plan"]:
+        return torch.cat(self.vectors).T.contiguous()
 
 
 def fully_observed_values(model: GenerativeModel, objective: Objective, horizon: int | None = None) -> LeafValues:
@@ -47,18 +64,10 @@ def fully_observed_values(model: GenerativeModel, objective: Objective, horizon:
 
     They cover `horizon` steps, or by default all time, which needs a discount below 1.
     """
-    scorer = Scorer(model, objective, join=True)
-    tables, payoff, discount = scorer.tables, net_payoff(scorer), scorer.discount
-
-    def back_up(value: Tensor) -> Tensor:
-        return payoff + discount * tables.before_transition(value[..., None, None, :]).squeeze(-3)
-
     if horizon is not None:
-        returns = payoff
-        for _ in range(whole_number("horizon", horizon, 1, MAX_SWEEPS) - 1):
-            returns = back_up(_greedy(tables, returns)[0])
-        return LeafValues(returns.split(1, -2))
-
+        return deque(fully_observed_by_steps_left(model, objective, horizon), maxlen=1)[0]
+    scorer, last = Scorer(model, objective, join=True), model.preference_steps - 1
+    tables, payoff, discount = scorer.tables, net_payoff(scorer, last), scorer.discount
     if discount >= 1:
         raise InputError("values over all time need a discount below 1; lower it, or give a horizon")
     # Policy iteration. A policy's value is one linear solve, and gradients flow through the last of them.
@@ -70,18 +79,35 @@ def fully_observed_values(model: GenerativeModel, objective: Objective, horizon:
         _, policy = _greedy(tables, returns)
         followed = (policy.mT.unsqueeze(-1) * transitions).sum(-2)
         value = torch.linalg.solve(identity - discount * followed, (policy * payoff).sum(-2).unsqueeze(-1)).squeeze(-1)
-        returns = back_up(value)
+        returns = _back_up(scorer, value, last)
         # Rounding can swap equally good actions for ever, so stop when no state has gained beyond it.
         noise = 8 * torch.finfo(value.dtype).eps * value.abs().amax(-1, keepdim=True)
         if previous is not None and not (value > previous + noise).any():
             break
         previous = value if previous is None else torch.maximum(previous, value)
+    for step in reversed(range(last)):
+        returns = _back_up(scorer, _greedy(tables, returns)[0], step)
     return LeafValues(returns.split(1, -2))
 
 
-def net_payoff(scorer: Scorer) -> Float[Tensor, "... action state"]:
-    """Preference and reward less cost, for one step."""
-    payoff = scorer.tables.payoff
+def fully_observed_by_steps_left(model: GenerativeModel, objective: Objective, horizon: int) -> Iterator[LeafValues]:
+    """`fully_observed_values` with 1, 2, ... `horizon` of an episode's `horizon` steps left, each from the last."""
+    scorer, last = Scorer(model, objective, join=True), whole_number("horizon", horizon, 1, MAX_SWEEPS) - 1
+    returns = net_payoff(scorer, last)
+    yield LeafValues(returns.split(1, -2))
+    for step in reversed(range(last)):
+        returns = _back_up(scorer, _greedy(scorer.tables, returns)[0], step)
+        yield LeafValues(returns.split(1, -2))
+
+
+def _back_up(scorer: Scorer, value: Float[Tensor, "... state"], step: int) -> Float[Tensor, "... action state"]:
+    onward = scorer.tables.before_transition(value[..., None, None, :]).squeeze(-3)
+    return net_payoff(scorer, step) + scorer.discount * onward
+
+
+def net_payoff(scorer: Scorer, step: int) -> Float[Tensor, "... action state"]:
+    """Preference and reward less cost, for the action that is `step` steps from now."""
+    payoff = scorer.tables.payoff(step)
     if scorer.charge is None:
         return payoff
     if scorer.rows and scorer.model.rows not in (None, *scorer.rows):

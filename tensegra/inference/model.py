@@ -28,7 +28,7 @@ class GenerativeModel:
 
     Args:
         A: Likelihood `[observation, *states]`, or a list with one for each modality.
-        B: Transitions `[next, *states, control]`, or a list with one for each factor.
+        B: Transitions `[next, *states, *controls]`, or a list with one for each factor.
         C: Log-preferences `[observation]`, one for each modality. Zero by default.
         D: Initial belief `[state]`, one for each factor. Uniform by default.
         R: Unobserved reward `[*states, action]` for acting in a state, with an axis for every factor.
@@ -37,6 +37,12 @@ class GenerativeModel:
         B_dependencies: The factors behind the state axes of each B. Its own by default.
         controls: Which control each factor follows. One each by default; `[0, 0]` moves two factors with one.
             An action sets every control, and is numbered with the first control slowest.
+        B_action_dependencies: In place of `controls`, as in pymdp: the controls behind the last axes of each B. A
+            factor may follow several, or none.
+        num_controls: The number of settings of each control. B gives it for every control that a factor follows.
+        C_time_axis: Lets preferences vary over the steps of a plan. With 0, a C may be `[time, observation]`, as in
+            pymdp 1.0; with 1, `[observation, time]`, as in earlier pymdp. Time 0 is the outcome of the next action,
+            and the last entry holds from then on.
         action_dependent: Each A has a last axis for the action just taken.
         validate: Check the values of these arrays, and of the beliefs, observations and actions later used with
             them. Without it only shapes are checked, and tensors are not copied.
@@ -54,13 +60,18 @@ class GenerativeModel:
         A_dependencies: Sequence[Sequence[int]] | None = None,
         B_dependencies: Sequence[Sequence[int]] | None = None,
         controls: Sequence[int] | None = None,
+        B_action_dependencies: Sequence[Sequence[int]] | None = None,
+        num_controls: Sequence[int] | None = None,
+        C_time_axis: int | None = None,
         action_dependent: bool = False,
         validate: bool = True,
     ) -> None:
         self.action_dependent, self.validate = action_dependent, validate
-        given = {"A": parts(A, 2 + action_dependent), "B": parts(B, 3)}
+        self.C_time_axis = None if C_time_axis is None else whole_number("C_time_axis", C_time_axis, -2, 1) % 2
+        follows = _read_controls(controls, B_action_dependencies)
+        given = {"A": parts(A, 2 + action_dependent), "B": transition_parts(B, follows)}
         if C is not None:
-            given["C"] = parts(C, 1)
+            given["C"] = parts(C, 1 if C_time_axis is None or len(given["A"]) > 1 else 2)
         if D is not None:
             given["D"] = parts(D, 1)
         if R is not None:
@@ -77,12 +88,15 @@ class GenerativeModel:
             tuple([(name, tuple([array.shape for array in group])) for name, group in arrays.items()]),
             _read_dependencies("A_dependencies", A_dependencies),
             _read_dependencies("B_dependencies", B_dependencies),
-            _read_controls(controls),
+            follows,
+            None if num_controls is None else _read_numbers("num_controls", num_controls, 1),
+            self.C_time_axis,
             action_dependent,
         )
         self.states, self.observations, self.actions = layout.states, layout.observations, layout.actions
         self.A_dependencies, self.B_dependencies = layout.A_dependencies, layout.B_dependencies
-        self.controls, self.control_sizes = layout.controls, layout.control_sizes
+        self.B_action_dependencies, self.control_sizes = layout.B_action_dependencies, layout.control_sizes
+        self.preference_steps = layout.preference_steps
         self.rows, self._ranks = layout.rows, layout.ranks
         self.C = arrays.get("C") or tuple([self.A[0].new_zeros(size) for size in self.observations])
         self.D = arrays.get("D") or tuple([self.A[0].new_full((size,), 1 / size) for size in self.states])
@@ -117,12 +131,45 @@ class GenerativeModel:
             raise InputError(f"the model has {self.rows} rows, but a batch of {batch} was asked for")
         return torch.cat([prior.expand(batch, -1) for prior in self.D], -1)
 
+    @property
+    def controls(self) -> tuple[int, ...] | None:
+        """The control that each factor follows; None unless each follows just one."""
+        follows = self.B_action_dependencies
+        return tuple(each[0] for each in follows) if all(len(each) == 1 for each in follows) else None
+
+    @property
+    def structure(self) -> dict[str, Any]:
+        """The constructor's arguments that say what the arrays' axes mean."""
+        names = ("A_dependencies", "B_dependencies", "B_action_dependencies", "C_time_axis", "action_dependent")
+        followed = set[int]().union(*self.B_action_dependencies)
+        sizes = None if len(followed) == len(self.control_sizes) else self.control_sizes
+        return {name: getattr(self, name) for name in names} | {"num_controls": sizes}
+
+    def preferences(self, step: int) -> tuple[Tensor, ...]:
+        """Each modality's C, `[..., observation]`, for the outcome of the action that is `step` steps from now."""
+        if self.C_time_axis is None:
+            return self.C
+        axis = self.C_time_axis - 2
+        return tuple(c if c.ndim == 1 else c.select(axis, min(step, c.shape[axis] - 1)) for c in self.C)
+
+    def later(self, steps: int) -> "GenerativeModel":
+        """The model after `steps` actions: the same, less the preferences whose time has passed."""
+        if whole_number("steps", steps, 0) == 0 or self.preference_steps == 1:
+            return self
+        assert self.C_time_axis is not None
+        axis = self.C_time_axis - 2
+        return self.replace(
+            C=[c if c.ndim == 1 else c.tensor_split([min(steps, c.shape[axis] - 1)], axis)[1] for c in self.C]
+        )
+
     def replace(self, **changes: Any) -> "GenerativeModel":
         """A copy with some of the constructor's arguments changed."""
-        names = ["A", "B", "C", "D", "R", "available", "A_dependencies", "B_dependencies", "controls"]
-        arguments = {name: getattr(self, name) for name in (*names, "action_dependent", "validate")}
+        arguments = {name: getattr(self, name) for name in (*"ABCDR", "available", "validate")}
+        arguments |= self.structure | {"controls": None}
         if unknown := changes.keys() - arguments.keys():
             raise InputError(f"a model has no {', '.join(sorted(unknown))}; it has {', '.join(arguments)}")
+        if "controls" in changes:
+            arguments |= {"B_action_dependencies": None, "num_controls": None}
         return GenerativeModel(**(arguments | changes))
 
     def to(self, device: torch.device | str | None = None, dtype: torch.dtype | None = None) -> "GenerativeModel":
@@ -183,8 +230,9 @@ class _Layout:
     observations: Shape
     A_dependencies: Dependencies
     B_dependencies: Dependencies
-    controls: tuple[int, ...]
+    B_action_dependencies: Dependencies
     control_sizes: Shape
+    preference_steps: int
     actions: int
     rows: int | None
     ranks: dict[str, list[int]]
@@ -196,7 +244,9 @@ def _layout_of(
     given: tuple[tuple[str, tuple[Shape, ...]], ...],
     A_on: Dependencies | None,
     B_on: Dependencies | None,
-    controls: tuple[int, ...] | None,
+    follows: Dependencies | None,
+    num_controls: Shape | None,
+    time_axis: int | None,
     action_dependent: bool,
 ) -> _Layout:
     """From the shapes of each named group of arrays. It is cached, for a model that is built anew at every step."""
@@ -204,29 +254,62 @@ def _layout_of(
     factors = tuple(range(len(shapes["B"])))
     A_on = _or_default("A", A_on, (factors,) * len(shapes["A"]), len(factors))
     B_on = _or_default("B", B_on, tuple((factor,) for factor in factors), len(factors))
-    states = _leading_sizes("B", shapes["B"], [len(on) + 2 for on in B_on])
+    follows = tuple((factor,) for factor in factors) if follows is None else follows
+    if len(follows) != len(factors):
+        raise InputError(
+            f"controls or B_action_dependencies must have an entry for each of {len(factors)} factors, "
+            f"got {len(follows)}"
+        )
+    # As in pymdp, a factor that follows no control may have a last axis of length 1, or none.
+    moves = list(zip(shapes["B"], B_on, follows, strict=True))
+    idle = [(1,) * (not by and len(shape) > len(on) + 1 and shape[-1] == 1) for shape, on, by in moves]
+    B_ranks = [1 + len(on) + len(by) + len(axis) for on, by, axis in zip(B_on, follows, idle, strict=True)]
+    states = _leading_sizes("B", shapes["B"], B_ranks)
     observations = _leading_sizes("A", shapes["A"], [len(on) + 1 + action_dependent for on in A_on])
 
-    controls = factors if controls is None else controls
-    if len(controls) != len(factors) or set(controls) != set(range(len(set(controls)))):
-        raise InputError(
-            f"controls must give each of {len(factors)} factors a number, from 0 with no gaps, got {list(controls)}"
-        )
-    sizes = tuple(shapes["B"][controls.index(control)][-1] for control in range(max(controls) + 1))
+    sizes = _control_sizes(shapes["B"], follows, num_controls)
     if (actions := math.prod(sizes)) > MAX_ACTIONS:
         raise InputError(f"the controls combine into {actions:,} actions, and the limit is {MAX_ACTIONS:,}")
 
     last = (actions,) if action_dependent else ()
     expected: dict[str, list[Shape]] = {
-        "B": [(n, *(states[f] for f in on), sizes[c]) for n, on, c in zip(states, B_on, controls, strict=True)],
+        "B": [
+            (n, *(states[f] for f in on), *(sizes[c] for c in by), *axis)
+            for n, on, by, axis in zip(states, B_on, follows, idle, strict=True)
+        ],
         "A": [(n, *(states[f] for f in on), *last) for n, on in zip(observations, A_on, strict=True)],
         "C": [(size,) for size in observations],
         "D": [(size,) for size in states],
         "R": [(*states, actions)],
         "available": [(*states, actions)],
     }
+    steps = 1
+    for index, (shape, size) in enumerate(zip(shapes.get("C", ()), observations, strict=False)):
+        if time_axis is not None and len(shape) > 1:
+            length = max(shape[time_axis - 2], 1)
+            expected["C"][index], steps = (size, length) if time_axis else (length, size), max(steps, length)
     ranks = {name: [len(shape) for shape in group] for name, group in expected.items()}
-    return _Layout(states, observations, A_on, B_on, controls, sizes, actions, _rows(shapes, expected), ranks)
+    return _Layout(states, observations, A_on, B_on, follows, sizes, steps, actions, _rows(shapes, expected), ranks)
+
+
+def _control_sizes(shapes: Sequence[Shape], follows: Dependencies, given: Shape | None) -> Shape:
+    """As given, or else from the first B that follows each control."""
+    found: dict[int, int] = {}
+    for shape, controls in zip(shapes, follows, strict=True):
+        found = dict(zip(reversed(controls), reversed(shape), strict=False)) | found
+    if given is not None:
+        whole_number("a control", max(found, default=0), 0, len(given) - 1)
+        return given
+    if set(found) != set(range(len(found))):
+        raise InputError(f"controls must be numbered from 0 with no gaps, got {sorted(found)}; or give num_controls")
+    return tuple(found[control] for control in range(len(found)))
+
+
+def transition_parts(B: Any, follows: Dependencies | None) -> list[Any]:
+    """One array for each factor, of B or of counts over it."""
+    if follows is None:
+        return parts(B, 3)
+    return parts(B, 2 + len(follows[0]) if len(follows) == 1 else 2)
 
 
 def _read_dependencies(name: str, given: Any) -> Dependencies | None:
@@ -240,12 +323,24 @@ def _read_dependencies(name: str, given: Any) -> Dependencies | None:
     return tuple(tuple(whole_number(f"a factor in {name}", factor, 0) for factor in parents) for parents in given)
 
 
-def _read_controls(given: Any) -> tuple[int, ...] | None:
-    if given is None:
-        return None
+def _read_controls(controls: Any, dependencies: Any) -> Dependencies | None:
+    """The controls that each factor follows, from either way to say so."""
+    if dependencies is None:
+        return None if controls is None else tuple((control,) for control in _read_numbers("controls", controls, 0))
+    if controls is not None:
+        raise InputError("give controls or B_action_dependencies, not both")
+    if nesting(dependencies) != 2:
+        raise InputError(f"B_action_dependencies must be lists of controls, got {dependencies!r:.60}")
+    follows = tuple(_read_numbers("each entry of B_action_dependencies", each, 0) for each in dependencies)
+    if repeated := [list(each) for each in follows if len(set(each)) < len(each)]:
+        raise InputError(f"an entry of B_action_dependencies lists a control twice: {repeated[0]}")
+    return follows
+
+
+def _read_numbers(name: str, given: Any, least: int) -> tuple[int, ...]:
     if nesting(given) != 1:
-        raise InputError(f"controls must be a list with one number for each factor, got {given!r:.60}")
-    return tuple(whole_number("a control", control, 0) for control in given)
+        raise InputError(f"{name} must be a list of whole numbers, got {given!r:.60}")
+    return tuple(whole_number(f"a number in {name}", number, least) for number in given)
 
 
 def label(name: str, index: int, count: int) -> str:
@@ -276,13 +371,14 @@ def _rows(given: dict[str, tuple[Shape, ...]], expected: dict[str, list[Shape]])
     """The length of the one more axis that some arrays have in front."""
     rows = None
     for name, wanted in expected.items():
+        hint = "; if C varies with time, C_time_axis says along which axis" if name == "C" else ""
         if len(shapes := given.get(name, wanted)) != len(wanted):
-            each = "modality" if name == "C" else "factor"
-            raise InputError(f"{name} needs one array for each {each}: expected {len(wanted)}, got {len(shapes)}")
+            each, count = "modality" if name == "C" else "factor", f"expected {len(wanted)}, got {len(shapes)}"
+            raise InputError(f"{name} needs one array for each {each}: {count}{hint}")
         for index, (shape, plain) in enumerate(zip(shapes, wanted, strict=True)):
             if shape[1:] == plain and shape[0] > 0 and rows in (None, shape[0]):
                 rows = shape[0]
             elif shape != plain:
                 either = f"{list(plain)}" + (f" or {[rows, *plain]}" if rows else "")
-                raise InputError(f"{label(name, index, len(shapes))} has shape {list(shape)}, expected {either}")
+                raise InputError(f"{label(name, index, len(shapes))} has shape {list(shape)}, expected {either}{hint}")
     return rows

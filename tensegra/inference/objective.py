@@ -23,7 +23,7 @@ NEGLIGIBLE = 1e-6
 class Objective:
     """What a plan is scored by, beyond the model's own preferences and rewards.
 
-    G = Σ_τ γ^(τ−1) [−(C · p(o) + E R + β · information + novelty) + cost(u) + loop_penalty(u)]
+    G = Σ_τ γ^(τ−1) [−(C_τ · p(o) + E R + β · information + novelty) + cost(u) + loop_penalty(u)]
 
     Attributes:
         discount: γ, from 0 to 1.
@@ -97,13 +97,12 @@ class Scorer:
                 gains = tables.like_B([gain.to(model.A[0]) for gain in counts.novelty("b")])
                 self.novel_B = [reduce(torch.add, spread_B(model, gains))] if spread else gains
 
-    def score(self, belief: Sequence[Tensor]) -> Float[Tensor, "... action node"]:
-        """G of each action at each node, for beliefs `[..., state, node]` by factor."""
+    def score(self, belief: Sequence[Tensor], step: int = 0) -> Float[Tensor, "... action node"]:
+        """G of each action at each node, `step` steps from now, for beliefs `[..., state, node]` by factor."""
         # Folding B into A costs as much as scoring one node for each state.
         foldable = len(belief) == 1 and not self.novel_A and not self.novel_B
-        score = (
-            self.folded(belief[0]) if foldable and belief[0].shape[-1] >= belief[0].shape[-2] else self.plain(belief)
-        )
+        fold = foldable and belief[0].shape[-1] >= belief[0].shape[-2]
+        score = self.folded(belief[0], step) if fold else self.plain(belief, step)
         return score if self.charge is None else score + self.charge.unsqueeze(-1)
 
     def allowed(self, belief: Sequence[Tensor]) -> Bool[Tensor, "... action node"] | None:
@@ -112,16 +111,16 @@ class Scorer:
             return None
         return self.tables.forbidden @ joint(belief, range(len(belief))) <= NEGLIGIBLE
 
-    def plain(self, belief: Sequence[Tensor]) -> Float[Tensor, "... action node"]:
+    def plain(self, belief: Sequence[Tensor], step: int = 0) -> Float[Tensor, "... action node"]:
         """Term by term, from the predicted states."""
         model, tables = self.model, self.tables
         after = tables.advance(belief)
         flat = [marginal.flatten(-2) for marginal in after]
-        gains = []
+        gains, preferences = [], model.preferences(step)
         for modality, parents in enumerate(model.A_dependencies):
             states = joint(flat, parents).unflatten(-1, (model.actions, -1))
             outcome = emit(tables.likelihoods[modality], states)
-            worth = model.C[modality][..., None, None]
+            worth = preferences[modality][..., None, None]
             if self.epistemic:
                 worth = worth - self.beta * safe_log(outcome)
                 gains.append(-self.beta * emit(tables.ambiguities[modality], states).squeeze(-3))
@@ -134,11 +133,11 @@ class Scorer:
             gains.append(tables.reward @ joint(belief, range(len(belief))))
         return -reduce(torch.add, gains)
 
-    def folded(self, belief: Float[Tensor, "... state node"]) -> Tensor:
+    def folded(self, belief: Float[Tensor, "... state node"], step: int = 0) -> Tensor:
         """With one factor, every term but H[p(o)] is linear in the belief, and so is p(o): no states are predicted."""
         if not self.epistemic:
-            return -self.tables.payoff @ belief
-        score = (self.beta * self.tables.ambiguity - self.tables.payoff) @ belief
+            return -self.tables.payoff(step) @ belief
+        score = (self.beta * self.tables.ambiguity - self.tables.payoff(step)) @ belief
         for outcomes in self.tables.outcomes:
             term = negentropy(outcomes, belief)
             score = score + self.beta * term if isinstance(self.beta, Tensor) else score.add(term, alpha=self.beta)

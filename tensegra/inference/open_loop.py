@@ -96,7 +96,7 @@ def _expand(scorer: Scorer, nodes: list[Tensor], horizon: int) -> Float[Tensor, 
     for level in range(horizon):
         if level:
             nodes = [by_prefix(after).flatten(-3) for after in scorer.tables.advance(nodes)]
-        score = scorer.score(nodes)
+        score = scorer.score(nodes, level)
         if level and (isinstance(scorer.discount, Tensor) or scorer.discount != 1):
             score = scorer.discount**level * score
         if (allowed := scorer.allowed(nodes)) is not None:

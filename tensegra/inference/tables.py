@@ -8,9 +8,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from tensegra.inference.arrays import FLOOR, check_size, safe_log
-from tensegra.inference.batch import joint
+from tensegra.inference.arrays import FLOOR, check_size, numpy_view, safe_log
+from tensegra.inference.batch import for_action, joint
 from tensegra.inference.model import GenerativeModel
+from tensegra.inference.sparse import MIN_ENTRIES, SparseMatrix, apply_chosen, compress
 
 
 class Tables:
@@ -22,6 +23,7 @@ class Tables:
 
     def __init__(self, model: GenerativeModel) -> None:
         self.model = model
+        self._payoffs: dict[int, Tensor] = {}
 
     @staticmethod
     def of(model: GenerativeModel) -> "Tables":
@@ -48,6 +50,15 @@ class Tables:
         return self.like_B(self.model.B)
 
     @cached_property
+    def sparse_transitions(self) -> list[SparseMatrix] | None:
+        """With one factor whose transitions are mostly zeros, `[next, state]` for each action."""
+        table = self.transitions[0]
+        if len(self.transitions) > 1 or table.ndim > 3:
+            return None
+        sparse = [matrix for matrix in map(compress, table.unbind(1)) if isinstance(matrix, SparseMatrix)]
+        return sparse if len(sparse) == self.model.actions else None
+
+    @cached_property
     def log_likelihoods(self) -> list[Tensor]:
         """`[..., parents, action, observation]` for each modality."""
         return [safe_log(likelihood).transpose(-1, -3).contiguous() for likelihood in self.likelihoods]
@@ -70,14 +81,14 @@ class Tables:
         """With one factor, the ambiguity to expect after each action."""
         return self.before_transition(reduce(torch.add, self.ambiguities)).squeeze(-3)
 
-    @cached_property
-    def payoff(self) -> Float[Tensor, "... action state"]:
-        """With one factor, the preference and reward to expect from each action."""
-        preferred = [
-            (c[..., None, None] * a).sum(-3, True) for c, a in zip(self.model.C, self.likelihoods, strict=True)
-        ]
-        payoff = self.before_transition(reduce(torch.add, preferred)).squeeze(-3)
-        return payoff if self.reward is None else payoff + self.reward
+    def payoff(self, step: int) -> Float[Tensor, "... action state"]:
+        """With one factor, the preference and reward to expect from each action, `step` steps from now."""
+        if (step := min(step, self.model.preference_steps - 1)) not in self._payoffs:
+            pairs = zip(self.model.preferences(step), self.likelihoods, strict=True)
+            preferred = [(c[..., None, None] * a).sum(-3, True) for c, a in pairs]
+            payoff = self.before_transition(reduce(torch.add, preferred)).squeeze(-3)
+            self._payoffs[step] = payoff if self.reward is None else payoff + self.reward
+        return self._payoffs[step]
 
     @cached_property
     def reward(self) -> Float[Tensor, "... action state"] | None:
@@ -96,11 +107,16 @@ class Tables:
         return reduce(lambda a, b: (a.unsqueeze(-3) * b.unsqueeze(-4)).flatten(-4, -3), self.likelihoods)
 
     @cached_property
+    def branches(self) -> Float[Tensor, "..."]:
+        """The pairs of an action and an outcome of every modality that the likelihoods allow."""
+        ways = [(likelihood.amax(-1) > 0).sum(-2).double() for likelihood in self.likelihoods]
+        return reduce(torch.mul, ways, ways[0].new_ones(self.model.actions)).sum(-1)
+
+    @cached_property
     def settings(self) -> list[Tensor]:
-        """For each factor, the setting of its control under each action."""
-        sizes = self.model.control_sizes
-        actions = torch.arange(self.model.actions, device=self.model.device)
-        return [actions // math.prod(sizes[c + 1 :]) % sizes[c] for c in self.model.controls]
+        """For each factor, the joint setting of its controls under each action."""
+        sizes, device = self.model.control_sizes, self.model.device
+        return [_part_index(sizes, controls, device) for controls in self.model.B_action_dependencies]
 
     def like_A(self, arrays: Sequence[Tensor]) -> list[Tensor]:
         arrays = arrays if self.model.action_dependent else [array.unsqueeze(-1) for array in arrays]
@@ -108,11 +124,13 @@ class Tables:
         return [array.flatten(-1 - len(parents), -2).mT.contiguous() for array, parents in pairs]
 
     def like_B(self, arrays: Sequence[Tensor]) -> list[Tensor]:
-        actions, tables = self.model.actions, []
-        for factor, (array, parents) in enumerate(zip(arrays, self.model.B_dependencies, strict=True)):
-            table = array.flatten(-1 - len(parents), -2).mT
-            if table.shape[-2] != actions:
-                check_size("B over joint actions", table[..., 0, :].numel() * actions, "let factors share a control")
+        model, tables, ranks = self.model, [], self.model.distribution_axes()["B"]
+        for factor, (array, controls) in enumerate(zip(arrays, model.B_action_dependencies, strict=True)):
+            settings = math.prod([model.control_sizes[control] for control in controls])
+            table = array.reshape(*array.shape[: ranks[factor] + 1], -1, settings).mT
+            if controls != tuple(range(len(model.control_sizes))):
+                entries = table[..., 0, :].numel() * model.actions
+                check_size("B over joint actions", entries, "let factors share a control")
                 table = table.index_select(-2, self.settings[factor])
             tables.append(table.contiguous())
         return tables
@@ -123,8 +141,20 @@ class Tables:
 
     def advance(self, belief: Sequence[Tensor]) -> list[Tensor]:
         """Each factor's belief after each action, `[..., state, action, node]`."""
+        if matrices := self._sparse_for(belief[0]):
+            return [torch.stack([matrix @ belief[0] for matrix in matrices], 1)]
         pairs = zip(self.transitions, self.model.B_dependencies, strict=True)
         return [apply(table, joint(belief, parents)) for table, parents in pairs]
+
+    def advance_by(self, belief: Sequence[Tensor], action: Int[Tensor, "... 1 node"]) -> list[Tensor]:
+        """Each factor's belief after each node's own action, `[..., state, node]`."""
+        if matrices := self._sparse_for(belief[0]):
+            return [apply_chosen(matrices, belief[0].T, action[0]).T]
+        return [for_action(options, action) for options in self.advance(belief)]
+
+    def _sparse_for(self, nodes: Tensor) -> list[SparseMatrix] | None:
+        suited = nodes.ndim == 2 and len(nodes) ** 2 >= MIN_ENTRIES and numpy_view(nodes) is not None
+        return self.sparse_transitions if suited else None
 
     def _by_action(self, array: Tensor) -> Tensor:
         return array.flatten(-1 - len(self.model.states), -2).mT
@@ -144,10 +174,15 @@ def emit(table: Tensor, after: Tensor) -> Float[Tensor, "... height action node"
 
 def parent_index(model: GenerativeModel, parents: Sequence[int]) -> Int[Tensor, " state"]:
     """For each joint state of all factors, the joint state of `parents` alone."""
-    states = torch.arange(math.prod(model.states), device=model.device)
-    index = torch.zeros_like(states)
-    for factor in parents:
-        index = index * model.states[factor] + states // math.prod(model.states[factor + 1 :]) % model.states[factor]
+    return _part_index(model.states, parents, model.device)
+
+
+def _part_index(sizes: Sequence[int], axes: Sequence[int], device: torch.device) -> Tensor:
+    """For each flat index into an array of these sizes, the flat index over some of its axes, in their given order."""
+    whole = torch.arange(math.prod(sizes), device=device)
+    index = torch.zeros_like(whole)
+    for axis in axes:
+        index = index * sizes[axis] + whole // math.prod(sizes[axis + 1 :]) % sizes[axis]
     return index
 
 
@@ -174,6 +209,7 @@ def joined(model: GenerativeModel) -> GenerativeModel:
         model.C,
         R=None if model.R is None else model.R.flatten(-1 - factors, -2),
         available=None if model.available is None else model.available.flatten(-1 - factors, -2),
+        C_time_axis=model.C_time_axis,
         action_dependent=model.action_dependent,
         validate=False,
     )

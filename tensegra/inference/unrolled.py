@@ -9,11 +9,9 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, from_numpy
-from torch.autograd import forward_ad
 
-from tensegra.inference.arrays import CACHE_ENTRIES, FLOOR, MAX_ENTRIES, TOLERANCE
+from tensegra.inference.arrays import CACHE_ENTRIES, FLOOR, MAX_ENTRIES, TOLERANCE, numpy_view
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import Objective
 
@@ -97,11 +95,11 @@ class Tree:
 
     def read(self, belief: Any, charge: Tensor | None) -> np.ndarray | None:
         """The beliefs as an array, if they and the charge suit this path. A batch of one loses its axis."""
-        rows = _array(belief)
+        rows = numpy_view(belief)
         if rows is None or rows.shape[1:] != (self._states,) or belief.dtype is not self._dtype:
             return None
         if charge is not None and (
-            _array(charge) is None or charge.shape not in ((self._actions,), (len(rows), self._actions))
+            numpy_view(charge) is None or charge.shape not in ((self._actions,), (len(rows), self._actions))
         ):
             return None
         if not 0 < len(rows) <= self._most:
@@ -144,9 +142,11 @@ def unrolled(model: GenerativeModel, horizon: int, objective: Objective) -> Tree
         return tree
     if not model.constant or model.rows is not None or model.available is not None or len(model.A) + len(model.B) > 2:
         return None
+    if model.C_time_axis is not None or model.controls is None or len(model.control_sizes) > 1:
+        return None
     if not _deepest(model.states[0], model.observations[0], model.actions, horizon, MAX_UNROLLING, MAX_POLICIES):
         return None
-    if any(array is not None and _array(array) is None for array in (*model.A, *model.B, *model.C, model.R)):
+    if any(array is not None and numpy_view(array) is None for array in (*model.A, *model.B, *model.C, model.R)):
         return None
     tree = model.derived[Tree, horizon] = Tree(model, horizon, discount, beta)
     return tree
@@ -164,20 +164,9 @@ def _deepest(states: int, observations: int, actions: int, horizon: int, work: i
     return deepest
 
 
-def _array(value: Any) -> np.ndarray | None:
-    """A tensor's NumPy view, if it has one that loses nothing: an array carries no gradient and no tangent."""
-    if type(value) is not Tensor or not value.is_cpu or value.requires_grad or value.dtype is torch.bfloat16:
-        return None
-    try:
-        array = value.numpy()
-    except RuntimeError:  # Under `torch.func`, a tensor has no storage.
-        return None
-    return array if forward_ad.unpack_dual(value).tangent is None else None
-
-
 def _indices(value: Any, count: int, size: int) -> int | np.ndarray | None:
     """One index for the batch, or one a row, if all are in range."""
-    indices = _array(value)
+    indices = numpy_view(value)
     if count == 1 and indices is not None and indices.shape == (1,):
         value = indices.item()
     if type(value) is int:

@@ -22,6 +22,8 @@ from tensegra.inference import (
     predict,
 )
 from tensegra.inference.closed_loop import check_plan
+from tensegra.inference.leaves import fully_observed_by_steps_left
+from tensegra.inference.tables import Tables
 from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spec
 from tensegra.runs.hub import Pretrained
 from tensegra.workspace import Policy
@@ -52,6 +54,8 @@ class ModelBasedAgent(Pretrained):
         self.objective = Objective(self.planning.discount, self.planning.beta)
         self._timed = public if isinstance(public, FiniteHorizon) else None
         self._takes = operand_mask(spec)
+        self._solved_for: GenerativeModel | None = None
+        self._solved: dict[int | None, LeafValues] = {}
         if self.config.leaves == "fully_observed" and self.planning.discount == 1 and self._timed is None:
             raise InputError("leaves=fully_observed sums rewards over all time here, so it needs a discount below 1")
 
@@ -125,10 +129,22 @@ class ModelBasedAgent(Pretrained):
         if self.config.leaves == "none" or steps == 0:
             return None
         if self.config.leaves == "fully_observed":
-            return fully_observed_values(model, self.objective, steps)
+            return self._fully_observed(model, steps)
         if self._timed is None or steps is None:
             return self.public.leaves(observation, model, self.objective)
         return self._timed.leaves_for(steps, self.objective)
+
+    def _fully_observed(self, model: GenerativeModel, steps: int | None) -> LeafValues:
+        """Solved once for as long as the environment shows the same model."""
+        if model is not self._solved_for or not model.constant:
+            self._solved_for, self._solved = model, {}
+        if steps not in self._solved:
+            beyond = model.later(self.planning.depth)
+            if steps is None or beyond.preference_steps > 1:
+                self._solved[steps] = fully_observed_values(beyond, self.objective, steps)
+            else:
+                self._solved.update(enumerate(fully_observed_by_steps_left(beyond, self.objective, steps), 1))
+        return self._solved[steps]
 
 
 def least_free_energy(
@@ -166,11 +182,7 @@ def _planning(suited: Planning, config: ActiveInferenceConfig) -> Planning:
 def _flops(model: GenerativeModel, leaves: LeafValues | None, planning: Planning, *, filtered: bool) -> Tensor:
     """The filter, and a tree with every outcome that the likelihood allows. Finding the leaf values is not counted."""
     states, outcomes, actions = math.prod(model.states), math.prod(model.observations), model.actions
-    ways = torch.ones(actions, dtype=torch.double, device=model.device)
-    for likelihood, parents in zip(model.A, model.A_dependencies, strict=True):
-        by_action = likelihood if model.action_dependent else likelihood[..., None]
-        ways = ways * (by_action.flatten(-1 - len(parents), -2).amax(-2) > 0).sum(-2)
-    branches = ways.sum(-1)
+    branches = Tables.of(model).branches
     scoring = 2 * actions * states * (1 + (sum(model.observations) if planning.beta else 0))
     expanding = 2 * actions * states * (states + outcomes)
 

@@ -80,7 +80,8 @@ class AgentRuntime:
 
     `matrices` is any object with A `[obs, state]`, B `[next, state, action]`, C `[obs]` and D `[state]`; they are
     copied. Its `likelihood(state_dist)`, `transition(state_dist, action)` and `preference_score(obs_dist)`, if it has
-    them, replace the products with A, B and C.
+    them, replace the products with A, B and C. C may also be `[time, obs]` or `[obs, time]`, over an episode's steps;
+    and with `B_action_dependencies`, B has an axis for each of several controls.
     """
 
     deserialize = _Deserialize()
@@ -117,8 +118,8 @@ class AgentRuntime:
         return self._matrices.model.B[0].tolist()
 
     @property
-    def C(self) -> list[float]:
-        """A copy of the log-preferences."""
+    def C(self) -> list[Any]:
+        """A copy of the log-preferences: `[observation]`, or `[time][observation]`."""
         return self._matrices.model.C[0].tolist()
 
     @property
@@ -143,7 +144,7 @@ class AgentRuntime:
         if callable(selection := self.config.action_selection):
             action = whole_number("the result of action_selection", selection(belief.tolist()), 0, model.actions - 1)
         else:
-            action = matrices.best_action(belief, selection)
+            action = matrices.best_action(belief, selection, last.t)
         counts = last.counts.clone()
         counts[seen] += belief
         self._state = _RuntimeState(last.t + 1, belief, action, energy, counts, hidden, last.draws + (obs is None))
@@ -275,9 +276,10 @@ def _only(observation: Any) -> Any:
 
 def _to_json(matrices: Matrices, world: GenerativeModel, config: AgentConfig, state: _RuntimeState) -> dict[str, Any]:
     custom = callable(config.action_selection)
+    timed = {} if matrices.model.C_time_axis is None else {"C_time_axis": matrices.model.C_time_axis}
     return {
         "format": FORMAT,
-        "matrices": {name: getattr(matrices.model, name)[0].tolist() for name in "ABCD"},
+        "matrices": {name: getattr(matrices.model, name)[0].tolist() for name in "ABCD"} | timed,
         "world": {name: getattr(world, name)[0].tolist() for name in "AD"},
         "config": {key: value for key, value in vars(config).items() if not callable(value)},
         "functions": [*matrices.hooks, *(["action_selection"] if custom else [])],

@@ -9,11 +9,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import Array, distribution, matrix, safe_log
+from tensegra.inference.arrays import Array, distribution, matrix, nesting, safe_log
 from tensegra.inference.filtering import predict, variational_free_energy
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.open_loop import expected_free_energy
-from tensegra.options import real_number
+from tensegra.options import real_number, whole_number
 
 RANKS = {"A": 2, "B": 3, "C": 1, "D": 1}
 
@@ -64,7 +64,10 @@ class Matrices:
         hooks: dict[str, Any] = {name: hook for name, hook in offered.items() if hook is not None}
         if uncallable := [name for name, hook in hooks.items() if not callable(hook)]:
             raise InputError(f"{', '.join(uncallable)} must be a function")
-        model = GenerativeModel(*(matrix(name, found[name], rank) for name, rank in RANKS.items()))
+        A, D = (matrix(name, found[name], RANKS[name]) for name in "AD")
+        C = _read_preferences(found["C"], len(A), getattr(source, "C_time_axis", None))
+        B = _read_transitions(found["B"], getattr(source, "B_action_dependencies", None))
+        model = GenerativeModel(A, B, C, D, C_time_axis=0 if C.ndim > 1 else None)
         given, pure = cls(model, hooks), torch.eye(model.states[0], dtype=model.dtype)
         if "likelihood" in hooks:
             model = model.replace(A=torch.stack([given.outcome(state) for state in pure], 1))
@@ -94,21 +97,43 @@ class Matrices:
         outcome = self.hooks["likelihood"](belief.tolist())
         return distribution("the result of likelihood", outcome, self.model.observations[0])
 
-    def preference(self, outcome: Tensor) -> float:
+    def preference(self, outcome: Tensor, step: int) -> float:
         if "preference_score" not in self.hooks:
-            return float(self.model.C[0] @ outcome)
+            return float(self.model.preferences(step)[0] @ outcome)
         return real_number("the result of preference_score", self.hooks["preference_score"](outcome.tolist()), -1e300)
 
-    def best_action(self, belief: Tensor, selection: str) -> int:
+    def best_action(self, belief: Tensor, selection: str, step: int) -> int:
         priors = self.priors(belief)
         if selection == "entropy":
             worth = (priors * safe_log(priors)).sum(-1)
         else:
-            worth = priors.new_tensor([self.preference(self.outcome(prior)) for prior in priors])
+            worth = priors.new_tensor([self.preference(self.outcome(prior), step) for prior in priors])
         if selection != "preference":
             worth = worth - expected_free_energy(self._indifferent, belief[None], 1)[0]
         # Rounding must not decide between equally good actions: the first of them wins.
         return int((worth >= worth.max() - 1e-12 * (1 + worth.abs().max())).nonzero()[0])
+
+
+def _read_preferences(value: Any, observations: int, time_axis: Any) -> Tensor:
+    """`[observation]`, or `[time, observation]` from either of pymdp's layouts."""
+    if nesting(value) < 2:
+        return matrix("C", value, 1)
+    table = matrix("C", value, 2)
+    if time_axis is None and len(table) == table.shape[1] == observations > 1:
+        raise InputError("C is square, so give C_time_axis beside it: 0 for [time, observation], or 1 for the reverse")
+    axis = int(table.shape[1] != observations) if time_axis is None else whole_number("C_time_axis", time_axis, -2, 1)
+    return table.movedim(axis, 0).squeeze(0)
+
+
+def _read_transitions(value: Any, follows: Any) -> Float[Tensor, "next state action"]:
+    """Several controls become one action, the first control slowest."""
+    if follows is None:
+        return matrix("B", value, 3)
+    if nesting(follows) != 2 or len(follows) != 1 or sorted(follows[0]) != list(range(len(follows[0]))):
+        raise InputError(f"B_action_dependencies must list the one factor's controls, as [[0, 1]], got {follows!r:.60}")
+    count = len(follows[0])
+    table = matrix("B", value, 2 + max(count, 1))
+    return table.movedim(list(range(2, 2 + count)), [2 + int(control) for control in follows[0]]).flatten(2)
 
 
 def kl_divergence(p: Array, q: Array) -> float:

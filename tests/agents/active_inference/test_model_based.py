@@ -10,6 +10,7 @@ from tensegra.batches import take
 from tensegra.envs.pomdp import PomdpConfig, PomdpEnv, public_model
 from tensegra.envs.probe import ProbeEnv
 from tensegra.inference import GenerativeModel
+from tensegra.inference.objective import Scorer
 from tensegra.rollout import Context, Episodes, Observation, Site, Spec, evaluate, rollout
 
 LOOK, HEADS, TAILS = range(3)
@@ -182,3 +183,14 @@ def test_a_plan_that_cannot_be_made_is_refused_before_anything_is_solved(env, op
     monkeypatch.setattr(public_model, "point_based_values", lambda *_: pytest.fail("solved first"))
     with pytest.raises(InputError, match=message):
         active_inference(env(), ActiveInferenceConfig(**options))
+
+
+@pytest.mark.parametrize("max_steps", [6, None])
+def test_fully_observed_leaves_are_solved_once(max_steps, monkeypatch):
+    solves = []
+    monkeypatch.setattr("tensegra.inference.leaves.Scorer", lambda *a, **k: solves.append(a) or Scorer(*a, **k))
+    env = PomdpEnv(PomdpConfig(max_steps=max_steps))
+    evaluate(
+        env, active_inference(env, ActiveInferenceConfig(leaves="fully_observed")), Episodes.range(4), batch_size=2
+    )
+    assert len(solves) == 1
