@@ -1,4 +1,5 @@
 from fractions import Fraction
+from importlib import import_module
 from random import Random
 
 import pytest
@@ -6,6 +7,8 @@ import pytest
 from tensegra import InputError
 from tensegra.envs.words import Question, numerals
 from tensegra.envs.words.questions import show
+
+phrases = import_module("tensegra.envs.words.numerals")  # The package exports a function of that name.
 
 READ = {
     "1,200": "1200",
@@ -36,8 +39,31 @@ READ = {
     "one point two five": "5/4",
     "twice": "2",
     "fifty percent": "1/2",
+    "$5m": "5000000",
+    "-£2.5bn": "-2500000000",
+    "$40K": "40000",
+    "minus 5": "-5",
+    "–5": "-5",
+    "-½": "-1/2",
+    "2 and 3/4": "11/4",
+    "1-1/2": "3/2",
+    "two-and-a-half": "5/2",
+    "two and three quarters": "11/4",
+    "one third": "1/3",
+    "five sixteenths": "5/16",
+    "half-a-dozen": "6",
+    "one and a half dozen": "18",
+    "2 dozens": "24",
+    "5 lakh": "500000",
+    "1 000 000": "1000000",
+    "1\u202f200": "1200",
+    "fourty two": "42",
+    "5 pct": "1/20",
 }
 UNREAD = ["3:30", "1,20", "1.2.3", "12/25/2020", "1/0", "2nd", "10k", "B12", "1e5", "5²", "hundreds", "9" * 40]
+UNREAD += ["1.200,50", "1,20,000", "1 200 000", "1/2-3/4", "5 to 10 million", "two or three hundred", "COVID-19", "Ⅻ"]
+UNREAD += ["9am", "quarter to 4", "nineteen ninety", "3/4ths", "an hour and a half", "3 hundred and five", "tenfold"]
+UNREAD += ["two hundred and three hundred", "two dozen and three dozen", "5M", "a baker's dozen", *phrases.UNREAD]
 
 
 def values(text):
@@ -63,11 +89,24 @@ def test_what_has_no_one_reading_is_named(written):
         ("4, 5 and 6", [4, 5, 6]),
         ("three quarters and a dime", [3]),
         ("three quarters of 8", [Fraction(3, 4), 8]),
-        ("someone often weighs a third box", []),
+        ("someone often weighs a third box", [None]),
         ("It was 3.Then 4 came", [3, 4]),
+        ("10 minus 5, and 12 dollars minus two", [10, 5, 12, 2]),
+        ("from 3 to minus 5", [3, -5]),
+        ("it showed minus 5 degrees, then showed minus 7", [-5, None]),
+        ("the sum of 2 and 3/4", [2, Fraction(3, 4)]),
+        ("5 million to 10 million, or 10% to 20%", [5 * 10**6, 10**7, Fraction(1, 10), Fraction(1, 5)]),
+        ("two twenty-dollar bills and 3 5-cent coins", [2, 20, 3, 5]),
+        ("a 3x4 rug and a rope of 3m", [3, 4, 3]),
+        ("Two thirds are red, and three quarters were blue", [Fraction(2, 3), None]),
+        ("a quarter cup for three fifth graders", [Fraction(1, 4), 3]),
+        ("one thousand and two hundred, or two hundred and five thousand three hundred", [1200, 205300]),
+        ("each one-dollar bill of the one hundred", [1, 100]),
+        ("One day has 24 hours, and he slept one.", [1, 24, 1]),
+        *((f"{phrase} costs 3", [3]) for phrase in ("Every one", "no-one", "the other one", *phrases.NO_NUMBER)),
     ],
 )
-def test_neighbours_are_kept_apart(text, expected):
+def test_the_words_around_a_numeral_settle_its_reading(text, expected):
     assert values(text) == expected
 
 
