@@ -29,8 +29,8 @@ from tensegra.halting import from_config
 from tensegra.intervals import summarise
 from tensegra.metrics import kinds_of
 from tensegra.options import describe
-from tensegra.problems import Problem, ProblemEnv
-from tensegra.problems.config import ConfiguredProblem
+from tensegra.problems import DerivationEnv, Problem, ProblemEnv
+from tensegra.problems.config import Configured, ConfiguredProblem
 from tensegra.procedure import Derivation, Meanings
 from tensegra.registry import Kind, is_registered, is_users, named, settings_of, target_of
 from tensegra.rollout import Contract, Env, Episodes, Split, Task, evaluate
@@ -117,11 +117,11 @@ class FitResult:
 
     def evaluate(self, test: Any, episodes: int = 1_000) -> dict[str, Interval]:
         """The agent's metrics on other examples of its `Problem`: each one once, or so many `episodes` if generated."""
-        if not isinstance(self.env, ProblemEnv):
+        if not isinstance(self.env, ProblemEnv | DerivationEnv):
             raise InputError("only a problem takes other examples; give an environment to tensegra.rollout.evaluate")
         known = self.env.problem
         problem = Problem(known.functions, test=test, vocabulary=known.vocabulary, pointers=known.pointers)
-        env = ProblemEnv(problem, **self.env.options)
+        env = (DerivationEnv if problem.derived else ProblemEnv)(problem, **self.env.options)
         played = Episodes.range(env.split_size(Split.HELD_OUT) or min(episodes, len(problem.examples(Split.HELD_OUT))))
         return summarise(
             evaluate(env, self.agent, played, halting=from_config(self.settings["halting"])), kinds_of(env)
@@ -174,7 +174,7 @@ def fit(
     parts |= {role: deepcopy(part) for role, part in parts.items() if isinstance(part, torch.nn.Module)}
     if isinstance(env, Problem):
         env = ConfiguredProblem.of(env)
-    elif type(env) is ProblemEnv:
+    elif type(env) is ProblemEnv or type(env) is DerivationEnv:
         env = ConfiguredProblem.of(env.problem, **env.options)
     built = env if isinstance(env, Env | Task) and not isinstance(env, type) else None
     groups = {"env": env if built is None else type(built), "agent": agent, "algorithm": algorithm}
@@ -207,7 +207,7 @@ def fit(
 
 def _content(env: object) -> object:
     """What tells it from another. A problem also holds what it has cached, and its files are known by their hashes."""
-    if not isinstance(env, ConfiguredProblem):
+    if not isinstance(env, Configured):
         return env
     problem = env.problem
     examples = [problem.examples(split) for split in Split if not problem.files.keys() >= {"train", "test"}]

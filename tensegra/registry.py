@@ -148,7 +148,11 @@ def path_of(factory: Callable[..., Any] | EntryPoint) -> str:
 
 
 def target_of(kind: Kind, factory: Callable[..., Any]) -> str:
-    """What settings call this class or function: its registered name, or else its import path."""
+    """What settings call this class or function: its registered name, or else its import path.
+
+    A class whose objects are made by calling another names that one as `built_by`.
+    """
+    factory = getattr(factory, "__dict__", {}).get("built_by", factory)
     if "<" in (path := path_of(factory)):
         _LOCAL[path] = factory
     return name_of(kind, factory) or path
@@ -314,7 +318,7 @@ def settings_of(kind: Kind, subject: object) -> dict[str, Any]:
 
     Its options are its config, or else the plain attributes that are named as its constructor's arguments are.
     """
-    factory, name = type(subject), target_of(kind, type(subject))
+    factory, name = vars(type(subject)).get("built_by", type(subject)), target_of(kind, type(subject))
     wanted = parameters(factory).keys() - {"trusted"}
     with suppress(InputError, TypeError, ValueError, KeyError):
         if is_dataclass(subject) or wanted == {"config"} or ("config" in wanted and is_registered(kind, name)):

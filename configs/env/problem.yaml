@@ -8,3 +8,4 @@ pointers: false  # also offer moves whose neighbour the agent points to
 commit_price: 0.0  # what each proposal costs, where a right example earns 1
 max_steps: null  # by default, it grows with the example
 executor: true  # false reads the targets out of the workspace, as labels always are
+dry_runs: true  # where the answer is the graph's, false shows the agent no value, no dry run and no return

@@ -17,7 +17,8 @@ from torch import Tensor
 from tensegra import InputError
 from tensegra.options import check_ranges
 from tensegra.problems import DerivationEnv, Example, Problem, Vocabulary
-from tensegra.problems.derivations import searched
+from tensegra.problems.derivation.search import searched
+from tensegra.problems.reading import example_of
 from tensegra.rollout import Split
 from tensegra.symbolic import Failure
 from tensegra.symbolic.functions import functions_of
@@ -74,10 +75,11 @@ class WordsConfig:
 
 
 class WordProblems(Problem):
-    """The examples of the files, each read when it is first needed. The vocabulary does not depend on them."""
+    """A `Problem` that reads each file when it is first needed. Its vocabulary does not depend on them."""
 
     def __init__(self, config: WordsConfig) -> None:
         self.config, self.functions = config, functions_of([add, sub, mul, div])
+        self.files = {role: file for role in ("train", "test") if (file := vars(config)[role]) is not None}
         self.constants = {f"constant {number:g}": Fraction(str(number)) for number in config.constants}
         self.vocabulary = Vocabulary.of([self.example(Question.of("1", answer=Fraction(1)))])
 
@@ -102,32 +104,22 @@ class WordProblems(Problem):
         return torch.tensor(np.frombuffer(digests, "<i8"))[:, None]
 
     def example(self, question: Question) -> Example:
-        """A node for the question, one for each quantity, bound to its place in the text, and one for each constant."""
+        """As a user would write it: a node for each quantity, bound to its place in the text, and for each constant."""
         text, spans = question.written()
         places = [at for at, word in enumerate(question.words) if not isinstance(word, str)]
-        names = [" ".join(map(show, question.words[at : at + 2])) for at in places]
-        features = np.pad(_cues(question, places), ((1, len(self.constants)), (0, 0))).astype(np.float32)
-        values = (None, *question.quantities, *self.constants.values())
-        answer, none = question.answer, np.zeros(0, np.int32)
-        return Example(
-            origin=question.origin,
-            ids=("question", *names, *self.constants),
-            symbols=("question", *["quantity"] * len(places), *self.constants),
-            values=values,
-            features=features,
-            source=none,
-            target=none,
-            relations=(),
-            edge_values=(),
-            edge_features=np.zeros((0, 0), np.float32),
-            answers={} if answer is None else {0: _target(answer)},
-            parents={},
-            labels={},
-            label=None,
-            text=text,
-            spans={node: spans[at] for node, at in enumerate(places, 1)},
-            derivation=question.equation and _over(values, question.equation),
-        )
+        cues = _cues(question, places)
+        nodes: list[dict[str, Any]] = [
+            {"symbol": "quantity", "value": question.words[at], "span": spans[at], "features": features}
+            | {"id": f"#{number} {' '.join(map(show, question.words[at : at + 2]))}"}
+            for number, (at, features) in enumerate(zip(places, cues, strict=True), 1)
+        ]
+        nodes += [
+            {"id": name, "symbol": name, "value": x, "features": 0 * cues[0]} for name, x in self.constants.items()
+        ]
+        holders = {node["value"]: node["id"] for node in reversed(nodes)}
+        # A question that is put to a trained agent has no answer, and none is read.
+        graph = {"text": text, "answer": _target(question.answer or Fraction()), "nodes": nodes}
+        return example_of(graph | {"derivation": _over(holders, question.equation)}, question.origin)
 
     @cached_property
     def _train(self) -> dict[Split, list[Question]]:
@@ -162,7 +154,7 @@ class WordsEnv(DerivationEnv):
     def __init__(self, config: WordsConfig | None = None) -> None:
         self.config = config = config or WordsConfig()
         self.words = WordProblems(config)
-        super().__init__(self.words, dry_runs=config.dry_runs, derivations=config.equations, max_steps=config.max_steps)
+        super().__init__(self.words, dry_runs=config.dry_runs, max_steps=config.max_steps)
 
     @property
     def priors(self) -> tuple[str, ...]:
@@ -173,24 +165,18 @@ class WordsEnv(DerivationEnv):
         varied = "training problems are varied by rules of English: reversal, distractors and reordering"
         return (*super().priors, *own, *[varied] * bool(self.config.augment))
 
-    @property
-    def files(self) -> Mapping[str, str | None]:
-        return {"train": self.config.train, "test": self.config.test}
-
-    def origin(self, split: Split, index: int) -> str:
-        return self.words.questions(split)[index].origin
-
     @staticmethod
     def spare(options: Mapping[str, Any], split: Split) -> tuple[str, ...]:
         """A trained agent plays a test file without the training file."""
         return ("train",) if split is Split.HELD_OUT else ()
 
 
-def _over(values: tuple[Fraction | None, ...], equation: Equation) -> Any:
-    """The equation over nodes. A number that no node holds becomes the empty one, so it cannot be played."""
-    if isinstance(equation, tuple):
-        return equation[0], _over(values, equation[1]), _over(values, equation[2])
-    return values.index(equation) if equation in values else 0
+def _over(holders: Mapping[Fraction, str], equation: "Equation | None") -> Any:
+    """The equation over nodes' ids. None if it has a number that no node holds."""
+    if not isinstance(equation, tuple):
+        return None if equation is None else holders.get(equation)
+    sides = [_over(holders, side) for side in equation[1:]]
+    return None if None in sides else [equation[0], *sides]
 
 
 def _target(answer: Fraction) -> Fraction | float:

@@ -12,6 +12,7 @@ from torch import nn
 
 from tensegra import InputError
 from tensegra.arguments import configure
+from tensegra.problems import Example
 from tensegra.rollout import Agent, Episodes, Split, rollout
 from tensegra.runs import Checkpoint
 
@@ -80,7 +81,10 @@ def run_questions(texts: Sequence[str], checkpoint: Checkpoint, device: torch.de
 class _Asking(WordsEnv):
     def __init__(self, question: Question, config: WordsConfig) -> None:
         super().__init__(config)
-        self._examples[Split.HELD_OUT] = [self.words.example(question)]
+        self._asked = [self.words.example(question)]
+
+    def examples(self, split: Split) -> Sequence[Example]:
+        return self._asked
 
 
 def _operand(value: Any) -> str:

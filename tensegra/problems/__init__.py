@@ -1,6 +1,6 @@
 """A user's own problem: operations, and examples with answers."""
 
-from tensegra.problems.derivation_env import DerivationEnv
+from tensegra.problems.derivation.env import DerivationEnv
 from tensegra.problems.env import ProblemEnv
 from tensegra.problems.examples import Example, Generated
 from tensegra.problems.problem import Problem

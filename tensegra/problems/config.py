@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from tensegra.errors import InputError
+from tensegra.problems.derivation.env import DerivationEnv
 from tensegra.problems.env import ProblemEnv
+from tensegra.problems.playing import PlaysProblem
 from tensegra.problems.problem import Problem
 from tensegra.problems.vocabulary import Vocabulary
 from tensegra.registry import is_users, module_at
@@ -19,7 +21,7 @@ from tensegra.symbolic.functions import functions_of, public_functions
 
 @dataclass(frozen=True)
 class ProblemConfig:
-    """The arguments of `Problem` and of `ProblemEnv`, with names for what is code and paths for what is data."""
+    """The arguments of `Problem` and of its environment, with names for what is code and paths for what is data."""
 
     operations: str | None = None
     """A module in the working folder or an installed one, or the path of a `.py` file."""
@@ -32,47 +34,15 @@ class ProblemConfig:
     commit_price: float = 0.0
     max_steps: int | None = None
     executor: bool = True
+    dry_runs: bool = True
 
 
-class ConfiguredProblem(ProblemEnv):
-    """A `ProblemEnv` that knows its settings, so that a run and a checkpoint can name it.
+class Configured(PlaysProblem):
+    """An environment that knows its settings, so that a run and a checkpoint can name it."""
 
-    Args:
-        trusted: The user has let the settings name code to import.
-        typed_options: Options that the user gave, and so may name code in any case.
-        fitted: From the checkpoint that is to play it.
-        problem: One that is already built, which the config then only describes.
-    """
-
-    def __init__(
-        self,
-        config: ProblemConfig,
-        *,
-        trusted: bool = False,
-        typed_options: Collection[str] = (),
-        fitted: Mapping[str, Any] | None = None,
-        problem: Problem | None = None,
-    ) -> None:
-        self.config = config
-        # A list of functions may come from a module that has others. Then a checkpoint finds its own by name.
-        self._listed = problem is not None or bool(fitted and fitted.get("listed"))
-        if problem is None:
-            problem = _problem(config, {"operations", "teacher"} if trusted else set(typed_options), fitted)
-        super().__init__(
-            problem, commit_price=config.commit_price, max_steps=config.max_steps, executor=config.executor
-        )
-
-    @classmethod
-    def of(cls, problem: Problem, **options: Any) -> "ConfiguredProblem":
-        """A problem from Python, with settings for as much of it as has a name."""
-        homes = {_home(function.source) for function in problem.functions}
-        teacher = problem.teacher and (home := _home(problem.teacher)) and f"{home}.{problem.teacher.__name__}"
-        files = {role: str(Path(file).expanduser().absolute()) for role, file in problem.files.items()}
-        if "test" not in files or not (problem.share or "selection" in files):
-            files.pop("train", None)  # From it alone, other splits would be cut than the problem has.
-        config = ProblemConfig(homes.pop() if len(homes) == 1 else None, teacher=teacher, pointers=problem.pointers)
-        given: dict[str, Any] = {"selection": problem.share or config.selection, **files, **options}
-        return cls(replace(config, **given), problem=problem)
+    config: ProblemConfig
+    _listed: bool
+    """The operations are a list, from a module that may have others. Then a checkpoint finds its own by name."""
 
     @property
     def fitted(self) -> dict[str, Any]:
@@ -86,10 +56,73 @@ class ConfiguredProblem(ProblemEnv):
             homes.add(Path(self.config.operations).name)
         return {home.partition(".")[0] for home in homes} - {"tensegra"}
 
+
+class ConfiguredProblem(Configured, ProblemEnv):
+    """`env=problem`. Where the answers are the graphs' own, what is made is a `ConfiguredDerivation`.
+
+    Args:
+        trusted: The user has let the settings name code to import.
+        typed_options: Options that the user gave, and so may name code in any case.
+        fitted: From the checkpoint that is to play it.
+        problem: One that is already built, which the config then only describes.
+    """
+
+    def __new__(cls, config: ProblemConfig | None = None, **given: Any) -> Any:
+        """Only the examples tell which to make, so they are read here."""
+        if config is None:  # A copy.
+            return super().__new__(cls)
+        problem, fitted = given.get("problem"), given.get("fitted")
+        listed = problem is not None or bool(fitted and fitted.get("listed"))
+        allowed = {"operations", "teacher"} if given.get("trusted") else set(given.get("typed_options", ()))
+        problem = problem or _problem(config, allowed, fitted)
+        made = ConfiguredDerivation(config, problem) if problem.derived else super().__new__(cls)
+        made.config, made.problem, made._listed = config, problem, listed
+        return made
+
+    def __init__(
+        self,
+        config: ProblemConfig,
+        *,
+        trusted: bool = False,
+        typed_options: Collection[str] = (),
+        fitted: Mapping[str, Any] | None = None,
+        problem: Problem | None = None,
+    ) -> None:
+        if not config.dry_runs:
+            raise InputError("dry_runs=false is for examples whose answer is the graph's")
+        super().__init__(
+            self.problem, commit_price=config.commit_price, max_steps=config.max_steps, executor=config.executor
+        )
+
+    @classmethod
+    def of(cls, problem: Problem, **options: Any) -> Configured:
+        """A problem from Python, with settings for as much of it as has a name."""
+        homes = {_home(function.source) for function in problem.functions}
+        teacher = problem.teacher and (home := _home(problem.teacher)) and f"{home}.{problem.teacher.__name__}"
+        files = {role: str(Path(file).expanduser().absolute()) for role, file in problem.files.items()}
+        if "test" not in files or not (problem.share or "selection" in files):
+            files.pop("train", None)  # From it alone, other splits would be cut than the problem has.
+        config = ProblemConfig(homes.pop() if len(homes) == 1 else None, teacher=teacher, pointers=problem.pointers)
+        given: dict[str, Any] = {"selection": problem.share or config.selection, **files, **options}
+        return cls(replace(config, **given), problem=problem)
+
     @staticmethod
     def spare(options: Mapping[str, Any], split: Split) -> tuple[str, ...]:
         """Unless the examples to play are cut from the training file."""
         return ("train", "selection") if split is Split.HELD_OUT and options.get("test") is not None else ()
+
+
+class ConfiguredDerivation(Configured, DerivationEnv):
+    """What `ConfiguredProblem` makes of examples whose answer is the graph's."""
+
+    built_by = ConfiguredProblem
+
+    def __init__(self, config: ProblemConfig, problem: Problem) -> None:
+        changed = problem.teacher, config.pointers, config.commit_price, not config.executor
+        for name, given in zip(("teacher", "pointers", "commit_price", "executor"), changed, strict=True):
+            if given:
+                raise InputError(f"{name} does not apply to examples whose answer is the graph's")
+        super().__init__(problem, dry_runs=config.dry_runs, max_steps=config.max_steps)
 
 
 def _problem(config: ProblemConfig, allowed: set[str], fitted: Mapping[str, Any] | None) -> Problem:

@@ -1,4 +1,4 @@
-"""The one environment that plays a `Problem`. It owns the store and the executor, and scores the hidden targets."""
+"""The environment that plays a `Problem` on its graphs. It owns the store and the executor, and scores the targets."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -16,6 +16,7 @@ from tensegra.problems.moves import WAIT, Choice, Moves
 from tensegra.problems.narration import ProblemNarrator, example_captions
 from tensegra.problems.observation import RETURN_WIDTH, Observer, falsified
 from tensegra.problems.offers import DryRuns
+from tensegra.problems.playing import PlaysProblem
 from tensegra.problems.problem import SURVEYED, Problem
 from tensegra.problems.readout import Readout, ReadoutState, with_encoding
 from tensegra.problems.state import ProblemState, initial_state, marks
@@ -49,7 +50,7 @@ _CONSUMING = (
 )
 
 
-class ProblemEnv:
+class ProblemEnv(PlaysProblem):
     """At each microstep every node names a move, and commits it or not. The executor dry-runs the moves that stand.
 
     An episode ends when nothing is written and no node names a new move. Which nodes are scored is never shown.
@@ -63,7 +64,6 @@ class ProblemEnv:
             always are. `tensegra.problems.readout` then plays the episodes.
     """
 
-    ragged = True
     priors: tuple[str, ...] = (
         "an operand is the record of the node, of a neighbour, or of an edge, and each is named by its relation",
         "a symbol is offered only the moves whose edges its nodes have in training",
@@ -84,6 +84,8 @@ class ProblemEnv:
         if not 0 <= commit_price <= 100 or (max_steps is not None and max_steps < 1):
             raise InputError(f"commit_price must be 0 to 100 and max_steps positive, got {commit_price}, {max_steps}")
         self.problem, self.commit_price, self.max_steps = problem, commit_price, max_steps
+        if problem.derived:
+            raise InputError("these answers are the graphs' own, so a DerivationEnv plays them; `fit` chooses that")
         targets = set(problem.vocabulary.targets)
         labels = targets & {"label", "graph_label"}
         self.reads_out = not executor or labels == targets
@@ -132,24 +134,6 @@ class ProblemEnv:
     def algorithm(self) -> str:
         return "supervised" if self.reads_out else "answers" if self.problem.teacher is None else "imitation"
 
-    @property
-    def files(self) -> Mapping[str, Any]:
-        return self.problem.files
-
-    @property
-    def fitted(self) -> dict[str, Any]:
-        operations = [function.signature for function in self.problem.functions]
-        return {"operations": operations, "vocabulary": self.problem.vocabulary.to_json()}
-
-    def fingerprints(self, split: Split) -> Int64[Tensor, "example view"]:
-        return self.problem.fingerprints(split)
-
-    def origin(self, split: Split, index: int) -> str:
-        return self.problem.examples(split)[index].origin
-
-    def split_size(self, split: Split) -> int | None:
-        return None if isinstance(examples := self.problem.examples(split), Generated) else len(examples)
-
     @cached_property
     def menu(self) -> Menu:
         cuts = enumerate(self.problem.vocabulary.cuts)
@@ -167,18 +151,8 @@ class ProblemEnv:
             return None
         return torch.tensor([len(examples[index].ids) for index in self.example_ids(episodes).tolist()])
 
-    def example_ids(self, episodes: Episodes) -> Int64[Tensor, " batch"]:
-        """Which example of its split each episode plays: all in turn, and in training in an order of the seed's."""
-        if not (count := len(self.problem.examples(episodes.split))):
-            raise InputError(f"this problem has no examples in its {episodes.split} split")
-        if episodes.split is not Split.TRAIN:
-            return episodes.index % count
-        generator = torch.Generator().manual_seed(Episodes.range(1, seed=episodes.seed).seeds("problem/order")[0])
-        return torch.randperm(count, generator=generator)[episodes.index % count]
-
     def reset(self, episodes: Episodes) -> ProblemState | ReadoutState:
-        examples = self.problem.examples(episodes.split)
-        played = [examples[index] for index in self.example_ids(episodes).tolist()]
+        played = self.played(episodes)
         return self._readout.reset(played) if self.reads_out else initial_state(played, self.moves, episodes.split)
 
     def observe(self, state: ProblemState | ReadoutState) -> Observation:

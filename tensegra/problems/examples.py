@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from tensegra.errors import InputError
 
+QUESTION = 0
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Example:
@@ -40,13 +42,15 @@ class Example:
     text: str
     spans: Mapping[int, tuple[int, int]]
     """The characters of `text` that a node stands for, as a slice."""
+    derived: bool = False
+    """The answer is the graph's. It is held by the node `QUESTION`, which comes before those that were given."""
     derivation: Any = None
     """Hidden. How the answer comes from the nodes, where that is known: a node, or `(operation, left, right)`."""
 
     @property
     def targets(self) -> tuple[str, ...]:
-        """Which of "answer", "parent", "label" and "graph_label" it is scored on."""
-        given = self.answers, self.parents, self.labels, self.label is not None
+        """Which of "answer", "parent", "label", "graph_label" and "graph_answer" it is scored on."""
+        given = self.answers and not self.derived, self.parents, self.labels, self.label is not None, self.derived
         return tuple(name for name, some in zip(TARGETS, given, strict=True) if some)
 
     def node_name(self, node: int) -> str:
@@ -84,7 +88,7 @@ class Example:
         return int.from_bytes(blake2b(content.encode(), digest_size=8).digest(), "little", signed=True)
 
 
-TARGETS = "answer", "parent", "label", "graph_label"
+TARGETS = "answer", "parent", "label", "graph_label", "graph_answer"
 
 
 @dataclass(frozen=True)

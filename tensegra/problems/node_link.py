@@ -13,18 +13,19 @@ import torch
 from numpy.typing import NDArray
 
 from tensegra.errors import InputError
-from tensegra.problems.examples import Example
+from tensegra.problems.examples import TARGETS, Example
 
 MAX_NODES, MAX_EDGES = 1_000_000, 10_000_000
 MAX_NESTING = 64
 """Of the lists and objects in one value or id."""
 
-_GRAPH_KEYS = frozenset({"label", "text", "derivation"})
+_GRAPH_KEYS = frozenset({"label", "text", "answer", "derivation"})
 _EXAMPLE_KEYS = _GRAPH_KEYS | {"directed", "multigraph", "graph", "nodes", "edges", "links"}
 _NODE_KEYS = frozenset({"id", "symbol", "features", "value", "answer", "parent", "label", "span"})
 _EDGE_KEYS = frozenset({"source", "target", "key", "relation", "features", "value", "weight"})
 _SCALARS = frozenset({int, float, bool, str, type(None)})
 _ABSENT = object()
+_QUESTION_ID = "the question"
 
 Item = Mapping[Any, Any]
 Ignored = set[tuple[str, Any]]
@@ -61,6 +62,10 @@ def _example(given: Any, origin: str, ignored: Ignored) -> Example:
     label, text, derivation = _plain([graph.get(key, data.get(key)) for key in ("label", "text", "derivation")])
 
     ids = _ids([node.get("id", position) for position, node in enumerate(nodes)])
+    if derived := (answer := graph.get("answer", data.get("answer"))) is not None:
+        nodes, ids = [_question(answer, nodes, edges), *nodes], [_QUESTION_ID, *ids]
+    elif derivation is not None:
+        raise InputError("it has a derivation, but the graph has no answer for that to come to")
     index = {name: position for position, name in enumerate(ids)}
     if len(index) < len(ids):
         raise InputError(f"two nodes have the id {next(x for at, x in enumerate(ids) if index[x] != at)!r:.60}")
@@ -101,6 +106,7 @@ def _example(given: Any, origin: str, ignored: Ignored) -> Example:
         label=None if label is None else _label(label, "the graph"),
         text="" if text is None else text,
         spans={node: _span(nodes[node], span, text) for node, span in _given(nodes, "span").items()},
+        derived=derived,
         derivation=None if derivation is None else _derivation(derivation, index),
     )
     if not isinstance(example.text, str):
@@ -108,6 +114,17 @@ def _example(given: Any, origin: str, ignored: Ignored) -> Example:
     if not ids:
         raise InputError("it has no nodes")
     return example
+
+
+def _question(answer: Any, nodes: Sequence[Item], edges: Sequence[Item]) -> Item:
+    """The node that holds the graph's answer."""
+    if edges or not nodes or None in _column(nodes, "value") or any(_given(nodes, key) for key in TARGETS):
+        raise InputError(
+            "a graph's answer is derived from its nodes' values, so each node needs a value and no target of its own, "
+            "and there can be no edges; to compute along edges, give the answer to a node"
+        )
+    width = _features(nodes).shape[1]
+    return {"id": _QUESTION_ID, "symbol": "question", "answer": answer, "features": [0] * width if width else None}
 
 
 def respelt(items: Sequence[Any], holder: str, known: frozenset[str], ignored: Ignored) -> Sequence[Item]:

@@ -86,6 +86,11 @@ class Problem:
                 held = f"{len(self._splits[Split.HELD_OUT]):,} of the {len(training):,} given for training"
                 warnings.warn(f"there are no test examples, so {held} are held out", stacklevel=2)
 
+    @property
+    def derived(self) -> bool:
+        """Whether its answers are the graphs' own, which a `DerivationEnv` plays."""
+        return "graph_answer" in self.vocabulary.targets
+
     def examples(self, split: Split) -> Sequence[Example]:
         """The examples of one split."""
         return self._splits[split]

@@ -21,6 +21,7 @@ from tensegra.workspace.config import Recipe, WorkspaceConfig
 from tensegra.workspace.encoder import ReturnEncoder
 from tensegra.workspace.gates import GlobalGate, LocalGate
 from tensegra.workspace.grounding import IndexGrounding, KeyGrounding, check_bindable
+from tensegra.workspace.joint import JointProposer, offers_pairs
 from tensegra.workspace.parts import PROTOCOLS, PinsOptions
 from tensegra.workspace.perception import Perception
 from tensegra.workspace.proposer import Proposer
@@ -47,6 +48,8 @@ class Assembly:
     def part(self, role: str, given: PartSource | None) -> Any:
         """The part that is given, or else the config's, or else the stock one. None if the agent needs none."""
         source = vars(self.config)[role] if given is None else given
+        if role == "proposer" and offers_pairs(self.spec) and isinstance(source, Mapping | None):
+            source = {**(source or {}), TARGET: (source or {}).get(TARGET) or JointProposer.__name__}
         needs, has = {"grounding": ("graph", self.spec.relations), "encoder": ("returns", self.spec.return_width)}.get(
             role, ("", True)
         )

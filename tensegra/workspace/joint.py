@@ -68,6 +68,11 @@ class JointPolicy(Policy):
         return self.of(**parts)
 
 
+def offers_pairs(spec: Spec) -> bool:
+    """Whether it is the spec of a `DerivationEnv`. There, `JointProposer` is the workspace agent's default."""
+    return set(spec.arities) == {2} and spec.relations[:2] == ("pair", "offers")
+
+
 class JointProposer(nn.Module):
     """Scores each move from the rows of its two operands and of the proposing node, and from its dry run.
 
@@ -79,7 +84,7 @@ class JointProposer(nn.Module):
 
     def __init__(self, spec: Spec, width: int, dropout: float = 0.1) -> None:
         super().__init__()
-        if set(spec.arities) != {2} or spec.relations[:1] != ("pair",):
+        if not offers_pairs(spec):
             raise InputError("the joint proposer is for an environment that derives an answer from pairs of values")
         self.norm, self.dropout = nn.LayerNorm(width), nn.Dropout(dropout)
         self.mix = nn.Linear(5 * width, 2 * width)

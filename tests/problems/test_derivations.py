@@ -1,3 +1,5 @@
+import inspect
+import json
 from fractions import Fraction
 from itertools import permutations, product
 from operator import add, mul, sub
@@ -7,16 +9,15 @@ import networkx as nx
 import pytest
 import torch
 
-from tensegra import InputError
+from tensegra import InputError, fit
 from tensegra.agents import OracleAgent, WorkspaceAgent
 from tensegra.batches import take
-from tensegra.problems import DerivationEnv, Problem
-from tensegra.problems.derivations import searched, supplied
+from tensegra.cli import main
+from tensegra.problems import DerivationEnv, Generated, Problem, ProblemEnv
+from tensegra.problems.derivation.search import searched, supplied
 from tensegra.rollout import Action, Episodes, evaluate, rollout
 from tensegra.symbolic import Verdict
 from tensegra.symbolic.functions import functions_of
-from tensegra.training import Answers, TrainerConfig, train
-from tensegra.workspace import JointProposer
 
 
 def minus(a: int, b: int) -> int:
@@ -43,8 +44,7 @@ def execute(pairs):
 
 
 def graph(answer, derivation=None, **values):
-    made = nx.DiGraph(derivation=derivation)
-    made.add_node("x", symbol="asked", answer=answer)
+    made = nx.DiGraph(answer=answer, derivation=derivation)
     made.add_nodes_from((name, {"symbol": name, "value": value}) for name, value in values.items())
     return made
 
@@ -145,7 +145,7 @@ def test_a_branch_is_a_copy_and_the_joint_policy_is_a_distribution():
     env, steps = env_of(graph(26, a=4, b=5, c=6), graph(6, a=3, b=3)), []
     rollout(
         env,
-        WorkspaceAgent(env.spec, proposer=JointProposer).eval(),
+        WorkspaceAgent(env.spec).eval(),
         Episodes.range(2),
         watch=steps.append,
         explore=True,
@@ -159,15 +159,33 @@ def test_a_branch_is_a_copy_and_the_joint_policy_is_a_distribution():
     assert (policy.entropy() > 0).all()
 
 
-def test_a_formula_is_learned_from_answers_with_no_text():
-    random = Random(0)
-    rows = [{name: random.randint(2, 50) for name in ("price", "count", "paid", "age")} for _ in range(140)]
-    graphs = [graph(row["paid"] - row["price"] * row["count"], **row) for row in rows]
-    env = DerivationEnv(Problem(FUNCTIONS, train=graphs[:120], test=graphs[120:]))
-    torch.manual_seed(0)
-    agent = WorkspaceAgent(env.spec, proposer=JointProposer)
-    train(env, agent, Answers(), TrainerConfig(steps=30, episodes=16, select_episodes=12))
-    assert evaluate(env, agent, Episodes.range(20))["success"].all()
+def bill(seed):
+    row = dict(zip(("price", "count", "paid", "age"), Random(seed).sample(range(2, 60), 4), strict=True))
+    return graph(row["paid"] - row["price"] * row["count"], **row)
+
+
+def test_fit_learns_a_formula_from_answers_with_no_text():
+    problem = Problem(FUNCTIONS, train=Generated(10**5, bill), test=[bill(-n - 10**6) for n in range(20)])
+    result = fit(problem, trainer={"steps": 30, "episodes": 16, "select_episodes": 12})
+    assert result.metrics["success"].mean == result.evaluate([bill("a"), bill("b")])["success"].mean == 1
+    assert (result.settings["env"]["name"], len(result.contract.supervision)) == ("problem", 1)
+    blind = fit(DerivationEnv(problem, dry_runs=False, max_steps=2), trainer={"steps": 1, "select_episodes": 2})
+    assert (blind.settings["env"]["dry_runs"], blind.env.max_steps) == (False, 2)
+
+
+def test_the_commands_train_and_audit_a_file_of_graph_answers(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "billing.py").write_text("\n".join(map(inspect.getsource, (minus, times))))
+    for name, seeds in (("train", range(100)), ("test", range(100, 110))):
+        lines = (json.dumps(nx.node_link_data(bill(seed), edges="edges")) for seed in seeds)
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(lines))
+    given = ["env=problem", "env.operations=billing.py", "env.train=train.jsonl", "env.test=test.jsonl"]
+    assert main(["train", *given, "trainer.steps=30", "trainer.episodes=16", "out=run"]) == 0
+    (tmp_path / "train.jsonl").unlink()
+    assert main(["audit", "audit=returns", "checkpoint=run", "env.operations=billing.py", "out=audit"]) == 0
+    assert json.loads((tmp_path / "audit/summary.json").read_text())["metrics"]["success/intact"]["mean"] == 1
+    assert main(["eval", "checkpoint=run", "env.operations=billing.py", "env.commit_price=0.1", "out=priced"])
+    assert "commit_price does not apply" in capsys.readouterr().err
 
 
 def test_what_is_no_derivation_problem_is_refused():
@@ -177,7 +195,7 @@ def test_what_is_no_derivation_problem_is_refused():
     def scale(a: float, b: float) -> float:
         return a * b
 
-    with pytest.raises(InputError, match="take two numbers, unlike negate"):
+    with pytest.raises(InputError, match="on two numbers, unlike negate"):
         env_of(graph(1, a=1), operations=[negate])
     with pytest.raises(InputError, match="all numbers"):
         play(env_of(graph(1, a=float("inf"), b=2.5), operations=[scale]))
@@ -185,5 +203,12 @@ def test_what_is_no_derivation_problem_is_refused():
         env_of(graph(3, ["plus", "a", "z"], a=1, b=2))
     with pytest.raises(InputError, match="has 'add', but the operations are minus, plus, times"):
         (env := env_of(graph(3, ["add", "a", "b"], a=1, b=2))).labels(play(env))
-    with pytest.raises(InputError, match="exactly one node with no value"):
-        play(env_of(graph(1, a=None, b=2)))
+    linked = graph(3, a=1, b=2)
+    linked.add_edge("a", "b")
+    for example in (linked, graph(1, a=None, b=2), graph(1)):
+        with pytest.raises(InputError, match=r"test\[0\]: .* each node needs a value"):
+            env_of(example)
+    with pytest.raises(InputError, match="the graph has no answer"):
+        env_of(graph(None, ["plus", "a", "b"], a=1, b=2))
+    with pytest.raises(InputError, match="a DerivationEnv plays them"):
+        ProblemEnv(env_of(graph(3, a=1, b=2)).problem)

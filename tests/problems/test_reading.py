@@ -51,6 +51,7 @@ def test_each_key_reaches_its_field(read):
     (example,) = read("\n" + LINE)
     assert example.origin.endswith("my träin.jsonl, line 2")
     assert content(example) == {
+        "derived": False,
         "derivation": None,
         "ids": [0, 1, 2],
         "symbols": ("num", "num", "@"),

@@ -12,7 +12,7 @@ from tensegra.attention import Grounding, align_grounding
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.options import POSITIVE, check_ranges
-from tensegra.problems.derivation_env import DerivationEnv
+from tensegra.problems.derivation.env import DerivationEnv
 from tensegra.rollout import Agent, Env, Episodes
 from tensegra.rollout.rules import FollowsRules
 from tensegra.training.algorithm import Setup, stays_blind

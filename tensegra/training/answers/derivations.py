@@ -7,14 +7,20 @@ from torch import Tensor
 
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
-from tensegra.problems.derivation_env import DerivationEnv
-from tensegra.rollout import Agent, Episodes, Moment, Site, rollout
+from tensegra.problems.derivation.env import DerivationEnv
+from tensegra.problems.examples import Generated
+from tensegra.problems.problem import SURVEYED
+from tensegra.rollout import Agent, Episodes, Moment, Site, Split, rollout
 from tensegra.workspace import NEVER, JointPolicy, Policy
 
 
 def supervision(env: DerivationEnv) -> tuple[str, ...]:
     searched = "answers, with the short derivations that a search finds for them"
-    return (f"each example's derivation where it has one, else {searched}" if env.derivations else searched,)
+    examples = env.examples(Split.TRAIN)
+    some = any(
+        one.derivation is not None for one in (examples[:SURVEYED] if isinstance(examples, Generated) else examples)
+    )
+    return (f"each example's derivation where it has one, else {searched}" if some else searched,)
 
 
 def update(
@@ -28,7 +34,9 @@ def update(
 
     def teach(policy: Policy, moment: Moment) -> Policy:
         if not isinstance(policy, JointPolicy):
-            raise InputError("learning from derivations needs agent.proposer._target_=JointProposer")
+            raise InputError(
+                "learning from derivations needs agent=workspace, with a proposer that gives a JointPolicy"
+            )
         good = env.acceptable(moment.state).to(policy.moves.device) & (policy.moves > NEVER)
         counted = good.flatten(1).any(1) & moment.live.to(good.device)
         log_p = policy.log_moves().masked_fill(~good, NEVER)

@@ -8,8 +8,8 @@ from tensegra import InputError
 from tensegra.envs.words import Question, WordsConfig, WordsEnv, read_questions
 from tensegra.envs.words.augmentation import Augmenter
 from tensegra.envs.words.families import families, selected
-from tensegra.problems import DerivationEnv
-from tensegra.rollout import Split
+from tensegra.problems import DerivationEnv, Problem
+from tensegra.rollout import Episodes, Split
 
 TEXT = "Ada had 1,200 pens. She sold twelve, for $3.50 each. How much did she earn?"
 RELEASE = (
@@ -75,6 +75,21 @@ def test_an_unread_numeral_is_named_with_its_line(tmp_path):
         read(tmp_path, "a.jsonl", '{"question": "At 3:30, 1 and 2", "answer": 3}')
 
 
+def test_an_equation_that_is_not_used_may_be_anything(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"question": "1 and 2", "answer": 1, "equation": "1 ** 2"}')
+    with pytest.raises(InputError, match=r"env\.equations=false"):
+        WordsEnv(WordsConfig(test=str(tmp_path / "a.jsonl"))).examples(Split.HELD_OUT)
+    assert len(WordsEnv(WordsConfig(test=str(tmp_path / "a.jsonl"), equations=False)).examples(Split.HELD_OUT)) == 1
+
+
+def test_a_users_problem_with_the_same_examples_is_shown_alike(files):
+    env, episodes = WordsEnv(WordsConfig(str(files / "train.jsonl"), str(files / "test.jsonl"))), Episodes.range(12)
+    own = DerivationEnv(Problem(env.functions, env.examples(Split.TRAIN), env.examples(Split.HELD_OUT)))
+    one, other = (played.observe(played.reset(episodes)) for played in (env, own))
+    assert (env.spec, one.text.tolist()) == (own.spec, other.text.tolist())
+    assert all(vars(one)[name].equal(vars(other)[name]) for name in ("features", "edge_features", "spans"))
+
+
 def test_the_quick_executor_agrees_with_the_guarded_one():
     env, random = WordsEnv(), Random(0)
     pairs = [tuple(Fraction(random.randint(-3, 3), random.randint(1, 4)) for _ in "ab") for _ in range(50)]
@@ -120,7 +135,9 @@ def test_variants_are_true_to_their_answers_and_stay_out_of_the_other_splits(fil
     env, varied = examples(Split.TRAIN, augment=2)
     assert len(varied) > 2.5 * len(examples(Split.TRAIN, augment=0)[1])
     assert all(
-        value(one.derivation, one.values) == one.answers[0] and env.known(one) for one in varied if one.derivation
+        value(one.derivation, one.values) == one.answers[0] and env.derivations.known(one)
+        for one in varied
+        if one.derivation
     )
     assert [one.text for one in examples(Split.TRAIN, augment=2, equations=False)[1]] == [one.text for one in varied]
     assert len(examples(Split.SELECTION, augment=2)[1]) == len(examples(Split.SELECTION, augment=0)[1])
