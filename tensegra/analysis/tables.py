@@ -7,20 +7,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 from tabulate import tabulate
+
+from tensegra.analysis.latex import tabular
 
 Cell = str | float | None
 _MARKUP = re.compile(r"[\\`*\[\]<>|#$~&!]|(?<![^\W_])_|_(?![^\W_])")
 _FIGURES = re.compile(r"(?:[-+]?\d[\d.,e+-]*%?|to|none|no figure|no interval|n =|[ (),;])*")
-# After the \\ that ends a row, the first three would be read as its argument. The default font lacks the next two.
-_SIGNS = {"[": "{[}", "]": "{]}", "*": "{*}", "|": r"\textbar", "`": r"\textasciigrave", "\ufffd": "?"}
-_LATEX = UnicodeToLatexEncoder(
-    conversion_rules=[UnicodeToLatexConversionRule(RULE_DICT, str.maketrans(_SIGNS)), "defaults"],
-    unknown_char_warning=False,
-)
-_WRAPPED = 40
-"""Characters. LaTeX is told to wrap a column of text that is wider."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +24,8 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     caption: str = ""
+    nested: int = 0
+    """How many leading columns group the rows. The page and LaTeX say such a name once, at the top of its group."""
 
     def texts(self) -> list[list[str]]:
         """Each cell as text: the header, and then each row."""
@@ -40,6 +35,12 @@ class Table:
         """Which columns hold figures alone."""
         columns = zip(*self.texts(), strict=True)
         return [rank > 0 and all(map(_FIGURES.fullmatch, cells[1:])) for rank, cells in enumerate(columns)]
+
+    def repeats(self) -> list[int]:
+        """For the header and each row, how many of its leading cells only repeat the group of the row above."""
+        pairs = zip(self.rows, self.rows[1:], strict=False)
+        counts = [sum(row[: n + 1] == above[: n + 1] for n in range(self.nested)) for above, row in pairs]
+        return [0, 0, *counts][: len(self.rows) + 1]
 
     def markdown(self) -> str:
         """As a Markdown table, padded so that it reads as well in a terminal."""
@@ -53,15 +54,9 @@ class Table:
         return text.getvalue()
 
     def latex(self) -> str:
-        """A `tabular` for the booktabs package."""
-        texts = self.texts()
-        wide = [max(map(len, column)) > _WRAPPED for column in zip(*texts, strict=True)]
-        wrapped = f"p{{{0.6 / max(1, sum(wide)):.2f}\\linewidth}}"
-        columns = "".join(wrapped if w else "r" if n else "l" for w, n in zip(wide, self.numeric(), strict=True))
-        header, *rows = (" & ".join(map(_latex_text, row)) + r" \\" for row in texts)
-        lines = [f"% {plain(self.caption)}"] if self.caption else []
-        lines += [f"\\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-        return "\n".join([*lines, r"\end{tabular}", ""])
+        """A `tabular` for the booktabs package, no wider than an article's text."""
+        comment = f"% {plain(self.caption)}\n" * bool(self.caption)
+        return comment + tabular(self.texts(), self.numeric(), self.repeats())
 
     def _all(self) -> list[Sequence[Cell]]:
         return [self.header, *self.rows]
@@ -83,11 +78,6 @@ def number(value: float | None) -> str:
 def markdown_text(text: str) -> str:
     """Text on one line, escaped so that Markdown shows it as it is."""
     return _MARKUP.sub(r"\\\g<0>", plain(text))
-
-
-def _latex_text(text: str) -> str:
-    """Two hyphens would become a dash, and one before a number is a minus."""
-    return re.sub(r"(?<![^ (])-(?=\d)", "$-$", re.sub("-(?=-)", "-{}", _LATEX.unicode_to_latex(text)))
 
 
 def _spreadsheet_cell(cell: Cell) -> Cell:
