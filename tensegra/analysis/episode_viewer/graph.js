@@ -56,7 +56,7 @@ function columnsOf(shown, edges) {
 }
 
 class Graph {
-  /** `heading(node)` is the first line of a node's box. */
+  /** `heading(node)` is the first line of a node's box. `onChoose(node, toggle)` is called by click or by key. */
   constructor(svg, recording, heading, onChoose) {
     const acting = recording.frames.flatMap(frame => frame.decisions.map(one => one.candidate));
     const changing = recording.frames.flatMap(frame => frame.values.map(([node]) => node));
@@ -85,7 +85,7 @@ class Graph {
     const wide = left - gap + 12, fit = Math.min(1, STAGE[1] / tall);
     svg.replaceChildren();
     svg.setAttribute("viewBox", `0 0 ${wide} ${tall}`);
-    Object.assign(svg.style, {width: "100%", maxWidth: `${fit * wide}px`, minWidth: `${0.65 * wide}px`});
+    Object.assign(svg.style, {width: "100%", maxWidth: `${fit * wide}px`, minWidth: `calc(var(--least-scale) * ${wide}px)`});
 
     this.related = new Set(recording.edges.flatMap(([reader, read]) => [`${reader} ${read}`, `${read} ${reader}`]));
     this.hidden = recording.hidden;
@@ -97,13 +97,21 @@ class Graph {
     }
     this.attention = element(svg, "g");
     for (const [node, box] of this.boxes) {
-      box.group = element(svg, "g", {transform: `translate(${box.x} ${box.y})`});
+      box.group = element(svg, "g", {transform: `translate(${box.x} ${box.y})`, role: "button"});
       box.tip = element(box.group, "title");
       element(box.group, "rect", {x: -box.half, y: -NODE_HEIGHT / 2, width: 2 * box.half, height: NODE_HEIGHT, rx: 6});
       box.heading = element(box.group, "text", {}, clipped(heading(node)));
       box.value = element(box.group, "text", {class: "value", y: 12});
       element(box.group, "circle", {cx: box.half - 2, cy: 2 - NODE_HEIGHT / 2, r: 5});
-      box.group.addEventListener("click", () => onChoose(node));
+      box.group.addEventListener("click", () => onChoose(node, true));
+      box.group.addEventListener("keydown", event => {
+        const order = [...this.boxes.keys()], step = {ArrowDown: 1, ArrowUp: -1, Enter: 0, " ": 0}[event.key];
+        if (step === undefined) return;
+        event.preventDefault();
+        const next = order.at((order.indexOf(node) + step) % order.length);
+        onChoose(next, step === 0);
+        this.boxes.get(next).group.focus();
+      });
     }
   }
 
@@ -116,6 +124,13 @@ class Graph {
     return `M${start} ${one.y}C${start + reach} ${one.y + bow} ${end - reach} ${other.y + bow} ${end} ${other.y}`;
   }
 
+  /** The box that matters most at this microstep. */
+  central() {
+    const groups = [...this.boxes.values()].map(box => box.group);
+    return ["chosen", "wrong", "omitted", "rejected", "proposes", "node"]
+      .map(look => groups.find(group => group.classList.contains(look))).find(Boolean);
+  }
+
   /** `looks(node)` gives its classes, its value, and its tip. */
   show(now, looks, attention) {
     const gone = flips => (flips ?? []).filter(frame => frame <= now).length % 2 === 1;
@@ -123,10 +138,13 @@ class Graph {
     for (const [node, box] of this.boxes) {
       const {classes, value, tip} = looks(node);
       box.group.setAttribute("class", ["node", ...classes, gone(this.hidden.nodes[node]) ? "gone" : ""].join(" "));
+      box.group.setAttribute("aria-pressed", classes.includes("chosen"));
+      box.group.setAttribute("tabindex", -1);
       box.heading.setAttribute("y", value ? -3 : 4);
       box.value.replaceChildren(clipped(value));
       box.tip.replaceChildren(tip);
     }
+    this.central()?.setAttribute("tabindex", 0); // The graph is one stop for Tab.
     this.attention.replaceChildren();
     for (const [query, key, weight] of attention) {
       if (query === key || !this.boxes.has(query) || !this.boxes.has(key)) continue;

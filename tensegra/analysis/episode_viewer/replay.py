@@ -35,10 +35,14 @@ class _RecordedSubject(Subject):
     played: list[tuple[dict[str, Tensor], Recorder]] = field(default_factory=list)
 
     def play(
-        self, interventions: Mapping[str, Intervention] | None = None, watch: Callable[[Microstep], None] | None = None
+        self,
+        interventions: Mapping[str, Intervention] | None = None,
+        watch: Callable[[Microstep], None] | None = None,
+        *,
+        narrow: bool = False,
     ) -> dict[str, Tensor]:
         if len(self.episodes) != 1:
-            return super().play(interventions, watch)
+            return super().play(interventions, watch, narrow=narrow)
         recorder = Recorder(self)
         with recorder.attached() as readers:
             metrics = Subject.play(replace(self, progress=recorder), {**readers, **(interventions or {})}, watch)

@@ -15,14 +15,14 @@ function heading(node) {
   return definition && recording.inline ? `${name} = ${definition}` : name;
 }
 
-function table(parent, header, rows) {
+function table(parent, header, rows, looks = "") {
   // A column that no row fills is left out.
   const used = header.map((_, column) => rows.some(row => row.cells[column])), kept = cells => cells.filter((_, c) => used[c]);
-  const made = element(parent, "table"), head = element(made, "tr");
+  const made = element(parent, "table", {class: looks}), head = element(element(made, "thead"), "tr"), body = element(made, "tbody");
   for (const text of kept(header)) element(head, "th", {}, text);
   for (const {cells, look} of rows) {
-    const row = element(made, "tr", {class: look ?? ""});
-    for (const text of kept(cells)) element(row, "td", {}, text ?? "");
+    const row = element(body, "tr", {class: look ?? ""});
+    kept(cells).forEach((text, column) => element(row, "td", {"data-column": kept(header)[column]}, text ?? ""));
   }
 }
 
@@ -62,11 +62,12 @@ function showMoment(frame, values, flat) {
       one.error && (one.oracle === one.proposal ? "the same" : one.oracle || "nothing yet"),
     ],
   }));
-  if (rows.length) table(pane, ["Candidate", "Proposal", "Readiness", "Verdict", "Oracle"], rows);
+  if (rows.length) table(pane, ["Candidate", "Proposal", "Readiness", "Verdict", "Oracle"], rows, "cards");
   element(pane, "p", {class: "aside"}, `${rows.length ? "" : "None. "}Reward ${frame.reward}.${frame.stop ? " The episode stops." : ""}`);
   if (chosen !== null) {
     const read = frame.attention.filter(([query]) => query === chosen).map(([, key, weight]) => [nameOf(key), weight]);
     if (read.length) bars(pane, `What ${nameOf(chosen)} attends to`, read);
+    else say(`What ${nameOf(chosen)} attends to`, "No attention of it is recorded at this microstep.");
   }
 }
 
@@ -77,8 +78,9 @@ function show(microstep) {
   const acts = new Map(frame.decisions.map(one => [one.candidate, lookOf(one)])), returns = new Map(frame.returns);
   part("slider").value = now;
   part("position").value = now < last ? `microstep ${now} of 0–${last - 1}` : "the end";
-  part("back").disabled = now === 0;
-  part("forward").disabled = now === last;
+  // A button that was really disabled would lose the focus, and with it the viewer's keys.
+  part("back").setAttribute("aria-disabled", now === 0);
+  part("forward").setAttribute("aria-disabled", now === last);
   showMoment(frame, values, flat);
 
   const listing = part("listing"), texts = node => values.get(node) ?? ["", ""], scrolled = listing.scrollTop;
@@ -98,6 +100,7 @@ function show(microstep) {
     const classes = [acts.get(node) ?? "", ...Object.keys(flags).filter(flag => flags[flag])];
     return {classes, value, tip: [nameOf(node), recording.nodes[node].definition, value, flaw].filter(Boolean).join("\n")};
   }, part("show-attention").checked ? frame.attention.filter(([query]) => chosen === null || query === chosen) : []);
+  if (chosen !== null || acts.size) reveal(graph.central());
 }
 
 function tellStory() {
@@ -117,13 +120,14 @@ function load(index) {
   chosen = null;
   recording.inline = recording.edges.length > 0 && recording.edges.every(([reader, read]) => recording.nodes[reader].definition.includes(nameOf(read)));
   const flat = recording.nodes.length === 1, last = recording.frames.length - 1;
-  const choose = node => ((chosen = chosen === node ? null : node), show(now));
+  const choose = (node, toggle) => ((chosen = toggle && chosen === node ? null : node), show(now));
+  if (part("graph").contains(document.activeElement)) part("viewer").focus({preventScroll: true}); // Its boxes go.
   graph = flat ? null : new Graph(part("graph"), recording, heading, choose);
   part("stage").hidden = part("key").hidden = flat;
   part("attending").hidden = !recording.frames.some(frame => frame.attention.length);
   part("episode").selectedIndex = index;
   part("slider").max = last;
-  part("to-error").disabled = turningPoint() === null;
+  part("to-error").setAttribute("aria-disabled", turningPoint() === null);
   part("marks").replaceChildren();
   for (const [microstep, frame] of recording.frames.entries()) {
     if (microstep === turningPoint() || frame.decisions.some(one => one.error === "wrong")) {
@@ -132,42 +136,76 @@ function load(index) {
   }
   tellStory();
   show(turningPoint() ?? 0);
-  reveal(part("graph").querySelector(".wrong") ?? part("graph").querySelector(".omitted"));
 }
 
 /** Scrolls the stage, and never the page. */
 function reveal(node) {
   if (!node) return;
   const stage = part("stage"), box = node.getBoundingClientRect(), frame = stage.getBoundingClientRect();
-  stage.scrollBy(box.left - frame.left - frame.width / 2, box.top - frame.top - frame.height / 2);
+  if (box.left >= frame.left && box.right <= frame.right && box.top >= frame.top && box.bottom <= frame.bottom) return;
+  stage.scrollBy((box.left + box.right - frame.left - frame.right) / 2, (box.top + box.bottom - frame.top - frame.bottom) / 2);
 }
 
-const toError = () => show(recording.first_error ?? turningPoint() ?? now);
-const another = step => load((part("episode").selectedIndex + step + recordings.length) % recordings.length);
+// The address is `#episode=NAME&microstep=N`. Each episode that is picked is an entry in the history, and stepping
+// changes that entry. An entry whose address is that of a section keeps the viewer's place as its state.
+
+const place = () => new URLSearchParams({episode: recording.address, microstep: now}).toString();
+const remember = () => history.state === place() || history.replaceState(place(), "", `#${place()}`);
+
+function pick(index) {
+  load(index);
+  history.pushState(place(), "", `#${place()}`);
+}
+
+function followAddress() {
+  const named = location.hash.startsWith("#episode="), arrived = history.state === null;
+  const wanted = new URLSearchParams(named ? location.hash.slice(1) : history.state ?? "");
+  const index = recordings.findIndex(one => one.address === wanted.get("episode"));
+  if (index >= 0 || named || !recording) load(Math.max(0, index));
+  if (index >= 0 && /^\d+$/.test(wanted.get("microstep"))) show(Number(wanted.get("microstep")));
+  if (named && index < 0) part("story").prepend(`This page has no episode ${wanted.get("episode")}, so its first is shown. `);
+  history.replaceState(place(), "");
+  if (named && arrived) {
+    part("episodes").scrollIntoView();
+    part("episodes").focus();
+  }
+}
+
+const another = step => pick((recordings.indexOf(recording) + step + recordings.length) % recordings.length);
 const keys = {
   ArrowLeft: () => show(now - 1), ArrowRight: () => show(now + 1), Home: () => show(0), End: () => show(Infinity),
-  e: toError, n: () => another(1), p: () => another(-1),
+  e: () => show(recording.first_error ?? turningPoint() ?? now), n: () => another(1), p: () => another(-1),
+  Escape: () => ((chosen = null), show(now)),
 };
 
+/** Keys are the viewer's while it has the focus or fills the window. Elsewhere they keep their usual meaning. */
+function hasKeys() {
+  const {top, bottom, height} = part("viewer").getBoundingClientRect(), seen = Math.min(bottom, innerHeight) - Math.max(top, 0);
+  return seen > (part("episodes").contains(document.activeElement) ? 0 : Math.min(height, innerHeight) / 2);
+}
+
+const addresses = new Set();
 for (const one of recordings) {
+  const name = one.title.replace("episode ", "").match(/[\p{L}\p{N}_]+/gu)?.join("-") ?? "";
+  addresses.add(one.address = addresses.has(name) ? `${name}.${addresses.size}` : name);
   const outcome = one.finding.fault ?? {true: "failed", false: "succeeded", null: one.metrics[0]}[one.failed];
   element(part("episode"), "option", {}, `${outcome} · ${one.title}`);
 }
-part("episode").addEventListener("change", event => load(event.target.selectedIndex));
+part("episode").addEventListener("change", event => pick(event.target.selectedIndex));
+// Browsers limit how often the history may change, so a drag or a held key is remembered when it ends.
 part("slider").addEventListener("input", event => show(Number(event.target.value)));
+part("slider").addEventListener("change", remember);
 part("show-attention").addEventListener("change", () => show(now));
-part("back").addEventListener("click", keys.ArrowLeft);
-part("forward").addEventListener("click", keys.ArrowRight);
-part("to-error").addEventListener("click", toError);
+for (const [button, key] of [["back", "ArrowLeft"], ["forward", "ArrowRight"], ["to-error", "e"]]) {
+  part(button).addEventListener("click", () => (keys[key](), remember()));
+}
 document.addEventListener("keydown", event => {
-  // Away from the viewer, keys keep their usual meaning.
-  const {top, bottom} = part("viewer").getBoundingClientRect();
-  const inside = part("viewer").contains(event.target), inView = bottom > 0 && top < innerHeight;
   const act = keys[event.key.length === 1 ? event.key.toLowerCase() : event.key];
-  const scrolls = !inside && ["Home", "End"].includes(event.key);
-  if (act && (inside || inView) && !scrolls && !event.ctrlKey && !event.metaKey && !event.altKey) {
-    event.preventDefault();
-    act();
-  }
+  if (!act || !hasKeys() || event.ctrlKey || event.metaKey || event.altKey) return;
+  event.preventDefault();
+  act();
+  if (event.repeat) document.addEventListener("keyup", remember, {once: true});
+  else remember();
 });
-load(0);
+addEventListener("popstate", followAddress);
+followAddress();
