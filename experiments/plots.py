@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,11 +11,14 @@ from tensegra.analysis.panels import BLUE, GREEN, RED, Lines, Row, Rows
 from tensegra.analysis.plots import Plot
 from tensegra.runs.files import write_atomically
 
+from .findings import measured
+
 T = TypeVar("T")
 _COLOURS = {True: GREEN, False: RED, None: BLUE}
 _TALLEST = 100
 """Rows of points in one picture, counting 4 for each panel's title and axis."""
-_KEY = "mean and 95% interval, with a grey point a seed. A bar marks a {}: green is met, red is not."
+_KEY = "mean and 95% interval, with a grey point a seed."
+_BARS = " A bar marks a criterion: green is met, red is not."
 
 
 def draw(folder: Path, summary: Mapping[str, Any], jobs: Sequence[Mapping[str, Any]]) -> None:
@@ -36,9 +40,9 @@ def plots(summary: Mapping[str, Any], jobs: Sequence[Mapping[str, Any]], across:
     even = math.ceil(len(endpoints) / math.ceil(len(endpoints) / across))
     beside = 1 if sum(len(panel.rows) + 4 for panel in contrasts) <= _TALLEST // 2 else 2
     kinds: dict[str, tuple[str, int, list[Any]]] = {
-        "endpoints": (f"Each arm's {_KEY.format('target')}", even, list(_pages(endpoints, even))),
+        "endpoints": (f"Each arm's figure in each endpoint: {_key(endpoints)}", even, list(_pages(endpoints, even))),
         "contrasts": (
-            f"Each arm's gain over its baseline: {_KEY.format('gate')}",
+            f"Each arm's gain over its baseline: {_key(contrasts)}",
             beside,
             list(_pages(contrasts, beside)),
         ),
@@ -50,36 +54,57 @@ def plots(summary: Mapping[str, Any], jobs: Sequence[Mapping[str, Any]], across:
         ),
         "loss": ("Training loss, by update.", across + 1, _batched(_training(jobs, "loss"), 48)),
     }
-    return {
-        kind: [
-            Plot(f"{kind}-{n}" if len(pages) > 1 else kind, title, page, columns, kind == "training", summary["seeds"])
-            for n, page in enumerate(pages, start=1)
+    found = {}
+    for kind, (title, columns, pages) in kinds.items():
+        drawn = [Plot(kind, title, page, columns, kind == "training", summary["seeds"]) for page in pages]
+        if kind not in ("endpoints", "contrasts"):
+            drawn = [part for plot in drawn for part in plot.without_single_points()]
+        found[kind] = [
+            replace(plot, name=f"{kind}-{n}", title=f"{plot.title} Part {n} of {len(drawn)}.")
+            if len(drawn) > 1
+            else plot
+            for n, plot in enumerate(drawn, start=1)
         ]
-        for kind, (title, columns, pages) in kinds.items()
-    }
+    return found
+
+
+def _key(panels: Sequence[Rows]) -> str:
+    return _KEY + _BARS * any(row.bounds for panel in panels for row in panel.rows)
 
 
 def _endpoints(summary: Mapping[str, Any]) -> list[Rows]:
-    """Those with the same arms come together, and so share their labels."""
-    panels: dict[tuple[str, ...], list[Rows]] = {}
+    """Those with the same arms come together, and so share their labels. One arm's in one metric share a panel."""
+    panels: dict[tuple[str, ...], dict[tuple[str, bool], list[Row]]] = {}
     for name, endpoint in summary["endpoints"].items():
-        rows = []
+        arms, is_cost = tuple(endpoint["arms"]), endpoint["better"] == "lower"
+        alone = len(arms) == 1 and not endpoint["minus"]
+        title = f"{endpoint['metric']} of {arms[0]}" if alone else _title(name, endpoint)
+        rows = panels.setdefault(arms, {}).setdefault((title + " (lower is better)" * is_cost, is_cost), [])
         for arm, figure in endpoint["arms"].items():
             targets = [t for t in summary["targets"].values() if (t["endpoint"], t["arm"]) == (name, arm)]
-            rows.append(_row(arm, figure, targets))
-        is_cost = endpoint["better"] == "lower"
-        title = name + (" (lower is better)" if is_cost else "")
-        panels.setdefault(tuple(endpoint["arms"]), []).append(Rows(title, rows, is_cost))
-    return [panel for group in panels.values() for panel in group]
+            rows.append(_row(name if alone else arm, figure, targets))
+    return [Rows(title, rows, is_cost) for group in panels.values() for (title, is_cost), rows in group.items()]
 
 
 def _contrasts(summary: Mapping[str, Any]) -> list[Rows]:
-    """A panel an endpoint, since each has its own unit. Those of like height go side by side."""
-    panels: dict[str, list[Row]] = {}
-    for contrast in summary["contrasts"].values():
-        label = f"{contrast['arm']} over {contrast['baseline']}"
-        panels.setdefault(contrast["endpoint"], []).append(_row(label, contrast["gain"], [contrast]))
-    return sorted((Rows(*panel, zero=True) for panel in panels.items()), key=lambda panel: -len(panel.rows))
+    """A panel an endpoint, since each has its own unit, and a row a pair of arms. Like heights go side by side."""
+    by_endpoint: dict[str, dict[tuple[str, str], list[Mapping[str, Any]]]] = {}
+    for one in summary["contrasts"].values():
+        by_endpoint.setdefault(one["endpoint"], {}).setdefault((one["arm"], one["baseline"]), []).append(one)
+    panels = []
+    for name, pairs in by_endpoint.items():
+        title, arms = _title(name, summary["endpoints"][name]), {arm for arm, _ in pairs}
+        shared = len(arms) == 1 < len(pairs)
+        rows = [_row(pair[1] if shared else " over ".join(pair), same[0]["gain"], same) for pair, same in pairs.items()]
+        panels.append(Rows(f"{title}: gain of {min(arms)} over each" if shared else title, rows, zero=True))
+    return sorted(panels, key=lambda panel: -len(panel.rows))
+
+
+def _title(name: str, endpoint: Mapping[str, Any]) -> str:
+    """An endpoint's name, and its metric unless the name says that."""
+    if endpoint["metric"] in name or endpoint["minus"]:
+        return name
+    return measured(endpoint) if name == endpoint["split"] else f"{name} ({endpoint['metric']})"
 
 
 def _curves(summary: Mapping[str, Any]) -> list[Lines]:
@@ -103,7 +128,7 @@ def _training(jobs: Sequence[Mapping[str, Any]], figure: str) -> list[Lines]:
     for job in jobs:
         if points := job.get("curve", {}).get(figure):
             arms.setdefault(job["arm"], {})[f"seed {job['seed']}"] = dict(zip(*points, strict=True))
-    return [Lines(arm, "", lines, figure == "loss") for arm, lines in arms.items()]
+    return [Lines(arm, "update", lines, figure == "loss") for arm, lines in arms.items()]
 
 
 def _row(label: str, figure: Mapping[str, Any] | None, bounded: Sequence[Mapping[str, Any]]) -> Row:

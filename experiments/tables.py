@@ -162,9 +162,13 @@ def _paired(pairing: Mapping[str, Any]) -> str:
 
 def judgement(entry: Mapping[str, Any]) -> str:
     """A contrast's or a target's bounds, and whether they are met. Empty if it has none."""
-    bounds = [f"{name.replace('_', ' ')} {entry[name]:g}" for name in _BOUNDS if entry.get(name) is not None]
     subject = "estimate " if entry.get("judged_on") == "estimate" else ""
-    return f"{subject}{' and '.join(bounds)}: {_outcome(entry)}" if bounds else ""
+    return f"{subject}{bounds}: {_outcome(entry)}" if (bounds := bounds_text(entry)) else ""
+
+
+def bounds_text(entry: Mapping[str, Any]) -> str:
+    """A contrast's or a target's bounds, such as `at least 0.9`."""
+    return " and ".join(f"{name.replace('_', ' ')} {entry[name]:g}" for name in _BOUNDS if entry.get(name) is not None)
 
 
 def _outcome(entry: Mapping[str, Any]) -> str:

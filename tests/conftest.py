@@ -1,3 +1,6 @@
+import os
+import shutil
+
 import pytest
 import torch
 from hypothesis import settings
@@ -28,6 +31,18 @@ def own_registry(monkeypatch):
 
     copies = {kind: dict(registry._registered(kind)) for kind in registry.Kind}
     monkeypatch.setattr(registry, "_registered", copies.__getitem__)
+
+
+@pytest.fixture(scope="module")
+def tab():
+    """A page in headless Chromium. Playwright holds the thread's event loop, so it cannot last for the session."""
+    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("no chromium on PATH, and CHROMIUM is not set")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"]).new_page()
 
 
 def pytest_runtest_setup(item):

@@ -46,7 +46,7 @@ def test_the_result_shows_its_figures(result):
     assert "oracle labels" in result.contract.supervision[0]
     assert "workspace in probe, seed 3, held-out split" in repr(result)
     assert "<th>utility</th>" in result._repr_html_()
-    assert "utility" in [axes.get_title(loc) for axes in result.plot().axes for loc in ("left", "center")]
+    assert "utility" in [axes.get_title().partition(",")[0] for axes in result.plot().axes]
     assert result.plot()._repr_png_().startswith(b"\x89PNG")  # A notebook that has not used pyplot needs this.
     with pytest.raises(InputError, match="it has selection, loss"):
         result.plot("accuracy")

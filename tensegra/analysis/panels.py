@@ -18,7 +18,10 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, StrMethodFo
 from tensegra.analysis.contrasts import Estimate
 from tensegra.intervals import Interval
 
-BLUE, GREEN, RED = "#1f5fa8", "#1a7f45", "#c4321f"
+BLUE, GREEN, RED, GREY = "#1f5fa8", "#1a7f45", "#c4321f", "#8a8f98"
+_INK, _SOFT, _RULE, _PAPER = "#000000", "#5b6470", "#dde1e6", "#ffffff"
+THEMED = {BLUE: "blue", GREEN: "green", RED: "red", _INK: "ink", _SOFT: "soft", _RULE: "rule", _PAPER: "paper"}
+"""The colours that follow a page's theme, each with its variable in `page.css`. Any other reads on both themes."""
 _ON_LIGHT, _ON_DARK = "#111418", "#fdfdfd"
 Styles = Mapping[str, Mapping[str, Any]]
 """For each label, its colour, line style and marker."""
@@ -29,7 +32,7 @@ class Row:
     """One labelled estimate in a panel of rows."""
 
     label: str
-    estimate: Interval | None
+    estimate: Interval | float | None
     colour: str = BLUE
     bounds: tuple[float, ...] = ()
     """Marked in the row: a gate, or a target."""
@@ -60,6 +63,16 @@ class Lines:
     is_cost: bool = False
     shaded: tuple[str, float] | None = None
     """A name for the x up to a bound."""
+
+    def as_rows(self) -> Rows | None:
+        """The same figures as rows, if no line has two points to join. None if the panel has a curve."""
+        drawn = [(name, x, y) for name, line in self.lines.items() for x, y in line.items() if _is_known(y)]
+        if len(drawn) > len({name for name, _, _ in drawn}):
+            return None
+        places = [f"at {self.x_label} {x:,.10g}" for _, x, _ in drawn]
+        shared = len(set(places)) == 1
+        rows = [Row(n if shared else f"{n} {at}", y) for (n, _, y), at in zip(drawn, places, strict=True)]
+        return Rows(f"{self.title}, {places[0]}" if shared else self.title, rows, self.is_cost)
 
 
 @dataclass(frozen=True)
@@ -101,23 +114,21 @@ def draw_rows(axes: Axes, panel: Rows) -> None:
     """Draw a panel of rows, without their labels."""
     rows, across = panel.rows, axes.get_yaxis_transform()
     guides = [[(0, rank), (1, rank)] for rank in range(len(rows))]
-    axes.add_collection(
-        LineCollection(guides, colors="0.87", linewidths=0.5, transform=across, zorder=0), autolim=False
-    )
-    known = [(rank, row.colour, row.estimate) for rank, row in enumerate(rows) if row.estimate]
+    axes.add_collection(LineCollection(guides, colors=_RULE, linewidths=0.5, transform=across, zorder=0), autolim=False)
+    known = [(rank, row.colour, _spanned(row.estimate)) for rank, row in enumerate(rows) if row.estimate is not None]
     ranks, colours = [rank for rank, _, _ in known], [colour for _, colour, _ in known]
     seeds = [(value, rank + 0.27) for rank, _, found in known for value in per_seed(found)]
     bounds = [(bound, rank) for rank, row in enumerate(rows) for bound in row.bounds]
     if known:
-        axes.scatter([x for x, _ in seeds], [y for _, y in seeds], s=5, color="0.45", linewidths=0)
+        axes.scatter([x for x, _ in seeds], [y for _, y in seeds], s=5, color=_SOFT, linewidths=0)
         axes.hlines(ranks, [found.low for *_, found in known], [found.high for *_, found in known], colors=colours)
         axes.scatter([found.mean for *_, found in known], ranks, s=16, color=colours, linewidths=0, zorder=3)
     if bounds:
         axes.scatter(
-            [x for x, _ in bounds], [y for _, y in bounds], s=110, marker="|", color="black", linewidths=1.2, zorder=4
+            [x for x, _ in bounds], [y for _, y in bounds], s=110, marker="|", color=_INK, linewidths=1.2, zorder=4
         )
     if panel.zero:
-        axes.axvline(0, color="0.6", linewidth=0.8, zorder=1)
+        axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
     spread = [value for value, _ in (*seeds, *bounds)] + [found.low for *_, found in known]
     if panel.is_cost and _spans_decades(spread):
         axes.set_xscale("log")
@@ -125,11 +136,12 @@ def draw_rows(axes: Axes, panel: Rows) -> None:
     else:
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
         _short_thousands(axes.xaxis, spread)
-    if len({found.n for *_, found in known}) == 1:
-        axes.set_xlabel(f"n = {known[0][2].n:,}", fontsize="small", color="0.4")
+    counts = {rank: f"n = {found.n:,}" for rank, _, found in known if found.n}
+    if len(set(counts.values())) == 1:
+        axes.set_xlabel(min(counts.values()), fontsize=7, color=_SOFT)
     else:
-        for rank, _, found in known:
-            axes.text(1.01, rank, f"n = {found.n:,}", transform=across, va="center", fontsize="x-small", color="0.4")
+        for rank, count in counts.items():
+            axes.text(1.01, rank, count, transform=across, va="center", fontsize=7, color=_SOFT)
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right", "left"]].set_visible(False)
 
@@ -143,7 +155,7 @@ def draw_lines(axes: Axes, panel: Lines, styles: Styles) -> dict[str, Artist]:
         # Equal lines would hide one another.
         nudge = 1.03 ** (rank - (len(panel.lines) - 1) / 2) if logarithmic and len(panel.lines) <= 8 else 1
         means = [y.mean if isinstance(y, Interval) else y for y in line.values()]
-        style = {**styles[label], **({} if xs or len(line) == 1 else {"marker": ""})}
+        style = {**styles[label], **({"linestyle": ""} if len(line) == 1 else {} if xs else {"marker": ""})}
         (handles[label],) = axes.plot([x * nudge for x in line], means, markersize=3.5, linewidth=1.1, **style)
         if spans := [(x * nudge, y.low, y.high) for x, y in line.items() if isinstance(y, Interval)]:
             at, low, high = zip(*spans, strict=True)
@@ -158,7 +170,7 @@ def draw_lines(axes: Axes, panel: Lines, styles: Styles) -> dict[str, Artist]:
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     if panel.shaded is not None:
         limits = axes.get_xlim()
-        handles[panel.shaded[0]] = axes.axvspan(limits[0], panel.shaded[1], color="0.92", zorder=0)
+        handles[panel.shaded[0]] = axes.axvspan(limits[0], panel.shaded[1], color=_RULE, zorder=0)
         axes.set_xlim(limits)
     lows = [y.low if isinstance(y, Interval) else y for line in panel.lines.values() for y in line.values()]
     if panel.is_cost and _spans_decades(lows):
@@ -178,7 +190,7 @@ def draw_clouds(axes: Axes, panel: Clouds, styles: Styles) -> dict[str, Artist]:
         (x, y), style = zip(*points, strict=True), {**styles[label], "linestyle": ""}
         if len(points) > 1:
             axes.plot(x, y, markersize=3, markeredgewidth=0, alpha=0.55 if len(points) < 50 else 0.25, **style)
-        (handles[label],) = axes.plot(fmean(x), fmean(y), markersize=7, markeredgecolor="white", zorder=3, **style)
+        (handles[label],) = axes.plot(fmean(x), fmean(y), markersize=7, markeredgecolor=_PAPER, zorder=3, **style)
     spread = [x for points in panel.clouds.values() for x, _ in points]
     if _spans_decades(spread):
         axes.set_xscale("log")
@@ -201,7 +213,7 @@ def draw_grid(axes: Axes, panel: Grid, *, numbered: bool) -> None:
     # Shares have the whole of their scale, so that one map can be read against another.
     scale = Normalize(-reach, reach) if signed else Normalize(0, 1 if 0.1 < reach < 1 else reach)
     digits = min(4, max(0, 2 - math.ceil(math.log10(reach))))
-    axes.add_patch(Rectangle((0, 0), len(columns), len(rows), fill=False, hatch="////", color="0.6", lw=0, zorder=0))
+    axes.add_patch(Rectangle((0, 0), len(columns), len(rows), fill=False, hatch="////", color=GREY, lw=0, zorder=0))
     mesh = axes.pcolor(means, cmap="RdBu" if signed else "viridis", norm=scale, edgecolors="face", linewidths=0.2)
     for down, across in zip(*np.nonzero(~np.ma.getmaskarray(means) & numbered), strict=True):
         cell = cells[down][across]
@@ -217,6 +229,14 @@ def draw_grid(axes: Axes, panel: Grid, *, numbered: bool) -> None:
     axes.set(xlim=(0, len(columns)), ylim=(len(rows), 0))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
+
+
+def _spanned(figure: Interval | float) -> Interval:
+    return figure if isinstance(figure, Interval) else Interval(figure, figure, figure, 0)
+
+
+def _is_known(figure: Interval | float) -> bool:
+    return not math.isnan(_spanned(figure).mean)
 
 
 def _short_thousands(axis: Axis, values: Sequence[float]) -> None:

@@ -7,10 +7,11 @@ import base64
 import html
 import io
 import math
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from textwrap import fill
 from typing import Any, cast
 
@@ -23,9 +24,10 @@ from tensegra.analysis.panels import Clouds, Grid, Lines, Rows, draw_clouds, dra
 from tensegra.analysis.tables import Cell, Table, plain
 from tensegra.intervals import Interval
 
-_ROW, _CHARACTER, _CELL, _PAGE = 0.17, 0.066, 0.42, 10.5
+_ROW, _CHARACTER, _CELL, _PAGE, PHONE = 0.17, 0.066, 0.42, 10.5, 3.6
 """Inches."""
-_LONGEST_LABEL = 60
+_LONGEST_LABEL, _PHONE_LABEL = 60, 20
+_NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _STYLE = {
     "text.parse_math": False,
     "axes.formatter.useoffset": False,
@@ -71,12 +73,26 @@ class Plot:
         """As SVG text and as a PDF, without the title, which is for a caption. The same plot gives the same bytes."""
         svg, pdf = io.StringIO(), io.BytesIO()
         with self._figure() as figure:
-            if engine := figure.get_layout_engine():  # Laying out is half of the work, so it is done once for both.
-                engine.execute(figure)
-                figure.set_layout_engine(None)
-            figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+            _settled(figure).savefig(svg, format="svg", metadata=_NO_METADATA)
             figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         return svg.getvalue(), pdf.getvalue()
+
+    def narrow_svg(self) -> str:
+        """As SVG text for a phone's screen: one panel under another, with long labels wrapped."""
+        with self._figure(narrow=True) as figure:
+            _settled(figure).savefig(svg := io.StringIO(), format="svg", metadata=_NO_METADATA)
+        return svg.getvalue()
+
+    def without_single_points(self) -> list["Plot"]:
+        """A plot of lines as one of its true curves, and one that has as rows the panels with nothing to join."""
+        panels = cast(Sequence[Lines], self.panels)
+        rows = [panel.as_rows() for panel in panels]
+        curves = [panel for panel, points in zip(panels, rows, strict=True) if points is None]
+        plots = [replace(self, panels=curves)] if curves else []
+        if points := [panel for panel in rows if panel and panel.rows]:
+            name, title = f"{self.name}-points" if curves else self.name, f"{self.title} One point makes no curve."
+            plots.append(Plot(name, title, points, seeds=self.seeds))
+        return plots
 
     def table(self) -> Table:
         """Every number that is drawn."""
@@ -104,16 +120,16 @@ class Plot:
             return figure
 
     @contextmanager
-    def _figure(self) -> Iterator[Figure]:
+    def _figure(self, *, narrow: bool = False) -> Iterator[Figure]:
         with style.context(["default", _STYLE]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from")  # A name may be in any script.
-            columns = min(self.columns, len(self.panels))
+            columns = 1 if narrow else min(self.columns, len(self.panels))
             if isinstance(self.panels[0], Rows):
-                yield _of_rows(cast(Sequence[Rows], self.panels), columns)
+                yield _of_rows(cast(Sequence[Rows], self.panels), columns, narrow)
             elif isinstance(self.panels[0], Grid):
-                yield _of_grids(cast(Sequence[Grid], self.panels), columns)
+                yield _of_grids(cast(Sequence[Grid], self.panels), columns, narrow)
             else:
-                yield _with_legend(cast(Sequence[Lines | Clouds], self.panels), columns, self.share_y)
+                yield _with_legend(cast(Sequence[Lines | Clouds], self.panels), columns, narrow, self.share_y)
 
 
 class _Figure(Figure):
@@ -123,11 +139,20 @@ class _Figure(Figure):
         return picture.getvalue()
 
 
-def _of_rows(panels: Sequence[Rows], columns: int) -> Figure:
+def _settled(figure: Figure) -> Figure:
+    """Laying out is half of the work, and saving would first draw the whole figure to do it."""
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
+    return figure
+
+
+def _of_rows(panels: Sequence[Rows], columns: int, narrow: bool) -> Figure:
     """A panel omits labels that its neighbour has."""
     grid = [panels[start : start + columns] for start in range(0, len(panels), columns)]
-    heights = [max(len(panel.rows) for panel in band) + 0.4 for band in grid]
-    labels = [[[_label(row.label) for row in panel.rows] for panel in band] for band in grid]
+    counts = [max(len(panel.rows) for panel in band) + 0.4 for band in grid]
+    labels = [[[_label(row.label, narrow) for row in panel.rows] for panel in band] for band in grid]
+    heights = [count * _pitch(band[0]) for count, band in zip(counts, labels, strict=True)]
     shown = [
         [names if names not in band[rank - 1 : rank] else [] for rank, names in enumerate(band)] for band in labels
     ]
@@ -135,44 +160,54 @@ def _of_rows(panels: Sequence[Rows], columns: int) -> Figure:
         max((len(name) for band in shown for names in band[column : column + 1] for name in names), default=0)
         for column in range(columns)
     ]
-    width = max(6.5, 2.5 * columns + _CHARACTER * sum(margins))
-    figure = _Figure(figsize=(width, _ROW * sum(heights) + 0.62 * len(grid) + 0.15), layout="constrained")
+    width = PHONE if narrow else max(6.5, 2.5 * columns + _CHARACTER * sum(margins))
+    figure = _Figure(
+        figsize=(width, sum(heights) + (0.72 if narrow else 0.62) * len(grid) + 0.15), layout="constrained"
+    )
     cells = figure.add_gridspec(len(grid), columns, height_ratios=heights)
     for down, band in enumerate(grid):
         for across, panel in enumerate(band):
             axes = figure.add_subplot(cells[down, across])
             draw_rows(axes, panel)
             axes.set_yticks(range(len(shown[down][across])), shown[down][across])
-            axes.set(title=_title(panel.title, 38 if columns > 1 else 70), ylim=(heights[down] - 0.7, -0.7))
+            axes.set(
+                title=_title(panel.title, 30 if narrow else 38 if columns > 1 else 70), ylim=(counts[down] - 0.7, -0.7)
+            )
     return figure
 
 
-def _of_grids(panels: Sequence[Grid], columns: int) -> Figure:
+def _of_grids(panels: Sequence[Grid], columns: int, narrow: bool) -> Figure:
     """As many stand side by side as fit. A cell shows its number if it has the room."""
-    sides = [_CHARACTER * max(len(_label(row)) for row in panel.rows) + 1.1 for panel in panels]
+    labels = [[_label(row, narrow) for row in panel.rows] for panel in panels]
+    sides = [_CHARACTER * max(len(line) for row in rows for line in row.split("\n")) + 1.1 for rows in labels]
     wanted = max(side + _CELL * max(3, len(panel.columns)) for side, panel in zip(sides, panels, strict=True))
+    # Some of a row of numbers can go unlabelled, but no name can.
+    named = [len(panel.columns) * (not all(map(str.isdigit, panel.columns))) for panel in panels]
+    needed = max(side + 0.14 * count for side, count in zip(sides, named, strict=True))
     columns = max(1, min(columns, int(_PAGE / wanted)))
-    width = min(wanted, _PAGE / columns)
+    width = max(needed, PHONE if narrow else min(wanted, _PAGE / columns))
     pitches = [(width - side) / len(panel.columns) for side, panel in zip(sides, panels, strict=True)]
     lengths = [_CHARACTER * max(len(_label(name)) for name in panel.columns) for panel in panels]
-    upright = [length > pitch and length > 0.3 for length, pitch in zip(lengths, pitches, strict=True)]
-    tall = [0.22 * len(p.rows) + 0.95 + turned * n for p, turned, n in zip(panels, upright, lengths, strict=True)]
+    upright = [bool(count) and length > pitch for count, length, pitch in zip(named, lengths, pitches, strict=True)]
+    tall = [
+        max(0.22, _pitch(rows)) * len(rows) + 0.95 + turned * length
+        for rows, turned, length in zip(labels, upright, lengths, strict=True)
+    ]
     heights = [max(tall[start : start + columns]) for start in range(0, len(panels), columns)]
     figure = _Figure(figsize=(width * columns, sum(heights)), layout="constrained")
     places = figure.subfigures(len(heights), columns, height_ratios=heights, squeeze=False).flat
-    for place, panel, pitch, length, turned in zip(places, panels, pitches, lengths, upright, strict=False):
-        axes = place.add_subplot()
-        draw_grid(axes, panel, numbered=pitch >= 0.8 * _CELL)
-        every = math.ceil((_ROW if turned else length + _CHARACTER) / pitch) if pitch < _CELL else 1
+    for rank, (place, panel) in enumerate(zip(places, panels, strict=False)):
+        draw_grid(axes := place.add_subplot(), panel, numbered=pitches[rank] >= 0.8 * _CELL)
+        every = 1 if named[rank] else math.ceil((lengths[rank] + _CHARACTER) / pitches[rank])
         names = list(map(_label, panel.columns))[::every]
-        axes.set_xticks([rank * every + 0.5 for rank in range(len(names))], names, rotation=90 * turned)
-        axes.set_yticks([rank + 0.5 for rank in range(len(panel.rows))], list(map(_label, panel.rows)))
+        axes.set_xticks([tick * every + 0.5 for tick in range(len(names))], names, rotation=90 * upright[rank])
+        axes.set_yticks([tick + 0.5 for tick in range(len(panel.rows))], labels[rank])
         axes.set(xlabel=_label(panel.x_label), ylabel=_label(panel.y_label))
         place.suptitle(_title(panel.title, int(width * 13)), fontsize=8.5)
     return figure
 
 
-def _with_legend(panels: Sequence[Lines | Clouds], columns: int, share_y: bool) -> Figure:
+def _with_legend(panels: Sequence[Lines | Clouds], columns: int, narrow: bool, share_y: bool) -> Figure:
     """A label has one style in every panel."""
     named = (panel.lines if isinstance(panel, Lines) else panel.clouds for panel in panels)
     labels, colours = list(dict.fromkeys(label for names in named for label in names)), colormaps["tab10"]
@@ -186,9 +221,14 @@ def _with_legend(panels: Sequence[Lines | Clouds], columns: int, share_y: bool) 
     }
     bands, (wide, high) = (
         math.ceil(len(panels) / columns),
-        {1: (6.5, 3), 2: (4.2, 2.7), 3: (3.3, 2.4)}.get(columns, (2.3, 1.7)),
+        (PHONE, 2.1) if narrow else {1: (6.5, 3), 2: (4.2, 2.7), 3: (3.3, 2.4)}.get(columns, (2.3, 1.7)),
     )
     across = max(1, int(wide * columns / (0.7 + _CHARACTER * max(len(_label(label)) for label in labels))))
+    legend: dict[str, Any] = {
+        "loc": "outside upper center" if narrow else "outside lower center",
+        "ncols": across,
+        "frameon": False,
+    }
     height = high * bands + 0.2 + _ROW * math.ceil(len(labels) / across)
     figure = _Figure(figsize=(wide * columns, height), layout="constrained")
     handles: dict[str, Artist] = {}
@@ -197,15 +237,23 @@ def _with_legend(panels: Sequence[Lines | Clouds], columns: int, share_y: bool) 
         handles |= draw_lines(axes, panel, styles) if isinstance(panel, Lines) else draw_clouds(axes, panel, styles)
         axes.set(title=_title(panel.title, int(wide * 13)), xlabel=_label(axes.get_xlabel()))
     if entries := {label: handle for label, handle in handles.items() if label}:
-        names = list(map(_label, entries))
-        figure.legend(list(entries.values()), names, loc="outside lower center", ncols=across, frameon=False)
+        figure.legend(
+            list(entries.values()), [_title(_label(name), int(wide * columns * 12)) for name in entries], **legend
+        )
     return figure
 
 
-def _label(text: str) -> str:
-    """Long labels often differ only at their ends, so the middle goes."""
+def _label(text: str, wrapped: bool = False) -> str:
+    """Long labels often differ only at their ends, so the middle goes. A name wraps between its parts."""
     text, half = plain(text), _LONGEST_LABEL // 2
-    return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+    text = text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+    line = rf".{{1,{_PHONE_LABEL}}}(?:$|(?<=[ _./=]))|.{{{_PHONE_LABEL}}}"
+    return "\n".join(map(str.strip, re.findall(line, text))) if wrapped else text
+
+
+def _pitch(labels: Sequence[str]) -> float:
+    """The inches from one row to the next."""
+    return _ROW + 0.13 * max((label.count("\n") for label in labels), default=0)
 
 
 def _title(text: str, width: int) -> str:

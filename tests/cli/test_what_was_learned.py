@@ -2,8 +2,6 @@
 
 import importlib
 import json
-import os
-import shutil
 import sys
 from pathlib import Path
 
@@ -13,7 +11,6 @@ from tensegra import InputError, Problem, fit
 from tensegra.analysis.episode_viewer import ReplayOptions, record
 from tensegra.analysis.reports.folders import report_runs
 
-CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
 HOSTILE = "[bold]<img src=x onerror=window.hit=1>"
 OPERATIONS = """
 from typing import Annotated
@@ -88,24 +85,20 @@ def test_fit_gives_the_trained_agents_own_procedure_and_not_its_teachers():
         result.derivation(4)
 
 
-def test_the_page_shows_it_as_text_and_the_viewer_follows_the_graph(tensegra, command):
-    if CHROMIUM is None:
-        pytest.skip("no chromium on PATH")
-    api = pytest.importorskip("playwright.sync_api")
+def test_the_page_shows_it_as_text_and_the_viewer_follows_the_graph(tensegra, command, tab):
     assert tensegra(command).status == tensegra("report run --trust-code").status == 0
-    with api.sync_playwright() as playwright:
-        page, errors = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"]).new_page(), []
-        page.on("pageerror", errors.append)
-        page.goto(Path("run/report.html").absolute().as_uri())
-        learned = page.locator("section", has_text="What each symbol came to mean").text_content()
-        assert all(text in learned for text in (HOSTILE, "join('101', '</td>')", "WRONG"))
-        drawn = []
-        for key in ("Home", "End"):
-            page.press("#viewer", key)
-            drawn.append([page.locator(f"#graph .{kind}:not(.gone)").count() for kind in ("node", "edge")])
-        assert drawn == [[3, 2], [2, 2]]
-        assert "should be '?'" in page.text_content("#listing")
-        assert (page.evaluate("document.images.length"), errors) == (0, [])
+    errors = []
+    tab.on("pageerror", errors.append)
+    tab.goto(Path("run/report.html").absolute().as_uri())
+    learned = tab.locator("section", has_text="What each symbol came to mean").text_content()
+    assert all(text in learned for text in (HOSTILE, "join('101', '</td>')", "WRONG"))
+    drawn = []
+    for key in ("Home", "End"):
+        tab.press("#viewer", key)
+        drawn.append([tab.locator(f"#graph .{kind}:not(.gone)").count() for kind in ("node", "edge")])
+    assert drawn == [[3, 2], [2, 2]]
+    assert "should be '?'" in tab.text_content("#listing")
+    assert (tab.evaluate("document.images.length"), errors) == (0, [])
 
 
 def test_an_example_that_outgrows_the_viewer_is_left_out_of_it_alone(tensegra, command, monkeypatch):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tensegra.analysis.panels import BLUE, Grid, Row, Rows
+from tensegra.analysis.panels import BLUE, GREY, Grid, Row, Rows
 from tensegra.analysis.plots import Plot
 from tensegra.analysis.reports.document import Block, Replays, Report, Section
 from tensegra.analysis.reports.runs import compute_by_condition, metrics_table, repeats, run_report, split_warning
@@ -13,8 +13,6 @@ from tensegra.runs.heat_maps import HeatMap
 from tensegra.runs.identity import flatten
 from tensegra.runs.stored import INTACT, StoredRun
 from tensegra.runs.sweeps import as_typed
-
-_GREY = "#8a8f98"
 
 
 def audit_report(run: StoredRun, replays: Replays) -> Report:
@@ -109,7 +107,7 @@ def _panels(metrics: Mapping[str, Interval | None], declared: Mapping[str, Figur
             shared = "differences" if difference else "shares"
             family, member = (shared, name) if -1 <= figure.low <= figure.high <= 1 else (name, "")
         unclear = difference and figure.low <= 0 <= figure.high
-        panels.setdefault((family, difference), []).append(Row(member, figure, _GREY if unclear else BLUE))
+        panels.setdefault((family, difference), []).append(Row(member, figure, GREY if unclear else BLUE))
     ordered = sorted(panels.items(), key=lambda panel: (not panel[0][1], -len(panel[1])))
     return [Rows(_title(family, rows, declared), rows, zero=difference) for (family, difference), rows in ordered]
 

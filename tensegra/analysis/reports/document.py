@@ -18,6 +18,7 @@ class Tone(StrEnum):
 
     NEUTRAL = "neutral"
     GOOD = "good"
+    MIXED = "mixed"
     BAD = "bad"
     UNFINISHED = "unfinished"
 

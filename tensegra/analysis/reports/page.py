@@ -1,4 +1,4 @@
-"""A report as files: one HTML page that needs no other, a PDF and a CSV for each plot, and LaTeX for each table.
+"""A report as files: a PDF and a CSV for each plot, LaTeX and a CSV for each table, and one HTML page that holds all.
 
 Saving replaces only what an earlier report wrote and nobody has changed since.
 """
@@ -19,8 +19,10 @@ from filelock import FileLock
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from tensegra.analysis.plots import Plot
+from tensegra.analysis.panels import THEMED
+from tensegra.analysis.plots import PHONE, Plot
 from tensegra.analysis.reports.document import Block, Report, Section
+from tensegra.analysis.reports.terms import terms_section
 from tensegra.analysis.tables import Table, plain
 from tensegra.errors import InputError
 from tensegra.runs.files import file_hash, read_json, write_atomically, write_json
@@ -29,6 +31,9 @@ PAGE, FOLDER = "report.html", "report"
 _VIEWER, _SCRIPTS = "tensegra.analysis.episode_viewer", ("graph.js", "viewer.js")
 _MOST_COLUMNS, _MOST_DIGITS = 6, 80
 """A table with more is set smaller, and its figures may wrap."""
+_PHONE_CHARACTERS, _MOST_ROWS = 42, 60
+"""A table that needs more characters is shown on a phone as a card a row. One with more rows starts folded."""
+_FILES = {"pdf": ("PDF", "application/pdf"), "csv": ("CSV", "text/csv"), "tex": ("LaTeX", "application/x-tex")}
 _TONES = {"NOT MET": "bad", "undecided": "unfinished", "unfinished": "unfinished", "met": "good"}
 """By the words that a cell ends with."""
 FORMAT = 1
@@ -40,7 +45,7 @@ def render(report: Report) -> dict[str, bytes]:
     saved = _Saved()
     parts = {
         part: [saved.section(section) for section in sections if section.blocks]
-        for part, sections in (("results", report.results), ("background", report.background))
+        for part, sections in (("results", report.results), ("background", [terms_section(report), *report.background]))
     }
     script = "".join(_source(name, _VIEWER) for name in _SCRIPTS) if report.replays.recordings else ""
     # The data sits in a script element, which `</script>` would close, and in which `<!--` changes the rules.
@@ -65,41 +70,88 @@ class _Saved:
 
     def __init__(self) -> None:
         self.files: dict[str, bytes] = {}
-        self._stems: Counter[str] = Counter()
+        self._stems: Counter[tuple[str, type]] = Counter()
 
     def section(self, section: Section) -> dict[str, Any]:
         return {"title": section.title, "blocks": list(map(self._block, section.blocks))}
 
     def _block(self, block: Block) -> dict[str, Any]:
         if isinstance(block, Plot):
-            svg, pdf = block.svg_and_pdf()
-            stem = self._keep(block.name, pdf=pdf, csv=block.table().csv().encode())
-            return {"kind": "plot", "svg": _inline(svg), "caption": block.title, "stem": stem}
+            stem, (svg, pdf) = self._stem(block), block.svg_and_pdf()
+            drawings = {"wide": svg, "narrow": block.narrow_svg()} if _width(svg) > 72 * PHONE else {"": svg}
+            return {
+                "kind": "plot",
+                "caption": block.title,
+                "drawings": {layout: _inline(one, f"{stem}-{layout}") for layout, one in drawings.items()},
+                "downloads": self._keep({f"{stem}.pdf": pdf, f"{stem}.csv": block.table().csv().encode()}),
+            }
         if isinstance(block, Table):
-            stem, (header, *rows) = self._keep(block.name, tex=block.latex().encode()), block.texts()
-            classes = ["number" * numeric for numeric in block.numeric()]
-            cells = [[(text, kind or _tone(text)) for text, kind in zip(row, classes, strict=True)] for row in rows]
-            table: dict[str, Any] = {"header": list(zip(header, classes, strict=True)), "rows": cells}
-            widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-            unbroken = sum(width for width, kind in zip(widths, classes, strict=True) if kind)
-            table["wide"] = len(header) > _MOST_COLUMNS or unbroken > _MOST_DIGITS
-            return {"kind": "table", "caption": block.caption, "stem": stem, **table}
+            stem = self._stem(block)
+            files = {f"{stem}.tex": block.latex().encode(), f"{stem}_table.csv": block.csv().encode()}
+            return {"kind": "table", "caption": block.caption, "downloads": self._keep(files), **_table(block)}
         return {"kind": "text" if isinstance(block, str) else "list", "content": block}
 
-    def _keep(self, name: str, **contents: bytes) -> str:
+    def _stem(self, block: Plot | Table) -> str:
         """A name may be a plug-in's, so only its letters and digits reach the file system."""
-        stem = "-".join(re.findall("[a-z0-9]+", name.lower()))[:60] or "figure"
-        self._stems[key := f"{stem}.{min(contents)}"] += 1
-        stem = f"{FOLDER}/{stem}" + (f"_{self._stems[key]}" if self._stems[key] > 1 else "")
-        self.files |= {f"{stem}.{suffix}": content for suffix, content in contents.items()}
-        return stem
+        stem = "-".join(re.findall("[a-z0-9]+", block.name.lower()))[:60] or "figure"
+        self._stems[key := (stem, type(block))] += 1
+        return stem + (f"_{self._stems[key]}" if self._stems[key] > 1 else "")
+
+    def _keep(self, files: Mapping[str, bytes]) -> list[tuple[str, str, Markup]]:
+        """Each file's name, its format, and an address that holds its content, so that the page can travel alone."""
+        self.files |= {f"{FOLDER}/{name}": content for name, content in files.items()}
+        return [
+            (name, label, Markup(f"data:{media};base64,{base64.b64encode(content).decode()}"))
+            for name, content in files.items()
+            for label, media in [_FILES[name.rpartition(".")[2]]]
+        ]
 
 
-def _inline(svg: str) -> Markup:
-    """Matplotlib has escaped every text. In HTML an SVG needs no prologue or namespace, and is sized by the page."""
+def _table(table: Table) -> dict[str, Any]:
+    (header, *rows), classes = table.texts(), ["number" * numeric for numeric in table.numeric()]
+    cells = [
+        [
+            (text, "again" if rank < again else classes[rank] or _tone(text), header[rank])
+            for rank, text in enumerate(row)
+        ]
+        for row, again in zip(rows, table.repeats()[1:], strict=True)
+    ]
+    columns = list(zip(header, *rows, strict=True))
+    widths = [max(map(len, column)) for column in columns]
+    words = [max(map(len, " ".join(column).split()), default=0) for column in columns]
+    unbroken = sum(width for width, kind in zip(widths, classes, strict=True) if kind)
+    wrapped = sum(
+        max(word, min(width, 16)) for word, width, kind in zip(words, widths, classes, strict=True) if not kind
+    )
+    looks = {
+        "dense": len(header) > _MOST_COLUMNS or unbroken > _MOST_DIGITS,
+        "cards": unbroken + wrapped + len(header) > _PHONE_CHARACTERS,
+    }
+    return {
+        "header": list(zip(header, classes, strict=True)),
+        "rows": cells,
+        "looks": " ".join(look for look, has in looks.items() if has),
+        "folded": len(rows) > _MOST_ROWS,
+    }
+
+
+def _width(svg: str) -> float:
+    """In points."""
+    return float(re.findall(r'viewBox="0 0 (\S+)', svg)[0])
+
+
+def _inline(svg: str, name: str) -> Markup:
+    """An SVG for the page, which sizes and colours it. Matplotlib has escaped every text, and only tags are changed."""
+
+    def adopted(tag: re.Match[str]) -> str:
+        # What one drawing refers to must not be found in another, which may be hidden.
+        text = re.sub(r'( id="|url\(#|href="#)', rf"\g<1>{name}-", re.sub(r'^<g id="[^"]*"', "<g", tag[0]))
+        return re.sub(r"(?<=: )#\w{6}", lambda c: f"var(--{THEMED[c[0]]})" if c[0] in THEMED else c[0], text)
+
     opening, _, rest = svg[svg.index("<svg") :].partition(">")
-    box = re.findall(r'viewBox="([^"]*)"', opening)[0]
-    return Markup(f'<svg role="img" viewBox="{box}" style="max-width:{float(box.split()[2]) * 1.5:.0f}px">{rest}')
+    box, width = re.findall(r'viewBox="([^"]*)"', opening)[0], _width(svg)
+    rest = re.sub("<[^>]*>", adopted, re.sub(r">\n\s*<", "><", rest))
+    return Markup(f'<svg viewBox="{box}" style="min-width:{1.15 * width:.0f}px;max-width:{1.5 * width:.0f}px">{rest}')
 
 
 def _tone(text: str) -> str:

@@ -1,6 +1,7 @@
 """The report of one training, evaluation or headroom run."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 
 from tensegra.analysis.panels import BLUE, GREEN, RED, Lines, Row, Rows
 from tensegra.analysis.plots import Plot
@@ -147,7 +148,7 @@ def curves_section(run: StoredRun) -> Section:
     ):
         lines = {column: line for column in columns if (line := thinned(curve[column], smooth=name == "loss"))}
         panels = [Lines(c.partition("/")[2] or c, "update", {"": line}, name == "loss") for c, line in lines.items()]
-        blocks += [Plot(name, caption, panels, 4)] if panels else []
+        blocks += Plot(name, caption, panels, 4).without_single_points()
     return Section("Curves", blocks)
 
 
@@ -168,9 +169,9 @@ def metrics_table(
     ]
     header = ["Figure", "Mean", "95% interval", "Episodes"]
     if meanings and any(meanings.values()):
-        return Table(
-            name, [*header, "Meaning"], [[*row, meanings.get(m, "")] for row, m in zip(rows, metrics, strict=True)]
-        )
+        told = [meanings.get(metric, "") for metric in metrics]
+        told = ["As above." if text and text == above else text for above, text in pairwise(["", *told])]
+        return Table(name, [*header, "Meaning"], [[*row, text] for row, text in zip(rows, told, strict=True)])
     return Table(name, header, rows)
 
 

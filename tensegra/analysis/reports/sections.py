@@ -36,7 +36,7 @@ def compute_panels(groups: Groups, measures: Iterable[str], title: str = "") -> 
             and any(spent for spent, _ in cloud)
         }
         if clouds:
-            panels.append(Clouds(title, f"{label} an episode", "utility", clouds))
+            panels.append(Clouds(title and f"{title}, by {label}", f"{label} an episode", "utility", clouds))
     return panels
 
 
@@ -62,11 +62,11 @@ def contract_section(contracts: Mapping[str, Mapping[str, Sequence[str]] | None]
         for name, contract in known.items():
             for clause in contract.get(part) or ["none"]:
                 clauses.setdefault(clause, []).append(name)
-        for rank, (clause, names) in enumerate(clauses.items()):
-            rows.append(["" if rank else part.title(), clause, "all" if len(names) == len(known) else "; ".join(names)])
+        for clause, names in clauses.items():
+            rows.append([part.title(), clause, "all" if len(names) == len(known) else "; ".join(names)])
     columns = 2 + (len(known) > 1)
     caption = "What the agent is shown, what it was taught from, and what is built in. Read every figure beside this."
-    table = Table("contract", ["Part", "Clause", "Holds for"][:columns], [row[:columns] for row in rows], caption)
+    table = Table("contract", ["Part", "Clause", "Holds for"][:columns], [row[:columns] for row in rows], caption, 1)
     return Section("Information contract", [table] if rows else [])
 
 

@@ -249,8 +249,7 @@ def _by_setting(groups: Sequence[Group], figures: Figures, seeds: list[int]) -> 
                 label = label_of({other: value for other, value in group.settings.items() if other != key})
                 lines.setdefault(label, {})[group.settings[key]] = figure
         panels += [Lines(metric, key, lines)] if 0 < len(lines) <= _MOST_CURVES else []
-    if panels:
-        yield Plot("curves", f"Mean and {_INTERVALS}.", panels, seeds=seeds)
+    yield from Plot("curves", f"Mean and {_INTERVALS}.", panels, seeds=seeds).without_single_points()
 
 
 def _training(folder: Path, groups: Sequence[Group]) -> Iterator[Block]:
@@ -263,5 +262,5 @@ def _training(folder: Path, groups: Sequence[Group]) -> Iterator[Block]:
             if "selection/utility" in curve
         }
         panels += [Lines(group.label, "update", lines)] if lines else []
-    if panels:
-        yield Plot("training", "Utility on the selection split, during training.", panels, 4, share_y=True)
+    caption = "Utility on the selection split, during training."
+    yield from Plot("training", caption, panels, 4, share_y=True).without_single_points()

@@ -94,7 +94,7 @@ def test_an_unfinished_sweep_neither_averages_nor_ranks_what_is_not_whole(sweep,
 
 def test_a_training_run_has_its_curves_finished_or_not(tmp_path):
     line = "train env=probe agent=gru trainer.steps=2 trainer.episodes=2 trainer.select_episodes=2 episodes=2"
-    assert main([*line.split(), f"out={tmp_path}"]) == 0
+    assert main([*line.split(), "trainer.select_every=1", f"out={tmp_path}"]) == 0
     curve = [json.loads(point) for point in (tmp_path / "curve.jsonl").read_text().splitlines()]
     report = report_runs(tmp_path, ReplayOptions(1))
     drawn = {x: y for panel, _, x, y, *_ in block(report, "selection").table().rows if panel == "utility"}
