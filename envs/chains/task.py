@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy
 from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.rollout import Directions, Episodes, Examples, Spec, Split
+from tensegra.rollout.variables import Variable
 
 from .names import NAMES
 
@@ -106,6 +107,13 @@ class ChainsTask:
         elif config.edges == "withheld":
             edges = edges[:, :0]
         return Examples(ChainsInputs(names, edges, start, config.hops), ChainsTargets(chains[:, 0], successor))
+
+    def variables(self) -> dict[str, Variable]:
+        def person(hop: int, meaning: str) -> Variable:
+            places = [str(place) for place in range(self.config.people)]
+            return Variable(lambda examples: examples.targets.chain[:, hop], places, meaning=meaning)
+
+        return {"first": person(1, "Where the first to be named is listed"), "answer": person(-1, "Where the last is")}
 
     def losses(self, prediction: ChainsPrediction, targets: ChainsTargets) -> dict[str, Tensor]:
         """Each hop is judged from where the walk really stood. One from the end of a chain does not count."""

@@ -32,6 +32,7 @@ from tensegra.rollout import (
     Transition,
     Twins,
 )
+from tensegra.rollout.variables import Variable
 
 from .problem import Problem
 from .public_model import FinitePomdp, PublicPomdp
@@ -124,6 +125,12 @@ class PomdpEnv:
 
     def public_model(self) -> PublicPomdp:
         return self._public
+
+    def variables(self) -> dict[str, Variable]:
+        return {
+            "state": Variable(lambda state: state.hidden, self.problem.states, meaning="The hidden state"),
+            "observation": Variable(lambda state: state.outcome, self.problem.observations, meaning="The last one"),
+        }
 
     def twins(self) -> Twins:
         """Pair each episode with one of other random draws. The planner on the public model stands in for an oracle."""

@@ -24,6 +24,7 @@ from tensegra.rollout import (
     Transition,
     Twins,
 )
+from tensegra.rollout.variables import Variable
 
 from .config import ProbeConfig
 from .factors import DECISION_FACTORS
@@ -132,6 +133,21 @@ class ProbeEnv:
         kind = QueryType(int(state.hidden.types[0, query])).name.lower()
         text = f"Query {query + 1} of {queries} (hidden type: {kind}). Known: {facts or 'nothing'}."
         return {0: Caption("queries", value=text)}
+
+    def variables(self) -> dict[str, Variable]:
+        return {
+            "type": Variable(
+                lambda state: state.hidden.types.gather(1, state.query()[:, None])[:, 0],
+                [kind.name.lower() for kind in QueryType],
+                meaning="The open query's hidden type",
+            ),
+            "best_move": Variable(
+                lambda state: self.labels(state).operation[:, 0], self.spec.operations, meaning="The public oracle's"
+            ),
+            "value": Variable(
+                lambda state: state.values.amax(1), meaning="What the public oracle expects from here on"
+            ),
+        }
 
     def twins(self) -> Twins:
         """Other queries under the same terms."""

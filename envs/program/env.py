@@ -27,6 +27,7 @@ from tensegra.rollout import (
 )
 from tensegra.rollout.review import Blame, Review
 from tensegra.rollout.rules import Menu, Situation
+from tensegra.rollout.variables import Variable
 from tensegra.symbolic import Executor, Status, Verdict
 
 from . import encoding
@@ -39,6 +40,7 @@ from .oracle import HINTS, label
 from .review import blame, review, wrong_values
 from .rules import rules
 from .state import Counts, Ending, Limits, ProgramState, ProgramStats, Reference
+from .variables import VARIABLES
 
 _ANSWER = OPERATIONS.index(ANSWER)
 # The features of a token with no content, by its symbol, its status and whether it waits.
@@ -210,6 +212,9 @@ class ProgramEnv:
 
     def wrong(self, state: ProgramState) -> Bool[Tensor, " batch"]:
         return wrong_values(state)
+
+    def variables(self) -> dict[str, Variable]:
+        return VARIABLES
 
     def twins(self) -> Twins:
         """Pair each program with one that differs in a literal, so that a computed condition goes the other way."""

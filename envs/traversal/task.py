@@ -13,6 +13,7 @@ from tensegra.attention import RuntimeGraph
 from tensegra.batches import batched
 from tensegra.options import check_ranges
 from tensegra.rollout import Directions, Episodes, Examples, MetricKinds, Spec
+from tensegra.rollout.variables import Variable
 
 KEY_WIDTH, PAYLOADS = 16, 8
 RELATIONS = ("first", "second", "third")
@@ -136,6 +137,17 @@ class TraversalTask:
             order.clamp(max=nodes),
         )
         return Examples(inputs, targets)
+
+    def variables(self) -> dict[str, Variable]:
+        payloads = [str(payload) for payload in range(PAYLOADS)]
+        return {
+            "answer": Variable(lambda examples: examples.targets.payload, payloads, meaning="The last node's payload"),
+            "first_payload": Variable(
+                lambda examples: examples.inputs.payloads.gather(1, examples.targets.reached[:, :1])[:, 0],
+                payloads,
+                meaning="The payload of the node that the first hop reaches",
+            ),
+        }
 
     def losses(self, prediction: TraversalPrediction, targets: TraversalTargets) -> Mapping[str, Tensor]:
         """Cross-entropies. Labels only ever enter here: a walk always runs on its own bindings."""

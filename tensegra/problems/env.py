@@ -21,6 +21,7 @@ from tensegra.problems.problem import SURVEYED, Problem
 from tensegra.problems.readout import Readout, ReadoutState, with_encoding
 from tensegra.problems.state import ProblemState, initial_state, marks
 from tensegra.problems.teacher import Teacher
+from tensegra.problems.variables import EXECUTED, read_out
 from tensegra.rollout import (
     Action,
     Agent,
@@ -37,6 +38,7 @@ from tensegra.rollout import (
     evaluate,
 )
 from tensegra.rollout.rules import REST, Menu, Situation
+from tensegra.rollout.variables import Variable
 from tensegra.symbolic.graph_store import Mask
 from tensegra.symbolic.guard import Limits
 from tensegra.symbolic.rewriting import widened
@@ -259,6 +261,9 @@ class ProblemEnv(PlaysProblem):
     @cached_property
     def narrator(self) -> ProblemNarrator | None:
         return None if self.reads_out else ProblemNarrator(self.moves, self.dry_runs)
+
+    def variables(self) -> dict[str, Variable]:
+        return read_out(self._readout.encoding) if self.reads_out else EXECUTED
 
     def where_returns_matter(self) -> "ProblemEnv":
         if self.reads_out:

@@ -9,6 +9,7 @@ from torch.nn.functional import one_hot
 from tensegra import InputError
 from tensegra.batches import batched
 from tensegra.rollout import Action, Episodes, Labels, Observation, Spec, Transition, Twins
+from tensegra.rollout.variables import Variable
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,14 @@ class CueEnv:
         """Optional. With an oracle, the environment supports imitation, `agent=oracle` and two audits."""
         cue = state.cue[:, None]
         return Labels(cue, operands=cue.new_zeros(len(cue), 1, 0), ready=torch.ones_like(cue, dtype=torch.bool))
+
+    def variables(self) -> dict[str, Variable]:
+        """Optional, for the decode audit; and with a way to assign the variable, for the subspace audit."""
+
+        def assign(state: CueState, cues: Tensor) -> CueState:
+            return replace(state, cue=cues.where(~cues.isnan(), state.cue).long())
+
+        return {"cue": Variable(lambda state: state.cue, [str(cue) for cue in range(self.config.cues)], assign)}
 
     def twins(self) -> Twins:
         """Optional, for the interchange audit: each episode with the next cue. Only the last action is a decision."""

@@ -20,10 +20,12 @@ from tensegra.options import check_ranges
 from tensegra.problems.derivation.observation import Observer, falsified
 from tensegra.problems.derivation.oracle import FAILURES, Derivations
 from tensegra.problems.derivation.position import DerivationState, Move, Position
+from tensegra.problems.derivation.variables import next_step
 from tensegra.problems.examples import QUESTION, Example, Generated
 from tensegra.problems.playing import PlaysProblem
 from tensegra.problems.problem import SURVEYED, Problem
 from tensegra.rollout import Action, Blame, Caption, Episodes, Labels, Observation, Returns, Review, Split, Transition
+from tensegra.rollout.variables import Variable
 from tensegra.symbolic import Failure, Verdict
 
 MAX_VALUES = 64
@@ -189,6 +191,9 @@ class DerivationEnv(PlaysProblem):
             node: Caption(names[node], made.get(node, ""), "" if value is None else str(value))
             for node, value in enumerate(values)
         }
+
+    def variables(self) -> dict[str, Variable]:
+        return next_step(self.labels, self.spec.operations[: len(self.functions)])
 
     def where_returns_matter(self) -> "DerivationEnv":
         """The examples of two steps or more. In the others, the episode is over before a return arrives."""
