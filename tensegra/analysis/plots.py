@@ -121,7 +121,8 @@ class Plot:
 
     @contextmanager
     def _figure(self, *, narrow: bool = False) -> Iterator[Figure]:
-        with style.context(["default", _STYLE]), warnings.catch_warnings():
+        apart = {"figure.constrained_layout.h_pad": 0.08} if narrow else {}  # A title is not the axis above's label.
+        with style.context(["default", _STYLE, apart]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from")  # A name may be in any script.
             columns = 1 if narrow else min(self.columns, len(self.panels))
             if isinstance(self.panels[0], Rows):
@@ -161,9 +162,7 @@ def _of_rows(panels: Sequence[Rows], columns: int, narrow: bool) -> Figure:
         for column in range(columns)
     ]
     width = PHONE if narrow else max(6.5, 2.5 * columns + _CHARACTER * sum(margins))
-    figure = _Figure(
-        figsize=(width, sum(heights) + (0.72 if narrow else 0.62) * len(grid) + 0.15), layout="constrained"
-    )
+    figure = _Figure(figsize=(width, sum(heights) + (0.8 if narrow else 0.62) * len(grid) + 0.15), layout="constrained")
     cells = figure.add_gridspec(len(grid), columns, height_ratios=heights)
     for down, band in enumerate(grid):
         for across, panel in enumerate(band):
@@ -221,7 +220,7 @@ def _with_legend(panels: Sequence[Lines | Clouds], columns: int, narrow: bool, s
     }
     bands, (wide, high) = (
         math.ceil(len(panels) / columns),
-        (PHONE, 2.1) if narrow else {1: (6.5, 3), 2: (4.2, 2.7), 3: (3.3, 2.4)}.get(columns, (2.3, 1.7)),
+        (PHONE, 2.15) if narrow else {1: (6.5, 3), 2: (4.2, 2.7), 3: (3.3, 2.4)}.get(columns, (2.3, 1.7)),
     )
     across = max(1, int(wide * columns / (0.7 + _CHARACTER * max(len(_label(label)) for label in labels))))
     legend: dict[str, Any] = {

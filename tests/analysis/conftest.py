@@ -33,3 +33,15 @@ def runs(tmp_path_factory):
         ):
             assert main(line.split()) == 0
     return folder
+
+
+@pytest.fixture(scope="package")
+def sweep_command():
+    jobs = ["agent=recompute,validate_all", "seed=0,1,2"]
+    return ["eval", "-m", "env=workflow", "env.steps=[3,4]", "env.depth=[1,2]", *jobs, "episodes=8"]
+
+
+@pytest.fixture(scope="package")
+def sweep(runs, sweep_command):
+    assert main([*sweep_command, f"out={runs / 'ranked'}"]) == 0
+    return runs / "ranked"

@@ -16,18 +16,9 @@ from tensegra.analysis.reports.page import save
 from tensegra.analysis.reports.sections import compute_panels
 from tensegra.cli import main
 
-SWEEP = "eval -m env=workflow env.steps=[3,4] env.depth=[1,2] agent=recompute,validate_all seed=0,1,2 episodes=8"
-
 
 def block(report, name):
     return next(one for section in report.results for one in section.blocks if getattr(one, "name", "") == name)
-
-
-@pytest.fixture(scope="module")
-def sweep(tmp_path_factory):
-    out = tmp_path_factory.mktemp("sweep")
-    assert main([*SWEEP.split(), f"out={out}"]) == 0
-    return out
 
 
 def test_a_sweeps_groups_are_paired_by_seed(sweep):
@@ -77,7 +68,7 @@ def test_an_agent_that_counts_no_flops_is_not_drawn_as_free():
     assert [list(panel.clouds) for panel in panels] == [["counted"], ["counted", "uncounted"]]
 
 
-def test_an_unfinished_sweep_neither_averages_nor_ranks_what_is_not_whole(sweep, tmp_path):
+def test_an_unfinished_sweep_neither_averages_nor_ranks_what_is_not_whole(sweep, sweep_command, tmp_path):
     copy = shutil.copytree(sweep, tmp_path / "copy")
     lost = next(path for path in copy.glob("seed1*/run.json") if '"name": "recompute"' in path.read_text())
     (lost.parent / "summary.json").unlink()
@@ -88,7 +79,7 @@ def test_an_unfinished_sweep_neither_averages_nor_ranks_what_is_not_whole(sweep,
 
     for folder in (copy, lost.parent):  # A report keeps neither from being resumed.
         save(folder, {"report.html": b"", "report/x.csv": b""})
-    assert main([*SWEEP.split(), f"out={copy}"]) == 0
+    assert main([*sweep_command, f"out={copy}"]) == 0
     assert report_runs(copy, ReplayOptions(0)).tone is Tone.NEUTRAL
 
 

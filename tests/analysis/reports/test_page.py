@@ -18,13 +18,14 @@ from tensegra.analysis.tables import Table
 from tensegra.experiments.study_report import study_report
 
 RELEASED = Path(__file__).parents[2] / "fixtures/0.1"
-KINDS = ("finished", "workflow", "returns", "study", "sweep", "headroom", "interrupted", "pomdp", "hostile")
-"""Training, evaluation, an audit, a study, a sweep, headroom, an unfinished run, flat actions, and a made-up page."""
+KINDS = ("finished", "workflow", "returns", "study", "ranked", "sweep", "headroom", "interrupted", "pomdp", "hostile")
+"""Training, evaluation, an audit, a study, a whole sweep and an unfinished one, headroom, an unfinished run, flat
+actions, and a made-up page."""
 WIDE, PHONE = {"width": 1200, "height": 800}, {"width": 400, "height": 800}
 
 
 @pytest.fixture(scope="module")
-def reports(runs):
+def reports(runs, sweep):
     def made(name):
         folder = runs / name if (runs / name).exists() else RELEASED / name
         return (study_report if name == "study" else report_runs)(folder, ReplayOptions(1))
