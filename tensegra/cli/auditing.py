@@ -100,6 +100,11 @@ def _joined(
     return records, figures
 
 
+def _stored(found: Findings) -> dict[str, Any]:
+    maps = [heat_map.stored() for heat_map in found.maps]
+    return {"verdict": found.verdict, "notes": found.notes, "maps": maps, "replayable": found.replayable}
+
+
 def _keep(
     folder: RunFolder, job: Job, found: Mapping[str, Findings], skipped: Mapping[str, str], *, prefixed: bool
 ) -> None:
@@ -113,9 +118,6 @@ def _keep(
         figures={name: {k: v for k, v in asdict(figure).items() if k != "better"} for name, figure in figures.items()},
         directions={name: way for name, figure in figures.items() if (way := figure.direction(declared))},
         verdict=overall if prefixed else next(iter(found.values())).verdict,
-        audits={
-            audit: {"verdict": one.verdict, "notes": one.notes, "maps": [heat_map.stored() for heat_map in one.maps]}
-            for audit, one in found.items()
-        },
+        audits={audit: _stored(one) for audit, one in found.items()},
         skipped=skipped,
     )

@@ -69,8 +69,8 @@ class Findings:
 
     - `episodes.csv`: `condition, seed, split, episode`, then every column. A cell that does not apply is blank.
     - `summary.json`: `metrics`, where a null figure has `n` 0 and nulls; `figures`, their definitions (see
-      `tensegra.intervals`); `directions`; `verdict`; `audits`, `{AUDIT: {"verdict", "notes", "maps"}}` for each
-      that ran; and `skipped`, `{AUDIT: why}`.
+      `tensegra.intervals`); `directions`; `verdict`; `audits`, `{AUDIT: {"verdict", "notes", "maps",
+      "replayable"}}` for each that ran; and `skipped`, `{AUDIT: why}`.
     - `details.json`, if there are any: `{"format": 1, "audits": {AUDIT: {EPISODE: {…}}}}`.
 
     Under `audit=all`, the name of each condition and figure begins with `AUDIT/`, but not in `maps`.
@@ -88,6 +88,9 @@ class Findings:
     """JSON about the audit as a whole, such as a condition that it had to leave out. No place for a result."""
     maps: Sequence[HeatMap] = ()
     """Figures to draw as heat maps. The others are drawn as points with their intervals."""
+    replayable: bool = True
+    """Whether a condition does the same to an episode that is audited alone, as a mean over episodes does not. Only
+    then does a report's viewer show episodes under its interventions."""
 
     def __post_init__(self) -> None:
         for one in self.maps:

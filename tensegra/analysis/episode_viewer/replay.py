@@ -26,13 +26,15 @@ from tensegra.runs.paths import best_known
 from tensegra.runs.stored import StoredRun
 
 _SHOWN = ("success", "utility", "microsteps")
+Playing = tuple[dict[str, Tensor], Recorder]
+"""An episode's metrics, and its frames."""
 
 
 @dataclass(frozen=True)
 class _RecordedSubject(Subject):
     """A subject that records each playing of a lone episode, whoever asks for it."""
 
-    played: list[tuple[dict[str, Tensor], Recorder]] = field(default_factory=list)
+    played: list[Playing] = field(default_factory=list)
 
     def play(
         self,
@@ -75,30 +77,37 @@ class Replay:
         accelerate(agent, precision=config.get("precision", "fp32"))
         episodes = Episodes.range(1, seed=config["seed"], split=Split(config["split"]))
         self.subject = _RecordedSubject(env, agent, episodes, halting, must_apply=False)
+        self._audited: dict[tuple[str | None, int], dict[str, Playing | None]] = {}
+        """By audit, episode and condition. One episode often fails under many, and an audit plays them all."""
 
     def record(self, episode: SelectedEpisode) -> dict[str, Any]:
         """Play an episode again and return its recording. It must end with the figures that the run stored for it."""
         record = self.run.conditions[episode.condition].loc[[episode.index]].iloc[0]
         check_length(record.get("microsteps", 0))
-        episodes = replace(self.subject.episodes, index=torch.tensor([episode.index]))
-        subject = replace(self.subject, episodes=episodes, played=[])
-        audit = None if episode.audit is None else self._audit(episode.audit)
-        subject = subject if audit is None else replace(subject, env=audit.population(subject))
-        if audit is not None and episode.intervention:
-            # The audit makes its own interventions. What it records under a condition tells which playing that was.
-            recorded = audit.run(subject).records.get(episode.intervention, {}).get("success")
-            matches = [(found, recorder) for found, recorder in subject.played if found.get("success") is recorded]
-            if recorded is None or not matches:
-                raise InputError("its condition cannot be played on one episode alone")
-        else:
-            subject.play()
-            matches = subject.played
-        metrics, recorder = {name: float(figure) for name, figure in matches[0][0].items()}, matches[0][1]
+        scores, recorder = self._played(episode)
+        metrics = {name: float(figure) for name, figure in scores.items()}
         for name, kept in record.items():
             now = metrics.get(str(name), kept)
             if not (math.isclose(now, kept, rel_tol=1e-4, abs_tol=1e-6) or (math.isnan(now) and math.isnan(kept))):
                 raise InputError(f"its replay does not match the raw records: {name} was {kept:.6g}, and is {now:.6g}")
         return recorder.finish() | {"metrics": [f"{n} {metrics[n]:.4g}" for n in _SHOWN if n in metrics]}
+
+    def _played(self, episode: SelectedEpisode) -> Playing:
+        episodes = replace(self.subject.episodes, index=torch.tensor([episode.index]))
+        subject = replace(self.subject, episodes=episodes, played=[])
+        audit = None if episode.audit is None else self._audit(episode.audit)
+        subject = subject if audit is None else replace(subject, env=audit.population(subject))
+        if audit is None or not episode.intervention:
+            subject.play()
+            return subject.played[0]
+        if (key := (episode.audit, episode.index)) not in self._audited:
+            # The audit makes its own interventions. What it records under a condition tells which playing that was.
+            records = audit.run(subject).records
+            by_success = {id(playing[0].get("success")): playing for playing in subject.played}
+            self._audited[key] = {name: by_success.get(id(of.get("success"))) for name, of in records.items()}
+        if (playing := self._audited[key].get(episode.intervention)) is None:
+            raise InputError("its condition cannot be played on one episode alone")
+        return playing
 
     def _audit(self, name: str) -> Audit:
         settings = self.config["audit"]

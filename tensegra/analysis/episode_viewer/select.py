@@ -76,6 +76,8 @@ def _own(run: StoredRun, condition: str, audit: str | None, count: int) -> list[
 
 def _caused(run: StoredRun, audit: str, prefix: str) -> list[SelectedEpisode]:
     """Under each intervention, the first episode that fails only under it."""
+    if not run.summary.get("audits", {}).get(audit, {}).get("replayable", True):
+        return []
     intact, found = run.conditions.get(prefix + INTACT, pd.DataFrame()), []
     for condition, records in run.conditions.items():
         if condition.startswith(prefix) and "success" in records and "success" in intact:

@@ -8,8 +8,10 @@ import pytest
 
 from tensegra.analysis.episode_viewer import ReplayOptions, record
 from tensegra.analysis.episode_viewer.record import first_error
+from tensegra.analysis.episode_viewer.select import select_episodes
 from tensegra.analysis.reports.folders import report_runs
 from tensegra.cli import main
+from tensegra.runs.stored import StoredRun
 
 
 def records(folder):
@@ -44,6 +46,16 @@ def test_an_audits_own_interventions_are_recorded_with_attention_along_the_true_
     read = {frozenset(pair) for frame in recording["frames"] for *pair, _ in frame["attention"]}
     assert read
     assert read <= {frozenset(pair) for *pair, _ in recording["edges"]}
+
+
+def test_conditions_that_depend_on_other_episodes_are_not_replayed(runs, tmp_path):
+    copy = shutil.copytree(runs / "returns", tmp_path / "copy")
+    assert any(episode.intervention for episode in select_episodes(StoredRun(copy), 4))
+    summary = json.loads((copy / "summary.json").read_text())
+    assert summary["audits"]["returns"]["replayable"]
+    summary["audits"]["returns"]["replayable"] = False
+    (copy / "summary.json").write_text(json.dumps(summary))
+    assert {episode.intervention for episode in select_episodes(StoredRun(copy), 4)} == {None}
 
 
 def test_a_programs_text_computes_the_result_that_is_shown(recordings):
