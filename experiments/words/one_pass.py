@@ -30,7 +30,7 @@ class WriterConfig:
     model: str = "FacebookAI/roberta-base"
     layer: int | None = 8
     reader: int = 1
-    dropout: float = 0.15
+    dropout: float = 0.05
 
 
 class EquationWriter(nn.Module):

@@ -3,4 +3,4 @@ width: 160
 model: FacebookAI/roberta-base
 layer: 8
 reader: 1
-dropout: 0.15
+dropout: 0.05
