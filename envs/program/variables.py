@@ -26,8 +26,8 @@ def _returned(state: ProgramState, kind: Feature) -> Bool[Tensor, "batch token"]
 
 
 def _choosing(state: ProgramState) -> Bool[Tensor, "batch token"]:
-    """The conditionals, `and`s and `or`s that have yet to commit."""
-    return state.demand.lazy & (state.layout.node >= 0) & (state.demand.status == Status.EMPTY)
+    """The conditionals, `and`s and `or`s. One that has committed still passes demand to the branch that it took."""
+    return state.demand.lazy & (state.layout.node >= 0)
 
 
 def _truth(state: ProgramState) -> ByToken:

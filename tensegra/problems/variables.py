@@ -44,9 +44,9 @@ def _sum_over_reads(store: GraphStore, figure: NDArray[Any]) -> ByNode:
 
 
 def _tests(state: ProblemState) -> Indices:
-    """For each node that has yet to commit, the one computed boolean that it reads. Else -1."""
+    """For each node, the one computed boolean that it reads. -1 if it reads none, or several."""
     store, boolean = state.store, ~np.isnan(_truth(state))
-    alone = (_sum_over_reads(store, boolean) == 1) & ~store.computed
+    alone = _sum_over_reads(store, boolean) == 1
     return np.where(alone, _sum_over_reads(store, boolean * np.arange(boolean.shape[1])), -1).astype(np.int64)
 
 
@@ -88,7 +88,7 @@ def _signed_log(number: float) -> float:
 
 EXECUTED = {
     "condition": Variable(
-        _condition, FALSE_TRUE, _assign_condition, "The one computed boolean that a node reads, until it commits"
+        _condition, FALSE_TRUE, _assign_condition, "The one computed boolean that a node reads"
     ),
     "truth": Variable(_truth, FALSE_TRUE, _assign_truth, "A computed boolean, in its own row"),
     "written": Variable(lambda state: state.store.computed, FALSE_TRUE, meaning="The node has committed"),
