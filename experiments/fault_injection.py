@@ -1,7 +1,8 @@
 """Fault injection: ways to give a competent agent one known fault, in its own weights or code, never through a site.
 
 The `development` injections were in view while the locate audit was written. The `revision` ones came later, and rules
-were added for those that it misnamed. Only the `held_out` ones have had no influence on it.
+were added for those that it misnamed. Only the `held_out` ones have had no influence on it, and the
+`later_faults`, which are of the kinds that those three groups lack.
 """
 
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from tensegra.rollout import Action, Agent, Context, Decision, Observation, Retu
 
 _TRUTH = resolve_name("tensegra.envs.program.encoding:Feature").TRUTH
 _Symbol = resolve_name("tensegra.envs.program.language:Symbol")
+_OPERATIONS = [operation.name for operation in resolve_name("tensegra.envs.program.language:OPERATIONS")]
 _Move = resolve_name("tensegra.envs.workflow.public:Move")
 _FEATURES = resolve_name("tensegra.envs.workflow.features:FEATURES")
 
@@ -432,7 +434,49 @@ def off_by_one(agent: WorkspaceAgent) -> Agent:
     return _Edited(agent, action=edit)
 
 
-FAULTS = ("stale_dependency", "lost_return", "ignored_information", "premature_readiness", "wrong_operand")
+def min_for_max(agent: WorkspaceAgent) -> Agent:
+    """Weights: the operation head's rows for `min` and `max` are exchanged, and so are those for `add` and `sub`."""
+    order = list(range(len(_OPERATIONS)))
+    for one, other in (map(_OPERATIONS.index, pair) for pair in (("min", "max"), ("add", "sub"))):
+        order[one], order[other] = other, one
+    for weight in agent.proposer.operation.parameters():
+        weight.data = weight.data[order]
+    return agent
+
+
+def shut_gate(agent: WorkspaceAgent) -> Agent:
+    """Weights: the bias of the readiness head is lowered."""
+    agent.proposer.readiness.bias.data -= 50
+    return agent
+
+
+def forgotten_candidates(agent: WorkspaceAgent) -> Agent:
+    """Code: no multiplication or subtraction ever commits."""
+
+    def edit(action: Action, observation: Observation, context: Context) -> Action:
+        return replace(action, commit=action.commit & ~_is(observation, _Symbol.MUL, _Symbol.SUB))
+
+    return _Edited(agent, action=edit)
+
+
+def stuck_stop(agent: WorkspaceAgent) -> Agent:
+    """Weights: the bias of the stop head is lowered."""
+    assert agent.proposer.stop is not None
+    agent.proposer.stop.bias.data -= 50
+    return agent
+
+
+def restless_gate(agent: WorkspaceAgent) -> Agent:
+    """Code: an operation that holds a value commits again at every microstep."""
+
+    def edit(action: Action, observation: Observation, context: Context) -> Action:
+        filled = (observation.features[..., len(_Symbol)] == 0) & ~_is(observation, _Symbol.LITERAL, _Symbol.RESULT)
+        return replace(action, commit=action.commit | (filled & observation.present))
+
+    return _Edited(agent, action=edit)
+
+
+_FIRST = ("stale_dependency", "lost_return", "ignored_information", "premature_readiness", "wrong_operand")
 _ROWS = (  # One injection of each fault, in that order.
     ("development", (blind_to_relations, silent_encoder, uninformed_policy, eager_readiness, swapped_operands)),
     ("development", (never_validates, leaky_register, always_then, impatient_conditionals, inverted_branches)),
@@ -443,6 +487,15 @@ _ROWS = (  # One injection of each fault, in that order.
     ("held_out", (never_revises, misdelivered_returns, tossed_branch, early_answer, skipping_pointer)),
     ("held_out", (blind_to_doubt, no_register, never_short_circuits, noisy_stop, off_by_one)),
 )
-INJECTIONS = tuple(
-    Injection(fault, group, plant) for group, plants in _ROWS for fault, plant in zip(FAULTS, plants, strict=True)
+_LATER = (
+    ("wrong_operation", min_for_max),
+    ("never_commits", shut_gate),
+    ("never_commits", forgotten_candidates),
+    ("never_stops", stuck_stop),
+    ("needless_commit", restless_gate),
 )
+INJECTIONS = (
+    *(Injection(fault, group, plant) for group, plants in _ROWS for fault, plant in zip(_FIRST, plants, strict=True)),
+    *(Injection(fault, "later_faults", plant) for fault, plant in _LATER),
+)
+FAULTS = tuple(dict.fromkeys(one.fault for one in INJECTIONS))

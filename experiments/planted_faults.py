@@ -22,7 +22,6 @@ from tensegra.runs.files import write_atomically
 from .fault_injection import FAULTS, INJECTIONS, Injection
 
 RECORDS = "failures.csv"
-_NAMED = (*FAULTS, "unexplained")
 
 
 def locate(planting: Injection, episodes: Episodes, **options: Any) -> Findings:
@@ -54,7 +53,9 @@ def tables(rows: pd.DataFrame, plantings: Sequence[Injection]) -> str:
     groups = dict(iter(rows.groupby("group", sort=False)))
     for group, own in (groups | ({"all": rows} if len(groups) > 1 else {})).items():
         share = interval(own["right"], proportion=True)
-        confusion = pd.crosstab(own["planted"], own["named"]).reindex(FAULTS, columns=_NAMED, fill_value=0)
+        confusion = pd.crosstab(own["planted"], own["named"])
+        confusion = confusion.reindex([one for one in FAULTS if one in confusion.index])
+        confusion = confusion[sorted(confusion, key=lambda name: (*FAULTS, name).index(name))]
         heading = f"{group!s}: right in {share.mean:.3f} ({share.low:.3f} to {share.high:.3f}) of {share.n:,} failures"
         parts.append(f"{heading}\n{confusion.to_string()}")
     return "\n\n".join(parts)

@@ -1,7 +1,8 @@
 """Name the fault behind each failed episode.
 
-`decisions` finds the one to blame, `replays` repairs it and swaps the return that it needed, `probe` reads that return
-from the workspace, and `faults` takes the first test that fits.
+`errors` finds the first that did harm, as `reference` judges it, and `suspects` looks at it closely. `repairs` replays
+the episode with one part of that decision put right. If that helps, `faults` names it, and asks `swaps` and `probe`
+whether a return was lost or ignored.
 """
 
 from .audit import LocateAudit

@@ -1,4 +1,4 @@
-"""The local tests, in order. The first that fits names the fault."""
+"""Naming a fault: by the repair that was accepted, unless a test shows why that decision went wrong."""
 
 from collections.abc import Callable
 from enum import StrEnum
@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 
-from .decisions import Needed, Suspect
+from tensegra.rollout.review import Repair
+
 from .probe import PLACES, Fitted
-from .replays import Swapped
+from .suspects import Needed, Suspect
+from .swaps import Swapped
 
 
 class Fault(StrEnum):
@@ -17,15 +19,29 @@ class Fault(StrEnum):
     IGNORED_INFORMATION = "ignored_information"
     PREMATURE_READINESS = "premature_readiness"
     WRONG_OPERAND = "wrong_operand"
+    WRONG_OPERATION = "wrong_operation"
+    NEEDLESS_COMMIT = "needless_commit"
+    NEVER_COMMITS = "never_commits"
+    NEVER_BINDS = "never_binds"
+    SKIPPED_STEP = "skipped_step"
+    NEVER_STOPS = "never_stops"
     UNEXPLAINED = "unexplained"
 
 
-CONTRACTS = {
-    Fault.STALE_DEPENDENCY: "binding",
+CONTRACTS = dict.fromkeys(set(Fault) - {Fault.UNEXPLAINED}, "binding") | {
     Fault.LOST_RETURN: "return encoding",
     Fault.IGNORED_INFORMATION: "consumption",
-    Fault.PREMATURE_READINESS: "binding",
-    Fault.WRONG_OPERAND: "binding",
+    Fault.NEVER_STOPS: "consumption",
+}
+_REPAIRED = {
+    Repair.OPERATION: Fault.WRONG_OPERATION,
+    Repair.OPERANDS: Fault.WRONG_OPERAND,
+    Repair.WAIT: Fault.PREMATURE_READINESS,
+    Repair.COMMIT: Fault.NEVER_COMMITS,
+    Repair.BIND: Fault.NEVER_BINDS,
+    Repair.INSERT: Fault.SKIPPED_STEP,
+    Repair.GO_ON: Fault.PREMATURE_READINESS,
+    Repair.STOP: Fault.NEVER_STOPS,
 }
 
 # A reading with this margin is three times as far from the other return as from the one that was shown.
@@ -36,8 +52,19 @@ Tests = dict[Fault, dict[str, Any]]
 """Each test's evidence. `fits` is None where the test was called for and could not be run."""
 
 
-def run_tests(suspect: Suspect, swapped: Swapped | None, fitted: Callable[[], Fitted]) -> Tests:
-    """Those that have a meaning for this decision."""
+def mended(suspect: Suspect, repair: Repair, *, flat: bool) -> Fault:
+    """What this repair puts right. Where a decision is `flat`, to wait and to stop are operations like the others."""
+    if repair is Repair.WAIT and suspect.holds(suspect.review.needless):
+        return Fault.NEEDLESS_COMMIT
+    if repair is Repair.OPERATION and flat and suspect.holds(suspect.review.early):
+        return Fault.PREMATURE_READINESS
+    if repair is Repair.OPERATION and flat and suspect.holds(suspect.review.omitted):
+        return Fault.NEVER_COMMITS
+    return _REPAIRED[repair]
+
+
+def run_tests(suspect: Suspect, fault: Fault, swapped: Swapped | None, fitted: Callable[[], Fitted]) -> Tests:
+    """Those that have a meaning for this decision, in order. The last is the `fault` whose repair was accepted."""
     tests: Tests = {}
     review = suspect.review
     if review.stale is not None:
@@ -46,29 +73,20 @@ def run_tests(suspect: Suspect, swapped: Swapped | None, fitted: Callable[[], Fi
     if suspect.needed is not None and swapped is not None:
         explains = review.need is None or suspect.holds(review.need.explains) is not False
         tests |= _of_information(suspect.needed, swapped, fitted, explains=explains)
-    for fault, mask in ((Fault.PREMATURE_READINESS, review.early), (Fault.WRONG_OPERAND, review.misbound)):
-        if mask is not None:
-            tests[fault] = {"fits": suspect.holds(mask)}
-    return tests
+    return tests | {fault: {"fits": True}}
 
 
 def controlled(tests: Tests, *, misbinds_elsewhere: bool) -> Tests:
     """A broken pointer takes no notice of a return either. So ignoring needs sound bindings where none matters."""
     if (ignored := tests.get(Fault.IGNORED_INFORMATION)) is None:
         return tests
-    broken = misbinds_elsewhere and tests.get(Fault.WRONG_OPERAND, {}).get("fits")
+    broken = misbinds_elsewhere and (Fault.WRONG_OPERAND in tests or Fault.WRONG_OPERATION in tests)
     ignored = ignored | {"fits": False if broken else ignored["fits"], "misbinds_elsewhere": misbinds_elsewhere}
     return tests | {Fault.IGNORED_INFORMATION: ignored}
 
 
-def first_fit(tests: Tests) -> tuple[Fault, str | None]:
-    """The fault, and if it is unexplained, why."""
-    for fault, evidence in tests.items():
-        if evidence["fits"]:
-            return fault, None
-        if fault is Fault.IGNORED_INFORMATION and evidence["fits"] is None:
-            return Fault.UNEXPLAINED, "the return was lost or ignored, and there is no probe to say which"
-    return Fault.UNEXPLAINED, "no test fits"
+def first_fit(tests: Tests) -> Fault:
+    return next(fault for fault, evidence in tests.items() if evidence["fits"])
 
 
 def _of_information(needed: Needed, swapped: Swapped, fitted: Callable[[], Fitted], *, explains: bool) -> Tests:

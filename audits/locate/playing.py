@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from jaxtyping import Float
@@ -10,15 +10,23 @@ from torch import Tensor
 
 from tensegra import InputError
 from tensegra.halting import Conclusion
-from tensegra.rollout import Action, Episodes, Intervention, Microstep, Moment
+from tensegra.rollout import Action, Intervention, Microstep, Moment, Site
 from tensegra.rollout.evaluation import batch_size_of
 from tensegra.runs import Subject
 
 
-def batches(subject: Subject, episodes: Episodes) -> Iterator[Subject]:
-    """The subject on each batch of these episodes."""
+class Outcome(NamedTuple):
+    """An episode's success, and enough else to tell that a replay has gone another way."""
+
+    success: float
+    microsteps: float
+    utility: float
+
+
+def batches(subject: Subject) -> Iterator[Subject]:
+    """The subject on each batch of its episodes."""
     size = subject.batch_size or batch_size_of(subject.env)
-    return (replace(subject, episodes=batch, batch_size=size) for batch in episodes.batches(size))
+    return (replace(subject, episodes=batch, batch_size=size) for batch in subject.episodes.batches(size))
 
 
 def play(
@@ -29,7 +37,12 @@ def play(
     """An agent that draws from torch's own generator gets the same draws each time."""
     with torch.random.fork_rng():
         torch.manual_seed(batch.episodes.seeds("audit/locate")[0])
-        return batch.play(interventions, watch)
+        return replace(batch, must_apply=False).play(interventions, watch)
+
+
+def outcomes(metrics: Mapping[str, Tensor]) -> list[Outcome]:
+    figures = [metrics["success"].nan_to_num(1), metrics["microsteps"], metrics["utility"].round(decimals=4)]
+    return [Outcome(*row) for row in torch.stack(figures, 1).tolist()]
 
 
 def chosen(step: Microstep) -> Action:
@@ -65,3 +78,17 @@ class SiteReader:
             raise InputError(f"a probe reads a tensor, and a {type(value).__name__} crosses the site {self.site!r}")
         self._value = value
         return value
+
+
+class PolicyReader:
+    """Keeps the agent's policy, if it shows one. A repair of part of one choice lets it choose the rest."""
+
+    def __init__(self, batch: Subject) -> None:
+        self.policy: Any = None
+        self.interventions: dict[str, Intervention] = (
+            {Site.POLICY: self._keep} if Site.POLICY in batch.agent.sites else {}
+        )
+
+    def _keep(self, policy: Any, moment: Moment) -> Any:
+        self.policy = policy
+        return policy

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import cast
 
 import torch
 from jaxtyping import Float
@@ -59,9 +58,9 @@ class Fitted:
     """By place, cross-validated over episodes."""
 
 
-def fit_probe(batches: Iterable[Subject], site: str) -> Fitted:
+def fit_probe(batches: Iterable[Subject], oracle: Oracle, site: str) -> Fitted:
     """On the decisions that needed a return: each when it first fell due, and when the agent first made it."""
-    samples = [sample for batch in batches for sample in _samples(batch, site)]
+    samples = [sample for batch in batches for sample in _samples(batch, oracle, site)]
     if len(samples) < FEWEST:
         return Fitted(None, len(samples), {})
     if len({sample[1].shape for sample in samples}) > 1:  # A site with no row a candidate, and no fixed size.
@@ -76,12 +75,12 @@ def fit_probe(batches: Iterable[Subject], site: str) -> Fitted:
     return Fitted(Probe.fit(rows, content), len(samples), accuracy)
 
 
-def _samples(batch: Subject, site: str) -> list[tuple[Tensor, Tensor, Tensor, Tensor]]:
-    env, tap, samples = cast(Oracle, batch.env), SiteReader(site), []
+def _samples(batch: Subject, oracle: Oracle, site: str) -> list[tuple[Tensor, Tensor, Tensor, Tensor]]:
+    tap, samples = SiteReader(site), []
     seen: set[tuple[int, int, bool]] = set()
 
     def watch(step: Microstep) -> None:
-        review = judge(env, step.moment.state, chosen(step))
+        review = judge(oracle, step.moment.state, chosen(step))
         if (need := review.need) is None:
             return
         deciding = (need.source >= 0) & (step.action.commit | review.omitted) & step.moment.live[:, None]

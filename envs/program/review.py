@@ -35,7 +35,8 @@ def review(state: ProgramState, action: Action, labels: Labels) -> Review:
     misbound = commit & ~torch.where(demand.decided, operation & (first == labels.operands[..., 0]), takes.any(-1))
     unready = commit & ~labels.ready
     hasty = result & (stop & ~labels.stop)[:, None]
-    omitted = (labels.ready & ~commit) | (result & (labels.stop & ~stop)[:, None])
+    # The oracle stops as it answers, but a stop is missed only once there is an answer.
+    omitted = (labels.ready & ~commit) | (result & (labels.stop & ~stop & (state.answer >= 0))[:, None])
     need = _need(state, demand, misbound, takes, omitted & ~result)
     return Review(
         wrong=misbound | unready | hasty,
@@ -45,6 +46,7 @@ def review(state: ProgramState, action: Action, labels: Labels) -> Review:
         misbound=misbound,
         unsettled=~labels.ready,
         stops=result,
+        needless=unready & demand.supplied & (demand.status != Status.EMPTY),
     )
 
 
@@ -127,7 +129,8 @@ def blame(state: ProgramState) -> Blame:
         else:
             missing = (demand.demanded[row] & (demand.status[row] == Status.EMPTY)) | result[row]
             since[row, missing] = 0
-            undone[row] = missing & bool(ending != Ending.NO_ANSWER or state.stats.idle[row] >= _GIVEN_UP)
+            given_up = bool(ending != Ending.NO_ANSWER or state.stats.idle[row] >= _GIVEN_UP)
+            undone[row] = (missing & given_up) | result[row]  # To stop is right once the answer is due.
     return Blame(since, undone)
 
 

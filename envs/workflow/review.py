@@ -31,8 +31,10 @@ def review(state: WorkflowState, action: Action, labels: Labels) -> Review:
     stale = {name: flaw & (move == Move.REUSE) for name, flaw in flaws.items()}
     reuses, keeps = torch.stack(list(stale.values())).any(0), (taught == Move.REVISE) & (move != Move.REVISE)
     idles = (move == Move.WAIT) & (taught != Move.WAIT)
+    quits = (move == Move.STOP) & (taught != Move.STOP)
     return Review(
-        wrong=reuses | ((move == Move.STOP) & (taught != Move.STOP)),
+        wrong=reuses | quits,
+        early=quits,
         omitted=keeps | idles,
         stale=stale | {"not_revised": keeps},
         unsettled=~torch.isin(taught, _SETTLING),

@@ -1,5 +1,7 @@
-"""Judging decisions: by an oracle's labels alone, or by an environment that knows which deviations do harm."""
+"""Judging decisions and repairing them: by an oracle's labels alone, or by an environment that knows more."""
 
+from dataclasses import replace
+from enum import StrEnum
 from typing import Any, Protocol, runtime_checkable
 
 import torch
@@ -7,7 +9,7 @@ from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
 from tensegra.batches import batched
-from tensegra.rollout.env import Labels, Oracle
+from tensegra.rollout.env import Labels, Oracle, Spec
 from tensegra.rollout.messages import Action, Observation
 
 _TIE = 1e-4
@@ -66,6 +68,8 @@ class Review:
     """The oracle only waits or checks here, so a repair goes on at the next microstep. With None, none does."""
     stops: Bool[Tensor, "batch candidate"] | None = None
     """Whether to end the episode is part of this candidate's decision."""
+    needless: Bool[Tensor, "batch candidate"] | None = None
+    """It committed where there was nothing left to do, so that no wait would have made that right."""
 
 
 @batched
@@ -87,6 +91,70 @@ class Reviewer(Oracle, Protocol):
 
     def blame(self, state: Any) -> Blame:
         """From the state in which an episode ended."""
+
+
+class Repair(StrEnum):
+    """The one part of a decision that is made as the oracle would make it. The others stay the agent's."""
+
+    OPERATION = "operation"
+    OPERANDS = "operands"
+    WAIT = "wait"
+    """A commit is withheld. None is added."""
+    COMMIT = "commit"
+    """The agent's own proposal is committed."""
+    GO_ON = "go_on"
+    """A stop is withheld."""
+    STOP = "stop"
+    BIND = "bind"
+    """A commit is added, with the oracle's operands. Like the next, it supplies a step of which nothing was done."""
+    INSERT = "insert"
+    """Where the agent answers a step too soon, that step is taken first. Only a `Repairer` can make this one."""
+
+
+@runtime_checkable
+class Repairer(Protocol):
+    """An oracle for which a decision's parts are not an `Action`'s fields, as when a move names its operands."""
+
+    def repaired(self, state: Any, action: Action, repair: Repair, policy: Any) -> Action:
+        """The action with that part put right at every candidate. `policy` is the agent's, or None."""
+
+
+def repaired(oracle: Oracle, spec: Spec, state: Any, action: Action, repair: Repair, policy: Any = None) -> Action:
+    """The environment's own repair, or else that of one field by its labels."""
+    if isinstance(oracle, Repairer):
+        return oracle.repaired(state, action, repair, policy)
+    return relabelled(oracle.labels(state), spec, action, repair)
+
+
+def relabelled(labels: Labels, spec: Spec, action: Action, repair: Repair) -> Action:
+    """Write the labels over one field. Where there is no label, the agent's choice stands."""
+    if repair is Repair.INSERT:
+        return action
+    if repair is Repair.BIND:
+        operands = relabelled(labels, spec, action, Repair.OPERANDS).operands
+        operands = operands.where((labels.ready & ~action.commit)[..., None], action.operands)
+        return replace(action, operands=operands, commit=action.commit | labels.ready)
+    if repair in (Repair.WAIT, Repair.COMMIT):
+        commit = action.commit & labels.ready if repair is Repair.WAIT else action.commit | labels.ready
+        return replace(action, commit=commit)
+    if repair in (Repair.GO_ON, Repair.STOP):
+        if action.stop is None:
+            return action
+        stop = torch.zeros_like(action.stop) if labels.stop is None else labels.stop
+        return replace(action, stop=action.stop & stop if repair is Repair.GO_ON else action.stop | stop)
+
+    arities = torch.tensor(spec.arities or [0] * len(spec.operations))
+
+    def takes(operation: Tensor) -> Tensor:
+        return torch.arange(action.operands.shape[-1]) < arities[operation.clamp(0, len(arities) - 1), None]
+
+    if repair is Repair.OPERANDS:
+        known = takes(action.operation) & (labels.operands >= 0)
+        return replace(action, operands=labels.operands.where(known, action.operands))
+    operation = labels.operation.where(labels.operation >= 0, action.operation)
+    # An operation of another arity brings the operands that the agent's had no place for, or drops them.
+    shared = takes(operation) == takes(action.operation)
+    return replace(action, operation=operation, operands=action.operands.where(shared, labels.operands))
 
 
 def judge(env: Oracle, state: Any, action: Action) -> Review:

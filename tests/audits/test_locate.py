@@ -21,6 +21,7 @@ from tensegra.envs.workflow.public import Move
 from tensegra.halting import from_config
 from tensegra.rollout import Action, Contract, Decision, Episodes, Labels, Observation, Spec, Transition
 from tensegra.runs import Subject, load_checkpoint, run_audit
+from tensegra.symbolic import Status
 
 CONDITIONALS = ProgramEnv(ProgramConfig(operations=(2, 3), conditional=True, distractors=0))
 
@@ -70,7 +71,8 @@ def test_a_wrong_value_that_never_reaches_the_answer_is_not_blamed():
 
 def test_only_one_decision_is_repaired():
     found = located("(1 - 2) / 8", lambda action, state, _: flipped(action, state, Symbol.SUB, Symbol.DIV))
-    assert (found["did"], found["rescued"]) == ("sub(2, 1)", False)
+    assert (found["fault"], found["did"], found["rescued"]) == ("wrong_operand", "sub(2, 1)", False)
+    assert found["repairs"]["operands"]["first_error"] == found["microstep"] + 1
 
 
 def test_a_branch_taken_before_its_condition_returns_is_premature():
@@ -84,13 +86,77 @@ def test_a_branch_taken_before_its_condition_returns_is_premature():
     assert found["rescued"]
 
 
-def test_an_operation_that_is_never_committed_is_unexplained_and_yet_found():
-    def edit(action, state, microstep):
-        return replace(action, commit=action.commit & (state.tokens.symbol != Symbol.MUL))
+def withheld(action, state, symbol):
+    return replace(action, commit=action.commit & (state.tokens.symbol != symbol))
 
-    found = located("(1 + 2) * 3", edit)
-    assert (found["fault"], found["why"], found["oracle"]) == ("unexplained", "no test fits", "mul(n1, 3)")
-    assert found["rescued"]
+
+def added(action, state, symbol):
+    there = state.tokens.symbol == symbol
+    return replace(action, operation=action.operation.masked_fill(there, ProgramEnv.spec.operations.index("add")))
+
+
+@pytest.mark.parametrize(
+    ("edits", "fault", "repair"),
+    [
+        ([added], "wrong_operation", "operation"),
+        ([flipped], "wrong_operand", "operands"),
+        ([withheld], "never_commits", "commit"),
+        ([withheld, flipped], "never_binds", "bind"),
+    ],
+)
+def test_a_fault_is_named_by_the_one_repair_that_helps(edits, fault, repair):
+    found = located("(1 + 2) - 7", lambda action, state, _: edited(action, state, edits, Symbol.SUB))
+    assert (found["fault"], found["repair"], found["oracle"], found["rescued"]) == (fault, repair, "sub(n1, 7)", True)
+    assert [name for name, effect in found["repairs"].items() if effect["accepted"]] == [repair]
+
+
+def edited(action, state, edits, symbol):
+    for edit in edits:
+        action = edit(action, state, symbol)
+    return action
+
+
+@pytest.mark.parametrize("edits", [[added, flipped], [added, flipped, withheld]], ids=["made", "withheld"])
+def test_a_decision_that_is_wrong_in_both_operation_and_operands_is_unexplained(edits):
+    found = located("(1 + 2) - 7", lambda action, state, _: edited(action, state, edits, Symbol.SUB))
+    assert (found["fault"], found["oracle"], found["rescued"]) == ("unexplained", "sub(n1, 7)", False)
+    assert len(found["repairs"]) >= 2
+    assert {effect["first_error"] for effect in found["repairs"].values()} == {found["microstep"]}
+
+
+def test_one_mistake_at_two_places_is_one_fault_and_two_mistakes_at_once_are_none():
+    source = "(9 - 2) * (8 / 4)"
+    found = located(source, lambda action, state, _: flipped(action, state, Symbol.SUB, Symbol.DIV))
+    assert (found["fault"], len(found["candidates"]), found["rescued"]) == ("wrong_operand", 2, True)
+    found = located(source, lambda action, state, _: added(flipped(action, state, Symbol.SUB), state, Symbol.DIV))
+    assert (found["fault"], set(found["repairs"])) == ("unexplained", {"operation", "operands"})
+
+
+def test_the_same_repair_at_a_harmless_deviation_is_refused():
+    found = located("(1 + 2) - 7", lambda action, state, _: flipped(action, state, Symbol.ADD, Symbol.SUB))
+    assert found["elsewhere"] == {"accepted": False, "rescued": False, "first_error": found["microstep"]}
+
+
+def test_commits_that_use_up_the_budget_are_needless():
+    source = "-" * 12 + "(1 - 2)"
+    found = located(f"abs(abs(abs({source}))) + 1", lambda action, state, _: restless(action, state))
+    assert (found["fault"], found["repair"]) == ("needless_commit", "wait")
+
+
+def restless(action, state):
+    filled = state.demand.supplied & (state.demand.status != Status.EMPTY)
+    return replace(action, commit=action.commit | filled)
+
+
+def test_answering_without_stopping_and_stopping_without_answering():
+    class Unending(OracleAgent):
+        def act(self, state, memory, context):
+            return replace(super().act(state, memory, context), conclusions=None)
+
+    findings = locate(CONDITIONALS, Unending(CONDITIONALS), 4)
+    assert findings.metrics["fault/never_stops"].mean == findings.metrics["rescued"].mean == 1
+    found = located("1 + 2", lambda action, state, _: withheld(action, state, Symbol.RESULT))
+    assert (found["fault"], found["did"], found["rescued"]) == ("never_commits", "no commit, and stop", True)
 
 
 def then(action, state):
@@ -107,7 +173,7 @@ def test_a_literal_condition_is_ignored_unless_the_agent_misbinds_elsewhere_too(
     assert (found["fault"], found["did"]) == ("wrong_operand", "copy(5)")
 
 
-@pytest.mark.parametrize(("gain", "fault"), [(0, "lost_return"), (1, "unexplained")])
+@pytest.mark.parametrize(("gain", "fault"), [(0, "lost_return"), (1, "never_commits")])
 def test_a_stall_is_a_lost_return_only_if_the_operand_left_no_trace(gain, fault):
     env = ProgramEnv(ProgramConfig(distractors=0))
     env._draw = lambda episodes: [parse("(1 + 2) * 3")] * len(episodes)
@@ -144,7 +210,9 @@ def test_with_no_workspace_to_probe_a_lost_return_is_not_guessed_at():
     assert probed.metrics["fault/lost_return"].mean == 1
     blind = locate(CONDITIONALS, SimpleNamespace(act=agent.act, contract=agent.contract, sites=()), 12)
     assert blind.details.keys() == probed.details.keys()
-    assert all("no probe" in found["why"] for found in blind.details.values())
+    for found in blind.details.values():
+        assert found["tests"]["lost_return"]["fits"] is None
+        assert found["fault"] not in ("lost_return", "ignored_information")
 
 
 def test_stopping_a_workflow_early_is_no_stale_dependency():
@@ -153,7 +221,7 @@ def test_stopping_a_workflow_early_is_no_stale_dependency():
             return [(Move.STOP, view["result"]), *super().choices(view, observation)]
 
     findings = locate(WorkflowEnv(WorkflowConfig(steps=(3, 5), depth=(2, 2))), Quitter(), 4)
-    assert [(one["fault"], one["name"][:6]) for one in findings.details.values()] == [("unexplained", "result")] * 4
+    assert {(one["fault"], one["name"][:6]) for one in findings.details.values()} == {("premature_readiness", "result")}
 
 
 @batched
@@ -202,7 +270,7 @@ def test_with_labels_alone_the_repairs_find_the_deviation_that_mattered():
     found = locate(LastWord(), denier).details[0]
     assert (found["first_deviation"], found["microstep"], found["rescued"]) == (0, 2, True)
     found = locate(LastWord(), denier, max_repairs=2).details[0]
-    assert (found["microstep"], found["rescued"]) == (0, False)
+    assert (found["fault"], found["microstep"], found["rescued"]) == ("unexplained", 0, False)
 
 
 def test_an_agent_that_tosses_torchs_coin_is_replayed_exactly():

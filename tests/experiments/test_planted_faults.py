@@ -12,6 +12,7 @@ from tensegra.rollout import Episodes
 from tensegra.runs import Subject, load_checkpoint, run_audit
 
 ONE_OF_EACH = ("blind_to_relations", "silent_encoder", "always_then", "eager_readiness", "swapped_operands")
+ONE_OF_EACH += ("min_for_max", "shut_gate", "stuck_stop")
 
 
 @pytest.mark.parametrize("planting", [one for one in INJECTIONS if one.name in ONE_OF_EACH], ids=lambda one: one.fault)

@@ -20,11 +20,13 @@ from tensegra.options import check_ranges
 from tensegra.problems.derivation.observation import Observer, falsified
 from tensegra.problems.derivation.oracle import FAILURES, Derivations
 from tensegra.problems.derivation.position import DerivationState, Move, Position
+from tensegra.problems.derivation.repairs import repaired_moves
 from tensegra.problems.derivation.variables import next_step
 from tensegra.problems.examples import QUESTION, Example, Generated
 from tensegra.problems.playing import PlaysProblem
 from tensegra.problems.problem import SURVEYED, Problem
 from tensegra.rollout import Action, Blame, Caption, Episodes, Labels, Observation, Returns, Review, Split, Transition
+from tensegra.rollout.review import Repair
 from tensegra.rollout.variables import Variable
 from tensegra.symbolic import Failure, Verdict
 
@@ -177,6 +179,9 @@ class DerivationEnv(PlaysProblem):
     def blame(self, state: DerivationState) -> Blame:
         asker = (torch.arange(state.rows) == QUESTION).repeat(len(state.positions), 1)
         return Blame(asker.long() - 1, asker)
+
+    def repaired(self, state: DerivationState, action: Action, repair: Repair, policy: Any) -> Action:
+        return repaired_moves(self.acceptable(state), action, repair, policy)
 
     def captions(self, state: DerivationState, episode: Episodes) -> Mapping[int, Caption]:
         position: Position = state.positions[0]

@@ -19,11 +19,10 @@ from tensegra.training.algorithm import Setup, stays_blind
 from tensegra.training.answers import derivations
 from tensegra.training.answers.advice import NotLearned, advice
 from tensegra.training.answers.rules import Ruled, Rules
-from tensegra.training.answers.search import search
+from tensegra.training.answers.search import WORK, search
 from tensegra.training.answers.trials import Trials
 from tensegra.training.imitation import Imitation
 
-_WORK = 2e8
 _LEARNED = 0.99
 
 
@@ -85,7 +84,7 @@ class Answers:
         if self._rules is None:
             _bind_equal_keys(env, agent)
             trials = Trials(env, episodes.seed, self.examples)
-            found = search(trials, np.random.default_rng(episodes.seeds("answers")[0]), self.effort * _WORK)
+            found = search(trials, np.random.default_rng(episodes.seeds("answers")[0]), self.effort * WORK)
             self._rules = found.rules
             figures = {"search/success": float(found.right.mean()), "search/climbs": float(found.climbs)}
             if found.right.mean() < _LEARNED:

@@ -12,6 +12,8 @@ from tensegra.training.answers.polish import polished
 from tensegra.training.answers.rules import Rules
 from tensegra.training.answers.trials import Trials
 
+WORK = 2e8
+"""The budget of a search whose effort is 1."""
 _MOSTLY, _LAST_CLIMBS = 0.8, 6
 """When this share is right and so many more climbs have gained nothing, the rest is taken for noise."""
 

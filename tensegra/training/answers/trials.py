@@ -41,10 +41,10 @@ class Trials:
         work: In microsteps of one node. It is the search's clock, which unlike time is the same on every machine.
     """
 
-    def __init__(self, env: Env, seed: int, count: int) -> None:
+    def __init__(self, env: Env, seed: int, count: int, split: Split = Split.TRAIN) -> None:
         assert isinstance(env, FollowsRules)
         self.env, self.menu, self.work = env, env.menu, 0
-        episodes = Episodes.range(count, seed=seed, split=Split.TRAIN)
+        episodes = Episodes.range(count, seed=seed, split=split)
         if (ids := example_ids(env, episodes)) is not None:
             episodes = take(episodes, torch.from_numpy(np.sort(np.unique(ids.numpy(), return_index=True)[1])))
         symbols, counts, filled = len(self.menu.symbols), list[Indices](), np.zeros(len(self.menu.symbols), dtype=bool)

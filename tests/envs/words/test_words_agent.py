@@ -85,7 +85,9 @@ def test_the_returns_audit_plays_the_problems_of_several_steps(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("favoured", "fault"), [(slice(4, 8), "premature_readiness"), (slice(5, 6), "wrong_operand")], ids=["finish", "div"]
+    ("favoured", "fault"),
+    [(slice(4, 8), "premature_readiness"), (slice(5, 6), "wrong_operation")],
+    ids=["finish", "div"],
 )
 def test_locate_names_a_planted_fault(run, favoured, fault):
     checkpoint = load_checkpoint(run)

@@ -1,0 +1,218 @@
+"""The locate audit on problems: against a teacher, a table that a search finds, and known derivations."""
+
+import random
+from dataclasses import replace
+from typing import Annotated
+
+import networkx as nx
+import pytest
+import torch
+
+from tensegra import InputError
+from tensegra.agents import OracleAgent
+from tensegra.audits import LocateAudit
+from tensegra.problems import DerivationEnv, Problem, ProblemEnv
+from tensegra.rollout import Action, Contract, Decision, Episodes
+from tensegra.runs import Subject, run_audit
+from tensegra.symbolic import Adds, Consumed
+
+
+def add(a: int, b: int) -> int:
+    return a + b
+
+
+def subtract(a: int, b: int) -> int:
+    return a - b
+
+
+def absorb(own: int, other: Consumed[int]) -> int:
+    return own - other
+
+
+def post(a: int, b: int) -> Annotated[int, Adds("posted")]:
+    return a - b
+
+
+def locate(env, agent, episodes=4, **options):
+    return run_audit(LocateAudit(**options), Subject(env, agent, Episodes.range(episodes)))
+
+
+def faults(findings):
+    return {found["fault"] for found in findings.details.values()}
+
+
+def formula(seed):
+    """`#` subtracts the sum at `@` from a number. Nothing reads the node `spare`."""
+    a, b, c = random.Random(seed).sample(range(1, 1000), 3)
+    graph = nx.DiGraph()
+    graph.add_nodes_from((name, {"symbol": "k", "value": value}) for name, value in zip("abc", (a, b, c), strict=True))
+    for name, symbol, left, right in (("spare", "#", "a", "b"), ("sum", "@", "a", "b"), ("top", "#", "c", "sum")):
+        graph.add_node(name, symbol=symbol)
+        graph.add_edges_from([(name, left, {"relation": "left"}), (name, right, {"relation": "right"})])
+    graph.nodes["top"]["answer"] = c - (a + b)
+    return graph
+
+
+def problem(draw, operations, **options):
+    return Problem(operations, [draw(seed) for seed in range(20)], [draw(seed) for seed in range(20, 24)], **options)
+
+
+class Habitual(OracleAgent):
+    """Each symbol names one move, and commits it when its dry run shows that timing, if it has one."""
+
+    def __init__(self, env, rules):
+        self.env, self.rules = env, rules
+
+    def act(self, state, memory, context):
+        move, commit = torch.zeros(state.store.symbol.shape, dtype=torch.long), state.store.present & False
+        for symbol, (name, timing) in self.rules.items():
+            here = state.store.symbol == self.env.moves.symbols.index(symbol)
+            move[torch.from_numpy(here)] = self.env.spec.operations.index(name)
+            if timing is not None:
+                commit |= here & state.offers.shows[..., self.env.menu.timings.index(timing)]
+        return Decision(Action(move, move.new_zeros(*move.shape, 0), torch.from_numpy(commit)))
+
+
+@pytest.fixture(scope="module")
+def formulas():
+    return ProblemEnv(problem(formula, [add, subtract]))
+
+
+@pytest.mark.parametrize("order", ["left, right", "right, left"])
+@pytest.mark.parametrize(
+    ("rule", "fault"),
+    [
+        (("add(left, right)", "once"), "wrong_operation"),
+        (("subtract(right, left)", "once"), "wrong_operand"),
+        (("subtract(left, right)", None), "never_commits"),
+    ],
+)
+def test_with_no_teacher_a_searched_derivation_is_the_reference(formulas, order, rule, fault):
+    findings = locate(formulas, Habitual(formulas, {"@": (f"add({order})", "once"), "#": rule}))
+    assert (faults(findings), findings.metrics["rescued"].mean) == ({fault}, 1)
+    assert findings.notes["search"]["derived"] == 4
+    # The same mistake came earlier at the spare node, where it did no harm.
+    assert {found["name"].partition(":")[0] for found in findings.details.values()} == {"#[top]"}
+    assert findings.metrics["control/other_place"].mean == 0
+
+
+@pytest.mark.parametrize("order", ["left, right", "right, left"])
+def test_of_two_right_tables_the_agents_own_is_the_reference(formulas, order):
+    class Tiring(Habitual):
+        def act(self, state, memory, context):
+            action = super().act(state, memory, context).action
+            awake = torch.tensor([example.origin != "test[0]" for example in state.examples])
+            return Decision(replace(action, commit=action.commit & awake[:, None]))
+
+    rules = {"@": (f"add({order})", "once"), "#": ("subtract(right, left)", "once")}
+    found = locate(formulas, Tiring(formulas, rules)).details[0]
+    assert (found["fault"], found["oracle"]) == ("never_commits", f"add({order})")
+
+
+@pytest.mark.parametrize("order", ["left, right", "right, left"])
+def test_to_name_a_move_that_does_the_same_is_no_error(formulas, order):
+    findings = locate(formulas, Habitual(formulas, {"@": (f"add({order})", None)}))
+    assert {(found["fault"], *found["repairs"]) for found in findings.details.values()} == {("never_commits", "commit")}
+
+
+def test_where_no_table_reaches_the_answers_it_says_so():
+    def noisy(seed):
+        graph = formula(seed)
+        graph.nodes["top"]["answer"] = 10**6 + seed
+        return graph
+
+    env = ProblemEnv(problem(noisy, [add]))
+    findings = locate(env, Habitual(env, {}), search_effort=1e-4)
+    assert {found["why"] for found in findings.details.values()} == {"no right derivation is known"}
+    assert "a derivation for only 0 of them: raise audit.search_effort" in findings.verdict
+
+
+def test_with_no_executor_there_is_nothing_to_repair():
+    env = ProblemEnv(problem(formula, [add, subtract]), executor=False)
+    with pytest.raises(InputError, match="no oracle, and no derivation"):
+        locate(env, Habitual(env, {}))
+
+
+def chain(seed):
+    a, b, c, d = random.Random(seed).sample(range(1, 1000), 4)
+    graph = nx.path_graph(4, nx.DiGraph)
+    graph.add_nodes_from((at, {"symbol": "xyxk"[at], "value": value}) for at, value in enumerate((a, b, c, d)))
+    graph.nodes[0]["answer"] = a - (b - (c - d))
+    return graph
+
+
+def test_a_node_that_is_consumed_while_idle_is_blamed_and_not_its_consumer():
+    def teacher(graph):
+        return {node: (absorb, node, *graph[node]) for node in graph if graph[node]}
+
+    env = ProblemEnv(problem(chain, [absorb], teacher=teacher))
+    move = "absorb(self, neighbour)"
+    findings = locate(env, Habitual(env, {"x": (move, "once"), "y": (move, None), "absorb": (move, "once")}))
+    assert {(found["fault"], found["candidate"], found["rescued"]) for found in findings.details.values()} == {
+        ("never_commits", 1, True)
+    }
+
+
+def test_a_graph_may_grow():
+    def posting(seed):
+        graph = formula(seed).subgraph(["a", "b", "spare"]).copy()
+        graph.add_node("reader", symbol="R", answer=2 * (graph.nodes["a"]["value"] - graph.nodes["b"]["value"]))
+        graph.add_edge("spare", "reader", relation="posted")
+        return graph
+
+    def teacher(graph):
+        if not graph.nodes["spare"]["computed"]:
+            return {"spare": (post, "a", "b")}
+        return {} if graph.nodes["reader"]["computed"] else {"reader": (add, *[*graph["reader"]] * 2)}
+
+    env = ProblemEnv(problem(posting, [add, post], teacher=teacher))
+    double = "add(posted#1, posted#1)"
+    findings = locate(env, Habitual(env, {"#": ("post(right, left)", "once"), "R": (double, "once")}))
+    assert (faults(findings), findings.metrics["rescued"].mean) == ({"wrong_operand"}, 1)
+
+
+class Reciting:
+    """Makes the moves that it is given, as `(operation, left, right)` by microstep. Once it is past them, the last."""
+
+    contract, sites = Contract(inputs=()), ()
+
+    def __init__(self, env, moves):
+        self.moves = [(env.spec.operations.index(name), *operands) for name, *operands in moves]
+
+    def act(self, observation, memory, context):
+        operation, *operands = self.moves[min(context.microstep, len(self.moves) - 1)]
+        shape = observation.present.shape
+        return Decision(
+            Action(torch.full(shape, operation), torch.tensor(operands).expand(*shape, 2), torch.ones(shape) > 0)
+        )
+
+
+def sums(answer, derivation):
+    def graph(answer, *values, derivation=None):
+        made = nx.DiGraph(answer=answer, derivation=derivation)
+        made.add_nodes_from((name, {"symbol": "n", "value": value}) for name, value in zip("abc", values, strict=True))
+        return made
+
+    train = [graph(n + 1, n, 1, 0) for n in range(2, 6)]
+    return DerivationEnv(Problem([add, subtract], train, [graph(answer, 100, 20, 3, derivation=derivation)]))
+
+
+ONE_STEP, TWO_STEPS = (80, ["subtract", "a", "b"]), (83, ["add", ["subtract", "a", "b"], "c"])
+
+
+@pytest.mark.parametrize(
+    ("question", "moves", "fault"),
+    [
+        (ONE_STEP, [("answer add", 1, 2)], "wrong_operation"),
+        (ONE_STEP, [("answer subtract", 2, 1)], "wrong_operand"),
+        (ONE_STEP, [("answer subtract", 1, 3)], "wrong_operand"),
+        (ONE_STEP, [("subtract", 1, 2), ("answer add", 4, 3)], "never_stops"),
+        (TWO_STEPS, [("answer subtract", 1, 2), ("answer add", 4, 3)], "premature_readiness"),
+        (TWO_STEPS, [("answer add", 1, 2), ("answer add", 4, 3)], "skipped_step"),
+        (TWO_STEPS, [("answer add", 1, 2)], "unexplained"),  # The step is supplied, and that does not rescue it.
+        ((7919, None), [("answer add", 1, 2)], "unexplained"),
+    ],
+)
+def test_one_part_of_a_derivations_move_is_repaired(question, moves, fault):
+    env = sums(*question)
+    assert faults(locate(env, Reciting(env, moves), 1)) == {fault}
