@@ -57,6 +57,7 @@ def test_a_cell_with_nothing_to_count_is_no_zero():
     axes = result.plot().axes[0]
     (mesh,) = axes.collections
     assert mesh.get_array().tolist() == [[-0.25, 0], [None, None]]
+    assert [patch.get_xy() for patch in axes.patches if patch.get_hatch()] == [(0, 1), (1, 1)]
     assert (mesh.norm.vmin, mesh.norm.vmax) == (-0.25, 0.25)
     assert [(text.get_text(), text.get_weight()) for text in axes.texts] == [("-0.25", "bold"), ("0.00", "normal")]
     assert result.table.loc["effect/c", ["mean", "n"]].fillna(-1).tolist() == [-1, 0]

@@ -213,7 +213,8 @@ def draw_grid(axes: Axes, panel: Grid, *, numbered: bool) -> None:
     # Shares have the whole of their scale, so that one map can be read against another.
     scale = Normalize(-reach, reach) if signed else Normalize(0, 1 if 0.1 < reach < 1 else reach)
     digits = min(4, max(0, 2 - math.ceil(math.log10(reach))))
-    axes.add_patch(Rectangle((0, 0), len(columns), len(rows), fill=False, hatch="////", color=GREY, lw=0, zorder=0))
+    for down, across in np.argwhere(np.ma.getmaskarray(means)):
+        axes.add_patch(Rectangle((across, down), 1, 1, fill=False, hatch="////", color=GREY, linewidth=0))
     mesh = axes.pcolor(means, cmap="RdBu" if signed else "viridis", norm=scale, edgecolors="face", linewidths=0.2)
     for down, across in zip(*np.nonzero(~np.ma.getmaskarray(means) & numbered), strict=True):
         cell = cells[down][across]

@@ -196,7 +196,7 @@ def _of_grids(panels: Sequence[Grid], columns: int, narrow: bool) -> Figure:
     figure = _Figure(figsize=(width * columns, sum(heights)), layout="constrained")
     places = figure.subfigures(len(heights), columns, height_ratios=heights, squeeze=False).flat
     for rank, (place, panel) in enumerate(zip(places, panels, strict=False)):
-        draw_grid(axes := place.add_subplot(), panel, numbered=pitches[rank] >= 0.8 * _CELL)
+        draw_grid(axes := place.add_subplot(), panel, numbered=pitches[rank] >= 0.7 * _CELL)
         every = 1 if named[rank] else math.ceil((lengths[rank] + _CHARACTER) / pitches[rank])
         names = list(map(_label, panel.columns))[::every]
         axes.set_xticks([tick * every + 0.5 for tick in range(len(names))], names, rotation=90 * upright[rank])
