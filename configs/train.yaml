@@ -23,6 +23,12 @@ answers:
   guided: 0.5
   window: 3
 
+free_energy:
+  random_share: 0.5
+  reward_weight: 1.0
+  epochs: 2
+  window: 16
+
 imitation:
   guided: 0.5
   window: 3

@@ -1,10 +1,13 @@
 # @package _global_
+algorithm: free_energy
 agent:
-  factors: 6
-  beta: 0.1
-ppo:
-  gae_lambda: 0.9
-  # The policy's gradient reaches the encoder through the filter and the critic's reaches it directly, so the critic
-  # gets less weight, and there are more steps. Lengthen the window for a task that needs a longer memory.
-  value_weight: 0.05
-  window: 4
+  fit: experience
+  states: 48
+  depth: 1
+  beta: 0.0
+  leaves: fully_observed
+free_energy:
+  reward_weight: 5.0
+trainer:
+  learning_rate: 0.2  # the weights are logits
+  weight_decay: 0.0

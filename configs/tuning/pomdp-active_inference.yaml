@@ -1,6 +1,12 @@
 # @package _global_
 # For agent.model=learned. On the file's own model there is nothing to train.
+algorithm: free_energy
 agent:
-  factors: 6
-ppo:
-  value_weight: 0.05  # the critic's gradient reaches the encoder directly, and the policy's only through the filter
+  fit: experience
+trainer:
+  steps: 16
+  episodes: 64
+  learning_rate: 0.2  # the weights are logits
+  weight_decay: 0.0
+  select_every: 4
+  select_episodes: 64

@@ -46,7 +46,7 @@ def infer(
         iterations: Of pymdp's mean-field update from a uniform start, for factors that share a modality.
     """
     batch = Batch(model, prior, "prior")
-    evidence = _read_evidence(batch, observation, action)
+    evidence = _read_evidence(Tables.of(model), batch, observation, action)
     return batch.restore_belief(infer_nodes(model, batch.belief, evidence, whole_number("iterations", iterations, 1)))
 
 
@@ -55,11 +55,8 @@ def variational_free_energy(
 ) -> Float[Tensor, "*batch"]:
     """KL(q ‖ prior) − E_q ln A[o]: at least the surprise −ln P(o), and equal to it at the exact posterior."""
     batch = Batch(model, posterior, "posterior")
-    beliefs = zip(batch.belief, batch.read_belief("prior", prior), strict=True)
-    terms = [(q * (safe_log(q) - safe_log(p))).sum(-2, keepdim=True) for q, p in beliefs]
-    for evidence, parents in zip(_read_evidence(batch, observation, action), model.A_dependencies, strict=True):
-        terms.append(-_average(evidence, batch.belief, parents))
-    return batch.restore(reduce(torch.add, terms)).squeeze(-1)
+    evidence = _read_evidence(Tables.of(model), batch, observation, action)
+    return batch.restore(_free_energy(model, batch.belief, batch.read_belief("prior", prior), evidence)).squeeze(-1)
 
 
 @batched
@@ -70,10 +67,13 @@ class Filtered:
     free_energy: Float[Tensor, "batch time"]
 
 
-def filter_sequence(model: GenerativeModel, observations: Array, actions: Array, mixing: Scalar = 0.0) -> Filtered:
+def filter_sequence(
+    model: GenerativeModel, observations: Array, actions: Array, mixing: Scalar = 0.0, *, start: Array | None = None
+) -> Filtered:
     """Filter `[batch, time]` observations from D. With one factor, the free energies sum to −ln P(observations).
 
-    `actions` is `[batch, time − 1]` when an observation comes first, and `[batch, time]` when an action does.
+    `actions` is `[batch, time − 1]` when an observation comes first, and `[batch, time]` when an action does. `start`
+    is a belief `[batch, state]` to go on from in place of D, as after an earlier part of the same episodes.
     """
     listed = is_listed(observations, len(model.observations))
     given: Any = observations if listed else [observations]
@@ -90,13 +90,15 @@ def filter_sequence(model: GenerativeModel, observations: Array, actions: Array,
     if taken.shape not in ((rows, steps - 1), (rows, steps)):
         raise InputError(f"actions has shape {list(taken.shape)}, expected {[rows, steps - 1]} or {[rows, steps]}")
 
-    belief, beliefs, energies = model.initial_belief(rows), [], []
+    batch, tables = Batch(model, model.initial_belief(rows) if start is None else start, "start"), Tables.of(model)
+    belief, beliefs, energies = batch.belief, [], []
     for time, action in enumerate([None] * (steps - taken.shape[1]) + list(taken.unbind(1))):
         observation = [stream[:, time] for stream in streams] if len(streams) > 1 else streams[0][:, time]
-        prior = belief if action is None else predict(model, belief, action, mixing)
-        belief = infer(model, prior, observation, action)
-        beliefs.append(belief)
-        energies.append(variational_free_energy(model, belief, prior, observation, action))
+        prior = belief if action is None else predict_nodes(tables, belief, batch.read_action(action), mixing)
+        evidence = _read_evidence(tables, batch, observation, action)
+        belief = infer_nodes(model, prior, evidence)
+        beliefs.append(batch.restore_belief(belief))
+        energies.append(batch.restore(_free_energy(model, belief, prior, evidence)).squeeze(-1))
     return Filtered(torch.stack(beliefs, 1), torch.stack(energies, 1))
 
 
@@ -146,11 +148,19 @@ def infer_nodes(
     return posterior
 
 
-def _read_evidence(batch: Batch, observation: Array, action: Array | None) -> list[Tensor]:
+def _free_energy(
+    model: GenerativeModel, posterior: Sequence[Tensor], prior: Sequence[Tensor], evidence: Sequence[Tensor]
+) -> Float[Tensor, "... 1 node"]:
+    terms = [(q * (safe_log(q) - safe_log(p))).sum(-2, keepdim=True) for q, p in zip(posterior, prior, strict=True)]
+    terms += [-_average(table, posterior, on) for table, on in zip(evidence, model.A_dependencies, strict=True)]
+    return reduce(torch.add, terms)
+
+
+def _read_evidence(tables: Tables, batch: Batch, observation: Array, action: Array | None) -> list[Tensor]:
     if batch.model.action_dependent and action is None:
         raise InputError("this model's likelihood depends on the action just taken: pass action")
     taken = batch.read_action(action) if batch.model.action_dependent else None
-    return evidence_nodes(Tables.of(batch.model), batch.read_observation(observation), taken)
+    return evidence_nodes(tables, batch.read_observation(observation), taken)
 
 
 def _average(evidence: Tensor, belief: Sequence[Tensor], parents: Sequence[int], keep: int | None = None) -> Tensor:

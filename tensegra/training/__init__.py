@@ -2,6 +2,7 @@
 
 from tensegra.training.algorithm import Algorithm, ChecksSetup, Setup, Stateful
 from tensegra.training.answers import Answers
+from tensegra.training.free_energy import FreeEnergy
 from tensegra.training.imitation import Imitation, regret_loss
 from tensegra.training.improvement import Improvement
 from tensegra.training.ppo import PPO
@@ -15,6 +16,7 @@ __all__ = [
     "Algorithm",
     "Answers",
     "ChecksSetup",
+    "FreeEnergy",
     "Imitation",
     "Improvement",
     "SaveEvery",

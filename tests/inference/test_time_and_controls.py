@@ -74,10 +74,8 @@ def test_closed_loop_plans_and_leaves_are_those_of_a_model_with_a_clock(make_mod
     for depth, horizon in itertools.product((0, 1), (None, 2, 5)):
         leaves = (fully_observed_values(m.later(depth), plain, horizon) for m in (timed, slow))
         torch.testing.assert_close(*both(depth, plain, *leaves))
-    ours, exact = (
-        both(0, plain, finite_horizon_values(timed, plain, 4, 64)[-1], fully_observed_values(slow, plain))[0],
-        both(4, plain)[1],
-    )
+    ours = closed_loop_free_energy(timed, timed.D[0], 0, plain, finite_horizon_values(timed, plain, 4, 64)[-1])
+    exact = both(4, plain)[1]
     torch.testing.assert_close(ours.amin(), exact.amin(), atol=1e-3, rtol=0)
     ours, theirs = both(0, plain, *(point_based_values(m, plain, 64) for m in (timed, slow)))
     torch.testing.assert_close(ours.amin(), theirs.amin(), atol=1e-2, rtol=0)

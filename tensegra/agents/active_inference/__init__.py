@@ -5,6 +5,7 @@ from tensegra.agents.active_inference.factory import active_inference
 from tensegra.agents.active_inference.learned import LearnedAgent
 from tensegra.agents.active_inference.model_based import ModelBasedAgent, least_free_energy
 from tensegra.agents.active_inference.public_model import Evidence, OffersPublicModel, Planning, PublicModel
+from tensegra.agents.active_inference.tabular import Experience, TabularAgent
 
 __all__ = [
     "BELIEF",
@@ -12,11 +13,13 @@ __all__ = [
     "PRIOR",
     "ActiveInferenceConfig",
     "Evidence",
+    "Experience",
     "LearnedAgent",
     "ModelBasedAgent",
     "OffersPublicModel",
     "Planning",
     "PublicModel",
+    "TabularAgent",
     "active_inference",
     "least_free_energy",
 ]

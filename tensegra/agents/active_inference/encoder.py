@@ -12,7 +12,9 @@ from tensegra.errors import InputError
 from tensegra.rollout import Observation, Spec
 from tensegra.workspace.encoder import ReturnEncoder
 from tensegra.workspace.flops import row_flops
-from tensegra.workspace.grounding import KeyGrounding, token_edges
+from tensegra.workspace.grounding import KeyGrounding, Shown, index_binding, token_edges
+
+_LEAST_HEAD_WIDTH = 8
 
 
 @batched
@@ -22,6 +24,7 @@ class Surroundings:
     held: Float[Tensor, "batch candidate content"] | None = None
     neighbours: TokenEdges | None = None
     plan: EdgePlan | None = None
+    shown: Shown | None = None
 
 
 class OutcomeEncoder(nn.Module):
@@ -29,12 +32,15 @@ class OutcomeEncoder(nn.Module):
 
     def __init__(self, spec: Spec, width: int, factors: int, outcomes: int) -> None:
         super().__init__()
-        self.factors, heads = factors, 2 * len(spec.relations) if spec.key_width else 0
-        if heads and width % heads:
+        self.factors, heads = factors, 2 * len(spec.relations) if spec.key_width or spec.bound else 0
+        if heads and not spec.bound and width % heads:
             raise InputError(f"width must be a multiple of {heads}, one head a relation and an inverse, got {width}")
         self.returns = ReturnEncoder(spec.return_width, width) if spec.return_width else None
-        self.grounding = KeyGrounding(spec.key_width) if heads else None
-        self.attention = EdgeAttention(width, heads, heads) if heads else None
+        self.grounding = KeyGrounding(spec.key_width) if heads and not spec.bound else None
+        self.attention = None
+        if heads:
+            head_width = max(width // heads, _LEAST_HEAD_WIDTH) if spec.bound else None
+            self.attention = EdgeAttention(width, heads, heads, edge_features=spec.edge_features, head_width=head_width)
         self.beliefs = nn.Linear(factors * outcomes, width, bias=False) if heads else None
         self.norm = nn.LayerNorm(width)
         self.outcomes = nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, factors * outcomes))
@@ -42,13 +48,12 @@ class OutcomeEncoder(nn.Module):
         self._row_flops = row_flops(*(part for part in parts if part is not None))
 
     def survey(self, observation: Observation) -> tuple[Surroundings, tuple[Tensor, ...]]:
-        """Ground the tokens in the graph, once an episode. Also gives the grounding logits, for a trainer."""
-        if self.grounding is None or self.attention is None:
+        """Carry the graph's edges onto the tokens. Also gives the grounding logits, for a trainer."""
+        if self.attention is None:
             return Surroundings(), ()
-        binding = self.grounding(observation, None, None)
-        observation = replace(observation, edge_features=None)
+        binding = index_binding(observation) if self.grounding is None else self.grounding(observation, None, None)
         neighbours, both_ways = token_edges(observation, binding), token_edges(observation, binding, inverses=True)
-        return Surroundings(None, neighbours, self.attention.plan(both_ways)), binding.logits
+        return Surroundings(None, neighbours, self.attention.plan(both_ways), Shown.of(observation)), binding.logits
 
     def forward(
         self,
@@ -66,7 +71,7 @@ class OutcomeEncoder(nn.Module):
         if self.attention is not None and self.beliefs is not None:
             rows = rows + self.attention(rows + self.beliefs(belief.flatten(2)), kept.plan)
         logits = torch.unflatten(self.outcomes(rows), -1, (self.factors, -1))
-        return logits, Surroundings(held, kept.neighbours, kept.plan)
+        return logits, replace(kept, held=held)
 
     def flops(self, observation: Observation, first: bool) -> Tensor:
         """Of each episode at this microstep."""

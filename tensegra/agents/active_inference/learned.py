@@ -7,11 +7,16 @@ import torch
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor, nn
 
-from tensegra.agents.active_inference.config import BELIEF, EXPECTED_FREE_ENERGY, PRIOR, ActiveInferenceConfig
+from tensegra.agents.active_inference.config import (
+    BELIEF,
+    EXPECTED_FREE_ENERGY,
+    OPERAND_FREE_ENERGY,
+    PRIOR,
+    ActiveInferenceConfig,
+)
 from tensegra.agents.active_inference.encoder import OutcomeEncoder, Surroundings
 from tensegra.agents.active_inference.options import Options, ReadOuts
 from tensegra.batches import batched
-from tensegra.errors import InputError
 from tensegra.inference import (
     GenerativeModel,
     LearnableModel,
@@ -25,11 +30,13 @@ from tensegra.inference import (
 from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spec
 from tensegra.runs.hub import Pretrained
 from tensegra.workspace.flops import row_flops
+from tensegra.workspace.grounding import Shown, resized
+from tensegra.workspace.logits import pointer_logits, with_pointer_logits
 from tensegra.workspace.perception import Perception, public_inputs
 
-MAX_PLANS = 2**16
 # The share of a uniform belief in every prior, so that no run of evidence makes a state unreachable.
 _MIXING = 0.01
+_STATES = 4
 
 
 @batched
@@ -37,6 +44,7 @@ class _Memory:
     belief: Float[Tensor, "batch candidate factor state"]
     option: Int64[Tensor, "batch candidate"]
     surroundings: Surroundings
+    present: Bool[Tensor, "batch candidate"]
 
 
 class _Rows:
@@ -66,37 +74,46 @@ class LearnedAgent(nn.Module, Pretrained):
     energies add up, and the engine treats them as the rows of a one-factor model: in one pass, and exactly.
     """
 
-    sites: tuple[str, ...] = (Site.TOKENS, PRIOR, BELIEF, EXPECTED_FREE_ENERGY, Site.POLICY)
-    _saved_as = (("name", "active_inference"), ("model", "learned"))
+    _saved_as = (("name", "active_inference"), ("model", "learned"), ("fit", "policy"))
 
     def __init__(self, spec: Spec, config: ActiveInferenceConfig | None = None) -> None:
         super().__init__()
         self.spec, self.config = spec, (config := config or ActiveInferenceConfig())
-        self.options, self.depth = Options(spec), 1 if config.depth is None else config.depth
-        if self.depth < 1 or self.options.count**self.depth > MAX_PLANS:
-            raise InputError(
-                f"depth must be at least 1 and give at most {MAX_PLANS:,} plans, got {self.options.count}^{self.depth}"
-            )
+        states = config.states or _STATES
+        self.options = Options(spec)
+        self.depth = config.open_loop_depth(self.options.count)
         discount, beta = (1.0 if given is None else given for given in (config.discount, config.beta))
         self.objective = Objective(discount, beta)
         self.perception = Perception(spec, config.width)
-        self.encoder = OutcomeEncoder(spec, config.width, config.factors, config.states)
-        self.model = LearnableModel(_first_model(config, self.options), learn="ABCDR")
+        self.encoder = OutcomeEncoder(spec, config.width, config.factors, states)
+        self.model = LearnableModel(
+            _first_model(config, states, self.options), "ABCDR" if config.learn_transitions else "ACDR"
+        )
         self.log_precision = nn.Parameter(torch.tensor(math.log(config.precision)))
-        self.read_outs = ReadOuts(spec, config.width, config.factors * config.states)
-        self._row_flops = row_flops(self.perception, self.read_outs) + _engine_flops(config, self.options, self.depth)
+        self.read_outs = ReadOuts(spec, config.width, config.factors * states, config.shortcut)
+        self._row_flops = row_flops(self.perception, self.read_outs) + _engine_flops(
+            config.factors, states, self.options, self.depth
+        )
+
+    @property
+    def sites(self) -> tuple[str, ...]:
+        operands = (OPERAND_FREE_ENERGY,) if self.spec.arity and not self.config.shortcut else ()
+        return (Site.TOKENS, PRIOR, BELIEF, EXPECTED_FREE_ENERGY, *operands, Site.POLICY)
 
     @property
     def contract(self) -> Contract:
-        spec, graph = self.spec, self.encoder.attention is not None
+        spec, graph, shortcut = self.spec, self.encoder.attention is not None, self.config.shortcut
         priors = {
             f"a learned model of {self.config.factors} independent factors, and one belief a candidate": True,
             f"operations, commits and stopping follow expected free energy at depth {self.depth}": True,
             "preferences C and rewards R are free parameters fitted to the policy loss, so at depth 1 expected free "
             "energy is linear in the belief but for its information term": True,
-            "the report comes from a head on beliefs and tokens, not from free energy": spec.reports,
+            "the report comes from a head on beliefs and tokens, not from free energy": spec.reports and shortcut,
             "the encoder attends to graph neighbours' tokens, returns and beliefs, one head a relation": graph,
-            "operands come from a pointer head on beliefs and tokens, not from free energy": spec.arity,
+            "operands come from a pointer head on beliefs and tokens, not from free energy": spec.arity and shortcut,
+            "an operand's free energy is bilinear in its belief and its reader's": spec.arity and not shortcut,
+            "each row is given its own node of the graph": spec.bound,
+            "transitions stay as they were drawn": not self.config.learn_transitions,
             "operand pointers reach graph neighbours only": spec.arity and graph,
             "an operation is given as many operands as its signature takes": spec.arity,
             "a register holds each candidate's last return": spec.return_width,
@@ -110,6 +127,7 @@ class LearnedAgent(nn.Module, Pretrained):
             surroundings, grounding = self.encoder.survey(observation)
             last = prior = model.D[0].expand(*present.shape, -1, -1)
         else:
+            memory = self._follow(memory, observation, model.D[0])
             surroundings, grounding, last = memory.surroundings, (), memory.belief
             option = rows.pack(self.options.confirmed(memory.option, observation)).expand(self.config.factors, -1)
             prior = rows.by_candidate(predict(model, rows.by_factor(last), option, _MIXING), last)
@@ -125,6 +143,9 @@ class LearnedAgent(nn.Module, Pretrained):
 
         log_p = action_log_probabilities(model, plans, self.log_precision.exp())
         policy = self.read_outs(self.options.policy(log_p, observation), belief, tokens, surroundings.neighbours)
+        if OPERAND_FREE_ENERGY in self.sites and policy.pointer is not None:
+            operands = context.site(OPERAND_FREE_ENERGY, -pointer_logits(policy.pointer))
+            policy = replace(policy, pointer=with_pointer_logits(policy.pointer, -operands))
         # This microstep's outcome is detached, since a constant one would surprise the model least of all. The prior
         # is not: through the last belief, this loss also trains the encoder to keep what predicts later outcomes.
         surprise = variational_free_energy(model, posterior.detach(), expected, outcome.detach()).mean(0)
@@ -135,17 +156,28 @@ class LearnedAgent(nn.Module, Pretrained):
         change = ((belief - last).detach().abs().sum(3).mean(2) * present).amax(1) / 2
         return Decision(
             action,
-            _Memory(belief, self.options.taken(action), surroundings),
+            _Memory(belief, self.options.taken(action), surroundings, present),
             conclusions,
             belief_change=torch.full_like(change, math.inf) if memory is None else change,
             flops=present.sum(1) * self._row_flops + self.encoder.flops(observation, memory is None),
             policy=policy,
         )
 
+    def _follow(self, memory: _Memory, observation: Observation, initial: Float[Tensor, "factor state"]) -> _Memory:
+        """The memory for the graph as it now is. A new node starts from the initial belief."""
+        if (shown := memory.surroundings.shown) is None or shown.still(observation):
+            return memory
+        if shown.same_keys(observation) and shown.same_edges(observation):
+            return replace(memory, surroundings=replace(memory.surroundings, shown=Shown.of(observation)))
+        kept = memory.belief, memory.option, memory.surroundings.held, memory.present
+        belief, option, held, known = resized(kept, memory.present, observation.present.shape[1])
+        surroundings = replace(self.encoder.survey(observation)[0], held=held)
+        return _Memory(belief.where(known[..., None, None], initial), option, surroundings, observation.present)
 
-def _first_model(config: ActiveInferenceConfig, options: Options) -> GenerativeModel:
+
+def _first_model(config: ActiveInferenceConfig, states: int, options: Options) -> GenerativeModel:
     """Each state favours its own outcome. Factors range from those that forget at once to those that hold for long."""
-    factors, states, identity = config.factors, config.states, torch.eye(config.states)
+    factors, identity = config.factors, torch.eye(states)
     persistence = torch.linspace(-4, 4, factors).clamp_min(0)[:, None, None, None]
     transitions = persistence * identity[..., None] + 0.3 * torch.randn(factors, states, states, options.count)
     likelihood = (4 * identity).softmax(0).expand(factors, -1, -1)
@@ -155,9 +187,7 @@ def _first_model(config: ActiveInferenceConfig, options: Options) -> GenerativeM
     return GenerativeModel(likelihood, transitions.softmax(1), flat, flat.softmax(1), R=rewards)
 
 
-def _engine_flops(config: ActiveInferenceConfig, options: Options, depth: int) -> int:
+def _engine_flops(factors: int, states: int, options: Options, depth: int) -> int:
     """For one candidate: the filter, then the outcomes and rewards at each node of the plan, and the moves between."""
     nodes = sum(options.count**level for level in range(depth))
-    return (
-        2 * config.factors * config.states * (config.states * (2 * options.count * nodes + 1) + options.count * nodes)
-    )
+    return 2 * factors * states * (states * (2 * options.count * nodes + 1) + options.count * nodes)

@@ -67,14 +67,19 @@ class Options(nn.Module):
 
 
 class ReadOuts(nn.Module):
-    """The heads that free energy does not decide: operands, the report, and for trainers the hints and a critic."""
+    """Linear functions of the belief: the reward of each operand, the report, and for trainers hints and a critic.
 
-    def __init__(self, spec: Spec, width: int, states: int) -> None:
+    An operand's reward is bilinear in the beliefs of the two candidates, and so is the expectation of a table over
+    their states. With `shortcut`, every head also reads the tokens, and is no such expectation.
+    """
+
+    def __init__(self, spec: Spec, width: int, states: int, shortcut: bool) -> None:
         super().__init__()
         self.beliefs = nn.Linear(states, width)
         nn.init.normal_(self.beliefs.weight, std=0.5)
-        self.norm = nn.LayerNorm(width)
-        self.operands = OperandHead(width, spec.arity, len(spec.relations), _POINTER_WIDTH) if spec.arity else None
+        self.norm = nn.LayerNorm(width) if shortcut else None
+        edge_width = len(spec.relations) + spec.edge_features
+        self.operands = OperandHead(width, spec.arity, edge_width, _POINTER_WIDTH) if spec.arity else None
         self.report = nn.Linear(width, spec.reports) if spec.reports else None
         self.hints = nn.Linear(width, len(spec.hints)) if spec.hints else None
         self.value = nn.Linear(width, 1)
@@ -87,7 +92,8 @@ class ReadOuts(nn.Module):
         neighbours: TokenEdges | None,
     ) -> Policy:
         """The same policy, with these heads filled in."""
-        rows, present = self.norm(self.beliefs(belief.flatten(2)) + tokens), policy.present
+        rows, present = self.beliefs(belief.flatten(2)), policy.present
+        rows = rows if self.norm is None else self.norm(rows + tokens)
         return replace(
             policy,
             pointer=None if self.operands is None else self.operands(rows, present, neighbours),

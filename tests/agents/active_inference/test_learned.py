@@ -7,8 +7,11 @@ from tensegra import InputError
 from tensegra.agents.active_inference import ActiveInferenceConfig, active_inference
 from tensegra.envs.pomdp import PomdpConfig, PomdpEnv
 from tensegra.envs.program import ProgramConfig, ProgramEnv
-from tensegra.rollout import Context, Episodes, Site, evaluate, rollout
+from tensegra.registry import Kind, build
+from tensegra.rollout import Context, Episodes, Site, Split, evaluate, rollout
 from tensegra.training import PPO, Imitation, TrainerConfig, train
+from tensegra.workspace.grounding import index_binding, token_edges
+from tensegra.workspace.logits import pointer_logits
 
 SMALL = ActiveInferenceConfig(model="learned", factors=3, states=3, beta=0.5)
 
@@ -184,3 +187,28 @@ def test_the_contract_says_what_free_energy_does_not_decide(program):
     assert "the report comes from a head" in with_report
     assert "the report" not in without
     assert "free parameters fitted to the policy loss" in without
+
+
+def test_without_the_shortcut_operands_follow_their_free_energy_and_the_belief_alone(program):
+    agent = active_inference(program, replace(SMALL, shortcut=False))
+    (record,) = first_steps(agent, program, 1, belief=torch.Tensor.detach)
+    (record["policy"].pointer.logits.sum() + record["policy"].report.sum()).backward()
+    moved = {name.split(".")[0] for name, weight in agent.named_parameters() if weight.grad is not None}
+    assert moved == {"read_outs"}
+    (record,) = first_steps(agent, program, 1, operand_free_energy=lambda g: g.where(g.isinf(), torch.randn_like(g)))
+    assert torch.equal(pointer_logits(record["policy"].pointer), -record["operand_free_energy"])
+
+
+def test_it_reads_a_bound_graph_as_that_changes():
+    env = build(Kind.ENVIRONMENT, {"name": "listops", "examples": 40})
+    agent, steps = active_inference(env, SMALL), []
+    eager = {"expected_free_energy": lambda scores, moment: torch.randn_like(scores)}
+    rollout(env, agent, Episodes.range(4, split=Split.TRAIN), interventions=eager, watch=steps.append)
+    pairs = set()
+    for step in steps:
+        ours, shown = step.decision.memory.surroundings.neighbours, step.observation
+        expected = token_edges(shown, index_binding(shown))
+        assert torch.equal(ours.query, expected.query)
+        assert torch.equal(ours.key, expected.key)
+        pairs.add(tuple(ours.key.tolist()))
+    assert len(pairs) > 1
