@@ -77,6 +77,7 @@ def _nearest(points: Tensor, prototypes: Tensor) -> Tensor:
 
 def _k_means(points: Float[Tensor, "point feature"], most: int) -> Float[Tensor, "centre feature"]:
     """The distinct points if they are that few. Otherwise Lloyd's algorithm, from a sample of them."""
+    distinct: Tensor
     distinct, counts = points.unique(dim=0, return_counts=True)
     if len(distinct) <= most:
         return distinct
