@@ -3,6 +3,12 @@
 algorithm: free_energy
 agent:
   fit: experience
+  states: 48
+free_energy:
+  # With fewer gradient steps or random actions, some seeds never learn to remember the T-maze's sign.
+  random_share: 0.6
+  reward_weight: 2.0
+  window: 8
 trainer:
   steps: 16
   episodes: 64

@@ -1,25 +1,25 @@
 format: 1
 question: Does an agent that learns its model, and acts by expected free energy alone, need information gain and learned transitions?
 seeds: [0, 1, 2]
-# The planners were chosen on the selection split, in seeds 100 and 101. Each arm was trained once, and its model then
-# played under every planner of one grid:
-# - T-maze: depths 2 to 4, with and without fully observed leaves; and, but for no_epistemic, a beta of 0.1, 0.5 or 2.
+# All tuning was on the selection split. The arms of a task share a training recipe, which was chosen for the full agent.
+# To choose its planner, each arm was trained once, and its model then played under every planner of one grid:
+# - T-maze: depths 2 to 4, with and without fully observed leaves; and, but for no_epistemic, betas from 0.1 to 2.
 # - Probe: discounts of 0.8, 0.9 and 0.95, and betas of 0, 0.03, 0.1 and 0.3, at depth 1 with those leaves.
 # The workspace agent and the GRU have their own tunings, and at least as many episodes as active inference.
 arms:
-  tmaze: {settings: [env=pomdp, env.problem=tmaze, env.max_steps=64, agent=active_inference, agent.model=learned, agent.beta=2.0]}
+  tmaze: {settings: [env=pomdp, env.problem=tmaze, env.max_steps=64, agent=active_inference, agent.model=learned, agent.outcomes=16, agent.beta=1.0]}
   tmaze_no_epistemic:
     settings:
-      [env=pomdp, env.problem=tmaze, env.max_steps=64, agent=active_inference, agent.model=learned, agent.beta=0.0,
+      [env=pomdp, env.problem=tmaze, env.max_steps=64, agent=active_inference, agent.model=learned, agent.outcomes=16, agent.beta=0.0,
        agent.depth=4, agent.leaves=fully_observed]
   tmaze_no_epistemic_same_planner:
-    settings: [env=pomdp, env.problem=tmaze, env.max_steps=64, agent=active_inference, agent.model=learned, agent.beta=0.0]
+    settings: [env=pomdp, env.problem=tmaze, env.max_steps=64, agent=active_inference, agent.model=learned, agent.outcomes=16, agent.beta=0.0]
   tmaze_fixed_transitions:
     settings:
-      [env=pomdp, env.problem=tmaze, env.max_steps=64, agent=active_inference, agent.model=learned, agent.beta=0.5,
+      [env=pomdp, env.problem=tmaze, env.max_steps=64, agent=active_inference, agent.model=learned, agent.outcomes=16, agent.beta=0.5,
        agent.depth=4, agent.learn_transitions=false]
-  tmaze_workspace: {settings: [env=pomdp, env.problem=tmaze, env.max_steps=64, agent=workspace, trainer.select_episodes=64]}
-  tmaze_gru: {settings: [env=pomdp, env.problem=tmaze, env.max_steps=64, agent=gru, trainer.select_episodes=64]}
+  tmaze_workspace: {settings: [env=pomdp, env.problem=tmaze, env.max_steps=64, agent=workspace, trainer.steps=32, trainer.select_episodes=64]}
+  tmaze_gru: {settings: [env=pomdp, env.problem=tmaze, env.max_steps=64, agent=gru, trainer.steps=32, trainer.select_episodes=64]}
 
   probe:
     settings:
