@@ -44,7 +44,8 @@ def show_summary(folder: Path, summary: Mapping[str, Any]) -> None:
     if (procedure := read_procedure(folder)) is not None:
         shown = procedure.meanings.cut(40), *(one.cut(10, 4) for one in procedure.derivations[:1])
         print(*shown, sep="\n\n", end="\n\n")
-    table = Table("metric", *(Column(name, justify="right") for name in ("mean", "95% interval", "n")), box=None)
+    figures = (Column(name, justify="right", no_wrap=True) for name in ("mean", "95% interval", "n"))
+    table = Table(Column("metric", overflow="fold"), *figures, box=None)  # Long names may differ only at their ends.
     for name, figure in summary["metrics"].items():
         if figure["mean"] is None:
             table.add_row(Text(name), "null", "", "0")
