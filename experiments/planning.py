@@ -44,7 +44,7 @@ class StudyJob:
     split: str | None
     overrides: tuple[str, ...]
     after: str | None = None
-    """The folder of the training job whose checkpoint it evaluates."""
+    """The folder of the training job whose checkpoint it evaluates, or starts from."""
 
     @property
     def folder(self) -> str:
@@ -54,7 +54,8 @@ class StudyJob:
 
     def arguments(self, out: Path) -> list[str]:
         """Its overrides, with its checkpoint."""
-        return [*([with_path(_CHECKPOINT, out / self.after / _CHECKPOINT)] if self.after else []), *self.overrides]
+        setting = "init_from" if self.verb == "train" else _CHECKPOINT
+        return [*([with_path(setting, out / self.after / _CHECKPOINT)] if self.after else []), *self.overrides]
 
 
 class StudyPlan(NamedTuple):
@@ -85,6 +86,10 @@ def plan(protocol: Protocol, base: Path, *, build: bool = True) -> StudyPlan:
                 check_fit(trained[name])
         training[name] = overrides
     ceilings = {name for name in trained if is_ceiling(trained[name])}
+    for name, arm in protocol.arms.items():
+        if arm.init_from is not None:
+            with _at(f"arms.{name}", training[name]):
+                _check_start(trained[name], trained[arm.init_from])
 
     evaluations: list[tuple[str, str, str | None, list[str]]] = []
     seen: set[str] = set()
@@ -129,6 +134,9 @@ def plan(protocol: Protocol, base: Path, *, build: bool = True) -> StudyPlan:
         for name, overrides in training.items()
         if name not in ceilings
     }
+    for (name, seed), job in first.items():
+        if start := protocol.arms[name].init_from:
+            first[name, seed] = replace(job, after=first[start, seed].folder)
     then = [
         StudyJob(verbs[split], name, None, split, tuple(overrides))
         for name, split, source, overrides in evaluations
@@ -141,6 +149,14 @@ def plan(protocol: Protocol, base: Path, *, build: bool = True) -> StudyPlan:
             if source
         ]
     return StudyPlan(declarations.settled() if build else protocol, [*first.values(), *then])
+
+
+def _check_start(own: Mapping[str, Any], start: Mapping[str, Any]) -> None:
+    """Raise unless a training job can start from the checkpoint of another."""
+    if own["init_from"] is not None:
+        raise InputError("give init_from as a key or as a setting, not both")
+    if is_ceiling(start) or own["agent"] != start["agent"]:
+        raise InputError("init_from must name an arm that trains the same agent, with the same options")
 
 
 def _for_ceiling(training: Sequence[str], trained: dict[str, Any], evaluation: Sequence[str]) -> list[str]:

@@ -45,6 +45,8 @@ class Arm(_Section):
     settings: Texts = ()
     weights: Text | None = None
     """Another arm, whose checkpoints this one evaluates under its `settings`."""
+    init_from: Text | None = None
+    """Another arm, from whose checkpoint of the same seed this one's training starts."""
 
 
 class Split(_Section):
@@ -172,6 +174,12 @@ class Protocol(_Section):
                 _check_known(f"arms.{name}.weights", "arm", arm.weights, self.arms)
                 if self.arms[arm.weights].weights is not None:
                     raise InputError(f"arms.{name}.weights: {arm.weights!r} is not trained; name an arm that is")
+            if arm.init_from is not None:
+                _check_known(f"arms.{name}.init_from", "arm", arm.init_from, self.arms)
+                if arm.weights is not None:
+                    raise InputError(f"arms.{name}: give weights or init_from, not both")
+                if (start := self.arms[arm.init_from]).weights or start.init_from:
+                    raise InputError(f"arms.{name}.init_from: name an arm with no weights or init_from of its own")
         for name, split in self.splits.items():
             _check_distinct(f"splits.{name}.arms", split.arms or ())
             for member in split.arms or ():

@@ -171,7 +171,7 @@ def collect(out: Path) -> StudyRecords:
 
 def _result(run: StoredRun, after: str | None) -> dict[str, Any]:
     config = portable({name: value for name, value in run.config.items() if not is_incidental(name)})
-    config |= {"checkpoint": f"{after}/checkpoint"} if after else {}
+    config |= {"init_from" if "init_from" in config else "checkpoint": f"{after}/checkpoint"} if after else {}
     return {
         "config": config,
         "config_hash": digest(config),

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +30,16 @@ def run(name: str, protocol: Protocol, base: Path, out: Path, launch: Sequence[s
             write_json(out / PROTOCOL, FORMAT, frozen)
         write_json(out / PLAN, FORMAT, {"name": name, "jobs": [_described(job, out) for job in jobs]})
         errors: dict[str, str] = {}
-        for verb, overrides in launches.items():
-            ready = {job.folder: job.arguments(out) for job in jobs if job.verb == verb and job.after not in errors}
+        lost: set[str] = set()
+        # Training that starts from another job's checkpoint waits for all that does not.
+        for verb, follows in product(launches, (False, True)):
+            stage = [job for job in jobs if job.verb == verb and (job.after is not None) == follows]
+            lost |= {job.folder for job in stage if job.after in errors or job.after in lost}
+            ready = {job.folder: job.arguments(out) for job in stage if job.folder not in lost}
             if ready:
                 print(f"{name}: {len(ready):,} × tensegra {verb}", file=sys.stderr)
-                errors |= {folder: error for folder, error in run_jobs(verb, ready, out, overrides).items() if error}
+                ended = run_jobs(verb, ready, out, launches[verb])
+                errors |= {folder: error for folder, error in ended.items() if error}
     return errors
 
 

@@ -65,8 +65,9 @@ def study_report(folder: Path, options: ReplayOptions) -> Report:
         *source_facts(summary["sources"]),
         *receipt_facts([receipt for job in jobs for receipt in job["receipts"]]),
     ]
+    sources = {"weights": "the weights of", "init_from": "trained on from"}
     arms: list[list[Cell]] = [
-        [name, " ".join([*([f"(the weights of {arm['weights']})"] if "weights" in arm else []), *arm["settings"]])]
+        [name, " ".join([*(f"({text} {arm[key]})" for key, text in sources.items() if key in arm), *arm["settings"]])]
         for name, arm in records.frozen["arms"].items()
     ]
     splits: list[list[Cell]] = [

@@ -104,6 +104,7 @@ class JobRecord(PlannedJob):
 class Arm(Closed):
     settings: list[str]
     weights: str | None = None
+    init_from: str | None = None
 
 
 class Split(Closed):

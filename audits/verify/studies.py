@@ -120,7 +120,8 @@ def _check_run(job: JobRecord, found: Verified, records: StudyRecords, verificat
     if found.verification.unfinished:
         return verification.fail(job.folder, JOBS, f"is recorded as finished, but {found.verification.unfinished}")
     # The records name no absolute path, so an input is compared by its hash.
-    settings = {k: v for k, v in settings_of(job.config) if k != "checkpoint" and ".../" not in str(v)}
+    named = settings_of(job.config)
+    settings = {k: v for k, v in named if k not in ("checkpoint", "init_from") and ".../" not in str(v)}
     given = dict(settings_of(found.run.config)) | {"inputs": found.run.inputs}
     verification.compare(f"the config of {job.folder}", RUN, given, settings | {"inputs": job.inputs})
     columns = {f"{name}/{condition}": row for condition, of in found.conditions.items() for name, row in of.items()}

@@ -17,6 +17,7 @@ import pytest
 from tensegra.cli import main, training
 from tensegra.experiments import analyse
 from tensegra.experiments.records import locked
+from tensegra.runs import load_checkpoint
 
 PROTOCOL = """\
 format: 1
@@ -175,3 +176,35 @@ def test_a_folder_that_is_in_use_or_holds_other_files_is_refused(study):
         assert "in use by another study command" in command(f"analyse={study.out}").errors
     assert "already holds other files" in command(*study.line, f"out={study.out.parent}").errors
     assert "neither a study's out nor" in command(f"analyse={study.out.parent}").errors
+
+
+def test_an_arm_trains_on_from_the_checkpoint_of_another_in_its_own_seed(tmp_path, monkeypatch):
+    monkeypatch.setattr(analyse, "draw", lambda *_: None)
+    protocol = """\
+format: 1
+question: Does it go on?
+seeds: [0, 1]
+settings: [env=probe, agent=gru, agent.width=8, trainer.steps=1, trainer.episodes=2, trainer.select_episodes=2]
+arms:
+  later: {init_from: first, settings: [algorithm=ppo]}
+  first: {}
+splits:
+  test: {episodes: 2, arms: [later]}
+endpoints:
+  utility: {split: test, metric: utility}
+"""
+    (file := tmp_path / "protocol.yaml").write_text(protocol.replace("algorithm=ppo", "agent.width=16"))
+    out = tmp_path / "out"
+    assert "trains the same agent" in command(f"study={file}", f"out={out}").errors
+    file.write_text(protocol)
+    with monkeypatch.context() as patch:
+        patch.setattr(training, "train_job", lambda *_: 1 / 0)
+        assert command(f"study={file}", f"out={out}").status == 1
+    assert not (out / "train/later").exists()
+    assert not (out / "eval").exists()
+
+    assert command(f"study={file}", f"out={out}").status == 0
+    for seed, job in enumerate(job for job in jobs(out) if job["folder"].startswith("train/later")):
+        assert job["config"]["init_from"] == f"train/first/seed{seed}/checkpoint"
+        assert job["inputs"]["init_from"] == load_checkpoint(out / f"train/first/seed{seed}").digest
+    assert main(["verify", str(out)]) == 0
