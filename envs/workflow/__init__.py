@@ -9,6 +9,7 @@ from .env import WorkflowEnv
 from .expectimax import Expectimax
 from .features import FEATURES
 from .graphs import Workflow
+from .local import LOCAL_FEATURES
 from .public import Move
 from .scripted import CostAware, Recompute, ReuseByKey, ValidateAll, ValidateInDoubt
 from .wfformat import read_wfformat
@@ -20,6 +21,7 @@ else:
 
 __all__ = [
     "FEATURES",
+    "LOCAL_FEATURES",
     "CostAware",
     "Expectimax",
     "Move",

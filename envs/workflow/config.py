@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tensegra.errors import InputError
 from tensegra.options import SHARE, check_ranges
 
 from .graphs import MAX_SLOTS
 
-_SHARES = ("pinned", "announced", "late", "cutoff", "missing", "foreign", "outdated", "borrowed")
+_SHARES = ("pinned", "announced", "late", "cutoff", "missing", "foreign", "outdated", "borrowed", "extreme")
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,22 @@ class WorkflowConfig:
     """Corrupts what the agent is shown of each retrieved record: another step's relations, or none."""
     no_progress: bool = True
     max_steps: int | None = None
+    folder: str | None = None
+    """A folder of WfFormat files. The episodes take them in turn, in the order of their names."""
+    features: Literal["local", "aggregated"] | None = None
+    """`local`: a token shows only itself, and the edges show the rest. `aggregated`: it also sums up its neighbours.
+
+    None is what the checkpoint was trained with. Where none says, as in release 0.1, that is `aggregated`.
+    """
+    edges: Literal["all", "differs", "none"] = "all"
+    """An ablation of `local` features: the relations whose edges are shown."""
+    teacher: Literal["frugal", "cost_aware", "validate_all", "recompute"] | None = None
+    """Whose moves are the labels. None is `frugal` with `local` features, and else `validate_all`."""
+    extreme: float = 0.0
+    """The share of generated training episodes with extreme shapes, costs and check prices. No other split has any."""
 
     def __post_init__(self) -> None:
+        if self.file is not None and self.folder is not None:
+            raise InputError("give a file or a folder, not both")
         check_ranges(self, steps=(1, MAX_SLOTS // 2), depth=(1, MAX_SLOTS), spread=(0, 10), max_steps=(1, 10**9))
         check_ranges(self, check=(1e-6, 1_000), fee=(0, 1_000), risk=(1e-6, 0.99), **dict.fromkeys(_SHARES, SHARE))

@@ -1,9 +1,10 @@
 """The workflow environment."""
 
+from collections.abc import Mapping
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -20,6 +21,7 @@ from tensegra.rollout import (
     MetricKinds,
     Moment,
     Observation,
+    Split,
     Transition,
     Twins,
 )
@@ -28,52 +30,90 @@ from tensegra.symbolic import Relations
 
 from .config import WorkflowConfig
 from .features import SPEC, FeatureView, observe
-from .graphs import Workflow, generate
-from .public import Move
+from .graphs import Workflow, generate, generate_extreme
+from .local import LOCAL_SPEC, aggregated, observe_locally
+from .public import Move, PublicState
 from .review import blame, captions, review
-from .scripted import Clairvoyant, CostAware, Recompute, ReuseByKey, ValidateAll, teacher_moves
+from .scripted import Clairvoyant, CostAware, Recompute, ReuseByKey, ValidateAll
 from .simulation import WorkflowState, begin, draw, play
-from .wfformat import read_wfformat
+from .teachers import taught_moves
+from .wfformat import files_in, read_wfformat
 
 CHECKPOINT = Path(__file__).parent / "checkpoint"
 PATIENCE = 4
 """Under the no-progress rule, this many microsteps in a row with no effect end the episode as a failure."""
 _TOKENS_IN_A_BATCH = 8_192
+_EXTREME_CHECKS = 5.0
+"""In an extreme episode, checks are up to this many times dearer or cheaper."""
 _COUNTED = {"computed": Move.COMPUTE, "reuses": Move.REUSE, "validations": Move.VALIDATE, "probes": Move.PROBE}
+_MASK = "a mask of the moves that the rules allow, less any that was just made to no effect; waiting is always allowed"
+_SHOWN = {
+    "aggregated": "hand-made features: a risk over its check's price, readers' check prices, "
+    "a stale commitment upstream",
+    "local": "edges mark what differs from a step's record; every token is told whether the last microsteps were idle",
+}
 
 
 class WorkflowEnv:
     """An environment in which the agent brings each step of a workflow up to date, as cheaply as the cache allows.
 
-    The graph is `workflow` if that is given, else that of `config.file`, else generated for each episode.
+    The graph is `workflow` if that is given, else from `config.file` or `config.folder`, else generated for each
+    episode. `fitted` is that of the checkpoint which is to play.
     """
 
     spec = SPEC
-    priors = (
-        "imitation's teacher is the rule validate_all",
-        "hand-made features: a risk over its check's price, readers' check prices, a stale commitment upstream",
-        "a mask of the moves that the rules allow, less any that was just made to no effect; waiting is always allowed",
-    )
     metric_directions: ClassVar[Directions] = {"invalid_reuse": "lower", "cost": "lower"}
     metric_kinds = MetricKinds(pooled={"invalid_reuse": "reuses"})
 
-    def __init__(self, config: WorkflowConfig | None = None, workflow: Workflow | None = None) -> None:
+    def __init__(
+        self,
+        config: WorkflowConfig | None = None,
+        workflow: Workflow | None = None,
+        fitted: Mapping[str, Any] | None = None,
+    ) -> None:
         self.config = config = config or WorkflowConfig()
-        self.workflow = workflow = workflow or (None if config.file is None else read_wfformat(config.file))
+        self._local = (config.features or (fitted or {}).get("features")) == "local"
+        if config.edges != "all" and not self._local:
+            raise InputError(f"edges={config.edges} needs features=local")
+        features = "local" if self._local else "aggregated"
+        self.spec, self.fitted = LOCAL_SPEC if self._local else SPEC, {"features": features}
+        self.teacher = config.teacher or ("frugal" if self._local else "validate_all")
+        self.ragged = self._local  # Putting work off makes some episodes twice as long as most.
+        self.priors = (f"imitation's teacher is the rule {self.teacher}", _SHOWN[features], _MASK)
+
+        self.files = {} if config.folder is None else {f"folder/{file.name}": file for file in files_in(config.folder)}
+        paths = self.files.values() if config.file is None else [config.file]
+        self._given = given = [workflow] if workflow else [read_wfformat(path) for path in paths]
         most = config.steps[1]
-        self.slots = len(workflow.names) if workflow else most + max(1, most // 2)
-        self.batch_size = max(1, _TOKENS_IN_A_BATCH // max(self.slots, len(workflow.edges) // 8 if workflow else 0))
+        self.slots = max((len(graph.names) for graph in given), default=most + max(1, most // 2))
+        self.batch_size = max(1, _TOKENS_IN_A_BATCH // max([self.slots, *(len(graph.edges) // 8 for graph in given)]))
 
     def workflows(self, episodes: Episodes) -> list[Workflow]:
         """The graph of each episode."""
-        config, seeds = self.config, episodes.seeds("workflow/graph")
-        return [self.workflow or generate(seed, config.steps, config.depth, config.spread) for seed in seeds]
+        if given := self._given:
+            return [given[index % len(given)] for index in episodes.index.tolist()]
+        config = self.config
+        return [
+            generate_extreme(seed, config.steps[1], config.depth[1])
+            if extreme
+            else generate(seed, config.steps, config.depth, config.spread)
+            for seed, extreme in zip(episodes.seeds("workflow/graph"), self._extreme(episodes).tolist(), strict=True)
+        ]
+
+    def _extreme(self, episodes: Episodes) -> Tensor:
+        share = self.config.extreme * (episodes.split is Split.TRAIN and not self._given)
+        return episodes.uniform("workflow/extreme") < share
 
     def reset(self, episodes: Episodes) -> WorkflowState:
-        return begin(*draw(self.workflows(episodes), episodes, self.config))
+        instance, world = draw(self.workflows(episodes), episodes, self.config)
+        scale = _EXTREME_CHECKS ** ((2 * episodes.uniform("workflow/extreme/check") - 1) * self._extreme(episodes))
+        return begin(replace(instance, check=instance.check * scale[:, None]), world)
 
     def observe(self, state: WorkflowState) -> Observation:
-        return observe(state.public, _shown_relations(state, self.config.relations))
+        return self._observe(state.public, _shown_relations(state, self.config.relations))
+
+    def _observe(self, public: PublicState, relations: Relations) -> Observation:
+        return observe_locally(public, relations, self.config.edges) if self._local else observe(public, relations)
 
     def step(self, state: WorkflowState, action: Action) -> Transition:
         move, instance = action.operation, state.public.instance
@@ -84,7 +124,7 @@ class WorkflowEnv:
         stop = torch.zeros_like(state.spoiled) if action.stop is None else action.stop
         state, reward, stopped = play(state, move * action.commit, stop, self.config)
         budget = self.config.max_steps or instance.budget
-        ended = stopped | (state.public.stalls.idle >= PATIENCE)
+        ended = stopped | ((state.public.stalls.idle >= PATIENCE) & self.config.no_progress)
         return Transition(state, reward, ended, ~ended & (state.microstep >= budget))
 
     def metrics(self, state: WorkflowState) -> dict[str, Tensor]:
@@ -98,8 +138,10 @@ class WorkflowEnv:
         }
 
     def labels(self, state: WorkflowState) -> Labels:
-        """The moves of `validate_all`, a teacher that is safe but not the best."""
-        move, instance = teacher_moves(state.public), state.public.instance
+        """The teacher's moves. No teacher is the best policy."""
+        move, instance = taught_moves(self.teacher, state.public, self.config.fee), state.public.instance
+        if self._local:  # The result has no edges, so only an idle microstep shows it that all is done.
+            move = move.masked_fill(instance.result & (state.public.stalls.idle == 0)[:, None], Move.WAIT)
         return Labels(move, move.new_empty(*move.shape, 0), instance.graph.present, entity=instance.entity)
 
     def review(self, state: WorkflowState, action: Action) -> Review:
@@ -115,9 +157,17 @@ class WorkflowEnv:
         """Each applicability relation of the retrieved records hidden in turn, and then all shuffled or dropped."""
         names, mode = (relation.name for relation in fields(Relations)), self.config.relations
         return {
-            **{f"without_{name}": partial(_misreport, mode, name) for name in names},
-            **{f"applicability_{how}": partial(_misreport, how, None) for how in ("shuffled", "dropped")},
+            **{f"without_{name}": partial(self._misreport, mode, name) for name in names},
+            **{f"applicability_{how}": partial(self._misreport, how, None) for how in ("shuffled", "dropped")},
         }
+
+    def _misreport(self, mode: str, without: str | None, observation: Observation, moment: Moment) -> Observation:
+        """The observation with the records' relations shown in this mode, less the one that is named."""
+        relations = _shown_relations(moment.state, mode)
+        if without is not None:
+            relations = replace(relations, **{without: torch.zeros_like(relations.any())})
+        shown = self._observe(moment.state.public, relations)
+        return replace(observation, features=shown.features, graph=shown.graph)
 
     def wrong(self, state: WorkflowState) -> Tensor:
         """Whether a committed step lacks the value that its inputs now give, or a mislabelled record was reused."""
@@ -134,7 +184,7 @@ class WorkflowEnv:
         return Baselines(
             simple={"recompute": Recompute(), "reuse_by_key": ReuseByKey(), "validate_all": ValidateAll()},
             informed={"cost_aware": CostAware()},
-            describe=_describe,
+            describe=(lambda shown: _describe(aggregated(shown))) if self._local else _describe,
             oracle=Expectimax(self) if Expectimax.solves(self) else None,
             ceiling=Clairvoyant(),
         )
@@ -155,14 +205,6 @@ def _shown_relations(state: WorkflowState, mode: str) -> Relations:
     if mode == "intact":
         return true
     return Relations(*(own.gather(1, state.world.decoy) & (mode == "shuffled") for own in vars(true).values()))
-
-
-def _misreport(mode: str, without: str | None, observation: Observation, moment: Moment) -> Observation:
-    """The observation with the records' relations shown in this mode, less the one that is named."""
-    relations = _shown_relations(moment.state, mode)
-    if without is not None:
-        relations = replace(relations, **{without: torch.zeros_like(relations.any())})
-    return replace(observation, features=observe(moment.state.public, relations).features)
 
 
 def _with_foreign_record(state: WorkflowState, episodes: Episodes) -> WorkflowState:

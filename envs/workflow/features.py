@@ -1,5 +1,9 @@
-"""From the public state to an observation. Every feature means the same on 10 steps and on 10,000."""
+"""The aggregated observation, in which each token sums up its neighbours, so that a policy need read no edge.
 
+Every feature means the same on 10 steps and on 10,000.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -37,15 +41,23 @@ def observe(public: PublicState, relations: Relations | None = None) -> Observat
     graph, flags = public.instance.graph, _flags(public, relations)
     ratios = _ratios(public, flags)
     flags |= {"binding_in_doubt": ratios["binding_risk"][1], "version_in_doubt": ratios["version_risk"][1]}
-    values, applies = (np.array(part) for part in zip(*(ratios[name] for name in RATIOS), strict=True))
+    available = torch.from_numpy(public.available.numpy().copy())
+    return Observation(encode(FEATURES, flags, ratios), graph.present, graph.keys, graph, available=available)
+
+
+def encode(
+    names: tuple[str, ...], flags: Mapping[str, NDArray[Any]], ratios: Mapping[str, tuple[NDArray[Any], NDArray[Any]]]
+) -> Float[Tensor, "batch token feature"]:
+    """The named features, of which the flags come first. Each ratio comes with the tokens to which it applies."""
+    first = len(names) - len(ratios)
+    values, applies = (np.array(part) for part in zip(*(ratios[name] for name in names[first:]), strict=True))
     # The small floor keeps 0 off the logarithm's slow path.
     logs = torch.from_numpy(np.maximum(np.where(applies, values, 1), 1e-9)).log_().numpy()
-    features = np.empty((*graph.present.shape, len(FEATURES)), np.float32)
+    features = np.empty((*logs.shape[1:], len(names)), np.float32)
     by_name = features.transpose(2, 0, 1)
-    by_name[: len(FLAGS)] = np.array([flags[name] for name in FLAGS])
-    by_name[len(FLAGS) :] = np.minimum(np.maximum(logs, -_LIMIT), _LIMIT) / _SCALE
-    available = torch.from_numpy(public.available.numpy().copy())
-    return Observation(torch.from_numpy(features), graph.present, graph.keys, graph, available=available)
+    by_name[:first] = np.array([flags[name] for name in names[:first]])
+    by_name[first:] = np.minimum(np.maximum(logs, -_LIMIT), _LIMIT) / _SCALE
+    return torch.from_numpy(features)
 
 
 def _flags(public: PublicState, relations: Relations | None) -> dict[str, NDArray[Any]]:
@@ -98,16 +110,16 @@ def _ratios(public: PublicState, flags: dict[str, NDArray[Any]]) -> dict[str, tu
 class FeatureView:
     """An observation's features, by name."""
 
-    def __init__(self, observation: Observation) -> None:
-        self._features = observation.features
-        self._flags = np.greater(self._features.numpy().transpose(2, 0, 1)[: len(FLAGS)], 0.5, order="C")
+    def __init__(self, observation: Observation, names: tuple[str, ...] = FEATURES) -> None:
+        self._features, self._names = observation.features, names
+        self._flags = np.greater(self._features.numpy().transpose(2, 0, 1), 0.5, order="C")
 
     def __getitem__(self, flag: str) -> Tensor:
-        return torch.from_numpy(self._flags[FLAGS.index(flag)])
+        return torch.from_numpy(self._flags[self._names.index(flag)])
 
     def ratio(self, name: str) -> Float[Tensor, "batch token"]:
         """The named ratio, which is 1 where it does not apply."""
-        return (self._features[..., FEATURES.index(name)] * _SCALE).exp()
+        return (self._features[..., self._names.index(name)] * _SCALE).exp()
 
     def inapplicable(self) -> Tensor:
         return self["other_entities"] | self["old_version"] | self["changed_step"]

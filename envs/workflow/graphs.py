@@ -86,19 +86,41 @@ def generate(seed: int, steps: tuple[int, int], depth: tuple[int, int], spread: 
     """Draw a workflow in layers of random widths. Some share a few requirements widely, and others have many."""
     random = Random(seed)
     count = random.randint(*steps)
-    starts = [0, *sorted(random.sample(range(1, count), min(random.randint(*depth), count) - 1)), count]
-    names = [f"step {index + 1}" for index in range(count)]
-    inputs = [f"input {index + 1}" for index in range(random.randint(1, max(1, count // 2)))]
+    starts = _layers(random, count, depth)
+    return _wired(random, starts, random.randint(1, max(1, count // 2)), spread, joining=0.1, reads=(1, 1, 2, 3))
+
+
+@lru_cache(maxsize=512)
+def generate_extreme(seed: int, steps: int, depth: int) -> Workflow:
+    """Draw a workflow of at most this size, with what only large ones have: great fan-in, and costs far apart."""
+    random = Random(seed)
+    count = random.randint(1, steps) if random.random() < 0.25 else steps
+    starts = _layers(random, count, (1, depth))
+    inputs, spread = random.randint(1, max(1, steps + steps // 2 - count)), random.uniform(0, 3)
+    return _wired(random, starts, inputs, spread, joining=random.random() ** 2, reads=(1, 1, 2, 3, inputs))
+
+
+def _layers(random: Random, count: int, depth: tuple[int, int]) -> list[int]:
+    """The first step of each layer, and then the count."""
+    return [0, *sorted(random.sample(range(1, count), min(random.randint(*depth), count) - 1)), count]
+
+
+def _wired(
+    random: Random, starts: list[int], given: int, spread: float, joining: float, reads: tuple[int, ...]
+) -> Workflow:
+    """With the chance `joining`, a step reads the whole last layer. One of `reads` says how many inputs it draws."""
+    names = [f"step {index + 1}" for index in range(starts[-1])]
+    inputs = [f"input {index + 1}" for index in range(given)]
     reading = random.uniform(0.1, 0.7)
     parents, requirements = {}, {}
     for layer in range(len(starts) - 1):
         first = starts[layer]
         earlier, last = names[:first], names[starts[layer - 1] : first] if layer else []
         for name in names[first : starts[layer + 1]]:
-            joins = random.random() < 0.1
+            joins = random.random() < joining
             parents[name] = last[:32] if joins or not last else [random.choice(last)]
             if layer and (more := random.choice((0, 0, 1, 2))):
                 parents[name] += random.choices(earlier, k=more)
-            reads = not layer or random.random() < reading
-            requirements[name] = random.choices(inputs, k=random.choice((1, 1, 2, 3))) if reads else []
+            needs = not layer or random.random() < reading
+            requirements[name] = random.choices(inputs, k=random.choice(reads)) if needs else []
     return Workflow.of(parents, requirements, {name: random.lognormvariate(0, spread) for name in names})

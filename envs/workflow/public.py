@@ -107,6 +107,19 @@ class Instance:
         """For each token, the sum of a figure over the steps that read it."""
         return self._total(self._edges[1], figure.take(self._edges[0]))
 
+    def least_of_readers(self, figure: NDArray[np.float32]) -> NDArray[np.float32]:
+        """For each token, the least of a figure over the steps that read it; infinity if none does."""
+        return self._least(self._edges[1], figure.take(self._edges[0]))
+
+    def most_of_reads(self, figure: NDArray[np.float32]) -> NDArray[np.float32]:
+        """For each token, the greatest of a figure over all that it reads; minus infinity if it reads nothing."""
+        return -self._least(self._edges[0], -figure.take(self._edges[1]))
+
+    def _least(self, places: NDArray[np.int64], terms: NDArray[np.float32]) -> NDArray[np.float32]:
+        least = np.full(self.step.shape, np.inf, terms.dtype)
+        np.minimum.at(least.ravel(), places, terms)
+        return least
+
     def _total(self, places: NDArray[np.int64], terms: NDArray[Any]) -> NDArray[Any]:
         total = np.zeros(self.step.shape, terms.dtype)
         np.add.at(total.ravel(), places, terms)

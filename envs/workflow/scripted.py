@@ -1,4 +1,4 @@
-"""Hand-written policies: the fixed rules, which read only the observation, imitation's teacher, and the ceiling."""
+"""Hand-written policies: the fixed rules, which read only the observation, and the ceiling."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -13,7 +13,8 @@ from tensegra.rollout import Action, Context, Contract, Decision, Observation, P
 from tensegra.runs.hub import Pretrained
 
 from .features import SPEC, TYPICAL_RISK, FeatureView
-from .public import Move, PublicState
+from .local import LOCAL_SPEC, aggregated
+from .public import Move
 from .simulation import WorkflowState
 
 Choices = list[tuple[Move, Tensor]]
@@ -33,19 +34,21 @@ def first_of(choices: Choices) -> Int64[Tensor, "batch token"]:
 
 
 class Rule(Pretrained, ABC):
-    """A fixed policy with no memory. A subclass gives its `choices`."""
+    """A fixed policy with no memory. A subclass gives its `choices`, from aggregated features whichever it is shown."""
 
     contract = Contract(inputs=("token features",))
     sites: tuple[str, ...] = ()
 
     def __init__(self, spec: Spec | None = None) -> None:
-        if spec not in (None, SPEC):
+        if spec not in (None, SPEC, LOCAL_SPEC):
             raise InputError(f"{type(self).__name__} is a rule for env=workflow, and plays no other environment")
 
     @abstractmethod
     def choices(self, view: FeatureView, observation: Observation) -> Choices: ...
 
     def moves(self, observation: Observation) -> Int64[Tensor, "batch token"]:
+        if observation.features.shape[2] == LOCAL_SPEC.features:
+            observation = aggregated(observation)
         return first_of(self.choices(FeatureView(observation), observation))
 
     def act(self, observation: Observation, memory: None, context: Context) -> Decision:
@@ -145,18 +148,6 @@ class CostAware(Rule):
             (Move.VALIDATE, usable & (validating < cost)),
             (Move.COMPUTE, usable),
         ]
-
-
-def teacher_moves(public: PublicState) -> Int64[Tensor, "batch token"]:
-    """The moves of `ValidateAll`, computed faster from the state itself. Later lines take precedence."""
-    open_, stale, behind = public.open.numpy(), public.stale.numpy(), public.behind.numpy()
-    due = public.ready.numpy() & ~behind
-    move = due * np.where(public.checked.numpy(), int(Move.REUSE), int(Move.VALIDATE))
-    move[due & (~public.records.held.numpy() | public.findings.any().numpy())] = int(Move.COMPUTE)
-    move[open_ & ~public.retrieved.numpy()] = int(Move.RETRIEVE)
-    move[stale & ~behind] = int(Move.REVISE)
-    move[public.instance.result.numpy() & ~(open_ | stale).any(1, keepdims=True)] = int(Move.STOP)
-    return torch.from_numpy(move)
 
 
 class Clairvoyant(PrivilegedAgent):

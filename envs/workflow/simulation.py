@@ -181,7 +181,8 @@ def play(
     progressed = made[:, Move.COMPUTE : Move.REVISE].any(1)
     if revise.any():
         progressed |= (revise & (before.stale.numpy() | before.reused.numpy())).any(1)
-    stalls = before.stalled(tensor(moves), tensor(progressed)) if config.no_progress else before.stalls
+    stalls = before.stalled(tensor(moves), tensor(progressed))
+    stalls = stalls if config.no_progress else replace(stalls, barred=before.stalls.barred)
     marks = tensor(retrieved), tensor(checked), tensor((before.reused.numpy() & ~revise) | reuse)
     public = PublicState(instance, validity.revise(instance.requirement, tensor(known)), records, *marks, stalls)
 

@@ -50,6 +50,16 @@ class _Run(_Entry):
 Entry = TypeVar("Entry", bound=_Entry)
 
 
+def files_in(folder: str | Path) -> list[Path]:
+    """The JSON files of a folder, in the order of their names."""
+    if not (place := Path(folder).expanduser()).is_dir():
+        raise InputError(f"there is no folder {folder}")
+    files = sorted(file for file in place.iterdir() if file.suffix.lower() == ".json" and not file.name.startswith("."))
+    if not files:
+        raise InputError(f"{folder} holds no .json file")
+    return files
+
+
 def read_wfformat(file: str | Path) -> Workflow:
     """The graph and run times of a WfFormat file. Files that no task produces are the requirements."""
     path = Path(file).expanduser()

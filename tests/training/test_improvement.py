@@ -172,6 +172,7 @@ def test_its_state_carries_a_run_on_exactly():
 def test_init_from_carries_on_the_weights_and_the_supervision(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     line = "train env=workflow env.steps=[2,4] trainer.episodes=2 trainer.select_episodes=8 episodes=2 trainer.steps=1"
+    line += " tuning=workflow-aggregated"
     assert main(f"{line} algorithm=improvement init_from=builtin:workflow out=run".split()) == 0
     assert "update 0 of 1, on the selection split: success 1.000" in capsys.readouterr().err
     supervision = json.loads((tmp_path / "run/summary.json").read_text())["contract"]["supervision"]

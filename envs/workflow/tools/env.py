@@ -13,6 +13,7 @@ from tensegra.symbolic import Provenance, Validity
 
 from ..features import SPEC, observe
 from ..graphs import Workflow
+from ..local import LOCAL_SPEC, observe_locally
 from ..public import TOTAL_COST, Instance, Move, PublicState
 from .trace import Event, Outcome
 from .workbench import Workbench
@@ -23,11 +24,13 @@ _INSTANT = 1e-6
 
 
 class ToolEnv:
-    """Its moves have real effects, so unlike a simulated state, one of its states cannot be stepped twice."""
+    """Its moves have real effects, so unlike a simulated state, one of its states cannot be stepped twice.
 
-    spec = SPEC
+    `local` says which observation the policy is shown.
+    """
 
-    def __init__(self, workflow: Workflow, bench: Workbench, trust: Collection[str], risk: float) -> None:
+    def __init__(self, workflow: Workflow, bench: Workbench, trust: Collection[str], risk: float, local: bool) -> None:
+        self.spec, self._observe = (LOCAL_SPEC, observe_locally) if local else (SPEC, observe)
         self._bench, self._names = bench, workflow.names
         self._numbers: dict[str | None, int] = {}
         self.delivered = False
@@ -50,7 +53,7 @@ class ToolEnv:
         return PublicState.start(self._instance, self._stamps)
 
     def observe(self, state: PublicState) -> Observation:
-        return observe(state)
+        return self._observe(state)
 
     def metrics(self, state: PublicState) -> dict[str, Tensor]:
         return {"success": torch.tensor([self.delivered])}

@@ -1,18 +1,20 @@
 """A declared workflow with its cache, and one run of it."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 
 from tensegra.errors import InputError, suggest
 from tensegra.registry import Kind, build
-from tensegra.rollout import Agent, Episodes, rollout
+from tensegra.rollout import Agent, Episodes, Spec, rollout
 from tensegra.runs import load_checkpoint
 
 from ..features import TYPICAL_RISK
 from ..graphs import Workflow
+from ..local import LOCAL_SPEC
 from .cache import Cache
 from .declaration import Step, declare
 from .env import ToolEnv
@@ -20,6 +22,11 @@ from .hints import mismatch
 from .trace import PolicyStalled, Run
 from .values import Value
 from .workbench import Workbench
+
+
+@runtime_checkable
+class _BuiltForSpec(Protocol):
+    spec: Spec
 
 
 class Pipeline:
@@ -69,8 +76,7 @@ class Pipeline:
         bench = Workbench(self._tools, values, self._cache, self._ignore)
         if policy == "validate_all":
             return self._validate_all(bench)
-        env = ToolEnv(self._workflow, bench, trust, risk)
-        agent = _agent(policy, env)
+        env, agent = _paired(policy, partial(ToolEnv, self._workflow, bench, trust, risk))
         with torch.no_grad():
             last = rollout(env, agent, Episodes.range(1, seed=seed)).state
         if not env.delivered:
@@ -115,14 +121,18 @@ def _names(names: Collection[str], option: str) -> frozenset[str]:
     return frozenset(names)
 
 
-def _agent(policy: str | Path | Agent, env: ToolEnv) -> Agent:
+def _paired(policy: str | Path | Agent, showing: Callable[[bool], ToolEnv]) -> tuple[ToolEnv, Agent]:
+    """The environment with the observation that the policy was built for, and the policy as an agent."""
     if isinstance(policy, str) and policy.isidentifier():
+        env = showing(False)
         agent: Agent = build(Kind.AGENT, {"name": policy}, spec=env.spec, env=env)
         if isinstance(agent, torch.nn.Module):
             raise InputError(f"the policy {policy} must be trained; give a checkpoint, such as builtin:workflow")
-        return agent
+        return env, agent
     if isinstance(policy, str | Path):
-        return load_checkpoint(policy).agent(env)
+        checkpoint = load_checkpoint(policy)
+        env = showing(checkpoint.settings.spec == LOCAL_SPEC)
+        return env, checkpoint.agent(env)
     if not isinstance(policy, Agent) or isinstance(policy, type):
         raise InputError(f"policy must be a name, a checkpoint or an agent, got {policy!r:.60}")
-    return policy
+    return showing(isinstance(policy, _BuiltForSpec) and policy.spec == LOCAL_SPEC), policy
