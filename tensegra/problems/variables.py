@@ -87,9 +87,7 @@ def _signed_log(number: float) -> float:
 
 
 EXECUTED = {
-    "condition": Variable(
-        _condition, FALSE_TRUE, _assign_condition, "The one computed boolean that a node reads"
-    ),
+    "condition": Variable(_condition, FALSE_TRUE, _assign_condition, "The one computed boolean that a node reads"),
     "truth": Variable(_truth, FALSE_TRUE, _assign_truth, "A computed boolean, in its own row"),
     "written": Variable(lambda state: state.store.computed, FALSE_TRUE, meaning="The node has committed"),
     "supplied": Variable(_supplied, FALSE_TRUE, meaning="All that the node reads hold values, until it commits"),

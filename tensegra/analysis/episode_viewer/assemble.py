@@ -78,14 +78,31 @@ def _recordings(
             continue
         finding = episode.finding or {}
         told = {k: v for k, v in finding.items() if k not in _DRAWN and isinstance(v, str | int | float)}
+        if told.get("proposed") == finding.get("did"):
+            told.pop("proposed", None)
         yield recording | {
             "title": _title(label, episode),
             "failed": episode.failed,
             "finding": {name.replace("_", " "): _said(value) for name, value in told.items()},
-            "blamed": [finding.get("microstep"), finding.get("candidate")] if "microstep" in finding else None,
+            "blamed": _mark_blamed(recording, finding),
         }
         if not (count := count - 1):
             return
+
+
+def _mark_blamed(recording: Mapping[str, Any], finding: Mapping[str, Any]) -> list[int] | None:
+    """Mark the decisions that an audit blames, where no oracle has. Gives their microstep, and then the candidates."""
+    if (microstep := finding.get("microstep")) not in range(len(recording["frames"])):
+        return None
+    named, decisions = finding.get("candidate"), recording["frames"][microstep]["decisions"]
+    candidates = [one for one in finding.get("candidates") or [named] if one in range(len(recording["nodes"]))]
+    for candidate in candidates:
+        if (decision := next((one for one in decisions if one["candidate"] == candidate), None)) is None:
+            decisions.append(decision := {"candidate": candidate, "proposal": ""})
+        decision.setdefault("error", "wrong" if decision["proposal"] else "omitted")
+        if candidate == named and finding.get("oracle") != finding.get("did"):
+            decision.setdefault("oracle", finding.get("oracle"))
+    return [microstep, *candidates]
 
 
 def _title(label: str, episode: SelectedEpisode) -> str:

@@ -59,7 +59,7 @@ function showMoment(frame, values, flat) {
     look: lookOf(one),
     cells: [
       flat ? "" : nameOf(one.candidate), one.proposal || "nothing", one.readiness?.toFixed(2), one.verdict,
-      one.error && (one.oracle === one.proposal ? "the same" : one.oracle || "nothing yet"),
+      one.error && one.oracle !== undefined && (one.oracle === one.proposal ? "the same" : one.oracle || "nothing yet"),
     ],
   }));
   if (rows.length) table(pane, ["Candidate", "Proposal", "Readiness", "Verdict", "Oracle"], rows, "cards");
@@ -108,8 +108,8 @@ function tellStory() {
   story.replaceChildren();
   if (recording.failed !== null) element(story, "b", {class: recording.failed ? "bad" : "good"}, recording.failed ? "Failed. " : "Succeeded. ");
   const found = Object.entries(finding).map(([name, value]) => `${name[0].toUpperCase()}${name.slice(1)}: ${value}. `);
-  if (blamed) found.push(`The audit blames ${recording.nodes[blamed[1]]?.name ?? "the decision"} at microstep ${blamed[0]}. `);
-  if (!recording.oracle) found.push("This environment has no oracle, so no decision is judged.");
+  if (blamed) found.push(`The audit blames ${blamed.slice(1).map(nameOf).join(", ") || "the decision"} at microstep ${blamed[0]}. `);
+  if (!recording.oracle) found.push(`This environment has no oracle, so ${blamed ? "only the audit judges a decision" : "no decision is judged"}.`);
   else if (first === null) found.push("The oracle finds no error.");
   else if (first !== blamed?.[0]) found.push(`The first error against the oracle is at microstep ${first}.`);
   story.append(...found);

@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from tensegra.analysis.episode_viewer import ReplayOptions, record
+from tensegra.analysis.episode_viewer import ReplayOptions, assemble, record
 from tensegra.analysis.episode_viewer.record import first_error
-from tensegra.analysis.episode_viewer.select import select_episodes
+from tensegra.analysis.episode_viewer.select import SelectedEpisode, select_episodes
 from tensegra.analysis.reports.folders import report_runs
 from tensegra.cli import main
 from tensegra.runs.stored import StoredRun
@@ -56,6 +56,17 @@ def test_conditions_that_depend_on_other_episodes_are_not_replayed(runs, tmp_pat
     summary["audits"]["returns"]["replayable"] = False
     (copy / "summary.json").write_text(json.dumps(summary))
     assert {episode.intervention for episode in select_episodes(StoredRun(copy), 4)} == {None}
+
+
+def test_every_candidate_that_an_audit_blames_is_marked_with_what_it_should_have_done(runs, recordings):
+    solved = recordings[-1]
+    finding = {"microstep": 0, "candidate": 1, "candidates": [0, 1], "did": "x", "proposed": "x", "oracle": "y"}
+    selected = SelectedEpisode("intact", int(solved["title"].split()[-1]), True, "returns", finding=finding)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(assemble, "select_episodes", lambda run, count: [selected])
+        (recording,) = report_runs(runs / "returns", ReplayOptions(1)).replays.recordings
+    marked = {one["candidate"]: one.get("oracle") for one in recording["frames"][0]["decisions"] if "error" in one}
+    assert (recording["blamed"], recording["finding"], marked) == ([0, 0, 1], {}, {0: None, 1: "y"})
 
 
 def test_a_programs_text_computes_the_result_that_is_shown(recordings):
