@@ -92,7 +92,7 @@ def _recordings(
 
 def _mark_blamed(recording: Mapping[str, Any], finding: Mapping[str, Any]) -> list[int] | None:
     """Mark the decisions that an audit blames, where no oracle has. Gives their microstep, and then the candidates."""
-    if (microstep := finding.get("microstep")) not in range(len(recording["frames"])):
+    if (microstep := finding.get("microstep", -1)) not in range(len(recording["frames"])):
         return None
     named, decisions = finding.get("candidate"), recording["frames"][microstep]["decisions"]
     candidates = [one for one in finding.get("candidates") or [named] if one in range(len(recording["nodes"]))]
