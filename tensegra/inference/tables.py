@@ -11,7 +11,7 @@ from torch import Tensor
 from tensegra.inference.arrays import FLOOR, check_size, numpy_view, safe_log
 from tensegra.inference.batch import for_action, joint
 from tensegra.inference.model import GenerativeModel
-from tensegra.inference.sparse import MIN_ENTRIES, SparseMatrix, apply_chosen, compress
+from tensegra.inference.sparse import MIN_ENTRIES, Matrix, SparseMatrix, apply_chosen, compress
 
 
 class Tables:
@@ -50,13 +50,13 @@ class Tables:
         return self.like_B(self.model.B)
 
     @cached_property
-    def sparse_transitions(self) -> list[SparseMatrix] | None:
-        """With one factor whose transitions are mostly zeros, `[next, state]` for each action."""
+    def sparse_transitions(self) -> list[Matrix] | None:
+        """With one factor, `[next, state]` for each action, if some are mostly zeros."""
         table = self.transitions[0]
         if len(self.transitions) > 1 or table.ndim > 3:
             return None
-        sparse = [matrix for matrix in map(compress, table.unbind(1)) if isinstance(matrix, SparseMatrix)]
-        return sparse if len(sparse) == self.model.actions else None
+        matrices = [compress(matrix) for matrix in table.unbind(1)]
+        return matrices if any(isinstance(matrix, SparseMatrix) for matrix in matrices) else None
 
     @cached_property
     def log_likelihoods(self) -> list[Tensor]:
@@ -152,7 +152,7 @@ class Tables:
             return [apply_chosen(matrices, belief[0].T, action[0]).T]
         return [for_action(options, action) for options in self.advance(belief)]
 
-    def _sparse_for(self, nodes: Tensor) -> list[SparseMatrix] | None:
+    def _sparse_for(self, nodes: Tensor) -> list[Matrix] | None:
         suited = nodes.ndim == 2 and len(nodes) ** 2 >= MIN_ENTRIES and numpy_view(nodes) is not None
         return self.sparse_transitions if suited else None
 

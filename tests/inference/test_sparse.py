@@ -29,7 +29,9 @@ def model():
     return GenerativeModel(columns(40, 2), columns(STATES, 3), D=start, R=torch.randn(STATES, 3), action_dependent=True)
 
 
-def test_predictions_are_the_dense_products_and_keep_their_gradients(model):
+@pytest.mark.parametrize("resets", [False, True])
+def test_predictions_are_the_dense_products_and_keep_their_gradients(model, resets):
+    model = model.replace(B=model.B[0].index_fill(2, torch.tensor([1]), 1 / STATES)) if resets else model
     belief, action = torch.rand(7, STATES).double().softmax(1), torch.randint(3, (7,))
     assert Tables.of(model).sparse_transitions
     torch.testing.assert_close(
