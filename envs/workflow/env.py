@@ -1,6 +1,6 @@
 """The workflow environment."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
@@ -26,6 +26,7 @@ from tensegra.rollout import (
     Twins,
 )
 from tensegra.rollout.review import Blame, Review
+from tensegra.rollout.variables import FALSE_TRUE, Variable
 from tensegra.symbolic import Relations
 
 from .config import WorkflowConfig
@@ -172,6 +173,21 @@ class WorkflowEnv:
     def wrong(self, state: WorkflowState) -> Tensor:
         """Whether a committed step lacks the value that its inputs now give, or a mislabelled record was reused."""
         return state.wrong.any(1) | state.spoiled
+
+    def variables(self) -> dict[str, Variable]:
+        """Facts about the open steps, and one about the committed ones."""
+
+        def fact(of: Callable[[WorkflowState], Tensor], meaning: str, *, opened: bool = True) -> Variable:
+            def read(state: WorkflowState) -> Tensor:
+                return of(state).long().where(state.public.instance.step & (state.public.open == opened), -1)
+
+            return Variable(read, FALSE_TRUE, meaning=meaning)
+
+        return {
+            "ready": fact(lambda state: state.public.ready, "An open step's parents are all committed"),
+            "mislabelled": fact(lambda state: state.world.mislabelled, "An open step's record is silently foreign"),
+            "wrong": fact(lambda state: state.wrong, "A committed step lacks its inputs' value", opened=False),
+        }
 
     def twins(self) -> Twins:
         """Pair each episode with one in which a reusable record is marked as made for other entities."""
