@@ -20,6 +20,7 @@ MAX_EQUATION = 500
 
 _KEYS = ("question", "answer", "equation", "numbers", "body", "ques")
 _EXPECTED = 'one object a line, or a list of them, such as {"question": "...", "answer": 7}'
+_MINUSES = ("-", "−", "–")
 _CURE = "mend or empty it, or give env.equations=false to learn from the answers alone"
 _PLACEHOLDER = re.compile(r"number(\d{1,3})")
 _INFIX = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
@@ -102,7 +103,7 @@ def _number(given: object, what: str) -> Fraction:
     if re.fullmatch(r"-?\d{1,20}(\.\d{1,20})?[eE][-+]?\d{1,2}", text):
         return Fraction(text)
     found = numerals(text) if isinstance(given, str | int | float) else []
-    if len(found) != 1 or found[0].value is None or text[: found[0].start].strip("$€£ "):
+    if len(found) != 1 or found[0].value is None or text[: found[0].start].strip("$€£ ") or text.endswith(_MINUSES):
         raise InputError(f"{what} must be one number, such as 1,200.5 or 3/4, but is {given!r:.40}")
     return found[0].value
 
@@ -117,11 +118,16 @@ def _filled(word: str, numbers: list[Fraction], origin: str) -> Word:
 
 def _equation(text: str, numbers: list[Fraction], origin: str) -> "Equation | None":
     """In prefix form, as `- + number0 number1 2`, or in infix form, as `x = (5 + 3) - 2`."""
-    tokens = iter(text.lower().split())
+    plain = text.lower().translate(str.maketrans("×·÷−–", "**/--", "$€£"))
+    tokens = iter(plain.split())
 
     def leaf(word: str) -> Fraction:
-        filled = _filled(word, numbers, origin)
-        return _number(filled, f"{origin}: each term of the equation") if isinstance(filled, str) else filled
+        if not isinstance(filled := _filled(word, numbers, origin), str):
+            return filled
+        try:
+            return _number(filled, "a term")
+        except InputError:
+            raise SyntaxError from None
 
     def prefix() -> Equation:
         token = next(tokens)
@@ -139,8 +145,8 @@ def _equation(text: str, numbers: list[Fraction], origin: str) -> "Equation | No
     try:
         if len(text) > MAX_EQUATION:
             raise InputError(f"{origin}: the equation is longer than {MAX_EQUATION} characters")
-        if text.split()[0] not in SIGNS:
-            sides = text.lower().translate(str.maketrans("×÷−", "*/-", "$,")).split("=")
+        if not set(plain.split()[:1]) & set(SIGNS):
+            sides = re.sub(r"(?<=\d),(?=\d{3}\b)", "", plain).split("=")
             return infix(ast.parse(max(sides, key=lambda side: sum(map(side.count, SIGNS))).strip(), mode="eval").body)
         if (equation := prefix()) is not None and next(tokens, None) is None:
             return equation

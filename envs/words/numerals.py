@@ -166,7 +166,7 @@ def _value(match: re.Match[str]) -> Fraction | None:
 
 
 def _digits(text: str) -> Fraction | None:
-    above, slash, below = text.replace("⁄", "/").partition("/")
+    above, slash, below = text.translate(str.maketrans("⁄．，", "/.,")).partition("/")
     if len(text) > MAX_DIGITS or not (_DECIMAL.fullmatch(above) and _DECIMAL.fullmatch(below)):
         return None
     numerator, denominator = (Fraction(re.sub(r"[^\d.]", "", part)) for part in (above, below if slash else "1"))

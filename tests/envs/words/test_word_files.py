@@ -61,6 +61,9 @@ def test_each_form_gives_the_same_problem(tmp_path, name):
         ("a.jsonl", '{"question": "1 and 2", "answer": true}', "the answer must be one number"),
         ("a.jsonl", '{"question": "1 and 2", "answer": 1, "equation": "1 ** 2"}', "the equation must be of"),
         ("a.jsonl", '{"question": "1 and 2", "answer": 1, "equation": "+ 1"}', "the equation must be of"),
+        ("a.jsonl", '{"question": "1 and 2", "answer": 3, "equation": "1,5 * 2"}', "the equation must be of"),
+        ("a.jsonl", '{"question": "1 and 2", "answer": 1, "equation": "sqrt(1)"}', "the equation must be of"),
+        ("a.csv", RELEASE.replace("42.0", "42-"), "the answer must be one number"),
         ("a.csv", RELEASE.replace("42.0", "#DIV/0!"), "the answer must be one number"),
         ("a.csv", RELEASE.replace(" 3.5,", ","), "line 2: number2 has no value"),
     ],
@@ -68,6 +71,11 @@ def test_each_form_gives_the_same_problem(tmp_path, name):
 def test_a_mistake_is_placed(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, name, content)
+
+
+def test_an_equation_may_be_typeset(tmp_path):
+    (question,) = read(tmp_path, "a.csv", 'question,answer,equation\n1 and 2,１．５,"(€1,200 – 3) ÷ 2"')
+    assert (question.answer, question.equation) == (Fraction(3, 2), ("div", ("sub", 1200, 3), 2))
 
 
 def test_an_unread_numeral_is_named_with_its_line(tmp_path):
