@@ -96,7 +96,8 @@ class Replay:
         episodes = replace(self.subject.episodes, index=torch.tensor([episode.index]))
         subject = replace(self.subject, episodes=episodes, played=[])
         audit = None if episode.audit is None else self._audit(episode.audit)
-        subject = subject if audit is None else replace(subject, env=audit.population(subject))
+        # An audit may try the agent while it chooses its population, and that is no playing of the episode.
+        subject = subject if audit is None else replace(subject, env=audit.population(subject), played=[])
         if audit is None or not episode.intervention:
             subject.play()
             return subject.played[0]

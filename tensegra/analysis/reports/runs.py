@@ -182,9 +182,12 @@ def episodes_of(run: StoredRun, count: int) -> str:
 
 def repeats(run: StoredRun) -> list[str]:
     """A sentence on the episodes that repeated an example and were left blank, if any did."""
-    if run.played == run.config["episodes"]:
+    # An audit also leaves blank the episodes that it has no use for.
+    known = run.identity["verb"] != "audit" or run.played == 1
+    distinct = run.summary.get("examples", run.played if known else run.config["episodes"])
+    if distinct == run.config["episodes"]:
         return []
-    return [f"The run holds {counted(run.played, 'distinct example')}, each scored once. Its other episodes are blank."]
+    return [f"The run holds {counted(distinct, 'distinct example')}, each scored once. Its other episodes are blank."]
 
 
 def split_warning(run: StoredRun) -> list[str]:

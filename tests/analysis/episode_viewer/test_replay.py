@@ -3,13 +3,15 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
-from tensegra.analysis.episode_viewer import ReplayOptions, assemble, record
+from tensegra.analysis.episode_viewer import ReplayOptions, assemble, record, replay
 from tensegra.analysis.episode_viewer.record import first_error
 from tensegra.analysis.episode_viewer.select import SelectedEpisode, select_episodes
 from tensegra.analysis.reports.folders import report_runs
+from tensegra.audits import ReturnsAudit
 from tensegra.cli import main
 from tensegra.runs.stored import StoredRun
 
@@ -67,6 +69,19 @@ def test_every_candidate_that_an_audit_blames_is_marked_with_what_it_should_have
         (recording,) = report_runs(runs / "returns", ReplayOptions(1)).replays.recordings
     marked = {one["candidate"]: one.get("oracle") for one in recording["frames"][0]["decisions"] if "error" in one}
     assert (recording["blamed"], recording["finding"], marked) == ([0, 0, 1], {}, {0: None, 1: "y"})
+
+
+def test_an_audits_trial_of_the_agent_is_not_taken_for_the_episode(runs, monkeypatch):
+    population = ReturnsAudit.population
+
+    def trying(audit, subject):
+        subject.play({"proposal": lambda action, moment: replace(action, stop=moment.live)})
+        return population(audit, subject)
+
+    monkeypatch.setattr(ReturnsAudit, "population", trying)
+    run = StoredRun(runs / "returns")
+    recording = replay.Replay(run, ReplayOptions(1)).record(SelectedEpisode("intact", 0, False, "returns"))
+    assert len(recording["frames"]) == run.conditions["intact"]["microsteps"][0] + 1 > 2
 
 
 def test_a_programs_text_computes_the_result_that_is_shown(recordings):

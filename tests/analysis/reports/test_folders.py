@@ -103,6 +103,13 @@ def test_a_training_run_has_its_curves_finished_or_not(tmp_path):
         report_runs(tmp_path, ReplayOptions(1))
 
 
+def test_episodes_that_an_audit_left_blank_are_not_called_repeats(runs, tmp_path):
+    copy = shutil.copytree(runs / "returns", tmp_path / "copy")
+    rows = (copy / "episodes.csv").read_text().splitlines()
+    (copy / "episodes.csv").write_text("\n".join(row for row in rows if ",held_out,3," not in row))
+    assert "distinct example" not in " ".join(report_runs(copy, ReplayOptions(0)).reasons)
+
+
 def test_headroom_says_go_or_stop(tmp_path):
     assert (
         main(["headroom", "env=workflow", "env.steps=[3,3]", "env.depth=[1,2]", "episodes=50", f"out={tmp_path}"]) == 0
