@@ -3,6 +3,7 @@
 import ctypes
 import platform
 
+import psutil
 import torch
 
 from tensegra.errors import InputError
@@ -31,11 +32,25 @@ def configure_cpu(threads: int) -> None:
     torch.set_flush_denormal(True)
 
 
-def release_free_memory() -> None:
-    """Hand the heap's free pages back to the system, which glibc does by itself only for those at its end.
+class HeapTrimmer:
+    """Hands the heap's free pages back to the system, which glibc does by itself only for those at its end.
 
-    Batches of text differ in size, and the kernels that are kept for each size come to lie between the freed tensors.
-    Without this, training with a language model holds another gigabyte every 200 updates.
+    Batches of text differ in size, so their tensors seldom fit the holes that the last ones left. Without this,
+    training with a language model holds another gigabyte every 200 updates.
     """
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+
+    def __init__(self, slack: int = 2**29) -> None:
+        self._slack, self._process, self._needed = slack, psutil.Process(), 0
+        self._trim()
+
+    def after_update(self) -> None:
+        """Trim if the process holds `slack` bytes more than it did one update after the last time."""
+        resident = self._process.memory_info().rss
+        self._needed = self._needed or resident
+        if resident > self._needed + self._slack:
+            self._trim()
+
+    def _trim(self) -> None:
+        self._needed = 0
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)

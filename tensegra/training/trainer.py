@@ -17,13 +17,11 @@ from tensegra.halting import Strategy
 from tensegra.options import NOT_NEGATIVE, POSITIVE, check_ranges
 from tensegra.rollout import Agent, Env, Episodes, Predictor, Split, Task, evaluate
 from tensegra.rollout.data import Seen, episodes_within, note_seen
-from tensegra.runs.devices import release_free_memory
+from tensegra.runs.devices import HeapTrimmer
 from tensegra.training.algorithm import Algorithm, ChecksSetup, Setup, grounding_weights
 from tensegra.training.optimiser import Optimiser
 from tensegra.training.progress import Progress, Update, with_batch
 from tensegra.training.resume import SaveEvery, StateFile, describe
-
-_RELEASE_EVERY = 25
 
 
 @dataclass(frozen=True)
@@ -112,6 +110,7 @@ def train(
     grounding = [weight.detach().clone() for weight in grounding_weights(agent)]
     selected_on = episodes_within(env, Split.SELECTION, config.select_episodes)
     selection = Episodes.range(selected_on, seed=seed, split=Split.SELECTION)
+    heap = HeapTrimmer()
     for step in range(last.step + 1, config.steps + 1):
         figures: dict[str, float] = {}
         batches = last.batches
@@ -133,8 +132,7 @@ def train(
             # Success ranks first, up to its floor, so that giving up early never wins on utility.
             success = min(means.get("success", 1.0), config.success_floor)
             progress.consider(agent, step, (success, round(means["utility"], 9)))
-        if step % _RELEASE_EVERY == 0:
-            release_free_memory()
+        heap.after_update()
         watch(last := Update(step, figures, batches))
         if state is not None:
             progress.updates.append(last)
