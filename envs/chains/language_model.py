@@ -85,6 +85,10 @@ class LanguageModel(nn.Module, Pretrained):
             priors.append("each chosen name is written again for the model, so that every hop has the form of an edge")
         return Contract(inputs=("the names", "the start", f"one-hop edges, {given}"), priors=tuple(priors))
 
+    def held_modules(self) -> Iterator[tuple[str, nn.Module]]:
+        """The frozen model's modules are sites, under `model`. Each hop is a call, and its rows are its new tokens."""
+        return self._base(self.strength.device).body.model.named_modules(prefix="model")
+
     def texts(self, inputs: ChainsInputs) -> list[str]:
         """What the model reads before its first hop. With no edge to write, the prompt lists the people."""
         config, texts = self.config, []

@@ -110,7 +110,7 @@ class Forecaster(nn.Module, Pretrained):
         self.attention = StructuralAttention(
             width,
             config.heads,
-            relations,
+            spec.relations if config.typed else ("any",),
             hard=hard,
             dedicated=hard,
             sink=True,

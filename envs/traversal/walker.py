@@ -15,13 +15,14 @@ from tensegra.attention import (
     align_grounding,
     key_write,
     pointer_write,
-    reference_attention,
 )
+from tensegra.attention.taps import head_taps, structural_pattern
 from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.options import check_ranges
 from tensegra.rollout import Contract, Spec
 from tensegra.runs.hub import Pretrained
+from tensegra.taps import Tap
 from tensegra.workspace.config import MAX_WIDTH
 from tensegra.workspace.perception import feed_forward
 
@@ -103,7 +104,15 @@ class Hop:
 
 
 class PlainReader(nn.Module):
-    """Attention by content alone. It never looks at the graph."""
+    """Attention by content alone. It never looks at the graph.
+
+    Its sites have one row, the state, and one head and one relation: those that the hop asks for.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.relation_bias = Tap(relations=["asked"])
+        self.pattern, self.head_output = head_taps(["asked"])
 
     def prepare(self, memory: Memory, tokens: Tensor) -> Memory:
         """Add what this reader needs, once an episode."""
@@ -111,7 +120,31 @@ class PlainReader(nn.Module):
 
     def forward(self, memory: Memory, state: Tensor, query: Tensor, relation: Tensor) -> Hop:
         nothing = query.new_zeros(*memory.values.shape[:2], 1)
-        return Hop(*_attend(memory, query, relation, nothing[:, :1], nothing[:, :1], nothing, query.new_zeros(1, 1)))
+        unbiased = nothing[:, :1], nothing[:, :1], nothing, query.new_zeros(1, 1)
+        return Hop(*self.attend(memory, query, relation, *unbiased))
+
+    def attend(
+        self,
+        memory: Memory,
+        query: Tensor,
+        relation: Tensor,
+        state: Tensor,
+        adjacency: Tensor,
+        tokens: Tensor,
+        strength: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        """The weights and what they read. With one query, there is nothing for the fused path to save."""
+        weights = structural_pattern(
+            self,
+            query[:, None],
+            along(memory.addresses, relation)[:, None],
+            query_binding=state,
+            key_binding=tokens,
+            relations=adjacency[:, None],
+            strength=strength,
+            length_scaled=True,
+        ).to(memory.values.dtype)
+        return weights[:, 0], self.head_output(weights @ memory.values[:, None])[:, 0]
 
 
 class InputReader(PlainReader):
@@ -161,7 +194,7 @@ class BiasReader(PlainReader):
         assert memory.binding is not None
         logits, _ = self.grounding.logits(state, memory.inputs.graph)
         binding, adjacency = logits.softmax(-1)[..., :-1], along(memory.adjacency, relation)
-        weights, read = _attend(memory, query, relation, binding, adjacency, memory.binding, self.strength)
+        weights, read = self.attend(memory, query, relation, binding, adjacency, memory.binding, self.strength)
         return Hop(weights, read, logits, binding, adjacency)
 
 
@@ -195,23 +228,6 @@ def along(by_relation: Tensor, relation: Tensor) -> Tensor:
     """Each episode's slice of `[batch, relation, ...]`."""
     first = torch.arange(len(relation), device=relation.device) * by_relation.shape[1]
     return by_relation.flatten(0, 1).index_select(0, first + relation)
-
-
-def _attend(
-    memory: Memory, query: Tensor, relation: Tensor, state: Tensor, adjacency: Tensor, tokens: Tensor, strength: Tensor
-) -> tuple[Tensor, Tensor]:
-    # With one query there is nothing for the fused path to save, and the weights are needed.
-    read, weights = reference_attention(
-        query[:, None],
-        along(memory.addresses, relation)[:, None],
-        memory.values[:, None],
-        query_binding=state,
-        key_binding=tokens,
-        relations=adjacency[:, None],
-        strength=strength,
-        length_scaled=True,
-    )
-    return weights[:, 0], read[:, 0]
 
 
 class Walker(nn.Module, Pretrained):

@@ -53,9 +53,14 @@ class PlainAttention(ContentAttention):
         projected = self.qkv(x).unflatten(-1, (3, self.heads, -1))
         q, k = _rotate(projected[:, :, :2], microstep).unbind(2)
         cache = remember(cache, torch.cat([k, projected[:, :, 2]], -1), span)
-        keys, values = cache.flatten(0, 1).chunk(2, -1)
-        mixed = scaled_dot_product_attention(q.flatten(0, 1)[:, :, None], keys, values)
-        return self.output(mixed.reshape(x.shape)), cache
+        if self.pattern.open:
+            keys, values = cache.chunk(2, -1)
+            weights = self.pattern((keys @ q[..., None] / q.shape[-1] ** 0.5)[..., 0].softmax(-1))
+            mixed = weights[..., None, :] @ values
+        else:
+            keys, values = cache.flatten(0, 1).chunk(2, -1)
+            mixed = scaled_dot_product_attention(q.flatten(0, 1)[:, :, None], keys, values)
+        return self.output(self.head_output(mixed.reshape(q.shape)).flatten(2)), cache
 
 
 def _rotate(x: Tensor, position: int) -> Tensor:

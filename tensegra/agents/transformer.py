@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from tensegra.agents.baseline import Baseline, PlainAttention, check_heads
 from tensegra.options import check_ranges
 from tensegra.rollout import Context, Site, Spec
+from tensegra.taps import Tap
 from tensegra.workspace.config import MAX_DEPTH, MAX_HISTORY, MAX_WIDTH
 from tensegra.workspace.flops import row_flops
 from tensegra.workspace.perception import feed_forward
@@ -36,6 +37,7 @@ class _Block(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.attention = attention
         self.feed_forward = feed_forward(width)
+        self.residual = Tap()
 
 
 class TransformerAgent(Baseline):
@@ -81,6 +83,6 @@ class TransformerAgent(Baseline):
                 caches.append(cache)
                 keys = cache.shape[-2]
             x = x + read
-            x, flops = x + block.feed_forward(x), flops + block.attention.flops(keys)
+            x, flops = block.residual(x + block.feed_forward(x)), flops + block.attention.flops(keys)
         state = context.site(Site.WORKSPACE, self.norm(x))
         return state, (state,) if self.joint else tuple(caches), flops

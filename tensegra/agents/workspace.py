@@ -19,7 +19,7 @@ from tensegra.rollout.declarations import as_lines, priors_of
 from tensegra.runs.hub import Pretrained
 from tensegra.workspace.assembly import Assembly, PartSource, is_stock, label_of
 from tensegra.workspace.attention import ContentAttention, HistoryAttention, NoAttention
-from tensegra.workspace.calls import Calls, taps_of
+from tensegra.workspace.calls import Calls
 from tensegra.workspace.config import WorkspaceConfig
 from tensegra.workspace.critic import Critic
 from tensegra.workspace.encoder import LearnedTransitions
@@ -53,6 +53,7 @@ class WorkspaceAgent(nn.Module, Pretrained):
     with the arguments that it names, such as `width`. The agent's contract, flops and sites follow from its parts.
     """
 
+    sites: tuple[str, ...] = (Site.TOKENS, Site.WORKSPACE, Site.POLICY)
     _stored_arguments = tuple(PROTOCOLS)
 
     def __init__(
@@ -99,16 +100,16 @@ class WorkspaceAgent(nn.Module, Pretrained):
 
     def act(self, observation: Observation, memory: _Memory | None, context: Context) -> Decision:
         """One microstep: perceive, ground, take in the returns, update the workspace, and propose."""
-        with Calls(self.parts, self.spec, self.config.width, observation, context) as call:
-            tokens, reading = self._perceive(call, observation, memory and memory.reading)
-            tokens = context.site(Site.TOKENS, tokens)
-            memory, grounding_logits = self._ground(call, observation, memory or _Memory(torch.zeros_like(tokens)))
-            call.edges = memory.edges or memory.neighbours
-            memory, inputs, prediction_error = self._encode(call, observation, memory, tokens)
-            memory = self._update(call, observation, memory, inputs, context)
-            # The tokens bypass the cell, which so need not carry what is always in view. Returns have no such bypass.
-            seen = memory.state + tokens
-            policy = call("proposer", seen, observation, memory.neighbours)
+        call = Calls(self.parts, self.spec, self.config.width, observation)
+        tokens, reading = self._perceive(call, observation, memory and memory.reading)
+        tokens = context.site(Site.TOKENS, tokens)
+        memory, grounding_logits = self._ground(call, observation, memory or _Memory(torch.zeros_like(tokens)))
+        call.edges = memory.edges or memory.neighbours
+        memory, inputs, prediction_error = self._encode(call, observation, memory, tokens)
+        memory = self._update(call, observation, memory, inputs, context)
+        # The tokens bypass the cell, which so need not carry what is always in view. Returns have no such bypass.
+        seen = memory.state + tokens
+        policy = call("proposer", seen, observation, memory.neighbours)
 
         losses = [loss for loss in (policy.self_supervised, prediction_error) if loss is not None]
         policy = replace(
@@ -185,11 +186,6 @@ class WorkspaceAgent(nn.Module, Pretrained):
         reader = next(part for part in (self.attention, self.history, self.unbiased) if part is not None)
         parts = (self.perception, self.grounding, reader, self.cell, self.encoder, self.proposer)
         return {role: part for role, part in zip(PROTOCOLS, parts, strict=True) if part is not None}
-
-    @property
-    def sites(self) -> tuple[str, ...]:
-        """The tokens, the workspace, the policy, and each `Tap` inside a part."""
-        return (Site.TOKENS, Site.WORKSPACE, Site.POLICY, *taps_of(self.parts))
 
     @property
     def contract(self) -> Contract:

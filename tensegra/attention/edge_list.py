@@ -13,6 +13,7 @@ import torch
 from einops import rearrange
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor
+from torch.nn.functional import one_hot, pad
 
 from tensegra.attention.graph import RuntimeGraph, live_places
 from tensegra.attention.grounding import IndexBinding
@@ -81,6 +82,18 @@ class TokenEdges:
         full = self.weight.new_zeros(self.batch * self.tokens, self.tokens, self.weight.shape[1])
         full.index_put_((self.query, self.key % self.tokens), self.weight, accumulate=True)
         return full.view(self.batch, self.tokens, *full.shape[1:]).permute(0, 3, 1, 2)
+
+    def redrawn(self, dense: Float[Tensor, "batch relation token token"]) -> "TokenEdges":
+        """The pairs of these adjacency matrices. Parallel edges keep their shares; a new one has zero features."""
+        given, own = (x.permute(0, 2, 3, 1).flatten(0, 2) for x in (dense, self.dense()))
+        code = self.query * self.tokens + self.key % self.tokens
+        new, relation = (given.ne(0) & own.eq(0)).nonzero(as_tuple=True)
+        kept = self.weight * (given[code] / own[code].masked_fill(own[code] == 0, 1))
+        weight = torch.cat([kept, given[new] * one_hot(relation, given.shape[1])])
+        code, order = torch.cat([code, new]).sort(stable=True)
+        features = None if self.features is None else pad(self.features, (0, 0, 0, len(new)))[order]
+        edges = _decoded(code, weight[order], self.batch, self.tokens, features)
+        return edges.merged[0] if features is None else edges
 
 
 def lift_edges(
@@ -242,24 +255,22 @@ def edge_attention(
     q, k, v = (
         rearrange(x, "b h t d -> (b t h) d").index_select(0, lanes) for x, lanes in ((q, query), (k, key), (v, key))
     )
-    return attend_entries(q, k, v, plan, strength, sink).view(batch, tokens, heads, v.shape[1]).transpose(1, 2)
+    return aggregate(entry_weights(q, k, plan, strength, sink), v, plan).transpose(1, 2)
 
 
-def attend_entries(
-    q: Float[Tensor, "entry dim"],
-    k: Float[Tensor, "entry dim"],
+def aggregate(
+    weights: Float[Tensor, " entry"],
     v: Float[Tensor, "entry value"],
     plan: EdgePlan,
-    strength: Float[Tensor, "head relation"],
-    sink: Float[Tensor, " head"] | None,
     aggregation: Aggregation = "softmax",
-) -> Float[Tensor, "lane value"]:
-    """Attention from the q, k and v of each entry, already gathered."""
-    read = entry_weights(q, k, plan, strength, sink, aggregation)[:, None] * v
-    lanes = plan.edges.batch * plan.edges.tokens * len(plan.reads)
+) -> Float[Tensor, "batch token head value"]:
+    """What each head of each token reads, from the weight and the value of each entry."""
+    read, shape = weights[:, None] * v, (plan.edges.batch, plan.edges.tokens, len(plan.reads))
     if aggregation == "max":
-        return segment_max(read, plan.lanes[0], lanes).to(v.dtype)
-    return read.new_zeros(lanes, v.shape[1]).index_add_(0, plan.lanes[0], read).to(v.dtype)
+        read = segment_max(read, plan.lanes[0], math.prod(shape))
+    else:
+        read = read.new_zeros(math.prod(shape), v.shape[1]).index_add_(0, plan.lanes[0], read)
+    return read.to(v.dtype).view(*shape, v.shape[1])
 
 
 def segment_max(

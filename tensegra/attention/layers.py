@@ -1,7 +1,9 @@
 """Self-attention layers over the dense and the edge-list path. Their parameters have the same names and meaning."""
 
+from typing import cast
+
 import torch
-from einops import rearrange
+from einops import einsum, rearrange
 from jaxtyping import Bool, Float, Shaped
 from torch import Tensor, nn
 
@@ -10,17 +12,19 @@ from tensegra.attention.edge_list import (
     Aggregation,
     EdgePlan,
     TokenEdges,
-    attend_entries,
+    aggregate,
     entry_weights,
     plan_edges,
 )
 from tensegra.attention.shapes import Axes, check_positive
-from tensegra.attention.structural import check_threshold, structural_attention
+from tensegra.attention.structural import check_threshold
+from tensegra.attention.taps import Names, by_row, check_entries, head_taps, structural_heads
 from tensegra.errors import InputError
+from tensegra.taps import Tap
 
 
 class _Heads(nn.Module):
-    """Projections, strengths and sinks. Head h starts with `strength` on relation h mod R, and 0 on the others."""
+    """Projections, strengths, sinks and sites. Head h starts with `strength` on relation h mod R, and 0 on others."""
 
     autocast_methods = compiled_methods = ("forward",)
     reads: Tensor | None
@@ -29,7 +33,7 @@ class _Heads(nn.Module):
         self,
         width: int,
         heads: int,
-        relations: int,
+        names: Names,
         dedicated: bool,
         sink: bool,
         length_scaled: bool,
@@ -37,6 +41,7 @@ class _Heads(nn.Module):
         head_width: int | None = None,
     ) -> None:
         super().__init__()
+        relations = len(names) if isinstance(names, list | tuple) else cast(int, names)
         check_positive(width=width, heads=heads, relations=relations)
         if head_width is None and width % heads:
             raise InputError(f"width must be a multiple of heads, but {width} is not a multiple of {heads}")
@@ -52,13 +57,16 @@ class _Heads(nn.Module):
         self.strength = nn.Parameter(own * float(strength))
         self.sink = nn.Parameter(torch.zeros(heads)) if sink else None
         self.register_buffer("reads", own if dedicated else None, persistent=False)
+        self.relation_bias = Tap(relations=names)
+        self.pattern, self.head_output = head_taps(names if dedicated and heads == relations else heads)
 
 
 class StructuralAttention(_Heads):
     """Multi-head self-attention with a learned bias for each head and relation. It has no residual connection or norm.
 
     Args:
-        width, heads, relations: The width of a token, the number of heads, and the number of relations in the graph.
+        width, heads, relations: The width of a token, the number of heads, and the graph's relations: their number,
+            or their names, by which the layer's sites then know them.
         hard, threshold, length_scaled: As in `structural_attention`.
         dedicated: Head h sees only relation h mod `relations`.
         sink: Learn a sink for each head, so that it can decline to read.
@@ -69,7 +77,7 @@ class StructuralAttention(_Heads):
         self,
         width: int,
         heads: int,
-        relations: int,
+        relations: Names,
         *,
         hard: bool = False,
         threshold: float = 0.0,
@@ -96,7 +104,8 @@ class StructuralAttention(_Heads):
         axes.check("x", x, "batch token width")
         axes.check("relations", relations, "#batch relation entity entity")
         q, k, v = rearrange(self.qkv(x), "b t (h role d) -> role b h t d", h=self.heads, role=3)
-        mixed = structural_attention(
+        mixed = structural_heads(
+            self,
             q,
             k,
             v,
@@ -111,7 +120,7 @@ class StructuralAttention(_Heads):
             sink=self.sink,
             length_scaled=self.length_scaled,
         )
-        out: Tensor = self.output(rearrange(mixed, "b h t d -> b t (h d)"))
+        out: Tensor = self.output(mixed.flatten(2))
         return out
 
 
@@ -132,7 +141,7 @@ class EdgeAttention(_Heads):
         self,
         width: int,
         heads: int,
-        relations: int,
+        relations: Names,
         dedicated: bool = True,
         sink: bool = True,
         *,
@@ -167,9 +176,16 @@ class EdgeAttention(_Heads):
         axes = Axes(batch=plan.edges.batch, token=plan.edges.tokens, width=self.width, head=heads, relation=relations)
         axes.check("x", x, "batch token width")
         axes.check("plan.reads", plan.reads, "head relation")
+        if self.relation_bias.open:
+            check_entries(*x.shape[:2], relations, x.shape[1])
+            plan = self.plan(plan.edges.redrawn(by_row(self.relation_bias, plan.edges.dense())))
         q, k, v = self._entries(x, plan)
-        read = attend_entries(q, k, v, plan, self.strength, self.sink, self.aggregation)
-        out: Tensor = self.output(read.view(*x.shape[:2], self.output.in_features))
+        weights = entry_weights(q, k, plan, self.strength, self.sink, self.aggregation)
+        if self.pattern.open:
+            read = self._through_pattern(x, weights, v, plan)
+        else:
+            read = aggregate(weights, v, plan, self.aggregation)
+        out: Tensor = self.output(self.head_output(read).flatten(2))
         return out
 
     def weights(self, x: Float[Tensor, "batch token width"], plan: EdgePlan) -> Float[Tensor, "pair head"]:
@@ -178,6 +194,24 @@ class EdgeAttention(_Heads):
         entries = entry_weights(q, k, plan, self.strength, self.sink, self.aggregation)
         pairs = len(plan.edges.query)
         return entries.new_zeros(pairs * self.heads).index_copy(0, plan.cell, entries).view(pairs, self.heads)
+
+    def _through_pattern(self, x: Tensor, weights: Tensor, v: Tensor, plan: EdgePlan) -> Tensor:
+        """Read by the dense pattern that leaves the site. Weight that was put where no edge is reads that token too."""
+        batch, tokens, _ = x.shape
+        check_entries(*(shape := (batch, tokens, self.heads, tokens)))
+        cell = plan.lanes[0] * tokens + plan.lanes[1] // self.heads % tokens
+        own = weights.new_zeros(shape).flatten().index_add(0, cell, weights)
+        given, parallel = self.pattern(own.view(shape)).flatten(), cell.bincount(minlength=len(own))
+        share = torch.where(own[cell] > 0, weights / own[cell].masked_fill(own[cell] == 0, 1), 1 / parallel[cell])
+        read = aggregate(given[cell] * share, v, plan, self.aggregation)
+        stray = given.masked_fill(parallel > 0, 0).view(shape).to(read.dtype)
+        if self.aggregation == "max":
+            if stray.any():
+                raise InputError("under aggregation=max, a pattern can give weight only to a row's own edges")
+            return read
+        # Not by the module's call, which would pass its site a second time.
+        values = self.qkv.forward(x).view(batch, tokens, self.heads, 3, -1)[:, :, :, 2]
+        return read + einsum(stray, values, "b q h k, b k h d -> b q h d")
 
     def _entries(self, x: Tensor, plan: EdgePlan) -> tuple[Tensor, ...]:
         """One gather for q, k and v, so that the backward pass fills one table of gradients and not three."""

@@ -6,6 +6,7 @@ of the bias to Q and K and calls PyTorch's fused attention: its products are wid
 """
 
 import math
+from typing import Any
 
 import torch
 from einops import einsum
@@ -116,9 +117,39 @@ def reference_attention(
     Returns the output and the attention weights. A row of weights falls short of 1 by the sink's share.
     """
     allowed = _checked(q, k, v, query_binding, key_binding, relations, strength, allowed, hard, threshold, reads, sink)
+    bias = relation_bias(query_binding, relations, key_binding)
+    masks: dict[str, Any] = {"allowed": allowed, "hard": hard, "threshold": threshold, "reads": reads}
+    weights = biased_weights(q, k, bias, strength=strength, sink=sink, length_scaled=length_scaled, **masks).to(v.dtype)
+    return weights @ v, weights
+
+
+def relation_bias(
+    query_binding: Float[Tensor, "batch query entity"],
+    relations: Shaped[Tensor, "#batch relation entity entity"],
+    key_binding: Float[Tensor, "batch key entity"],
+) -> Float[Tensor, "batch relation query key"]:
+    """Carry each relation from entity space into token space: P_q A_r P_kᵀ."""
+    return query_binding[:, None] @ relations.to(query_binding.dtype) @ key_binding[:, None].mT
+
+
+def biased_weights(
+    q: Float[Tensor, "batch head query dim"],
+    k: Float[Tensor, "batch head key dim"],
+    bias: Float[Tensor, "batch relation query key"],
+    *,
+    strength: Float[Tensor, "head relation"],
+    allowed: Bool[Tensor, "..."] | None = None,
+    hard: bool = False,
+    threshold: float = 0.0,
+    reads: Bool[Tensor, "head relation"] | None = None,
+    sink: Float[Tensor, " head"] | None = None,
+    length_scaled: bool = False,
+    offset: Tensor | None = None,
+) -> Float[Tensor, "batch head query key"]:
+    """The weights of `reference_attention`, given the `relation_bias`. Any `offset` is added to the logits."""
     reads = torch.ones_like(strength, dtype=torch.bool) if reads is None else reads
-    bias = query_binding[:, None] @ relations.to(query_binding.dtype) @ key_binding[:, None].mT
     logits = q @ k.mT / math.sqrt(q.shape[-1])
+    logits = logits if offset is None else logits + offset
     logits = logits + einsum((strength * reads).to(bias.dtype), bias, "h r, b r q k -> b h q k")
 
     readable = torch.ones_like(logits, dtype=torch.bool) if allowed is None else allowed.expand_as(logits)
@@ -132,8 +163,7 @@ def reference_attention(
         logits = logits * length_factor(count).to(logits.dtype)
     empty = ~readable.any(-1, keepdim=True)
     weights = logits.masked_fill(~readable, -math.inf).masked_fill(empty, 0).softmax(-1).masked_fill(empty, 0)
-    weights = weights[..., : k.shape[2]].to(v.dtype)
-    return weights @ v, weights
+    return weights[..., : k.shape[2]]
 
 
 def length_factor(count: Shaped[Tensor, "*rows"]) -> Float[Tensor, "*rows"]:

@@ -7,7 +7,7 @@ hands on the states that are given, and the first layer above it stops the pass.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, NoReturn, Self
 
 import torch
@@ -24,6 +24,7 @@ from tensegra.pretrained.installation import install
 from tensegra.pretrained.interface import KEYWORD, Role, Structure
 from tensegra.pretrained.loading import TextModel
 from tensegra.registry import explain
+from tensegra.taps import Tap, is_hooked
 
 BATCH_TOKENS = 1024
 """The model takes about this many at a time."""
@@ -90,14 +91,27 @@ class Backbone:
             raise InputError(f"PEFT cannot adapt {self.base.source} ({explain(error)}); leave lora at 0") from None
         return {name: weight.data for name, weight in self.model.named_parameters() if weight not in self._exact}
 
-    def bias(self, layers: int) -> int:
+    def bias(self, layers: int, relations: Sequence[str]) -> int:
         """Let a graph bias so many of the top layers. Returns their number of heads."""
         if layers > self.layer:
             raise InputError(f"{self.base.source} is read after {self.layer} layers, so {layers} cannot be biased")
-        attention, heads = install(self.model)
+        attention, heads = install(self.model, relations)
         self.biased = dict(list(attention.items())[: self.layer][-layers:])
         self.shortcut = 0 < self.frozen == self.layer - layers == self.layer - 1 and self._mixes_only_by_attention()
         return heads
+
+    @cached_property
+    def sites(self) -> dict[str, nn.Module]:
+        """The modules up to the layer that is read, by name. A layer with no graph bias has no site for one."""
+        above = set(nn.ModuleList(self._split(0)[1]).modules())
+        above |= {part.relation_bias for part in self.model.modules() if _unbiased(part, self.biased)}
+        return {name: part for name, part in self.model.named_modules() if name and part not in above}
+
+    @cached_property
+    def _cached_sites(self) -> set[nn.Module]:
+        """Those whose work the cache stands in for."""
+        uncached = nn.ModuleList(self.layers[self.frozen : self.layer]).modules()
+        return set(self.sites.values()).difference(uncached)
 
     @torch.inference_mode(False)
     def start_of(self, name: str, device: torch.device) -> Tensor:
@@ -121,18 +135,22 @@ class Backbone:
         *,
         dropout: bool,
     ) -> Float[Tensor, "packed hidden"]:
-        """The float32 states after `layer`, text after text. `weights` replace the model's own, by name."""
+        """The float32 states after `layer`, text after text. `weights` replace the model's own, by name.
+
+        Under an intervention the texts are one batch, in order. One in the frozen layers bypasses the cache.
+        """
         self._place(device)
-        frozen = self.cached(texts, device) if self.frozen else []
-        if self.frozen == self.layer:
+        hooked = [part for part in self.sites.values() if is_hooked(part)]
+        frozen = self.cached(texts, device) if self.frozen and self._cached_sites.isdisjoint(hooked) else []
+        if frozen and self.frozen == self.layer:
             return torch.cat(frozen).to(device).float()
         for part in self._split(self.frozen)[0]:
             part.train(dropout)
-        if self.shortcut and structure is not None and torch.is_grad_enabled() and not (weights or dropout):
+        if self.shortcut and not hooked and structure is not None and torch.is_grad_enabled() and not (weights or dropout):
             return self._run_bound(texts, frozen, structure, device)
         weights = {name: weight.to(self.model.get_parameter(name).dtype) for name, weight in weights.items()}
         found: dict[int, Tensor] = {}
-        for rows in _batches(texts):
+        for rows in [list(range(len(texts)))] if hooked else _batches(texts):
             below = _padded([frozen[row] for row in rows], device) if frozen else None
             graph = {} if structure is None else {KEYWORD: structure.of(rows)}
             states = self._pass([texts[row] for row in rows], self.layer, below, weights, **graph)
@@ -313,6 +331,10 @@ def _padded(states: list[Tensor], device: torch.device) -> States:
 
 def _projects(part: nn.Module) -> bool:
     return isinstance(part, nn.Linear | Conv1D)
+
+
+def _unbiased(part: nn.Module, biased: Mapping[nn.Module, Role]) -> bool:
+    return part not in biased and isinstance(getattr(part, "relation_bias", None), Tap)
 
 
 def _has_bfloat16(device: torch.device) -> bool:

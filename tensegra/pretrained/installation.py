@@ -1,6 +1,6 @@
 """Switches one model over to structural attention, after finding out whether it can take it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
@@ -9,12 +9,17 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from tensegra.attention.taps import head_taps
 from tensegra.errors import InputError
 from tensegra.pretrained.interface import IMPLEMENTATION, KEYWORD, Census, Role, ask_for_weights
+from tensegra.taps import Tap
 
 
-def install(model: PreTrainedModel) -> tuple[dict[nn.Module, Role], int]:
-    """Give the attention layers in the order that they run, and their heads. A refused model is left as it was."""
+def install(model: PreTrainedModel, relations: Sequence[str]) -> tuple[dict[nn.Module, Role], int]:
+    """Give the attention layers in the order that they run, and their heads. Each gains its three sites.
+
+    A refused model is left as it was.
+    """
     _check_architecture(model)
     # The implementation is a field of the config, and models built from one config object share that object.
     parts = [part for part in model.modules() if isinstance(part, PreTrainedModel)]
@@ -25,14 +30,17 @@ def install(model: PreTrainedModel) -> tuple[dict[nn.Module, Role], int]:
     try:
         for part in parts:  # Each half of T5 has a config of its own.
             part.set_attn_implementation(IMPLEMENTATION)
-        layers = _layers(model)
+        layers, heads = _layers(model)
     except BaseException:
         for module, config in shared.items():
             module.config = config
         raise
     for part in parts:
         part.register_forward_pre_hook(ask_for_weights, with_kwargs=True)
-    return layers
+    for layer in layers:
+        layer.relation_bias = Tap(relations=relations)
+        layer.pattern, layer.head_output = head_taps(heads)
+    return layers, heads
 
 
 def has_two_halves(model: Any) -> bool:

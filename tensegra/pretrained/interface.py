@@ -4,17 +4,16 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any
+from typing import Any, cast
 
 import torch
-from einops import einsum
 from jaxtyping import Float
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from tensegra.attention import reference_attention, structural_attention
+from tensegra.attention.taps import Layer, structural_heads, structural_pattern
 from tensegra.errors import InputError
 
 IMPLEMENTATION = "tensegra"
@@ -108,21 +107,22 @@ def attend(
     With no graph and no call for the weights, it is transformers' own.
     """
     structure: Structure | Census | None = options.pop(KEYWORD, None)
+    shows_weights, layer = options.pop(_WEIGHTS, False), cast(Layer, module)
     graph: tuple[Tensor, ...]
-    (heads, queries, dim), keys, bound = query.shape[1:], key.shape[2], None
+    (heads, queries, dim), keys = query.shape[1:], key.shape[2]
     if isinstance(structure, Census):
         _check(module, attention_mask, options)
         structure.calls.append((module, heads, queries, keys))
-    elif structure is not None and (bound := structure.bindings(module, queries, keys)):
+        return _plain(module, query, key, value, attention_mask, **options)
+    if structure is not None and (bound := structure.bindings(module, queries, keys)):
         graph = (*bound, structure.relations, structure.strength[list(structure.layers).index(module)])
-    if (shows_weights := options.pop(_WEIGHTS, False)) and not bound:
-        sizes = ((len(query), queries, 1), (len(query), keys, 1), (1, 1, 1, 1), (heads, 1))
+    elif shows_weights or layer.pattern.open:
+        relations = len(layer.relation_bias.names)
+        sizes = ((len(query), queries, 1), (len(query), keys, 1), (1, relations, 1, 1), (heads, relations))
         graph = tuple(torch.zeros(size) for size in sizes)
-    elif not bound:
-        plain: tuple[Tensor, None] = ALL_ATTENTION_FUNCTIONS["sdpa"](
-            module, query, key, value, attention_mask, **options
-        )
-        return plain
+    else:
+        output, _ = _plain(module, query, key, value, attention_mask, **options)
+        return layer.head_output(output), None
 
     _check(module, attention_mask, options)
     if key.shape[1] != heads:
@@ -134,39 +134,18 @@ def attend(
         attention_mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril()
 
     arguments: dict[str, Any] = {name: x.to(query.device) for name, x in zip(_GRAPH, graph, strict=True)}
-    weights = None
-    if (position_bias := options.get("position_bias")) is not None:
-        weights = _weights_with(position_bias, query.float(), key.float(), attention_mask, **arguments)
-    elif options.get("dropout") or shows_weights:
-        _, weights = reference_attention(query.float(), key.float(), value.float(), allowed=attention_mask, **arguments)
-    if weights is None and query.is_cpu and value.dtype.itemsize < 4 and torch.is_grad_enabled():
-        with torch.autocast("cpu", enabled=False):  # There, its gradient is several times slower in bfloat16.
-            exact = (x.float() for x in (query, key, value))
-            output = structural_attention(*exact, allowed=attention_mask, **arguments).to(value.dtype)
-    elif weights is None:
-        output = structural_attention(query, key, value, allowed=attention_mask, **arguments)
-    else:
-        weights = nn.functional.dropout(weights.to(value.dtype), options.get("dropout", 0.0))
-        output = weights @ value
-    return output.transpose(1, 2).contiguous(), weights
+    # A layer such as T5's has a bias of its own, which is tokens × tokens and so cannot be folded.
+    offset, tapped = options.get("position_bias"), layer.pattern.open or layer.relation_bias.open
+    if offset is None and not (options.get("dropout") or shows_weights or tapped):
+        return structural_heads(layer, query, key, value, allowed=attention_mask, **arguments).contiguous(), None
+    weights = structural_pattern(layer, query.float(), key.float(), allowed=attention_mask, offset=offset, **arguments)
+    weights = nn.functional.dropout(weights.to(value.dtype), options.get("dropout", 0.0))
+    return layer.head_output((weights @ value).transpose(1, 2)).contiguous(), weights
 
 
-def _weights_with(
-    position_bias: Tensor,
-    query: Tensor,
-    key: Tensor,
-    allowed: Tensor | None,
-    *,
-    query_binding: Tensor,
-    key_binding: Tensor,
-    relations: Tensor,
-    strength: Tensor,
-) -> Tensor:
-    """The attention weights of a layer such as T5's, whose own bias is tokens × tokens and so cannot be folded."""
-    related = query_binding[:, None] @ relations @ key_binding[:, None].mT
-    logits = query @ key.mT / math.sqrt(query.shape[-1]) + position_bias
-    logits = logits.float() + einsum(strength, related, "h r, b r q k -> b h q k")
-    return (logits if allowed is None else logits.masked_fill(~allowed, torch.finfo(logits.dtype).min)).softmax(-1)
+def _plain(*arguments: Any, **options: Any) -> tuple[Tensor, None]:
+    output: tuple[Tensor, None] = ALL_ATTENTION_FUNCTIONS["sdpa"](*arguments, **options)
+    return output
 
 
 def _window(binding: Tensor, start: int, length: int) -> Tensor:

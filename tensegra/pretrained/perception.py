@@ -1,7 +1,7 @@
 """A perception part that reads the observation's text with a pretrained language model."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from tensegra.attention.taps import with_inverses
 from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.options import check_ranges
@@ -21,6 +22,7 @@ from tensegra.pretrained.loading import text_model
 from tensegra.pretrained.mentions import tokenise
 from tensegra.pretrained.reader import Reader
 from tensegra.rollout import Observation, Spec
+from tensegra.taps import is_hooked
 from tensegra.workspace.flops import costs, row_flops, row_wise
 from tensegra.workspace.parts import Rows
 from tensegra.workspace.perception import Perception
@@ -104,7 +106,7 @@ class PretrainedPerception(nn.Module):
 
         self.strength = None
         if config.biased:
-            heads = backbone.bias(config.biased)
+            heads = backbone.bias(config.biased, with_inverses(spec.relations))
             self.strength = nn.Parameter(torch.zeros(len(backbone.biased), heads, 2 * len(spec.relations)))
         first = None if whole else backbone.layer - int(config.tuned)
         if config.lora:
@@ -128,6 +130,10 @@ class PretrainedPerception(nn.Module):
         use = f"tuned {tuned}{' by LoRA' * bool(config.lora)}" if len(self.tuned) else "frozen"
         return (f"the text, read by {backbone.layer} layers of the pretrained model {config.model}, {use}",)
 
+    def held_modules(self) -> Iterator[tuple[str, nn.Module]]:
+        """The language model's modules are sites, under `model`. Their rows are the text's tokens."""
+        return ((f"model.{name}", module) for name, module in self.backbone.sites.items())
+
     def stored_options(self) -> dict[str, Any]:
         """Its options, with the revision that was loaded."""
         return asdict(self.config)
@@ -146,7 +152,9 @@ class PretrainedPerception(nn.Module):
         relations = self._relations(observation, spans)
         # A trainer that cuts the gradient has changed the weights too.
         learning = torch.is_grad_enabled() and self.reader.summary.requires_grad
-        if previous is None or (learning and not previous.summary.requires_grad):
+        # An intervention meets every episode at every microstep, as it does at any other site.
+        hooked = any(map(is_hooked, (*self.backbone.sites.values(), *self.reader.modules())))
+        if previous is None or hooked or (learning and not previous.summary.requires_grad):
             return self._read(text, spans, relations)
 
         more = spans.shape[1] - previous.spans.shape[1]

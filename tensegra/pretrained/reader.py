@@ -6,8 +6,9 @@ import torch
 from einops import rearrange
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, pad, scaled_dot_product_attention
+from torch.nn.functional import layer_norm, pad
 
+from tensegra.attention.taps import content_heads, head_taps
 from tensegra.workspace.perception import feed_forward
 
 
@@ -48,12 +49,13 @@ class _Block(nn.Module):
         self.heads = math.gcd(width, 4)
         self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.merge, self.feed_forward, self.dropout = nn.Linear(width, width), feed_forward(width), nn.Dropout(dropout)
+        self.pattern, self.head_output = head_taps(self.heads)
 
     def forward(self, rows: Tensor, real: Tensor) -> Tensor:
         projected = _padded(self.project(rows).to(rows.dtype), real)
         q, k, v = rearrange(projected, "b t (n h d) -> n b h t d", n=3, h=self.heads)
         with torch.autocast(rows.device.type, enabled=False):  # On a CPU, it is several times slower in bfloat16.
-            read = rearrange(scaled_dot_product_attention(q, k, v, real[:, None, None]), "b h t d -> b t (h d)")
+            read = content_heads(self, q, k, v, real[:, None, None]).flatten(2)
         rows = rows + self.dropout(self.merge(_packed(read, real)))
         result: Tensor = rows + self.dropout(self.feed_forward(rows))
         return result

@@ -33,7 +33,7 @@ class StructuralTransformer(nn.Module):
         names = tuple(relation_names) if isinstance(relation_names, list | tuple) else ()
         if not names or not all(isinstance(name, str) for name in names) or len(set(names)) != len(names):
             raise InputError(f"relation_names must be a list of different names, but is {relation_names!r}")
-        self._roles, heads = install(unwrapped(model))
+        self._roles, heads = install(unwrapped(model), names)
         self.layers, self._two_halves = tuple(self._roles), has_two_halves(unwrapped(model))
         self.model, self.relation_names, self.training = model, names, model.training
         self.strength = nn.Parameter(torch.zeros(len(self.layers), heads, len(names), device=model.device))

@@ -2,7 +2,7 @@
 
 An `Env` is a batched function from state to state. An `Agent` sees only its `Observation`. `rollout` joins them, asks a
 halting strategy when to stop, and lets the caller replace whatever crosses a named `Site`: `at` limits an
-intervention to chosen microsteps and episodes, and a `Recording` keeps a site's values to patch them in. A supervised
+intervention to chosen microsteps, rows or heads, and a `Recording` keeps a site's values to patch them in. A supervised
 `Task` and its `Predictor` need no loop, and `evaluate` scores them too.
 """
 
@@ -23,12 +23,13 @@ from tensegra.rollout.declarations import (
 from tensegra.rollout.env import Env, Labels, Oracle, Spec, Transition
 from tensegra.rollout.episodes import Episodes, Split
 from tensegra.rollout.evaluation import evaluate
+from tensegra.rollout.limits import at
 from tensegra.rollout.loop import Microstep, Trajectory, device_of, rollout, sites_of
 from tensegra.rollout.messages import Action, Observation, Returns
-from tensegra.rollout.patching import Recording, at
+from tensegra.rollout.patching import Recording
 from tensegra.rollout.repeats import FiniteExamples, distinct_episodes
 from tensegra.rollout.review import Blame, Need, Review, Reviewer
-from tensegra.rollout.sites import Intervention, Moment, Site
+from tensegra.rollout.sites import Intervention, Moment, Site, intervene
 from tensegra.rollout.task import Examples, Predictor, Task
 from tensegra.rollout.variants import (
     Checkable,
@@ -42,6 +43,7 @@ from tensegra.rollout.variants import (
     Twins,
     Unit,
 )
+from tensegra.taps import HoldsModules, Tap, inner_sites
 
 __all__ = [
     "Action",
@@ -67,6 +69,7 @@ __all__ = [
     "HasNoPolicy",
     "HasPriors",
     "HasSupervision",
+    "HoldsModules",
     "InterchangeVariants",
     "Intervention",
     "Labels",
@@ -95,6 +98,7 @@ __all__ = [
     "Spec",
     "Split",
     "StructureVariants",
+    "Tap",
     "Task",
     "Trajectory",
     "Transition",
@@ -104,6 +108,8 @@ __all__ = [
     "device_of",
     "distinct_episodes",
     "evaluate",
+    "inner_sites",
+    "intervene",
     "rollout",
     "sites_of",
 ]

@@ -46,9 +46,7 @@ def evaluate(
 
     def play(batch: Episodes) -> Mapping[str, Tensor]:
         if isinstance(env, Task):
-            if interventions:
-                raise InputError(f"{type(env).__name__} is a supervised task, and has no sites to intervene on")
-            scores = move(dict(env.scores(*predict(env, agent, batch))), CPU)
+            scores = move(dict(env.scores(*predict(env, agent, batch, interventions, coverage))), CPU)
             return {name: figure.double() for name, figure in scores.items()}
         if not isinstance(agent, Agent | PrivilegedAgent):
             raise InputError(f"{type(agent).__name__} is no agent for {type(env).__name__}: it cannot act")

@@ -5,6 +5,7 @@ whether to stop, and the environment steps. The rest of this file is its bookkee
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
@@ -21,7 +22,8 @@ from tensegra.rollout.declarations import Narrows, Ragged
 from tensegra.rollout.env import Env, Transition
 from tensegra.rollout.episodes import Episodes
 from tensegra.rollout.messages import Action, Observation
-from tensegra.rollout.sites import Coverage, Intervention, Moment, Site, check_sites, offered_sites, pass_site
+from tensegra.rollout.sites import Coverage, Intervention, Moment, Passage, Site, check_sites, offered_sites
+from tensegra.taps import hooked, inner_sites
 
 # Narrowing a batch costs about a third of a microstep, so it waits until only this share of the episodes is left.
 _NARROW_AT = 0.8
@@ -75,7 +77,8 @@ def rollout(
 
     Args:
         halting: When an episode stops. By default, when the agent concludes.
-        interventions: By site, a function that may replace the value that crosses it.
+        interventions: By site, a function that may replace the value that crosses it. A site is one of `sites_of`, or
+            the name of any of the agent's submodules.
         watch: Called with each `Microstep`. The loop keeps none, so memory does not grow with their number.
         carry: Maps the agent's memory between microsteps, as to truncate backpropagation.
         explore: Sample from the policy, rather than take its mode.
@@ -95,7 +98,8 @@ def rollout(
     upload, on_cpu, privileged = _Upload(device), device == CPU, isinstance(agent, PrivilegedAgent)
     narrows = narrow and on_cpu and isinstance(env, Ragged) and env.ragged
     narrowed = agent.narrowed if narrows and isinstance(agent, Narrows) else None
-    site: Callable[[str, Any], Any] = _untouched
+    site: Callable[..., Any] = _untouched
+    modules: dict[str, nn.Module] = {}
 
     for microstep in count():
         # The agent observes and decides.
@@ -104,12 +108,13 @@ def rollout(
             moment = Moment(microstep, episodes, live, state, observation.present)
         if interventions:
             if microstep == 0:
-                check_sites(interventions, offered_sites(observation, agent.sites))
-            site = partial(pass_site, interventions, coverage, moment)
+                modules = check_sites(interventions, offered_sites(observation, agent.sites), agent)
+            site = Passage(interventions, coverage, moment)
             observation = _shown(observation, site)
         observation = observation if on_cpu else upload(observation)
         context = context_at(episodes, microstep, device, site, explore=explore)
-        decision = agent.act(state if privileged else observation, memory, context)
+        with hooked(modules, site) if modules else nullcontext():
+            decision = agent.act(state if privileged else observation, memory, context)
 
         # The environment steps. On an accelerator, the host waits for the agent here and nowhere else.
         heard = decision if on_cpu else move(detach(replace(decision, memory=None, policy=None)), CPU)
@@ -145,9 +150,10 @@ def rollout(
     return Trajectory(scores.by_episode(), state, coverage)
 
 
-def sites_of(env: Env, agent: Agent | PrivilegedAgent) -> tuple[str, ...]:
-    """The sites at which one can intervene when this agent plays this environment."""
-    return offered_sites(env.observe(env.reset(Episodes.range(1))), agent.sites)
+def sites_of(env: Env, agent: Agent | PrivilegedAgent, *, inner: bool = False) -> tuple[str, ...]:
+    """The sites between the contracts when this agent plays this environment; with `inner`, its submodules too."""
+    offered = offered_sites(env.observe(env.reset(Episodes.range(1))), agent.sites)
+    return tuple(dict.fromkeys((*offered, *(inner_sites(agent) if inner else ()))))
 
 
 def device_of(agent: object) -> torch.device:

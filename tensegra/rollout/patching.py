@@ -1,13 +1,11 @@
-"""Activation patching: choose when an intervention acts, record a site, and patch a recording into other episodes.
+"""Activation patching: record a site, and patch the recording into other episodes.
 
-They all key by episode index, so none depends on how the episodes are batched.
+Both key by episode index, so neither depends on how the episodes are batched.
 """
 
-import reprlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from operator import index
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,59 +17,8 @@ from tensegra.attention import RuntimeGraph
 from tensegra.batches import CPU, detach, move, take
 from tensegra.errors import InputError
 from tensegra.rollout import values
+from tensegra.rollout.limits import shown
 from tensegra.rollout.sites import Intervention, Moment
-
-
-def at(
-    intervention: Intervention,
-    *,
-    microsteps: int | Iterable[int] | None = None,
-    episodes: int | Iterable[int] | None = None,
-    where: Callable[[Moment], Bool[Tensor, " batch"]] | None = None,
-) -> Intervention:
-    """The intervention at these microsteps, in these episodes and where this mask holds. None sets no limit.
-
-    It is still handed the whole batch, with `moment.live` narrowed to those chosen. Only their rows are kept.
-    """
-    steps, indices = _numbers("microsteps", microsteps), _numbers("episodes", episodes)
-    limits = {f"microsteps={_shown(steps)}": steps, f"episodes={_shown(indices)}": indices, "where=...": where}
-    failure = f"no episode that was played met at({', '.join(name for name, x in limits.items() if x is not None)})"
-
-    def limited(value: Any, moment: Moment) -> Any:
-        moment.note(failure, False)
-        if steps is not None and moment.microstep not in steps:
-            return value
-        chosen = moment.live
-        if indices is not None:
-            chosen = chosen & torch.tensor([episode in indices for episode in moment.episodes.index.tolist()])
-        if where is not None:
-            if values.describe(mask := where(moment)) != values.describe(chosen):
-                raise values.mismatch("the result of `where`", chosen, mask)
-            chosen = chosen & mask
-        if not chosen.any():
-            return value
-        moment.note(failure, True)
-        given = intervention(values.copied(value), replace(moment, live=chosen))
-        values.check_like(given, value)
-        return given if chosen.equal(moment.live) else values.mixed(chosen, given, value)
-
-    return limited
-
-
-def _shown(numbers: Collection[int] | None) -> str:
-    return reprlib.repr(sorted(numbers) if isinstance(numbers, frozenset) else numbers)
-
-
-def _numbers(name: str, given: Any) -> Collection[int] | None:
-    if given is None or isinstance(given, range):
-        return given
-    try:
-        numbers = frozenset(map(index, given if isinstance(given, Iterable) else [given]))
-    except TypeError:
-        raise InputError(f"{name} must be a whole number or several, got {given!r:.60}") from None
-    if min(numbers, default=0) < 0:
-        raise InputError(f"{name} count from 0, got {min(numbers)}")
-    return numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,29 +34,33 @@ class Recording(Mapping[tuple[int, int], Any]):
     """An intervention that changes nothing, and keeps a copy on the CPU of what passes in each live episode.
 
     `recording[episode, microstep]` is a batch of one, padded as its batch was. A `Policy` is kept as its `parts`.
+    Of a site that is passed several times in a microstep, that is the last, and `recording[episode, microstep, call]`
+    is any.
     """
 
     def __init__(self) -> None:
-        self._places: dict[int, dict[int, tuple[_Frame, int]]] = {}
+        self._places: dict[int, dict[int, dict[int, tuple[_Frame, int]]]] = {}
+        """By episode, microstep and call."""
 
     def __call__(self, value: Any, moment: Moment) -> Any:
         nest, rows = values.opened(value), moment.live.nonzero()[:, 0]
         values.check_batched(nest, len(moment.live))
         frame = _Frame(type(value), move(take(detach(nest), rows), CPU), _present(moment)[rows])
         for row, episode in enumerate(moment.episodes.index[rows].tolist()):
-            places = self._places.setdefault(episode, {})
-            if moment.microstep in places:
+            places = self._places.setdefault(episode, {}).setdefault(moment.microstep, {})
+            if moment.call in places:
                 raise InputError(
                     f"this recording already holds episode {episode} at this microstep; use one for each site and run"
                 )
-            places[moment.microstep] = frame, row
+            places[moment.call] = frame, row
         return value
 
-    def __getitem__(self, key: tuple[int, int]) -> Any:
-        episode, microstep = key
-        if microstep not in self._places.get(episode, {}):
+    def __getitem__(self, key: tuple[int, int] | tuple[int, int, int]) -> Any:
+        episode, microstep, *chosen = key
+        calls = self._places.get(episode, {}).get(microstep, {})
+        if (call := chosen[0] if chosen else max(calls, default=0)) not in calls:
             raise KeyError(key)
-        frame, row = self._places[episode][microstep]
+        frame, row = calls[call]
         return take(frame.nest, torch.tensor([row]))
 
     def __iter__(self) -> Iterator[tuple[int, int]]:
@@ -119,7 +70,7 @@ class Recording(Mapping[tuple[int, int], Any]):
         return sum(map(len, self._places.values()))
 
     def patch(self, sources: Mapping[int, int] | None = None) -> Intervention:
-        """An intervention that puts in what was recorded at the same microstep, wherever something was.
+        """An intervention that puts in what was recorded at the same microstep and call, wherever something was.
 
         `sources` maps each episode to patch to the one whose recording it gets. By default each gets its own.
         """
@@ -127,7 +78,7 @@ class Recording(Mapping[tuple[int, int], Any]):
             raise InputError("this recording is empty; run it as an intervention before patching from it")
         if missing := sorted(set((sources or {}).values()) - set(self._places)):
             raise InputError(f"episode {missing[0]} was not recorded, so it cannot be a source")
-        targets = _shown(frozenset(self._places if sources is None else sources))
+        targets = shown(frozenset(self._places if sources is None else sources))
         failure = f"the patch is for episodes {targets}, and none was played at a microstep recorded for its source"
 
         def patched(value: Any, moment: Moment) -> Any:
@@ -135,7 +86,7 @@ class Recording(Mapping[tuple[int, int], Any]):
             rows = moment.live.nonzero()[:, 0]
             for row, episode in zip(rows.tolist(), moment.episodes.index[rows].tolist(), strict=True):
                 source = episode if sources is None else sources.get(episode, -1)
-                if place := self._places.get(source, {}).get(moment.microstep):
+                if place := self._places.get(source, {}).get(moment.microstep, {}).get(moment.call):
                     moves[place[0]].append((row, place[1]))
             moment.note(failure, bool(moves))
             for frame, pairs in moves.items():

@@ -11,6 +11,7 @@ from tensegra.rollout.agent import Contract
 from tensegra.rollout.env import Spec
 from tensegra.rollout.episodes import Episodes
 from tensegra.rollout.loop import device_of
+from tensegra.rollout.sites import Coverage, Intervention, intervene
 
 
 @batched
@@ -48,9 +49,25 @@ class Predictor(Protocol):
     def predict(self, inputs: Any) -> Any: ...
 
 
-def predict(task: Task, predictor: object, episodes: Episodes) -> tuple[Any, Any]:
-    """The prediction for these episodes and their targets, both on the predictor's device."""
+def predict(
+    task: Task,
+    predictor: object,
+    episodes: Episodes,
+    interventions: Mapping[str, Intervention] | None = None,
+    coverage: Coverage | None = None,
+) -> tuple[Any, Any]:
+    """The prediction for these episodes and their targets, both on the predictor's device. Gradients flow.
+
+    The sites of `interventions` are the predictor's submodules, and their `Moment.state` is the `Examples`. One that
+    never applies is refused, unless there is a `coverage` to note it in.
+    """
     if not isinstance(predictor, Predictor):
         raise InputError(f"{type(task).__name__} is a supervised task, and {type(predictor).__name__} cannot predict")
     examples = move(task.examples(episodes), device_of(predictor))
-    return predictor.predict(examples.inputs), examples.targets
+    if not interventions:
+        return predictor.predict(examples.inputs), examples.targets
+    with intervene(predictor, interventions, episodes, state=examples, must_apply=coverage is None) as met:
+        prediction = predictor.predict(examples.inputs)
+    if coverage is not None:
+        coverage.add(met)
+    return prediction, examples.targets

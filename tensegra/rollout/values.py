@@ -114,18 +114,23 @@ def check_batched(nest: Any, batch: int) -> None:
             )
 
 
-def mixed(chosen: Bool[Tensor, " batch"], given: T, value: T) -> T:
-    """`given` in the chosen episodes, and `value` in the others. An optional field that `value` lacks stays out."""
+def mixed(chosen: Bool[Tensor, "#batch *axes"], given: T, value: T) -> T:
+    """`given` where the mask holds over the leading axes, and `value` elsewhere.
+
+    A part that lacks those axes, such as one with no rows, stays as it was. An optional field that `value` lacks stays
+    out.
+    """
     nest, new = opened(value), named(opened(given))
-    check_batched(nest, len(chosen))
+    if by_episode := chosen.ndim == 1:
+        check_batched(nest, len(chosen))
 
     def mix(old: Any, new: Any) -> Any:
-        if isinstance(old, RuntimeGraph):
+        if by_episode and isinstance(old, RuntimeGraph):
             return spliced(old, chosen.nonzero()[:, 0], take(new, chosen.nonzero()[:, 0]))
-        if isinstance(old, np.ndarray) and new is not None:
+        if by_episode and isinstance(old, np.ndarray) and new is not None:
             return np.where(chosen.numpy().reshape(-1, *[1] * (old.ndim - 1)), new, old)
-        if not isinstance(old, Tensor) or new is None:
+        if not isinstance(old, Tensor) or new is None or old.shape[chosen.ndim - 1 : chosen.ndim] != chosen.shape[-1:]:
             return old
-        return torch.where(chosen.to(old.device).view(-1, *[1] * (old.ndim - 1)), new, old)
+        return torch.where(chosen.to(old.device).view(*chosen.shape, *[1] * (old.ndim - chosen.ndim)), new, old)
 
     return closed(rebuilt(nest, [mix(leaf, new.get(path)) for path, leaf in named(nest).items()]), value)

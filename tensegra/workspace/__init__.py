@@ -1,5 +1,6 @@
 """What the workspace agent is made of: the protocol of each part, in `parts`, and the stock part for each."""
 
+from tensegra.taps import Tap
 from tensegra.workspace.attention import HistoryAttention, RelationAttention
 from tensegra.workspace.cell import WorkspaceCell
 from tensegra.workspace.encoder import ReturnEncoder
@@ -17,7 +18,6 @@ from tensegra.workspace.parts import (
     Prepares,
     ProposerPart,
     Scope,
-    Tap,
 )
 from tensegra.workspace.perception import Perception, feed_forward
 from tensegra.workspace.policy import Policy

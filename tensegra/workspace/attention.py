@@ -6,10 +6,11 @@ import torch
 from einops import rearrange
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, pad, scaled_dot_product_attention
+from torch.nn.functional import layer_norm, pad
 
 from tensegra.attention import EdgeAttention, EdgePlan
 from tensegra.attention.edge_list import Aggregation
+from tensegra.attention.taps import content_heads, head_taps, with_inverses
 from tensegra.rollout import Spec
 from tensegra.workspace.flops import costs
 from tensegra.workspace.parts import Rows, Scope
@@ -28,8 +29,9 @@ class RelationAttention(EdgeAttention):
         heads = 2 * len(spec.relations)
         # A problem may bring any number of relations, whatever the width.
         head_width = max(_NARROWEST_HEAD, width // heads) if spec.bound else None
+        names = with_inverses(spec.relations)
         super().__init__(
-            width, heads, heads, edge_features=spec.edge_features, aggregation=aggregation, head_width=head_width
+            width, heads, names, edge_features=spec.edge_features, aggregation=aggregation, head_width=head_width
         )
 
     @costs(lambda *arguments: 0)
@@ -67,6 +69,7 @@ class ContentAttention(nn.Module):
         self.heads = heads
         self.qkv = nn.Linear(width, 3 * width)
         self.output = nn.Linear(width, width, bias=False)
+        self.pattern, self.head_output = head_taps(heads)
 
     def flops(self, keys: Tensor | int) -> Tensor | int:
         """For one query that reads this many keys."""
@@ -81,8 +84,7 @@ class ContentAttention(nn.Module):
         """Logits grow with the log of the number of rows, as those of `RelationAttention` do."""
         q, k, v = rearrange(self.qkv(rows), "b c (role h d) -> role b h c d", role=3, h=self.heads)
         q = q * (1 + present.sum(1).clamp(min=1).log()).to(q)[:, None, None, None]
-        mixed = scaled_dot_product_attention(q, k, v, present[:, None, None])
-        read: Tensor = self.output(rearrange(mixed, "b h c d -> b c (h d)"))
+        read: Tensor = self.output(content_heads(self, q, k, v, present[:, None, None]).flatten(2))
         return read
 
 
@@ -122,6 +124,7 @@ class HistoryAttention(nn.Module):
         self.row = nn.Linear(width, 2 * self.dim)
         self.query = nn.Linear(width, self.heads * self.dim)
         self.output = nn.Linear(self.heads * self.dim, width, bias=False)
+        self.pattern, self.head_output = head_taps(self.heads)
 
     @costs(lambda self, rows, *arguments: rows * 2 * self.row.weight.numel())
     def prepare(
@@ -149,5 +152,5 @@ class HistoryAttention(nn.Module):
         key, value = past.chunk(2, -1)
         content = self.query(x).unflatten(-1, (self.heads, self.dim)) @ key.mT
         weights = (bias.add(content, alpha=self.dim**-0.5) * (1 + math.log(rows))).softmax(-1)
-        read: Tensor = self.output((weights @ value).flatten(2))
+        read: Tensor = self.output(self.head_output(self.pattern(weights) @ value).flatten(2))
         return read

@@ -1,7 +1,6 @@
 """Calling the parts in a microstep, and counting what they cost."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,50 +11,32 @@ from tensegra.attention import IndexBinding, TokenEdges
 from tensegra.batches import pytree
 from tensegra.errors import InputError
 from tensegra.registry import explain
-from tensegra.rollout import Context, Observation, Spec
+from tensegra.rollout import Observation, Spec
 from tensegra.rollout.values import describe
+from tensegra.taps import muted
 from tensegra.workspace.assembly import is_stock, label_of
 from tensegra.workspace.flops import counted, formula_of
-from tensegra.workspace.parts import Binding, Tap
+from tensegra.workspace.parts import Binding
 from tensegra.workspace.policy import Policy
 
 _ROW_FLOPS: WeakKeyDictionary[nn.Module, dict[object, int]] = WeakKeyDictionary()
 """What each part that is not ours cost a row, by method and by the shapes of its arguments."""
 
 
-def taps_of(parts: Mapping[str, nn.Module]) -> dict[str, Tap]:
-    """Each `Tap` inside these parts, by the name of its site."""
-    modules = (item for role, part in parts.items() if not is_stock(part) for item in part.named_modules(prefix=role))
-    return {name: module for name, module in modules if isinstance(module, Tap)}
-
-
 class Calls:
     """Calls an agent's parts by role, within one microstep. `flops` is each episode's total so far, without padding.
 
     Before a part of the user's meets arguments of a new shape, it has a trial call on them. That checks what it gives,
-    and counts its flops unless it has declared them with `costs`. The parts' taps are joined to their sites only
-    inside the `with` block, so that no intervention outlives its rollout.
+    and counts its flops unless it has declared them with `costs`.
     """
 
-    def __init__(
-        self, parts: Mapping[str, nn.Module], spec: Spec, width: int, observation: Observation, context: Context
-    ) -> None:
+    def __init__(self, parts: Mapping[str, nn.Module], spec: Spec, width: int, observation: Observation) -> None:
         self.parts, self.spec, self.shape = parts, spec, (*observation.present.shape, width)
         self.rows = observation.present.sum(1)
         self.flops = torch.zeros_like(self.rows)
         self.edges: TokenEdges | None = None
         """The agent sets these once it has them."""
         self._in_doubles = observation.features.dtype == torch.float64
-        self._taps, self._site = taps_of(parts), context.site
-
-    def __enter__(self) -> "Calls":
-        for name, tap in self._taps.items():
-            tap.site = partial(self._site, name)
-        return self
-
-    def __exit__(self, *raised: object) -> None:
-        for tap in self._taps.values():
-            tap.site = None
 
     def __call__(self, role: str, *arguments: Any, method: str = "forward", part: nn.Module | None = None) -> Any:
         part = self.parts[role] if part is None else part
@@ -81,9 +62,8 @@ class Calls:
         arguments = (*arguments[:2], self._unread) if role == "cell" else arguments
         arguments = pytree.tree_map_only(Tensor, lambda x: x.detach().clone(), arguments)  # It may work in place.
         modes = {module: module.training for module in part.modules()}
-        self.__exit__()
         try:
-            with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            with muted(), torch.random.fork_rng(devices=[]), torch.enable_grad():
                 result, flops = counted(lambda: getattr(type(part), method)(part.eval(), *arguments))
         except Exception as error:
             shape = f"[batch, row, width] = {list(self.shape)}"
@@ -91,7 +71,6 @@ class Calls:
         finally:
             for module, training in modes.items():
                 module.training = training
-            self.__enter__()
         if method == "forward" and (fault := _FAULTS.get(role, Calls._rows_fault)(self, result)):
             raise InputError(f"{label_of(role, part)}: expected {fault}")
         return round(flops / (self.shape[0] * self.shape[1]))

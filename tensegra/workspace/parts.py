@@ -9,8 +9,8 @@ In one microstep, for a workspace of one row a candidate:
     policy  = proposer(state + tokens, observation, neighbours)
 
 A part's constructor gets the arguments that it names, of `width`, `spec`, `features`, `key_width` and `return_width`.
-Its other arguments are its options. It may also declare `priors` and `supervision`, which join the agent's contract,
-and hold a `Tap`, which opens a value inside it to interventions.
+Its other arguments are its options. It may also declare `priors` and `supervision`, which join the agent's contract.
+Its output is a site, and so is that of each module inside it.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from jaxtyping import Bool, Float
-from torch import Tensor, nn
+from torch import Tensor
 
 from tensegra.attention import IndexBinding, TokenEdges
 from tensegra.batches import batched
@@ -130,13 +130,3 @@ PROTOCOLS: dict[str, type] = {
     "proposer": ProposerPart,
 }
 """By role, which is the part's name in a config, in the agent's arguments and among its attributes."""
-
-
-class Tap(nn.Module):
-    """A site inside a part. With `self.gate = Tap()` in a cell, what passes `self.gate(x)` is the site `cell.gate`."""
-
-    site: Callable[[Any], Any] | None = None
-    """The agent sets this for the length of a microstep."""
-
-    def forward(self, value: Any) -> Any:
-        return value if self.site is None else self.site(value)

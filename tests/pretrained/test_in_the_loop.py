@@ -6,7 +6,7 @@ import torch
 
 from tensegra.agents import WorkspaceAgent, WorkspaceConfig, check_parts
 from tensegra.problems import Problem, ProblemEnv
-from tensegra.rollout import Episodes, Recording, Site, Split, evaluate, rollout
+from tensegra.rollout import Episodes, Recording, Site, Split, at, evaluate, inner_sites, rollout
 from tensegra.training import SaveEvery, Supervised, TrainerConfig, train
 
 
@@ -84,3 +84,15 @@ def test_labels_that_only_the_text_gives_are_learned_and_training_resumes(folder
     with pytest.raises(KeyboardInterrupt):
         trained(state_file=tmp_path / "state", save_every=SaveEvery(steps=20), watch=interrupt)
     torch.testing.assert_close(trained(state_file=tmp_path / "state").state_dict(), whole.state_dict())
+
+
+@pytest.mark.parametrize("layer", [1, 3])
+def test_a_head_of_the_model_is_a_site_in_each_episode_and_the_cache_keeps_no_trace(env, agent, layer):
+    def tokens(interventions):
+        evaluate(env, agent, Episodes.range(4), interventions={Site.TOKENS: (seen := Recording()), **interventions})
+        return torch.cat([seen[episode, 0] for episode in range(4)])
+
+    site = f"perception.model.encoder.layer.{layer}.attention.self.head_output"
+    silenced, intact = tokens({site: at(lambda value, moment: value * 0, episodes=1, heads=0)}), tokens({})
+    assert [torch.allclose(*pair, atol=1e-4) for pair in zip(silenced, intact, strict=True)] == [1, 0, 1, 1]
+    assert (site.replace("head_output", "relation_bias") in inner_sites(agent)) == (layer == 3)

@@ -120,13 +120,12 @@ def test_the_contract_holds_what_the_parts_declare_and_no_more(own):
 
 def test_a_tap_is_a_site_for_one_rollout(own):
     agent = WorkspaceAgent(ENV.spec, cell=own.Leaky)
-    assert agent.sites[-1] == "cell.target"
     seen = []
     silence = {"cell.target": lambda value, moment: value * 0, "workspace": lambda x, moment: seen.append(x) or x}
     play(agent, interventions=silence)
     assert len(seen) == 3
     assert not any(state.any() for state in seen)
-    assert agent.cell.target.site is None
+    assert not agent.cell.target.open
 
 
 def test_an_option_may_name_a_module():

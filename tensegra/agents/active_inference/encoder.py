@@ -7,6 +7,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from tensegra.attention import EdgeAttention, EdgePlan, TokenEdges
+from tensegra.attention.taps import with_inverses
 from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.rollout import Observation, Spec
@@ -40,7 +41,8 @@ class OutcomeEncoder(nn.Module):
         self.attention = None
         if heads:
             head_width = max(width // heads, _LEAST_HEAD_WIDTH) if spec.bound else None
-            self.attention = EdgeAttention(width, heads, heads, edge_features=spec.edge_features, head_width=head_width)
+            names = with_inverses(spec.relations)
+            self.attention = EdgeAttention(width, heads, names, edge_features=spec.edge_features, head_width=head_width)
         self.beliefs = nn.Linear(factors * outcomes, width, bias=False) if heads else None
         self.norm = nn.LayerNorm(width)
         self.outcomes = nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, factors * outcomes))
