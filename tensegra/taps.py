@@ -12,12 +12,14 @@ from functools import partial
 from typing import Any, Literal, Protocol, runtime_checkable
 
 import torch
-from torch import nn
+from jaxtyping import Bool
+from torch import Tensor, nn
 
 from tensegra.errors import InputError
 
 _LISTENERS: ContextVar[tuple[object, ...] | None] = ContextVar("listeners", default=None)
 """Those whose hooks act in this thread. None outside them all, and empty while they are muted."""
+_PRESENT: ContextVar[Tensor | None] = ContextVar("present", default=None)
 
 
 class Tap(nn.Identity):
@@ -97,6 +99,21 @@ def hooked(modules: Mapping[str, nn.Module], site: Callable[[str, Any, Tap | Non
         for name, module in modules.items():
             stack.enter_context(module.register_forward_hook(partial(hook, name)))
         yield
+
+
+@contextmanager
+def with_rows(present: Bool[Tensor, "batch row"]) -> Iterator[None]:
+    """Inside the block, sites have these rows as their `Moment.present`, and not the candidates. False is padding."""
+    token = _PRESENT.set(present)
+    try:
+        yield
+    finally:
+        _PRESENT.reset(token)
+
+
+def declared_rows() -> Bool[Tensor, "batch row"] | None:
+    """What the innermost `with_rows` says, if there is one."""
+    return _PRESENT.get()
 
 
 @contextmanager

@@ -24,7 +24,7 @@ from tensegra.pretrained.installation import install
 from tensegra.pretrained.interface import KEYWORD, Role, Structure
 from tensegra.pretrained.loading import TextModel
 from tensegra.registry import explain
-from tensegra.taps import Tap, is_hooked
+from tensegra.taps import Tap, is_hooked, with_rows
 
 BATCH_TOKENS = 1024
 """The model takes about this many at a time."""
@@ -247,7 +247,8 @@ class Backbone:
         if states is not None:
             stand_ins |= self._skips(states)
         try:
-            with _standing_in(stand_ins), torch.autocast(device.type, torch.bfloat16, self.dtype == torch.bfloat16):
+            rounding = torch.autocast(device.type, torch.bfloat16, self.dtype == torch.bfloat16)
+            with _standing_in(stand_ins), rounding, with_rows(mask):
                 found: Tensor = functional_call(self.model, dict(weights or {}), (), inputs, tie_weights=bool(weights))[
                     0
                 ]

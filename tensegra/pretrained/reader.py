@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm, pad
 
 from tensegra.attention.taps import content_heads, head_taps
+from tensegra.taps import with_rows
 from tensegra.workspace.perception import feed_forward
 
 
@@ -37,8 +38,9 @@ class Reader(nn.Module):
         summary = tokens.sum(1) / real.sum(1, keepdim=True) + self.summary
         real = pad(real, (1, 0), value=True)
         rows = _packed(torch.cat([summary[:, None], tokens], 1), real)
-        for block in self.blocks:
-            rows = block(rows, real)
+        with with_rows(real):
+            for block in self.blocks:
+                rows = block(rows, real)
         tokens = _padded(rows, real)
         return tokens[:, 0], tokens[:, 1:]
 

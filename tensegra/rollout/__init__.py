@@ -43,7 +43,7 @@ from tensegra.rollout.variants import (
     Twins,
     Unit,
 )
-from tensegra.taps import HoldsModules, Tap, inner_sites
+from tensegra.taps import HoldsModules, Tap, inner_sites, with_rows
 
 __all__ = [
     "Action",
@@ -112,4 +112,5 @@ __all__ = [
     "intervene",
     "rollout",
     "sites_of",
+    "with_rows",
 ]

@@ -18,7 +18,7 @@ from tensegra.errors import InputError
 from tensegra.rollout.episodes import Episodes
 from tensegra.rollout.messages import Observation
 from tensegra.rollout.values import check_like, copied, describe, opened
-from tensegra.taps import Tap, hooked, inner_sites, muted
+from tensegra.taps import Tap, declared_rows, hooked, inner_sites, muted
 
 T = TypeVar("T")
 _UNPASSED = "the agent has that site, but did not pass it"
@@ -54,7 +54,7 @@ class Moment:
     state: Any
     """The environment's hidden state. Interventions may read it; agents never get it."""
     present: Bool[Tensor, "batch candidate"] | None = None
-    """The candidates that are not padding."""
+    """The candidates that are not padding; or inside `with_rows`, those rows."""
     note: Callable[[str, bool], None] = field(default=lambda failure, met: None, repr=False, compare=False)
     """`note(failure, met)` says whether a condition of the intervention is met here. If never, `failure` is raised."""
     call: int = 0
@@ -135,6 +135,8 @@ class Passage:
         if intervention is None:
             return value
         moment = replace(self.moment, note=partial(self.coverage.note, str(site)), call=self._calls[site], tap=tap)
+        if (present := declared_rows()) is not None:
+            moment = replace(moment, present=present.cpu())
         moment.note(_UNPASSED, True)
         self._calls[site] += 1
         # A copy, since the value may be a view of the weights or of the state, and an intervention may write in place.
