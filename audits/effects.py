@@ -1,16 +1,18 @@
 """What the audits share: columns summed by episode, paired figures that compare conditions, and the words for them."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
-from jaxtyping import Int64
+from jaxtyping import Bool, Int64
 from torch import Tensor
 
 from tensegra.analysis import Column, Figure, Interval, measure
 from tensegra.rollout import Episodes, Moment
 
-INTACT = "intact"
+INTACT, SOURCE = "intact", "source"
+MIN_PAIRS = 5
+"""With fewer usable pairs of an episode and its source, an audit says so and reports no effect."""
 _ENDPOINTS = ("success", "recall", "utility")
 
 
@@ -19,8 +21,8 @@ def endpoints(metrics: Mapping[str, Tensor]) -> list[str]:
     return [name for name in _ENDPOINTS if name in metrics and not metrics[name].isnan().all()]
 
 
-def compare(records: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Figure]:
-    """Each endpoint under each condition, and each condition's paired effect on the chief one and on utility."""
+def compare(records: Mapping[str, Mapping[str, Tensor]], against: str = INTACT) -> dict[str, Figure]:
+    """Each endpoint under each condition, and each other's paired effect on the chief one and on utility."""
     names = endpoints(records[INTACT])
     figures = {
         f"{name}/{condition}": Figure(Column(condition, name), meaning=f"Mean {name} under {condition}")
@@ -28,9 +30,9 @@ def compare(records: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Figure]:
         for condition in records
     }
     for name, prefix in _effects(records).items():
-        for condition in [condition for condition in records if condition != INTACT]:
-            meaning = f"The change in {name} under {condition}, paired by episode"
-            figures[prefix + condition] = Figure(Column(condition, name), Column(INTACT, name), meaning)
+        for condition in [condition for condition in records if condition not in (INTACT, against)]:
+            meaning = f"The change in {name} from {against} to {condition}, paired by episode"
+            figures[prefix + condition] = Figure(Column(condition, name), Column(against, name), meaning)
     return figures
 
 
@@ -52,6 +54,26 @@ def baseline(records: Mapping[str, Mapping[str, Tensor]]) -> str:
     chief = endpoints(records[INTACT])[0]
     values = records[INTACT][chief]
     return f"intact {chief} {float(values.nanmean()):.3g}; n = {int((~values.isnan()).sum()):,}"
+
+
+def too_few(usable: int, episodes: int, reason: str) -> str:
+    """The verdict of an audit that has fewer than `MIN_PAIRS`. `reason` says what is wrong with the other pairs."""
+    others = f"; in the others, {reason}" if usable < episodes else ""
+    return f"Too few usable pairs to measure an effect: {usable} of {episodes:,}, where {MIN_PAIRS} are needed{others}."
+
+
+def blanked(columns: Mapping[str, Tensor], usable: Bool[Tensor, " episode"]) -> dict[str, Tensor]:
+    """The columns with only the usable pairs filled in; with too few of those, none."""
+    kept = usable & (usable.sum() >= MIN_PAIRS)
+    return {name: column.double().where(kept, torch.nan) for name, column in columns.items()}
+
+
+def joined(parts: Sequence[Mapping[str, Mapping[str, Tensor]]]) -> dict[str, dict[str, Tensor]]:
+    """The records of several batches, one after another."""
+    return {
+        condition: {name: torch.cat([part[condition][name] for part in parts]) for name in columns}
+        for condition, columns in parts[0].items()
+    }
 
 
 def _effects(records: Mapping[str, Mapping[str, Tensor]]) -> dict[str, str]:

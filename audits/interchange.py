@@ -23,15 +23,17 @@ from tensegra.rollout import (
     Site,
     Twins,
     at,
+    inner_sites,
     sites_of,
 )
 from tensegra.rollout.evaluation import batch_size_of
+from tensegra.rollout.sites import unknown_site
 from tensegra.runs import Findings, Subject
 
-from .effects import INTACT, moved
+from .effects import INTACT, MIN_PAIRS, SOURCE, joined, moved, too_few
 from .twins import Decisions, Source, Trace, differing, oracle_of, oracle_trace, padded
 
-SOURCE, SELF, HISTORY = "source", "self", "_history"
+SELF, HISTORY = "self", "_history"
 # Patching either of these hands over the twin's action itself.
 _OUTPUTS = (Site.POLICY, Site.PROPOSAL)
 
@@ -63,11 +65,7 @@ class InterchangeAudit:
         twins, sites = subject.env.twins(), self._sites(subject)
         # One batch at a time, so that the recordings stay small.
         batches = subject.episodes.batches(subject.batch_size or batch_size_of(twins.env))
-        parts = [_interchange(replace(subject, episodes=batch), twins, sites) for batch in batches]
-        records = {
-            condition: {name: torch.cat([part[condition][name] for part in parts]) for name in columns}
-            for condition, columns in parts[0].items()
-        }
+        records = joined([_interchange(replace(subject, episodes=batch), twins, sites) for batch in batches])
         agrees = "The share of decisions at which the agent acts as the oracle does in the twin"
         figures = {
             f"agreement/{name}": Figure(Column(name, "agreement"), meaning=f"{agrees}, under {name}", better="higher")
@@ -76,14 +74,14 @@ class InterchangeAudit:
         for name in [name for name in records if name != INTACT]:
             meaning = f"The change in agreement under {name}, paired by episode"
             figures[f"effect/{name}"] = Figure(Column(name, "agreement"), Column(INTACT, "agreement"), meaning)
-        return Findings(records, figures, _verdict(measure(records, figures)))
+        return Findings(records, figures, _verdict(measure(records, figures), len(subject.episodes)))
 
     def _sites(self, subject: Subject) -> tuple[str, ...]:
-        offered = sites_of(subject.env, subject.agent)
-        if unknown := [site for site in self.sites or () if site not in offered]:
-            raise InputError(f"unknown site {unknown[0]!r}; this agent and environment have {', '.join(offered)}")
-        inner = [site for site in offered if site not in (Site.VERDICT, Site.OBSERVATION, *_OUTPUTS)]
-        return self.sites or tuple(inner) or (str(Site.OBSERVATION),)
+        offered, inner = sites_of(subject.env, subject.agent), inner_sites(subject.agent)
+        if unknown := [site for site in self.sites or () if site not in offered and site not in inner]:
+            raise unknown_site(unknown[0], offered, inner)
+        between = [site for site in offered if site not in (Site.VERDICT, Site.OBSERVATION, *_OUTPUTS)]
+        return self.sites or tuple(between) or (str(Site.OBSERVATION),)
 
 
 def _interchange(subject: Subject, twins: Twins, sites: tuple[str, ...]) -> dict[str, dict[str, Tensor]]:
@@ -117,7 +115,7 @@ def _interchange(subject: Subject, twins: Twins, sites: tuple[str, ...]) -> dict
     return {name: {"agreement": agrees, "decision": microstep} for name, agrees in agreements.items()}
 
 
-def _verdict(metrics: Mapping[str, Interval | None]) -> str:
+def _verdict(metrics: Mapping[str, Interval | None], episodes: int) -> str:
     means = {name.removeprefix("agreement/"): figure.mean for name, figure in metrics.items() if figure is not None}
     if (unpatched := metrics[f"agreement/{INTACT}"]) is None:
         return "The oracle acts alike in every episode and its twin, so there is no decision to test."
@@ -126,6 +124,8 @@ def _verdict(metrics: Mapping[str, Interval | None]) -> str:
     # A site's history is worth a word only where it does more than the site at the decision.
     named = [name for name in raised if not name.endswith(HISTORY) or means[name] > means[name.removesuffix(HISTORY)]]
     carriers = ", ".join(f"{name} ({means[name]:.0%})" for name in named)
+    if not carriers and unpatched.n < MIN_PAIRS:
+        return too_few(unpatched.n, episodes, "the oracle acts alike in the episode and its twin")
     if not carriers:
         return f"No patch clearly moves the agent to the oracle's counterfactual, {bounds}."
     return f"The agent follows the oracle's counterfactual when patched at {carriers}, {bounds}."

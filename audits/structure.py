@@ -26,22 +26,29 @@ class StructureAudit:
         return subject.env
 
     def run(self, subject: Subject) -> Findings:
-        env, relations = subject.env, subject.env.spec.relations
-        conditions: dict[str, Intervention] = {
-            f"without_{name}": partial(without, index) for index, name in enumerate(relations)
-        }
-        if relations:
-            conditions["permuted"] = permuted
-        if relations and not env.spec.bound:  # There candidate i is entity i, so entities have no order of their own.
-            conditions["reordered"] = reordered
-        if isinstance(env, StructureVariants):
-            conditions |= env.corruptions()
         records = {INTACT: subject.play()}
-        records |= {name: subject.play({Site.OBSERVATION: change}) for name, change in conditions.items()}
+        records |= {
+            name: subject.play({Site.OBSERVATION: change}) for name, change in corruptions_of(subject.env).items()
+        }
         if harms := changes(records, -1):
             return Findings(records, compare(records), f"The agent follows the relations: it loses {harms}.")
         verdict = f"No change to the relations clearly harms the agent ({baseline(records)})."
         return Findings(records, compare(records), verdict)
+
+
+def corruptions_of(env: Env) -> dict[str, Intervention]:
+    """Interventions on the observation, by the name of their condition."""
+    relations = env.spec.relations
+    conditions: dict[str, Intervention] = {
+        f"without_{name}": partial(without, index) for index, name in enumerate(relations)
+    }
+    if relations:
+        conditions["permuted"] = permuted
+    if relations and not env.spec.bound:  # There candidate i is entity i, so entities have no order of their own.
+        conditions["reordered"] = reordered
+    if isinstance(env, StructureVariants):
+        conditions |= env.corruptions()
+    return conditions
 
 
 def without(relation: int, observation: Observation, moment: Moment) -> Observation:

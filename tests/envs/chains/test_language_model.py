@@ -6,11 +6,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+import tensegra
 from tensegra.attention import RuntimeGraph
 from tensegra.cli import main
 from tensegra.envs.chains import ChainsConfig, ChainsTask, LanguageModel, LanguageModelConfig
 from tensegra.envs.chains.language_model import GAIN
 from tensegra.envs.chains.names import NAMES
+from tensegra.envs.chains.task import RELATION
 from tensegra.errors import InputError
 from tensegra.rollout import Episodes
 
@@ -124,3 +126,17 @@ def test_without_transformers_the_message_names_the_extra(base, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(InputError, match=r"pip install .*\[hf\]"):
         build(base)
+
+
+def test_the_audits_reach_the_frozen_model_and_find_the_layer_that_the_graph_biases(base):
+    task, model = ChainsTask(), build(base)
+    with torch.no_grad():
+        model.strength[0] = 1
+    heads = tensegra.audit("heads", task, model, episodes=32, method="zero").findings
+    assert [name for name in heads.records if ".relation." in name] == [
+        f"model.h.{layer}.attn.relation.{RELATION}" for layer in range(2)
+    ]
+    biased, unbiased = (heads.records[f"model.h.{layer}.attn.relation.{RELATION}"] for layer in range(2))
+    assert unbiased["utility"].equal(heads.records["intact"]["utility"])
+    assert not biased["utility"].equal(heads.records["intact"]["utility"])
+    assert tensegra.audit("attribution", task, model, episodes=16, steps=1, sample=0).metrics["exact/top1"].mean > 0
