@@ -24,6 +24,7 @@ BENCHMARKS = (
     "workflow",
     "pipeline",
     "sites",
+    "attribution",
     "governor",
     "startup",
 )
