@@ -10,8 +10,7 @@ from torch.nn.functional import cross_entropy
 
 from tensegra.batches import batched
 from tensegra.errors import InputError
-from tensegra.rollout import Directions, Episodes, Examples, Spec, Split
-from tensegra.rollout.variables import Variable
+from tensegra.rollout import Directions, Episodes, Examples, Spec, Split, Variable
 
 from .names import NAMES
 

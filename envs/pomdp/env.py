@@ -31,8 +31,8 @@ from tensegra.rollout import (
     Spec,
     Transition,
     Twins,
+    Variable,
 )
-from tensegra.rollout.variables import Variable
 
 from .problem import Problem
 from .public_model import FinitePomdp, PublicPomdp

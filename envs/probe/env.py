@@ -23,8 +23,8 @@ from tensegra.rollout import (
     Spec,
     Transition,
     Twins,
+    Variable,
 )
-from tensegra.rollout.variables import Variable
 
 from .config import ProbeConfig
 from .factors import DECISION_FACTORS

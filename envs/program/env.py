@@ -24,10 +24,10 @@ from tensegra.rollout import (
     Spec,
     Transition,
     Twins,
+    Variable,
 )
 from tensegra.rollout.review import Blame, Review
 from tensegra.rollout.rules import Menu, Situation
-from tensegra.rollout.variables import Variable
 from tensegra.symbolic import Executor, Status, Verdict
 
 from . import encoding

@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
-from tensegra.rollout.variables import FALSE_TRUE, Variable
+from tensegra.rollout import FALSE_TRUE, Variable
 from tensegra.symbolic import Status
 
 from .encoding import Feature

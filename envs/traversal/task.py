@@ -12,8 +12,7 @@ from torch.nn.functional import cross_entropy, nll_loss, normalize
 from tensegra.attention import RuntimeGraph
 from tensegra.batches import batched
 from tensegra.options import check_ranges
-from tensegra.rollout import Directions, Episodes, Examples, MetricKinds, Spec
-from tensegra.rollout.variables import Variable
+from tensegra.rollout import Directions, Episodes, Examples, MetricKinds, Spec, Variable
 
 KEY_WIDTH, PAYLOADS = 16, 8
 RELATIONS = ("first", "second", "third")

@@ -12,6 +12,7 @@ from torch import Tensor
 from tensegra.analysis.headroom import Baselines
 from tensegra.errors import InputError
 from tensegra.rollout import (
+    FALSE_TRUE,
     Action,
     Caption,
     Directions,
@@ -24,9 +25,9 @@ from tensegra.rollout import (
     Split,
     Transition,
     Twins,
+    Variable,
 )
 from tensegra.rollout.review import Blame, Review
-from tensegra.rollout.variables import FALSE_TRUE, Variable
 from tensegra.symbolic import Relations
 
 from .config import WorkflowConfig

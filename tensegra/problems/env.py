@@ -35,10 +35,10 @@ from tensegra.rollout import (
     Spec,
     Split,
     Transition,
+    Variable,
     evaluate,
 )
 from tensegra.rollout.rules import REST, Menu, Situation
-from tensegra.rollout.variables import Variable
 from tensegra.symbolic.graph_store import Mask
 from tensegra.symbolic.guard import Limits
 from tensegra.symbolic.rewriting import widened

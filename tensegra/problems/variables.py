@@ -12,7 +12,7 @@ from torch import Tensor
 from tensegra.problems.encoding import Encoding
 from tensegra.problems.readout import ReadoutState
 from tensegra.problems.state import ProblemState, marks
-from tensegra.rollout.variables import FALSE_TRUE, Variable
+from tensegra.rollout import FALSE_TRUE, Variable
 from tensegra.symbolic.graph_store import GraphStore, Sort, Truth
 from tensegra.symbolic.store import Indices
 

@@ -31,6 +31,7 @@ from tensegra.rollout.repeats import FiniteExamples, distinct_episodes
 from tensegra.rollout.review import Blame, Need, Review, Reviewer
 from tensegra.rollout.sites import Intervention, Moment, Site, intervene
 from tensegra.rollout.task import Examples, Predictor, Task
+from tensegra.rollout.variables import FALSE_TRUE, DeclaresVariables, Variable, variables_of
 from tensegra.rollout.variants import (
     Checkable,
     Factors,
@@ -46,6 +47,7 @@ from tensegra.rollout.variants import (
 from tensegra.taps import HoldsModules, Tap, inner_sites, with_rows
 
 __all__ = [
+    "FALSE_TRUE",
     "Action",
     "Agent",
     "Blame",
@@ -57,6 +59,7 @@ __all__ = [
     "Decision",
     "DeclaresDirections",
     "DeclaresMetricKinds",
+    "DeclaresVariables",
     "Direction",
     "Directions",
     "Env",
@@ -104,6 +107,7 @@ __all__ = [
     "Transition",
     "Twins",
     "Unit",
+    "Variable",
     "at",
     "device_of",
     "distinct_episodes",
@@ -112,5 +116,6 @@ __all__ = [
     "intervene",
     "rollout",
     "sites_of",
+    "variables_of",
     "with_rows",
 ]

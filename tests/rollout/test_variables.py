@@ -11,8 +11,7 @@ from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.envs.program.language import evaluate, same
 from tensegra.problems import DerivationEnv, Problem, ProblemEnv
 from tensegra.registry import Kind, build
-from tensegra.rollout import Episodes, Task, rollout
-from tensegra.rollout.variables import variables_of
+from tensegra.rollout import Episodes, Task, rollout, variables_of
 
 EPISODES = Episodes.range(12)
 

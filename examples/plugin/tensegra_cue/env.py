@@ -8,8 +8,7 @@ from torch.nn.functional import one_hot
 
 from tensegra import InputError
 from tensegra.batches import batched
-from tensegra.rollout import Action, Episodes, Labels, Observation, Spec, Transition, Twins
-from tensegra.rollout.variables import Variable
+from tensegra.rollout import Action, Episodes, Labels, Observation, Spec, Transition, Twins, Variable
 
 
 @dataclass(frozen=True)

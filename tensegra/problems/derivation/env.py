@@ -25,9 +25,20 @@ from tensegra.problems.derivation.variables import next_step
 from tensegra.problems.examples import QUESTION, Example, Generated
 from tensegra.problems.playing import PlaysProblem
 from tensegra.problems.problem import SURVEYED, Problem
-from tensegra.rollout import Action, Blame, Caption, Episodes, Labels, Observation, Returns, Review, Split, Transition
+from tensegra.rollout import (
+    Action,
+    Blame,
+    Caption,
+    Episodes,
+    Labels,
+    Observation,
+    Returns,
+    Review,
+    Split,
+    Transition,
+    Variable,
+)
 from tensegra.rollout.review import Repair
-from tensegra.rollout.variables import Variable
 from tensegra.symbolic import Failure, Verdict
 
 MAX_VALUES = 64

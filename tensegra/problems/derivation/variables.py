@@ -8,8 +8,7 @@ from torch import Tensor
 
 from tensegra.problems.derivation.position import DerivationState
 from tensegra.problems.examples import QUESTION
-from tensegra.rollout import Labels
-from tensegra.rollout.variables import FALSE_TRUE, Variable
+from tensegra.rollout import FALSE_TRUE, Labels, Variable
 
 
 def next_step(labels: Callable[[DerivationState], Labels], operations: Sequence[str]) -> dict[str, Variable]:

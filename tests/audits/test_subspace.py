@@ -1,0 +1,136 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from wired_probes import CIRCUIT, DECOY, WIDTH, SwitchEnv, SwitchOracleEnv, Wired
+
+import tensegra
+from tensegra import InputError
+from tensegra.audits.subspace import audit
+from tensegra.envs.program import ProgramConfig, ProgramEnv
+from tensegra.registry import Kind, build
+from tensegra.rollout import FALSE_TRUE, Variable
+
+
+def subspace(env=None, agent=None, episodes=200, **options):
+    return tensegra.audit("subspace", env or SwitchOracleEnv(), agent or Wired(), episodes=episodes, **options)
+
+
+def means(found):
+    return {name: figure and figure.mean for name, figure in found.metrics.items()}
+
+
+@pytest.fixture(scope="module")
+def wired():
+    return subspace(sites=["workspace", "head_output", "aside"], by_head=True)
+
+
+def test_it_finds_the_circuits_direction_and_not_the_louder_decoys(wired):
+    (direction,) = torch.tensor(wired.findings.notes["bases"]["workspace"])
+    assert abs(direction @ CIRCUIT) > 0.99
+    assert abs(direction @ DECOY) < 0.01
+    found = means(wired)
+    assert [found[f"{kind}/workspace"] for kind in ("accuracy", "ceiling", "unchanged")] == [1, 1, 1]
+    assert (found["floor"], found["intact"]) == (0, 1)
+    assert wired.metrics["effect/workspace"].low > 0.4
+
+
+def test_it_finds_the_head_that_carries_the_bit_and_no_other_site(wired):
+    found = means(wired)
+    assert [found[f"accuracy/{site}"] for site in ("head_output:carrier", "head_output:decoy", "aside")] == [1, 0, 0]
+    assert ["head_output:carrier" in wired.verdict, "decoy" in wired.verdict, "aside" in wired.verdict] == [1, 0, 0]
+
+
+def test_copying_the_whole_source_does_not_pass(wired):
+    assert 0.3 < means(wired)["copied/workspace"] < 0.7
+
+
+def test_a_fixed_push_passes_half_of_the_pairs_however_rare_a_value_is():
+    assigned = [pair["assigned"] for pair in subspace(SwitchOracleEnv(0.8), steps=0).findings.details.values()]
+    assert assigned.count(0) == assigned.count(1) >= 10
+
+
+def test_pairs_are_scored_on_episodes_that_the_search_never_met(wired):
+    details = wired.findings.details
+    assert min(*details, *(pair["source"] for pair in details.values())) >= 100
+
+
+def test_a_patch_through_a_dormant_direction_works_and_is_not_believed(monkeypatch):
+    illusion = (torch.eye(WIDTH)[:1] + torch.eye(WIDTH)[1:2]) / 2**0.5
+    monkeypatch.setattr(audit, "search", lambda *arguments: illusion)
+    found = subspace(sites=["aside"])
+    assert (means(found)["accuracy/aside"], means(found)["ceiling/aside"]) == (1, 0)
+    assert "no patch that can be trusted" in found.verdict
+    assert "dormant" in found.verdict
+
+
+def test_a_value_that_is_assigned_unseen_has_no_ceiling_to_be_judged_by():
+    class Unshown(SwitchOracleEnv):
+        def observe(self, state):
+            return super().observe(replace(state, bit=state.unseen))
+
+        def reset(self, episodes):
+            state = super().reset(episodes)
+            return replace(state, unseen=state.bit)
+
+    found = subspace(Unshown(), sites=["head_output:carrier"])
+    assert (means(found)["accuracy/head_output:carrier"], means(found)["ceiling/head_output:carrier"]) == (1, None)
+    assert "when patched in rank 1 of head_output:carrier" in found.verdict
+
+
+def test_a_patch_of_one_microstep_lasts_only_at_a_site_that_is_carried_on():
+    found = means(subspace(sites=["workspace", "head_output:carrier"], hold=1))
+    assert (found["accuracy/workspace"], found["accuracy/head_output:carrier"]) == (1, 0)
+
+
+def test_with_no_oracle_the_agent_plays_the_counterfactual_and_gets_no_gradient():
+    agent = Wired()
+    found = subspace(SwitchEnv(), agent, sites=["workspace"], batch_size=23)
+    assert (found.findings.notes["counterfactual_played_by"], means(found)["accuracy/workspace"]) == ("the agent", 1)
+    assert all(weight.grad is None for weight in agent.parameters())
+
+
+def test_a_conditions_truth_is_one_direction_of_the_head_that_reads_it():
+    site = "attention.head_output:first"
+    env = ProgramEnv(ProgramConfig(operations=(2, 8), conditional=True))
+    found = tensegra.audit("subspace", env, checkpoint="builtin:program", episodes=80, sites=[site], steps=4)
+    assert found.metrics[f"accuracy/{site}"].mean > 0.9 > found.metrics[f"random/{site}"].high
+
+
+@pytest.mark.parametrize("options", [{"episodes": 1}, {"episodes": 12}, {"variable": "unseen"}])
+def test_too_few_usable_pairs_are_said_and_give_no_figure(options):
+    found = subspace(**options)
+    assert found.verdict.startswith("Too few usable pairs")
+    assert set(found.metrics.values()) == {None}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"variable": "bot"}, "unknown variable 'bot'; SwitchOracleEnv has bit, unseen, level"),
+        ({"variable": "level"}, "cannot assign 'level', so there is no counterfactual; choose from bit, unseen"),
+        ({"sites": ["work"]}, "unknown site 'work'.*workspace.*aside"),
+        ({"sites": ["aside"], "rank": 13}, "rank is 13, but site 'aside' has 12 dimensions"),
+        ({"rank": 0}, "rank must be between"),
+    ],
+)
+def test_a_mistake_is_named(options, message):
+    with pytest.raises(InputError, match=message):
+        subspace(**options)
+
+
+def test_an_assign_that_does_nothing_is_refused():
+    env = SwitchOracleEnv()
+    env.variables = lambda: {"bit": Variable(lambda state: state.bit, FALSE_TRUE, lambda state, values: state)}
+    with pytest.raises(InputError, match="after assign, read does not give the new value"):
+        subspace(env)
+
+
+@pytest.mark.parametrize("agent", ["workspace", "gru", "transformer", "active_inference"])
+def test_every_neural_agent_is_searched_at_its_usual_sites(agent):
+    env = SwitchOracleEnv()
+    agent = build(Kind.AGENT, {"name": agent}, trusted=True, spec=env.spec, env=env)
+    found = subspace(env, agent, 60, steps=1)
+    assert found.metrics["accuracy/tokens"].n >= 10
+    bases = [torch.tensor(basis) for basis in found.findings.notes["bases"].values()]
+    assert [float(basis.norm()) for basis in bases] == pytest.approx([1] * len(bases))
