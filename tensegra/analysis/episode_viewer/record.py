@@ -1,14 +1,14 @@
 """Recording one episode as the loop plays it: a frame for each microstep, in the plain data that the viewer reads."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from jaxtyping import Float
+from torch import Tensor
 
-from tensegra.attention import EdgeAttention, EdgePlan
+from tensegra.attention import EdgeAttention
 from tensegra.attention.graph import live_edges
 from tensegra.errors import InputError
 from tensegra.rollout import Action, Caption, Captioned, Env, Intervention, Microstep, Moment, Observation, Oracle, Site
@@ -16,6 +16,7 @@ from tensegra.rollout.captions import proposal_text
 from tensegra.rollout.review import judge
 from tensegra.runs.audit import Subject
 from tensegra.symbolic import Verdict
+from tensegra.taps import inner_sites
 from tensegra.workspace import Policy
 
 MAX_CANDIDATES, MAX_EDGES, MAX_MICROSTEPS = 300, 3_000, 1_000
@@ -43,15 +44,18 @@ class Recorder:
         self._shown: dict[int, tuple[str, str]] = {}
         self._last: Any = None
 
-    @contextmanager
-    def attached(self) -> Iterator[dict[str, Intervention]]:
-        """Listen to the agent's edge attention. Gives the interventions that read its own sites, and change nothing."""
+    def reading(self, interventions: Mapping[str, Intervention]) -> dict[str, Intervention]:
+        """These interventions, and after them a reader at each of the agent's own sites and edge attention patterns."""
         agent = self.subject.agent
-        with ExitStack() as hooks:
-            for layer in agent.modules() if isinstance(agent, nn.Module) else ():
-                if isinstance(layer, EdgeAttention):
-                    hooks.enter_context(layer.register_forward_pre_hook(self._on_attention, with_kwargs=True))
-            yield {site: partial(self._read_site, site) for site in agent.sites if site not in set(Site)}
+        layers = [name for name, layer in inner_sites(agent).items() if isinstance(layer, EdgeAttention)]
+        readers: dict[str, Callable[[Any], None]] = {f"{name}.pattern": self._read_pattern for name in layers}
+        readers |= {site: partial(self._read_site, site) for site in agent.sites if site not in set(Site)}
+
+        def read(site: str, value: Any, moment: Moment) -> Any:
+            readers[site](value := interventions[site](value, moment) if site in interventions else value)
+            return value
+
+        return {**interventions, **{site: partial(read, site) for site in readers}}
 
     def __call__(self, step: Microstep) -> None:
         check_length(len(self.frames) + 1)
@@ -95,14 +99,13 @@ class Recorder:
         before, self._shown = self._shown, {token: (one.value, one.flaw) for token, one in captions.items()}
         return [[token, *texts] for token, texts in self._shown.items() if texts != before.get(token, ("", ""))]
 
-    def _on_attention(self, layer: EdgeAttention, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _read_pattern(self, pattern: Float[Tensor, "1 row head key"]) -> None:
         """A pair's strongest head, in the microstep's last pass."""
-        plan: EdgePlan = kwargs["plan"] if "plan" in kwargs else args[1]
-        weights = layer.weights(*args, **kwargs).amax(1).tolist()
-        pairs = zip(plan.edges.query.tolist(), plan.edges.key.tolist(), weights, strict=True)
-        self._attention = {(query, key): weight for query, key, weight in pairs if weight >= _FAINTEST}
+        strongest = pattern[0].amax(1)
+        seen = strongest >= _FAINTEST
+        self._attention = dict(zip(map(tuple, seen.nonzero().tolist()), strongest[seen].tolist(), strict=True))
 
-    def _read_site(self, site: str, value: Any, moment: Moment) -> Any:
+    def _read_site(self, site: str, value: Any) -> None:
         """A short vector, such as a belief, is shown as bars."""
         if isinstance(value, Tensor) and value.dim() == 2 and value.shape[1] <= _MOST_BARS:
             operations = self.env.spec.operations
@@ -110,7 +113,6 @@ class Recorder:
             figures = [float(f"{figure:.3g}") if figure.isfinite() else None for figure in value[0].double()]
             labels = operations if by_operation else map(str, range(len(figures)))
             self._bars[site.replace("_", " ")] = list(zip(labels, figures, strict=True))
-        return value
 
 
 def check_length(microsteps: float) -> None:

@@ -46,8 +46,7 @@ class _RecordedSubject(Subject):
         if len(self.episodes) != 1:
             return super().play(interventions, watch, narrow=narrow)
         recorder = Recorder(self)
-        with recorder.attached() as readers:
-            metrics = Subject.play(replace(self, progress=recorder), {**readers, **(interventions or {})}, watch)
+        metrics = Subject.play(replace(self, progress=recorder), recorder.reading(interventions or {}), watch)
         self.played.append((metrics, recorder))
         return metrics
 

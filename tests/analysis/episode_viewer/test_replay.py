@@ -50,6 +50,13 @@ def test_an_audits_own_interventions_are_recorded_with_attention_along_the_true_
     assert read <= {frozenset(pair) for *pair, _ in recording["edges"]}
 
 
+def test_the_attention_that_is_shown_is_that_which_an_intervention_left(runs):
+    subject = replay.Replay(StoredRun(runs / "returns"), ReplayOptions(1)).subject
+    for interventions in ({}, *({f"attention.{site}": lambda x, _: 0 * x} for site in ("pattern", "relation_bias"))):
+        subject.play(interventions)
+    assert [any(frame["attention"] for frame in one.frames) for _, one in subject.played] == [True, False, False]
+
+
 def test_conditions_that_depend_on_other_episodes_are_not_replayed(runs, tmp_path):
     copy = shutil.copytree(runs / "returns", tmp_path / "copy")
     assert any(episode.intervention for episode in select_episodes(StoredRun(copy), 4))
