@@ -82,9 +82,17 @@ def is_hooked(module: nn.Module) -> bool:
     return bool(module._forward_hooks) and _LISTENERS.get() != ()
 
 
+def listening() -> bool:
+    """Whether an intervention is attached to some submodule."""
+    return bool(_LISTENERS.get())
+
+
 @contextmanager
 def hooked(modules: Mapping[str, nn.Module], site: Callable[[str, Any, Tap | None], Any]) -> Iterator[None]:
     """Inside the block, and in this thread alone, each module's output passes `site(name, output, tap or None)`."""
+    if not modules:
+        yield
+        return
     listener = object()
 
     def hook(name: str, module: nn.Module, arguments: Any, output: Any) -> Any:
@@ -94,7 +102,7 @@ def hooked(modules: Mapping[str, nn.Module], site: Callable[[str, Any, Tap | Non
 
     with ExitStack() as stack:
         stack.callback(_LISTENERS.reset, _LISTENERS.set((*(_LISTENERS.get() or ()), listener)))
-        if modules and "torch._dynamo" in sys.modules:  # Compiled code does not see a hook that was added later.
+        if "torch._dynamo" in sys.modules:  # Compiled code does not see a hook that was added later.
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         for name, module in modules.items():
             stack.enter_context(module.register_forward_hook(partial(hook, name)))

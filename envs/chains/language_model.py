@@ -87,7 +87,7 @@ class LanguageModel(nn.Module, Pretrained):
 
     def held_modules(self) -> Iterator[tuple[str, nn.Module]]:
         """The frozen model's modules are sites, under `model`. Each hop is a call, and its rows are its new tokens."""
-        return self._base(self.strength.device).body.model.named_modules(prefix="model")
+        yield from self._base(self.strength.device).body.model.named_modules(prefix="model")
 
     def texts(self, inputs: ChainsInputs) -> list[str]:
         """What the model reads before its first hop. With no edge to write, the prompt lists the people."""

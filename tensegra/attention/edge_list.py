@@ -93,6 +93,8 @@ class TokenEdges:
         code, order = torch.cat([code, new]).sort(stable=True)
         features = None if self.features is None else pad(self.features, (0, 0, 0, len(new)))[order]
         edges = _decoded(code, weight[order], self.batch, self.tokens, features)
+        if self.certainty is not None:
+            return replace(edges, certainty=pad(self.certainty, (0, len(new)), value=1.0)[order])
         return edges.merged[0] if features is None else edges
 
 

@@ -82,7 +82,9 @@ def structural_pattern(
     return by_row(layer.pattern, biased_weights(q, k, bias, **options))
 
 
-def structural_heads(layer: Layer, q: Heads, k: Keys, v: Float[Tensor, "batch head key value"], **options: Any) -> Float[Tensor, "batch row head value"]:
+def structural_heads(
+    layer: Layer, q: Heads, k: Keys, v: Float[Tensor, "batch head key value"], **options: Any
+) -> Float[Tensor, "batch row head value"]:
     """`structural_attention`, through the layer's sites."""
     if layer.pattern.open or layer.relation_bias.open:
         read = structural_pattern(layer, q, k, **options).to(v.dtype) @ v

@@ -104,7 +104,8 @@ class Backbone:
     def sites(self) -> dict[str, nn.Module]:
         """The modules up to the layer that is read, by name. A layer with no graph bias has no site for one."""
         above = set(nn.ModuleList(self._split(0)[1]).modules())
-        above |= {part.relation_bias for part in self.model.modules() if _unbiased(part, self.biased)}
+        unbiased = (child for part in self.model.modules() if part not in self.biased for child in part.children())
+        above |= {tap for tap in unbiased if isinstance(tap, Tap) and tap.kind == "relation"}
         return {name: part for name, part in self.model.named_modules() if name and part not in above}
 
     @cached_property
@@ -146,7 +147,13 @@ class Backbone:
             return torch.cat(frozen).to(device).float()
         for part in self._split(self.frozen)[0]:
             part.train(dropout)
-        if self.shortcut and not hooked and structure is not None and torch.is_grad_enabled() and not (weights or dropout):
+        if (
+            self.shortcut
+            and not hooked
+            and structure is not None
+            and torch.is_grad_enabled()
+            and not (weights or dropout)
+        ):
             return self._run_bound(texts, frozen, structure, device)
         weights = {name: weight.to(self.model.get_parameter(name).dtype) for name, weight in weights.items()}
         found: dict[int, Tensor] = {}
@@ -332,10 +339,6 @@ def _padded(states: list[Tensor], device: torch.device) -> States:
 
 def _projects(part: nn.Module) -> bool:
     return isinstance(part, nn.Linear | Conv1D)
-
-
-def _unbiased(part: nn.Module, biased: Mapping[nn.Module, Role]) -> bool:
-    return part not in biased and isinstance(getattr(part, "relation_bias", None), Tap)
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, cast
@@ -137,7 +138,12 @@ def attend(
     # A layer such as T5's has a bias of its own, which is tokens × tokens and so cannot be folded.
     offset, tapped = options.get("position_bias"), layer.pattern.open or layer.relation_bias.open
     if offset is None and not (options.get("dropout") or shows_weights or tapped):
-        return structural_heads(layer, query, key, value, allowed=attention_mask, **arguments).contiguous(), None
+        # On a CPU, the gradient is several times slower in bfloat16.
+        widen = query.is_cpu and value.dtype.itemsize < 4 and torch.is_grad_enabled()
+        with torch.autocast("cpu", enabled=False) if widen else nullcontext():
+            exact = (x.float() if widen else x for x in (query, key, value))
+            output = structural_heads(layer, *exact, allowed=attention_mask, **arguments)
+        return output.to(value.dtype).contiguous(), None
     weights = structural_pattern(layer, query.float(), key.float(), allowed=attention_mask, offset=offset, **arguments)
     weights = nn.functional.dropout(weights.to(value.dtype), options.get("dropout", 0.0))
     return layer.head_output((weights @ value).transpose(1, 2)).contiguous(), weights

@@ -20,6 +20,7 @@ from tensegra.batches import pytree
 from tensegra.errors import InputError
 from tensegra.rollout import Predictor
 from tensegra.rollout.loop import device_of
+from tensegra.taps import listening
 
 _PRECISIONS = ("fp32", "bf16")
 _TORCH_BLOCKS = (nn.Sequential, nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
@@ -91,7 +92,7 @@ class _Method:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         method = getattr(type(self.module), self.name)
-        method = _compile(method) if self.compiled else method
+        method = _compile(method) if self.compiled and not listening() else method
         if self.halved is None:
             return method(self.module, *args, **kwargs)
         if not self.halved:

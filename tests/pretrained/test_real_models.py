@@ -12,7 +12,6 @@ from tensegra.attention import RuntimeGraph
 from tensegra.pretrained import PerceptionConfig, PretrainedPerception, StructuralTransformer, bind_names
 from tensegra.rollout import Observation, Spec
 
-
 ROBERTA, MINILM = "FacebookAI/roberta-base", "sentence-transformers/all-MiniLM-L6-v2"
 GPT2, T5 = "distilbert/distilgpt2", "google-t5/t5-small"
 

@@ -60,7 +60,7 @@ def test_every_attention_layer_can_be_recorded_and_patched_without_a_change(env,
     assert_close(last_logits(env, agent, {n: r.patch() for n, r in recordings.items()}), intact, atol=1e-4, rtol=1e-4)
     for name, tap in taps.items():
         assert tap.kind is None or recordings[name][0, 0].shape[2] == len(tap.names)
-        assert not last_logits(env, agent, {name: zero}).equal(intact)
+        assert not last_logits(env, agent, {name: lambda value, moment: value + 1}).equal(intact)
 
 
 @pytest.mark.parametrize(("task", "kind"), [(DynamicsTask, Forecaster), (TraversalTask, Walker)])
