@@ -2,6 +2,7 @@
 # The agent with an encoder, fitted to its policy by PPO: tuning=gymnasium-active_inference_ppo.
 agent:
   factors: 6
+  shortcut: true
   beta: 0.1
 ppo:
   gae_lambda: 0.9
