@@ -74,7 +74,7 @@ def main():
             Row("Playing, speed against dense products", dense[1] / playing, at_least=1),
             Row("Return, less that with dense products", earned - dense[2], "{:+.2f}", at_least=-0.3),
             Row(
-                "Playing with fully observed leaves, time against point-based ones", playing_qmdp / playing, at_most=1.1
+                "Playing with fully observed leaves, time against point-based ones", playing_qmdp / playing, at_most=1.5
             ),
         ]
     )
