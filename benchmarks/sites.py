@@ -1,4 +1,4 @@
-"""What sites cost when nothing is attached to them: `rollout` against the same loop written without any.
+"""What sites cost when nothing is attached to them: `rollout` against the same loop and agent without any.
 
 Run `python benchmarks/sites.py`. The two take turns on the same episodes, and each round gives one ratio.
 The cheapest agents are here because they hide the least.
@@ -7,6 +7,7 @@ The cheapest agents are here because they hide the least.
 import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -21,7 +22,7 @@ from tensegra.envs.probe import Escalate, ProbeEnv
 from tensegra.envs.program import ProgramEnv
 from tensegra.envs.workflow import WorkflowEnv
 from tensegra.halting import MontyIsDone
-from tensegra.rollout import Context, Episodes, rollout
+from tensegra.rollout import Context, Episodes, Tap, inner_sites, rollout
 from tensegra.rollout.loop import _Halting, _uniform, device_of
 from tensegra.runs import load_checkpoint
 from tensegra.runs.devices import configure_cpu
@@ -31,6 +32,24 @@ LIMIT = 0.03
 
 def no_site(name, value):
     return value
+
+
+class NoTap:
+    open = False
+
+    def __call__(self, value):
+        return value
+
+
+def untapped(agent):
+    """A copy whose taps are no modules, and can never be open."""
+    agent = deepcopy(agent)
+    for name, module in inner_sites(agent).items():
+        if isinstance(module, Tap):
+            path, _, child = name.rpartition(".")
+            delattr(layer := agent.get_submodule(path), child)
+            setattr(layer, child, NoTap())
+    return agent
 
 
 def plain(env, agent, episodes):
@@ -64,10 +83,11 @@ def with_sites(env, agent, episodes):
 
 def overheads(env, agent, batch, rounds):
     episodes = Episodes.range(batch)
-    torch.testing.assert_close(
-        with_sites(env, agent, episodes), plain(env, agent, episodes), rtol=0, atol=0, equal_nan=True
-    )
-    contenders = {loop.__name__: partial(loop, env, agent, episodes) for loop in (with_sites, plain)}
+    contenders = {
+        "with_sites": partial(with_sites, env, agent, episodes),
+        "plain": partial(plain, env, untapped(agent), episodes),
+    }
+    torch.testing.assert_close(contenders["with_sites"](), contenders["plain"](), rtol=0, atol=0, equal_nan=True)
     return [ratio - 1 for ratio in race(contenders, 1.0, rounds=rounds).ratios("with_sites", "plain")]
 
 
