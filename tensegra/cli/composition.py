@@ -31,7 +31,7 @@ from tensegra.errors import InputError, install_command
 INHERITED = {"env": "name", "halting": "_target_"}
 """The groups that a job takes from its checkpoint, and the key that shows that it chose its own."""
 _FOLDERS = ("out", "hydra.run.dir", "hydra.sweep.dir")
-_FILES = ("file", "edges", "series", "teacher", "train", "test")
+_FILES = ("file", "folder", "edges", "series", "teacher", "train", "test")
 _TEXTS = (*_FOLDERS, "checkpoint", "init_from", "revision", *(f"env.{option}" for option in _FILES))
 _EXTRAS = ("joblib", "submitit_local", "submitit_slurm", "optuna")
 
