@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, is_dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from torch import nn
 from tqdm import tqdm
 
-from tensegra.arguments import configure
+from tensegra.arguments import config_of, configure
 from tensegra.cli.conformance import check_offers
 from tensegra.cli.console import progress
 from tensegra.cli.evaluation import evaluate_into
@@ -111,7 +111,9 @@ def _from_bootstrap(job: Job) -> Job:
         job.agent.stored_settings(job.settings["agent"]) if isinstance(job.agent, Restorable) else job.settings["agent"]
     )
     stock = {role: None for role, recipe in own.items() if role in PROTOCOLS and isinstance(recipe, dict)}
-    for option, value in (stock | checkpoint.settings.agent).items():
+    # An option that is newer than the checkpoint is not among its settings, so the agents are asked too.
+    own = own | _plain_options(job.agent)
+    for option, value in (stock | checkpoint.settings.agent | _plain_options(trained)).items():
         if shareable(own.get(option)) != shareable(value):
             setting = "agent" if option == "name" else f"agent.{option}"
             raise InputError(f"{checkpoint.source} was trained with {setting}={json.dumps(value)}; give the same here")
@@ -121,6 +123,12 @@ def _from_bootstrap(job: Job) -> Job:
     check_held_out(job.env, job.agent, job.episodes.split)
     contract = replace(job.contract, supervision=checkpoint.settings.contract.supervision)
     return replace(job, contract=contract, inputs={**job.inputs, "init_from": checkpoint.digest})
+
+
+def _plain_options(agent: object) -> dict[str, Any]:
+    """The numbers, names and switches of the agent's `config`, as it was built."""
+    options = vars(config) if is_dataclass(config := config_of(agent)) else {}
+    return {name: value for name, value in options.items() if isinstance(value, int | float | str)}
 
 
 def _watch(

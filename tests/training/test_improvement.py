@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -181,3 +182,20 @@ def test_init_from_carries_on_the_weights_and_the_supervision(tmp_path, monkeypa
     for mistake, message in [("algorithm=improvement", "give init_from"), ("init_from=run agent.width=8", "width=32")]:
         assert main(f"{line} {mistake} out=other".split()) != 0
         assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "line", "option"),
+    [
+        ("active_inference-learned", "env=program agent=active_inference agent.factors=2", "shortcut=true"),
+        ("workspace-workflow", "env=workflow env.features=aggregated agent.depth=1", 'aggregation="softmax"'),
+    ],
+)
+def test_init_from_names_an_option_that_is_newer_than_the_checkpoint(checkpoint, line, option, tmp_path, capsys):
+    folder = Path(__file__).parents[1] / "fixtures/0.1/checkpoints" / checkpoint
+    width = load_checkpoint(folder).settings.agent["width"]
+    arguments = ["train", *line.split(), f"agent.width={width}", f"init_from={folder}", f"out={tmp_path}"]
+    arguments += ["trainer.steps=0", "trainer.select_episodes=2", "episodes=2"]
+    assert main(arguments) != 0
+    assert f"was trained with agent.{option}" in capsys.readouterr().err
+    assert main([*arguments, f"agent.{option}"]) == 0

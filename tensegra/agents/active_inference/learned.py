@@ -78,8 +78,9 @@ class LearnedAgent(nn.Module, Pretrained):
 
     def __init__(self, spec: Spec, config: ActiveInferenceConfig | None = None) -> None:
         super().__init__()
-        self.spec, self.config = spec, (config := config or ActiveInferenceConfig())
+        config = config or ActiveInferenceConfig()
         states = config.states or _STATES
+        self.spec, self.config = spec, replace(config, states=states)
         self.options = Options(spec)
         self.depth = config.open_loop_depth(self.options.count)
         discount, beta = (1.0 if given is None else given for given in (config.discount, config.beta))
