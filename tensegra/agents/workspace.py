@@ -103,7 +103,7 @@ class WorkspaceAgent(nn.Module, Pretrained):
         call = Calls(self.parts, self.spec, self.config.width, observation)
         tokens, reading = self._perceive(call, observation, memory and memory.reading)
         tokens = context.site(Site.TOKENS, tokens)
-        memory, grounding_logits = self._ground(call, observation, memory or _Memory(torch.zeros_like(tokens)))
+        memory, bound = self._ground(call, observation, memory or _Memory(torch.zeros_like(tokens)))
         call.edges = memory.edges or memory.neighbours
         memory, inputs, prediction_error = self._encode(call, observation, memory, tokens)
         memory = self._update(call, observation, memory, inputs, context)
@@ -111,10 +111,10 @@ class WorkspaceAgent(nn.Module, Pretrained):
         seen = memory.state + tokens
         policy = call("proposer", seen, observation, memory.neighbours)
 
-        losses = [loss for loss in (policy.self_supervised, prediction_error) if loss is not None]
+        losses = [loss for loss in (policy.self_supervised, prediction_error, bound and bound.loss) if loss is not None]
         policy = replace(
             policy,
-            grounding=grounding_logits,
+            grounding=bound.logits if bound else (),
             self_supervised=sum(losses) if losses else None,
             value=policy.value if self.critic is None else self.critic(seen, observation.present),
         )
@@ -129,22 +129,23 @@ class WorkspaceAgent(nn.Module, Pretrained):
         reading = call("perception", observation, previous, method="prepare")
         return call("perception", observation, reading), reading
 
-    def _ground(self, call: Calls, observation: Observation, memory: _Memory) -> tuple[_Memory, tuple[Tensor, ...]]:
-        """Carry the graph's edges onto the rows. Also gives the logits of a new binding, for a trainer."""
+    def _ground(self, call: Calls, observation: Observation, memory: _Memory) -> tuple[_Memory, Binding | None]:
+        """Carry the graph's edges onto the rows. Also gives a new binding whole, with what a trainer needs of it."""
         if self.grounding is None:
-            return memory, ()
+            return memory, None
         memory, rewired = _follow(memory, observation)
         binding = call("grounding", observation, memory.state, memory.binding)
         # Edges that carry a gradient are made again, since a trainer may have spent their graph.
         spent = any(edges and edges.weight.requires_grad for edges in (memory.neighbours, memory.edges))
         if binding is memory.binding and not (spent or rewired):
-            return memory, ()
+            return memory, None
         config, neighbours, edges = self.config, None, None
         if self.spec.arity or type(self.proposer) is not Proposer:
             neighbours = token_edges(observation, binding)
         if config.structure == "graph":
             edges = token_edges(observation, binding, inverses=True, apart=config.aggregation != "softmax")
-        return replace(memory, binding=replace(binding, logits=()), neighbours=neighbours, edges=edges), binding.logits
+        kept = replace(binding, logits=(), loss=None)
+        return replace(memory, binding=kept, neighbours=neighbours, edges=edges), binding
 
     def _encode(
         self, call: Calls, observation: Observation, memory: _Memory, tokens: Rows

@@ -101,16 +101,9 @@ class Grounding(nn.Module):
 
         The null entity competes for a slot. Its slot, and any left over, has weight 0 and entity 0.
         """
-        check_positive(k=k)
         roles = torch.cat(self._roles(tokens, graph, present), 1)
-        offset, entities = self._choices(graph)
-        weight, entity = _softmax_top_k(roles, entities, offset, k)
-        weight = weight.masked_fill(entity == graph.present.shape[1], 0)
-        weights = [_blank(role, present) for role in weight.tensor_split(2, 1)]
-        query, key = (
-            IndexBinding(index.masked_fill(role == 0, 0), role)
-            for index, role in zip(entity.tensor_split(2, 1), weights, strict=True)
-        )
+        both = _top_k(roles, *self._choices(graph), k, None if present is None else present.repeat(1, 2))
+        query, key = map(IndexBinding, both.entity.tensor_split(2, 1), both.weight.tensor_split(2, 1))
         return query, key
 
     def _roles(self, tokens: Tensor, graph: RuntimeGraph, present: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -122,17 +115,54 @@ class Grounding(nn.Module):
         return _unit(self.query_role(tokens)), _unit(self.key_role(tokens))
 
     def _choices(self, graph: RuntimeGraph) -> tuple[Tensor, Tensor]:
-        """`offset [batch, 1, choice]` and `entities [batch, width, choice]`: logits are offset + role @ entities."""
-        entities = _unit(self.entity(_blank(graph.keys, graph.present)))
-        count = graph.present.sum(1, keepdim=True)
-        scale = length_factor(count).to(self.threshold) / self.log_temperature.exp()
-        null: Tensor = self.threshold
-        if self.above_chance:
-            # Two random directions in d dimensions have a cosine above c with probability under (1 - c²)^(d/2).
-            pairs = 100.0 * count.clamp(min=1) ** 2
-            null = torch.maximum(null, (1 - pairs ** (-2 / self.entity.out_features)).sqrt().to(null))
-        offset = torch.cat([torch.where(graph.present, 0, -torch.inf).to(scale), null * scale], 1)
-        return offset[:, None], pad(entities * scale[..., None], (0, 0, 0, 1)).mT
+        keys = self.entity(_blank(graph.keys, graph.present))
+        return _choices(keys, graph.present, self.log_temperature.exp(), self.threshold, self.above_chance)
+
+
+def match_keys(
+    queries: Float[Tensor, "batch token key_width"],
+    graph: RuntimeGraph,
+    k: int = 1,
+    present: Bool[Tensor, "batch token"] | None = None,
+    *,
+    temperature: Float[Tensor, ""] | float = 0.25,
+    threshold: Float[Tensor, ""] | float = 0.0,
+    above_chance: bool = False,
+) -> IndexBinding:
+    """`Grounding.top_k` for one role and with no projections: the queries are compared with the keys as they are."""
+    axes = Axes()
+    axes.check("graph.keys", graph.keys, "batch entity key_width")
+    axes.check("queries", queries, "batch token key_width")
+    axes.check("present", present, "batch token", torch.bool)
+    null = threshold if isinstance(threshold, Tensor) else queries.new_full((), threshold)
+    choices = _choices(_blank(graph.keys, graph.present), graph.present, temperature, null, above_chance)
+    return _top_k(_unit(_blank(queries, present)), *choices, k, present)
+
+
+def chance_cosine(entities: Int64[Tensor, "*batch"], width: int) -> Float[Tensor, "*batch"]:
+    """The cosine that some pair of random keys reaches in one graph of 100, with as many tokens as entities."""
+    # Two random directions in d dimensions have a cosine above c with probability under (1 - c²)^(d/2).
+    pairs = 100.0 * entities.clamp(min=1) ** 2
+    return (1 - pairs ** (-2 / width)).sqrt()
+
+
+def _choices(
+    keys: Tensor, present: Tensor, temperature: Tensor | float, null: Tensor, above_chance: bool
+) -> tuple[Tensor, Tensor]:
+    """`offset [batch, 1, choice]` and `entities [batch, width, choice]`: logits are offset + role @ entities."""
+    entities, count = _unit(keys), present.sum(1, keepdim=True)
+    scale = length_factor(count).to(null) / temperature
+    if above_chance:
+        null = torch.maximum(null, chance_cosine(count, keys.shape[2]).to(null))
+    offset = torch.cat([torch.where(present, 0, -torch.inf).to(scale), null * scale], 1)
+    return offset[:, None], pad(entities * scale[..., None], (0, 0, 0, 1)).mT
+
+
+def _top_k(rows: Tensor, offset: Tensor, entities: Tensor, k: int, present: Tensor | None) -> IndexBinding:
+    check_positive(k=k)
+    weight, entity = _softmax_top_k(rows, entities, offset, k)
+    weight = _blank(weight.masked_fill(entity == entities.shape[2] - 1, 0), present)
+    return IndexBinding(entity.masked_fill(weight == 0, 0), weight)
 
 
 def _unit(vectors: Tensor) -> Tensor:

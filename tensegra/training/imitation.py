@@ -15,7 +15,7 @@ from tensegra.batches import CPU, detach, move
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.options import POSITIVE, SHARE, check_ranges
-from tensegra.rollout import Action, Agent, Env, Episodes, Labels, Microstep, Moment, Oracle, Site, rollout
+from tensegra.rollout import Action, Agent, Env, Episodes, Labels, Microstep, Moment, Oracle, Site, Split, rollout
 from tensegra.training.algorithm import Setup, binds_nothing
 from tensegra.workspace import Policy
 from tensegra.workspace.gates import NEVER
@@ -54,7 +54,7 @@ class Imitation:
             "type fit": spec.arity and spec.gated,
             "readiness": spec.gated,
             "stopping": spec.stoppable,
-            "each token's entity": spec.key_width,
+            "each token's entity": spec.key_width and _labels_entities(env),
             "the read-out": spec.reports,
             f"hints ({', '.join(spec.hints)})": spec.hints,
         }
@@ -88,6 +88,11 @@ class Imitation:
         return {
             f"loss/{head}": float(total) / imitating.microsteps for head, total in move(imitating.totals, CPU).items()
         }
+
+
+def _labels_entities(env: Env) -> bool:
+    first = Episodes.range(1, split=Split.TRAIN)
+    return not isinstance(env, Oracle) or env.labels(env.reset(first)).entity is not None
 
 
 class _ImitationLoss:

@@ -6,7 +6,7 @@ from tensegra.workspace.cell import WorkspaceCell
 from tensegra.workspace.encoder import ReturnEncoder
 from tensegra.workspace.flops import costs, row_flops
 from tensegra.workspace.gates import NEVER, GlobalGate, LocalGate, OpenGate
-from tensegra.workspace.grounding import IndexGrounding, KeyGrounding
+from tensegra.workspace.grounding import IndexGrounding, KeyGrounding, Regrounding
 from tensegra.workspace.joint import JointPolicy, JointProposer
 from tensegra.workspace.parts import (
     AttentionPart,
@@ -44,6 +44,7 @@ __all__ = [
     "Prepares",
     "Proposer",
     "ProposerPart",
+    "Regrounding",
     "RelationAttention",
     "ReturnEncoder",
     "Scope",

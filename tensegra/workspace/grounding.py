@@ -1,21 +1,28 @@
 """The stock groundings, the step from a binding to edges between tokens, and following a graph that changes."""
 
+import math
 from dataclasses import dataclass
 from typing import TypeVar, cast
 
 import torch
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import cosine_similarity, pad
 
 from tensegra.attention import Grounding, IndexBinding, RuntimeGraph, TokenEdges, lift_edges
+from tensegra.attention.grounding import chance_cosine, match_keys
 from tensegra.batches import pytree, take
 from tensegra.errors import InputError
+from tensegra.options import real_number, whole_number
 from tensegra.rollout import Observation, Spec
 from tensegra.workspace.flops import costs
 from tensegra.workspace.parts import Binding
 
 T = TypeVar("T")
+
+_MAX_CHOICES = 1024
+# A choice less likely than this is dropped, so a token that refers to nothing costs no edge.
+_FAINTEST = 1e-3
 
 
 class KeyGrounding(nn.Module):
@@ -47,6 +54,74 @@ class KeyGrounding(nn.Module):
         query, key = (IndexBinding(role.entity, role.weight.sign()) for role in roles)
         # The logits are quadratic in size, and only training needs them.
         return Binding(query, key, self.grounding.logits(keys, graph) if self.training else ())
+
+
+class Regrounding(nn.Module):
+    """At every microstep, binds each token to what its state refers to, beside the entity that its own key names.
+
+    The reference is a softmax over the entities and null, of the cosine between a projection of the state and each
+    key. Its logits grow with the log of the number of entities, so that it stays sharp on larger graphs. The token
+    gets the edges of what it refers to in proportion, so any loss on its actions trains the binding, with no labels.
+
+    Args:
+        choices: How many of a token's likeliest references are kept. A gradient reaches the right one only among these.
+        commitment: The weight of a loss that needs no labels, as in vector quantisation: it pulls a projection onto the
+            key that it has matched better than chance. The actions' loss is content with telling a few entities apart,
+            and leaves no margin for many.
+        hard: Keep the likeliest alone, with weight 1 and a straight-through gradient.
+        once: Keep the binding of the first microstep.
+    """
+
+    priors = ("a token stands for the entity whose key is nearest its own, if that is nearer than chance",)
+
+    def __init__(
+        self, spec: Spec, width: int, choices: int = 4, commitment: float = 1.0, hard: bool = False, once: bool = False
+    ) -> None:
+        super().__init__()
+        if spec.bound:
+            raise InputError("Regrounding finds entities by their keys, and a bound graph has none")
+        self.choices, self.hard, self.once = whole_number("choices", choices, 1, _MAX_CHOICES), hard, once
+        self.commitment = real_number("commitment", commitment, 0)
+        self.reference = nn.Linear(width, spec.key_width)
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(0.25)))
+        self.threshold = nn.Parameter(torch.zeros(()))
+
+    def flops(self, rows: Tensor, observation: Observation, state: object, previous: Binding | None) -> Tensor | int:
+        """The projection, and each token against each entity: at first by its key too."""
+        if previous is not None and self.once:
+            return 0
+        assert observation.graph is not None
+        matches = observation.graph.present.sum(1) * (1 + (previous is None))
+        return 2 * rows * self.reference.out_features * (self.reference.in_features + matches)
+
+    @costs(flops)
+    def forward(self, observation: Observation, state: Tensor, previous: Binding | None) -> Binding:
+        if previous is not None and self.once:
+            return previous
+        keys, graph, present = observation.keys, observation.graph, observation.present
+        assert keys is not None
+        assert graph is not None
+        if previous is None:
+            own = match_keys(keys, graph, present=present, above_chance=True)
+            own = IndexBinding(own.entity, own.weight.sign())
+        else:
+            own = previous.key
+        reference, k, temperature = self.reference(state), 1 if self.hard else self.choices, self.log_temperature.exp()
+        found = match_keys(reference, graph, k, present, temperature=temperature, threshold=self.threshold)
+        weight = found.weight.masked_fill(found.weight < _FAINTEST, 0)
+        if self.hard:
+            weight = weight / weight.detach().clamp(min=_FAINTEST)
+        query = IndexBinding(torch.cat([own.entity, found.entity], 2), torch.cat([own.weight, weight], 2))
+        learns = self.training and self.commitment
+        loss = self.commitment * _commitment(reference, found, graph) if learns else None
+        return Binding(query, own, soft=True, loss=loss)
+
+
+def _commitment(reference: Tensor, found: IndexBinding, graph: RuntimeGraph) -> Float[Tensor, " batch"]:
+    """Over the tokens, the cosine distance to the likeliest key times its probability, where it beats chance."""
+    cosine = cosine_similarity(reference, graph.keys.take_along_dim(found.entity[..., :1], 1), dim=2)
+    matched = cosine > chance_cosine(graph.present.sum(1, keepdim=True), reference.shape[2])
+    return ((1 - cosine) * found.weight[..., 0].detach() * matched).sum(1)
 
 
 class IndexGrounding(nn.Module):

@@ -62,6 +62,8 @@ class Binding:
     """Any `[batch, row, entity + 1]` logits for imitation to train towards `Labels.entity`. The last column is null."""
     soft: bool = False
     """The weights are probabilities: a row attends and points to a neighbour in proportion to its binding's."""
+    loss: Float[Tensor, " batch"] | None = None
+    """The grounding's own, which needs no labels. Every algorithm adds it."""
 
 
 class GroundingPart(Protocol):

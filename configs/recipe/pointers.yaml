@@ -1,0 +1,7 @@
+# @package _global_
+trainer:
+  steps: 160
+  episodes: 16
+  matrix_learning_rate: 0.01
+  select_every: 40
+  select_episodes: 64

@@ -1,0 +1,3 @@
+# @package _global_
+agent:
+  grounding: {_target_: Regrounding}
