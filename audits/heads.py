@@ -38,7 +38,7 @@ from .twins import padded
 TOGETHER = "together"
 MAX_UNCHOSEN = 200
 """Each head costs one evaluation, so a model with more must have some chosen."""
-_DONORS, _PATCHED_AT_ONCE, _MOST_NAMED = 32, 128, 4
+_DONORS, _PATCHED_AT_ONCE, _MOST_NAMED = 32, 128, 3
 _USABLE = "usable"
 _WAYS = {
     "zero": "under zero ablation",
@@ -87,9 +87,7 @@ class HeadsAudit:
             raise InputError(f"{patterns[0]} has no mean, since its keys differ by episode; choose another method")
         if self.method == "resample":
             _donor_pool(subject)
-        if self.method in ("patch", "restore"):
-            self._contrast(subject)
-        return subject.env
+        return self._contrast(subject).base.env if self.method in ("patch", "restore") else subject.env
 
     def run(self, subject: Subject) -> Findings:
         taps = taps_of(subject.agent)

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from tensegra import InputError
 from tensegra.agents import OracleAgent
-from tensegra.rollout import Action, Microstep, Moment, Twins
+from tensegra.rollout import Action, Microstep, Moment, Site, Twins
 from tensegra.runs import Subject
+from tensegra.workspace import Policy
 
 
 class Source:
@@ -25,6 +26,17 @@ class Source:
 def oracle_of(twins: Twins) -> Any:
     """What says which actions are right. An `InputError` says that there is none."""
     return OracleAgent(twins.env) if twins.oracle is None else twins.oracle
+
+
+def require_policy(subject: Subject) -> None:
+    """Play one microstep, and refuse an agent whose decisions give no gradient to follow."""
+
+    def check(step: Microstep) -> None:
+        if not isinstance(step.decision.policy, Policy):
+            raise InputError("this agent's decisions carry no Policy, so there is no log-probability to differentiate")
+
+    first = replace(subject, episodes=next(subject.episodes.batches(1)), progress=None)
+    first.play({Site.PROPOSAL: lambda action, moment: replace(action, stop=moment.live)}, check)
 
 
 def differing(one: Action, other: Action) -> Bool[Tensor, "batch candidate"]:

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from tensegra import InputError
 from tensegra.analysis import Column, Figure, Interval, measure
-from tensegra.batches import take
 from tensegra.options import check_ranges
 from tensegra.rollout import Env, Episodes, Site, Task, inner_sites, sites_of
 from tensegra.rollout.sites import unknown_site
@@ -22,8 +21,8 @@ from tensegra.runs import Findings, HeatMap, Subject
 from ..effects import INTACT, MIN_PAIRS, SOURCE, blanked, compare, endpoints, joined, too_few
 from ..rows import channels, is_pairwise, taps_of
 from ..sources import TWIN, Contrast, contrast, source_names
-from ..twins import padded
-from .pairs import check_policy, pairs_of
+from ..twins import padded, require_policy
+from .pairs import pairs_of
 from .patches import Patches
 
 _AT_ONCE, _PILOT_EPISODES, _CHECKED_EPISODES, _FEWEST_RANKED = 128, 16, 128, 4
@@ -68,9 +67,8 @@ class AttributionAudit:
         base = contrast(subject, self.source).base
         self.sites_for(base)
         if not isinstance(base.env, Task):
-            first = replace(base, episodes=take(base.episodes, torch.tensor([0])), progress=None)
-            first.play({Site.PROPOSAL: lambda action, moment: replace(action, stop=moment.live)}, check_policy)
-        return subject.env
+            require_policy(base)
+        return base.env
 
     def run(self, subject: Subject) -> Findings:
         paired, taps = self._contrast(subject), taps_of(subject.agent)
@@ -254,7 +252,8 @@ def _details(patches: Patches, confirmed: Mapping[str, tuple[Tensor, Mapping[str
         for patch, more in listed.items():
             one, place, part = patches.place(patch)
             where = {"site": part, "microstep": one.microstep, "call": one.call, "row": place}
-            found.append(where | {"estimate": _rounded(shares[row, patch])} | more)
+            estimate = _rounded(shares[row, patch]) if one.site in patches.reached else None
+            found.append(where | {"estimate": estimate} | more)
         episode = int(patches.pairs.contrast.base.episodes.index[row])
         details[episode] = {
             "decision": int(patches.pairs.decision[row]),

@@ -12,7 +12,6 @@ import torch
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
-from tensegra import InputError
 from tensegra.batches import CPU, move, take
 from tensegra.rollout import (
     Action,
@@ -132,12 +131,6 @@ class _Replay:
 
     def metrics(self, microstep: int) -> dict[str, Tensor]:
         return {}
-
-
-def check_policy(step: Microstep) -> None:
-    """Refuse an agent that has no margin."""
-    if not isinstance(step.decision.policy, Policy):
-        raise InputError("this agent's decisions carry no Policy, so there is no log-probability to differentiate")
 
 
 def _read_apart(ours: Step, theirs: Step) -> Bool[Tensor, " batch"]:

@@ -10,7 +10,7 @@ from wired_relay import ASKED_AT, Relay, RelayTask, Wired
 from tensegra import InputError
 from tensegra.agents import OracleAgent, RandomAgent, TransformerAgent, WorkspaceAgent
 from tensegra.agents.active_inference import active_inference
-from tensegra.audits import AttributionAudit, InterchangeAudit
+from tensegra.audits import AttributionAudit, HeadsAudit, InterchangeAudit
 from tensegra.audits.twins import Source
 from tensegra.envs.dynamics import DynamicsTask, Forecaster
 from tensegra.envs.pomdp import PomdpConfig, PomdpEnv
@@ -74,6 +74,7 @@ def test_a_site_that_no_gradient_reaches_has_no_estimate():
     assert findings.metrics["share/workspace/0"] is findings.metrics["estimated/top1"] is None
     assert "No gradient leads from workspace" in findings.verdict
     assert findings.metrics["exact/top1"].mean == 1
+    assert {patch["estimate"] for episode in findings.details.values() for patch in episode["patches"]} == {None}
 
 
 @pytest.mark.parametrize("flipped", [0, 3])
@@ -199,3 +200,9 @@ def test_each_kind_of_model_has_estimates(env, build, source, site):
 def test_a_mistake_is_named_with_what_would_do(options, message):
     with pytest.raises(InputError, match=message):
         audited(**options)
+
+
+@pytest.mark.parametrize("audit", [AttributionAudit(), HeadsAudit("patch"), HeadsAudit("restore")])
+def test_the_population_is_the_one_in_which_intact_is_played(audit):
+    subject = Subject(PROGRAMS, WorkspaceAgent(PROGRAMS.spec), Episodes.range(2))
+    assert (PROGRAMS.config.conditional, audit.population(subject).config.conditional) == (False, True)
