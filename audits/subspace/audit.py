@@ -1,7 +1,7 @@
 """Which subspace of a site carries a variable? Patch it alone from another episode, and let the agent run on."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,11 +11,11 @@ from tensegra import InputError
 from tensegra.analysis import Column, Figure, Interval, measure
 from tensegra.batches import take
 from tensegra.options import check_ranges
-from tensegra.rollout import Env, Microstep, Oracle, Site, variables_of
+from tensegra.rollout import Env, Oracle, variables_of
 from tensegra.runs import Findings, HeatMap, Subject
-from tensegra.workspace import Policy
 
 from ..effects import INTACT
+from ..twins import require_policy
 from ..vectors import Vectors, choose_sites
 from .pairs import Batch, Pairing, Place, Track
 from .search import Basis, Lesson, orthonormal, search, source_tracks, within
@@ -60,13 +60,7 @@ class SubspaceAudit:
     def population(self, subject: Subject) -> Env:
         subject.require_observer()
         self._chosen(subject)
-
-        def check(step: Microstep) -> None:
-            if not isinstance(step.decision.policy, Policy):
-                raise InputError("this agent's decisions have no Policy, whose gradient the search would follow")
-
-        one = replace(subject, episodes=take(subject.episodes, torch.arange(1)), progress=None)
-        one.play({Site.PROPOSAL: lambda action, moment: replace(action, stop=moment.live)}, check)
+        require_policy(subject)
         return subject.env
 
     def _chosen(self, subject: Subject) -> tuple[Pairing, dict[Vectors, int]]:
@@ -89,9 +83,10 @@ class SubspaceAudit:
         (pairing, ranks), count = self._chosen(subject), len(subject.episodes)
         parts = torch.arange(count).tensor_split([min(count // 2, _MOST_LEARNED)])
         learned, scored = (pairing.pairs(take(subject.episodes, at), list(ranks)) if len(at) else [] for at in parts)
+        has_oracle = isinstance(subject.env, Oracle)
         notes: dict[str, Any] = {
             "variable": pairing.name,
-            "counterfactual_played_by": "the oracle" if isinstance(subject.env, Oracle) else "the agent",
+            "counterfactual_played_by": "the oracle" if has_oracle else "the agent",
             "pairs": {"learned": len(learned), "scored": len(scored)},
             "bases": {},
         }
@@ -105,7 +100,8 @@ class SubspaceAudit:
         lessons = [Lesson(batch, batch.counterfactual_actions()) for batch in pairing.batches(learned, _LESSON)]
         found = {
             (INTACT, "counterfactual"): {one: one.unpatched == one.counterfactual for one in scored},
-            (INTACT, "factual"): {one: one.unpatched == one.factual for one in scored},
+            # With no oracle the factual play is the agent's own, which it could not fail to match.
+            (INTACT, "factual"): {one: one.unpatched == one.factual for one in scored if has_oracle},
         }
         classes = pairing.variable.classes
         for site, rank in ranks.items():
@@ -139,6 +135,7 @@ def _agreements(pairing: Pairing, pairs: Sequence[Place], site: Vectors, basis: 
         return within(orthonormal(torch.special.ndtri(draws)))
 
     agreed: dict[str, dict[Place, bool]] = {kind: {} for kind in _PATCHES}
+    shown = any(place.shown for place in pairs)
     for batch in pairing.batches(pairs):
         sources = source_tracks(batch, site)
         patches: dict[str, tuple[list[Track], Callable[[Tensor], Tensor]]] = {
@@ -146,7 +143,7 @@ def _agreements(pairing: Pairing, pairs: Sequence[Place], site: Vectors, basis: 
             "random": (sources, at_random(batch)),
             "copied": (sources, torch.clone),
         }
-        if all(place.shown for place in batch.places):
+        if shown:
             patches["ceiling"] = [place.counterfactual_tracks[site] for place in batch.places], torch.clone
         for kind, patch in patches.items():
             for place, commits in zip(batch.places, batch.commits(batch.patch(site, *patch)), strict=True):
@@ -199,10 +196,10 @@ def _verdict(name: str, ranks: Mapping[Vectors, int], metrics: Mapping[str, Inte
     floor, found = figures["floor"], f"when patched in {', '.join(carriers)}"
     if not carriers:
         found = f"under no patch that {'can be trusted' if doubtful else 'is clearly better than random'}"
-    verdict = (
-        f"The agent follows the counterfactual value of {name} {found}. "
-        f"Unpatched, it does so in {floor.mean:.0%}, and is right in {figures[INTACT].mean:.0%} (n = {floor.n:,})."
-    )
+    unpatched = "With no oracle, the counterfactual is its own play"
+    if INTACT in figures:
+        unpatched = f"Unpatched, it does so in {floor.mean:.0%}, and is right in {figures[INTACT].mean:.0%}"
+    verdict = f"The agent follows the counterfactual value of {name} {found}. {unpatched} (n = {floor.n:,})."
     if doubtful:
         verdict += (
             f" A patch in {', '.join(doubtful)} does more than the whole site can, so it may act through a dormant "

@@ -60,7 +60,7 @@ class Place:
     factual: Commits = field(default_factory=dict)
     counterfactual: Commits = field(default_factory=dict)
     shown: bool = False
-    """The assignment changes what the agent observes. If not, the counterfactual's sites know nothing of it."""
+    """In its batch, an assignment changed what the agent observes. If none does, no site knows of it."""
 
     @property
     def assigned(self) -> float:
@@ -86,8 +86,10 @@ class Pairing:
         """
         places = self._places(episodes)
         random = Random(episodes.seeds("subspace/sources")[0])
+        # A draw may miss a rare value. A place with no source would not be played, and so could be no other's source.
+        one_of_each = list({place.value: place for place in places}.values())[:2]
         for place in places:
-            others = random.sample(places, min(len(places), 256))
+            others = random.sample(places, min(len(places), 256)) + one_of_each
             place.source = next((one for one in others if one.value != place.value), None)
             place.alike = next((one for one in others if one.value == place.value and one is not place), None)
         usable = []

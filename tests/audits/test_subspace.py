@@ -7,9 +7,12 @@ from wired_probes import CIRCUIT, DECOY, WIDTH, SwitchEnv, SwitchOracleEnv, Wire
 import tensegra
 from tensegra import InputError
 from tensegra.audits.subspace import audit
+from tensegra.audits.subspace.pairs import Pairing
+from tensegra.audits.vectors import choose_sites
 from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.registry import Kind, build
-from tensegra.rollout import FALSE_TRUE, Variable
+from tensegra.rollout import FALSE_TRUE, Episodes, Variable
+from tensegra.runs import Subject
 
 
 def subspace(env=None, agent=None, episodes=200, **options):
@@ -88,6 +91,25 @@ def test_with_no_oracle_the_agent_plays_the_counterfactual_and_gets_no_gradient(
     found = subspace(SwitchEnv(), agent, sites=["workspace"], batch_size=23)
     assert (found.findings.notes["counterfactual_played_by"], means(found)["accuracy/workspace"]) == ("the agent", 1)
     assert all(weight.grad is None for weight in agent.parameters())
+    assert means(found)["intact"] is None
+    assert "is right" not in found.verdict
+
+
+def test_every_source_has_been_played_however_rare_a_value_is():
+    def read(state):
+        return state.bit[:, 0] & state.key.all(1) & state.unseen.all(1)
+
+    def assign(state, values):
+        fields = ("bit", "key", "unseen")
+        return replace(
+            state, **{x: getattr(state, x).where(values.isnan()[:, None], values[:, None] > 0) for x in fields}
+        )
+
+    subject, rare = Subject(SwitchOracleEnv(), Wired(), Episodes.range(800)), Variable(read, FALSE_TRUE, assign)
+    (site,) = choose_sites(subject, ["workspace"], {"rare": rare})["rare"]
+    places = Pairing(subject, "rare", rare, None).pairs(subject.episodes, [site])
+    assert places
+    assert all(place.source.source is not None and site in place.alike.tracks for place in places)
 
 
 def test_a_conditions_truth_is_one_direction_of_the_head_that_reads_it():
