@@ -5,6 +5,7 @@ The episodes are dealt into two halves, and each half is scored by the probes th
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from functools import partial
 from typing import Any, ClassVar
 
@@ -20,7 +21,7 @@ from tensegra.options import check_ranges
 from tensegra.rollout import Env, Moment, Task, Variable, variables_of
 from tensegra.runs import Findings, HeatMap, Subject
 
-from ..effects import INTACT, EpisodeSums
+from ..effects import INTACT, MIN_PAIRS, EpisodeSums
 from ..vectors import Vectors, aligned, choose_sites, reading_of
 from .ridge import Probe
 from .samples import Samples, collect, span_of, step_of
@@ -31,6 +32,7 @@ _CLEAR_GAIN = 0.5
 """A variable is only partly decodable unless its probe removes this share of a constant guess's error."""
 _NEGLIGIBLE = 0.02
 """An effect under this share of an episode's typical utility is no sign of use."""
+_MOST_NAMED = 4
 _ALL = "all"
 _READERS = {
     "decoded": "by the probe",
@@ -39,6 +41,16 @@ _READERS = {
 }
 _Probes = Mapping[range, tuple[Probe, ...]]
 """By span, the probe that scores each half."""
+
+
+class _Finding(StrEnum):
+    """Of a variable at a site, the strongest first."""
+
+    USED = "Decodable and used"
+    FRAGILE = "Decodable, where a random push does as much harm"
+    UNTESTED = "Decodable, and untested for use"
+    UNUSED = "Decodable, with no clear sign of use"
+    PARTLY = "Only partly decodable"
 
 
 @dataclass(frozen=True)
@@ -83,7 +95,7 @@ class DecodeAudit:
         records[INTACT] = {"utility": pushes.intact}
         names = {name: [site.name for site in own] for name, own in sites.items()}
         negligible = _NEGLIGIBLE * float(pushes.intact.abs().nanmean())
-        verdict = _verdict(measure(records, figures), names, variables, negligible)
+        verdict = _verdict(measure(records, figures), names, variables, negligible, len(subject.episodes))
         maps = _maps(names, spans, variables, "call" if isinstance(subject.env, Task) else "microstep")
         notes = {"variables": {name: variable.meaning for name, variable in variables.items()}}
         return Findings(records, figures, verdict, notes=notes, maps=maps, replayable=False)
@@ -161,8 +173,8 @@ class _Pushes:
         )
 
     def utilities(self, name: str, variable: Variable, site: Vectors, probes: _Probes) -> dict[str, Tensor]:
-        """With no probes, nothing is played."""
-        task = isinstance(self.subject.env, Task)
+        """With no probes, nothing is played. If the push met too few episodes, there is no effect, not one of zero."""
+        task, met = isinstance(self.subject.env, Task), set[int]()
 
         def push(value: Any, moment: Moment, at_random: bool) -> Any:
             step, rows = step_of(site, moment, task), site.read(value, moment)
@@ -178,12 +190,13 @@ class _Pushes:
                 direction = torch.special.ndtri(moment.episodes.uniform("decode/direction", shape=(site.width,)))
                 change = change.norm(dim=2, keepdim=True) * normalize(direction, dim=1)[:, None]
             change = change.where(~reading.isnan().view(len(reading), -1, 1), 0)
+            met.update(moment.episodes.index[change.flatten(1).any(1)].tolist())
             return site.moved(value, moment, change.expand_as(rows))
 
-        return {
-            column: self._utility({site.site: partial(push, at_random=at_random)}) if probes else self.blank
-            for column, at_random in (("pushed", False), ("random", True))
-        }
+        pushed = self._utility({site.site: partial(push, at_random=False)}) if probes else self.blank
+        if len(met) < MIN_PAIRS:
+            return {"pushed": self.blank, "random": self.blank}
+        return {"pushed": pushed, "random": self._utility({site.site: partial(push, at_random=True)})}
 
 
 def _figures(key: str, variable: Variable, spans: list[str]) -> dict[str, Figure]:
@@ -242,45 +255,51 @@ def _verdict(
     sites: Mapping[str, list[str]],
     variables: Mapping[str, Variable],
     negligible: float,
+    episodes: int,
 ) -> str:
+    def mean(kind: str, key: str) -> float:
+        return 0 if (figure := metrics[f"{kind}/{key}"]) is None else figure.mean
+
+    def told(name: str, site: str) -> str:
+        key, form = f"{name}/{site}", ".0%" if variables[name].classes else ".2f"
+        untrained = f", untrained {mean('untrained', key):{form}}" if metrics[f"untrained/{key}"] else ""
+        return f"{name} at {site} ({mean('decoded', key):{form}}{untrained})"
+
+    def strength(place: tuple[str, str]) -> tuple[int, float, float]:
+        key = "/".join(place)
+        return list(_Finding).index(found[place]), -abs(mean("effect", key)), -mean("gain", key)
+
+    places = [(name, site) for name, own in sites.items() for site in own]
+    found = {place: one for place in places if (one := _finding("/".join(place), metrics, negligible))}
+    ranked = sorted(found, key=strength)
+    best = {name: (name, site) for name, site in reversed(ranked)}
+    # Each variable's best site goes before any variable's second.
+    named = sorted(ranked, key=lambda place: place != best[place[0]])[:_MOST_NAMED]
+    sentences = [
+        f"{finding}: {', '.join(told(*place) for place in own)}"
+        for finding in _Finding
+        if (own := [place for place in named if found[place] is finding])
+    ]
+    if len(ranked) > len(named):
+        sentences.append(f"The table has {len(ranked) - len(named):,} more")
     probed = [name for name, own in sites.items() if any(metrics[f"decoded/{name}/{site}"] for site in own)]
-    sentences = [_about(name, variables[name], sites[name], metrics, negligible) for name in probed]
-    if probed:
-        sentences.append("That a variable is decodable does not show that it is used; mirroring it tests that.")
+    if unread := ", ".join(name for name in probed if name not in best):
+        sentences.append(f"Not clearly decodable at any site: {unread}")
     if rare := ", ".join(name for name in sites if name not in probed):
-        sentences.append(f"Too few episodes have {rare}: a probe needs {FEWEST} in each half, and values that differ.")
+        sentences.append(f"Too few episodes have {rare}: a probe needs {FEWEST} in each half, and values that differ")
     if unplaced := ", ".join(name for name in variables if name not in sites):
-        sentences.append(f"No site has the rows of {unplaced}.")
-    return " ".join(sentences)
+        sentences.append(f"No site has the rows of {unplaced}")
+    return f"{'. '.join(sentences)} (n = {episodes:,})."
 
 
-def _is_decodable(key: str, metrics: Mapping[str, Interval | None]) -> bool:
-    gain, decoded = metrics[f"gain/{key}"], metrics[f"decoded/{key}"]
-    return bool(gain and decoded and _sign(gain) > 0 and gain.mean >= _CLEAR_GAIN * (1 - decoded.mean + gain.mean))
-
-
-def _use(key: str, metrics: Mapping[str, Interval | None], negligible: float) -> str:
-    if (effect := metrics[f"effect/{key}"]) is None:
-        return "decodable, and untested for use,"
+def _finding(key: str, metrics: Mapping[str, Interval | None], negligible: float) -> _Finding | None:
+    gain, decoded, effect = (metrics[f"{kind}/{key}"] for kind in ("gain", "decoded", "effect"))
+    if gain is None or decoded is None or _sign(gain) <= 0:
+        return None
+    if gain.mean < _CLEAR_GAIN * (1 - decoded.mean + gain.mean):
+        return _Finding.PARTLY
+    if effect is None:
+        return _Finding.UNTESTED
     if not _sign(effect) or abs(effect.mean) < negligible:
-        return "decodable, with no clear sign of use,"
-    specific = _sign(metrics[f"beyond_random/{key}"]) == _sign(effect)
-    return "decodable and used" if specific else "decodable, where a random push does as much harm,"
-
-
-def _about(
-    name: str, variable: Variable, sites: list[str], metrics: Mapping[str, Interval | None], negligible: float
-) -> str:
-    def shown(kind: str, key: str) -> str:
-        form = "+.2f" if kind == "effect" else ".0%" if variable.classes else ".2f"
-        return "none" if (figure := metrics[f"{kind}/{key}"]) is None else format(figure.mean, form)
-
-    keys, found = {site: f"{name}/{site}" for site in sites}, dict[str, list[str]]()
-    for site, key in keys.items():
-        if _is_decodable(key, metrics):
-            beside = ", ".join(f"{kind} {shown(kind, key)}" for kind in ("control", "untrained", "effect"))
-            found.setdefault(_use(key, metrics, negligible), []).append(f"{site} ({shown('decoded', key)}; {beside})")
-        elif _sign(metrics[f"gain/{key}"]) > 0:
-            found.setdefault("only partly decodable", []).append(f"{site} ({shown('decoded', key)})")
-    clauses = [f"{how} at {', '.join(found[how])}" for how in sorted(found)]
-    return f"The variable {name} is {', and '.join(clauses) or 'not clearly decodable at any site'}."
+        return _Finding.UNUSED
+    return _Finding.USED if _sign(metrics[f"beyond_random/{key}"]) == _sign(effect) else _Finding.FRAGILE

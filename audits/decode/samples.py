@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from zlib import crc32
 
 import torch
 from jaxtyping import Float, Float64, Int64
@@ -30,7 +31,7 @@ class Samples:
     """Its place among the subject's episodes."""
     value: Float64[Tensor, " sample"]
     input_type: Int64[Tensor, " sample"]
-    """Equal in rows that have been shown the same features so far. The control task labels these at random."""
+    """Equal in rows that have been shown the same features and text so far. The control labels these at random."""
     vector: Float[Tensor, "sample width"]
     untrained: Float[Tensor, "sample width"] | None
 
@@ -118,7 +119,11 @@ class _Batch:
         # A polynomial hash, which wraps round.
         factors = torch.full((bits.shape[2] + 1,), 0x2545F4914F6CDD1D).cumprod(0)
         before = pad(self.types[-1], (0, bits.shape[1] - self.types[-1].shape[1])) if self.types else 0
-        self.types.append(((bits * factors[:-1]).sum(2) + before + 1) * factors[-1] * step.observation.present.cpu())
+        texts = step.observation.text
+        told = 0 if texts is None else torch.tensor([[crc32(text.encode(errors="replace"))] for text in texts])
+        self.types.append(
+            ((bits * factors[:-1]).sum(2) + told + before + 1) * factors[-1] * step.observation.present.cpu()
+        )
 
     def input_types(self, name: str, step: int, episode: Tensor, row: Tensor) -> Int64[Tensor, " sample"]:
         """Where the variable's rows are no observation's, as in a supervised task, each is a type of its own."""

@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from wired_probes import BitTask, SwitchEnv, Wired, WiredPredictor
@@ -18,6 +19,7 @@ from tensegra.rollout import FALSE_TRUE, Variable
 from tensegra.runs import load_checkpoint
 
 SITES = ["workspace", "head_output", "aside"]
+NO_USE = "Decodable, with no clear sign of use"
 
 
 def decode(env=None, agent=None, episodes=160, **options):
@@ -41,17 +43,38 @@ def test_the_circuit_and_the_decoys_are_decodable_and_only_the_circuit_is_used(w
         assert wired.metrics[f"decoded/bit/{site}/2"].mean == 1
     assert all(wired.metrics[f"effect/bit/{site}"].mean == -1 for site in circuit)
     assert all(wired.metrics[f"effect/bit/{site}"].mean == 0 for site in decoys)
-    used, unused = wired.verdict.split("bit is decodable and used at")[1].split(". ")[0].split("no clear sign of use")
+    used, unused = decode(sites=SITES, by_head=True, variables=["bit"], episodes=48).verdict.split(". ")
+    assert (used.partition(":")[0], unused.partition(":")[0]) == ("Decodable and used", NO_USE)
     assert [site in used for site in (*circuit, *decoys)] == [True, True, False, False]
     assert all(site in unused for site in decoys)
-    assert "decodable does not show that it is used" in wired.verdict
+
+
+def test_the_verdict_names_four_readings_and_each_decodable_variable(wired):
+    bit, level = (wired.verdict.count(f"{name} at ") for name in ("bit", "level"))
+    assert (bit + level, min(bit, level) > 0, wired.verdict.count("n = ")) == (4, True, 1)
+
+
+def test_inputs_that_differ_only_in_their_text_have_a_control_task():
+    class Told(SwitchEnv):
+        def observe(self, state):
+            seen, texts = super().observe(state), np.array([str(row) for row in state.noise.tolist()], dtype=object)
+            return replace(seen, features=0 * seen.features, text=texts)
+
+    assert decode(Told(), episodes=32, variables=["bit"], sites=["workspace"]).metrics["control/bit/workspace"].n == 32
+
+
+def test_a_push_that_meets_no_value_is_no_effect_of_zero():
+    late = Variable(lambda state: state.bit.long().where(torch.arange(len(state.bit))[:, None] >= 16, -1), FALSE_TRUE)
+    found = decode(declaring(bit=late), episodes=64, sites=["workspace"], pushed=16)
+    assert found.metrics["decoded/bit/workspace"].mean > 0.9
+    assert found.metrics["effect/bit/workspace"] is None
 
 
 def test_what_the_agent_is_never_shown_is_not_decoded_from_held_out_episodes(wired):
     for name in ("decoded/unseen/workspace", "control/bit/workspace"):
         assert abs(wired.metrics[name].mean - 0.5) < 0.08
     assert wired.metrics["effect/unseen/workspace"] is None
-    assert "unseen is not clearly decodable" in wired.verdict
+    assert "Not clearly decodable at any site: unseen" in wired.verdict
 
 
 def test_a_number_for_each_episode_is_read_from_the_mean_of_the_rows(wired):
