@@ -39,7 +39,6 @@ class AuditResult:
         self._name, self.findings, self.verdict = name, findings, findings.verdict
         self.metrics: dict[str, Interval | None] = findings.metrics
 
-    @property
     def table(self) -> pd.DataFrame:
         """A row a figure: its `mean`, `low`, `high`, `n` and `meaning`. With nothing to count, `n` is 0 beside NaNs."""
         blank = Interval(float("nan"), float("nan"), float("nan"), 0)
@@ -59,12 +58,12 @@ class AuditResult:
         return audit_plots(self._name, self.metrics, self.findings.figures, self.findings.maps)
 
     def __repr__(self) -> str:
-        shown = self.table.drop(columns="meaning")
+        shown = self.table().drop(columns="meaning")
         return f"{self.verdict}\n{shown.to_string(float_format='{:.4g}'.format, na_rep='', max_rows=_SHOWN_ROWS)}"
 
     def _repr_html_(self) -> str:
         plots = "".join(plot.image() for plot in self._plots.values())
-        table = self.table.to_html(float_format="{:.4g}".format, na_rep="", max_rows=_SHOWN_ROWS)
+        table = self.table().to_html(float_format="{:.4g}".format, na_rep="", max_rows=_SHOWN_ROWS)
         return f"<p><b>{html.escape(self.verdict)}</b></p>{plots}{table}"
 
 

@@ -48,7 +48,7 @@ def test_the_call_gives_the_figures_of_the_command(tmp_path):
     env = tensegra.registry.build(Kind.ENVIRONMENT, run.config["env"])
     result = tensegra.audit("returns", env, checkpoint="builtin:program", episodes=3, seed=2)
     assert (result.metrics, result.verdict) == (run.metrics, run.summary["verdict"])
-    assert result.table.loc["success/drop", "mean"] == run.metrics["success/drop"].mean
+    assert result.table().loc["success/drop", "mean"] == run.metrics["success/drop"].mean
     assert "change in success" in [axes.get_title() for axes in result.plot().axes]
 
 
@@ -60,7 +60,7 @@ def test_a_cell_with_nothing_to_count_is_no_zero():
     assert [patch.get_xy() for patch in axes.patches if patch.get_hatch()] == [(0, 1), (1, 1)]
     assert (mesh.norm.vmin, mesh.norm.vmax) == (-0.25, 0.25)
     assert [(text.get_text(), text.get_weight()) for text in axes.texts] == [("-0.25", "bold"), ("0.00", "normal")]
-    assert result.table.loc["effect/c", ["mean", "n"]].fillna(-1).tolist() == [-1, 0]
+    assert result.table().loc["effect/c", ["mean", "n"]].fillna(-1).tolist() == [-1, 0]
     assert [axes.get_title() for axes in result.plot("figures").axes] == ["x"]
     shown = result._repr_html_()
     assert (shown.count("<img"), "<falls>" in shown, "<i>" in shown) == (2, False, False)
