@@ -225,7 +225,7 @@ def audit_directions(settings: Mapping[str, Any], trained: Mapping[str, Any]) ->
 
 def _untrained(settings: Mapping[str, Any], trained: Mapping[str, Any]) -> Job:
     filled = inherit(settings, trained)
-    return prepare({**trained, **{g: filled[g] for g in INHERITED}, **_ON_CPU}, untrained=True, loop_for="an audit")
+    return prepare({**trained, **{g: filled[g] for g in INHERITED}, **_ON_CPU}, untrained=True, sampled=True)
 
 
 class Declarations:

@@ -60,3 +60,14 @@ def test_it_resumes_to_the_same_figures_and_stops_at_a_changed_file(tmp_path, mo
         series.write("\n")
     assert study("parts") == 1
     assert "input files have changed since: env.series" in capsys.readouterr().err
+
+
+def test_a_study_audits_a_supervised_task_unless_the_audit_needs_a_loop(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parents[2] / "examples/dynamics", tmp_path / "data"))
+    monkeypatch.setattr(analyse, "draw", lambda *_: None)
+    for audit, status in (("returns", 1), ("heads", 0)):
+        protocol = PROTOCOL.replace("{episodes: 8}", f"{{episodes: 8, audit: {audit}}}")
+        Path("own.yaml").write_text(protocol.replace("metric: mse, better: lower", "metric: utility/attention.head.0"))
+        assert main(["study", "study=own.yaml", "device=cpu", f"out={audit}"]) == status
+    assert "is a supervised task" in capsys.readouterr().err
+    assert json.loads(Path("heads/summary.json").read_text())["contrasts"]["cost/halved"]["gain"]["mean"] != 0
