@@ -42,7 +42,8 @@ def at(
         calls: Of a site that is passed several times in a microstep, as `Moment.call` counts them.
         rows: Places along axis 1, such as candidates or tokens; or a function that gives a mask over them.
         heads, relations: At a `Tap` that has them, their names or numbers.
-        subspace: Directions of the last axis, which need not be orthonormal. Gradients reach them.
+        subspace: Directions of the last axis, or of all those after the rows, flattened. They need not be orthonormal,
+            and gradients reach them.
     """
     steps, indices = _numbers("microsteps", microsteps), _numbers("episodes", episodes)
     passes, places = _numbers("calls", calls), rows if callable(rows) else _numbers("rows", rows)
@@ -136,9 +137,10 @@ def _channel_mask(kind: str, names: list[int | str], moment: Moment) -> Bool[Ten
 
 def _within(subspace: Tensor, given: Any, value: Any) -> Tensor:
     """The value, moved by the projection of the change onto the span of these directions."""
-    if not (isinstance(value, Tensor) and value.is_floating_point() and value.shape[-1:] == subspace.shape[-1:]):
-        raise InputError(f"subspace needs a float tensor of width {subspace.shape[-1]}, got {values.describe(value)}")
-    basis = subspace.reshape(-1, subspace.shape[-1]).to(value.device, torch.promote_types(value.dtype, torch.float32))
-    change = (given - value).to(basis.dtype) @ torch.linalg.pinv(basis) @ basis
-    moved: Tensor = value + change.to(value.dtype)
+    width, floats = subspace.shape[-1], isinstance(value, Tensor) and value.is_floating_point()
+    if not (floats and (value.shape[-1:] == (width,) or (value.ndim > 3 and value.shape[2:].numel() == width))):
+        raise InputError(f"subspace needs a float tensor of width {width}, got {values.describe(value)}")
+    basis = subspace.reshape(-1, width).to(value.device, torch.promote_types(value.dtype, torch.float32))
+    change = (given - value).reshape(-1, width).to(basis.dtype) @ torch.linalg.pinv(basis) @ basis
+    moved: Tensor = value + change.view(value.shape).to(value.dtype)
     return moved

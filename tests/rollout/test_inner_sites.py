@@ -156,6 +156,8 @@ def test_a_subspace_keeps_only_the_change_within_its_span():
     assert torch.autograd.grad(moved[0, 0], direction)[0].any()
     with pytest.raises(InputError, match="subspace needs a float tensor of width 2"):
         passed(value, subspace=torch.ones(2))
+    across_heads = torch.tensor([1.0, 0, 0, 1])
+    assert_close(passed(torch.ones(1, 1, 2, 2), subspace=across_heads), 1 - torch.eye(2)[None, None])
 
 
 def test_a_hook_ends_with_its_block_and_touches_no_other_thread_or_inner_call():
