@@ -42,6 +42,7 @@ from .teachers import taught_moves
 from .wfformat import files_in, read_wfformat
 
 CHECKPOINT = Path(__file__).parent / "checkpoint"
+LOCAL_CHECKPOINT = Path(__file__).parent / "checkpoint_local"
 PATIENCE = 4
 """Under the no-progress rule, this many microsteps in a row with no effect end the episode as a failure."""
 _TOKENS_IN_A_BATCH = 8_192

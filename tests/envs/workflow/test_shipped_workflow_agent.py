@@ -1,7 +1,7 @@
 import matplotlib.image
 import numpy as np
 
-from tensegra.envs.workflow import ValidateAll, WorkflowConfig, WorkflowEnv
+from tensegra.envs.workflow import CostAware, ValidateAll, WorkflowConfig, WorkflowEnv
 from tensegra.envs.workflow.picture import draw_episode
 from tensegra.rollout import Episodes, evaluate
 from tensegra.runs import load_checkpoint
@@ -24,3 +24,13 @@ def test_the_picture_shows_reuse_only_where_there_was_some(tmp_path):
 
     assert blue(announced=0, pinned=1)
     assert not blue(missing=1)
+
+
+def test_the_local_agent_beats_cost_aware_on_larger_graphs_and_needs_its_edges():
+    options, episodes = {"steps": (60, 120), "depth": (3, 8), "spread": 2}, Episodes.range(16)
+    env, cut = (WorkflowEnv(WorkflowConfig(features="local", edges=edges, **options)) for edges in ("all", "none"))
+    agent = load_checkpoint("builtin:workflow_local").agent(env)
+    own, rule = evaluate(env, agent, episodes), evaluate(WorkflowEnv(WorkflowConfig(**options)), CostAware(), episodes)
+    assert own["success"].all()
+    assert own["utility"].mean() > rule["utility"].mean()
+    assert evaluate(cut, agent, episodes)["success"].mean() < 0.2

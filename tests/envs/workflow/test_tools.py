@@ -19,6 +19,7 @@ from tensegra.envs.workflow.tools import FailureKind, Outcome, Pipeline, PolicyS
 from tensegra.halting import Conclusion
 
 POLICIES = ["recompute", "reuse_by_key", "validate_all", "cost_aware", "random", "builtin:workflow"]
+POLICIES += ["builtin:workflow_local"]
 
 
 def number(file: Path) -> int:
@@ -166,6 +167,12 @@ def test_a_checkpoint_drives_a_run(pipeline, inputs, tmp_path):
     WorkspaceAgent.from_pretrained("builtin:workflow").save_pretrained(tmp_path / "agent")
     edit_silently(inputs["file"], "4")
     assert pipeline.run(inputs, policy=tmp_path / "agent").results == {"scaled": 0, "parity": 0, "number": 4}
+
+
+def test_an_agent_is_shown_the_observation_that_it_was_built_for(pipeline, inputs):
+    edit_silently(inputs["file"], "4")
+    agent = WorkspaceAgent.from_pretrained("builtin:workflow_local")
+    assert pipeline.run(inputs, policy=agent).results == {"scaled": 0, "parity": 0, "number": 4}
 
 
 def test_the_policy_is_shown_measured_time_as_cost(monkeypatch):
