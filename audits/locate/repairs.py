@@ -8,7 +8,7 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from tensegra.rollout import Action, Intervention, Moment, Oracle, Review, Reviewer, Site
-from tensegra.rollout.review import Repair, judge, repaired
+from tensegra.rollout.review import Repair, Repairer, judge, repaired
 from tensegra.runs import Subject
 
 from .errors import Error, trace
@@ -44,12 +44,14 @@ def try_repairs(
     mender = _Mender(batch, oracle, trials, elsewhere)
     interventions: dict[str, Intervention] = {**mender.reader.interventions, Site.PROPOSAL: mender}
     courses = trace(batch, oracle, 1, interventions, {row: error for row, (error, _) in trials.items()})
+    # These make the oracle's whole move, which is sure to move the error. So only a rescue shows anything.
+    whole = (Repair.INSERT, Repair.BIND) if isinstance(oracle, Repairer) else (Repair.INSERT,)
     effects = {}
     for row in mender.begun:
         rescued, first = courses[row].outcome.success >= 1, next(iter(courses[row].errors), None)
         # With labels alone an error is any deviation, and whatever removed the first would move it.
         later = isinstance(oracle, Reviewer) and first is not None and first.microstep > trials[row][0].microstep
-        later &= trials[row][1] is not Repair.INSERT  # It is the oracle's whole move, and so sure to be right.
+        later &= trials[row][1] not in whole
         effects[row] = Effect(rescued, None if rescued else first, rescued or later)
     return effects
 
