@@ -114,6 +114,7 @@ def attend(
     if isinstance(structure, Census):
         _check(module, attention_mask, options)
         structure.calls.append((module, heads, queries, keys))
+    if isinstance(structure, Census) or not hasattr(module, "pattern"):  # `install` has yet to give it its sites.
         return _plain(module, query, key, value, attention_mask, **options)
     if structure is not None and (bound := structure.bindings(module, queries, keys)):
         graph = (*bound, structure.relations, structure.strength[list(structure.layers).index(module)])

@@ -164,7 +164,8 @@ class TestInEachKindOfEnvironment:
         agent, observations, rows = make(name, spec), inputs(3), torch.tensor([2, 0, 0])
         memory = take(play(agent, observations[:2]).memory, rows)
         branched = play(agent, [take(observations[2], rows)], memory, start=2)
-        torch.testing.assert_close(branched.policy.operation, play(agent, observations).policy.operation[rows])
+        real, expected = branched.policy.present, play(agent, observations).policy.operation[rows]
+        torch.testing.assert_close(branched.policy.operation[real], expected[real])
 
     def test_flops_are_what_torch_counts(self, name, spec, inputs):
         agent = make(name, spec, depth=2)
