@@ -13,8 +13,10 @@ from tensegra.agents import OracleAgent
 from tensegra.audits import LocateAudit
 from tensegra.problems import DerivationEnv, Problem, ProblemEnv
 from tensegra.rollout import Action, Contract, Decision, Episodes
+from tensegra.rollout.review import Repair
 from tensegra.runs import Subject, run_audit
 from tensegra.symbolic import Adds, Consumed
+from tensegra.workspace import JointPolicy
 
 
 def add(a: int, b: int) -> int:
@@ -216,3 +218,20 @@ ONE_STEP, TWO_STEPS = (80, ["subtract", "a", "b"]), (83, ["add", ["subtract", "a
 def test_one_part_of_a_derivations_move_is_repaired(question, moves, fault):
     env = sums(*question)
     assert faults(locate(env, Reciting(env, moves), 1)) == {fault}
+
+
+@pytest.mark.parametrize(
+    ("given_b_then_c", "repaired"),
+    [("answer add", ("answer add", 2, 3)), ("answer subtract", ("answer subtract", 3, 2))],
+)
+def test_each_right_value_of_the_part_is_tried_and_the_agent_chooses_the_rest(given_b_then_c, repaired):
+    env = sums(23, ["add", "b", "c"])
+    state, names = env.reset(Episodes.range(1)), env.spec.operations
+    moves = torch.zeros(1, state.rows, state.rows, len(names))
+    liked = [(given_b_then_c, 2, 3), ("answer subtract", 3, 2), ("answer subtract", 1, 2)]
+    for liking, (name, left, right) in enumerate(liked, 1):
+        moves[0, left, right, names.index(name)] = liking
+    nodes = torch.arange(state.rows)[None]
+    policy = JointPolicy.of(moves, nodes < 4, nodes == 0)
+    action = env.repaired(state, policy.choose()[0], Repair.OPERANDS, policy)
+    assert (names[action.operation[0, 0]], *action.operands[0, 0].tolist()) == repaired

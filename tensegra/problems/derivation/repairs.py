@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
 from tensegra.problems.examples import QUESTION
@@ -38,7 +38,7 @@ def repaired_moves(
         if (allowed := _allowed(good, own, repair)) is not None:
             joint = isinstance(policy, JointPolicy)
             liking = policy.moves[row].detach().cpu().view_as(good) if joint else _likeness(good, own)
-            best = liking.float().masked_fill(~allowed, -torch.inf).argmax()
+            best = _chosen(liking.float().masked_fill(~allowed, -torch.inf), good, _PARTS.get(repair, "operation"))
             left, right, operation[at] = torch.unravel_index(best, acceptable.shape[1:])
             operands[at] = torch.stack([left, right])
     return replace(action, operation=operation, operands=operands, commit=commit)
@@ -62,6 +62,20 @@ def _allowed(good: Tensor, own: tuple[int, ...], repair: Repair) -> Tensor | Non
     for other in right.values():
         allowed = allowed & other if other.expand_as(good)[own] else allowed
     return allowed
+
+
+def _chosen(liking: Tensor, good: Tensor, part: str) -> Int64[Tensor, ""]:
+    """The agent's favourite move given each value of the part. Of those, one that is good if any is, as a flat index.
+
+    A part may have several right values, and the agent may know how to go on from only one of them.
+    """
+    axes, liking = _AXES[part], liking.flatten()
+    moves = torch.arange(len(liking)).view_as(good).movedim(axes, tuple(range(len(axes))))
+    by_value = moves.flatten(len(axes)).flatten(0, -2)
+    favourites = by_value.gather(1, liking[by_value].argmax(1, keepdim=True))[:, 0].sort().values
+    sound = favourites[good.flatten()[favourites] & liking[favourites].isfinite()]
+    among = sound if len(sound) else favourites
+    return among[liking[among].argmax()]
 
 
 def _likeness(moves: Tensor, own: tuple[int, ...], without: str = "") -> Float[Tensor, "left right final function"]:
