@@ -35,7 +35,7 @@ _LISTED = 10
 def study(arguments: Sequence[str]) -> int:
     """Run or analyse a study. The exit status is 0 if it has finished, whether or not it met its gates."""
     if not arguments or {"-h", "--help"} & set(arguments):
-        listing = [f"  {name:<14}{read_protocol(path).question}" for name, path in shipped().items()]
+        listing = [f"  {name:<19} {read_protocol(path).question}" for name, path in shipped().items()]
         print(_USAGE, *(listing or ["  none"]), sep="\n")
         return 0
     if flags := [argument for argument in arguments if argument.startswith("-")]:
