@@ -207,8 +207,9 @@ def _lay_out(config: PointersConfig, episodes: Episodes) -> tuple[Layout, Int64[
 
 def _graph(layout: Layout, bound: Int64[Tensor, "batch name"]) -> RuntimeGraph:
     """The public graph while the names are bound to these cells."""
-    cursor, cell = layout.entity.where(layout.symbol == Symbol.CURSOR, -1), _of(layout.entity, bound)
-    sources = layout.name_entity, cursor, cursor, cell
+    name, order = layout.name_entity.sort(1)  # The layout has them as the walks visit them, which would show the path.
+    cursor, cell = layout.entity.where(layout.symbol == Symbol.CURSOR, -1), _of(layout.entity, bound.gather(1, order))
+    sources = name, cursor, cursor, cell
     source, target = torch.cat(sources, 1), torch.cat([cell, cursor, _of(layout.entity, layout.link), sources[0]], 1)
     relation = torch.cat([torch.full_like(ends, number) for number, ends in enumerate(sources)], 1)
     present, weight = layout.entity_present, (source >= 0).float()

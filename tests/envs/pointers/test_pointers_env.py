@@ -94,3 +94,11 @@ def test_an_episode_is_the_same_whatever_its_batch_and_a_branch_is_a_copy():
 def test_a_heap_with_more_names_than_there_is_room_for_is_refused():
     with pytest.raises(InputError, match="room for 2,048 names"):
         PointersConfig(hops=(1, 1000))
+
+
+def test_the_order_of_the_edges_does_not_show_the_path():
+    graph = ENV.observe(ENV.reset(Episodes.range(8))).graph
+    for source, relation, weight in zip(graph.source, graph.relation, graph.weight, strict=True):
+        names = source[(relation == 0) & (weight > 0)].tolist()
+        assert len(names) > 1
+        assert names == sorted(names)
