@@ -22,7 +22,7 @@ from tensegra.pretrained.loading import text_model
 from tensegra.pretrained.mentions import tokenise
 from tensegra.pretrained.reader import Reader
 from tensegra.rollout import Observation, Spec
-from tensegra.taps import is_hooked
+from tensegra.taps import is_hooked, listening
 from tensegra.workspace.flops import costs, row_flops, row_wise
 from tensegra.workspace.parts import Rows
 from tensegra.workspace.perception import Perception
@@ -153,7 +153,7 @@ class PretrainedPerception(nn.Module):
         # A trainer that cuts the gradient has changed the weights too.
         learning = torch.is_grad_enabled() and self.reader.summary.requires_grad
         # An intervention meets every episode at every microstep, as it does at any other site.
-        hooked = any(map(is_hooked, (*self.backbone.sites.values(), *self.reader.modules())))
+        hooked = listening() and any(map(is_hooked, (*self.backbone.sites.values(), *self.reader.modules())))
         if previous is None or hooked or (learning and not previous.summary.requires_grad):
             return self._read(text, spans, relations)
 
