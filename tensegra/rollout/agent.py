@@ -24,6 +24,11 @@ class Contract:
     priors: tuple[str, ...] = ()
 
 
+def untouched(site: str, value: Any) -> Any:
+    """The `Context.site` of a rollout with no intervention. An agent that is given it may take short cuts."""
+    return value
+
+
 @dataclass(frozen=True)
 class Context:
     """Per-microstep services for `Agent.act`: the step index, keyed random draws and the intervention hook."""
@@ -31,7 +36,7 @@ class Context:
     microstep: int
     uniform: Callable[[str, tuple[int, ...]], Tensor]
     """`uniform(stream, shape)` gives `[batch, *shape]` draws keyed by episode and microstep, so arms are paired."""
-    site: Callable[[str, Any], Any]
+    site: Callable[[str, Any], Any] = untouched
     """`site(name, value)` gives the value to go on with."""
     explore: bool = False
     """Sample from the policy, rather than take its mode."""

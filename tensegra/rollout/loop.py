@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from tensegra.batches import CPU, detach, move, take
 from tensegra.halting import Conclusion, Counter, ModelView, MontyIsDone, Result, Strategy
-from tensegra.rollout.agent import Agent, Context, Decision, PrivilegedAgent
+from tensegra.rollout.agent import Agent, Context, Decision, PrivilegedAgent, untouched
 from tensegra.rollout.declarations import Narrows, Ragged
 from tensegra.rollout.env import Env, Transition
 from tensegra.rollout.episodes import Episodes
@@ -98,7 +98,7 @@ def rollout(
     upload, on_cpu, privileged = _Upload(device), device == CPU, isinstance(agent, PrivilegedAgent)
     narrows = narrow and on_cpu and isinstance(env, Ragged) and env.ragged
     narrowed = agent.narrowed if narrows and isinstance(agent, Narrows) else None
-    site: Callable[..., Any] = _untouched
+    site: Callable[..., Any] = untouched
     modules: dict[str, nn.Module] = {}
 
     for microstep in count():
@@ -161,15 +161,11 @@ def device_of(agent: object) -> torch.device:
     return next((weight.device for weight in agent.parameters()), CPU) if isinstance(agent, nn.Module) else CPU
 
 
-def _untouched(site: str, value: Any) -> Any:
-    return value
-
-
 def context_at(
     episodes: Episodes,
     microstep: int,
     device: torch.device,
-    site: Callable[[str, Any], Any] = _untouched,
+    site: Callable[[str, Any], Any] = untouched,
     *,
     explore: bool,
 ) -> Context:
