@@ -1,6 +1,6 @@
 # @package _global_
 trainer:
-  steps: 160
+  steps: 280
   episodes: 16
   matrix_learning_rate: 0.01
   select_every: 40

@@ -1,6 +1,7 @@
 format: 1
 question: Does binding again from the state follow returned numbers through a changing graph, and is the rest of our attention more than a mask?
 seeds: [0, 1, 2]
+evaluation_seed: 2  # The length of training was chosen after seeing the episodes of 0 and 1.
 # Each arm on pointers has the better of two matrix learning rates, 0.01 and 0.03, on the selection split of seed 0.
 # A tie keeps the recipe's 0.01.
 arms:
