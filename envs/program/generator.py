@@ -4,9 +4,9 @@ A program grows from its result down. Each operand is built before its consumer 
 branch will run, and an arithmetic operation can be one that keeps the numbers small.
 """
 
-from dataclasses import replace
 from fractions import Fraction
 from random import Random
+from typing import NamedTuple
 
 from tensegra import InputError
 from tensegra.symbolic import BOOLEAN, NUMBER, Failure, Type
@@ -69,15 +69,20 @@ def turns_on_condition(program: Program) -> bool:
     )
 
 
+class _Pool(NamedTuple):
+    """The nodes of one type that a leaf may read again."""
+
+    live: list[int]
+    dead: list[int]
+    literals: list[int]
+
+
 class _Builder:
     def __init__(self, shape: Shape, random: Random, dead: int) -> None:
         self.shape, self.random, self.dead = shape, random, dead
         self.nodes: list[Node] = []
         self.values: list[Value] = []
-        self.results: dict[tuple[Type, bool], list[int]] = {
-            (k, live): [] for k in (NUMBER, BOOLEAN) for live in (True, False)
-        }
-        self.literals: dict[Type, list[int]] = {NUMBER: [], BOOLEAN: []}
+        self.numbers, self.booleans = _Pool([], [], []), _Pool([], [], [])
         self.zero_division = 0.0
         self.branch_size = 1
 
@@ -125,8 +130,9 @@ class _Builder:
         else:
             operand_kind = BOOLEAN if kind is BOOLEAN and self.chance(0.2) else NUMBER
             first = self.share(size - 1)
-            left = yield self.expression(operand_kind, first, live)
-            right = yield self.expression(operand_kind, size - 1 - first, live)
+            rest = size - 1 - first
+            left = (yield self.expression(operand_kind, first, live)) if first else self.leaf(operand_kind, live)
+            right = (yield self.expression(operand_kind, rest, live)) if rest else self.leaf(operand_kind, live)
             if kind is BOOLEAN:
                 symbols = _COMPARISONS if operand_kind is NUMBER else (Symbol.EQ, Symbol.NE)
                 index = self.add(self.random.choice(symbols), left, right)
@@ -134,7 +140,8 @@ class _Builder:
                 index = self.divide_by_zero(left)
             else:
                 index = self.arithmetic(left, right)
-        self.results[kind, live].append(index)
+        pool = self.numbers if kind is NUMBER else self.booleans
+        (pool.live if live else pool.dead).append(index)
         return index
 
     def lazy(self, kind: Type, size: int, live: bool) -> Recursion[int]:
@@ -178,22 +185,22 @@ class _Builder:
 
     def leaf(self, kind: Type, live: bool) -> int:
         # Executed code reads only what is executed anyway, so that the count stays exact.
-        computed = self.results[kind, True]
+        computed, dead, literals = self.numbers if kind is NUMBER else self.booleans
         if computed and self.chance(self.shape.hub if live else self.shape.dead_hub):
             return computed[0]
-        earlier = computed if live or self.chance(0.5) else self.results[kind, False]
+        earlier = computed if live or self.chance(0.5) else dead
         if earlier and self.chance(self.shape.reuse):
             return self.random.choice(earlier)
-        if self.literals[kind] and self.chance(self.shape.reuse):
-            return self.random.choice(self.literals[kind])
+        if literals and self.chance(self.shape.reuse):
+            return self.random.choice(literals)
         if kind is BOOLEAN:
             return self.literal(self.chance(0.5))
         spread = self.random.choice((3, 20, 20, 10**3, 10**6, _LARGEST))
         return self.literal(Fraction(self.random.randint(-spread, spread), self.random.choice((1, 1, 1, 2, 10, 100))))
 
     def literal(self, value: Fraction | bool) -> int:
-        self.literals[BOOLEAN if isinstance(value, bool) else NUMBER].append(len(self.nodes))
-        return self.append(Node(Symbol.LITERAL, value=value), value)
+        (self.booleans if isinstance(value, bool) else self.numbers).literals.append(len(self.nodes))
+        return self.append(Node(Symbol.LITERAL, (), value), value)
 
     def add(self, symbol: Symbol, *operands: int) -> int:
         values = [self.values[operand] for operand in operands]
@@ -241,7 +248,7 @@ def twin(program: Program, random: Random) -> Program:
             if isinstance(old, bool)
             else random.choice((1, -1)) * random.choice(numbers) + random.randint(-1, 1)
         )
-        changed = Program((*nodes[:index], replace(nodes[index], value=new), *nodes[index + 1 :]))
+        changed = Program((*nodes[:index], nodes[index]._replace(value=new), *nodes[index + 1 :]))
         after = evaluate(changed)
         flipped = any(test in after and bool(after[test]) != bool(before[test]) for test in computed)
         if flipped and not any(isinstance(value, Failure) for value in after.values()):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from enum import IntEnum, auto
 from fractions import Fraction
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tensegra.symbolic import ARITHMETIC, GENERIC, Failure, Operation
 
@@ -61,8 +61,7 @@ OPERATION_OF = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+class Node(NamedTuple):
     """A literal, or a symbol applied to earlier nodes."""
 
     symbol: Symbol
@@ -80,14 +79,14 @@ class Program:
     @property
     def operations(self) -> int:
         """How many operations are written, needed or not."""
-        return sum(node.symbol is not Symbol.LITERAL for node in self.nodes) - 1
+        return len([node for node in self.nodes if node.operands]) - 1
 
     @property
     def depth(self) -> int:
         """The number of edges on the longest path from the result to a literal."""
         depths: list[int] = []
         for node in self.nodes:
-            depths.append(1 + max((depths[operand] for operand in node.operands), default=-1))
+            depths.append(1 + max(map(depths.__getitem__, node.operands)) if node.operands else 0)
         return depths[-1]
 
 
@@ -113,33 +112,28 @@ def evaluate(program: Program, flip: int | None = None) -> dict[int, Value]:
 
     The lazy node `flip` takes its other branch.
     """
-    values: dict[int, Value] = {}
-
-    def demand(index: int) -> Recursion[Value]:
-        if index in values:
-            return values[index]
-        node = program.nodes[index]
-        if node.value is not None:
-            value: Value = node.value
-        elif node.symbol in BRANCHES:
-            value = yield demand(node.operands[0])
-            if not isinstance(value, Failure):
-                value = yield demand(node.operands[BRANCHES[node.symbol][bool(value) != (index == flip)]])
+    nodes, values = program.nodes, dict[int, Value]()
+    demanded = [len(nodes) - 1]
+    while demanded:
+        index = demanded[-1]
+        symbol, reads, value, _ = nodes[index]
+        if symbol in BRANCHES:
+            condition = values.get(reads[0])
+            undecided = condition is None or isinstance(condition, Failure)
+            reads = (reads[0 if undecided else BRANCHES[symbol][bool(condition) != (index == flip)]],)
+        for read in reads:
+            if read not in values:
+                demanded.append(read)
+                break
         else:
-            operands = []
-            for operand in node.operands:
-                operands.append((yield demand(operand)))
-            value = OPERATION_OF[node.symbol].apply(operands, index)
-        values[index] = value
-        return value
-
-    trampoline(demand(len(program.nodes) - 1))
+            result: Value = OPERATION_OF[symbol].apply([values[read] for read in reads], index) if reads else value
+            values[demanded.pop()] = result
     return values
 
 
 def executed(program: Program, values: dict[int, Value]) -> int:
     """The fewest commits that give the result, from what `evaluate` gave. Pointing at the answer is not one."""
-    return sum(program.nodes[index].symbol is not Symbol.LITERAL for index in values) - 1
+    return len([index for index in values if program.nodes[index].operands]) - 1
 
 
 def same(left: Value | None, right: Value | None) -> bool:

@@ -83,7 +83,8 @@ def lay_out(programs: Sequence[Program], episodes: Episodes, config: ProgramConf
     operand = tokens.start[consumer] + [operand for node in nodes for operand in node.operands]
     operands = np.full((len(nodes), MAX_OPERANDS), -1)
     operands[consumer, position] = token[operand]
-    keys, noise = _unit(drawn.keys), _unit(drawn.noise) * np.float32(config.key_noise)
+    keys = _unit(drawn.keys)
+    noisy = keys + _unit(drawn.noise) * np.float32(config.key_noise) if config.key_noise else keys
     arrival = drawn.arrival * ((symbol == Symbol.LITERAL) & (drawn.lateness < 0.5) & (config.frames > 1))
     literals = np.full(tokens.present.shape, None)
     literals[tokens.present] = np.fromiter((node.value for node in nodes), object)[shuffled]
@@ -109,7 +110,7 @@ def lay_out(programs: Sequence[Program], episodes: Episodes, config: ProgramConf
         delay=torch.from_numpy(drawn.delay),
         literals=literals,
     )
-    shown = tokens.padded(_unit(keys + noise)[shuffled])
+    shown = tokens.padded(_unit(noisy)[shuffled])
     return Tokens(tokens.padded(symbol[shuffled]), torch.from_numpy(tokens.present), shown, graph), layout
 
 
@@ -131,7 +132,7 @@ class _Draws(NamedTuple):
 
 def _draw(program: Program, random: np.random.Generator, config: ProgramConfig) -> _Draws:
     def between(low: int, high: int, size: int) -> NDArray[np.int64]:
-        return np.full(size, low) if low == high else random.integers(low, high, size, endpoint=True)
+        return np.array(low).repeat(size) if low == high else random.integers(low, high, size, endpoint=True)
 
     real = len(program.nodes)
     count = real + int(config.distractors * real + random.random())
@@ -142,7 +143,7 @@ def _draw(program: Program, random: np.random.Generator, config: ProgramConfig) 
         keys=random.standard_normal((count, KEY_WIDTH), dtype=np.float32),
         noise=random.standard_normal((count, KEY_WIDTH), dtype=np.float32),
         lateness=random.random(count),
-        edge_order=random.permutation(sum(len(node.operands) for node in program.nodes)),
+        edge_order=random.permutation(sum([len(node.operands) for node in program.nodes])),
         arrival=between(1, max(config.frames - 1, 1), count),
         latency=between(*config.latency, count),
         delay=between(*(config.delay or (0, 0)), 1),
@@ -160,7 +161,7 @@ class _Rows:
 
     def padded(self, items: NDArray[Any], padding: int = 0) -> Tensor:
         table = np.full((*self.present.shape, *items.shape[1:]), padding, dtype=items.dtype)
-        table[self.present] = items
+        table[self.row, self.place] = items
         return torch.from_numpy(table)
 
 
