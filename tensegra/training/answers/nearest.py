@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tensegra.rollout.rules import REST
 from tensegra.training.answers.rules import Rules
-from tensegra.training.answers.trials import Trials
+from tensegra.training.answers.trials import Trials, spread
 
 _TRIED, _SAMPLE = 8, 128
 
@@ -19,7 +19,7 @@ def nearest(trials: Trials, rules: Rules, agreement: NDArray[np.int64]) -> Rules
         agreement: `[symbol, move, timing]`: how often the agent committed when that rule would have, less how often it
             named the move and let the time pass.
     """
-    sample = np.unique(np.linspace(0, len(trials) - 1, min(_SAMPLE, len(trials))).astype(np.int64))
+    sample = spread(np.arange(len(trials)), _SAMPLE)
     (scores,) = trials.play(rules, sample).score
     for symbol, own in enumerate(agreement):
         for move, timing in sorted({*zip(rules.move[0, symbol], rules.timing[0, symbol], strict=True)}):

@@ -6,26 +6,39 @@ from tensegra.rollout.rules import REST
 from tensegra.symbolic.store import Indices
 from tensegra.training.answers.edits import CONDITIONS, branched, each_move, lazier, patient, simpler
 from tensegra.training.answers.rules import Rules, description_length, possible_tests
-from tensegra.training.answers.trials import Scores, Trials
+from tensegra.training.answers.trials import Scores, Trials, spread
 
-_SAMPLE, _CHECKS, _SIDES, _MOVES = 32, 4, 5, 256
+_SAMPLE, _JUDGES, _CHECKS, _SIDES, _MOVES = 32, 256, 4, 5, 256
 
 
 def polished(trials: Trials, rules: Rules, random: np.random.Generator) -> Rules:
     """Prefer more right answers; then more utility, fewer branches and early rules, fewer microsteps, likelier rules.
 
     An early rule is quick, and on small examples its neighbours' first values may always happen to be their last.
+
+    Edits are judged on a few hundred examples. Only if the result then does worse on them all are more taken.
     """
-    menu, everything = trials.menu, np.arange(len(trials))
+    everything, most = np.arange(len(trials)), _JUDGES
+    while True:
+        table = _polished(trials, rules, most, random)
+        before, after = trials.play(rules + table, everything).score.sum(1)
+        if after >= before or most >= len(trials):
+            return table
+        most *= 4
+
+
+def _polished(trials: Trials, rules: Rules, most: int, random: np.random.Generator) -> Rules:
+    menu, everything = trials.menu, spread(np.arange(len(trials)), most)
     if menu.early[rules.move, rules.timing].any():
         rules = _better(trials, rules, patient(rules, menu), everything) or rules
     while menu.lazy and (better := _better(trials, rules, lazier(rules, menu), everything)):
         rules = better
     for symbol in (rules.move[0] != REST).any(1).nonzero()[0]:
-        examples = everything[trials.contains[:, symbol] | menu.made[symbol]]
+        (examples,) = (trials.contains[:, symbol] | menu.made[symbol]).nonzero()
+        judges = spread(examples, most)
         if rules.test[0, symbol]:
-            rules = _better(trials, rules, _other_branches(trials, rules, symbol, examples, random), examples) or rules
-        while better := _better(trials, rules, simpler(rules, menu, symbol), examples):
+            rules = _better(trials, rules, _other_branches(trials, rules, symbol, examples, random), judges) or rules
+        while better := _better(trials, rules, simpler(rules, menu, symbol), judges):
             rules = better
     return rules
 
@@ -45,7 +58,7 @@ def _other_branches(trials: Trials, rules: Rules, symbol: int, examples: Indices
 
 def _better(trials: Trials, rules: Rules, tables: Rules, examples: Indices) -> Rules | None:
     """The best of the tables on a sample of the examples, if it beats `rules` on them all."""
-    sample = examples[np.unique(np.linspace(0, len(examples) - 1, min(_SAMPLE, len(examples))).astype(np.int64))]
+    sample = spread(examples, _SAMPLE)
     for _ in range(_CHECKS):
         own, *others = _merits(trials, rules + tables, trials.play(rules + tables, sample))
         if not (hopeful := sorted((i for i, merit in enumerate(others) if merit > own), key=others.__getitem__)):

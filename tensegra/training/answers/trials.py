@@ -1,5 +1,7 @@
 """Playing many tables of rules on training examples, through the one loop."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -19,6 +21,8 @@ _MOST_NODES = 400_000
 """In all the examples of a search together."""
 _OVERHEAD = 2_000
 """A microstep of any batch takes about as long as this many nodes do."""
+_REMEMBERED = 2**20 - 3
+"""The places in the table of results so far. An edit leaves most examples' rules alone, so many trials are repeats."""
 _UNSEEN = Observation(torch.zeros(0, 0, 0), torch.zeros(0, 0, dtype=torch.bool))
 
 
@@ -39,6 +43,7 @@ class Trials:
         contains: `[example, symbol]`.
         needy: `[symbol]`: its nodes start with no value, so that they probably have something to compute.
         work: In microsteps of one node. It is the search's clock, which unlike time is the same on every machine.
+            A trial counts whether it is played or remembered.
     """
 
     def __init__(self, env: Env, seed: int, count: int, split: Split = Split.TRAIN) -> None:
@@ -59,6 +64,7 @@ class Trials:
         order = table.sum(1).argsort(kind="stable")
         self._episodes, self.sizes = take(episodes, torch.from_numpy(order)), table.sum(1)[order]
         self.contains, self.needy = table[order] > 0, ~filled & ~self.menu.made
+        self._known, self._figures = np.zeros(_REMEMBERED, dtype=np.uint64), np.zeros((3, _REMEMBERED))
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -76,24 +82,52 @@ class Trials:
         `hasty` cuts off an episode that commits many times a node, as most wrong tables do for ever.
         """
         table, example = (index.ravel() for index in np.meshgrid(np.arange(len(rules)), examples))
-        figures, start = np.zeros((3, len(table))), 0
-        while start < len(table):
-            sizes = self.sizes[example[start : start + _NODES_AT_ONCE]]
-            # A batch is as wide as its largest example.
-            rows = slice(start, start + max(1, int((sizes * np.arange(1, len(sizes) + 1) <= _NODES_AT_ONCE).sum())))
-            figures[:, rows], start = self._batch(rules[table[rows]], example[rows], hasty), rows.stop
+        keys = self._keys(rules, examples, hasty).ravel()
+        places = keys % _REMEMBERED
+        figures, (new,) = self._figures[:, places], (self._known[places] != keys).nonzero()
+        for batch in self._batches(example[new]):
+            rows = new[batch]
+            figures[:, rows] = self._play(rules[table[rows]], example[rows], hasty)
+        written, first = np.unique(places[new], return_index=True)
+        self._known[written], self._figures[:, written] = keys[new[first]], figures[:, new[first]]
+        for batch in self._batches(example):
+            microsteps, width = figures[2, batch], self.sizes[example[batch.stop - 1]]
+            self.work += int(microsteps.sum() * width + _OVERHEAD * microsteps.max())
         return Scores(*figures.reshape(3, len(examples), len(rules)).transpose(0, 2, 1))
 
-    def _batch(self, rules: Rules, examples: Indices, hasty: bool) -> NDArray[np.float64]:
+    def _keys(self, rules: Rules, examples: Indices, hasty: bool) -> NDArray[np.uint64]:
+        """`[example, table]`: a Zobrist hash of the example and of the rules for those symbols that it can meet."""
+        random = np.random.default_rng(0)
+        cells = np.concatenate([rules.test[..., None], rules.eager[..., None], rules.move, rules.timing], 2)
+        codes = (cells.astype(np.uint64) * random.integers(2**64, size=cells.shape[1:], dtype=np.uint64)).sum(2)
+        meets = (self.contains[examples] | self.menu.made).astype(np.uint64)
+        return np.asarray(
+            meets @ codes.T + random.integers(2**64, size=(len(self), 2), dtype=np.uint64)[examples, int(hasty), None]
+        )
+
+    def _batches(self, examples: Indices) -> Iterator[slice]:
+        """A batch is as wide as its largest example, which is its last."""
+        start = 0
+        while start < len(examples):
+            sizes = self.sizes[examples[start : start + _NODES_AT_ONCE]]
+            rows = slice(start, start + max(1, int((sizes * np.arange(1, len(sizes) + 1) <= _NODES_AT_ONCE).sum())))
+            yield rows
+            start = rows.stop
+
+    def _play(self, rules: Rules, examples: Indices, hasty: bool) -> NDArray[np.float64]:
         distinct, copies = map(torch.from_numpy, np.unique(examples, return_inverse=True))
         episodes = take(self._episodes, distinct)
         allowance = 4.0 * self.sizes[examples] + 8 if hasty else np.inf
         env = _Trial(self.env, RuledState(take(self.env.reset(episodes), copies), rules, allowance=allowance))
         metrics = rollout(env, _Follower(env), take(episodes, copies), narrow=True).metrics
-        microsteps, success = metrics["microsteps"], metrics["success"]
-        self.work += int(microsteps.sum()) * int(self.sizes[examples[-1]]) + _OVERHEAD * int(microsteps.max())
+        success = metrics["success"]
         score = (success + metrics.get("accuracy", success).nan_to_num()) / 2
-        return torch.stack([score, metrics["utility"], microsteps]).numpy()
+        return torch.stack([score, metrics["utility"], metrics["microsteps"]]).numpy()
+
+
+def spread(examples: Indices, most: int) -> Indices:
+    """Up to `most` of them, evenly from the smallest to the largest."""
+    return examples[np.unique(np.linspace(0, len(examples) - 1, min(most, len(examples))).astype(np.int64))]
 
 
 class _Trial(Ruled):

@@ -8,10 +8,13 @@ import pytest
 from tensegra import Problem
 from tensegra.agents import OracleAgent
 from tensegra.envs.algorithms import AlgorithmsConfig, AlgorithmsEnv
+from tensegra.envs.program import ProgramEnv
 from tensegra.problems import ProblemEnv
 from tensegra.rollout import Episodes, Split, evaluate
+from tensegra.training.answers import polish
 from tensegra.training.answers.climb import reliability
-from tensegra.training.answers.rules import Ruled
+from tensegra.training.answers.edits import drawn
+from tensegra.training.answers.rules import Ruled, Rules
 from tensegra.training.answers.search import search
 from tensegra.training.answers.trials import Trials
 
@@ -138,6 +141,28 @@ def test_the_search_plays_only_the_training_split_and_follows_its_seed():
     assert splits == {Split.TRAIN}
     assert first.work == second.work
     assert not rules[0].differs(rules[1]).any()
+
+
+def test_a_remembered_trial_gives_what_playing_it_does_and_is_not_played_again(monkeypatch):
+    env = ProgramEnv()
+    trials, examples = Trials(env, 0, 40), np.arange(40)
+    blame = np.full(len(env.menu.symbols), 0.02)
+    tables = drawn(Rules.resting(env.menu), env.menu, blame, 12, np.random.default_rng(0))
+    tables = drawn(tables, env.menu, blame, 24, np.random.default_rng(1))
+    played, play = [], trials._play
+    monkeypatch.setattr(trials, "_play", lambda rules, *rest: played.append(len(rules)) or play(rules, *rest))
+    for hasty in (True, False):
+        trials.play(tables[np.arange(12)], examples, hasty=hasty)
+        played.clear()
+        remembered, fresh = (each.play(tables, examples, hasty=hasty) for each in (trials, Trials(env, 0, 40)))
+        np.testing.assert_array_equal(list(vars(remembered).values()), list(vars(fresh).values()))
+        assert 0 < sum(played) < (len(tables) - 12) * len(examples)
+
+
+def test_polishing_on_a_few_examples_keeps_a_rule_that_only_the_others_need(monkeypatch):
+    env = ProblemEnv(CASES["branches"].problem(train=200, test=4))
+    monkeypatch.setattr(polish, "_JUDGES", 1)
+    assert searched(env).right.all()
 
 
 def test_blame_falls_on_the_symbol_that_wrong_examples_share():
