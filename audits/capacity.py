@@ -29,6 +29,10 @@ class CapacityAudit:
     """Teacher forcing: supplies the oracle's bindings, its readiness, or both.
 
     With both, the episode follows the oracle's trace, and the agent's own choices are scored along it.
+
+    `agreement/action` is the share of microsteps in which every candidate does as the oracle's, or something of no more
+    regret. `operation` and `operands` are out of the oracle's commits, and `readiness` and `stop` out of those that
+    either would make. Where the oracle is a teacher that is not optimal, a better agent disagrees with it.
     """
 
     def population(self, subject: Subject) -> Env:

@@ -56,7 +56,17 @@ Replacement = Callable[[Rows, Moment], Rows]
 
 @dataclass(frozen=True)
 class HeadsAudit:
-    """Ablation or activation patching of each attention head and each relation, in every row and at every microstep."""
+    """Ablation or activation patching of each attention head and each relation, in every row and at every microstep.
+
+    Figures are named as in `effect/attention.head.first` and `effect/attention.relation.first`. Under `mean`, a
+    relation is removed, since a constant bias says nothing. Under `restore`, effects are measured from `source`. A
+    corruption is `wrong_value`, `drop`, `blank` (no features) or a condition of the structure audit, and in a
+    supervised task the source is `other`, the next example. With fewer than 5 pairs that differ at the chosen sites,
+    effects are null.
+
+    A part of your own declares its heads with `Tap(heads=...)`. If its rows are not the candidates, pass them inside
+    `with with_rows(present):`, so that padding is left out.
+    """
 
     supervised: ClassVar[bool] = True
 

@@ -43,6 +43,10 @@ class InterchangeAudit:
     """Activation patching (interchange interventions) of each site, from an episode's twin.
 
     A site is patched at the decision alone, and then at every microstep up to it.
+
+    The condition `self` patches every site from the episode's own recording, and must have no effect. In `workflow` a
+    twin has one reusable record marked as for other entities, in `probe` other queries, and in `pomdp` other luck.
+    There the planner on the public model is the oracle, so for that agent `source` is 1 by construction.
     """
 
     sites: tuple[str, ...] | None = None

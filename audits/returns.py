@@ -16,7 +16,11 @@ from .effects import INTACT, baseline, changes, compare
 
 @dataclass(frozen=True)
 class ReturnsAudit:
-    """Ablation of returns: plays each episode intact, then with its returns dropped, shuffled and falsified."""
+    """Ablation of returns: plays each episode intact, then with its returns dropped, shuffled and falsified.
+
+    Under `drop`, the agent still sees that a record exists. In a problem, a return is a value's sort, truth and sign,
+    and `wrong_value` gives the other truth value: zero for any other number, and a positive one for zero.
+    """
 
     def population(self, subject: Subject) -> Env:
         subject.require_observer()

@@ -17,7 +17,11 @@ from .effects import INTACT, baseline, changes, compare
 
 @dataclass(frozen=True)
 class StructureAudit:
-    """Ablation of structure: removes each relation, permutes the graph, and corrupts any other relations shown."""
+    """Ablation of structure: removes each relation, permutes the graph, and corrupts any other relations shown.
+
+    In a problem, the executor finds a move's operands in the true graph, so the conditions change only what attention
+    reads. `workflow` adds conditions that hide or shuffle what is known against its retrieved records.
+    """
 
     def population(self, subject: Subject) -> Env:
         subject.require_observer()

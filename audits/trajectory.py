@@ -40,6 +40,10 @@ class TrajectoryAudit:
 
     A `Checkable` environment judges its own states. Elsewhere a state is wrong if the oracle would not have made the
     decision that led to it.
+
+    In `program`, a state is wrong if a needed node's latest value is not its own. In `workflow`, it is wrong if a
+    committed step lacks the value that its inputs now give, which a late change can cause. In both, to stall is an
+    error. `reconvergence` is the share of all episodes that have an error and a right last state.
     """
 
     def population(self, subject: Subject) -> Env:

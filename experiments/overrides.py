@@ -1,4 +1,9 @@
-"""The overrides of a study: which may be given where, and what becomes of the paths in them."""
+"""The overrides of a study: which may be given where, and what becomes of the paths in them.
+
+In a protocol, a value is a path if it starts with `./`, `../`, `/` or `~`, or if its key ends in `.file`. So is
+`init_from=NAME` if NAME exists, and a file's name with a suffix in any `env` setting. Jobs record absolute paths, so a
+study resumes only while its `out` and its inputs are where they were.
+"""
 
 import json
 import os

@@ -1,4 +1,8 @@
-"""What the records prove that arms share: training batches, initial weights, and the episodes of each split."""
+"""What the records prove that arms share: training batches, initial weights, and the episodes of each split.
+
+The digest of the batches covers each update's seed, split and episode numbers. It does not cover the `env` settings,
+the states that each agent's own actions reach, or noise from torch's generator.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

@@ -1,6 +1,14 @@
-"""A study's compact raw records, which are all that its analysis reads. docs/studies.md describes their format.
+"""A study's compact raw records, which are all that its analysis reads.
 
 They are collected from its run folders, leaving behind whatever names a machine or a person.
+
+- `study.json`: the format, the study's name, the protocol's hash, and the SHA-256 of each `.gz` file's content.
+- `protocol.json`: the frozen protocol. Its hash is the SHA-256 of `json.dumps(content, sort_keys=True)`.
+- `episodes.csv.gz`: a row for each `split`, `metric`, `arm` and `seed` that is used, and a column an episode. Whole
+  numbers are exact, the rest have six digits, and a blank does not apply. An audit's rows are `COLUMN/CONDITION`.
+- `jobs.jsonl.gz`: a line a job, with its `folder`, `command`, `receipts` and whether it `finished`; then its `config`,
+  `config_hash`, `inputs`, `source`, `contract`, `means` and `kinds`. Training adds `pairing` and a thinned `curve`, and
+  an audit its `verdict` and `figures`. A ceiling's job has a null `seed`, and its rows are repeated for every seed.
 """
 
 import csv

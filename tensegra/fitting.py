@@ -157,6 +157,10 @@ def fit(
 ) -> FitResult:
     """Train an agent, and evaluate it on held-out episodes, as `tensegra train` does with the same settings.
 
+    An environment or an algorithm that is already built keeps its own options, whatever the tuning says. Torch's seed
+    and threads are left as they were. A run in `out` knows your code as it is in memory, so it is refused once you have
+    changed a notebook's class or reloaded an edited module. If that code cannot be pickled, it is never resumed.
+
     Args:
         env: A `Problem`. Or a name such as `"probe"`, a class, an environment that is already built, or a dict of
             options with a `name`.

@@ -38,7 +38,13 @@ Details = dict[int, dict[str, Any]]
 
 @dataclass(frozen=True)
 class AttributionAudit:
-    """Attribution patching of each row of each site at each microstep, with the top patches confirmed exactly."""
+    """Attribution patching of each row of each site at each microstep, with the top patches confirmed exactly.
+
+    Effects are shares of the *gap*: how much more the model favours the source's action in the source than in the
+    episode. `estimated/top1`, `exact/top1` and `effect/top1` are the top patch's estimate, its exact effect, and its
+    effect on a free run. `rank_correlation` is Spearman's, less the patches that are 0 both ways. `details.json` lists
+    each episode's largest patches. With fewer than 5 pairs that have a gap, the effects are null.
+    """
 
     supervised: ClassVar[bool] = True
 

@@ -58,6 +58,10 @@ class DecodeAudit:
     """Linear probes by site and microstep, each beside a control task and an untrained agent.
 
     Where a variable can be read, its reading is then mirrored in closed loop, to see whether the agent uses it.
+
+    A probe is a ridge regression. Microsteps 0 to 7 have one each, and later ones share in doubling spans. `gain` is
+    `decoded` less the score of the best constant guess. A variable is called *used* only if its probe removes half of
+    that guess's error, and the effect is clear, beyond random, and at least 2% of a typical utility.
     """
 
     variables: tuple[str, ...] | None = None

@@ -38,6 +38,11 @@ class SubspaceAudit:
     """Distributed alignment search, scored by interchange accuracy in closed loop.
 
     The subspace is learned on the first half of the episodes, or the first 400, and scored on the others.
+
+    The agent matches a counterfactual if every row's last commit is the same. `copied/SITE` patches the whole site from
+    the source, and stands in for the ceiling where `observe` does not show an assignment. `unchanged/SITE` is the share
+    in which a source with the same value changes nothing. The notes' `bases` are the subspaces, for `at(subspace=)`.
+    The agent's decisions must have a `Policy`, and with fewer than 10 pairs in either half every figure is null.
     """
 
     variable: str | None = None

@@ -1,4 +1,4 @@
-"""A study's figures: means over seeds, with the interval that docs/studies.md describes."""
+"""A study's figures: means over seeds, with the interval that `tensegra.analysis.estimate` documents."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence

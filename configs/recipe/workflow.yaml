@@ -1,7 +1,7 @@
 # @package _global_
 env:
   features: local
-  extreme: 0.5
+  extreme: 0.5  # without the fan-in and the spread of prices that large graphs have, the agent stalls on those
 imitation:
   guided: 0.3
   window: 2

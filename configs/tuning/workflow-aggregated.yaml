@@ -1,5 +1,7 @@
 # @package _global_
-# Hand-made features in place of the graph, and a teacher that improvement has room to beat: builtin:workflow's settings.
+# Hand-made features in place of the graph, and a teacher that improvement has room to beat.
+# builtin:workflow is two runs of `tensegra train env=workflow tuning=workflow-aggregated seed=0`. The second adds
+# `algorithm=improvement init_from=FIRST`, whose critic sees no neighbours and so needs these features.
 env:
   features: aggregated
   extreme: 0.0

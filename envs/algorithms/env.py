@@ -45,7 +45,15 @@ class AlgorithmsConfig:
 
 
 class AlgorithmsEnv(ProblemEnv):
-    """BFS, Dijkstra or Prim as a `Problem`: a node's last record must have read its parent in their tree."""
+    """BFS, Dijkstra or Prim as a `Problem`: a node's last record must have read its parent in their tree.
+
+    Each graph is connected, and has a random source whose slot holds 0 and which is its own parent. A weight is √(u u′
+    + 0.001) for two uniform draws. BFS has none, and takes the lowest index among equals.
+
+    Training graphs are Erdős–Rényi, of 4, 7, 11, 13 and 16 nodes, with p uniform in (1, 3) × ln 16 / 16. Of the test
+    families, `er` has p in (1, 3) × ln n / n; `ws` has 4, 6 or 8 neighbours and rewires a share in (0.05, 0.2); and
+    `delaunay` triangulates uniform points in a square.
+    """
 
     def __init__(self, config: AlgorithmsConfig | None = None) -> None:
         self.config = config = config or AlgorithmsConfig()

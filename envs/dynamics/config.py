@@ -22,7 +22,28 @@ class Mechanism(StrEnum):
 
 @dataclass(frozen=True)
 class DynamicsConfig:
-    """Simulated systems, or with `edges` and `series` a user's own. Corruption changes only the graph shown."""
+    """Simulated systems, or with `edges` and `series` a user's own. Corruption changes only the graph shown.
+
+    The `series` file has a column for each node and a row for each step. These columns are not nodes:
+
+    - A clock: `time`, `timestamp`, `date`, `datetime`, `step`, or any column of dates. So are `t`, `year`, `quarter`,
+      `month`, `week`, `day`, `hour`, `minute`, `seconds` and names such as `time (s)`, unless an edge names them.
+    - Row numbers, as pandas writes them. They serve as the clock if there is no other.
+    - `notes`, `comments`, `remarks` and `description`; and beside a clock, any column that holds only words.
+
+    Any other column that counts in equal steps and is in no edge is refused, since it may be a clock. An edge of weight
+    0 makes it a node. Each step of the clock must be within a quarter of the usual one, and weekends may be skipped. A
+    series that runs newest first is reversed. With no clock, rows are one step apart and oldest first.
+
+    The `edges` file has the columns `source` and `target`, where the source drives the target. It may also have a
+    `type`, which names a relation; a `sign` (`+`, `-`, `1`, `-1`, `positive` or `negative`); and a `weight`, which is
+    taken as a share of the largest. A type with edges of both signs is two relations.
+
+    Both files are UTF-8, separated by commas, semicolons, tabs, bars or spaces, with a decimal point or comma. A
+    missing value, a gap in time and an ambiguous number are refused with their line. The limits are 256 MiB a file,
+    1,024 nodes and 32 relations, and each part needs 5 rows. Attention is dense, so above about 400 nodes lower
+    `trainer.episodes`.
+    """
 
     nodes: int = 12
     mechanisms: tuple[Mechanism, ...] = (Mechanism.EXCITATORY,)

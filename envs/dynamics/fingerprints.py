@@ -1,4 +1,9 @@
-"""Hashes by which a row of a series is recognised in another file, without mistaking a new row for an old one."""
+"""Hashes by which a row of a series is recognised in another file, without mistaking a new row for an old one.
+
+A row is known by any of three things: all the rows up to it; its values under any names, if the rows are too varied to
+match by chance; or the shape of the last 16 values of one of the first 8 nodes, unless that is smooth or recurs. A
+series whose every value was changed, by rounding or by added noise, counts as new data.
+"""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view

@@ -43,7 +43,17 @@ _PRIORS = {
 
 @dataclass(frozen=True)
 class ForecasterConfig:
-    """The size and the parts of a `Forecaster`."""
+    """The size and the parts of a `Forecaster`.
+
+    `graph` says how the graph reaches the model. `soft` and `hard` need a head for each relation.
+
+    - `none`: not at all.
+    - `soft`: as a fixed bias. Head h follows relation h mod `relations`, and can read any node.
+    - `hard`: as a mask. Head h reads only the neighbours along that relation.
+    - `learned`: as a bias for each head and relation, learned from zero.
+    - `input`: a token carries its neighbours' mean history, by relation. This is one round of message passing.
+    - `keys`: a token carries its neighbours' keys, through `GraphInput`, and attention must learn to match them.
+    """
 
     graph: Graph = Graph.SOFT
     typed: bool = True

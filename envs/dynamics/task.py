@@ -16,7 +16,23 @@ from .windows import Forecast, ForecastTargets
 
 
 class DynamicsTask:
-    """An episode is one forecast. With several, the history of a later one would hold the target of an earlier."""
+    """An episode is one forecast. With several, the history of a later one would hold the target of an earlier.
+
+    In a simulation, each of the edges among N nodes exists with probability 3 / (N − 1). A node with d inputs gives
+    each a weight of 0.8 / d, times a factor from 0.8 to 1.2, times 1, −1 or 0 for an `excitatory`, `inhibitory` or
+    `inert` edge. A trajectory is 40 steps after 32 of burn-in. Training draws from the windows of a fixed set of
+    trajectories, and every selection or held-out episode has a new trajectory to itself.
+
+    The metrics are squared errors, averaged over the nodes and divided by the mean square of the trajectory:
+
+    - `mse` is that of the forecast. `utility` is its negative, so selection never sees the true law.
+    - `noise_floor` is that of the true law, which no forecast beats in expectation.
+    - `excess` is the forecast against the true law. It estimates `mse − noise_floor` with far less noise.
+    - `strength/RELATION/HEAD` is each strength under `graph=learned`, and `strength/RELATION` the largest of the heads.
+
+    A user's own series is scaled by its training part alone, and `mse` is in units of that part's variance. No window
+    crosses from one part into another, and each is scored once. There is no `noise_floor` or `excess`.
+    """
 
     predictor = "forecaster"
     supervision = ("each node's next value, noise included",)

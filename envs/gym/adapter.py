@@ -27,6 +27,10 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
     `reset(seed=s)` plays episode 0 of that seed and split, and each `reset()` the next.
     `reset(options={"episode": i})` goes to episode `i`. `info` has `action_mask` where the environment limits the
     operations, and the environment's metrics at the last step.
+
+    An environment with one candidate has `Box` observations and `Discrete` actions. One with several has a `Dict` of
+    each, named as in `Observation` and `Action`. Its arrays are padded to `capacity` candidates and four times as many
+    edges, and a larger episode is refused.
     """
 
     def __init__(

@@ -65,6 +65,14 @@ class GymnasiumEnv:
     It has one candidate, whose features are the flattened observation and then the last action.
     `trusted` says that the config is the caller's own, not one read from a checkpoint. Only then may it import a module
     or pass text to a constructor.
+
+    Actions may be `Discrete`, or up to 65,536 combinations of `MultiDiscrete`, `MultiBinary` or a `Tuple` of
+    `Discrete`. `info["action_mask"]` must have the form that the space's own `sample(mask)` takes. An observation must
+    flatten to at most 1,000,000 features, and those with bounds up to 10,000 are scaled into [-1, 1]. For a part that
+    does not flatten, such as MiniGrid's `mission`, register the environment again under a `FilterObservation` wrapper.
+
+    The agent sees no rewards. The metric `return` equals `utility`. Each episode gets a fresh instance, seeded by its
+    seed, split and number alone. The instance changes in place, so stepping a copied or an earlier state is an error.
     """
 
     metric_directions: ClassVar[Directions] = {"return": "higher"}

@@ -27,7 +27,17 @@ MAX_EPISODES, _ATTEMPTS = 1_000_000, 1_000
 
 @dataclass(frozen=True)
 class ListOpsConfig:
-    """The settings of `ListOpsEnv`."""
+    """The settings of `ListOpsEnv`.
+
+    With `arguments=15`, test expressions follow the 15-argument split in the code of Beam Tree Recursive Cells (Ray
+    Chowdhury and Caragea, 2023). They are a fresh sample, and not that file. Generated ones never overlap with
+    training.
+
+    A file has a label and an expression on each line, in either order, separated by a tab, a comma or a semicolon.
+    Round brackets give the parse away, so they are dropped. A label that disagrees with its expression is kept, with a
+    warning. The limits are 64 MiB and 20,000 tokens a row. `official` is fetched from a pinned address, checked against
+    its hash, and kept in the user's cache.
+    """
 
     examples: int = 2_000
     """How many distinct expressions are drawn for training and selection. They are the same in every run."""

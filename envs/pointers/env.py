@@ -79,6 +79,17 @@ class PointersEnv:
 
     A cursor's last result is the name of its next cell. That name is an entity of the graph, whose key is the number's
     digits, and no edge leads to it from the cursor. An admitted `pop` binds the name again, which changes the graph.
+
+    A cell holds a number below 4,096, which returns as 12 binary digits. Half of the names are one digit from another.
+    What the cursor must commit depends on the cell:
+
+    - At a pointer, `load(cell)` gives the next name.
+    - At an offset, `index(cell, cursor)` computes it as their sum.
+    - At a stack, `pop(cell)` gives it, and binds the present name to the cell below. The walk comes back to that name.
+    - At an end, `answer(cell)` ends the walk.
+
+    `success` needs every cursor's answer, and `accuracy` is the share of them. The oracle labels no entity.
+    `audit=structure` gains the condition `stale`, which hides what a `pop` did to the graph.
     """
 
     spec = Spec(

@@ -77,6 +77,17 @@ class PomdpEnv:
     """An environment that plays a POMDP, built in or read from a file in Cassandra's format.
 
     Its one token's features are the last observation and then the last action, each one-hot. Rewards are unseen.
+
+    `discounted_return` is the sum of rewards under the file's discount, and `utility` the same with none. The format
+    has no terminal states, so every episode is `truncated`. By default one lasts at most 10,000 steps, or 100 under a
+    discount of 1.
+
+    Active inference solves the problem at up to 512 beliefs when it is built, and may fall short of the optimum on
+    large ones. It plans for the steps that are left, up to 500, if the discount is 1 or `max_steps` is below its
+    default. Otherwise it plans over all time.
+
+    For headroom, the simple policies ignore observations, since the first observation is blank. So a `go` says that
+    observations are worth using, and not that no short rule could use them.
     """
 
     metric_directions: ClassVar[Directions] = {"discounted_return": "higher"}

@@ -43,7 +43,22 @@ def load(path: str | Path) -> Problem:
 
 
 def parse(text: str) -> Problem:
-    """Read a `Problem` from text in Cassandra's format. A mistake raises `InputError` with the line."""
+    """Read a `Problem` from text in Cassandra's format. A mistake raises `InputError` with the line.
+
+    The preamble comes in any order: `discount:`; `values:` (`reward` or `cost`); `states:`, `actions:` and
+    `observations:`, each a count or a list of names; and `start:` (probabilities, `uniform` or a state), `start
+    include:` or `start exclude:`. Each table then takes one number, a row or a matrix:
+
+        T: a : s : s'        T: a : s         T: a
+        O: a : s' : o        O: a : s'        O: a
+        R: a : s : s' : o    R: a : s : s'    R: a : s
+
+    A field is a name, an index from 0, or `*` for all. A row or a matrix of `T` or `O` may be `uniform`, a matrix
+    `identity`, and one of `T` may be `reset`, the start distribution. Later entries override earlier ones, and what is
+    not given is 0. `#` starts a comment. A distribution within 0.001 of 1 is renormalised, and any other is refused.
+
+    The limits are 64 MiB a file; 65,536 states, actions or observations; and 2²⁶ numbers a table. POMDPX is not read.
+    """
     if "\0" in text:
         raise _error(text.count("\n", 0, text.index("\0")) + 1, "this is not UTF-8 text; save it as UTF-8, not UTF-16")
     if text.lstrip().startswith("<"):

@@ -43,7 +43,21 @@ _BUDGET = 2 * len(Move) * MAX_QUERIES
 
 
 class ProbeEnv:
-    """Answer a few queries of hidden type, by computations whose prices change from episode to episode."""
+    """Answer a few queries of hidden type, by computations whose prices change from episode to episode.
+
+    A query's type is drawn from a public prior, and is revealed when the query ends. `build` makes an index that lasts
+    for the episode, and every other computation runs once a query. `commit` is right if a fresh, true candidate is in
+    hand, and `commit_infeasible` if the query is infeasible, proved or not. An operation that is not available counts
+    as `abstain`. After the event of factor E, what went stale may run again, and gives the same answer.
+
+    The one token holds the prices, the other public parameters, the counts of revealed types and this query's history.
+    It holds no posterior, value or reward. `FEATURES` names its columns, and `Public.read` decodes them. Configs that
+    differ only in `factors` give the same prices and prior, episode by episode.
+
+    The metrics are `success`, the share of queries answered rightly; `cost`, the charges; `gap_regret`, the sum of V* −
+    Q* over the decisions; and `optimal_actions`, the share of decisions within 0.5 of V*. The oracle is exact up to
+    rounding, but does not plan for `max_steps`. Its tables take about 100 kB an episode.
+    """
 
     spec = Spec(features=len(FEATURES), operations=tuple(move.name.lower() for move in Move))
     batch_size = 512

@@ -1,4 +1,15 @@
-"""The factors φ of a decision: what the true rules make of the public history, short of choosing an action."""
+"""The factors φ of a decision: what the true rules make of the public history, short of choosing an action.
+
+They are labels, and no part of an observation. None is Q*.
+
+- `chance_heuristic`, `chance_small_solves`, `chance_feasible`: of the open query, given all that has been seen.
+- `chance_false_probe`: that a probe is reported as solved and is not.
+- `chance_event`: that the event follows the next computation.
+- `side_cost_surcharge`, `side_cost_stale`: a probe's expected surcharge, and the expected price of solving again.
+- `log_cost_solver`, `log_cost_probe_solver`, `log_cost_small_solver`, `log_cost_probe_small_solver`: the expected loss
+  of trying these in order.
+- `log_cost_index`: that of `use`, with the price of `build` spread over the queries left.
+"""
 
 import torch
 from jaxtyping import Float

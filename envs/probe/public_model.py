@@ -1,4 +1,9 @@
-"""What the active inference agent is told of the probe environment. It never meets the state or the oracle."""
+"""What the active inference agent is told of the probe environment. It never meets the state or the oracle.
+
+Its plans are approximate in three ways. Beyond the search, a belief is worth the best blind escalation. An event is
+priced as the expected cost of computing again, and is not branched on. Later queries count only through what the index
+is worth to them, averaged over C's hidden bit, which overrates waiting to build.
+"""
 
 from collections import deque
 from dataclasses import replace

@@ -44,7 +44,17 @@ _TOKEN = re.compile(
 
 
 def parse(source: str) -> Program:
-    """The program in `source`. Anything outside the language is an `InputError` that gives the line and column."""
+    """The program in `source`. Anything outside the language is an `InputError` that gives the line and column.
+
+    A program is assignments, comments and docstrings, and a last expression or `print(expression)`. Assignments may be
+    chained, augmented, annotated or of tuples, and may bind a name again. Numbers are exact rationals, so `0.1` is
+    1/10. Booleans are not numbers, and numbers are not conditions. The branches of a conditional may differ in type
+    only if its value is the result or another branch. Division by zero gives a failure, which is an error only if it
+    reaches the result. Anything else is refused with its line and column.
+
+    The limits are 10,000 operations, 30,000 literals, 50,000 digits in a number, 2,000,000 characters, and the nesting
+    that Python's parser allows.
+    """
     if len(source) > MAX_CHARACTERS:
         raise InputError(f"the program is longer than the limit of {MAX_CHARACTERS:,} characters")
     if "\0" in source:

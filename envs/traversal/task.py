@@ -83,6 +83,13 @@ class TraversalTask:
 
     Each relation is a permutation of the nodes. Otherwise paths would merge, and after many hops a walker that had lost
     its place would often be right. Payloads are dealt evenly, so that guessing the commonest is no better than chance.
+
+    Each node has a random unit key of 16 dimensions and one of 8 payloads, and there are 3 relations. The memory has a
+    token for each node, and distractors. Labels enter the loss only: in training too, a walk runs on its own bindings.
+
+    `success` says that the likeliest payload is right, and `utility` is the probability given to the right one.
+    `binding` is the share of hops at which the token attended to most is the right one, `binding/N` the same at hop N,
+    and `exact` says that all are. A pointer write can miss a read, and so lose `exact`, and still succeed.
     """
 
     spec = Spec(features=PAYLOADS, operations=(), relations=RELATIONS, key_width=KEY_WIDTH, reports=PAYLOADS)

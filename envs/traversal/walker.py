@@ -59,7 +59,15 @@ _GROUNDINGS = {Grounds.MIXED: Grounding, Grounds.IDENTITY: IdentityGrounding}
 
 @dataclass(frozen=True)
 class WalkerConfig:
-    """The settings of a `Walker`. `grounding`, `aligned` and `above_chance` concern `graph=bias` alone."""
+    """The settings of a `Walker`. `grounding`, `aligned` and `above_chance` concern `graph=bias` alone.
+
+    - `graph`: `bias` grounds the state and the tokens, and biases attention. With `input`, tokens carry their
+      predecessors' keys, and are matched to entities exactly, which the bias has to learn. `none` never reads the
+      graph.
+    - `write`: the next identity is `(P_q A_r) · keys` (`pointer`, which needs the bias), the attention-weighted mean of
+      the tokens' keys (`keys`), or whatever the cell computes (`mixed`).
+    - `grounding`: it reads the `identity` channels alone, or all of them (`mixed`).
+    """
 
     graph: Graph = Graph.BIAS
     write: Write = Write.POINTER

@@ -147,7 +147,11 @@ class WordProblems(Problem):
 
 
 class WordsEnv(DerivationEnv):
-    """The agent reads a word problem and proposes operations on its quantities, which the executor computes exactly."""
+    """The agent reads a word problem and proposes operations on its quantities, which the executor computes exactly.
+
+    The encoder sees its mask token in place of each quantity. No number is both operands of one step. Reading a number
+    is not knowing its use: an agent whose training data has few percentages may subtract the 1/4 that `25%` stands for.
+    """
 
     execute = staticmethod(execute)
 

@@ -1,4 +1,7 @@
-"""A selection split of whole families of near-duplicates, so that it rewards no memory of a template."""
+"""A selection split of whole families of near-duplicates, so that it rewards no memory of a template.
+
+Two problems are of one family if they share a quarter of their word trigrams, or a chain of such pairs joins them.
+"""
 
 import zlib
 from collections import defaultdict

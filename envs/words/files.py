@@ -30,6 +30,13 @@ def read_questions(file: str | Path, *, equations: bool = True) -> list[Question
     """The problems of a `.csv` or `.tsv` file, or else of JSON. A warning names any numeral that is unread.
 
     Without `equations`, that column is not read, and so may hold anything.
+
+    A CSV file has a header. The keys are in any letter case, and others are ignored:
+
+    - `question`: up to 10,000 characters and 32 numbers. An optional `body` holds the story before it.
+    - `answer`: one number. It is matched exactly, or within a relative 1e-5 if its denominator is above 100.
+    - `equation`: optional, in infix form (`x = (9 - 4) * 2`) or prefix form (`* - 9 4 2`).
+    - `numbers`: optional, the values of `number0`, `number1` and so on in the question and the equation.
     """
     path = Path(file).expanduser()
     rows = _table(path) if path.suffix.lower() in (".csv", ".tsv") else _lines(path)

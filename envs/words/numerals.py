@@ -124,7 +124,14 @@ class Numeral:
 
 
 def numerals(text: str) -> list[Numeral]:
-    """Every numeral, in order. A currency sign stays outside the span, and a percentage is its share: 25% is 1/4."""
+    """Every numeral, in order. A currency sign stays outside the span, and a percentage is its share: 25% is 1/4.
+
+    These are read: `1,200`, `$3.50`, `-4`, `5km`, `3.5 million`, `3/4`, `2½`, `two-thirds`, `half a dozen` and
+    `twice`. `three quarters` is 3, as of coins, unless `of`, `as` or a measure follows. `each one` has no number.
+
+    These are unread: times, dates and ordinals; what has two readings, such as `1,20`, `10k` or `two fifty`; and `B12`,
+    `1e5`, `hundreds` or more than 30 digits.
+    """
     found, done = list[Numeral](), 0
     while match := _NUMERAL.search(text, done):
         start, done = match.span()

@@ -62,6 +62,23 @@ class WorkflowEnv:
 
     The graph is `workflow` if that is given, else from `config.file` or `config.folder`, else generated for each
     episode. `fitted` is that of the checkpoint which is to play.
+
+    There is a token for each requirement (an external input), each step and the result. Each makes one `Move` a
+    microstep, and time is free. A record can be inapplicable in three ways:
+
+    - `other_entities`: it was made for other entities. If it is mislabelled, only a validation shows that, and reusing
+      it spoils the result for good. Any other bad commitment can be revised.
+    - `old_version`: it read an old version of a requirement. A silent change is hidden until the requirement is read.
+    - `changed_step`: it was built on a step that now has another value, which shows once that step is committed.
+
+    Late changes come when a drawn share of the steps is committed, so waiting avoids none. Once a requirement has been
+    read, its changes are announced. By that simplification, a policy that validates everything always succeeds.
+
+    After a microstep that changes nothing, its moves are unavailable until something changes, and four such microsteps
+    in a row are a failure. That rule never bars a wait, and never says which move would help.
+
+    The metric `invalid_reuse` is inapplicable reuses over all reuses, pooled over episodes. An episode takes two to
+    four microsteps for each step on the longest path, each over the whole graph, so give deep graphs few episodes.
     """
 
     spec = SPEC

@@ -167,7 +167,11 @@ def _with(belief: Belief, slot: int, new: Slot) -> Belief:
 
 
 class Expectimax(PrivilegedAgent):
-    """The optimal policy on public information, for small workflows. It reads only the public part of the state."""
+    """The optimal policy on public information, for small workflows. It reads only the public part of the state.
+
+    It is exact among policies that never reuse a record that is known to be foreign or older than the last run. It
+    needs `late=0` and at most 6 steps and requirements, as with `env.steps=[2,4]`.
+    """
 
     contract = Contract(inputs=("the public situation", "the environment's settings"))
 

@@ -1,6 +1,10 @@
 """The aggregated observation, in which each token sums up its neighbours, so that a policy need read no edge.
 
 Every feature means the same on 10 steps and on 10,000.
+
+Among them, `ready` says that a step's parents are committed, and `behind` that an earlier commitment is known to be
+stale. `stakes` is the chance of a hidden fault over the price of the check. `readers` and `readers_checks` are an
+unread requirement's open readers, and what they would pay to check or compute.
 """
 
 from collections.abc import Mapping

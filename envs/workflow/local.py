@@ -1,4 +1,9 @@
-"""The local observation: a token shows only itself, and what lies upstream or downstream comes along the edges."""
+"""The local observation: a token shows only itself, and what lies upstream or downstream comes along the edges.
+
+Beside a token's kind and how far it has got, `in_doubt` and `risk` say whether it may hide a fault of its own, and with
+what chance. `cost`, `check` and `expected_loss` are in mean step costs. The result has no edges, and stops by `idle`
+and `idle_again`, which say that the last microsteps had no effect. The mask of available moves is not an input.
+"""
 
 from dataclasses import replace
 from typing import Any

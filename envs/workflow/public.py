@@ -25,7 +25,16 @@ RELATIONS = ("reads",)
 
 
 class Move(IntEnum):
-    """What one token does in one microstep."""
+    """What one token does in one microstep.
+
+    - `RETRIEVE` looks an open step's record up, for the `fee`, and shows what the record says of itself.
+    - `VALIDATE` shows a retrieved record's true bindings and the true versions of what it read, for its `check`.
+    - `REUSE` commits a retrieved record, for the `fee`, once the parents are committed. A bad one is accepted silently.
+    - `COMPUTE` commits a fresh value at the step's cost, and shows the true versions that it read.
+    - `REVISE` computes a committed step again, for its cost and the `fee`.
+    - `PROBE` shows a requirement's true version to all its readers, for its `check`.
+    - `STOP`, by the result's token, ends the episode.
+    """
 
     WAIT = 0
     COMPUTE = 1

@@ -61,7 +61,12 @@ def files_in(folder: str | Path) -> list[Path]:
 
 
 def read_wfformat(file: str | Path) -> Workflow:
-    """The graph and run times of a WfFormat file. Files that no task produces are the requirements."""
+    """The graph and run times of a WfFormat file.
+
+    Tasks are steps, linked by `parents` and `children`, and by any input file that one other task alone produces. Other
+    input files are the requirements. If all run times are zero, the steps cost the same. The limits are 100,000 tasks
+    and inputs, 1,000,000 dependencies and 256 MiB.
+    """
     path = Path(file).expanduser()
     try:
         if path.stat().st_size > MAX_BYTES:

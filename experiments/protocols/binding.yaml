@@ -1,4 +1,7 @@
-# docs/traversal.md describes the arms. Every setting was chosen on the selection split.
+# WalkerConfig describes the arms' options. Every setting was chosen on the selection split.
+# Training is short, so an arm that fails even at the trained size learns slowly, which is not to say that it cannot learn.
+# An aligned start with a key or pointer write has only its read-out to learn. With a mixed write it must learn the write
+# too, so the aligned arms differ in more than stability.
 format: 1
 question: What keeps a recurrent state bound to the right node, on 8 times the nodes and 16 times the hops of training?
 seeds: [0, 1, 2]

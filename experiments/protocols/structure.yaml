@@ -1,4 +1,6 @@
-# docs/dynamics.md describes the arms and the metrics. Every setting was chosen on the selection split.
+# ForecasterConfig describes the arms' options, and DynamicsTask the metrics. Every setting was chosen on the selection split.
+# Arms that are compared at one training-set size have the same batches and updates. Across sizes the updates differ too.
+# Every arm selects its checkpoint on 256 further windows: at 8 trajectories, nearly as much data as it trains on.
 # Contrasts are of `excess`: in expectation they equal those of `mse`, and they are far less noisy.
 format: 1
 question: When does a graph help attention to forecast a networked system, and does it matter how the graph is given?

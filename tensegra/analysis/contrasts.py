@@ -1,6 +1,6 @@
 """Means and paired differences over seeds and episodes, with 95% intervals that hold with as few as two seeds.
 
-docs/studies.md gives the formulas, and `benchmarks/coverage.py` measures their coverage.
+`estimate` gives the formulas, and `benchmarks/coverage.py` measures their coverage.
 """
 
 import math
@@ -75,6 +75,26 @@ def estimate(estimands: Sequence[Estimand]) -> list[Estimate]:
     The sides of a pair have the same seeds and episodes. Seeds may share their episodes, or each have their own. A seed
     in which a metric never applies is left out. With one seed the interval is over episodes alone, and with one episode
     over seeds alone.
+
+    With S seeds, E episodes and t(k) the 97.5th percentile of Student's distribution, the half-width h has
+
+        h² = max(t(S − 1)² × V, t((S − 1)(E − 1))² × I) + t(E − 1)² × max(0, C)
+
+    An episode's *influence* in a seed is its deviation from that seed's figure; for a pooled share, (events − share ×
+    opportunities) / mean opportunities. A difference subtracts its sides' influences. V is the variance of the seeds'
+    figures, over S. C is the covariance of two seeds' influences, averaged over the pairs, over E. I is (a seed's mean
+    variance over E, less C) over S. Each end then lies d from the mean, where d is the largest of h and these:
+
+    - For skew, since rare hard episodes skew the mean: the solution of `d² = h² ± d × t(E − 1)² × Σy³ / (E × Σy²)`,
+      where y is an episode's mean influence.
+    - For rates, since seeds near a ceiling vary less than those below it: the solution of `d² = h² × (1 ± d × Σ sign ×
+      w² (1 − 2p) / (p (1 − p)) − d² × Σ w³ / (p (1 − p)))`. Here p is each rate, and w its own `t(S − 1)² × V` as a
+      share of h², or of their sum if that is more.
+    - For rates, since a rare kind of episode may not have been drawn at all: `1 − 0.025^(1/E)` times the room to the
+      limit, or times 1 if that is less.
+
+    A figure is made of rates if each of its samples counts whole events among opportunities. Its interval then stays
+    within what rates can give. The interval is meant to miss at most 2.5% of the time on each side.
     """
     return [_estimate(terms_of(estimand)) for estimand in estimands]
 

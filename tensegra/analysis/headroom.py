@@ -125,7 +125,15 @@ def measure_headroom(
     batch_size: int | None = None,
     watch: Callable[[Microstep], None] | None = None,
 ) -> Headroom:
-    """Play every baseline, and `agent` under `halting`, once on each example. All differences are paired."""
+    """Play every baseline, and `agent` under `halting`, once on each example. All differences are paired.
+
+    Every policy plays each distinct example once, and at least 50 are needed. The episodes are dealt into 5 folds, and
+    each fold's choices are made from the other four. The selector is a ridge regression of each policy's advantage on
+    the features and on 256 random ReLU units of them. The intervals take the fitted choices as given.
+
+    The metrics are `headroom` and `headroom_share`; `utility/NAME` and `success/NAME` for each policy; `gain/oracle`,
+    `gain/ceiling` and `gain/agent`, each over the best simple policy; and the agent's `residual_regret`.
+    """
     baselines = baselines_for(env, episodes)
     asked, episodes = episodes, _distinct(env, baselines, episodes)
     features = _describe(env, baselines, episodes, batch_size)

@@ -1,4 +1,12 @@
-"""Seeing jobs through any of Hydra's launchers: our defaults, progress, and a worker that dies or a user who stops."""
+"""Seeing jobs through any of Hydra's launchers: our defaults, progress, and a worker that dies or a user who stops.
+
+Our defaults differ from Hydra's. joblib's `n_jobs` is the cores over `threads`, and at most the GPUs times
+`jobs_per_device`. `submitit_local` runs batches of that size, for up to a week. Slurm takes arrays of up to 1,000 jobs,
+one at a time, with `max_num_timeout` 20 and `cpus_per_task` following `threads`.
+
+If a joblib worker is killed, the jobs that were running resume in smaller and smaller groups, and only one that dies
+alone has failed. In series, a job that is killed takes the command with it, so a repeat tries the untried jobs first.
+"""
 
 import multiprocessing
 import os

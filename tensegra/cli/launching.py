@@ -1,6 +1,11 @@
 """Sweeps. Hydra's sweeper chooses the jobs, and Hydra's launcher runs them.
 
 `Sweep` stands between the two: it gives each job its folder, skips those that have finished, and keeps the manifest.
+
+Hydra's `run.dir`, `sweep.dir`, `sweep.subdir`, `callbacks` and `sweeper.params` work as usual. `job.chdir` has no
+effect. `${hydra:…}` is resolved before the launch, so `job.id` is the job's number even on Slurm. `multirun.yaml` and
+`.hydra/` are not kept, since they name the machine's folders. In place of `--config-name`, add a group of your own as
+`+experiment=NAME`.
 """
 
 import json

@@ -18,6 +18,10 @@ class Objective:
     """The metrics that the setting `objective` names. By default it is `utility`, which every environment reports.
 
     Optuna gets each as it is, and is told its direction. Any other sweeper gets a loss, to minimise.
+
+    It may be a list, and `audit` and `headroom` have no default. `hydra.sweeper.direction` is needed only for a metric
+    that declares none. Unless Optuna has a `storage`, its sampler's seed is 0, so that a repeat proposes the same
+    trials and skips the finished ones. A trial that fails does not end the search.
     """
 
     def __init__(self, verb: str, config: DictConfig, settings: Mapping[str, Any]) -> None:

@@ -1,4 +1,15 @@
-"""The five rules that judge a proposed call. The first that matches wins."""
+"""The five rules that judge a proposed call. The first that matches wins.
+
+1. DENY a call that made progress of at most 0.001, with no progress and no other allowed write since.
+2. DENY a call of the looping action type, once one regime and policy have come three times with no progress.
+3. ASK_CONFIRMATION if the risk is CRITICAL or DESTRUCTIVE, or the call cannot be parsed or resolved.
+4. MODIFY a destructive script; a write or a HIGH risk at low confidence; or a write in EXPLORATION before any read.
+5. ALLOW the rest.
+
+A write is a call whose action type is EDIT. For rule 1 alone, so is an EXECUTE that is not known only to read or test,
+unless it failed: after `sed -i`, the tests may run again. A preview is a diff or a dry run, and never gets MODIFY
+itself. The governor sees that one was made, and not what it showed.
+"""
 
 from dataclasses import dataclass, field
 

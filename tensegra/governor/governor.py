@@ -53,6 +53,21 @@ class Governor:
 
     Names may be in any letter case, and all but risks may be indices. Bad input is refused, and changes nothing.
 
+    The regimes, each with its typical observation and, under the default goal, its policy:
+
+    - EXPLORATION: `general_chat`; EPISTEMIC_EXPLORE.
+    - CODE_GENERATION and REFACTORING: `code_request` and `math_query`; PRAGMATIC_EXECUTE.
+    - DEBUGGING: `error_log`; AUDIT_DIAGNOSE.
+    - VERIFICATION: `test_output`; CONVERGE_CONCLUDE.
+    - DECISION: `architecture_choice` and `confirmation`; CONVERGE_CONCLUDE.
+
+    The observation `unknown` leaves the belief as it was, and so does an outcome, so observe a call's result too.
+    Outcomes and changes of goal derive the engine's tables again, and are far slower than decisions.
+
+    A state file is versioned JSON, replaced atomically under a lock. It holds what outcomes added to the model, so it
+    outlasts a change of config, and it holds only the fingerprints of calls. One that is corrupt or from a later
+    version is reported and left as it is. Use a governor from one thread at a time.
+
     Args:
         config: The model and its settings.
         state_file: Where the state is kept after every change. Several governors may share one.

@@ -1,4 +1,10 @@
-"""Loop detection: repeats of a call that failed, and runs of one policy that make no progress."""
+"""Loop detection: repeats of a call that failed, and runs of one policy that make no progress.
+
+The last 256 calls that failed are remembered. A run counts observations and outcomes apart. It starts again at each
+READ, at a read or test that succeeds, and when allowed calls turn to another action type. Once it is a loop, its policy
+is penalised until another type of call is allowed, another regime is observed, progress is reported, or the episode is
+reset.
+"""
 
 import hashlib
 import json

@@ -63,10 +63,16 @@ Belief = np.ndarray
 
 @dataclass(frozen=True)
 class GovernorConfig:
-    """The governor's generative model, and its settings for planning and learning. docs/governor.md lists them.
+    """The governor's generative model, and its settings for planning and learning.
 
     The arrays are those of `GenerativeModel`: A is `[observation, regime]`, B `[next, previous, policy]`,
     C `[observation]`, D `[regime]` and R `[regime, policy]`, each in the order of its enum.
+
+    The numbers are designed, and not fitted to data. R says how well a policy suits a regime. Each step of a plan pays
+    `drift_weight` times its expected distance from the `goal`, and a looping policy pays `loop_penalty`. `mixing` is
+    the uniform share of each prior, and `horizon` is from 1 to 4. `precision` affects only `policy_probabilities()`:
+    the prescription is always the best policy. An outcome updates the counts of A and B at `rate`, with `forgetting`,
+    and adds `rate` × progress to its entry of C. `history` observations and outcomes are kept.
     """
 
     A: Matrix = _A

@@ -49,6 +49,11 @@ class Governed(nn.Module):
 
     It sees only the agent's observation, and never picks a move. A barred move leaves the agent's `available` mask; if
     the agent makes it all the same, it is not committed.
+
+    A microstep has no effect if no token changes, no proposal is admitted and no result arrives. Where the agent
+    chooses what to commit, one in which it commits nothing is time to think, and is not counted. A needless move beside
+    a useful one is not caught, nor is a cycle through several observations. Giving up has no effect under a halting
+    strategy that ignores conclusions. Both settings are priors, and join the contract.
     """
 
     def __init__(self, agent: Agent, spec: Spec, config: GovernedConfig | None = None) -> None:

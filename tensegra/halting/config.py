@@ -33,6 +33,9 @@ def from_config(config: object) -> Strategy:
     Only the last dotted segment of `_target_` counts. It is looked up among the registered strategies, and no other
     code is imported. `wrapped` holds a nested config; `policies` and `strategies` hold lists of them. Any mistake
     raises an `InputError` that gives its place, such as `halting.policies[1].wrapped`.
+
+    A config may be 64 levels deep and hold 10,000 strategies. To build one with Hydra's `instantiate` instead, pass
+    `_convert_="all"`, or Hydra turns the children in a list back into configs.
     """
     return _build(config, "halting", 1, itertools.count(1))
 

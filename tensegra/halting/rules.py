@@ -57,7 +57,10 @@ class MaximumSteps:
 @register
 @dataclass(frozen=True)
 class NaiveScan:
-    """Stop, with no time-out, once a square spiral in turns of `fixed_amount` degrees has spanned 90 degrees."""
+    """Stop, with no time-out, once a square spiral in turns of `fixed_amount` degrees has spanned 90 degrees.
+
+    That is when `counter.step` reaches k(k − 1) + 1, where k = ceil(90 / `fixed_amount`).
+    """
 
     fixed_amount: int | float
 
@@ -74,7 +77,11 @@ class NaiveScan:
 @register
 @dataclass(frozen=True)
 class StepLimit:
-    """A budget for each phase, on the loop's counters. In training, ask to explore after `min_train_steps`."""
+    """A budget for each phase, on the loop's counters. In training, ask to explore after `min_train_steps`.
+
+    While exploring, it times out at `num_exploring_steps`. Otherwise it times out at `max_train_steps` in training, and
+    at `max_eval_steps` in evaluation.
+    """
 
     min_train_steps: int = 0
     num_exploring_steps: int = 0
@@ -185,7 +192,11 @@ class ObjectRecognition:
 @register
 @dataclass(frozen=True)
 class AnyPolicy:
-    """Stop when any child does. In each row, children after the first that is done have no say in the other flags."""
+    """Stop when any child does. In each row, children after the first that is done have no say in the other flags.
+
+    So order matters. An agent that finishes on its last allowed microstep has not timed out under `[MontyIsDone(),
+    MaxTotalSteps(8)]`, and has under the reverse.
+    """
 
     policies: Sequence[Strategy]
 

@@ -89,7 +89,13 @@ class Pretrained(Restorable):
         return agent
 
     def save_pretrained(self, folder: str | Path, **details: Unpack[Details]) -> None:
-        """Write the checkpoint and its model card. An older checkpoint there is replaced, unless it is a run's."""
+        """Write the checkpoint and its model card. An older checkpoint there is replaced, unless it is a run's.
+
+        Other files in the folder are left alone, and so is a `README.md` that you have edited. If the weights have
+        changed since loading, the training record becomes the digest that they started from, and unless you give
+        `supervision` the contract says that the change was not declared. Of `env`, only its name and options are
+        stored.
+        """
         check_outside_runs(folder := Path(folder).expanduser())
         write_files(folder, self._pack(**details)(None))
 
@@ -103,7 +109,10 @@ class Pretrained(Restorable):
         commit_message: str = "Upload a Tensegra checkpoint",
         **details: Unpack[Details],
     ) -> str:
-        """Upload what `save_pretrained` writes, as one commit on the branch `revision`. Gives the commit's hash."""
+        """Upload what `save_pretrained` writes, as one commit on the branch `revision`. Gives the commit's hash.
+
+        The branch is made if it is new. With `private`, a repository that is already public is refused.
+        """
         from tensegra.runs.repository import upload
 
         files = self._pack(**details)

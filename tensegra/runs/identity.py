@@ -1,4 +1,10 @@
-"""What makes a run the run that it is: its settings, its input files, and the code that ran it."""
+"""What makes a run the run that it is: its settings, its input files, and the code that ran it.
+
+`run.json` holds the `verb`; the resolved `config` and its `config_hash`; the SHA-256 of the `inputs`, by setting; and
+under `source`, a hash of each of our `files` and of those of any `plugins`. All of these must match for a run to be
+resumed or skipped. It also records `source.commit` and `source.diff`, `versions`, the `contract`, the `device`, and in
+`resumed_on` each later device, thread count and set of versions.
+"""
 
 import ast
 import hashlib

@@ -1,4 +1,8 @@
-"""GPUs leased to jobs under file locks, which all sweeps on a machine share and which die with their process."""
+"""GPUs leased to jobs under file locks, which all sweeps on a machine share and which die with their process.
+
+Name a GPU the same way in the `CUDA_VISIBLE_DEVICES` of all sweeps, by index or by UUID. Under Slurm, each allocation
+leases only among its own devices. `device=cuda:N`, and a run without `-m`, take no lease.
+"""
 
 import gc
 import os

@@ -1,4 +1,10 @@
-"""Copying a run to Weights & Biases. The run's folder is the record, and nothing that W&B does can harm it."""
+"""Copying a run to Weights & Biases. The run's folder is the record, and nothing that W&B does can harm it.
+
+All attempts at a job share one W&B run, whose id is in `wandb/link.json`. Its history is `curve.jsonl`, its summary has
+`result/NAME` with `.low`, `.high` and `.n`, and the checkpoint is an artefact of type `model`. Online, a resumed job
+sends the steps that the server lacks. W&B cannot resume offline, so there a new attempt logs the whole curve and
+deletes the earlier offline run.
+"""
 
 import os
 import re

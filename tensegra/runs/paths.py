@@ -80,7 +80,11 @@ def _places(text: str, near: Path | None) -> Iterator[Path]:
 
 
 def locate(settings: Any, near: Path | None = None, hashes: Mapping[str, str] | None = None, prefix: str = "") -> Any:
-    """`settings` with a path for each alias. A file that has moved must still have the hash listed for its setting."""
+    """`settings` with a path for each alias. A file that has moved must still have the hash listed for its setting.
+
+    The list is tried first. Then a file of that name and hash is looked for in the working folder, the checkpoint's,
+    the three above that, and the folders directly in these. What has no hash must be in the working folder.
+    """
 
     def find(text: str, setting: str) -> str:
         if not _ALIAS.fullmatch(text):

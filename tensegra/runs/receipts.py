@@ -1,4 +1,14 @@
-"""What each attempt at a run cost, and how it ended."""
+"""What each attempt at a run cost, and how it ended.
+
+`receipts.json` is `{"format": 1, "attempts": [...]}`, oldest first. Skipping a finished run is no attempt. Each has:
+
+- `command`, `device`, and `start` in UTC.
+- `wall_seconds`, from when the job began to build its parts, so without starting Python and importing torch.
+- `cpu_seconds` and `peak_memory_bytes`, of the process and its descendants. Memory is resident, is sampled twice a
+  second, includes what a reused worker still holds, and leaves out the GPU's.
+- `exit`: `running`, `finished`, `failed` (with an `error`), `interrupted` or `killed`. A killed attempt says `running`
+  until the next command on its folder, and its figures are at most five seconds old.
+"""
 
 import sys
 import threading

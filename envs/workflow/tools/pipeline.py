@@ -34,6 +34,37 @@ class Pipeline:
 
     `cache` is a file that keeps the records between processes; without one they last as long as the pipeline.
     `ignore` names variables outside the functions, such as counters, whose changes are no reason to compute again.
+
+    What counts as a change:
+
+    - A value: its type and content. `1` is not `1.0`, and the order of a dictionary counts.
+    - A `Path` in an input or a result: its name, and the content of the file or the whole folder.
+    - A file that the step opens, or that a string in its operands, result or code names: its content.
+    - A file that it writes: its content after the call; or if it only appends, whether the file exists. Pass a
+      destination as a `str`.
+    - A folder that it lists, a path that it asks about, and the environment variables, working directory and `sys.argv`
+      that it reads.
+    - A function: its bytecode, defaults and wiring, and the variables, functions and classes of yours that it uses,
+      however indirectly. Comments and layout do not count. A module counts as it was loaded.
+    - A library: its version, and the well-known settings of pandas, Matplotlib, NumPy, PyTorch and the standard
+      library.
+
+    Unless it is `pure`, a step always runs if it uses another process, the network, a database, the clock, unseeded
+    randomness, an object whose state cannot be read, or a lookup by string such as `eval`; or if it changes a variable
+    outside itself. Steps that read it are still reused if its value is the same.
+
+    Python does not report the files that compiled code opens, as safetensors and Arrow do. Such a file is seen if a
+    string names it whole. On Linux it is also seen below the working directory or a folder that the step names, down to
+    2,000 folders each. A step that uses a well-known compiled reader always runs if no such file is seen. If one is
+    seen, a second one elsewhere is not.
+
+    A module of yours that a function imports in its body is imported when the run starts. Your functions under
+    `functools.cache` are emptied before a step that uses them. Watching adds an audit hook for the life of the process,
+    and during a call patches a few functions of `os`, `time` and the random generators.
+
+    Each step gets its own copy of its operands, and all results are held in memory. The cache has one record a step, so
+    going back to an earlier input computes again. A row of release 0.1 is reused only if it is plain built-in data from
+    a function that could open no file.
     """
 
     def __init__(
@@ -65,6 +96,9 @@ class Pipeline:
         Whatever the policy, nothing is reused unchecked, except that it may leave the inputs named in `trust` unread
         while their files keep their size and modification time. `risk` is the chance that it is told of such a file
         having changed all the same. `seed` is for a policy that draws at random.
+
+        A policy that has no effect for 32 microsteps, or ends the episode early, raises `PolicyStalled`, and its work
+        stays cached. The default policy needs one pass. Any other looks at every step for each level of the graph.
         """
         trust = _names(trust, "trust")
         for name in (*inputs, *sorted(trust)):

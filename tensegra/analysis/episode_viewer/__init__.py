@@ -3,6 +3,9 @@
 `select` picks the episodes, `replay` rebuilds the run, `record` turns each microstep into a frame, and `assemble`
 gathers the recordings for the page, where `viewer.js` and `graph.js` show them.
 Only `replay` and `record` import torch.
+
+An episode's *first error* is the first decision that could do harm, or the first omission that is never made good. It
+may be harmless, and so come before the one that `audit=locate` blames.
 """
 
 from dataclasses import dataclass

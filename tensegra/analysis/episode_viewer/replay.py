@@ -1,4 +1,8 @@
-"""Playing a run's episodes again from its folder. Nothing is downloaded."""
+"""Playing a run's episodes again from its folder. Nothing is downloaded.
+
+An episode is shown only if every metric equals its record to 1 part in 10,000. The checkpoint and the input files must
+have their recorded hashes, and are looked for where the run named them and under each folder above the run.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping

@@ -1,4 +1,9 @@
-"""The report of a sweep, or of any folder of runs. Jobs that differ only in their seed form a group."""
+"""The report of a sweep, or of any folder of runs. Jobs that differ only in their seed form a group.
+
+A group's interval is Student's over its seeds, and never narrower than their episodes alone would give. Where all seeds
+play one finite set of examples, `n` counts those once, and the two uncertainties are added. Groups are ranked by the
+first headline metric or paired audit figure in which one leads. Plots hold the first 40 groups.
+"""
 
 import math
 from collections import Counter

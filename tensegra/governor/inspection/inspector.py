@@ -39,7 +39,35 @@ class Finding:
 
 
 class Inspector:
-    """Classifies tool calls by the built-in rules and those of `rule_files`, which can add risks but remove none."""
+    """Classifies tool calls by the built-in rules and those of `rule_files`, which can add risks but remove none.
+
+    A rule file is YAML with `format: 1` and any of `rules`, `wrappers` and `protected`. A rule has a `name`, a `why`, a
+    `risk` (by default `destructive`), optional `examples` and `counter_examples`, and one or a list of:
+
+    - `command`: a pattern for a command. A redirection is the command `>`, `>>` or, if it empties the file, `:>`.
+    - `sql`: a pattern for a statement's words, such as `grant ... to public`.
+    - `tool`: a pattern for the words of the tool's name, such as `delete ... customer`.
+    - `code`: a regular expression for a script, with its strings and comments blanked.
+
+    A pattern is a program, then its operands in order and its options in any order. More of either may follow.
+
+    - `push`, `delete-*` and `*` match one operand, `a|b` either, `...` any number, and `$` the end of the operands.
+    - `-f` and `--force` match the option, also when bundled or abbreviated. `--env=prod*` matches its value too.
+    - `!--plan` and `!local*` require that there is no such option or operand.
+    - `<kept>` matches a kind of path: `scratch`, `kept` (any other known path), `unknown`, `wildcard`, `root`,
+      `system`, `vital`, `device`, `database`, `precious` or `log`, as `rules/knowledge.yaml` lists them; or `file`, a
+      word that is spelt as a file and not as a branch.
+
+    A wrapper is a program that runs something else. Its `command` is a pattern, and `valued` lists its options that
+    take a value. It `runs` a `command` (the default), or text in `shell`, `sql`, `python`, `script`, `windows`,
+    `encoded-powershell` or `redis`. It `takes` that text from options such as `-c`; from the `rest` of its operands,
+    the `next` or `each`; or from a `file` or its `input`. `elsewhere: true` says that it runs on another machine.
+
+    `protected` lists paths or globs. They and everything under them count as system files.
+
+    A call is unresolved past 5,000,000 characters in all, 100,000 in one command or script, 1,000,000 once loops and
+    variables are expanded, or 16 wrappers within one another.
+    """
 
     def __init__(self, rule_files: Iterable[str | os.PathLike[str]] = ()) -> None:
         if missing := [name for name in _PARSERS if find_spec(name) is None]:

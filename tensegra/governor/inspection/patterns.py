@@ -85,7 +85,7 @@ def parse(words: Sequence[str], valued: Collection[str] = (), *, windows: bool =
 
 
 class Pattern:
-    """A program, then its operands in order and its options in any order. docs/risk.md has the grammar."""
+    """A program, then its operands in order and its options in any order. `Inspector` documents the grammar."""
 
     def __init__(self, text: str) -> None:
         if not text.split():

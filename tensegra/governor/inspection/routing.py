@@ -1,4 +1,15 @@
-"""Finds the text that a tool call would run or store, and sends it to the reader for its language."""
+"""Finds the text that a tool call would run or store, and sends it to the reader for its language.
+
+Names decide which arguments are read, at any depth:
+
+- An argument such as `command` or `argv` must parse. So must the code given to a tool that is named like a shell, an
+  interpreter or a database.
+- `sql`, `script`, and a `query` that opens as SQL are read, unless the tool searches, lints, formats or explains.
+- The other arguments of a tool that reads, searches or sends messages are data.
+- What a tool writes is inspected if its extension or `#!` line makes it a script. Of a patch, only added lines count.
+- Any other text is tried as a command. It counts if a rule matches, and not if it merely fails to parse.
+- A tool that is itself a command, such as `git_push` with `force: true`, is judged as one.
+"""
 
 import re
 import shlex
