@@ -1,4 +1,9 @@
-"""From a study's records, and nothing else, to its summary: each estimate, and whether it meets its declared bounds."""
+"""From a study's records, and nothing else, to its summary: each estimate, and whether it meets its declared bounds.
+
+Its `metrics` are named `ENDPOINT/ARM` and `gain/CONTRAST/BASELINE`. Every figure is there again under `endpoints`,
+`contrasts`, `targets` and `curves`, with `per_seed` and `met`, and `gates` says what each one `missed`. A tie meets
+`at_least` and not `above`. A figure that lacks a seed is left out, and a gate on it is undecided.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

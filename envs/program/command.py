@@ -1,4 +1,8 @@
-"""`tensegra run`: one result a file, and one bad file does not stop the others."""
+"""`tensegra run`: one result a file, and one bad file does not stop the others.
+
+With `--json`, a line has `file`, `value`, `error`, `commits`, `rejected` and `microsteps`. The value is text as Python
+prints it, or null beside an error. Any error makes the exit status 1.
+"""
 
 import json
 import sys

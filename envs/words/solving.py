@@ -54,7 +54,10 @@ def solve(text: str, agent: Agent, config: WordsConfig | None = None) -> Solutio
 
 
 def run_questions(texts: Sequence[str], checkpoint: Checkpoint, device: torch.device, *, as_json: bool) -> int:
-    """Print each question's derivation and answer, and give the exit status. A bad one does not stop the others."""
+    """Print each question's derivation and answer, and give the exit status. A bad one does not stop the others.
+
+    With `as_json`, a line has `question`, `answer`, `error` and, if it was answered, `derivation` and `unread`.
+    """
     options = {name: value for name, value in checkpoint.settings.env.items() if name not in ("name", "train", "test")}
     config, failed = configure(WordsConfig, options, "env"), False
     agent = checkpoint.agent(WordsEnv(config), device)

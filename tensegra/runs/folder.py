@@ -1,4 +1,9 @@
-"""A run folder: claimed by one run, holding its identity, its raw per-episode records and, last, its summary."""
+"""A run folder: claimed by one run, holding its identity, its raw per-episode records and, last, its summary.
+
+`summary.json` has `metrics`, the `contract`, the metrics' `directions` and `kinds`, the number of `examples` where they
+are finite, and in `sha256` the hashes of the raw records. Training adds `selected_step`, the hashes of its
+`checkpoint`, and `pairing`: a digest of its `batches`, and each parameter's `initial_weights` digest and `shapes`.
+"""
 
 import csv
 import io
