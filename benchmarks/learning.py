@@ -1,0 +1,63 @@
+"""The processor time in which each problem of the studies `answers`, `listops` and `algorithms` is learned.
+
+Run `python benchmarks/learning.py [NAME...] [--seed S] [--against COMMAND]`.
+
+It times the study's own training command, with its start-up and its search. The agent then plays a sample of the
+study's largest test, untimed, so that a quick training that learns less does not pass. `COMMAND` is the `tensegra` of
+another installation, such as an earlier commit's, which is timed beside this one.
+"""
+
+import json
+import resource
+import subprocess
+import sys
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from harness import Row, show
+
+OURS = Path(sys.executable).with_name("tensegra")
+_GRAPHS = "env.nodes=1600 episodes=6"
+# The settings of each training, and of its test.
+PROBLEMS = {
+    "programs": ("env=program", "env.executed=160 episodes=70"),
+    "listops": ("env=listops", "env.arguments=15 episodes=100"),
+    "bfs": ("env=algorithms env.algorithm=bfs", _GRAPHS),
+    "dijkstra": ("env=algorithms env.algorithm=dijkstra", _GRAPHS),
+    "prim": ("env=algorithms env.algorithm=prim agent.structure=local agent.width=16", _GRAPHS),
+}
+
+
+def seconds_of(command: Path, settings: str, out: Path) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run([command, *settings.split(), f"out={out}"], check=True, capture_output=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def rows(name: str, seed: int, against: Path | None) -> Iterator[Row]:
+    training, test = PROBLEMS[name]
+    training = f"train {training} algorithm=answers seed={seed} threads=1 split=selection episodes=8"
+    with TemporaryDirectory() as folder:
+        trained, tested = Path(folder, "trained"), Path(folder, "tested")
+        ours = seconds_of(OURS, training, trained)
+        yield Row(f"Learning {name}, processor time", ours, "{:.0f} s")
+        if against:
+            theirs = seconds_of(against, training, Path(folder, "theirs"))
+            yield Row(f"Learning {name}, speed against the other installation", theirs / ours, at_least=2)
+        seconds_of(OURS, f"eval checkpoint={trained} {test}", tested)
+        success = json.loads((tested / "summary.json").read_text())["metrics"]["success"]["mean"]
+        yield Row(f"Learning {name}, right with {test}", success, "{:.0%}", at_least=0.99)
+
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(PROBLEMS))
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--against", type=Path, metavar="COMMAND")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(PROBLEMS):
+        parser.error(f"there is no problem {', '.join(sorted(unknown))}; choose from {', '.join(PROBLEMS)}")
+    sys.exit(show([row for name in options.names or PROBLEMS for row in rows(name, options.seed, options.against)]))
