@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -10,6 +11,7 @@ from tensegra import registry
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+gc.set_threshold(50_000)  # As the command does.
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -48,3 +50,7 @@ def tab():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What is imported by now stays, so no later collection need walk it.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from difflib import get_close_matches
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
@@ -61,13 +61,14 @@ class Composer:
         self.verb, self.loader = verb, loader
         self._parse = cache(OverridesParser.create(loader).parse_override)
         self._merged = lru_cache(maxsize=256)(_merge)
-        self._inheritance = cache(partial(Inheritance, verb))
+        self._inheritance = cache(Inheritance)
         self._clock: DictConfig | None = None
 
     def line(self, overrides: Sequence[str]) -> list[str]:
         """One job's overrides as Hydra needs them, with what a `_target_` or a config of the user's inherits."""
         search_path, *typed = for_hydra(self.verb, overrides)
-        inheritance = self._inheritance(search_path)
+        reader = _inheritance_installed if self._is_installed(search_path) else self._inheritance
+        inheritance = reader(self.verb, search_path)
         line = inheritance.with_targets(typed)
         return [search_path, *inheritance.tuning(line), *line]
 
@@ -93,6 +94,10 @@ class Composer:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.loader, name)
 
+    def _is_installed(self, search_path: str) -> bool:
+        """Installed configs are read once a process, as its code is. A user's files and variables may have changed."""
+        return search_path == for_hydra(self.verb, ())[0]
+
     def _compose(self, overrides: Sequence[str], with_hydra: bool) -> DictConfig:
         with explained():
             line = self.line(overrides)
@@ -114,8 +119,7 @@ class Composer:
                 return None
             else:
                 values.append(override)
-        # Installed configs are read once a process, as its code is. A user's own files and variables may have changed.
-        installed = line[0] == for_hydra(self.verb, ())[0] and not any("env_copy" in text for text in groups)
+        installed = self._is_installed(line[0]) and not any("env_copy" in text for text in groups)
         whole, own = (_merge_installed if installed else self._merged)(self.verb, tuple(groups))
         config = deepcopy(whole if with_hydra else own)
         try:
@@ -144,7 +148,7 @@ def _merge(verb: str, groups: tuple[str, ...]) -> tuple[DictConfig, DictConfig]:
     return whole, own
 
 
-_merge_installed = lru_cache(maxsize=256)(_merge)
+_merge_installed, _inheritance_installed = lru_cache(maxsize=256)(_merge), cache(Inheritance)
 
 
 @cache

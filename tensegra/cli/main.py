@@ -1,5 +1,6 @@
 """Finding a verb, and reporting a user's mistake."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -33,6 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if verb == "--version":
         print(version("tensegra"))
         return 0
+    # At Python's own threshold, the collector spends a tenth of a job in walking torch's modules.
+    gc.set_threshold(50_000)
     try:
         if verb not in verbs:
             raise InputError(f"unknown verb {verb!r}; choose from {', '.join(sorted(verbs))}")
