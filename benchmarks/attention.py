@@ -4,7 +4,7 @@
 
 Every size is timed forward alone and with the backward pass, without and with a mask of padding. `--random` adds sizes
 drawn at random. Run alone, it prints each of these, and the peak memory as tokens grow. Against unbiased attention,
-the time is that of both passes with no padding.
+the time is that of both passes with no padding. Beside it stands the same ratio in multiply-adds: see `arithmetic`.
 """
 
 import math
@@ -16,12 +16,13 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import product
 from typing import NamedTuple
+from unittest.mock import patch
 
 import torch
 from harness import Row, console, mebibytes, peak_bytes, prepare, race, show
 from torch.nn.functional import scaled_dot_product_attention
 
-from tensegra.attention import structural_attention
+from tensegra.attention import structural, structural_attention
 
 
 class Size(NamedTuple):
@@ -43,6 +44,7 @@ SIZES = [
     Size(4, 2, 128, 16, 8, 64),
     Size(1, 4, 256, 256, 4, 32),
 ]
+MANY_ENTITIES = [*(LARGE._replace(entities=n) for n in (32, 128, 512)), LARGE._replace(tokens=512, entities=512)]
 SLOW_SIZES = [Size(8, 4, 512, 32, 4, 32), LARGE, LARGE._replace(entities=128)]
 
 
@@ -86,6 +88,27 @@ def work(form, x, backward=True):
     return lambda: torch.autograd.grad(form(**x), leaves, pull, allow_unused=True)
 
 
+def in_form(form, run):
+    """`run`, with structural attention in this form whatever it costs."""
+
+    def forced():
+        with patch.object(structural, "_form", lambda call: form):
+            return run()
+
+    return forced
+
+
+def arithmetic(size):
+    """The multiply-adds of both passes in the cheapest order of contraction, over those of unbiased attention.
+
+    For each logit, fused attention takes 7 × dim: two products forward, and five backward, of which one computes the
+    logits again. Holding them saves that one. The bias is (P_q M) P_kᵀ, for one M a head or one a relation, whichever
+    are fewer. Its two products take entities and entities² / tokens, and each has two more in the backward pass.
+    """
+    bias = 3 * min(size.heads, size.relations) / size.heads * size.entities * (1 + size.entities / size.tokens)
+    return (6 * size.dim + bias) / (7 * size.dim)
+
+
 def against_the_fastest(size, report):
     """Our time over that of the faster other form, in the worst of the four settings."""
     ratios = []
@@ -106,7 +129,7 @@ def against_the_fastest(size, report):
 def over_unbiased(size):
     """What the bias costs. It grows with the entities, which unbiased attention never sees."""
     x = draw(size)
-    times = race({"ours": work(structural_attention, x), "unbiased": work(unbiased, x)}, 0.2)
+    times = race({"ours": work(structural_attention, x), "unbiased": work(unbiased, x)}, 0.2, rounds=3)
     return times.ratio("ours", "unbiased")
 
 
@@ -124,17 +147,18 @@ def headline(sizes=SIZES, report=lambda line: None) -> Iterator[Row]:
         yield Row(
             f"{label} speed against {other}", ratio, at_least=least, peak=peaks["ours"], baseline_peak=peaks[name]
         )
-    for entities, most in ((32, 1.4), (128, None), (512, None)):
-        x = draw(size := LARGE._replace(entities=entities))
+    for size in MANY_ENTITIES:
+        x = draw(size)
         peak, least = (peak_bytes(work(form, x)) for form in (structural_attention, unbiased))
-        name = f"Attention, 2,048 tokens, {entities} entities: time over unbiased"
+        name = f"Attention, {size.tokens:,} tokens, {size.entities} entities: time over unbiased"
+        name, most = f"{name}, for {arithmetic(size):.1f}× the arithmetic", 1.4 if size == LARGE else 2.5
         yield Row(name, over_unbiased(size), at_most=most, peak=peak, baseline_peak=least)
     ratios = {size: over_unbiased(size) for size in SIZES}
     for size, ratio in ratios.items():
-        report(f"{','.join(map(str, size)):>38}{ratio:10.2f} times unbiased attention's")
-    for which, pick in (("median", statistics.median), ("worst", max)):
-        name = f"Attention, 8 to 256 tokens: time over unbiased, {which} of {len(SIZES)} sizes"
-        yield Row(name, pick(ratios.values()))
+        report(f"{','.join(map(str, size)):>38}{ratio:10.2f}× unbiased, for {arithmetic(size):.1f}× the arithmetic")
+    name, slowest = "Attention, 8 to 256 tokens: time over unbiased", max(ratios, key=ratios.get)
+    yield Row(f"{name}, median of {len(SIZES)} sizes", statistics.median(ratios.values()))
+    yield Row(f"{name}, worst, for {arithmetic(slowest):.1f}× the arithmetic", ratios[slowest], at_most=2.5)
     yield Row(f"Attention: time over the fastest other form, worst of {len(sizes)} sizes", worst, at_most=1.1)
 
 

@@ -18,6 +18,7 @@ from transformers import GPT2Config, GPT2Model
 
 from tensegra.agents.active_inference import active_inference
 from tensegra.attention import RuntimeGraph, structural
+from tensegra.attention.forms import Form
 from tensegra.envs.dynamics import DynamicsConfig, DynamicsTask
 from tensegra.envs.dynamics.forecaster import Forecaster
 from tensegra.envs.program import ProgramEnv
@@ -27,8 +28,9 @@ from tensegra.inference import Objective, expected_free_energy, infer, objective
 from tensegra.pretrained import StructuralTransformer
 from tensegra.rollout import Episodes, evaluate
 
-ALWAYS_FOLDED = patch.object(structural, "MAX_LOGITS_RATIO", 0)
-NEVER_FOLDED = patch.object(structural, "MAX_LOGITS_RATIO", math.inf)
+ALWAYS_FOLDED = patch.object(structural, "_form", lambda call: Form.FOLDED)
+NEVER_FOLDED = patch.object(structural, "_form", lambda call: Form.EXPLICIT)
+NEVER_TILED = patch.object(structural, "can_tile", lambda: False)
 
 
 class TorchPlanner:
@@ -93,7 +95,8 @@ def headline() -> Iterator[Row]:
         ("Explicit attention: training the forecaster on 12 nodes", forecasting(12, 32), ALWAYS_FOLDED),
         ("Explicit attention: training the forecaster on 128 nodes", forecasting(128, 8), ALWAYS_FOLDED),
         ("Explicit attention: training the language model, 512 tokens, 256 entities", reading(512, 256), ALWAYS_FOLDED),
-        ("Folded attention: training the language model, 2,048 tokens, 32 entities", reading(2048, 32), NEVER_FOLDED),
+        ("Folded attention: training the language model, 512 tokens, 8 entities", reading(512, 8), NEVER_FOLDED),
+        ("Tiled attention: training the language model, 2,048 tokens, 128 entities", reading(2048, 128), NEVER_TILED),
         (
             "B folded into A: the learned active inference agent on programs",
             playing(),

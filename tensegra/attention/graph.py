@@ -143,11 +143,16 @@ class RuntimeGraph:
         )
 
     def dense(self) -> Float[Tensor, "batch relation entity entity"]:
-        """The adjacency matrices A[relation, source, target]."""
-        batch, entities = self.present.shape
-        episode, relation, source, target, weight = live_edges(self)
-        empty = weight.new_zeros(batch, len(self.relation_names), entities, entities)
-        return empty.index_put_((episode, relation, source, target), weight, accumulate=True)
+        """The adjacency matrices A[relation, source, target]. On a GPU, the host does not wait for them."""
+        (batch, entities), relations = self.present.shape, len(self.relation_names)
+        empty = self.weight.new_zeros(batch, relations, entities, entities)
+        if not empty.numel():
+            return empty
+        real = self.weight != 0  # Padding may hold any index.
+        relation, source, target = (index * real for index in (self.relation, self.source, self.target))
+        live = real & self.present.gather(1, source) & self.present.gather(1, target)
+        cell = (relation * entities + source) * entities + target
+        return empty.flatten(1).scatter_add_(1, cell, self.weight.where(live, 0)).view_as(empty)
 
     @classmethod
     def _checked(

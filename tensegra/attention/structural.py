@@ -1,11 +1,11 @@
 """Relation-biased attention over dense bindings, softmax(Q Kᵀ / √d + Σ_r λ_hr P_q A_r P_kᵀ) V, and its plain twin.
 
-It has two forms, which agree up to rounding. The explicit form builds the logits. The folded form appends the factors
-of the bias to Q and K and calls PyTorch's fused attention: its products are wider, but the logits never exist.
+It has three forms, which agree up to rounding, and `tensegra.attention.forms` chooses among them by cost.
 `benchmarks/fast_paths.py` shows what a shipped agent gains by each.
 """
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -14,13 +14,11 @@ from jaxtyping import Bool, Float, Shaped
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
+from tensegra.attention.forms import Call, Form, costs, folded_widths, without_cudnn_attention
 from tensegra.attention.shapes import Axes
+from tensegra.attention.tiles import TiledAttention, Tiling, can_tile
 from tensegra.errors import InputError
 
-# The logits are built only up to this many times the size of the folded queries or keys. That is about where folding
-# becomes the faster, and it keeps memory linear in the tokens beyond.
-MAX_LOGITS_RATIO = 4
-_MASKED_LOGIT = torch.finfo(torch.float32).min / 2
 _ARGUMENTS = (
     ("q", "batch head query dim", None),
     ("k", "batch head key dim", None),
@@ -51,10 +49,12 @@ def structural_attention(
     reads: Bool[Tensor, "head relation"] | None = None,
     sink: Float[Tensor, " head"] | None = None,
     length_scaled: bool = False,
+    causal: bool = False,
 ) -> Float[Tensor, "batch head query value"]:
     """Attention with a bias for each relation: softmax(Q Kᵀ / √d + Σ_r λ_hr P_q A_r P_kᵀ) V.
 
-    Beyond `MAX_LOGITS_RATIO` × (dim + entities) tokens, memory is linear in them, unless a mask is query × key.
+    Beyond 4 × (dim + entities) tokens, memory is linear in them, unless a mask is query × key. For a second derivative
+    at any size, call it under `torch.nn.attention.sdpa_kernel(SDPBackend.MATH)`; memory is then quadratic.
 
     Args:
         q, k, v: Queries, keys and values. Queries and keys may differ in number.
@@ -66,6 +66,7 @@ def structural_attention(
         reads: The relations that each head sees, for the bias and for the hard mask. By default, all.
         sink: For each head, the logit of an extra key whose value is zero.
         length_scaled: Multiply a row's logits, the sink's too, by 1 + log(the number of keys that it can read).
+        causal: Query i reads no key after the i-th. Without `allowed`, `hard` and `sink`, that takes no mask.
 
     Returns:
         What each query has read; zeros for one with nothing to read.
@@ -76,24 +77,36 @@ def structural_attention(
     if hard:
         linked = _linked(query_binding, relations, key_binding, reads, threshold)
         allowed = linked if allowed is None else allowed & linked
+    if causal and (allowed is not None or sink is not None):
+        earlier = _earlier(q, k)
+        allowed, causal = earlier if allowed is None else allowed & earlier, False
 
     strength = strength if reads is None else strength * reads
     scale, factor = 1 / math.sqrt(q.shape[-1]), None
     if length_scaled:
-        factor = length_factor(torch.tensor(k.shape[2]) if allowed is None else allowed.sum(-1, keepdim=True))
+        factor = length_factor(_readable(q, k, allowed, causal))
     if sink is not None:
         # Lowering every real key by the sink's logit leaves the sink at 0, which a key of zeros gives.
         q = torch.cat([q, (-sink / scale)[:, None, None].expand(*q.shape[:-1], 1).to(q.dtype)], -1)
         k, v, key_binding = (pad(x, (0, 0, 0, 1)) for x in (pad(k, (0, 1), value=1.0), v, key_binding))
         allowed = None if allowed is None else pad(allowed, (0, 1), value=True)
 
+    (_, heads, queries, dim), (_, _, keys, value), (_, count, entities, _) = q.shape, v.shape, relations.shape
+    call = Call(heads, queries, keys, dim, value, entities, count, *_arithmetic(q), allowed is not None, causal)
+    form = _form(call) if q.dtype is query_binding.dtype is key_binding.dtype or not q.is_cpu else Form.FOLDED
+    if form is Form.TILED:
+        tiling = Tiling(scale, factor, allowed, causal, call.holds_logits)
+        out: Tensor = TiledAttention.apply(tiling, q, k, v, query_binding, _mix(strength, relations), key_binding)
+        return out if allowed is None else out * allowed.any(-1, keepdim=True)
+
     # The sum over relations comes first if that leaves fewer matrices to multiply, and otherwise as late as it can.
-    mix_first = strength.shape[0] <= relations.shape[1]
+    mix_first = heads <= count
     reach = query_binding.unsqueeze(1) @ (_mix(strength, relations) if mix_first else relations)
-    if _builds_logits(q, query_binding, key_binding):
-        bias = torch.bmm(reach.flatten(1, 2), key_binding.mT).view(*reach.shape[:3], k.shape[2])
+    if form is Form.EXPLICIT:
+        bias = torch.bmm(reach.flatten(1, 2), key_binding.mT).view(*reach.shape[:3], keys)
+        allowed = _earlier(q, k) if causal else allowed
         return _explicit(q, k, v, bias if mix_first else _mix(strength, bias), allowed, scale, factor)
-    return _folded(q, k, v, reach if mix_first else _mix(strength, reach), key_binding, allowed, scale, factor)
+    return _folded(q, k, v, reach if mix_first else _mix(strength, reach), key_binding, allowed, scale, factor, call)
 
 
 def reference_attention(
@@ -111,6 +124,7 @@ def reference_attention(
     reads: Bool[Tensor, "head relation"] | None = None,
     sink: Float[Tensor, " head"] | None = None,
     length_scaled: bool = False,
+    causal: bool = False,
 ) -> tuple[Float[Tensor, "batch head query value"], Float[Tensor, "batch head query key"]]:
     """`structural_attention` as the formula reads, with the same arguments, in memory quadratic in the tokens.
 
@@ -119,6 +133,7 @@ def reference_attention(
     allowed = _checked(q, k, v, query_binding, key_binding, relations, strength, allowed, hard, threshold, reads, sink)
     bias = relation_bias(query_binding, relations, key_binding)
     masks: dict[str, Any] = {"allowed": allowed, "hard": hard, "threshold": threshold, "reads": reads}
+    masks["causal"] = causal
     weights = biased_weights(q, k, bias, strength=strength, sink=sink, length_scaled=length_scaled, **masks).to(v.dtype)
     return weights @ v, weights
 
@@ -144,6 +159,7 @@ def biased_weights(
     reads: Bool[Tensor, "head relation"] | None = None,
     sink: Float[Tensor, " head"] | None = None,
     length_scaled: bool = False,
+    causal: bool = False,
     offset: Tensor | None = None,
 ) -> Float[Tensor, "batch head query key"]:
     """The weights of `reference_attention`, given the `relation_bias`. Any `offset` is added to the logits."""
@@ -153,6 +169,8 @@ def biased_weights(
     logits = logits + einsum((strength * reads).to(bias.dtype), bias, "h r, b r q k -> b h q k")
 
     readable = torch.ones_like(logits, dtype=torch.bool) if allowed is None else allowed.expand_as(logits)
+    if causal:
+        readable = readable & _earlier(q, k)
     if hard:
         readable = readable & (einsum(reads.float(), (bias.abs() > threshold).float(), "h r, b r q k -> b h q k") > 0)
     count = readable.sum(-1, keepdim=True)
@@ -171,28 +189,56 @@ def length_factor(count: Shaped[Tensor, "*rows"]) -> Float[Tensor, "*rows"]:
     return 1 + count.clamp(min=1).log()
 
 
-def _builds_logits(q: Tensor, query_binding: Tensor, key_binding: Tensor) -> bool:
-    """Whether to take the explicit form, which is known to gain only on an eager CPU in full precision."""
-    if not (q.is_cpu and q.dtype is query_binding.dtype is key_binding.dtype and q.dtype.itemsize >= 4):
-        return False
-    if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
-        return False
-    _, keys, entities = key_binding.shape
-    return min(q.shape[2], keys) <= MAX_LOGITS_RATIO * (q.shape[3] + entities)
+def _arithmetic(q: Tensor) -> tuple[str, int]:
+    """The type of the device, and the bytes of a number in its matrix products."""
+    if not (q.is_cpu or q.is_cuda):
+        return q.device.type, q.itemsize
+    device = "cpu" if q.is_cpu else "cuda"
+    return device, 2 if q.itemsize == 4 and torch.is_autocast_enabled(device) else q.itemsize
+
+
+def _form(call: Call) -> Form:
+    """The cheapest that can run. A compiled graph serves every size, so it takes the one whose memory is linear."""
+    if torch.compiler.is_compiling():
+        return Form.FOLDED
+    ranked = _ranked(call)
+    return ranked[1] if ranked[0] is Form.TILED and not can_tile() else ranked[0]
+
+
+@lru_cache(maxsize=1024)
+def _ranked(call: Call) -> list[Form]:
+    found = costs(call)
+    return sorted(found, key=found.__getitem__)
+
+
+def _earlier(q: Tensor, k: Tensor) -> Bool[Tensor, "1 1 query key"]:
+    """The causal mask."""
+    return q.new_ones(1, 1, q.shape[2], k.shape[2], dtype=torch.bool).tril()
+
+
+def _readable(q: Tensor, k: Tensor, allowed: Tensor | None, causal: bool) -> Tensor:
+    """How many keys each query can read, with four axes."""
+    if allowed is not None:
+        return allowed.sum(-1, keepdim=True)
+    if causal:
+        return torch.arange(1, q.shape[2] + 1, device=q.device).clamp(max=k.shape[2]).view(1, 1, -1, 1)
+    return torch.full((1, 1, 1, 1), k.shape[2], device=q.device)
 
 
 def _explicit(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor, allowed: Tensor | None, scale: float, factor: Tensor | None
 ) -> Tensor:
     """softmax(factor · (scale · q kᵀ + bias)) v, for a bias `[batch, head, query, key]` and one factor a row."""
+    bias = bias if bias.dtype is q.dtype else bias.to(q.dtype)
     # Scaling takes a pass over the logits or over the queries: whichever are fewer.
     logits = bias.add(q @ k.mT, alpha=scale) if k.shape[2] <= 2 * q.shape[3] else bias + (q * scale) @ k.mT
     if factor is not None:
-        logits = logits * factor
+        logits = logits * factor.to(logits.dtype)
     if allowed is None:
         return logits.softmax(-1) @ v
     # Adding is several times faster than filling. A row with no key then reads every key, and is zeroed.
-    return (logits.add(~allowed, alpha=_MASKED_LOGIT).softmax(-1) @ v) * allowed.any(-1, keepdim=True)
+    logits = logits.add(~allowed, alpha=torch.finfo(logits.dtype).min / 2)
+    return (logits.softmax(-1) @ v) * allowed.any(-1, keepdim=True)
 
 
 def _folded(
@@ -204,20 +250,22 @@ def _folded(
     allowed: Tensor | None,
     scale: float,
     factor: Tensor | None,
+    call: Call,
 ) -> Tensor:
     """The same for the bias `reach @ key_bindingᵀ`, whose factors become more channels of `q` and `k`."""
     q = torch.cat([q, (reach / scale).to(q.dtype)], -1)  # The kernel scales the bias too.
     k = torch.cat([k, key_binding.unsqueeze(1).expand(-1, k.shape[1], -1, -1).to(k.dtype)], -1)
     if factor is not None:
         q = q * factor.to(q.dtype)
-    # The fused kernels want one width for all three (CPU), and a multiple of 8 (CUDA).
-    width, value = 8 * math.ceil(max(q.shape[-1], v.shape[-1]) / 8), v.shape[-1]
-    q, k, v = (x if x.shape[-1] == width else pad(x, (0, width - x.shape[-1])) for x in (q, k, v))
-    if allowed is None:
-        return scaled_dot_product_attention(q, k, v, scale=scale)[..., :value]
+    width, value = folded_widths(call)
+    padded = zip((q, k, v), (width, width, value), strict=True)
+    q, k, v = (x if x.shape[-1] == size else pad(x, (0, size - x.shape[-1])) for x, size in padded)
     # Kernels differ on a row with no key, so such a row reads every key and is then zeroed.
-    empty = ~allowed.any(-1, keepdim=True)
-    return scaled_dot_product_attention(q, k, v, allowed | empty, scale=scale)[..., :value].masked_fill(empty, 0)
+    empty = None if allowed is None else ~allowed.any(-1, keepdim=True)
+    mask = None if allowed is None or empty is None else allowed | empty
+    with without_cudnn_attention(q.device):
+        out = scaled_dot_product_attention(q, k, v, mask, is_causal=call.causal, scale=scale)[..., : call.value]
+    return out if empty is None else out.masked_fill(empty, 0)
 
 
 def _mix(strength: Tensor, each: Tensor) -> Tensor:

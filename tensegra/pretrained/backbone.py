@@ -17,6 +17,7 @@ from torch.func import functional_call
 from torch.nn.utils.rnn import pad_sequence
 from transformers.pytorch_utils import Conv1D
 
+from tensegra.attention.forms import without_cudnn_attention
 from tensegra.batches import CPU
 from tensegra.errors import InputError, install_command
 from tensegra.pretrained.cache import StateCache, Tokens
@@ -255,7 +256,7 @@ class Backbone:
             stand_ins |= self._skips(states)
         try:
             rounding = torch.autocast(device.type, torch.bfloat16, self.dtype == torch.bfloat16)
-            with _standing_in(stand_ins), rounding, with_rows(mask):
+            with _standing_in(stand_ins), rounding, without_cudnn_attention(device), with_rows(mask):
                 found: Tensor = functional_call(self.model, dict(weights or {}), (), inputs, tie_weights=bool(weights))[
                     0
                 ]

@@ -14,6 +14,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
+from tensegra.attention.forms import without_cudnn_attention
 from tensegra.attention.taps import Layer, structural_heads, structural_pattern
 from tensegra.errors import InputError
 
@@ -57,8 +58,8 @@ class Structure:
     strength: Float[Tensor, "layer head relation"]
     layers: Mapping[nn.Module, Role]
     """In the order of `strength`. Any other layer has no bias."""
-    past: int = 0
-    """How many tokens the cache held before this pass."""
+    past: int | Tensor = 0
+    """How many tokens the cache held before this pass. A static cache's is a tensor, so one graph serves each step."""
     decoder_binding: Float[Tensor, "batch token entity"] | None = None
     """Of an encoder-decoder. Without it, only the encoder has a bias."""
 
@@ -76,7 +77,8 @@ class Structure:
         """Those of this layer's queries and keys. None if it has no bias."""
         role, decoder, past = self.layers.get(layer), self.decoder_binding, self.past
         # A sliding cache holds the latest tokens only. A static one starts at the first, and has room to spare.
-        first_key = max(past + queries - keys, 0)
+        dropped = past + queries - keys
+        first_key = dropped.clamp(min=0) if isinstance(dropped, Tensor) else max(dropped, 0)
         if role is Role.TEXT:
             if Role.CROSS in self.layers.values():  # The cache is the decoder's.
                 past = first_key = 0
@@ -132,10 +134,10 @@ def attend(
     if (scaling := options.get("scaling")) is not None and not math.isclose(scaling, dim**-0.5):
         query = query * (scaling * math.sqrt(dim))
     causal = getattr(module, "is_causal", True) if options.get("is_causal") is None else options["is_causal"]
-    if attention_mask is None and causal and queries > 1:
-        attention_mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril()
+    causal = bool(causal) and attention_mask is None and queries > 1
 
     arguments: dict[str, Any] = {name: x.to(query.device) for name, x in zip(_GRAPH, graph, strict=True)}
+    arguments |= {"allowed": attention_mask, "causal": causal}
     # A layer such as T5's has a bias of its own, which is tokens × tokens and so cannot be folded.
     offset, tapped = options.get("position_bias"), layer.pattern.open or layer.relation_bias.open
     if offset is None and not (options.get("dropout") or shows_weights or tapped):
@@ -143,19 +145,24 @@ def attend(
         widen = query.is_cpu and value.dtype.itemsize < 4 and torch.is_grad_enabled()
         with torch.autocast("cpu", enabled=False) if widen else nullcontext():
             exact = (x.float() if widen else x for x in (query, key, value))
-            output = structural_heads(layer, *exact, allowed=attention_mask, **arguments)
+            output = structural_heads(layer, *exact, **arguments)
         return output.to(value.dtype).contiguous(), None
-    weights = structural_pattern(layer, query.float(), key.float(), allowed=attention_mask, offset=offset, **arguments)
+    weights = structural_pattern(layer, query.float(), key.float(), offset=offset, **arguments)
     weights = nn.functional.dropout(weights.to(value.dtype), options.get("dropout", 0.0))
     return layer.head_output((weights @ value).transpose(1, 2)).contiguous(), weights
 
 
-def _plain(*arguments: Any, **options: Any) -> tuple[Tensor, None]:
-    output: tuple[Tensor, None] = ALL_ATTENTION_FUNCTIONS["sdpa"](*arguments, **options)
+def _plain(module: nn.Module, query: Tensor, *arguments: Any, **options: Any) -> tuple[Tensor, None]:
+    with without_cudnn_attention(query.device):
+        output: tuple[Tensor, None] = ALL_ATTENTION_FUNCTIONS["sdpa"](module, query, *arguments, **options)
     return output
 
 
-def _window(binding: Tensor, start: int, length: int) -> Tensor:
+def _window(binding: Tensor, start: int | Tensor, length: int) -> Tensor:
+    """So many rows of a binding, with zeros beyond its end."""
+    if isinstance(start, Tensor):
+        rows = (torch.arange(length, device=binding.device) + start.to(binding.device)).clamp(max=binding.shape[1])
+        return nn.functional.pad(binding, (0, 0, 0, 1)).index_select(1, rows)
     part = binding[:, start : start + length]
     return nn.functional.pad(part, (0, 0, 0, length - part.shape[1]))
 

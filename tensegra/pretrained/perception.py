@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from tensegra.attention.forms import without_cudnn_attention
 from tensegra.attention.taps import with_inverses
 from tensegra.batches import batched
 from tensegra.errors import InputError
@@ -197,7 +198,8 @@ class PretrainedPerception(nn.Module):
         dropout = self.training and config.dropout > 0 and len(self.tuned) > 0
         states = backbone.run(tokens, device, self._weights(), structure, dropout=dropout)
         real = torch.arange(binding.shape[1], device=device) < lengths[:, None]
-        with torch.autocast(device.type, torch.bfloat16, self.training and backbone.dtype == torch.bfloat16):
+        halved = self.training and backbone.dtype == torch.bfloat16
+        with torch.autocast(device.type, torch.bfloat16, halved), without_cudnn_attention(device):
             summary, states = self.reader(states.to(self.norm.weight.dtype), real)
         pooled = (binding / binding.sum(1, keepdim=True).clamp(min=1)).mT.to(states) @ states
         return Reading(pooled, summary, self._reading_flops(lengths), text, spans, relations)

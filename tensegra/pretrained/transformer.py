@@ -51,7 +51,8 @@ class StructuralTransformer(nn.Module):
         """The model's own output. Other keywords go to the model.
 
         graph: one for each text, or one for all.
-        binding: [batch, token, entity], from the first token on, so it covers those in a cache too.
+        binding: [batch, token, entity], from the first token on, so it covers those in a cache too. With a static
+            cache it may be longer, so that every step of a compiled loop has the same shapes.
         key_binding: who each token is when it is read, if that differs.
         decoder_binding: of an encoder-decoder, the same for the decoder's inputs. `binding` is then the encoder's.
         """
@@ -121,7 +122,7 @@ class StructuralTransformer(nn.Module):
         key_binding: Tensor | None,
         decoder_binding: Tensor | None,
         inputs: Mapping[str, Any],
-        past: int,
+        past: int | Tensor,
     ) -> Structure | None:
         if graph is None and binding is None and key_binding is None and decoder_binding is None:
             return None
@@ -143,13 +144,13 @@ class StructuralTransformer(nn.Module):
             tokens = inputs["encoder_outputs"][0][..., 0]
         if tokens is None or tokens.ndim != 2:
             raise InputError("a graph needs input_ids [batch, token] or inputs_embeds [batch, token, width]")
-        axes = Axes(batch=len(tokens), token=tokens.shape[1] + (0 if self._two_halves else past))
+        axes = Axes(batch=len(tokens), token=_covered(binding, tokens.shape[1], 0 if self._two_halves else past))
         axes.check("the graph", graph.present, "#batch entity")
         axes.check("binding", binding, "batch token entity")
         axes.check("key_binding", key_binding, "batch token entity")
         if decoder_binding is not None:
             given = (inputs.get(name) for name in ("decoder_input_ids", "decoder_inputs_embeds", "labels"))
-            decoded = past + next((x.shape[1] for x in given if x is not None), 1)
+            decoded = _covered(decoder_binding, next((x.shape[1] for x in given if x is not None), 1), past)
             sizes = Axes(batch=len(tokens), token=decoded, entity=binding.shape[2])
             sizes.check("decoder_binding", decoder_binding, "batch token entity")
             decoder_binding = decoder_binding.to(self.strength)
@@ -162,6 +163,14 @@ class StructuralTransformer(nn.Module):
         key_binding = binding if key_binding is None else key_binding
         query, key, relations = (x.to(self.strength) for x in (binding, key_binding, graph.dense()))
         return Structure(query, key, relations, self.strength, self._roles, past, decoder_binding)
+
+
+def _covered(binding: Tensor, tokens: int, past: int | Tensor) -> int:
+    """How many tokens a binding must have. A compiled graph cannot read a static cache's length, and takes any."""
+    if not isinstance(past, Tensor):
+        return past + tokens
+    given = binding.shape[1] if binding.ndim == 3 else 0
+    return max(given, tokens + (0 if torch.compiler.is_compiling() else int(past)))
 
 
 def _check_type(name: str, given: object, expected: type) -> None:

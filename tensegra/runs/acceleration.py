@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from tensegra.attention import Grounding
+from tensegra.attention.forms import without_cudnn_attention
 from tensegra.attention.graph_input import GraphInput
 from tensegra.batches import pytree
 from tensegra.errors import InputError
@@ -98,7 +99,9 @@ class _Method:
         if not self.halved:
             args, kwargs = _widened((args, kwargs))
         # No cache: under a caller's own autocast it would outlive this call, and an optimiser may step before the next.
-        with torch.autocast(device_of(self.module).type, torch.bfloat16, enabled=self.halved, cache_enabled=False):
+        device = device_of(self.module)
+        rounding = torch.autocast(device.type, torch.bfloat16, enabled=self.halved, cache_enabled=False)
+        with rounding, without_cudnn_attention(device):
             return _widened(method(self.module, *args, **kwargs))
 
 

@@ -7,7 +7,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from torch.testing import assert_close
 
-from tensegra.attention import reference_attention, structural, structural_attention
+from tensegra.attention import reference_attention, structural, structural_attention, tiles
+from tensegra.attention.forms import Form
 from tensegra.errors import InputError
 
 
@@ -65,9 +66,75 @@ def test_the_reference_equals_the_formula_in_loops(sink, length_scaled, hard, th
     assert_close(reference(**tensors, **options, reads=READS), by_loops(tensors, **options), atol=1e-5, rtol=1e-5)
 
 
-@pytest.fixture(params=[math.inf, -1], ids=["explicit", "folded"])
+@pytest.fixture(params=[Form.EXPLICIT, Form.FOLDED], ids=lambda form: form.name.lower())
 def every_form(request, monkeypatch):
-    monkeypatch.setattr(structural, "MAX_LOGITS_RATIO", request.param)
+    """Of those that take float64."""
+    monkeypatch.setattr(structural, "_ranked", lambda call: [request.param])
+
+
+@pytest.fixture
+def tiled(monkeypatch):
+    """The tiled form comes first, with tiles of two queries."""
+    monkeypatch.setattr(structural, "_ranked", lambda call: [Form.TILED, Form.FOLDED])
+    monkeypatch.setattr(tiles, "TILE_LOGITS", 0)
+    monkeypatch.setattr(tiles, "MIN_ROWS", 2)
+    if not tiles.can_tile():
+        pytest.skip("this torch has no oneDNN")
+
+
+def in_float32(tensors, frozen=()):
+    return {name: x.detach().float().requires_grad_(name not in frozen) for name, x in tensors.items()}
+
+
+def assert_tiled_twins(tensors, **options):
+    outputs = structural_attention(**tensors, **options), reference(**tensors, **options)
+    leaves, pull = [x for x in tensors.values() if x.requires_grad], torch.randn_like(outputs[0])
+    assert_close(*((out, torch.autograd.grad(out, leaves, pull)) for out in outputs), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.usefixtures("tiled")
+@pytest.mark.parametrize("held", [0, 4])
+@pytest.mark.parametrize("mask", MASKS, ids=str)
+def test_tiles_equal_the_reference_whether_or_not_the_weights_are_held(mask, held, monkeypatch):
+    monkeypatch.setattr("tensegra.attention.forms.MAX_LOGITS_RATIO", held)
+    for hard, sink, causal in itertools.product([False, True], repeat=3):
+        options = {"hard": hard, "threshold": 0.1 * hard, "length_scaled": sink == hard, "causal": causal}
+        allowed = None if mask is None else torch.rand(mask) < 0.6
+        assert_tiled_twins(in_float32(inputs(sink=sink)), allowed=allowed, **options)
+
+
+@pytest.mark.usefixtures("tiled")
+def test_tiles_give_any_gradient_alone_and_share_a_graph():
+    tensors = inputs(queries=9) | {"relations": torch.randn(1, 2, 4, 4)}
+    assert "Tiled" in structural_attention(**in_float32(tensors)).grad_fn.name()
+    for name in tensors:
+        assert_tiled_twins(in_float32(tensors, frozen=set(tensors) - {name}), causal=True, length_scaled=True)
+
+
+@pytest.mark.usefixtures("tiled")
+@pytest.mark.parametrize("options", [{"causal": True}, {"allowed": torch.ones(5, 7, dtype=torch.bool).tril(-1)}])
+def test_tiles_have_a_second_derivative(options):
+    tensors = in_float32(inputs(keys=5 if "causal" in options else 7)) | options | {"length_scaled": True}
+    if "causal" in options:
+        tensors["key_binding"] = tensors["query_binding"]
+    assert_close(curvature(structural_attention, tensors), curvature(reference, tensors), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.usefixtures("tiled")
+def test_tiles_give_way_to_torch_func():
+    tensors = in_float32(inputs())
+    slope = torch.func.grad(lambda strength: structural_attention(**tensors | {"strength": strength}).sum())
+    assert_close(slope(tensors["strength"]), torch.autograd.grad(reference(**tensors).sum(), tensors["strength"])[0])
+
+
+@pytest.mark.usefixtures("every_form")
+@both_paths
+@pytest.mark.parametrize(("queries", "sink"), [(5, False), (9, False), (7, True)])
+def test_causal_is_the_lower_triangle_as_a_mask(attend, queries, sink, assert_twins):
+    tensors, triangle = inputs(queries, sink=sink), torch.ones(queries, 7, dtype=torch.bool).tril()
+    for allowed in (None, torch.rand(2, 1, 1, 7) < 0.7):
+        expected = reference(**tensors, allowed=triangle if allowed is None else triangle & allowed, length_scaled=True)
+        assert_twins(attend(**tensors, allowed=allowed, causal=True, length_scaled=True), expected, [*tensors.values()])
 
 
 @pytest.mark.usefixtures("every_form")
@@ -172,13 +239,13 @@ def test_weights_sum_to_one_or_to_zero_on_an_empty_row():
     assert_close(weights.sum(-1), torch.tensor([0.0, 1, 1, 1, 1]).double().expand(2, 3, 5))
 
 
-@pytest.mark.parametrize("masked", [False, True])
-def test_memory_is_linear_in_tokens(masked, largest_tensor):
+@pytest.mark.parametrize(("masked", "causal"), [(False, False), (True, False), (False, True)])
+def test_memory_is_linear_in_tokens(masked, causal, largest_tensor):
     def largest(tokens):
-        tensors = inputs(tokens, tokens, sink=True)
+        tensors = inputs(tokens, tokens, sink=not causal)
         allowed = torch.rand(2, 1, 1, tokens) < 0.8 if masked else None
         with largest_tensor() as seen:
-            structural_attention(**tensors, allowed=allowed, length_scaled=True).sum().backward()
+            structural_attention(**tensors, allowed=allowed, length_scaled=True, causal=causal).sum().backward()
         return seen.bytes
 
     assert largest(640) <= 4 * largest(160)

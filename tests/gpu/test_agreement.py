@@ -2,9 +2,12 @@ from copy import deepcopy
 
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
 from tensegra.agents import WorkspaceAgent
+from tensegra.attention import reference_attention, structural, structural_attention
+from tensegra.attention.forms import Form
 from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.envs.workflow import WorkflowConfig, WorkflowEnv
 from tensegra.rollout import Episodes, evaluate
@@ -51,6 +54,33 @@ def test_improvement_has_the_figures_of_the_cpu(accelerator):
         for each in (agent, deepcopy(agent).to(accelerator.device))
     )
     assert found == pytest.approx(expected, rel=1e-2, abs=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("form", [Form.EXPLICIT, Form.FOLDED], ids=lambda form: form.name.lower())
+@pytest.mark.parametrize(("entities", "masked"), [(5, False), (5, True), (190, False), (300, False)])
+def test_attention_has_the_reference_values_and_needs_no_unfused_kernel(
+    device, monkeypatch, dtype, form, entities, masked
+):
+    if dtype == torch.bfloat16 and device.type == "cuda" and not torch.cuda.is_bf16_supported(False):
+        pytest.skip("this card has no bfloat16")
+    monkeypatch.setattr(structural, "_form", lambda call: form)
+    exact = {name: torch.randn(2, 3, 24, 12) for name in "qkv"} | {"strength": torch.randn(3, 2)}
+    exact |= {name: (5 * torch.randn(2, 24, entities)).softmax(-1) for name in ("query_binding", "key_binding")}
+    relations, allowed = torch.rand(1, 2, entities, entities) < 0.3, torch.rand(2, 1, 1, 24) < 0.7
+
+    def run(attend, device, dtype):
+        x = {name: tensor.to(device, dtype, copy=True).requires_grad_() for name, tensor in exact.items()}
+        mask = {"allowed": allowed.to(device)} if masked else {"causal": True}
+        out = attend(**x, relations=relations.to(device), **mask)
+        results = out, *torch.autograd.grad(out.square().sum(), [*x.values()])
+        return [result.detach().float().cpu() for result in results]
+
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]):
+        found = run(structural_attention, device, dtype)
+    expected = run(lambda **x: reference_attention(**x)[0], "cpu", torch.float32)
+    for ours, plain in zip(found, expected, strict=True):
+        assert (ours - plain).norm() < (1e-3 if dtype == torch.float32 else 0.1) * plain.norm()
 
 
 def test_a_checkpoint_is_the_same_from_any_device(device, tmp_path):

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from tensegra import InputError
+from tensegra.attention import RuntimeGraph, StructuralAttention
 from tensegra.batches import CPU, move, take
 from tensegra.rollout import Episodes, rollout
 from tensegra.training import Imitation
@@ -47,6 +48,15 @@ def test_the_count_sees_each_kind_of_wait(accelerator):
         before = len(accelerator.waits)
         wait()
         assert len(accelerator.waits) > before
+
+
+def test_dense_attention_over_a_graph_never_waits(accelerator):
+    graph = RuntimeGraph.from_dense(torch.rand(2, 2, 3, 3) < 0.5, torch.randn(2, 3, 2))
+    graph, x, binding = move((graph, torch.randn(2, 5, 8), torch.rand(2, 5, 3)), accelerator.device)
+    layer = StructuralAttention(8, 2, 2, sink=True, length_scaled=True).to(accelerator.device)
+    before = len(accelerator.waits)
+    layer(x, query_binding=binding, key_binding=binding, relations=graph.dense()).sum().backward()
+    assert accelerator.waits[before:] == []
 
 
 def test_the_graph_is_uploaded_once(simulated, make):

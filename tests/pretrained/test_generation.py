@@ -1,13 +1,16 @@
 """`generate`, against whole forward passes with no cache."""
 
+import inspect
 from concurrent.futures import ThreadPoolExecutor
 
+import jaxtyping
 import pytest
 import torch
 from torch.nn.functional import pad
 from torch.testing import assert_close
-from transformers import GenerationConfig
+from transformers import CompileConfig, GenerationConfig, StaticCache
 
+from tensegra.attention.shapes import Axes
 from tensegra.batches import take
 from tensegra.errors import InputError
 from tensegra.pretrained.generation import CACHE
@@ -79,6 +82,48 @@ def test_a_beams_score_is_its_log_probability(kind, bound, biased, batch):
     assert_close(out.sequences_scores, chosen.sum((1, 2)), **CLOSE)
     for cache in ({"use_cache": False}, {"cache_implementation": "static"}):
         assert torch.equal(model.generate(**text, **structure, **options, **cache).sequences, out.sequences)
+
+
+@pytest.fixture
+def tracer(monkeypatch):
+    """A backend for `torch.compile` that generates no code, and lists its graphs."""
+
+    def backend(graph, inputs, **options):
+        backend.graphs.append(graph)
+        return graph.forward
+
+    backend.graphs = []
+    jaxtyping.config.update("jaxtyping_disable", True)  # Its checks, which only tests make, would be traced too.
+    for name, method in vars(Axes).items():
+        if inspect.isfunction(method):
+            monkeypatch.setattr(Axes, name, inspect.unwrap(method))
+    yield backend
+    torch.compiler.reset()
+    jaxtyping.config.update("jaxtyping_disable", False)
+
+
+def test_one_compiled_graph_serves_every_step_with_a_static_cache(biased, batch, tracer):
+    model, (text, structure) = biased("llama", num_hidden_layers=1), batch()
+    tokens = likely_tokens(model, text, structure)
+    config = CompileConfig(fullgraph=True, backend=tracer, mode=None)
+    config._compile_all_devices = True  # transformers compiles only on an accelerator.
+    options = {"cache_implementation": "static", "compile_config": config, "entity_tokens": tokens}
+    out = model.generate(**text, **structure, **options, **DETAIL)
+    assert len(tracer.graphs) == 1
+    assert_close(torch.stack(out.logits, 1), whole(model, out.sequences, text, structure, tokens), **CLOSE)
+
+
+@torch.no_grad()
+def test_a_decoding_loop_of_ones_own_compiles_whole(biased, batch, tracer):
+    model, (text, structure) = biased("llama", num_hidden_layers=1), batch()
+    tokens, cache = text["input_ids"], {CACHE: StaticCache(model.model.config, max_cache_len=8)}
+    model(tokens[:, :3], graph=structure["graph"], binding=structure["binding"][:, :3], **cache)
+    step = torch.compile(model, fullgraph=True, backend=tracer)
+    logits = [step(tokens[:, at : at + 1].clone(), **structure, **cache).logits for at in range(3, 6)]
+    assert len(tracer.graphs) == 1
+    assert_close(torch.cat(logits, 1), model(tokens, **structure).logits[:, 3:], **CLOSE)
+    with pytest.raises(InputError, match="token=7"):
+        model(tokens[:, :1], **structure, **cache)
 
 
 def test_a_prompt_alone_equals_itself_in_a_padded_batch(biased, batch):
