@@ -15,7 +15,7 @@ from tensegra.problems.moves import OWN, TIMINGS, Moves
 from tensegra.rollout import Labels
 from tensegra.rollout.rules import Situation
 from tensegra.symbolic import Status
-from tensegra.symbolic.functions import functions_of
+from tensegra.symbolic.annotations import functions_of
 from tensegra.symbolic.graph_store import Sort, Truth
 
 from .encoding import Feature

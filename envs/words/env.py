@@ -21,7 +21,7 @@ from tensegra.problems.derivation.search import searched
 from tensegra.problems.reading import example_of
 from tensegra.rollout import Split
 from tensegra.symbolic import Failure
-from tensegra.symbolic.functions import functions_of
+from tensegra.symbolic.annotations import functions_of
 
 from .augmentation import FUNCTION_WORDS, Augmenter
 from .families import selected

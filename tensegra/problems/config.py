@@ -16,7 +16,7 @@ from tensegra.problems.vocabulary import Vocabulary
 from tensegra.registry import is_users, module_at
 from tensegra.rollout import Split
 from tensegra.rollout.data import check_fitted
-from tensegra.symbolic.functions import functions_of, public_functions
+from tensegra.symbolic.annotations import functions_of, public_functions
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The environment that plays a `Problem` on its graphs. It owns the store and the executor, and scores the targets."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -16,10 +17,11 @@ from tensegra.problems.moves import WAIT, Choice, Moves
 from tensegra.problems.narration import ProblemNarrator, example_captions
 from tensegra.problems.observation import RETURN_WIDTH, Observer, falsified
 from tensegra.problems.offers import DryRuns
+from tensegra.problems.on_device import ProblemOnDevice
 from tensegra.problems.playing import PlaysProblem
 from tensegra.problems.problem import SURVEYED, Problem
 from tensegra.problems.readout import Readout, ReadoutState, with_encoding
-from tensegra.problems.state import ProblemState, initial_state, marks
+from tensegra.problems.state import ProblemState, initial_state, scored
 from tensegra.problems.teacher import Teacher
 from tensegra.problems.variables import EXECUTED, read_out
 from tensegra.rollout import (
@@ -41,6 +43,7 @@ from tensegra.rollout import (
 from tensegra.rollout.rules import REST, Menu, Situation
 from tensegra.symbolic.graph_store import Mask
 from tensegra.symbolic.guard import Limits
+from tensegra.symbolic.on_device import NeedsHost, on_tensors
 from tensegra.symbolic.rewriting import widened
 from tensegra.symbolic.store import Indices
 from tensegra.workspace import Policy
@@ -195,11 +198,25 @@ class ProblemEnv(PlaysProblem):
         )
         idle = (commits == 0) & ((move == standing.move) & (pointed == standing.pointed) | ~before.present).all(1)
         late = after.clock >= (self.max_steps or store.room)
-        after = _scored(after, idle | late | (False if action.stop is None else action.stop.numpy()))
+        after = scored(after, idle | late | (False if action.stop is None else action.stop.numpy()))
         reward = (after.accuracy == 1) - self.commit_price * (commits + rejected)
         return Transition(
             after, torch.from_numpy(reward).float(), torch.from_numpy(idle), torch.from_numpy(late & ~idle)
         )
+
+    def on_device(self, state: ProblemState | ReadoutState, device: torch.device) -> ProblemOnDevice | None:
+        """These new episodes on an accelerator, if every operation is on tensors. It warns of any other obstacle."""
+        if isinstance(state, ReadoutState) or not all(map(on_tensors, self.problem.functions)):
+            return None
+        try:
+            for name in ("observe", "step", "metrics"):
+                if getattr(self, name) != getattr(ProblemEnv, name).__get__(self):
+                    raise NeedsHost(f"it has its own `{name}`")
+            prices: dict[str, Any] = {"commit_price": self.commit_price, "max_steps": self.max_steps}
+            return ProblemOnDevice(self.moves, state, self.observe(state), device, **prices)
+        except NeedsHost as reason:
+            warnings.warn(f"this problem steps on the host, with a wait at each microstep: {reason}", stacklevel=1)
+            return None
 
     def metrics(self, state: ProblemState | ReadoutState) -> dict[str, Tensor]:
         """`success` is whether an example is wholly right, and `accuracy` the share of its scored nodes that are."""
@@ -278,11 +295,3 @@ def _values(problem: Problem) -> Iterator[Any]:
     for split in (Split.TRAIN, Split.SELECTION):
         for example in problem.examples(split)[:SURVEYED]:
             yield from (*example.values, *example.edge_values, *example.answers.values())
-
-
-def _scored(state: ProblemState, ended: Mask) -> ProblemState:
-    accuracy = state.accuracy.copy()
-    for row in (ended & np.isnan(accuracy)).nonzero()[0].tolist():
-        right = marks(state, row)
-        accuracy[row] = sum(right.values()) / max(1, len(right))
-    return replace(state, accuracy=accuracy)

@@ -16,11 +16,11 @@ from tensegra.symbolic.graph_store import Edges, Sort, Truth
 from tensegra.symbolic.store import Indices
 
 # A value's content, by its sort and its truth: the sort, one-hot; then the truth as ±1; then whether it is negative.
-_CONTENT = np.zeros((len(Sort), len(Truth), len(Sort) + 1), dtype=np.float32)
-_CONTENT[1:, :, :-2] = np.eye(len(Sort) - 1)[:, None]
-_CONTENT[1:, :, -2] = np.where(np.arange(len(Truth)) == Truth.FALSE, -1, 1)
-_CONTENT[1:, Truth.NEGATIVE, -1] = 1
-RETURN_WIDTH = _CONTENT.shape[2]
+CONTENT = np.zeros((len(Sort), len(Truth), len(Sort) + 1), dtype=np.float32)
+CONTENT[1:, :, :-2] = np.eye(len(Sort) - 1)[:, None]
+CONTENT[1:, :, -2] = np.where(np.arange(len(Truth)) == Truth.FALSE, -1, 1)
+CONTENT[1:, Truth.NEGATIVE, -1] = 1
+RETURN_WIDTH = CONTENT.shape[2]
 
 
 class Observer:
@@ -45,7 +45,7 @@ class Observer:
 
     def __call__(self, state: ProblemState) -> Observation:
         store = state.store
-        content, given = _CONTENT[store.kind[..., 0], store.kind[..., 1]], ~store.computed & ~state.arrived
+        content, given = CONTENT[store.kind[..., 0], store.kind[..., 1]], ~store.computed & ~state.arrived
         parts = (
             self._symbols[store.symbol],
             content * given[..., None],

@@ -15,7 +15,7 @@ from tensegra.symbolic.store import Indices
 
 _ALONE = int(Timing.FIRST_UNWRITTEN)
 """The timings before this one depend on the node alone."""
-_LEADING = {
+LEADING = {
     Timing.FIRST_UNWRITTEN: Timing.UNWRITTEN,
     Timing.FIRST_EMPTY: Timing.EMPTY,
     Timing.FIRST_BETTER: Timing.BETTER,
@@ -152,7 +152,7 @@ def _mark_leaders(shows: Mask, rank: NDArray[np.float64]) -> None:
     """For each of the timings that let one node go at a time, mark the node that is first."""
     shows[..., _ALONE:], episodes = False, np.arange(len(shows))
     if np.isfinite(rank).any():
-        for leading, among in _LEADING.items():
+        for leading, among in LEADING.items():
             rivals = np.where(shows[..., among], rank, np.inf)
             first = rivals.argmin(1)
             shows[episodes, first, leading] = np.isfinite(rivals[episodes, first])

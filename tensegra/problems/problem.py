@@ -19,7 +19,7 @@ from tensegra.problems.reading import read_examples
 from tensegra.problems.solvability import Solvability
 from tensegra.problems.vocabulary import Vocabulary
 from tensegra.rollout.episodes import Split
-from tensegra.symbolic.functions import functions_of
+from tensegra.symbolic.annotations import functions_of
 
 SURVEYED = 1_000
 """Of generated training examples, so many make the vocabulary."""

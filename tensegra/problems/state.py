@@ -1,6 +1,7 @@
 """The state of a batch of a problem's episodes: how examples become one, and how one is scored."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -101,6 +102,15 @@ def marks(state: ProblemState, row: int) -> Mapping[int, bool]:
             parents[node] == parent or (parents[node], node) == (NOBODY, parent)
         )
     return right
+
+
+def scored(state: ProblemState, ended: Mask) -> ProblemState:
+    """With the accuracy of each of these episodes that has none yet."""
+    accuracy = state.accuracy.copy()
+    for row in (ended & np.isnan(accuracy)).nonzero()[0].tolist():
+        right = marks(state, row)
+        accuracy[row] = sum(right.values()) / max(1, len(right))
+    return replace(state, accuracy=accuracy)
 
 
 def _objects(items: Iterable[Any]) -> Objects:

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeGuard, runtime_checkable
 
+import torch
 from jaxtyping import Float, Int64
 from torch import Tensor
 
 from tensegra.rollout.agent import Contract
-from tensegra.rollout.env import Spec
+from tensegra.rollout.env import Spec, Transition
 from tensegra.rollout.episodes import Episodes
+from tensegra.rollout.messages import Action, Observation
 
 
 @runtime_checkable
@@ -105,6 +107,31 @@ class Narrows(Protocol):
 
     def narrowed(self, memory: Any, rows: Int64[Tensor, " kept"]) -> Any:
         """The memory of these episodes alone. `rows` is in rising order."""
+
+
+class OnDevice(Protocol):
+    """A batch of episodes on an accelerator, from its first `state`. `observe` and `step` never wait for the host."""
+
+    @property
+    def state(self) -> Any: ...
+
+    def observe(self, state: Any) -> Observation: ...
+
+    def step(self, state: Any, action: Action) -> Transition: ...
+
+    def finish(self, state: Any) -> tuple[Any, Float[Tensor, " batch"]]:
+        """Once all have ended: the environment's own state, and any reward that `step` has left out.
+
+        Metrics are taken from that state, so an episode's must not change after its end.
+        """
+
+
+@runtime_checkable
+class StaysOnDevice(Protocol):
+    """An environment that can play some batches where the agent is."""
+
+    def on_device(self, state: Any, device: torch.device) -> OnDevice | None:
+        """From a state that `reset` gave. None if this batch needs the host."""
 
 
 def reads_out(env: object) -> TypeGuard[ReadsOut]:

@@ -4,6 +4,7 @@ Each pass of the loop is a microstep: the environment shows an observation, the 
 whether to stop, and the environment steps. The rest of this file is its bookkeeping.
 """
 
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -16,9 +17,18 @@ from jaxtyping import Bool, Int64
 from torch import Tensor, nn
 
 from tensegra.batches import CPU, detach, move, take
-from tensegra.halting import Conclusion, Counter, ModelView, MontyIsDone, Result, Strategy
+from tensegra.halting import (
+    AnyPolicy,
+    Conclusion,
+    Counter,
+    MinEvalMaxTotalSteps,
+    ModelView,
+    MontyIsDone,
+    Result,
+    Strategy,
+)
 from tensegra.rollout.agent import Agent, Context, Decision, PrivilegedAgent, untouched
-from tensegra.rollout.declarations import Narrows, Ragged
+from tensegra.rollout.declarations import Narrows, OnDevice, Ragged, StaysOnDevice
 from tensegra.rollout.env import Env, Transition
 from tensegra.rollout.episodes import Episodes
 from tensegra.rollout.messages import Action, Observation
@@ -27,6 +37,8 @@ from tensegra.taps import hooked, inner_sites
 
 # Narrowing a batch costs about a third of a microstep, so it waits until only this share of the episodes is left.
 _NARROW_AT = 0.8
+POLL_EVERY = 8
+"""Where the environment is on the device too, the host asks only after this many microsteps whether all have ended."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +87,10 @@ def rollout(
 ) -> Trajectory:
     """Play a batch of episodes to their ends. Gradients flow as the caller's grad mode allows.
 
+    With the agent on an accelerator, the host waits for it once a microstep. It need not if the environment
+    `StaysOnDevice`, the halting strategy is built in, and nothing watches or intervenes. The agent may then be called
+    up to `POLL_EVERY - 1` more times after the last episode has ended, to no effect on the result.
+
     Args:
         halting: When an episode stops. By default, when the agent concludes.
         interventions: By site, a function that may replace the value that crosses it. A site is one of `sites_of`, or
@@ -90,12 +106,17 @@ def rollout(
     """
     interventions = interventions or {}
     coverage = Coverage(interventions)
-    halt = _Halting(halting or MontyIsDone(), len(episodes), training)
-    device = device_of(agent)
-    state, memory = env.reset(episodes), None
-    live = torch.ones(len(episodes), dtype=torch.bool)
-    scores = _Scores(len(episodes))
-    upload, on_cpu, privileged = _Upload(device), device == CPU, isinstance(agent, PrivilegedAgent)
+    halting, device, privileged = halting or MontyIsDone(), device_of(agent), isinstance(agent, PrivilegedAgent)
+    state, memory, on_cpu = env.reset(episodes), None, device == CPU
+    there: OnDevice | None = None
+    # By its class, since a wrapper that forwards attributes would be bypassed. MPS has no float64 for the scores.
+    if device.type not in ("cpu", "mps") and issubclass(type(env), StaysOnDevice) and _built_in(halting):
+        on_host = privileged or interventions or watch is not None
+        there = None if on_host else cast(StaysOnDevice, env).on_device(state, device)
+    world, state, home = (env, state, CPU) if there is None else (there, there.state, device)
+    live = torch.ones(len(episodes), dtype=torch.bool, device=home)
+    halt, scores, upload = _Halting(halting, live, training), _Scores(live), _Upload(device)
+    unpolled: deque[Any] = deque(maxlen=POLL_EVERY)
     narrows = narrow and on_cpu and isinstance(env, Ragged) and env.ragged
     narrowed = agent.narrowed if narrows and isinstance(agent, Narrows) else None
     site: Callable[..., Any] = untouched
@@ -103,7 +124,7 @@ def rollout(
 
     for microstep in count():
         # The agent observes and decides.
-        observation = env.observe(state)
+        observation = world.observe(state)
         if interventions or watch is not None:
             moment = Moment(microstep, episodes, live, state, observation.present)
         if interventions:
@@ -111,13 +132,13 @@ def rollout(
                 modules = check_sites(interventions, offered_sites(observation, agent.sites), agent)
             site = Passage(interventions, coverage, moment)
             observation = _shown(observation, site)
-        observation = observation if on_cpu else upload(observation)
+        observation = observation if home == device else upload(observation)
         context = context_at(episodes, microstep, device, site, explore=explore)
         with hooked(modules, site) if modules else nullcontext():
             decision = agent.act(state if privileged else observation, memory, context)
 
-        # The environment steps. On an accelerator, the host waits for the agent here and nowhere else.
-        heard = decision if on_cpu else move(detach(replace(decision, memory=None, policy=None)), CPU)
+        # The environment steps. If it is on the host and the agent is not, the host waits here and nowhere else.
+        heard = decision if home == device else move(detach(replace(decision, memory=None, policy=None)), CPU)
         halted = halt(heard)
         # A strategy that times out ends the episode on the agent's behalf, with whatever it has committed by now.
         action = heard.action
@@ -126,7 +147,7 @@ def rollout(
             action = site(Site.PROPOSAL, replace(action, stop=stop))
             stop = action.stop
         action = replace(action, stop=stop, commit=action.commit & live[:, None])
-        transition = env.step(state, action)
+        transition = world.step(state, action)
         if watch is not None:
             watch(Microstep(moment, observation, decision, action, transition))
 
@@ -134,7 +155,13 @@ def rollout(
         state, memory = transition.state, decision.memory if carry is None else carry(decision.memory)
         scores.add(live, transition.reward, heard.flops)
         ended = _ended(live, action, transition)
-        if ended.any():
+        if there is not None:
+            scores.close(ended, {"truncated": ~transition.terminated})
+            live = live & ~ended
+            unpolled.append(state)
+            if (microstep + 1) % POLL_EVERY == 0 and not live.any():
+                return _brought_home(env, there, unpolled, microstep + 1, scores.by_episode(), coverage)
+        elif ended.any():
             scores.close(ended, {**env.metrics(state), "truncated": ~transition.terminated})
             live = live & ~ended
             if not live.any():
@@ -173,6 +200,25 @@ def context_at(
     return Context(microstep, partial(_uniform, episodes, microstep, device), site, explore)
 
 
+def _built_in(strategy: Strategy) -> bool:
+    """Whether it is known to work on any device."""
+    if isinstance(strategy, AnyPolicy | MinEvalMaxTotalSteps):
+        children = strategy.policies if isinstance(strategy, AnyPolicy) else [strategy.wrapped]
+        if not all(map(_built_in, children)):
+            return False
+    return type(strategy).__module__ == MontyIsDone.__module__
+
+
+def _brought_home(
+    env: Env, there: OnDevice, states: deque[Any], microsteps: int, figures: dict[str, Tensor], coverage: Coverage
+) -> Trajectory:
+    """From the last `states` of so many microsteps on the device, of which some may have come after the end."""
+    figures = move(figures, CPU)
+    state, reward = there.finish(states[int(figures["microsteps"].max()) - microsteps - 1])
+    metrics = {name: figure.double() for name, figure in env.metrics(state).items()}
+    return Trajectory(metrics | figures | {"utility": figures["utility"] + reward}, state, coverage)
+
+
 def _ended(live: Bool[Tensor, " batch"], action: Action, transition: Transition) -> Bool[Tensor, " batch"]:
     over = transition.terminated | transition.truncated
     return live & (over if action.stop is None else over | action.stop)
@@ -189,9 +235,9 @@ def _shown(observation: Observation, site: Callable[[str, Any], Any]) -> Observa
 class _Scores:
     """Each row's running figures. Those of episodes that leave the batch are set aside, in their first order."""
 
-    def __init__(self, batch: int) -> None:
-        self.batch, self.places = batch, torch.arange(batch)
-        self.totals = {name: torch.zeros(batch, dtype=torch.double) for name in ("utility", "microsteps", "flops")}
+    def __init__(self, live: Bool[Tensor, " batch"]) -> None:
+        self.batch, self.places = len(live), torch.arange(len(live))
+        self.totals = {name: torch.zeros_like(live, dtype=torch.double) for name in ("utility", "microsteps", "flops")}
         self.final: dict[str, Tensor] = {}
         self.aside: dict[str, Tensor] = {}
 
@@ -242,8 +288,8 @@ def _uniform(episodes: Episodes, microstep: int, device: torch.device, stream: s
 class _Halting:
     """Keeps the counters that a strategy reads. They include the microstep that is being decided."""
 
-    def __init__(self, strategy: Strategy, batch: int, training: bool) -> None:
-        zeros = torch.zeros(batch, dtype=torch.long)
+    def __init__(self, strategy: Strategy, live: Bool[Tensor, " batch"], training: bool) -> None:
+        zeros = torch.zeros_like(live, dtype=torch.long)
         self.strategy = strategy
         self.counter = Counter(step=zeros, matching_steps=zeros, exploring_steps=zeros, training=training)
         self.exploring: Bool[Tensor, " batch"] = zeros.bool()

@@ -5,9 +5,10 @@
 """
 
 from tensegra.symbolic.admissibility import Check, Proposals, Verdict
+from tensegra.symbolic.annotations import Adds, Consumed, Rewires, functions_of
 from tensegra.symbolic.arithmetic import ARITHMETIC, BOOLEAN, MAX_DIGITS, NUMBER
 from tensegra.symbolic.executor import Event, Executor, Preview
-from tensegra.symbolic.functions import Adds, Consumed, Effect, Function, Rewires, functions_of, same
+from tensegra.symbolic.functions import Effect, Function, same
 from tensegra.symbolic.machine import Machine
 from tensegra.symbolic.operations import FAILURE, GENERIC, Failure, Operation, Type
 from tensegra.symbolic.progress import NoProgress

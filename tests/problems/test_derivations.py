@@ -17,7 +17,7 @@ from tensegra.problems import DerivationEnv, Generated, Problem, ProblemEnv
 from tensegra.problems.derivation.search import searched, supplied
 from tensegra.rollout import Action, Episodes, evaluate, rollout
 from tensegra.symbolic import Verdict
-from tensegra.symbolic.functions import functions_of
+from tensegra.symbolic.annotations import functions_of
 
 
 def minus(a: int, b: int) -> int:

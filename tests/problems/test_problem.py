@@ -15,7 +15,7 @@ from tensegra import InputError
 from tensegra.problems import Generated, Problem, Vocabulary, vocabulary
 from tensegra.problems.reading import example_of
 from tensegra.rollout import Split
-from tensegra.symbolic.functions import Consumed
+from tensegra.symbolic.annotations import Consumed
 
 
 def add(left: int, right: int) -> int:

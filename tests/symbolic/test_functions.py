@@ -229,3 +229,12 @@ def test_a_variadic_operation_on_tensors_gets_a_stack_for_each_neighbour():
 )
 def test_same(left, right, expected):
     assert same(left, right) is same(right, left) is expected
+
+
+def test_a_number_is_not_broadcast_across_the_rows_of_a_batch_of_lists():
+    def scaled(factor: Tensor, vector: Tensor) -> Tensor:
+        return factor * vector
+
+    (function,) = functions_of([scaled])
+    columns = [np.fromiter(values, object) for values in ([2, 3], [[1, 10], [1, 10]])]
+    assert function.apply(columns).tolist() == [[2, 20], [3, 30]]
