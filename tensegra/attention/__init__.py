@@ -8,7 +8,8 @@ For a recurrent state, `IdentityGrounding`, `key_write` and `pointer_write` keep
 `GraphInput` is the control for all of these: it gives plain attention the same graph as features.
 """
 
-from tensegra.attention.edge_list import EdgePlan, TokenEdges, edge_attention, lift_edges, plan_edges
+from tensegra.attention.edge_list import EdgePlan, TokenEdges, lift_edges, plan_edges
+from tensegra.attention.edge_operator import edge_attention
 from tensegra.attention.graph import RuntimeGraph
 from tensegra.attention.graph_input import GraphInput
 from tensegra.attention.grounding import Grounding, IndexBinding

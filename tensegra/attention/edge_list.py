@@ -1,7 +1,7 @@
 """Sparse structural attention, which never forms a token × token tensor.
 
-`lift_edges` carries a graph's edges from entity space into token space, `plan_edges` indexes those pairs by head, and
-`edge_attention` attends along them.
+`lift_edges` carries a graph's edges from entity space into token space, `plan_edges` indexes those pairs by row and
+head, and `edge_operator.py` attends along them. Its plain twin is here.
 """
 
 import math
@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Literal, get_args
 
 import torch
-from einops import rearrange
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
@@ -195,83 +194,114 @@ def _members(name: str, binding: IndexBinding, entities: int, ends: Tensor) -> _
 
 @dataclass(frozen=True, eq=False)
 class EdgePlan:
-    """The indices that `edge_attention` gathers by. Opaque: get one from `plan_edges` or `EdgeAttention.plan`.
+    """Edges indexed for `edge_attention`. Opaque: get one from `plan_edges` or `EdgeAttention.plan`.
 
-    It has one entry for each pair and each head that reads it. It holds no attention parameter, so it stays valid while
-    they change. A lane is one head of one token, `flat token * heads + head`; a segment is a query lane with entries.
+    It holds no attention parameter, so it stays valid while they change. A row is a flat token.
     """
 
     edges: TokenEdges
     reads: Bool[Tensor, "head relation"]
-    lanes: Int64[Tensor, "2 entry"]  # of the query and of the key
-    packed: Int64[Tensor, " three_entries"]  # the rows of q, then of k, then of v, in a [lane * 3, dim] table
+    start: Int64[Tensor, " row_and_one"]  # where each row's pairs begin
+    seen: Bool[Tensor, "pair head"]
+    factor: Float[Tensor, "row head"] | None
+    listed: "Entries | None" = None
+
+    @property
+    def entries(self) -> "Entries":
+        """What the plain form gathers by. On the CPU, where the kernel needs none, they are listed when asked for."""
+        return self.listed or _entries(self.edges, self.seen)
+
+
+@dataclass(frozen=True, eq=False)
+class Entries:
+    """Each pair with each head that reads it. A lane is one head of one row, `row * heads + head`."""
+
+    pair: Int64[Tensor, " entry"]
     cell: Int64[Tensor, " entry"]  # pair * heads + head
-    segment: Int64[Tensor, " entry"]
-    segments: int
-    factor: Float[Tensor, " entry"] | None
-    certainty: Float[Tensor, " entry"] | None = None
+    query: Int64[Tensor, " entry"]  # a lane
+    key: Int64[Tensor, " entry"]  # a lane
+
+
+def _entries(edges: TokenEdges, seen: Tensor) -> Entries:
+    (pair, head), heads = seen.nonzero(as_tuple=True), seen.shape[1]
+    return Entries(pair, *(x * heads + head for x in (pair, edges.query[pair], edges.key[pair])))
 
 
 def plan_edges(
     edges: TokenEdges, heads: int, *, reads: Bool[Tensor, "head relation"] | None = None, length_scaled: bool = False
 ) -> EdgePlan:
-    """Do once the index work that calls of `edge_attention` share. The options are those of `structural_attention`."""
+    """Do once the index work that calls of `edge_attention` share. The options are those of `structural_attention`.
+
+    On a device other than the CPU this waits once, to count the entries. No call with the plan waits.
+    """
     check_positive(heads=heads)
-    relations = edges.weight.shape[1]
+    query, rows, relations = edges.query, edges.batch * edges.tokens, edges.weight.shape[1]
     Axes(head=heads, relation=relations).check("reads", reads, "head relation", torch.bool)
+    if query.is_cpu and len(query):
+        check_range("edges.query", query[:: max(1, len(query) - 1)], rows)
+        if len(query) > 1 and query.diff().min() < 0:
+            raise InputError("edges must be sorted by query, as lift_edges gives them")
     if reads is None:
         reads = edges.weight.new_ones(heads, relations, dtype=torch.bool)
-    pair, head = (edges.weight.ne(0).float() @ reads.float().T).nonzero(as_tuple=True)
-    lanes = torch.stack([edges.query[pair], edges.key[pair]]) * heads + head
-    _, segment, count = lanes[0].unique(return_inverse=True, return_counts=True)
-    packed = torch.cat([3 * lanes[0], 3 * lanes[1] + 1, 3 * lanes[1] + 2])
-    certainty = None if edges.certainty is None else edges.certainty.index_select(0, pair)
-    if certainty is not None:  # The expected number of neighbours.
-        count = certainty.new_zeros(len(count)).index_add(0, segment, certainty)
-    factor = length_factor(count)[segment] if length_scaled else None
-    return EdgePlan(edges, reads, lanes, packed, pair * heads + head, segment, len(count), factor, certainty)
+    seen = (edges.weight.bool().float() @ reads.float().T).bool()
+    start = query.new_zeros(rows + 1).index_add_(0, query + 1, torch.ones_like(query)).cumsum(0)
+    factor = None
+    if length_scaled:  # Under soft bindings, by the expected number of neighbours.
+        each = seen.float() if edges.certainty is None else seen * edges.certainty[:, None]
+        factor = length_factor(each.new_zeros(rows, heads).scatter_add(0, query[:, None].expand_as(each), each))
+    return EdgePlan(edges, reads, start, seen, factor, None if query.is_cpu else _entries(edges, seen))
 
 
-def edge_attention(
-    q: Float[Tensor, "batch head token dim"],
-    k: Float[Tensor, "batch head token dim"],
-    v: Float[Tensor, "batch head token value"],
-    *,
+def plain_messages(
+    qkv: Float[Tensor, "row head channel"],
     plan: EdgePlan,
     strength: Float[Tensor, "head relation"],
-    sink: Float[Tensor, " head"] | None = None,
-) -> Float[Tensor, "batch head token value"]:
-    """What `structural_attention` gives with `hard=True`, in time and memory linear in the entries of `plan`.
+    sink: Float[Tensor, " head"] | None,
+    on_edge: Float[Tensor, "pair carried"] | None,
+    dim: int,
+    aggregation: Aggregation,
+) -> tuple[Entries, Float[Tensor, " entry"], Float[Tensor, "entry value"]]:
+    """The entries, with the weight and the value of each, in plain torch. This and `aggregate` are the kernel's twin.
 
-    Queries and keys are the same tokens, those of `plan.edges`. `strength` and `sink` are as in that function.
+    The channels of `qkv` are a query and a key of `dim` each, and then a value. `on_edge`, laid out as
+    [head, (key, value)], joins the last two. Under a sum or a maximum, each entry's weight is a sigmoid of its own.
     """
-    batch, tokens = plan.edges.batch, plan.edges.tokens
-    heads, relations = plan.reads.shape
-    axes = Axes(batch=batch, token=tokens, head=heads, relation=relations)
-    axes.check("q", q, "batch head token dim")
-    axes.check("k", k, "batch head token dim")
-    axes.check("v", v, "batch head token value")
-    axes.check("strength", strength, "head relation")
-    axes.check("sink", sink, "head")
-    query, key = plan.lanes
-    q, k, v = (
-        rearrange(x, "b h t d -> (b t h) d").index_select(0, lanes) for x, lanes in ((q, query), (k, key), (v, key))
-    )
-    return aggregate(entry_weights(q, k, plan, strength, sink), v, plan).transpose(1, 2)
+    entries, edges, lanes = plan.entries, plan.edges, qkv.flatten(0, 1)
+    q, carried = lanes.split([dim, lanes.shape[1] - dim], 1)
+    q, carried = q.index_select(0, entries.query), carried.index_select(0, entries.key)
+    if on_edge is not None:
+        carried = carried + on_edge.view(-1, carried.shape[1]).index_select(0, entries.cell)
+    k, v = carried.split([dim, carried.shape[1] - dim], 1)
+
+    bias = edges.weight.to(strength.dtype) @ (strength * plan.reads).T
+    if sink is not None:
+        bias = bias - sink
+    # Sums over hundreds of neighbours stall in half precision.
+    exact = torch.promote_types(q.dtype, torch.float32)
+    logits = bias.flatten().index_select(0, entries.cell).add((q * k).sum(-1, dtype=exact), alpha=1 / math.sqrt(dim))
+    certainty = None if edges.certainty is None else edges.certainty.index_select(0, entries.pair)
+    if aggregation != "softmax":
+        return entries, logits.sigmoid() if certainty is None else logits.sigmoid() * certainty, v
+    if plan.factor is not None:
+        logits = logits * plan.factor.flatten().index_select(0, entries.query)
+    if certainty is not None:
+        logits = logits + certainty.log()
+    return entries, _segment_softmax(logits, entries.query, len(lanes), sink=sink is not None), v
 
 
 def aggregate(
+    entries: Entries,
     weights: Float[Tensor, " entry"],
     v: Float[Tensor, "entry value"],
     plan: EdgePlan,
-    aggregation: Aggregation = "softmax",
-) -> Float[Tensor, "batch token head value"]:
-    """What each head of each token reads, from the weight and the value of each entry."""
-    read, shape = weights[:, None] * v, (plan.edges.batch, plan.edges.tokens, len(plan.reads))
+    aggregation: Aggregation,
+) -> Float[Tensor, "row head value"]:
+    """What each head of each row reads, from the weight and the value of each entry."""
+    read, shape = weights[:, None] * v, (len(plan.start) - 1, len(plan.reads))
     if aggregation == "max":
-        read = segment_max(read, plan.lanes[0], math.prod(shape))
+        read = segment_max(read, entries.query, math.prod(shape))
     else:
-        read = read.new_zeros(math.prod(shape), v.shape[1]).index_add_(0, plan.lanes[0], read)
+        read = read.new_zeros(math.prod(shape), v.shape[1]).index_add_(0, entries.query, read)
     return read.to(v.dtype).view(*shape, v.shape[1])
 
 
@@ -282,32 +312,6 @@ def segment_max(
     start = rows.new_full((segments, rows.shape[1]), -torch.inf)
     peak = start.scatter_reduce(0, segment[:, None].expand_as(rows), rows, "amax")
     return peak.masked_fill(peak.isneginf(), 0)
-
-
-def entry_weights(
-    q: Float[Tensor, "entry dim"],
-    k: Float[Tensor, "entry dim"],
-    plan: EdgePlan,
-    strength: Float[Tensor, "head relation"],
-    sink: Float[Tensor, " head"] | None,
-    aggregation: Aggregation = "softmax",
-) -> Float[Tensor, " entry"]:
-    """How much of its query's attention each entry gets. Under a sum or a maximum, each has a sigmoid of its own."""
-    bias = plan.edges.weight.to(strength.dtype) @ (strength * plan.reads).T
-    if sink is not None:
-        bias = bias - sink
-    # Sums over hundreds of neighbours stall in half precision.
-    exact = torch.promote_types(q.dtype, torch.float32)
-    logits = (
-        bias.flatten().index_select(0, plan.cell).add((q * k).sum(-1, dtype=exact), alpha=1 / math.sqrt(q.shape[1]))
-    )
-    if aggregation != "softmax":
-        return logits.sigmoid() if plan.certainty is None else logits.sigmoid() * plan.certainty
-    if plan.factor is not None:
-        logits = logits * plan.factor
-    if plan.certainty is not None:
-        logits = logits + plan.certainty.log()
-    return _segment_softmax(logits, plan.segment, plan.segments, sink=sink is not None)
 
 
 def _segment_softmax(

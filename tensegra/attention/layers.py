@@ -11,16 +11,18 @@ from tensegra.attention.edge_list import (
     AGGREGATIONS,
     Aggregation,
     EdgePlan,
+    Entries,
     TokenEdges,
     aggregate,
-    entry_weights,
+    plain_messages,
     plan_edges,
 )
+from tensegra.attention.edge_operator import fused_heads, has_kernel
 from tensegra.attention.shapes import Axes, check_positive
 from tensegra.attention.structural import check_threshold
 from tensegra.attention.taps import Names, by_row, check_entries, head_taps, structural_heads
 from tensegra.errors import InputError
-from tensegra.taps import Tap
+from tensegra.taps import Tap, is_hooked
 
 
 class _Heads(nn.Module):
@@ -179,44 +181,41 @@ class EdgeAttention(_Heads):
         if self.relation_bias.open:
             check_entries(*x.shape[:2], relations, x.shape[1])
             plan = self.plan(plan.edges.redrawn(by_row(self.relation_bias, plan.edges.dense())))
-        q, k, v = self._entries(x, plan)
-        weights = entry_weights(q, k, plan, self.strength, self.sink, self.aggregation)
-        if self.pattern.open:
-            read = self._through_pattern(x, weights, v, plan)
-        else:
-            read = aggregate(weights, v, plan, self.aggregation)
-        out: Tensor = self.output(self.head_output(read).flatten(2))
+        qkv = self.qkv(x).flatten(0, 1)
+        read = self._through_pattern(qkv, plan) if self.pattern.open else self._heads(qkv, plan)
+        out: Tensor = self.output(self.head_output(read.unflatten(0, x.shape[:2])).flatten(2))
         return out
 
     def weights(self, x: Float[Tensor, "batch token width"], plan: EdgePlan) -> Float[Tensor, "pair head"]:
         """The attention that `forward` gives each pair of `plan.edges`. What a head has left over goes to its sink."""
-        q, k, _ = self._entries(x, plan)
-        entries = entry_weights(q, k, plan, self.strength, self.sink, self.aggregation)
-        pairs = len(plan.edges.query)
-        return entries.new_zeros(pairs * self.heads).index_copy(0, plan.cell, entries).view(pairs, self.heads)
+        entries, weights, _ = self._messages(self.qkv(x).flatten(0, 1), plan)
+        return weights.new_zeros(plan.seen.numel()).index_copy(0, entries.cell, weights).view_as(plan.seen)
 
-    def _through_pattern(self, x: Tensor, weights: Tensor, v: Tensor, plan: EdgePlan) -> Tensor:
+    def _heads(self, qkv: Tensor, plan: EdgePlan) -> Tensor:
+        """What each head reads. The kernel projects features as it goes, and so cannot pass the site `edge`."""
+        if has_kernel(qkv) and not (self.edge is not None and is_hooked(self.edge)):
+            qkv, projection = qkv.unflatten(1, (self.heads, -1)), None if self.edge is None else self.edge.weight
+            return fused_heads(qkv, plan, self.strength, self.sink, projection, self.head_width, self.aggregation)
+        return aggregate(*self._messages(qkv, plan), plan, self.aggregation)
+
+    def _messages(self, qkv: Tensor, plan: EdgePlan) -> tuple[Entries, Tensor, Tensor]:
+        qkv, on_edge = qkv.unflatten(1, (self.heads, -1)), None if self.edge is None else self.edge(plan.edges.features)
+        return plain_messages(qkv, plan, self.strength, self.sink, on_edge, self.head_width, self.aggregation)
+
+    def _through_pattern(self, qkv: Tensor, plan: EdgePlan) -> Tensor:
         """Read by the dense pattern that leaves the site. Weight that was put where no edge is reads that token too."""
-        batch, tokens, _ = x.shape
+        batch, tokens = plan.edges.batch, plan.edges.tokens
         check_entries(*(shape := (batch, tokens, self.heads, tokens)))
-        cell = plan.lanes[0] * tokens + plan.lanes[1] // self.heads % tokens
+        entries, weights, v = self._messages(qkv, plan)
+        cell = entries.query * tokens + entries.key // self.heads % tokens
         own = weights.new_zeros(shape).flatten().index_add(0, cell, weights)
         given, parallel = self.pattern(own.view(shape)).flatten(), cell.bincount(minlength=len(own))
         share = torch.where(own[cell] > 0, weights / own[cell].masked_fill(own[cell] == 0, 1), 1 / parallel[cell])
-        read = aggregate(given[cell] * share, v, plan, self.aggregation)
+        read = aggregate(entries, given[cell] * share, v, plan, self.aggregation)
         stray = given.masked_fill(parallel > 0, 0).view(shape).to(read.dtype)
         if self.aggregation == "max":
             if stray.any():
                 raise InputError("under aggregation=max, a pattern can give weight only to a row's own edges")
             return read
-        # Not by the module's call, which would pass its site a second time.
-        values = self.qkv.forward(x).view(batch, tokens, self.heads, 3, -1)[:, :, :, 2]
-        return read + einsum(stray, values, "b q h k, b k h d -> b q h d")
-
-    def _entries(self, x: Tensor, plan: EdgePlan) -> tuple[Tensor, ...]:
-        """One gather for q, k and v, so that the backward pass fills one table of gradients and not three."""
-        q, k, v = self.qkv(x).view(-1, self.head_width).index_select(0, plan.packed).chunk(3)
-        if self.edge is None:
-            return q, k, v
-        on_edge = self.edge(plan.edges.features).view(-1, 2, self.head_width).index_select(0, plan.cell)
-        return q, k + on_edge[:, 0], v + on_edge[:, 1]
+        values = qkv.view(batch, tokens, self.heads, 3, self.head_width)[:, :, :, 2]
+        return read + einsum(stray, values, "b q h k, b k h d -> b q h d").flatten(0, 1)

@@ -1,0 +1,208 @@
+"""The loops of `torch.ops.tensegra.edge_attention`, as kernels of `jit.py`. `x` holds the operator's arguments.
+
+Nothing is kept for each edge. The forward pass reads each sender's row once, under an online softmax, and keeps each
+head's peak and total. The backward pass computes the weights again from those. No two threads write to one place, and
+the shapes alone fix the order of every sum. An entry is a pair with a head that reads it.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from tensegra.jit import Code
+
+# Senders lie anywhere in memory. Asking for their rows this many pairs early halves the time on a large graph.
+_AHEAD = 6
+
+
+def forward(code: Code, first: Any, last: Any, x: Any) -> None:
+    """Fill `out` for these readers, and under a softmax `norms`, with each head's peak and the inverse of its total."""
+    for reader in code.range(first, last):
+        for head in _heads(code, x):
+            x.out[reader, head, :] = -math.inf if x.aggregation == "max" else 0
+            # A sink is one more entry, of logit 0 and value 0.
+            x.norms[reader, head, 0], x.norms[reader, head, 1] = (x.lowest, 0) if x.sink is None else (0, 1)
+
+        for pair, sender, head in _entries(code, x, reader, x.qkv):
+            score = _score(x, pair, reader, head, _carried(code, x, pair, sender, head, "key"))
+            value, read = _carried(code, x, pair, sender, head, "value"), x.out[reader, head, :]
+            if x.aggregation == "softmax":
+                logit, peak = _scaled(x, reader, head, score), x.norms[reader, head, 0]
+                lesser, rises = (-abs(logit - peak)).exp(), logit > peak
+                kept, weight = lesser.where(rises, 1), _faded(x, pair, lesser.where(~rises, 1))
+                x.norms[reader, head, 0] = logit.where(rises, peak)
+                x.norms[reader, head, 1] = x.norms[reader, head, 1].times_plus(kept, weight)
+                x.out[reader, head, :] = read.times_plus(kept, value * weight)
+            elif x.aggregation == "sum":
+                x.out[reader, head, :] = value.times_plus(_faded(x, pair, _sigmoid(score)), read)
+            else:  # A NaN on either side stays.
+                message = value * _faded(x, pair, _sigmoid(score))
+                x.out[reader, head, :] = read.where((read > message) | ~read.equals(read), message)
+
+        for head in _heads(code, x):
+            read = x.out[reader, head, :]
+            if x.aggregation == "softmax":
+                peak, total = x.norms[reader, head, 0], x.norms[reader, head, 1]
+                # An infinite logit gives NaN, as in any softmax.
+                x.norms[reader, head, 1] = inverse = (1 / total + (peak - peak)).where(~total.equals(0), 0)
+                x.out[reader, head, :] = read * inverse
+            elif x.aggregation == "max":
+                x.out[reader, head, :] = read.where(~read.equals(-math.inf), 0)
+
+
+def backward(code: Code, first: Any, last: Any, x: Any) -> None:
+    """Add to each gradient `d_…` that is given, for these blocks of readers. A parameter's has a part for each block.
+
+    Other threads' readers may have the same senders. So if `entries` is given, the gradients of keys and values are
+    left to `backward_senders`, and each entry's weight and the gradient of its product of query and key go there.
+    """
+    readers, blocks = x.out.length, x.d_strength.length
+    for block in code.range(first, last):
+        for reader in code.range(block * readers // blocks, (block + 1) * readers // blocks):
+            if x.aggregation == "softmax":
+                for head in _heads(code, x):
+                    x.means[reader, head] = (x.upstream[reader, head, :] * x.out[reader, head, :]).sum()
+            elif x.aggregation == "max":
+                _count_ties(code, x, reader)
+            tables = (x.qkv, x.d_qkv) if x.entries is None else (x.qkv,)
+            for pair, sender, head in _entries(code, x, reader, *tables):
+                _differentiate(code, x, block, reader, pair, sender, head)
+
+
+def backward_senders(code: Code, first: Any, last: Any, x: Any) -> None:
+    """Add the gradients of these rows' keys and values. To pass over the other rows' edges costs less than a sort."""
+    for reader in code.range(0, x.out.length):
+        for pair, sender in _pairs(code, x, reader):
+            with code.when((sender >= first) & (sender < last)):
+                for head in _heads(code, x, pair):
+                    weight, d_product = x.entries[pair, head, 0], x.entries[pair, head, 1]
+                    message = _carried(code, x, pair, sender, head, "value") * weight
+                    d_key, d_value = x.qkv[reader, head, : x.dim] * d_product, _pull(x, reader, head, message) * weight
+                    x.d_qkv[sender, head, x.dim : 2 * x.dim] += d_key
+                    x.d_qkv[sender, head, 2 * x.dim :] += d_value
+
+
+def _differentiate(code: Code, x: Any, block: Any, reader: Any, pair: Any, sender: Any, head: Any) -> None:
+    """One entry's share of every gradient."""
+    key, value = (_carried(code, x, pair, sender, head, part) for part in ("key", "value"))
+    score = _score(x, pair, reader, head, key)
+    if x.aggregation == "softmax":
+        gate = (_scaled(x, reader, head, score) - x.norms[reader, head, 0]).exp() * x.norms[reader, head, 1]
+    else:
+        gate = _sigmoid(score)
+    weight = _faded(x, pair, gate)
+    pull = _pull(x, reader, head, value * weight)
+    d_weight = (pull * value).sum()
+
+    if x.aggregation == "softmax":
+        d_weight -= x.means[reader, head]
+        d_score = _scaled(x, reader, head, d_weight * weight)
+        if x.d_factor is not None:
+            x.d_factor[reader, head] += d_weight * weight * score
+    else:
+        d_score = d_weight * weight * (-gate + 1)
+    if x.d_certainty is not None:
+        x.d_certainty[pair] += d_weight * gate
+    if x.d_sink is not None:
+        x.d_sink[block, head] -= d_score
+    if x.d_weight is not None:
+        x.d_weight[pair, :] += x.strength[head, :] * d_score
+    x.d_strength[block, head, :] += x.weight[pair, :] * d_score
+
+    d_product = d_score * x.dim**-0.5
+    d_key, d_value = x.qkv[reader, head, : x.dim] * d_product, pull * weight
+    x.d_qkv[reader, head, : x.dim] += key * d_product
+    if x.entries is None:
+        x.d_qkv[sender, head, x.dim : 2 * x.dim] += d_key
+        x.d_qkv[sender, head, 2 * x.dim :] += d_value
+    else:
+        x.entries[pair, head, 0], x.entries[pair, head, 1] = weight, d_product
+    if x.features is None:
+        return
+    for feature in code.range(0, x.features.shape[0]):
+        for channels, d_carried in ((slice(x.dim), d_key), (slice(x.dim, None), d_value)):
+            if x.d_projection is not None:
+                at = block, head, feature, channels
+                x.d_projection[at] = d_carried.times_plus(x.features[pair, feature], x.d_projection[at])
+            if x.d_features is not None:
+                x.d_features[pair, feature] += (d_carried * x.projection[head, feature, channels]).sum()
+
+
+def _count_ties(code: Code, x: Any, reader: Any) -> None:
+    """How many messages reach each channel's maximum. They are computed as they were forward, to the last bit."""
+    for pair, sender, head in _entries(code, x, reader, x.qkv):
+        score = _score(x, pair, reader, head, _carried(code, x, pair, sender, head, "key"))
+        message = _carried(code, x, pair, sender, head, "value") * _faded(x, pair, _sigmoid(score))
+        ties = x.ties[reader, head, :]
+        x.ties[reader, head, :] = ties.where(message < x.out[reader, head, :], ties + 1)
+
+
+def _pull(x: Any, reader: Any, head: Any, message: Any) -> Any:
+    """The gradient of a message. Those that reach a maximum share it."""
+    if x.aggregation != "max":
+        return x.upstream[reader, head, :]
+    return (x.upstream[reader, head, :] / x.ties[reader, head, :]).where(~(message < x.out[reader, head, :]), 0)
+
+
+def _pairs(code: Code, x: Any, reader: Any, *prefetch: Any) -> Iterator[tuple[Any, Any]]:
+    """Each with its sender, checked. A later sender's rows of the tables in `prefetch` are asked for on the way."""
+    begin, end = x.start[reader], x.start[reader + 1]
+    code.require((begin >= 0) & (begin <= end) & (end <= x.key.length), "start must rise, and stay within the pairs")
+    for pair in code.range(begin, end):
+        sender = x.key[pair]
+        code.require((sender >= 0) & (sender < x.qkv.length), "an edge's key is out of range")
+        if prefetch:
+            ahead = x.key[(pair + _AHEAD).where(pair + _AHEAD < x.key.length, pair)]
+            for table in prefetch:
+                table.prefetch(ahead)
+        yield pair, sender
+
+
+def _heads(code: Code, x: Any, pair: Any = None) -> Iterator[Any]:
+    """All of them, or those that read this pair."""
+    for head in code.range(0, x.qkv.shape[0]):
+        if pair is None:
+            yield head
+        else:
+            with code.when(~x.seen[pair, head].equals(0)):
+                yield head
+
+
+def _entries(code: Code, x: Any, reader: Any, *prefetch: Any) -> Iterator[tuple[Any, Any, Any]]:
+    for pair, sender in _pairs(code, x, reader, *prefetch):
+        for head in _heads(code, x, pair):
+            yield pair, sender, head
+
+
+def _carried(code: Code, x: Any, pair: Any, sender: Any, head: Any, part: str) -> Any:
+    """The sender's key or value, with the projection of the edge's features added."""
+    first, last = (0, x.dim) if part == "key" else (x.dim, x.qkv.shape[1] - x.dim)
+    own = x.qkv[sender, head, x.dim + first : x.dim + last]
+    if x.features is None:
+        return own
+
+    def add(feature: Any, total: Any) -> Any:
+        return x.projection[head, feature, first:last].times_plus(x.features[pair, feature], total)
+
+    return code.fold(x.features.shape[0], own, add)
+
+
+def _score(x: Any, pair: Any, reader: Any, head: Any, key: Any) -> Any:
+    """A logit, before the length factor."""
+    bias = (x.weight[pair, :] * x.strength[head, :]).sum()
+    if x.sink is not None:
+        bias -= x.sink[head]
+    return (x.qkv[reader, head, : x.dim] * key).sum().times_plus(x.dim**-0.5, bias)
+
+
+def _scaled(x: Any, reader: Any, head: Any, value: Any) -> Any:
+    return value if x.factor is None else value * x.factor[reader, head]
+
+
+def _faded(x: Any, pair: Any, value: Any) -> Any:
+    return value if x.certainty is None else value * x.certainty[pair]
+
+
+def _sigmoid(score: Any) -> Any:
+    lesser = (-abs(score)).exp()
+    return lesser.where(score < 0, 1) / (lesser + 1)

@@ -1,0 +1,302 @@
+"""CPU kernels that are written in Python, compiled by LLVM for this processor, and run on torch's threads.
+
+A kernel is a function `kernel(code, first, last, x)` that does the items from `first` to `last`. It is traced: it runs
+once, on symbols, and what it does to them becomes machine code. Python's own `if` and `for` so choose and unroll while
+tracing, and `code.when` and `code.range` branch and loop in the result. A slice of an array is a vector, which LLVM
+lays over the processor's registers. It reorders no arithmetic, so one expression always gives the same bits.
+
+    def double(code, first, last, x):
+        for row in code.range(first, last):
+            x.out[row, :] = x.rows[row, :] * 2
+
+    launch(double, len(rows), parts=1, rows=rows, out=out)
+
+All axes but an array's first are built into the code, which is compiled again for others. That takes about a tenth of a
+second, so nothing is kept on disk. llvmlite, which is Numba's back end, brings LLVM: no compiler need be installed.
+Numba itself takes seconds to compile such loops, and most of a second to load them in each process.
+"""
+
+import ctypes
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import cache, partialmethod
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import torch
+from llvmlite import binding, ir
+from torch import Tensor
+
+from tensegra.errors import InputError
+
+_INT, _LANE = ir.IntType(64), ir.IntType(32)
+_TYPES = {torch.float32: ir.FloatType(), torch.float64: ir.DoubleType(), torch.long: _INT, torch.bool: ir.IntType(8)}
+_BYTES = {kind: dtype.itemsize for dtype, kind in _TYPES.items()}
+_CACHE_LINE, _MOST_PREFETCHED = 64, 2048
+
+
+class Value:
+    """A number or a vector in a traced kernel. Operators go lane by lane, and numbers are broadcast."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value = builder, value
+        self.lanes: int = value.type.count if isinstance(value.type, ir.VectorType) else 0
+        self.element = value.type.element if self.lanes else value.type
+
+    def __bool__(self) -> bool:
+        raise TypeError("a traced value is not known yet; branch on it with code.when")
+
+    def _with(self, *others: Any) -> list[Any]:
+        """Itself and the others, all as wide as the widest."""
+        values = [x if isinstance(x, Value) else self._new(self.element(x)) for x in (self, *others)]
+        lanes = max(x.lanes for x in values)
+        return [x.value if x.lanes == lanes else x.repeated(lanes).value for x in values]
+
+    def _new(self, value: Any) -> "Value":
+        return Value(self.builder, value)
+
+    def _lanes(self, places: list[int]) -> "Value":
+        return self._new(self.builder.shuffle_vector(self.value, self.value, ir.VectorType(_LANE, len(places))(places)))
+
+    def _arithmetic(self, on_floats: str, on_integers: str, other: Any) -> "Value":
+        name = on_integers if isinstance(self.element, ir.IntType) else on_floats
+        return self._new(getattr(self.builder, name)(*self._with(other)))
+
+    def _compare(self, relation: str, other: Any) -> "Value":
+        compare = self.builder.icmp_signed if isinstance(self.element, ir.IntType) else self.builder.fcmp_ordered
+        return self._new(compare(relation, *self._with(other)))
+
+    def _intrinsic(self, name: str, *others: Any) -> "Value":
+        values = self._with(*others)
+        kind, lanes = values[0].type, self._new(values[0]).lanes
+        name = f"llvm.{name}.{f'v{lanes}' if lanes else ''}{self.element.intrinsic_name}"
+        module = self.builder.module
+        function = module.globals.get(name) or ir.Function(module, ir.FunctionType(kind, [kind] * len(values)), name)
+        return self._new(self.builder.call(function, values))
+
+    __add__ = partialmethod(_arithmetic, "fadd", "add")
+    __sub__ = partialmethod(_arithmetic, "fsub", "sub")
+    __mul__ = partialmethod(_arithmetic, "fmul", "mul")
+    __truediv__ = __floordiv__ = partialmethod(_arithmetic, "fdiv", "sdiv")
+    __and__ = partialmethod(_arithmetic, "", "and_")
+    __or__ = partialmethod(_arithmetic, "", "or_")
+    __lt__ = partialmethod(_compare, "<")
+    __le__ = partialmethod(_compare, "<=")
+    __gt__ = partialmethod(_compare, ">")
+    __ge__ = partialmethod(_compare, ">=")
+    equals = partialmethod(_compare, "==")
+    __abs__ = partialmethod(_intrinsic, "fabs")
+    times_plus = partialmethod(_intrinsic, "fmuladd")
+    """`self * a + b`, in one instruction where there is one."""
+
+    def __neg__(self) -> "Value":
+        return self._new(self.builder.fneg(self.value))
+
+    def __invert__(self) -> "Value":
+        return self._new(self.builder.not_(self.value))
+
+    def __rtruediv__(self, other: Any) -> "Value":
+        return self._new(self.builder.fdiv(*reversed(self._with(other))))
+
+    def repeated(self, lanes: int) -> "Value":
+        """A vector with this number in every lane."""
+        alone = self.builder.insert_element(ir.VectorType(self.element, 1)(None), self.value, _LANE(0))
+        return self._new(alone)._lanes([0] * lanes)
+
+    def where(self, condition: "Value", otherwise: Any) -> "Value":
+        """Itself where the condition holds, as `Tensor.where`."""
+        value, other, chosen = self._with(otherwise, condition)
+        return self._new(self.builder.select(chosen, value, other))
+
+    def sum(self) -> "Value":
+        """The sum of the lanes, by halves."""
+        if self.lanes == 1:
+            return self._new(self.builder.extract_element(self.value, _LANE(0)))
+        half = 1 << (self.lanes - 1).bit_length() - 1
+        upper = ir.VectorType(_LANE, half)([min(lane, self.lanes) for lane in range(half, 2 * half)])
+        padded = self.builder.shuffle_vector(self.value, self.value.type(None), upper)
+        return (self._lanes(list(range(half))) + self._new(padded)).sum()
+
+    def exp(self) -> "Value":
+        """For one number that is at most 0, or NaN. It is good to an ulp or two, and 0 where that would be subnormal.
+
+        This is 2ⁿ times Taylor's series of the remainder. A call of the C library would spill every vector register.
+        """
+        bits, fraction, degree = (32, 23, 7) if isinstance(self.element, ir.FloatType) else (64, 52, 13)
+        bias, integer = 2 ** (bits - fraction - 2) - 1, ir.IntType(bits)
+        # Adding this rounds to an integer, and leaves its biased exponent in the low bits.
+        rounder = 1.5 * 2**fraction + bias
+        rounded = self.times_plus(1 / math.log(2), rounder)
+        n = rounded - rounder
+        # The first part of log 2 has so few digits that its product is exact.
+        rest = n.times_plus(2.1219444005469058e-4, n.times_plus(-0.693359375, self))
+        series = self._new(self.element(1 / math.factorial(degree)))
+        for power in reversed(range(degree)):
+            series = series.times_plus(rest, 1 / math.factorial(power))
+        power_of_two = self.builder.shl(self.builder.bitcast(rounded.value, integer), integer(fraction))
+        result = series * self._new(self.builder.bitcast(power_of_two, self.element))
+        return result.where(~(self < (1 - bias) * math.log(2)), 0)
+
+
+class Array:
+    """A contiguous tensor in a traced kernel. The last index may be a slice with fixed ends. No index is checked."""
+
+    def __init__(self, pointer: Value, length: Value, shape: tuple[int, ...], element: Any) -> None:
+        self.pointer, self.length, self.shape, self.element = pointer, length, shape, element
+
+    def _address(self, index: Any) -> tuple[Any, Any]:
+        """With the type of what lies there."""
+        first, *rest = index if isinstance(index, tuple) else (index,)
+        builder, kind = self.pointer.builder, self.element
+        offset = first if isinstance(first, Value) else Value(builder, _INT(first))
+        for place, size in zip(rest, self.shape, strict=True):
+            if isinstance(place, slice):
+                place, end, _ = place.indices(size)
+                kind = ir.VectorType(kind, end - place)
+            offset = offset * size + place
+        start = builder.inttoptr(self.pointer.value, self.element.as_pointer())
+        return builder.bitcast(builder.gep(start, [offset.value], inbounds=True), kind.as_pointer()), kind
+
+    def __getitem__(self, index: Any) -> Any:
+        builder = self.pointer.builder
+        return Value(builder, builder.load(self._address(index)[0], align=1))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        address, kind = self._address(index)
+        builder = self.pointer.builder
+        builder.store(Value(builder, kind(None))._with(value)[1], address, align=1)
+
+    def prefetch(self, row: Value) -> None:
+        """Start to bring `self[row]` into the cache. This is harmless whatever `row` is."""
+        builder, size = self.pointer.builder, math.prod(self.shape) * _BYTES[self.element]
+        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(8).as_pointer(), _LANE, _LANE, _LANE])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        for offset in range(0, min(size, _MOST_PREFETCHED), _CACHE_LINE):
+            address = builder.inttoptr((self.pointer + row * size + offset).value, kind.args[0])
+            builder.call(function, [address, _LANE(0), _LANE(3), _LANE(1)])  # to read, to keep, and data
+
+
+class Code:
+    """The control flow of a traced kernel."""
+
+    def __init__(self, builder: Any, failure: Array) -> None:
+        self._builder, self._failure = builder, failure
+        self.messages: list[str] = []
+
+    def range(self, first: Any, last: Any) -> Iterator[Any]:
+        """A loop. Its body is traced once, and must not `break`."""
+        for index, _ in self._loop(first, last, None):
+            yield index
+
+    def fold(self, count: Any, start: Value, step: Callable[[Any, Any], Value]) -> Any:
+        """The last of the values `value = step(index, value)`, from `start`, for each index below `count`."""
+        for index, value in self._loop(0, count, start):
+            value.value.add_incoming(step(index, value).value, self._builder.block)
+        return value
+
+    def _loop(self, first: Any, last: Any, start: Value | None) -> Iterator[tuple[Value, Any]]:
+        builder = self._builder
+        _, first, last = Value(builder, _INT(0))._with(first, last)
+        before, (test, body, after) = builder.block, (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        index, carried = builder.phi(_INT), None
+        index.add_incoming(first, before)
+        if start is not None:
+            carried = Value(builder, builder.phi(start.value.type))
+            carried.value.add_incoming(start.value, before)
+        builder.cbranch(builder.icmp_signed("<", index, last), body, after)
+        builder.position_at_end(body)
+        yield Value(builder, index), carried
+        index.add_incoming(builder.add(index, _INT(1)), builder.block)
+        builder.branch(test)
+        builder.position_at_end(after)
+
+    def when(self, condition: Value) -> AbstractContextManager[Any]:
+        """A block that runs only if the condition holds."""
+        block: AbstractContextManager[Any] = self._builder.if_then(condition.value)
+        return block
+
+    def require(self, condition: Value, message: str) -> None:
+        """Unless the condition holds, stop, and have `launch` raise an `InputError`."""
+        self.messages.append(message)
+        with self._builder.if_then((~condition).value, likely=False):
+            self._failure[0] = len(self.messages)
+            self._builder.ret_void()
+
+
+class _Compiled(NamedTuple):
+    engine: Any  # It owns the machine code.
+    function: Any
+    messages: list[str]
+
+
+_Task = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+# `at::parallel_for`, by torch's stable C interface. A second pool would compete with torch's idle threads, which spin.
+_PARALLEL_FOR = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3, _Task, ctypes.c_void_p)(
+    ("torch_parallel_for", ctypes.CDLL("torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__))
+)
+_PROCESS = os.getpid()
+
+
+def threads() -> int:
+    """As many as torch uses, but 1 in a process forked from this one: OpenMP's threads do not survive a fork."""
+    return torch.get_num_threads() if os.getpid() == _PROCESS else 1
+
+
+def launch(kernel: Callable[..., None], count: int, parts: int, **arguments: Any) -> None:
+    """Run a kernel over `count` items, on at most `parts` threads and without the GIL.
+
+    The arguments are its `x`. A tensor must be contiguous and on the CPU. Anything else is built into the code.
+    """
+    slots, signature = [0], []
+    for name, value in arguments.items():
+        if isinstance(value, Tensor):
+            shape = value.shape
+            slots += value.data_ptr(), shape[0]
+            signature.append((name, value.dtype, shape[1:]))
+        else:
+            signature.append((name, None, value))
+    compiled, frame = _compile(kernel, tuple(signature)), (ctypes.c_int64 * len(slots))(*slots)
+    if parts < 2 or threads() < 2:
+        compiled.function(0, count, frame)
+    elif _PARALLEL_FOR(0, count, -(-count // parts), compiled.function, frame):
+        raise RuntimeError("torch could not start its threads")
+    if frame[0]:
+        raise InputError(compiled.messages[frame[0] - 1])
+
+
+def _trace(kernel: Callable[..., None], signature: tuple[Any, ...]) -> tuple[str, list[str]]:
+    """The kernel as LLVM's text. Its frame holds the number of a failure, and then each tensor's address and length."""
+    module = ir.Module()
+    module.triple = binding.get_process_triple()
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [_INT] * 3), "kernel")
+    builder = ir.IRBuilder(function.append_basic_block())
+    first, last, address = (Value(builder, argument) for argument in function.args)
+    frame, slot, x = Array(address, address, (), _INT), 1, SimpleNamespace()
+    for name, dtype, value in signature:
+        if dtype is not None:
+            value, slot = Array(frame[slot], frame[slot + 1], tuple(value), _TYPES[dtype]), slot + 2
+        setattr(x, name, value)
+    kernel(code := Code(builder, frame), first, last, x)
+    builder.ret_void()
+    return str(module), code.messages
+
+
+@cache
+def _compile(kernel: Callable[..., None], signature: tuple[Any, ...]) -> _Compiled:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    text, messages = _trace(kernel, signature)
+    module = binding.parse_assembly(text)
+    module.verify()
+    host = {"cpu": binding.get_host_cpu_name(), "features": binding.get_host_cpu_features().flatten()}
+    machine = binding.Target.from_triple(module.triple).create_target_machine(**host, opt=2, jit=True)
+    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=2))
+    passes.getModulePassManager().run(module, passes)
+    engine = binding.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    return _Compiled(engine, _Task(engine.get_function_address("kernel")), messages)
