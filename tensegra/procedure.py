@@ -56,7 +56,12 @@ class Meaning:
 
 @dataclass(frozen=True, repr=False)
 class Meanings(_Listed):
-    """What each symbol came to mean: the moves that an agent committed in free-running episodes."""
+    """What each symbol came to mean: the moves that an agent committed in free-running episodes.
+
+    They count the commits that took effect in the first 256 evaluated episodes. A condition is given if at least 3
+    commits differ from the symbol's commonest move, and one fact removes nine tenths of those errors. With exceptions,
+    it reads `mostly if`. `one node at a time` means that 95% of a symbol's commits were alone in their microstep.
+    """
 
     rows: tuple[Meaning, ...]
     episodes: int

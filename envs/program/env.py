@@ -58,6 +58,18 @@ class ProgramEnv:
 
     Each episode generates a program under `config`, and is scored against its true result. If `programs` are given,
     the episodes play those in turn. Only the agent then evaluates them, so there is no `success` metric.
+
+    The agent sees each token's symbol and key, a literal's value, the graph, whether each record is absent, pending or
+    available, and the last verdicts and returns. A value is shown as its type, truth, sign and rough size, and exactly
+    if it is an integer from -16 to 16. The agent points at the result by committing `answer` on it. Some unused
+    statements are ill-typed, so that the head that judges types meets misfits.
+
+    An episode has `(2 + latency) × operations + 16` microsteps and `4 × operations + 16` commits. It also ends when
+    nothing has happened for 8 microsteps more than the program's depth.
+
+    Beside `success`, `exact` also needs every needed operation that was committed to be right. `executed` is the fewest
+    commits that give the result, and `commit_ratio` the commits over that. `commits`, `rejected` and `executor_calls`
+    count the proposals admitted, refused, and both. With a `delay`, `recall` says that the read-out was right.
     """
 
     spec = Spec(

@@ -41,6 +41,8 @@ def key_write(
     """A query's next identity: the mean of the keys of the tokens that it read, under its attention weights.
 
     The keys pass through no projection and get no gradient, so training cannot change what a key refers to.
+
+    A write that blends several keys is shorter than one, so normalise it before it forms an attention query.
     """
     axes = Axes()
     axes.check("weights", weights, "batch query key")

@@ -2,6 +2,14 @@
 
 Filtering is `predict` and `infer`. Planning is open-loop (`expected_free_energy`) or closed-loop with leaf values.
 Learning is by counts (`Dirichlet`) or by gradient (`LearnableModel`). `AgentRuntime` steps one agent in plain numbers.
+
+A belief is `[*batch, Σ states]`, with the factors side by side. A hard observation is integers `[*batch]` or `[*batch,
+modality]`, and a soft one is distributions `[*batch, Σ observations]`. An action is one integer for all controls, the
+first slowest. pymdp's forms are taken as they are. Probabilities are raised to 1e-16 before a logarithm, where pymdp's
+floor is about 1e-7, so the two differ on impossible observations.
+
+A distribution must sum to within 5e-4 of 1, and is not renormalised. A model may have 65,536 actions. An open-loop plan
+may have a horizon of 1,000, a closed-loop plan a depth of 100, and either 2³⁰ numbers.
 """
 
 from tensegra.inference.closed_loop import closed_loop_free_energy

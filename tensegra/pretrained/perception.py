@@ -89,6 +89,11 @@ class PretrainedPerception(nn.Module):
 
     Its weights are only those that it trains. A tuned weight is held as its change from the pretrained one, which lets
     it have its own learning rate under any optimiser, and makes weight decay pull it back to where it began.
+
+    An episode's text is read once, and again if the text, the spans or the biasing edges change. `warm` fills the cache
+    ahead of training, in fuller batches. With `biased`, candidate i must be entity i, and an edge counts only if both
+    its ends have spans. ALBERT, XLNet and Longformer cannot be cut between layers, so they can only be frozen, adapted
+    or tuned whole. In bfloat16, a result's rounding depends on the texts in its batch.
     """
 
     def __init__(self, spec: Spec, width: int, config: PerceptionConfig, blocks: int = 0) -> None:

@@ -26,6 +26,15 @@ class StructuralTransformer(nn.Module):
     The strengths start at 0, where the outputs are the original's. The model is not copied: it is switched to
     Tensegra's attention function, which is transformers' `sdpa` whenever there is no graph. Layers that share their
     weights share their strengths. It may have PEFT's adapters, from before it is wrapped or after.
+
+    `strength` is a float32 parameter `[layer, query head, relation]`. An encoder-decoder has the encoder's layers
+    first, and then each decoder layer's self-attention and cross-attention in turn. Sliding windows, attention dropout,
+    activation checkpointing and autocast all work. Dropout, `output_attentions` and T5 form the tokens × tokens
+    weights. T5 needs a release of transformers in which it uses `AttentionInterface`, such as 5.27.
+
+    With a graph, an additive 4-D mask, `cu_seq_lens_q`, `guidance_scale` and `token_healing` are refused, and so are
+    more than 2³⁰ of graphs × heads × entities². PEFT applied to this wrapper freezes the strengths and leaves them out
+    of its own folder, so give the adapters to the base. Prompt tuning is refused.
     """
 
     def __init__(self, model: PreTrainedModel, relation_names: Sequence[str]) -> None:
@@ -99,7 +108,12 @@ class StructuralTransformer(nn.Module):
         return generation.generate(model, structure, entity_tokens, options)
 
     def save_pretrained(self, folder: str | Path, *, base: bool = True) -> None:
-        """Write the strengths and, unless `base` is false, the model under them, with any adapters merged in."""
+        """Write the strengths and, unless `base` is false, the model under them, with any adapters merged in.
+
+        The folder gets `structure.json`, `strengths.safetensors` and, unless `base` is false, the model under `base/`.
+        Merging adapters takes as much memory again, and rounds to the weights' type. To keep them apart, save them with
+        `model.model.save_pretrained` and the strengths with `base=False`.
+        """
         storage.save(Path(folder).expanduser(), unwrapped(self.model), self.relation_names, self.strength, base=base)
 
     @classmethod

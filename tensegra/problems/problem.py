@@ -31,6 +31,20 @@ Hashes = NDArray[np.int64]
 class Problem:
     """Operations, and examples with answers. Every example is read and checked here, but for generated ones.
 
+    In node-link data, `directed` is false and `multigraph` true unless the example says otherwise, `links` reads as
+    `edges`, and the graph's own keys go under `graph`. Keys may be in any letter case. A near miss such as `anwser` is
+    refused, and any other key is left out with a warning. A node's edges keep the order in which they are listed.
+
+    A list serves an operation that takes a tuple, a set or a tensor, and an int one that takes a float. Where no
+    operation takes it as it is, `2.0` is read as `2`, and a number or `"1/3"` as a `Fraction`. If no node has a symbol,
+    and the features take at most 64 distinct rows that occur twice on average, each row is a symbol.
+
+    A PyG `Data` may have `x`, `edge_attr`, `y`, `node_type`, `edge_type` and `edge_weight`; the node-link keys under
+    their own names; and `edge_value`, `edge_features` and `graph_label`. NaN marks a missing item, and −1 a missing
+    parent.
+
+    A file may have 4 GiB, and a line 256 MiB. A problem may have 10,000 classes, 65,536 features and 20,000 moves.
+
     Args:
         operations: Annotated functions: a list, a dict by name, or a module. Labels need none.
         train: The path of a node-link JSON Lines file; NetworkX graphs, PyG `Data` or node-link dicts; or `Generated`.

@@ -64,6 +64,14 @@ class Readout:
     """Shows a problem's graphs to an agent as features, and scores what it reads out at an episode's last microstep.
 
     An example of n nodes whose diameter is d gets d + ⌈log₂ n⌉ + 1 microsteps, unless `steps` gives their number.
+
+    The agent is shown symbols and relations; standardised features and values; which of the 256 commonest values each
+    is; and, where there are labels, the logarithm of each node's degrees. All scales come from the training split.
+
+    Classes are trained by cross-entropy, and numbers by a Huber loss. A graph's label is read from the mean, the
+    maximum and the sum of its rows. A `parent` is read out as a pointer, and an `answer` as a class or a number. An
+    answer must be as exact as an executor's, so for floats compare `error`. A training example's microsteps times its
+    nodes and edges may come to 4 million, which takes about 8 GB.
     """
 
     def __init__(self, vocabulary: Vocabulary, steps: int | None = None) -> None:

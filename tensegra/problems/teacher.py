@@ -44,6 +44,11 @@ class Teacher:
     training examples, and of such moves the label is the one that fitted its calls most often there.
 
     A node commits only a move that already stands, since until then the agent has seen no dry run of it.
+
+    The graph is a NetworkX `DiGraph`, or a `MultiDiGraph` if it has parallel edges. Nodes have `symbol`, `features`,
+    `value` (None while empty), `computed`, and any `answer` or `parent`. Edges have `relation`, `value` and any
+    `features`. A mistake on the first 64 training examples is refused. If the teacher later raises on values that the
+    learner has got wrong, that state has no labels, and one warning says so.
     """
 
     def __init__(self, env: "ProblemEnv", teach: Callable[[Any], Any]) -> None:

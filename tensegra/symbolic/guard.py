@@ -7,6 +7,11 @@ A search gives `a ** b` an exponent of a billion, and a `while` loop a negative 
    can stop `"ab" * n` or `sum(range(n))`, which Python does not interrupt.
 2. A timer of processor time, which interrupts a call that runs too long or takes too much memory.
 3. A record of both, by the operands' signs and magnitudes, so that neither is paid for at every call.
+
+In training, a result may be 16 times as large as the largest value or answer in the first 1,000 examples, and at least
+1,000 characters, items or bits. On test examples it may have 1,000,000. A call may add 512 MiB and take 2 s, and a
+quarter of that after each overrun, down to 4 ms in training and 125 ms in a test. So results near the time limit depend
+on the machine. Nothing interrupts `time.sleep`, or one slow call of compiled code.
 """
 
 import gc

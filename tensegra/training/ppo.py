@@ -51,6 +51,10 @@ class PPO:
 
     Each update samples a batch of episodes, then replays them from their starts for several epochs. For an agent with
     no critic, the baseline is the mean return of the batch's other episodes, and nothing is bootstrapped.
+
+    An episode that is cut off is bootstrapped from the value of its last observation. Rewards are divided by the root
+    mean square of all returns so far, and `value` is in that unit. Replay needs an agent that repeats itself: while it
+    explores, its randomness must come from `context.uniform`, and not from dropout.
     """
 
     discount: float = 0.99

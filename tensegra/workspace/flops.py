@@ -26,6 +26,9 @@ def costs(formula: Formula) -> Callable[[Method], Method]:
 
     `rows` is the `[batch]` number of rows that are not padding, and the result is each episode's count. A subclass
     does not inherit the formula, since it may compute more.
+
+    Without one, torch counts the part's matrix products in a trial call on each new shape, and each row gets an equal
+    share. That is exact if the cost is linear in the rows, and otherwise includes padding.
     """
 
     def declare(method: Method) -> Method:

@@ -39,7 +39,12 @@ class _Memory:
 
 
 class ModelBasedAgent(Pretrained):
-    """Filters outcomes into a belief, and takes the action of least expected free energy under closed-loop plans."""
+    """Filters outcomes into a belief, and takes the action of least expected free energy under closed-loop plans.
+
+    For halting, a decision reports `belief_change`, the total variation between the last two beliefs, and
+    `expected_gain`, which is −G of the best action. Its `flops` are an upper bound, and leave out building the model
+    and solving for the leaf values.
+    """
 
     sites: tuple[str, ...] = (PRIOR, BELIEF, EXPECTED_FREE_ENERGY, Site.POLICY)
     _saved_as = (("name", "active_inference"), ("model", "public"))

@@ -82,6 +82,16 @@ class AgentRuntime:
     copied. Its `likelihood(state_dist)`, `transition(state_dist, action)` and `preference_score(obs_dist)`, if it has
     them, replace the products with A, B and C. C may also be `[time, obs]` or `[obs, time]`, over an episode's steps;
     and with `B_action_dependencies`, B has an axis for each of several controls.
+
+    A step predicts through the last action, takes in the observation, and chooses an action. It differs from COGANT's
+    runtime in these ways:
+
+    - Observations come from the caller, an environment or a seeded hidden process, and never from its own prediction.
+    - Its free energy is a bound on the surprise, and equals it at the exact posterior.
+    - It counts an observation against the state that gave it, and normalises counts over observations.
+    - Every update moves D by the learning rate, so the first does not erase the prior.
+    - Convergence compares successive beliefs, and not a belief with D.
+    - It works on copies, and refuses ragged matrices and indices out of range.
     """
 
     deserialize = _Deserialize()
@@ -214,6 +224,8 @@ class AgentRuntime:
         """Move each column of A towards its observed frequencies, by default this episode's, as its evidence allows.
 
         The most visited column moves at `learning_rate` and the others more slowly. Unvisited ones stay.
+
+        A column with n visits, where the most visited has N, moves at the rate η n / max(η n + (1 − η) N, 1).
         """
         rate, model = real_number("learning_rate", learning_rate, 0, 1), self._matrices.model
         counts = self._state.counts if obs_state_counts is None else _read_counts(obs_state_counts, model)

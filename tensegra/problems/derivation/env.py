@@ -52,6 +52,14 @@ class DerivationEnv(PlaysProblem):
     At each microstep the question's node proposes an operation and two nodes. The result becomes a node, and its return
     goes to the agent; or the move is final, and the result is the answer.
 
+    A dry run shows whether a result is negative, zero, below one, whole, in whole hundredths, or a fraction made of
+    whole numbers. A move is not offered if it fails, or gives what it gives with its operands the other way round. The
+    relation `pair` joins the values, `offers` the question to each, `left` and `right` a result to its operands, and
+    `combined` the given numbers under the two sides of a step. A graph bias sees `pair` and `combined`.
+
+    The metrics under `failure/` say how the first move that went on with no known derivation differed: in its
+    `operands`, `operation` or `order`; by having `finished_early` or `went_on`; or `underivable`, if none is known.
+
     Args:
         problem: An example's `derivation`, where it has one, is what the oracle follows. Otherwise a search finds the
             short ones that reach its answer.

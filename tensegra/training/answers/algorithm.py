@@ -34,6 +34,11 @@ class Answers:
     own derivations are the labels, and the agent learns them by DAgger. Only the agent is selected, scored and stored.
 
     In a `DerivationEnv` each example has a procedure of its own, so it learns from `derivations`, and has no options.
+
+    A test's cut on a feature is midway between its two values, or at 0 if it has more. Zero and what has no length are
+    false. Where a symbol's nodes each have one of several relations and never two, each counts as a symbol of its own,
+    so an edge's relation can choose the operation. A new branch must mend at least two examples, so that a wrong answer
+    is not fitted. The search takes examples up to 400,000 nodes, and `search/success` in the curve is the share right.
     """
 
     effort: float = 1.0
