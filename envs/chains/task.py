@@ -122,7 +122,11 @@ class ChainsTask:
         return {"hop": cross_entropy(prediction.logits.flatten(0, 1), right.flatten(), ignore_index=_END)}
 
     def scores(self, prediction: ChainsPrediction, targets: ChainsTargets) -> dict[str, Tensor]:
-        """`success`: every hop is right. `answer`: the last is. `utility`: the share before the first mistake."""
+        """`success`: every hop is right. `answer`: the last is. `utility`: the share before the first mistake.
+
+        Among n people and without the graph, `first_hop` and `answer` are right once in n − 1, and `success` once in
+        (n − 1) ⋯ (n − hops). Knowing only who ends a chain gives an `answer` of 1 / chains.
+        """
         right = prediction.people == targets.chain[:, 1:]
         return {
             "success": right.all(1).float(),

@@ -67,6 +67,47 @@ def test_a_walk_equals_whole_passes_of_a_model_with_merged_adapters(graph, resta
         text += f" {names[person]}\n" * restate + f" {names[person]} to"
 
 
+def test_learned_bindings_equal_grounding_of_the_first_layer_s_states_in_whole_passes(base):
+    from tensegra.pretrained import StructuralTransformer
+
+    predictor = build(base, binding="learned", rank=0, link=" to")
+    for weight in (predictor.strength, *predictor.grounding.parameters()):
+        torch.nn.init.normal_(weight, std=0.5)
+    walk, priors = predictor.predict(QUESTION), " ".join(predictor.contract.priors)
+    assert "exact match" not in priors
+    assert "PRIVILEGED" in " ".join(build(base, binding="given").contract.priors)
+
+    twin = StructuralTransformer(transformers.GPT2LMHeadModel.from_pretrained(base), ["0"]).requires_grad_(False)
+    twin.strength += GAIN * predictor.strength.detach()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(base / "tokenizer.json"))
+
+    def read(texts):
+        tokens = tokenizer(texts, return_tensors="pt")["input_ids"]
+        return tokens, twin(tokens, output_hidden_states=True).hidden_states[1]
+
+    text, names = predictor.texts(QUESTION)[0], [NAMES[name] for name in QUESTION.names[0]]
+    keys = read([f"\n {name}" for name in names])[1][:, -1]
+    edges, expected = RuntimeGraph.from_edge_index(QUESTION.edges[0].T, keys - keys.mean(0)), []
+    for person in walk.people[0]:
+        tokens, states = read([text])
+        query, key = predictor.grounding(states - keys.mean(0), edges)
+        expected.append(twin(tokens, graph=edges, binding=query, key_binding=key).logits[0, -1, 3 + QUESTION.names[0]])
+        text += f" {names[person]} to"
+    both = (walk.logits[0], torch.stack(expected))
+    torch.testing.assert_close(*both, atol=1e-4, rtol=1e-4)
+    gradients = [torch.autograd.grad(logits.square().sum(), list(predictor.grounding.parameters())) for logits in both]
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+    assert all(gradient.any() for gradient in gradients[0][2:])
+
+
+def test_only_the_learned_binding_starts_aligned_and_the_prompt_has_none(base):
+    for binding in ("learned", "unaligned"):
+        grounding = build(base, binding=binding).grounding
+        for role in (grounding.query_role, grounding.key_role):
+            assert torch.equal(role.weight, grounding.entity.weight) == (binding == "learned")
+    assert build(base, graph="prompt", binding="learned").grounding is None
+
+
 def test_edges_reach_the_bias_arm_through_its_strengths_alone(base):
     other = replace(QUESTION, edges=QUESTION.edges.flip(-1))
     bias, prompt = build(base), build(base, graph="prompt")
@@ -82,8 +123,9 @@ def test_arms_start_alike_whether_or_not_the_base_was_loaded_and_do_not_disturb_
     folder, arms = write_base(tmp_path), []
     for graph in ("bias", "prompt"):
         torch.manual_seed(3)
-        arms.append(build(folder, graph=graph))
-    torch.testing.assert_close(arms[0].state_dict(), arms[1].state_dict(), atol=0, rtol=0)
+        arms.append(build(folder, graph=graph, binding="learned"))
+    common = {name: arms[0].state_dict()[name] for name in arms[1].state_dict()}
+    torch.testing.assert_close(common, arms[1].state_dict(), atol=0, rtol=0)
     before = arms[0].predict(QUESTION).logits
     for weight in arms[1].parameters():
         torch.nn.init.normal_(weight)
@@ -98,7 +140,7 @@ def test_a_checkpoint_holds_trained_adapters_only_and_reloads(base, tmp_path, mo
         main(f"train env=chains agent=language_model agent.base={base} agent.revision=null {brief} out=a".split()) == 0
     )
     weights = load_file("a/checkpoint/model.safetensors")
-    assert {name.split(".")[0] for name in weights} == {"strength", "updates"}
+    assert {name.split(".")[0] for name in weights} == {"strength", "updates", "grounding"}
     assert all(weight.any() for weight in weights.values())
     assert main(["eval", "checkpoint=a/checkpoint", "episodes=16", "batch_size=5", "out=b"]) == 0
     first, again = (json.loads((tmp_path / out / "summary.json").read_text())["metrics"] for out in "ab")
