@@ -17,6 +17,8 @@ from tensegra.errors import InputError
 
 # In `top_k`, about this many logits exist at a time, unless one row of each episode is more.
 CHUNK_LOGITS = 2**20
+# Among fewer entities than this, comparing a token with all of them is as quick as looking its key up.
+LOOKUP_FROM = 512
 
 
 @batched
@@ -106,6 +108,27 @@ class Grounding(nn.Module):
         query, key = map(IndexBinding, both.entity.tensor_split(2, 1), both.weight.tensor_split(2, 1))
         return query, key
 
+    @torch.no_grad()
+    def likeliest(
+        self, tokens: Float[Tensor, "batch token width"], graph: RuntimeGraph, present: Bool[Tensor, "batch token"]
+    ) -> tuple[IndexBinding, IndexBinding]:
+        """Each token's likeliest choice, with weight 1, or 0 if that is the null entity.
+
+        On the CPU, in a large graph, a token that equals an entity's key is looked up in constant time. That entity is
+        taken if its learned similarity beats the null's, and what random keys reach in one graph of a billion. Only the
+        other tokens are compared with every entity. So the choice is that of `top_k`, unless keys are so far from
+        random that a token matches another entity better still than the one whose very key it has.
+        """
+        roles, present = torch.cat(self._roles(tokens, graph, present), 1), present.repeat(1, 2)
+        offset, entities = self._choices(graph)
+        if tokens.is_cpu and graph.present.shape[1] >= LOOKUP_FROM:
+            guess = torch.stack(list(map(_same_key, tokens, graph.keys, graph.present))).repeat(1, 2)
+            both = _top_1_from(guess, roles, offset, entities, present)
+        else:
+            both = _top_k(roles, offset, entities, 1, present)
+        query, key = map(IndexBinding, both.entity.tensor_split(2, 1), both.weight.sign().tensor_split(2, 1))
+        return query, key
+
     def _roles(self, tokens: Tensor, graph: RuntimeGraph, present: Tensor | None) -> tuple[Tensor, Tensor]:
         axes = Axes(token_width=self.query_role.in_features, key_width=self.entity.in_features)
         axes.check("graph.keys", graph.keys, "batch entity key_width")
@@ -139,10 +162,10 @@ def match_keys(
     return _top_k(_unit(_blank(queries, present)), *choices, k, present)
 
 
-def chance_cosine(entities: Int64[Tensor, "*batch"], width: int) -> Float[Tensor, "*batch"]:
-    """The cosine that some pair of random keys reaches in one graph of 100, with as many tokens as entities."""
+def chance_cosine(entities: Int64[Tensor, "*batch"], width: int, graphs: float = 100.0) -> Float[Tensor, "*batch"]:
+    """The cosine that some pair of random keys reaches in one of so many `graphs`, with as many tokens as entities."""
     # Two random directions in d dimensions have a cosine above c with probability under (1 - c²)^(d/2).
-    pairs = 100.0 * entities.clamp(min=1) ** 2
+    pairs = graphs * entities.clamp(min=1) ** 2
     return (1 - pairs ** (-2 / width)).sqrt()
 
 
@@ -163,6 +186,28 @@ def _top_k(rows: Tensor, offset: Tensor, entities: Tensor, k: int, present: Tens
     weight, entity = _softmax_top_k(rows, entities, offset, k)
     weight = _blank(weight.masked_fill(entity == entities.shape[2] - 1, 0), present)
     return IndexBinding(entity.masked_fill(weight == 0, 0), weight)
+
+
+def _same_key(tokens: Tensor, keys: Tensor, present: Tensor) -> Int64[Tensor, " token"]:
+    """In one episode, the entity that alone has each token as its key; or else the null entity."""
+    null, entity_of, rows = len(keys), dict[bytes, int](), keys.double().numpy()
+    for entity in present.nonzero()[:, 0].tolist():
+        key = rows[entity].tobytes()
+        entity_of[key] = null if key in entity_of else entity
+    return torch.tensor([entity_of.get(token.tobytes(), null) for token in tokens.double().numpy()])
+
+
+def _top_1_from(guess: Tensor, rows: Tensor, offset: Tensor, entities: Tensor, present: Tensor) -> IndexBinding:
+    """The likeliest choice of each row: its guess, with weight 1, where chance could hardly beat that."""
+    guessed, count = entities.mT.take_along_dim(guess[..., None], 1), offset[..., :-1].isfinite().sum(2)
+    # An entity's length is the scale of the logits, and the null entity's is 0.
+    needed = chance_cosine(count, rows.shape[2], 1e9) * guessed.norm(dim=2)
+    sure = present & ((rows * guessed).sum(2) > needed.maximum(offset[..., -1]))
+    entity, weight = guess.where(sure, 0)[..., None], sure.to(rows)[..., None]
+    for episode, rest in enumerate(present & ~sure):
+        found = _top_k(rows[None, episode, rest], offset[None, episode], entities[None, episode], 1, None)
+        entity[episode, rest], weight[episode, rest] = found.entity[0], found.weight[0].to(weight)
+    return IndexBinding(entity, weight)
 
 
 def _unit(vectors: Tensor) -> Tensor:

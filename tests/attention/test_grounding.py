@@ -7,6 +7,8 @@ from torch.nn.functional import cosine_similarity, cross_entropy
 from torch.testing import assert_close
 
 from tensegra.attention import Grounding, RuntimeGraph
+from tensegra.attention import grounding as module
+from tensegra.attention.identity import align_grounding
 from tensegra.errors import InputError
 
 
@@ -121,3 +123,26 @@ def test_strangers_bind_to_null_among_thousands_of_entities_only_above_chance(ab
     binding, _ = grounding.top_k(keys[None], graph)
     assert binding.entity[0, :2000, 0].tolist() == list(range(2000))
     assert binding.weight[0, 2000:].any() != above_chance
+
+
+def test_likeliest_compares_only_the_tokens_that_it_cannot_look_up(monkeypatch):
+    torch.manual_seed(0)
+    keys, grounding = torch.randn(2, 40, 64), Grounding(64, 64, threshold=0.5, above_chance=True)
+    keys[0, 1] = keys[0, 0]
+    graph = replace(graph_of(keys), present=torch.arange(40) < torch.tensor([[40], [36]]))
+    # Keys as they are, among them a shared one and absent ones; noisy keys; and strangers.
+    tokens = torch.cat([keys.flip(1), keys[:, 5:10] + 0.2 * torch.randn(2, 5, 64), torch.randn(2, 5, 64)], 1)
+    present, compared = torch.arange(50).expand(2, -1) != 20, []
+    top_k = module._top_k
+    monkeypatch.setattr(module, "_top_k", lambda rows, *rest: compared.append(rows.shape[1]) or top_k(rows, *rest))
+    monkeypatch.setattr(module, "LOOKUP_FROM", 40)
+
+    def check():
+        found = grounding.likeliest(tokens, graph, present)
+        for ours, plain in zip(found, grounding.top_k(tokens, graph, 1, present), strict=True):
+            assert_close((ours.entity, ours.weight), (plain.entity, plain.weight.sign()))
+        return int(found[0].weight.sum()), compared[-3:-1]
+
+    assert check() == (0, [2 * 49] * 2)  # Untrained, an equal key counts for nothing.
+    align_grounding(grounding)
+    assert check() == (44 + 40, [2 * 12, 2 * 14])
