@@ -1,24 +1,30 @@
-"""A microstep's time and memory against a program's edges, at 160 and at 1,600 executed operations.
+"""How the time of a program grows with its size: that of a whole chain, and that of a microstep of every row.
 
-Run `python benchmarks/scaling.py` for every shape. `--exact N` also plays N whole programs of each shape at 1,600.
+Run `python benchmarks/scaling.py` for both. Each option measures something else in their place.
 
-Each figure is a cost for each edge at 1,600 over the same at 160, so linear growth gives at most 1 and quadratic growth
-10. The small programs are played ten to a batch: alone, their fixed costs would flatter the large ones. The first
-microstep is left out. It matches each token with each entity, which takes quadratic time, once.
+A chain is played as `tensegra run` plays it, from its text to its answer, with the checkpoint already loaded. Ten times
+the operations take ten times the microsteps, so a microstep of constant cost gives 10, and of linear cost up to 100.
+
+A microstep's figure is a cost for each edge at 1,600 operations over the same at 160, so linear growth gives at most 1
+and quadratic growth 10. No row rests. The small programs are played ten to a batch: alone, their fixed costs would
+flatter the large ones. The first microstep, which grounds the tokens, is left out.
 """
 
 import sys
-import tracemalloc
-from argparse import ArgumentParser
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import eq
 
 import torch
-from harness import Row, console, peak_bytes, race, show
+from harness import Row, array_bytes, console, peak_bytes, race, resident_bytes, seconds_of, show
 
 from tensegra.analysis import interval
-from tensegra.envs.program import ProgramConfig, ProgramEnv
+from tensegra.envs.algorithms import AlgorithmsConfig, AlgorithmsEnv
+from tensegra.envs.algorithms.graphs import FAMILIES
+from tensegra.envs.program import ProgramConfig, ProgramEnv, execute, parse
 from tensegra.envs.program.config import SHAPES
 from tensegra.rollout import Action, Context, Episodes, Observation, evaluate
 from tensegra.runs import load_checkpoint
@@ -68,26 +74,23 @@ def growth(agent, shape):
     """For each part, the growth of its time and of its memory for each edge; and the large program's own costs."""
     small, large = (Microstep.of(agent, shape, size) for size in BATCHES)
     edges, figures = large.edges / small.edges, {}
-    for part, work, measure in (("agent", Microstep.act, peak_bytes), ("environment", Microstep.step, array_bytes)):
+    for part, work, measure in (("agent", Microstep.act, peak_bytes), ("environment", Microstep.step, all_bytes)):
         on_small, on_large = partial(work, small), partial(work, large)
         times, peak = race({"small": on_small, "large": on_large}, 0.25), measure(on_large)
         figures[part] = times.ratio("large", "small") / edges, peak / measure(on_small) / edges, times["large"], peak
     return figures
 
 
-def array_bytes(work):
+def all_bytes(work):
     """The environment allocates through NumPy as well as through torch."""
-    tracemalloc.start()
-    work()
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    return peak + peak_bytes(work)
+    return array_bytes(work) + peak_bytes(work)
 
 
 @torch.no_grad()
 def headline(report=lambda line: None) -> Iterator[Row]:
     configure_cpu(1)
     agent = load_checkpoint("builtin:program").agent()
+    yield from chains(agent)
     shapes = {shape: growth(agent, shape) for shape in SHAPES}
     for part in ("agent", "environment"):
         for shape, figures in shapes.items():
@@ -99,8 +102,8 @@ def headline(report=lambda line: None) -> Iterator[Row]:
         yield Row(f"The {part}'s memory an edge, the same", memory, at_most=LINEAR, peak=peak)
 
 
-def exact(count, shapes, seed) -> Iterator[Row]:
-    agent, results = load_checkpoint("builtin:program").agent(), []
+def exact(agent, count, shapes, seed) -> Iterator[Row]:
+    results = []
     for shape in shapes:
         env = ProgramEnv(ProgramConfig(executed=1600, shape=shape))
         results.append(evaluate(env, agent, Episodes.range(count, seed=seed))["exact"])
@@ -110,11 +113,86 @@ def exact(count, shapes, seed) -> Iterator[Row]:
     yield Row(name, share.mean, "{:.1%}", at_least=0.99)
 
 
+def chain(agent, operations):
+    """The seconds that it takes to execute one chain, whose answer is checked."""
+    terms = [(-1) ** line * (line % 7 + 1) for line in range(operations)]
+    lines = (f"x{line + 1} = x{line} {'+' if term > 0 else '-'} {abs(term)}" for line, term in enumerate(terms))
+    text, results = "\n".join(["x0 = 1", *lines, f"x{operations}"]), []
+    seconds = seconds_of(lambda: results.append(execute(parse(text), agent)))
+    assert (results[0].value, results[0].commits) == (1 + sum(terms), operations)
+    return seconds
+
+
+def chains(agent, operations=3000) -> Iterator[Row]:
+    """The short chain is played before and after the long one, so that a drift in the machine's speed cancels."""
+    chain(agent, 10)
+    before, long, after = (chain(agent, size) for size in (300, operations, 300))
+    short, allowed = (before + after) / 2, 10 * LINEAR if operations == 3000 else None
+    yield Row(f"A chain of {operations:,} operations over one of 300", long / short, "{:.1f}×", at_most=allowed)
+    yield Row(f"That chain of {operations:,} (the one of 300 takes {short:.2f} s)", long, "{:.1f} s")
+
+
+def play(env, agent, episode):
+    """An episode's metrics, every commit that was made in it, and the seconds that it took."""
+    metrics, commits = {}, []
+
+    def keep(step):
+        chosen, action = step.action.commit, step.action
+        made = torch.cat([chosen.nonzero(), action.operation[chosen, None], action.operands[chosen]], 1)
+        commits.append(hash(made.numpy().tobytes()))
+
+    seconds = seconds_of(lambda: metrics.update(evaluate(env, agent, episode, watch=keep)))
+    return metrics, commits, seconds
+
+
+def same(agent, envs, count, seed) -> Iterator[Row]:
+    """Episodes of each environment, beside those of a twin in which no row rests."""
+    twin, agreed = deepcopy(agent), []
+    twin.tolerance = None
+    for name, env in envs.items():
+        episodes = [Episodes.range(1, seed=seed, start=start) for start in range(count)]
+        ours, dense = (list(zip(*(play(env, one, e) for e in episodes), strict=True)) for one in (agent, twin))
+        equal, right = list(map(eq, ours[1], dense[1])), sum(int(metrics["success"]) for metrics in ours[0])
+        speed = sum(dense[2]) / sum(ours[2])
+        console.print(f"{name}: {sum(equal)} of {count} the same, {right} right, at {speed:.2f}× the speed")
+        agreed += equal
+    name = f"Episodes with the same commits as when no row rests, of {len(agreed)}"
+    yield Row(name, sum(agreed) / len(agreed), "{:.1%}", at_least=1)
+
+
+def whole(agent, envs, seed) -> Iterator[Row]:
+    """One episode of each environment. The time includes drawing the graph and scoring the result."""
+    for name, env in envs.items():
+        metrics, commits, seconds = play(env, agent, Episodes.range(1, seed=seed))
+        figures = f"{float(metrics['accuracy']):.3%} right in {len(commits):,} microsteps"
+        yield Row(f"{name}: {figures}", seconds, "{:.1f} s", peak=resident_bytes())
+
+
 if __name__ == "__main__":
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--exact", type=int, default=0, metavar="N", help="whole programs of each shape to play")
+    parser = ArgumentParser(description=__doc__, formatter_class=RawDescriptionHelpFormatter)
+    parser.add_argument("--chain", type=int, metavar="N", help="time a chain of this many operations")
+    parser.add_argument("--exact", type=int, metavar="N", help="play whole programs of each shape at 1,600 operations")
+    parser.add_argument("--same", type=int, metavar="N", help="play programs or graphs with rests and without")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES, help="of those programs")
-    parser.add_argument("--seed", type=int, default=0, help="of those programs")
-    options = parser.parse_args()
-    rows = list(headline(console.print))
-    sys.exit(show([*rows, *(exact(options.exact, options.shapes, options.seed) if options.exact else ())]))
+    parser.add_argument("--graphs", metavar="CHECKPOINT", help="play large graphs with an agent of env=algorithms")
+    parser.add_argument("--nodes", type=int, default=100_000, help="of those graphs")
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES, help="of those graphs")
+    parser.add_argument("--seed", type=int, default=0, help="of the programs and graphs")
+    options, rows = parser.parse_args(), []
+    configure_cpu(1)
+    checkpoint = load_checkpoint(options.graphs or "builtin:program")
+    if options.graphs:
+        config = AlgorithmsConfig(checkpoint.settings.env["algorithm"], nodes=options.nodes)
+        envs = {f"{f}, {config.nodes:,} nodes": AlgorithmsEnv(replace(config, family=f)) for f in options.families}
+    else:  # Large enough for rows to rest.
+        envs = {shape: ProgramEnv(ProgramConfig(executed=400, shape=shape)) for shape in options.shapes}
+    agent = checkpoint.agent(next(iter(envs.values())))
+    if options.same:
+        rows += same(agent, envs, options.same, options.seed)
+    elif options.graphs:
+        rows += whole(agent, envs, options.seed)
+    elif options.exact:
+        rows += exact(agent, options.exact, options.shapes, options.seed)
+    else:
+        rows += chains(agent, options.chain) if options.chain else headline(console.print)
+    sys.exit(show(rows))

@@ -41,7 +41,7 @@ class AlgorithmsConfig:
             if given not in known:
                 raise InputError(f"unknown {option} {given!r:.40}; {suggest(given.lower(), known)}")
         # A ring needs 9 nodes for 8 neighbours each, and smaller graphs would repeat those of training.
-        check_ranges(self, examples=(20, 100_000), nodes=(9, 20_000), test_seed=(0, 2**63))
+        check_ranges(self, examples=(20, 100_000), nodes=(9, 100_000), test_seed=(0, 2**63))
 
 
 class AlgorithmsEnv(ProblemEnv):

@@ -20,7 +20,8 @@ from tensegra.rollout.loop import context_at
 from tensegra.symbolic import Verdict
 from tensegra.workspace import Binding, Policy
 from tensegra.workspace.assembly import label_of
-from tensegra.workspace.grounding import index_binding
+from tensegra.workspace.grounding import index_binding, token_edges
+from tensegra.workspace.parts import is_local
 
 _EPISODES, _MICROSTEPS, _PADDING = 4, 3, 3
 _TOLERANCE = 1e-3
@@ -37,6 +38,7 @@ def check_parts(env: Env, agent: WorkspaceAgent) -> None:
     - Padding: rows that are not present change nothing in the others.
     - Order: shuffling the rows shuffles the results, and changes nothing else.
     - Batch: an episode's results do not depend on the episodes beside it.
+    - Reach: if every part says that it is `local`, a change in one row spreads only along the edges, one for each read.
     """
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(0)
@@ -64,7 +66,30 @@ def check_parts(env: Env, agent: WorkspaceAgent) -> None:
         compare(_padded(observation), lambda x: x[:, :rows], fault, every)
         fault = "depends on the order of the rows; expected a shuffle of them to shuffle its results, and no more"
         compare(_with_rows(observation, order), lambda x: x[:, order.argsort()], fault, every)
+        if observation.graph is not None and all(map(is_local, agent.children())):
+            _check_reach(agent, observation, expected)
         _check_gradients(agent.train(), observation)
+
+
+def _check_reach(agent: WorkspaceAgent, observation: Observation, expected: Outputs) -> None:
+    if sum(role == "attention" for role, _ in expected) > agent.config.depth * _MICROSTEPS:
+        raise InputError(f"{label_of('cell', agent.cell)} says that it is local, but calls read more than once")
+    present, edges = observation.present, token_edges(observation, _nearest(observation), inverses=True)
+    first = reached = (torch.arange(present.shape[1]) == 0).expand_as(present)
+    old = observation.returns
+    returns = old and Returns(old.arrived | first, old.content + first[..., None])
+    shown = replace(observation, features=observation.features + first[..., None], returns=returns)
+
+    def spread(rows: Tensor) -> Tensor:
+        return rows.flatten().index_fill(0, edges.query[rows.flatten()[edges.key]], True).view_as(rows)
+
+    for (role, output), (_, changed) in zip(expected, _outputs(agent, shown), strict=True):
+        reached = spread(reached) if role == "attention" else reached
+        far = present & ~{"cell": reached, "attention": reached, "proposer": spread(reached)}.get(role, first)
+        by_row = output.stride(1) > 0  # The stop logit is the whole episode's.
+        if by_row and not torch.allclose(output[far], changed[far], rtol=_TOLERANCE, atol=_TOLERANCE):
+            fault = "says that it is local, but a change in one row changes others that do not read it"
+            raise InputError(f"{label_of(role, agent.parts[role])} {fault}")
 
 
 def _check_gradients(agent: WorkspaceAgent, observation: Observation) -> None:

@@ -6,12 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from jaxtyping import Bool, Int64
+from jaxtyping import Int64
 from torch import Tensor, nn
 
 from tensegra.arguments import configure, options_in
-from tensegra.attention import TokenEdges
-from tensegra.batches import batched, take
+from tensegra.batches import take
 from tensegra.options import plain
 from tensegra.registry import assemble
 from tensegra.rollout import Context, Contract, Decision, HasSupervision, Observation, Site, Spec
@@ -23,27 +22,12 @@ from tensegra.workspace.calls import Calls
 from tensegra.workspace.config import WorkspaceConfig
 from tensegra.workspace.critic import Critic
 from tensegra.workspace.encoder import LearnedTransitions
-from tensegra.workspace.grounding import Shown, resized, token_edges
+from tensegra.workspace.frontier import may_rest, on_frontier
+from tensegra.workspace.grounding import token_edges
+from tensegra.workspace.memory import Memory
 from tensegra.workspace.parts import PROTOCOLS, Binding, Prepares, Reads, Rows, Scope
 from tensegra.workspace.perception import public_inputs
 from tensegra.workspace.proposer import Proposer
-
-
-@batched
-class _Memory:
-    state: Rows
-    binding: Binding | None = None
-    neighbours: TokenEdges | None = None
-    edges: TokenEdges | None = None
-    """The neighbours, and their inverses."""
-    held: Any = None
-    """The encoder's."""
-    prepared: Any = None
-    """The attention's."""
-    reading: Any = None
-    """The perception's."""
-    shown: Shown | None = None
-    present: Bool[Tensor, "batch row"] | None = None
 
 
 class WorkspaceAgent(nn.Module, Pretrained):
@@ -51,6 +35,10 @@ class WorkspaceAgent(nn.Module, Pretrained):
 
     Each keyword replaces a stock part. It may be a module, or a class (or a `functools.partial` of one) to be built
     with the arguments that it names, such as `width`. The agent's contract, flops and sites follow from its parts.
+
+    In a large episode, a row rests until something reaches it: see `tensegra.workspace.frontier`. Its state counts as
+    still when a microstep moves it by a length under `tolerance`. That is half of the noise which imitation adds along
+    every direction at every microstep, and so too faint a signal to have been learned. With None, no row ever rests.
     """
 
     sites: tuple[str, ...] = (Site.TOKENS, Site.WORKSPACE, Site.POLICY)
@@ -97,13 +85,23 @@ class WorkspaceAgent(nn.Module, Pretrained):
             self.attention = NoAttention()
         has_critic = not spec.relations if config.critic is None else config.critic
         self.critic = Critic(config.width) if has_critic else None
+        self.tolerance: float | None = config.state_noise / 2 if config.compute == "recurrent" else 0.0
 
-    def act(self, observation: Observation, memory: _Memory | None, context: Context) -> Decision:
-        """One microstep: perceive, ground, take in the returns, update the workspace, and propose."""
-        call = Calls(self.parts, self.spec, self.config.width, observation)
+    def act(self, observation: Observation, memory: Memory | None, context: Context) -> Decision:
+        """One microstep. In a large workspace, the rows that nothing has reached may rest."""
+        if memory is None or self.tolerance is None or not may_rest(self, observation, context):
+            return self._microstep(observation, memory, context)
+        return on_frontier(self._microstep, observation, memory, context, self.config.depth, self.tolerance)
+
+    def _microstep(
+        self, observation: Observation, memory: Memory | None, context: Context, *, window: bool = False
+    ) -> Decision:
+        """Perceive, ground, take in the returns, update the workspace, and propose. A `window` comes grounded."""
+        call = Calls(self.parts, self.spec, self.config.width, observation, counted=not window)
         tokens, reading = self._perceive(call, observation, memory and memory.reading)
         tokens = context.site(Site.TOKENS, tokens)
-        memory, bound = self._ground(call, observation, memory or _Memory(torch.zeros_like(tokens)))
+        memory = memory or Memory(torch.zeros_like(tokens))
+        memory, bound = (memory, None) if window else self._ground(call, observation, memory)
         call.edges = memory.edges or memory.neighbours
         memory, inputs, prediction_error = self._encode(call, observation, memory, tokens)
         memory = self._update(call, observation, memory, inputs, context)
@@ -129,11 +127,11 @@ class WorkspaceAgent(nn.Module, Pretrained):
         reading = call("perception", observation, previous, method="prepare")
         return call("perception", observation, reading), reading
 
-    def _ground(self, call: Calls, observation: Observation, memory: _Memory) -> tuple[_Memory, Binding | None]:
+    def _ground(self, call: Calls, observation: Observation, memory: Memory) -> tuple[Memory, Binding | None]:
         """Carry the graph's edges onto the rows. Also gives a new binding whole, with what a trainer needs of it."""
         if self.grounding is None:
             return memory, None
-        memory, rewired = _follow(memory, observation)
+        memory, rewired = memory.following(observation)
         binding = call("grounding", observation, memory.state, memory.binding)
         # Edges that carry a gradient are made again, since a trainer may have spent their graph.
         spent = any(edges and edges.weight.requires_grad for edges in (memory.neighbours, memory.edges))
@@ -148,8 +146,8 @@ class WorkspaceAgent(nn.Module, Pretrained):
         return replace(memory, binding=kept, neighbours=neighbours, edges=edges), binding
 
     def _encode(
-        self, call: Calls, observation: Observation, memory: _Memory, tokens: Rows
-    ) -> tuple[_Memory, Rows, Tensor | None]:
+        self, call: Calls, observation: Observation, memory: Memory, tokens: Rows
+    ) -> tuple[Memory, Rows, Tensor | None]:
         """Add each row's return to its token. With learned transitions, also gives the error of predicting them."""
         if self.encoder is None:
             return memory, tokens, None
@@ -159,9 +157,7 @@ class WorkspaceAgent(nn.Module, Pretrained):
         encoded, held = call("encoder", returns, memory.held)
         return replace(memory, held=held), tokens + encoded, error
 
-    def _update(
-        self, call: Calls, observation: Observation, memory: _Memory, inputs: Rows, context: Context
-    ) -> _Memory:
+    def _update(self, call: Calls, observation: Observation, memory: Memory, inputs: Rows, context: Context) -> Memory:
         """Apply the cell, which reads the other rows through the attention."""
         config, scope, prepared = self.config, Scope(observation.present, memory.edges), None
         if issubclass(type(call.parts["attention"]), Prepares):
@@ -173,7 +169,7 @@ class WorkspaceAgent(nn.Module, Pretrained):
             state = call("cell", state, inputs, lambda rows: call("attention", rows, scope))
         return replace(memory, state=context.site(Site.WORKSPACE, state), prepared=prepared)
 
-    def narrowed(self, memory: _Memory, rows: Int64[Tensor, " kept"]) -> _Memory:
+    def narrowed(self, memory: Memory, rows: Int64[Tensor, " kept"]) -> Memory:
         """The memory of these episodes alone, for a loop from which the others have left."""
         if self.spec.bound:  # The narrowed graph is a new one, and will be indexed as such.
             return replace(take(memory, rows), shown=None)
@@ -210,16 +206,3 @@ class WorkspaceAgent(nn.Module, Pretrained):
                 own = assemble(type(self), settings, type(self).__name__, spec=self.spec).parts
             parts = {role: part for role, part in parts.items() if type(part) is not type(own.get(role))}
         return self._assembly.with_recipes(settings, parts)
-
-
-def _follow(memory: _Memory, observation: Observation) -> tuple[_Memory, bool]:
-    """The memory for the graph as it now is, and whether that has changed. A binding lasts as long as its keys do."""
-    if (shown := memory.shown) is not None and shown.still(observation):
-        return memory, False
-    now = Shown.of(observation)
-    if shown is not None and shown.same_keys(observation):
-        return replace(memory, shown=now, present=observation.present), not shown.same_edges(observation)
-    state, held, prepared = kept = memory.state, memory.held, memory.prepared
-    if memory.present is not None:
-        state, held, prepared = resized(kept, memory.present, observation.present.shape[1])
-    return _Memory(state, held=held, prepared=prepared, shown=now, present=observation.present), True

@@ -1,5 +1,7 @@
 """Distributions in which each slot of each token points at one other token."""
 
+from functools import cached_property
+
 import torch
 from jaxtyping import Float, Int64
 from torch import Tensor
@@ -25,7 +27,6 @@ class EdgePointer:
         self.edges = edges
         self.logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         self._shape = (edges.batch, edges.tokens, logits.shape[1])
-        self._key = (edges.key % edges.tokens)[:, None]
 
     def mode(self) -> Int64[Tensor, "batch token slot"]:
         """The likeliest key's index among its episode's tokens: the lowest in a tie, and -1 if there is none."""
@@ -47,6 +48,10 @@ class EdgePointer:
         """In nats; 0 if there is no key."""
         log_p = self._log_softmax()
         return self._sum(-log_p.exp() * log_p).view(self._shape)
+
+    @cached_property
+    def _key(self) -> Tensor:
+        return (self.edges.key % self.edges.tokens)[:, None]
 
     def _log_softmax(self) -> Tensor:
         """Log-probabilities, with 0 at a removed pair so that it adds nothing to a likelihood or an entropy."""

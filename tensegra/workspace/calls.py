@@ -27,10 +27,13 @@ class Calls:
     """Calls an agent's parts by role, within one microstep. `flops` is each episode's total so far, without padding.
 
     Before a part of the user's meets arguments of a new shape, it has a trial call on them. That checks what it gives,
-    and counts its flops unless it has declared them with `costs`.
+    and counts its flops unless it has declared them with `costs`. Calls that are not `counted` have neither.
     """
 
-    def __init__(self, parts: Mapping[str, nn.Module], spec: Spec, width: int, observation: Observation) -> None:
+    def __init__(
+        self, parts: Mapping[str, nn.Module], spec: Spec, width: int, observation: Observation, *, counted: bool = True
+    ) -> None:
+        self.counted = counted
         self.parts, self.spec, self.shape = parts, spec, (*observation.present.shape, width)
         self.rows = observation.present.sum(1)
         self.flops = torch.zeros_like(self.rows)
@@ -40,6 +43,11 @@ class Calls:
 
     def __call__(self, role: str, *arguments: Any, method: str = "forward", part: nn.Module | None = None) -> Any:
         part = self.parts[role] if part is None else part
+        if self.counted:
+            self._count(role, part, method, arguments)
+        return (part if method == "forward" else getattr(part, method))(*arguments)
+
+    def _count(self, role: str, part: nn.Module, method: str, arguments: tuple[Any, ...]) -> None:
         formula = formula_of(part, method)
         if formula is None or not is_stock(part):
             known = _ROW_FLOPS.setdefault(part, {})
@@ -48,7 +56,6 @@ class Calls:
                 known[key] = self._trial(role, part, method, arguments)
         cost = self.rows * known[key] if formula is None else formula(part, self.rows, *arguments)
         self.flops = self.flops + cost
-        return (part if method == "forward" else getattr(part, method))(*arguments)
 
     def _sizes(self, role: str, arguments: tuple[Any, ...]) -> list[object]:
         """All that a row's cost may depend on, so that no count depends on the batches that came before."""

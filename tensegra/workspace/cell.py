@@ -16,6 +16,7 @@ class WorkspaceCell(nn.Module):
     it was shown once.
     """
 
+    local = True
     autocast_methods = compiled_methods = ("update",)
 
     def __init__(self, width: int, expansion: int = 2) -> None:

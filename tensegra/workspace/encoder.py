@@ -11,6 +11,8 @@ from tensegra.workspace.flops import costs, row_wise
 class ReturnEncoder(nn.Module):
     """Gives each row its own candidate's return: at every later microstep if `hold`, else only as it arrives."""
 
+    local = True
+
     def __init__(self, return_width: int, width: int, *, hold: bool = True) -> None:
         super().__init__()
         self.hold = hold

@@ -102,7 +102,7 @@ class GlobalGate:
 
 @dataclass(frozen=True)
 class OpenGate:
-    """For environments in which every candidate acts at every microstep."""
+    """A gate that commits every candidate at every microstep."""
 
     readiness: Float[Tensor, "batch candidate"]
     present: Bool[Tensor, "batch candidate"]

@@ -28,13 +28,15 @@ _FAINTEST = 1e-3
 class KeyGrounding(nn.Module):
     """Binds each token to its likeliest entity, or to none, by its identity key, once an episode."""
 
+    local = True
+
     def __init__(self, key_width: int) -> None:
         super().__init__()
         # A high threshold at first: a token reads nothing until its binding can be trusted.
         self.grounding = Grounding(key_width, key_width, threshold=0.8, above_chance=True)
 
     def flops(self, rows: Tensor, observation: Observation, state: object, previous: Binding | None) -> Tensor | int:
-        """Three projections, and each role of each token against each entity."""
+        """Three projections, and each role of each token against each entity, even where a look-up spares that."""
         if previous is not None:
             return 0
         assert observation.graph is not None
@@ -48,10 +50,8 @@ class KeyGrounding(nn.Module):
         keys, graph = observation.keys, observation.graph
         assert keys is not None
         assert graph is not None
-        with torch.no_grad():
-            roles = self.grounding.top_k(keys, graph, present=observation.present)
         # Confidence falls as graphs grow, and what a token reads should not follow it.
-        query, key = (IndexBinding(role.entity, role.weight.sign()) for role in roles)
+        query, key = self.grounding.likeliest(keys, graph, observation.present)
         # The logits are quadratic in size, and only training needs them.
         return Binding(query, key, self.grounding.logits(keys, graph) if self.training else ())
 
@@ -85,6 +85,10 @@ class Regrounding(nn.Module):
         self.reference = nn.Linear(width, spec.key_width)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(0.25)))
         self.threshold = nn.Parameter(torch.zeros(()))
+
+    @property
+    def local(self) -> bool:
+        return self.once
 
     def flops(self, rows: Tensor, observation: Observation, state: object, previous: Binding | None) -> Tensor | int:
         """The projection, and each token against each entity: at first by its key too."""
@@ -127,6 +131,7 @@ def _commitment(reference: Tensor, found: IndexBinding, graph: RuntimeGraph) -> 
 class IndexGrounding(nn.Module):
     """Where `Spec.bound` holds, token i is entity i, and there is nothing to learn."""
 
+    local = True
     priors = ("each row is given its own node of the graph",)
 
     @costs(lambda *arguments: 0)

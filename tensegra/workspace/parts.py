@@ -15,7 +15,7 @@ Its output is a site, and so is that of each module inside it.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 from jaxtyping import Bool, Float
 from torch import Tensor
@@ -121,6 +121,31 @@ class ProposerPart(Protocol):
 
     def forward(self, rows: Rows, observation: Observation, edges: TokenEdges | None) -> Policy:
         """`edges` join each row to those that it reads, among which its operands lie. None if there is no graph."""
+
+
+@runtime_checkable
+class Local(Protocol):
+    """A part that can be run on a window of the workspace. If all six are, a large workspace's idle rows may rest.
+
+    With `local = True` in its class, a part promises that what it gives a row depends only on:
+
+        perception  that row's `features`, `verdicts`, `returns` and `available`; a window's observation has no more
+        grounding   nothing, after the first time: it returns `previous` whenever it has one
+        attention   that row and those that it reads along `scope.edges`; `prepare` may be given no `previous`
+        cell        that row's state and input, and what one call of `read` gives it
+        encoder     that row's return and its `held`, whose tensors are `[batch, row, ...]`
+        proposer    that row, what it is shown, and the rows that it reads along `edges`; a `stop` needs its `row_stop`
+
+    A subclass does not inherit the promise, since it may read more. `check_parts` tests how far a change spreads.
+    """
+
+    @property
+    def local(self) -> bool: ...
+
+
+def is_local(part: object) -> bool:
+    """Whether the part's own class says so."""
+    return "local" in vars(type(part)) and cast(Local, part).local
 
 
 PROTOCOLS: dict[str, type] = {

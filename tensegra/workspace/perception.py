@@ -34,6 +34,8 @@ class Perception(nn.Module):
     `blocks` residual layers follow. They are for flat observations, in which one token holds the whole problem.
     """
 
+    local = True
+
     def __init__(self, spec: Spec, width: int, blocks: int = 0) -> None:
         super().__init__()
         self.features = nn.Linear(spec.features, width)

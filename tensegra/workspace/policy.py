@@ -19,7 +19,7 @@ _TENSORS = ("present", "operation", "fit", "stop", "report", "hints", "self_supe
 
 @dataclass(frozen=True)
 class Policy:
-    """Logits. A head that the environment has no use for is None."""
+    """A distribution over typed proposals, as the logits of each head. One that has no use here is None."""
 
     present: Bool[Tensor, "batch candidate"]
     operation: Float[Tensor, "batch candidate operation"]
@@ -39,6 +39,8 @@ class Policy:
     """A critic's estimate of the return from here on, in whatever units its trainer sets."""
     readout: Float[Tensor, "batch candidate readout"] | None = None
     pooled: Float[Tensor, "batch pooled"] | None = None
+    row_stop: Float[Tensor, "batch candidate"] | None = None
+    """If `stop` is the greatest of a logit from each candidate, those logits."""
 
     def choose(self, uniform: Uniform | None = None) -> tuple[Action, Int64[Tensor, "batch module"] | None]:
         """An action and the stop head's conclusion: a sample, or with None the mode."""
@@ -54,11 +56,16 @@ class Policy:
             commit = self._commits().choose(uniform)
         report = None if self.report is None else self.report.max(-1).indices
         readout, pooled = (None if head is None else head.detach() for head in (self.readout, self.pooled))
-        action = Action(operation, operands, commit, report=report, readout=readout, pooled=pooled)
+        stop, conclusions = self.conclude(uniform)
+        action = Action(operation, operands, commit, report=report, stop=stop, readout=readout, pooled=pooled)
+        return action, conclusions
+
+    def conclude(self, uniform: Uniform | None = None) -> tuple[Tensor | None, Int64[Tensor, "batch module"] | None]:
+        """Whether the stop head stops, and that as a `Conclusion`."""
         if self.stop is None:
-            return action, None
+            return None, None
         stops = self.stop > (0 if uniform is None else uniform("stop", ()).logit())
-        return replace(action, stop=stops), (stops * int(Conclusion.MATCH))[:, None]
+        return stops, (stops * int(Conclusion.MATCH))[:, None]
 
     def log_prob(self, action: Action) -> Float[Tensor, " batch"]:
         """Of the commit mask, the operations and operands of the candidates that commit, and `stop` if it is set.

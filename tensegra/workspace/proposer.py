@@ -97,6 +97,10 @@ class Proposer(nn.Module):
         self.pooled = PooledHead(width, spec.pooled) if spec.pooled else None
         self.register_buffer("takes", operand_mask(spec), persistent=False)
 
+    @property
+    def local(self) -> bool:
+        return self.gate in (LocalGate, OpenGate) and self.pooled is None
+
     @costs(row_wise)
     def forward(
         self, state: Float[Tensor, "batch row width"], observation: Observation, edges: TokenEdges | None = None
@@ -106,6 +110,7 @@ class Proposer(nn.Module):
         operation = self.operation(rows)
         if observation.available is not None:
             operation = operation.masked_fill(~observation.available, NEVER)
+        row_stop = None if self.stop is None else self.stop(rows)[..., 0].masked_fill(~present, NEVER)
         return Policy(
             present=present,
             operation=operation,
@@ -114,7 +119,8 @@ class Proposer(nn.Module):
             pointer=None if self.operands is None else self.operands(rows, present, edges),
             fit=None if self.fit is None else self.fit(rows)[..., 0],
             # A maximum, unlike a mean or a sum, means the same over 3 rows and over 3,000.
-            stop=None if self.stop is None else self.stop(rows)[..., 0].masked_fill(~present, NEVER).amax(1),
+            stop=None if row_stop is None else row_stop.amax(1),
+            row_stop=row_stop,
             report=None if self.report is None else self.report(rows),
             hints=None if self.hints is None else self.hints(rows),
             readout=None if self.readout is None else self.readout(rows),
