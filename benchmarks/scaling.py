@@ -185,7 +185,7 @@ if __name__ == "__main__":
         config = AlgorithmsConfig(checkpoint.settings.env["algorithm"], nodes=options.nodes)
         envs = {f"{f}, {config.nodes:,} nodes": AlgorithmsEnv(replace(config, family=f)) for f in options.families}
     else:  # Large enough for rows to rest.
-        envs = {shape: ProgramEnv(ProgramConfig(executed=400, shape=shape)) for shape in options.shapes}
+        envs = {shape: ProgramEnv(ProgramConfig(executed=800, shape=shape)) for shape in options.shapes}
     agent = checkpoint.agent(next(iter(envs.values())))
     if options.same:
         rows += same(agent, envs, options.same, options.seed)

@@ -1,18 +1,18 @@
 """Incremental microsteps: in a large workspace, only the rows that something has reached are computed.
 
 A row has *changed* if its part of the observation has, or if the last microstep moved its state by more than a
-tolerance. The rows near enough to read a changed one are the *frontier*. They are cut out with the rows that they read,
-take an ordinary microstep as a small workspace of their own, and are pasted back. Every other row rests: it keeps its
-state, its logits and its proposal. What is left of a microstep's cost for a resting row is a comparison and a copy.
+tolerance. The rows near enough to read a changed one are the *frontier*. With the rows that they read they make a
+*window*, which is cut out, takes an ordinary microstep as a small workspace of its own, and is pasted back. Every other
+row *rests*: it keeps its state, its logits and its proposal, and costs only a comparison and a copy.
 
 With a tolerance of 0, or with `compute=fixed`, this is exact up to rounding. Otherwise it is not, because a trained
 cell has no fixed point within reach: in the shipped program agent, a row with constant inputs still creeps after 6,000
-microsteps. Resting stops that creep, so the states and logits differ from those of dense microsteps, and may depend on
-the batch. So only a row that is all but sure neither to commit nor to stop may rest. Commits can still differ where
-they turn on a drift slower than the tolerance: in an agent that counts microsteps in its state, or one that wavers.
-Flops are counted as if no row rested.
+microsteps. Resting stops that creep, so states and logits differ from those of dense microsteps, and may depend on the
+batch. Only a row that is all but sure neither to commit nor to stop may then rest. Commits can still differ where they
+turn on a drift slower than the tolerance: in an agent that counts microsteps in its state, or in one that wavers.
 
-A row on the frontier reads all its neighbours. So nothing is saved while a row that most others read is on it.
+A row on the frontier reads all its neighbours, so nothing is saved near a row that most others read. Nor is anything
+saved in a microstep at which the graph changes. Flops are counted as if no row rested.
 """
 
 from collections.abc import Callable, Iterable
@@ -30,7 +30,6 @@ from tensegra.batches import pytree
 from tensegra.rollout import Context, Decision, Observation, Returns, Site
 from tensegra.rollout.agent import untouched
 from tensegra.symbolic.graph_store import ranges
-from tensegra.taps import is_hooked
 from tensegra.workspace.gates import LocalGate, OpenGate
 from tensegra.workspace.memory import Memory
 from tensegra.workspace.parts import is_local
@@ -39,10 +38,10 @@ from tensegra.workspace.policy import Policy
 Indices = NDArray[np.int64]
 """Rows are flat: `episode * rows + row`."""
 
-MIN_ROWS = 512
-"""No row rests in a smaller episode. Cutting and pasting cost as much as some hundreds of rows do."""
-# A window with more than this share of the rows would take longer than all of them.
-_MAX_SHARE = 0.5
+MIN_ROWS = 1024
+"""No row rests in a smaller episode, where that would save nothing."""
+# What a window costs, counted in rows of a dense microstep: for cutting and pasting, and for each row of its own.
+_COST, _ROW_COST = 768, 1.5
 # A row that would commit or stop with this probability does not rest, since a slow drift may yet decide it.
 _IDLE = 0.01
 _ROW_HEADS = ("operation", "fit", "row_stop", "report", "hints", "readout")
@@ -60,7 +59,14 @@ def may_rest(agent: nn.Module, observation: Observation, context: Context) -> bo
         return False
     if agent.training or torch.is_grad_enabled() or context.explore or context.site is not untouched:
         return False
-    return all(map(is_local, agent.children())) and not any(map(is_hooked, agent.modules()))
+    return all(map(is_local, agent.children())) and not _has_hooks(agent)
+
+
+def _has_hooks(agent: nn.Module) -> bool:
+    modules = [agent]
+    for module in modules:  # `agent.modules()` names each as it goes, which takes several times as long.
+        modules += [child for child in module._modules.values() if child is not None]
+    return any(module._forward_hooks or module._forward_pre_hooks for module in modules)
 
 
 def on_frontier(
@@ -134,16 +140,16 @@ class _Last:
         return same_rows and same_fields and memory.shown is not None and memory.shown.still(observation)
 
     def window(self, observation: Observation, depth: int) -> "_Window | None":
-        """Around what has changed since. None if it would hold too many of the rows."""
+        """Around what has changed since. None if a dense microstep would be as quick."""
         memory, present = self.decision.memory, observation.present.numpy()
-        reached = (present & (np.count_nonzero(present, axis=1, keepdims=True) < MIN_ROWS)).flatten()
+        reached = (present & [[np.count_nonzero(episode) < MIN_ROWS] for episode in present]).flatten()
         reached[self.restless] = True
         reached[_differing(_shown(self.observation).values(), _shown(observation).values())] = True
         # A change travels one edge each time that the rows read, and one more to a row that may point at it.
         reads, points = depth * (memory.edges is not None), int(memory.neighbours is not None)
         steps = [self.links.readers_of] * (reads + points) + [self.links.read_by] * max(reads, points)
         rings = [np.flatnonzero(reached)]
-        while len(rings[-1]) <= _MAX_SHARE * len(reached):
+        while _COST + _ROW_COST * len(rings[-1]) < len(reached):
             if not steps:
                 return _Window(rings[reads + points], rings[max(0, len(rings) - 2)], rings[-1])
             reached[steps.pop(0)(rings[-1])] = True

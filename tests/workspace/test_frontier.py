@@ -79,6 +79,7 @@ def windows(monkeypatch):
     """The number of rows of each window that has acted. Rows may rest in small episodes too."""
     sizes, act = [], frontier._Window.act
     monkeypatch.setattr(frontier, "MIN_ROWS", 16)
+    monkeypatch.setattr(frontier, "_COST", 0)
     monkeypatch.setattr(frontier._Window, "act", lambda self, *rest: sizes.append(len(self.rows)) or act(self, *rest))
     torch.manual_seed(0)
     with torch.no_grad():
