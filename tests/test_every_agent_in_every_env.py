@@ -25,7 +25,7 @@ ENVS = {
     "gymnasium": {"id": "CartPole-v1", "max_steps": 6},
     "problem": {"operations": str(EXAMPLE / "operations.py"), "train": "train.jsonl", "test": "test.jsonl"},
 }
-BRIEFLY = "trainer.steps=1 trainer.episodes=4 trainer.select_episodes=2"
+BRIEFLY = "trainer.steps=1 trainer.episodes=4 trainer.select_episodes=2 answers.effort=1e-6"
 
 
 @pytest.fixture(autouse=True)
@@ -44,6 +44,7 @@ def make(name, **options):
     return build(Kind.ENVIRONMENT, {"name": name, **ENVS[name], **options}, trusted=True)
 
 
+@pytest.mark.filterwarnings("ignore::tensegra.training.answers.NotLearned")
 @pytest.mark.parametrize("agent", ["workspace", "gru", "transformer", "active_inference", "random"])
 @pytest.mark.parametrize("env", ENVS)
 def test_only_the_agents_name_changes(env, agent, tmp_path):

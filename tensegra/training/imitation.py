@@ -187,7 +187,10 @@ def _classes(logits: Tensor, target: Tensor, rows: Tensor) -> tuple[Tensor, Tens
 
 
 def regret_loss(logits: Tensor, regret: Tensor) -> Tensor:
-    """One label would count a near tie as a blunder. This target ranks every available operation by what it loses."""
+    """The loss against soft targets that are made from the oracle's regrets.
+
+    One label would count a near tie as a blunder. This target ranks every available operation by what it loses.
+    """
     target = (-regret).masked_fill(logits <= NEVER, NEVER).log_softmax(-1)
     gap = logits.log_softmax(-1) - target
     # Both directions of the divergence: the reverse one charges for probability on a costly mistake by its cost.

@@ -29,7 +29,10 @@ _HEADER = "tensegra"
 
 @dataclass(frozen=True)
 class SaveEvery:
-    """The state is saved after the update in which either has passed, and after the last. It changes no result."""
+    """How often training saves the state that it resumes from. It changes no result.
+
+    The state is saved after the update in which either has passed, and after the last.
+    """
 
     seconds: float | None = 30.0
     steps: int | None = None

@@ -6,6 +6,7 @@ import random
 import shutil
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -135,8 +136,9 @@ def test_the_data_and_the_operations_are_part_of_a_runs_identity(tensegra):
     assert "env.train" in tensegra(f"{TRAIN} out=run").err
 
 
-def test_fit_takes_functions_that_no_file_holds(tensegra):
-    code = {"__name__": "__main__"}
+def test_fit_takes_functions_that_no_file_holds(tensegra, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", notebook := ModuleType("__main__"))
+    code = vars(notebook)
     exec(ADD + SMALLER, code)
     problem = Problem([code["smaller"], code["add"]], list(examples(40, "train")), list(examples(37, "test")))
     quick = {"trainer": {"steps": 2, "episodes": 4}, "out": "run"}
