@@ -94,7 +94,7 @@ def summarise(metrics: Mapping[str, ArrayLike], kinds: MetricKinds) -> dict[str,
 
 @dataclass(frozen=True)
 class Column:
-    """A recorded column's mean under one condition."""
+    """What a `Figure` is computed from: the mean of one recorded column, under one condition."""
 
     condition: str
     name: str
@@ -104,7 +104,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Figure:
-    """A column's value or, paired by episode, the difference between two."""
+    """The definition of a reported number: a column's mean or, paired by episode, the difference between two."""
 
     of: Column
     less: Column | None = None

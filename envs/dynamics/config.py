@@ -22,7 +22,9 @@ class Mechanism(StrEnum):
 
 @dataclass(frozen=True)
 class DynamicsConfig:
-    """Simulated systems, or with `edges` and `series` a user's own. Corruption changes only the graph shown.
+    """The settings of `DynamicsTask`: simulated systems, or with `edges` and `series` a user's own.
+
+    Corruption changes only the graph shown.
 
     The `series` file has a column for each node and a row for each step. These columns are not nodes:
 

@@ -100,7 +100,10 @@ _INPUTS = {Graph.INPUT: _NeighbourInput, Graph.KEYS: _KeyInput}
 
 
 class Forecaster(nn.Module, Pretrained):
-    """A token is a node's history. There is no norm, since the size of a value is the signal."""
+    """The predictor for `DynamicsTask`, which attends among the nodes.
+
+    A token is a node's history. There is no norm, since the size of a value is the signal.
+    """
 
     def __init__(self, spec: Spec, config: ForecasterConfig | None = None) -> None:
         super().__init__()

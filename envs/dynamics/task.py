@@ -16,7 +16,9 @@ from .windows import Forecast, ForecastTargets
 
 
 class DynamicsTask:
-    """An episode is one forecast. With several, the history of a later one would hold the target of an earlier.
+    """A supervised task: forecast each node of a networked system from its history and the graph.
+
+    An episode is one forecast. With several, the history of a later one would hold the target of an earlier.
 
     In a simulation, each of the edges among N nodes exists with probability 3 / (N − 1). A node with d inputs gives
     each a weight of 0.8 / d, times a factor from 0.8 to 1.2, times 1, −1 or 0 for an `excitatory`, `inhibitory` or

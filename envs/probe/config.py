@@ -20,7 +20,9 @@ _LIMITS = {
 
 @dataclass(frozen=True)
 class ProbeConfig:
-    """An episode draws one entry of `queries`, one of `factors`, and a number from each range.
+    """The settings of `ProbeEnv`.
+
+    An episode draws one entry of `queries`, one of `factors`, and a number from each range.
 
     `small`, `probe` and `build` are drawn log-uniformly, the others uniformly.
     """

@@ -38,7 +38,7 @@ EPISODE_FEATURES = FEATURES.index("revealed/heuristic")
 
 @batched
 class Public:
-    """All that an agent is shown."""
+    """The public part of a `ProbeEnv` state, which is all that an agent is shown."""
 
     terms: Terms
     revealed: Int64[Tensor, "batch type"]

@@ -12,6 +12,8 @@ MAX_QUERIES = 8
 
 
 class QueryType(IntEnum):
+    """A query's hidden difficulty, which decides what each computation finds."""
+
     HEURISTIC = 0
     EASY = auto()
     HARD = auto()
@@ -48,6 +50,8 @@ class Question(IntEnum):
 
 
 class Fact(IntFlag):
+    """One bit of a query's public history: something that a computation has shown, or has left behind."""
+
     # Evidence, which never goes stale: yes and no for each `Question`, in order.
     PROBE_SOLVED = auto()
     PROBE_FAILED = auto()

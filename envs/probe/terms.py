@@ -16,7 +16,10 @@ MARGIN = 0.01
 
 @batched
 class Terms:
-    """A factor that is off has a zero here: U is `miss`, S `surcharge`, C `shift` and E `change`."""
+    """The prices and probabilities under which each episode of `ProbeEnv` is played.
+
+    A factor that is off has a zero here: U is `miss`, S `surcharge`, C `shift` and E `change`.
+    """
 
     queries: Int64[Tensor, " batch"]
     prior: Float[Tensor, "batch type"]

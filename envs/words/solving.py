@@ -23,7 +23,10 @@ from .questions import Question, show
 
 @dataclass(frozen=True)
 class Solution:
-    """The arithmetic is exact. Whether it is what the question calls for is the agent's guess."""
+    """The result of `solve`: an answer, and the steps that led to it.
+
+    The arithmetic is exact. Whether it is what the question calls for is the agent's guess.
+    """
 
     answer: Fraction
     derivation: tuple[str, ...]

@@ -41,7 +41,9 @@ class _Block(nn.Module):
 
 
 class TransformerAgent(Baseline):
-    """Where candidates depend on one another, it attends among them and feeds its output back at the next microstep.
+    """A transformer, as a baseline for the workspace agent.
+
+    Where candidates depend on one another, it attends among them and feeds its output back at the next microstep.
 
     Elsewhere it is a causal transformer over time, with a bounded cache.
     """

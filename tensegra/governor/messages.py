@@ -160,7 +160,7 @@ class State:
 
 @dataclass
 class Prescription:
-    """The policy with the least expected free energy."""
+    """The governor's advice on what to do next: the policy with the least expected free energy."""
 
     prescribed_action: Policy
     action_index: int
@@ -170,7 +170,7 @@ class Prescription:
 
 @dataclass
 class Evaluation:
-    """Whether a proposed call may run. Only ALLOW lets it run as it is."""
+    """The governor's verdict on a proposed call. Only ALLOW lets it run as it is."""
 
     verdict: GateVerdict
     verdict_code: int

@@ -84,7 +84,10 @@ class Result:
 
 @runtime_checkable
 class Strategy(Protocol):
-    """A pure function of the view and the counters, in which each row's answer depends on that row alone."""
+    """The protocol of a halting rule, which says whether each episode is over.
+
+    It is a pure function of the view and the counters, in which each row's answer depends on that row alone.
+    """
 
     def __call__(self, view: ModelView, counter: Counter, /) -> Result: ...
 

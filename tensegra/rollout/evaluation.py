@@ -30,10 +30,11 @@ def evaluate(
     narrow: bool = False,
     must_apply: bool = True,
 ) -> dict[str, Tensor]:
-    """Each metric of each episode. The result does not depend on `batch_size`, beyond rounding.
+    """Play the episodes greedily, and give a tensor for each metric, with one value an episode.
 
-    By default that is the environment's own `batch_size`, if it has one. `narrow` is as in `rollout`, and is implied
-    when nothing watches or intervenes. Held-out episodes of data that the agent was trained on are refused.
+    The result does not depend on `batch_size`, beyond rounding. By default that is the environment's own `batch_size`,
+    if it has one. `narrow` is as in `rollout`, and is implied when nothing watches or intervenes. Held-out episodes of
+    data that the agent was trained on are refused.
 
     An intervention that applies in no episode is an error, unless `must_apply` is false.
     """

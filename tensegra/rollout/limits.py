@@ -31,7 +31,7 @@ def at(
     relations: Names | None = None,
     subspace: Float[Tensor, "*rank width"] | None = None,
 ) -> Intervention:
-    """The intervention, within all of these limits. None sets no limit.
+    """Limit an intervention to some microsteps, episodes, rows, heads or directions. None sets no limit.
 
     It is still handed the whole value, with `moment.live` narrowed to the chosen episodes. Of what it changes, only
     what lies within the limits is kept.

@@ -105,7 +105,7 @@ class Findings:
 
 @runtime_checkable
 class Audit(Protocol):
-    """Plays the same episodes under several conditions."""
+    """The protocol of an audit, which plays the same episodes under several conditions and compares them."""
 
     def population(self, subject: Subject) -> Env:
         """The environment to audit in: the subject's, or one limited to episodes on which the audit can matter.

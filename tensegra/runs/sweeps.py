@@ -70,7 +70,8 @@ class JobStatus:
 def load_runs(folder: str | Path) -> "DataFrame":
     """One row for each job under `folder`, finished or not: its state, settings, metrics and resources.
 
-    Nested names are joined by dots, as in `agent.width` and `metrics.success.mean`.
+    Nested names are joined by dots, as in `agent.width` and `metrics.success.mean`. The column `folder` has each
+    job's path relative to `folder`.
 
     The `state` is `pending`, `running`, `interrupted`, `failed` (with an `error`) or `finished`. Metrics have `.mean`,
     `.low`, `.high` and `.n`, and are NaN until the job has finished. `wall_seconds` and `cpu_seconds` are summed over

@@ -70,7 +70,7 @@ class Event:
 
 
 class Run:
-    """`run[step]` is a result, and `print(run)` shows the trace."""
+    """One run of a `Pipeline`. `run[step]` is a result, and `print(run)` shows the trace."""
 
     def __init__(self, results: Mapping[str, Any], failures: Mapping[str, StepFailed], trace: Sequence[Event]) -> None:
         self.results = dict(results)
