@@ -4,13 +4,13 @@ FLOORS ?= .venv/floors
 RELEASE ?= 1373bc2
 DEMO := outputs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: setup test floors released lint demo bench
+.PHONY: setup test floors released lint docs tutorial-model tutorials demo bench
 
 setup: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench,dev,governor,hf,sweep]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench,dev,docs,governor,hf,sweep]'
 	touch $@
 
 test: setup
@@ -39,6 +39,21 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy tensegra envs audits experiments examples/plugin/tensegra_cue
 	$(BIN)/pytest --quiet tests/test_layout.py
+
+# Strictly: a dead link or anchor, a page that mkdocs.yml omits, or a public name with no docstring fails it.
+docs: setup
+	$(BIN)/python docs/stage.py
+	$(BIN)/python -m zensical build --clean --strict
+
+# No test downloads, so that of the tutorial on pretrained models is skipped until this has run.
+tutorial-model: setup
+	$(BIN)/hf download distilbert/distilgpt2 config.json generation_config.json model.safetensors \
+		tokenizer.json tokenizer_config.json merges.txt vocab.json
+
+# Writes each tutorial's printed output and pictures again, and then the notebook from its page.
+tutorials: tutorial-model
+	REDRAW=1 $(BIN)/pytest tests/test_tutorials.py -k 'not notebook'
+	$(BIN)/jupytext --update --to ipynb docs/tutorials/problem.md
 
 bench: setup
 	$(BIN)/python benchmarks/run.py

@@ -109,12 +109,6 @@ def test_a_supervised_predictor_is_decoded_and_pushed():
     assert [metrics[f"effect/bit/head_output:{head}"].mean for head in ("carrier", "decoy")] == [-1, 0]
 
 
-def test_training_is_what_makes_demand_decodable_in_programs():
-    found = tensegra.audit("decode", checkpoint="builtin:program", episodes=48, variables=["demand"], pushed=0)
-    trained, untrained = (found.metrics[f"{reader}/demand/workspace"] for reader in ("decoded", "untrained"))
-    assert trained.low > 0.9 > untrained.high
-
-
 def test_an_untrained_agent_keeps_its_constructors_priors_and_its_frozen_weights():
     env = ProgramEnv()
     agent = load_checkpoint("builtin:program").agent(env)

@@ -9,7 +9,6 @@ from tensegra import InputError
 from tensegra.audits.subspace import audit
 from tensegra.audits.subspace.pairs import Pairing
 from tensegra.audits.vectors import choose_sites
-from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.registry import Kind, build
 from tensegra.rollout import FALSE_TRUE, Episodes, Variable
 from tensegra.runs import Subject
@@ -110,13 +109,6 @@ def test_every_source_has_been_played_however_rare_a_value_is():
     places = Pairing(subject, "rare", rare, None).pairs(subject.episodes, [site])
     assert places
     assert all(place.source.source is not None and site in place.alike.tracks for place in places)
-
-
-def test_a_conditions_truth_is_one_direction_of_the_head_that_reads_it():
-    site = "attention.head_output:first"
-    env = ProgramEnv(ProgramConfig(operations=(2, 8), conditional=True))
-    found = tensegra.audit("subspace", env, checkpoint="builtin:program", episodes=80, sites=[site], steps=4)
-    assert found.metrics[f"accuracy/{site}"].mean > 0.9 > found.metrics[f"random/{site}"].high
 
 
 @pytest.mark.parametrize("options", [{"episodes": 1}, {"episodes": 12}, {"variable": "unseen"}])

@@ -74,7 +74,7 @@ def test_a_signature_that_refuses_a_call_is_noticed(shown, now):
 
 
 def test_the_manual_and_the_examples_import_exported_names_only():
-    pages = (page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+    pages = (page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")])
     sources = [block for page in pages for block in re.findall(r"(?ms)^```py(?:thon)?\n(.*?)^```", page)]
     sources += [file.read_text(encoding="utf-8") for file in (ROOT / "examples").rglob("*.py")]
     imported = {
