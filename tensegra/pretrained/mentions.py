@@ -37,9 +37,10 @@ def bind_spans(
     A token binds to the spans with which it shares a character, and equally to each entity if there are several.
     Padding, special tokens and the rest bind to nothing, and so does what truncation cut off.
 
-    encoding: what a fast tokenizer returned for the texts, padded to one length.
-    tokens: which tokens of a mention to bind.
-    sequence: of a pair of texts, the one that the spans index.
+    Args:
+        encoding: What a fast tokenizer returned for the texts, padded to one length.
+        tokens: Which tokens of a mention to bind.
+        sequence: Of a pair of texts, the one that the spans index.
     """
     rows = getattr(encoding, "encodings", None)
     if not rows:
