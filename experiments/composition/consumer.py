@@ -9,11 +9,13 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from tensegra import InputError
-from tensegra.agents.planner import OffersHindsight
+from tensegra.agents.planner import OffersHindsight, Vocabulary
 from tensegra.options import check_ranges
 from tensegra.rollout import Context, Contract, Decision, Env, Observation, OffersFactors, Site
 from tensegra.runs import Pretrained
 from tensegra.workspace import NEVER, OpenGate, Policy, feed_forward, operand_mask, row_flops
+
+from .planner.agent import check_hindsight
 
 FACTOR_SITE = "factors"
 """The site of an agent's φ, `[batch, factor]`, on its way to the policy."""
@@ -24,7 +26,7 @@ AVERAGING = 0.02
 
 @dataclass(frozen=True)
 class ConsumerConfig:
-    """Options of `ConsumerAgent`. All give the same parameters, but the last two sources add fold predictors."""
+    """Options of `ConsumerAgent`. In one seed, `shaping`, `reading` and `combine` leave the first weights alike."""
 
     width: int = 64
     depth: int = 1
@@ -34,8 +36,18 @@ class ConsumerConfig:
     reading: bool = True
     """The policy is fed φ, detached, rather than zeros."""
     combine: Literal["mlp", "bilinear"] = "mlp"
+    """The state h and φ are joined as `W silu(Uh + Vφ)`, or as `W (Uh ⊙ Vφ)`. Each map has a bias."""
     source: Literal["own", "exact", "out_of_fold", "noise_mixed"] = "own"
-    """Where the φ that is read comes from. `exact` is a privileged input; the last two are training contracts."""
+    """Where the φ that is read comes from.
+
+    - `own`: the head.
+    - `exact`: the environment. It is a privileged input, and the contract says so.
+    - `out_of_fold`: in training, the one predictor of five that never learns from this episode's fold. Then their mean.
+    - `noise_mixed`: the same, but half the training episodes read the exact φ plus Gaussian noise, at each
+      coordinate's running out-of-fold RMS error.
+    """
+    variables: bool = False
+    """The trunk is fed the planner's named variables beside the features. In place of them, they did worse."""
 
     def __post_init__(self) -> None:
         check_ranges(self, width=(1, 8192), depth=(0, 256))
@@ -61,8 +73,10 @@ class ConsumerAgent(nn.Module, Pretrained):
         self.spec, self.config = spec, config = env.spec, config or ConsumerConfig()
         width, factors, operations = config.width, len(env.factors().names), len(spec.operations)
         self._exact = env.factors().exact if config.source == "exact" else None
-        self.embed = nn.Linear(spec.features, width)
-        nn.init.normal_(self.embed.weight, std=2 / spec.features**0.5)
+        self.variables = NamedVariables(check_hindsight(env).vocabulary()) if config.variables else None
+        inputs = spec.features + (self.variables.size if self.variables else 0)
+        self.embed = nn.Linear(inputs, width)
+        nn.init.normal_(self.embed.weight, std=2 / inputs**0.5)
         self.blocks = nn.ModuleList(feed_forward(width) for _ in range(config.depth))
         self.predictor = _head(width, factors)
         self.from_state = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
@@ -74,7 +88,7 @@ class ConsumerAgent(nn.Module, Pretrained):
             names = env.vocabulary()
             self.hindsight = _head(width, len(names.hidden) + operations * (len(names.outcomes) + 1))
         # Last, so that the other parameters start as in every other arm.
-        self.folds = FoldPredictors(spec.features, factors) if config.source in ("out_of_fold", "noise_mixed") else None
+        self.folds = FoldPredictors(inputs, factors) if config.source in ("out_of_fold", "noise_mixed") else None
         self.register_buffer("training_mean", torch.zeros(factors))
         self.register_buffer("takes", operand_mask(spec), persistent=False)
         acting = (part for part in self.children() if part not in (self.hindsight, self.predictor))
@@ -84,7 +98,13 @@ class ConsumerAgent(nn.Module, Pretrained):
     def contract(self) -> Contract:
         exact = ("PRIVILEGED: the exact factors, from the environment's true rules",) if self._exact else ()
         bilinear = ("the state and the factors meet in a product",) if self.config.combine == "bilinear" else ()
-        return Contract(("token features", "which operations are available", *exact), priors=bilinear)
+        named = ("the same, sorted into named variables",) if self.variables else ()
+        return Contract(("token features", *named, "which operations are available", *exact), priors=bilinear)
+
+    def encode(self, observation: Observation) -> Float[Tensor, "batch feature"]:
+        """The trunk's inputs."""
+        features = observation.features[:, 0]
+        return features if self.variables is None else torch.cat([features, self.variables(observation)], 1)
 
     def trunk(self, features: Float[Tensor, "batch feature"]) -> Float[Tensor, "batch width"]:
         state: Tensor = self.embed(features)
@@ -110,7 +130,7 @@ class ConsumerAgent(nn.Module, Pretrained):
         return logits if available is None else logits.masked_fill(~available, NEVER)
 
     def act(self, observation: Observation, memory: None, context: Context) -> Decision:
-        features, present, available = observation.features[:, 0], observation.present, observation.available
+        features, present, available = self.encode(observation), observation.present, observation.available
         state = context.site(Site.WORKSPACE, self.trunk(features)[:, None])[:, 0]
         if self._exact is not None:
             factors = self._exact(observation)
@@ -125,6 +145,39 @@ class ConsumerAgent(nn.Module, Pretrained):
 
 def _head(width: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, outputs))
+
+
+class NamedVariables(nn.Module):
+    """The planner's inputs as one vector: the parameters, the counts of tasks, and the public state.
+
+    As in the planner, a number is centred on its median in the first training episodes, and divided by its deviation.
+    """
+
+    centre: Float[Tensor, " number"]
+    spread: Float[Tensor, " number"]
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        numbers = len(vocabulary.parameters) + len(vocabulary.hidden) + 1
+        self.vocabulary, self.size = vocabulary, numbers + len(vocabulary.state)
+        self.register_buffer("centre", torch.zeros(numbers))
+        self.register_buffer("spread", torch.ones(numbers))
+
+    def forward(self, observation: Observation) -> Float[Tensor, "batch variable"]:
+        numbers, state = (part.to(self.centre) for part in self._read(observation))
+        return torch.cat([(numbers - self.centre) / self.spread, state], 1)
+
+    def calibrate(self, observation: Observation) -> None:
+        """Read the scales off these observations, unless that has been done."""
+        if not self.centre.any():
+            numbers = self._read(observation)[0].cpu()
+            spread = numbers.std(0)
+            self.centre.copy_(numbers.median(0).values)
+            self.spread.copy_(spread.where(spread > 1e-6, 1))
+
+    def _read(self, observation: Observation) -> tuple[Tensor, Tensor]:
+        situation = self.vocabulary.read(observation)
+        return torch.cat([situation.parameters, situation.revealed, situation.left[:, None]], 1), situation.state
 
 
 class FoldPredictors(nn.Module):

@@ -1,7 +1,7 @@
 """Training the consumer: imitation of the oracle's regrets, with auxiliary heads whose gradient is clipped apart."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
@@ -12,7 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy,
 
 from tensegra import InputError
 from tensegra.agents.planner import Hindsight, OffersHindsight
-from tensegra.batches import CPU, batched, concatenate, move, take
+from tensegra.batches import CPU, batched, concatenate, move, pytree, take
 from tensegra.halting import Strategy
 from tensegra.options import NOT_NEGATIVE, POSITIVE, SHARE, check_ranges
 from tensegra.rollout import (
@@ -111,11 +111,13 @@ def play_decisions(
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Consumption:
     """Trains a `ConsumerAgent` by DAgger on the oracle's regrets, with the factors φ as auxiliary targets.
 
-    An update plays its episodes once, then passes over their decisions in minibatches.
+    An update plays its episodes once, then passes over their decisions in minibatches. With `descents`, it adds them to
+    a replay buffer instead, and samples its minibatches from all of that, as `ModelLearning` does. The gradients of the
+    policy, the auxiliary heads and the fold predictors are each clipped by themselves, so that none scales another.
     """
 
     exploration: float = 0.4
@@ -124,13 +126,20 @@ class Consumption:
     """The policy's target is `softmax(-regret / temperature)`."""
     epochs: int = 1
     minibatch: int = 512
+    """Decisions in a gradient step."""
     factor_weight: float = 1.0
+    """Of the squared error of φ. No other algorithm trains that head."""
     hindsight_weight: float = 0.0
-    """Of the labels that the planner learns from, as the targets of a head on the trunk."""
+    """Of the labels that the planner learns from, as the targets of a head that always shapes the trunk."""
+    descents: int = 0
+    """Gradient steps in an update, on samples of every decision so far. With 0, nothing is replayed."""
 
     def __post_init__(self) -> None:
         check_ranges(self, temperature=POSITIVE, epochs=POSITIVE, minibatch=POSITIVE, factor_weight=POSITIVE)
-        check_ranges(self, exploration=SHARE, hindsight_weight=NOT_NEGATIVE)
+        check_ranges(self, exploration=SHARE, hindsight_weight=NOT_NEGATIVE, descents=NOT_NEGATIVE)
+        if self.descents and self.epochs != 1:
+            raise InputError("consumption takes epochs over an update's decisions or descents on replay, not both")
+        self._kept: dict[str, Tensor] = {}
 
     def check_setup(self, setup: Setup) -> None:
         env, agent = setup.env, setup.agent
@@ -157,21 +166,51 @@ class Consumption:
         descend: Callable[..., None],
     ) -> dict[str, float]:
         decisions = play_decisions(env, agent, episodes, halting, self.exploration, hindsight=self.hindsight_weight > 0)
-        decisions, rows, logged = move(decisions, device_of(agent)), len(decisions.fold), defaultdict(list)
+        if agent.variables is not None:
+            agent.variables.calibrate(decisions.played.observation)
+        if self.descents:
+            decisions = self._with_earlier(decisions, first=progress == 0)
+        decisions, logged = move(decisions, device_of(agent)), defaultdict(list)
         order = torch.Generator().manual_seed(episodes.seeds("consumption/order")[0])
-        for _ in range(self.epochs):
-            for chosen in torch.randperm(rows, generator=order).tensor_split(max(1, rows // self.minibatch)):
-                losses = self.losses(agent, take(decisions, chosen))
-                descend(*losses.values())
-                for name, loss in losses.items():
-                    logged[name].append(loss.detach())
+        for chosen in self._minibatches(len(decisions.fold), order):
+            losses = self.losses(agent, take(decisions, chosen))
+            descend(*losses.values())
+            for name, loss in losses.items():
+                logged[name].append(loss.detach())
         means = move({name: torch.stack(losses).mean() for name, losses in logged.items()}, CPU)
         return {f"loss/{name}": float(mean) for name, mean in means.items()}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self._kept
+
+    def load_state_dict(self, state: Mapping[str, Tensor], agent: object) -> None:
+        self._kept = dict(state)
+
+    def _with_earlier(self, new: Decisions, *, first: bool) -> Decisions:
+        """Add to the replay buffer, and return all of it. Its tensors are kept under their paths in `Decisions`."""
+        earlier, self._kept = {} if first else self._kept, {}
+
+        def join(path: pytree.KeyPath, leaf: object) -> object:
+            if not isinstance(leaf, Tensor):
+                return leaf
+            name = pytree.keystr(path)
+            self._kept[name] = torch.cat([earlier[name], leaf]) if earlier else leaf
+            return self._kept[name]
+
+        joined: Decisions = pytree.tree_map_with_path(join, new)
+        return joined
+
+    def _minibatches(self, rows: int, order: torch.Generator) -> Iterator[Int64[Tensor, " row"]]:
+        if self.descents:
+            yield from torch.randint(rows, (self.descents, self.minibatch), generator=order)
+            return
+        for _ in range(self.epochs):
+            yield from torch.randperm(rows, generator=order).tensor_split(max(1, rows // self.minibatch))
 
     def losses(self, agent: ConsumerAgent, batch: Decisions) -> dict[str, Tensor]:
         """One for each gradient that is clipped by itself."""
         played, exact, source = batch.played, batch.factors, agent.config.source
-        features = played.observation.features[:, 0]
+        features = agent.encode(played.observation)
         state = agent.trunk(features)
         predicted = agent.predict_factors(state)
         losses = {"auxiliary": self.factor_weight * (predicted - exact).square().sum(1).mean()}

@@ -12,11 +12,12 @@ from tensegra.batches import take
 from tensegra.cli import main
 from tensegra.envs.pomdp import PomdpEnv
 from tensegra.envs.probe import ProbeConfig, ProbeEnv
-from tensegra.experiments.composition import ConsumerAgent, ConsumerConfig, Consumption
+from tensegra.experiments.composition import ConsumerAgent, ConsumerConfig, Consumption, PlannerAgent
 from tensegra.experiments.composition.consumption import play_decisions
 from tensegra.rollout import Episodes, Split, evaluate
 from tensegra.training import TrainerConfig, train
 from tensegra.training.optimiser import Optimiser
+from tensegra.training.resume import SaveEvery
 
 ENV = ProbeEnv(ProbeConfig(queries=(1, 2), factors=("none", "U+S")))
 EPISODES = Episodes.range(32, split=Split.TRAIN)
@@ -98,9 +99,58 @@ def test_it_learns():
     assert evaluate(ENV, agent, selection)["gap_regret"].mean() < before / 3
 
 
+def test_named_variables_are_what_the_planner_reads_on_its_scales(batch):
+    seen, planner, agent = batch.played.observation, PlannerAgent(ENV), consumer(variables=True)
+    seen = take(seen, torch.arange(len(planner.model.reference)))
+    situation = planner.vocabulary.read(seen)
+    planner.model.reference.copy_(situation.parameters)
+    agent.variables.calibrate(seen)
+    agent.variables.calibrate(batch.played.observation)  # Only the first counts.
+    parameters, counts, state = agent.encode(seen)[:, ENV.spec.features :].split(
+        [situation.parameters.shape[1], 5, situation.state.shape[1]], 1
+    )
+    torch.testing.assert_close(parameters, planner.model.standardised(situation.parameters))
+    assert torch.equal(state, situation.state.float())
+    assert torch.equal(counts[:, -1] == counts[:, -1].max(), situation.left == 2)
+
+
+def test_replay_samples_every_decision_so_far_and_resumes_exactly(tmp_path):
+    def trained(stop=None, **options):
+        agent, algorithm, sampled = consumer(variables=True), Consumption(descents=3, minibatch=64), []
+        algorithm.losses = lambda agent, batch: (
+            sampled.append(batch.played.episode) or Consumption().losses(agent, batch)
+        )
+
+        def watch(update):
+            if update.step == stop:
+                raise KeyboardInterrupt
+
+        config = TrainerConfig(steps=2, episodes=4, matrix_learning_rate=0, select_episodes=2)
+        train(ENV, agent, algorithm, config, watch=watch, **options)
+        return agent.state_dict(), torch.stack(sampled)
+
+    weights, sampled = trained()
+    assert sampled.shape == (6, 64)
+    assert (sampled[:3].unique().tolist(), sampled[3:].unique().tolist()) == ([0, 1, 2, 3], list(range(8)))
+    with pytest.raises(KeyboardInterrupt):
+        trained(2, state_file=tmp_path / "state", save_every=SaveEvery(steps=1))
+    resumed, later = trained(state_file=tmp_path / "state")
+    assert torch.equal(later, sampled[3:])
+    torch.testing.assert_close(resumed, weights, rtol=0, atol=0)
+
+
 def test_exact_factors_are_declared_privileged_and_a_checkpoint_plays_alike(tmp_path):
     brief = "trainer.steps=1 trainer.episodes=4 trainer.select_episodes=2 agent.width=8 env.queries=[1] episodes=4"
-    assert main([*f"train env=probe agent=consumer agent.source=exact {brief}".split(), f"out={tmp_path}/a"]) == 0
+    assert (
+        main(
+            [
+                *f"train env=probe agent=consumer agent.source=exact {brief}".split(),
+                "agent.variables=true",
+                f"out={tmp_path}/a",
+            ]
+        )
+        == 0
+    )
     assert main(["eval", f"checkpoint={tmp_path}/a/checkpoint", "episodes=4", f"out={tmp_path}/b"]) == 0
     one, two = (json.loads((tmp_path / out / "summary.json").read_text()) for out in "ab")
     assert one["metrics"] == two["metrics"]
@@ -111,6 +161,8 @@ def test_exact_factors_are_declared_privileged_and_a_checkpoint_plays_alike(tmp_
 def test_what_cannot_work_is_refused():
     with pytest.raises(InputError, match="needs reading=true"):
         ConsumerConfig(source="exact", reading=False)
+    with pytest.raises(InputError, match="not both"):
+        Consumption(epochs=2, descents=5)
     with pytest.raises(InputError, match="PomdpEnv has none"):
         ConsumerAgent(PomdpEnv())
     with pytest.raises(InputError, match="trains agent=consumer"):
