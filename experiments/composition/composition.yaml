@@ -1,6 +1,6 @@
 format: 1
-question: Trained on no factor, each alone and U+S, does a planner over a learned model act better on S+C+E than an MLP policy with the same hidden-state labels?
-seeds: [0, 1, 2, 3, 4]
+question: Trained on no factor, each alone and U+S, does a planner over a learned model act better on S+C+E than an MLP policy with the same inputs, hidden-state labels and budget?
+seeds: [0, 1, 2]
 settings: [env=probe]
 arms:
   # Shaping × reading. These and the next three have a smaller budget, the same for all seven.
@@ -12,18 +12,28 @@ arms:
   exact: {settings: [agent=consumer, trainer.steps=6, consumption.epochs=2, agent.source=exact]}  # privileged
   out_of_fold: {settings: [agent=consumer, trainer.steps=6, consumption.epochs=2, agent.source=out_of_fold]}
   noise_mixed: {settings: [agent=consumer, trainer.steps=6, consumption.epochs=2, agent.source=noise_mixed]}
-  # The gate's consumers. Each learns from the same 24,576 configurations, with their hidden-state labels.
-  mlp: {settings: [agent=consumer, agent.depth=2, consumption.hindsight_weight=0.2]}
-  bilinear: {settings: [agent=consumer, agent.depth=2, consumption.hindsight_weight=0.2, agent.combine=bilinear]}
+  # The gate's consumers have the planner's named variables, its 24,576 configurations with their hidden-state labels,
+  # and its 1,200 gradient steps on 3,840 replayed transitions. The MLP's inputs, size, rates, decay, temperature and
+  # loss weights were searched on the selection split of U+C+E and U+S+C, as the planner's recipe was, at a twelfth of
+  # that many samples. The bilinear consumer takes the MLP's recipe, and the four cells were not tuned one by one.
+  mlp:
+    settings: [agent=consumer, agent.variables=true, consumption.descents=50, consumption.minibatch=3840,
+               consumption.hindsight_weight=0.2, consumption.temperature=1.0, trainer.weight_decay=1.0,
+               agent.depth=4]
+  bilinear:
+    settings: [agent=consumer, agent.variables=true, consumption.descents=50, consumption.minibatch=3840,
+               consumption.hindsight_weight=0.2, consumption.temperature=1.0, trainer.weight_decay=1.0,
+               agent.depth=4, agent.combine=bilinear]
+  single_pass: {settings: [agent=consumer, agent.depth=2, consumption.hindsight_weight=0.2]}  # no variables or replay
   planner: {settings: [agent=planner]}
   dense_planner: {settings: [agent=planner, model_learning.sparsity=0]}
 splits:
   octets:
     audit: octets
     episodes: 160
-    arms: [neither, shaping, reading, both, exact, out_of_fold, noise_mixed, mlp, bilinear, planner]
+    arms: [neither, shaping, reading, both, exact, out_of_fold, noise_mixed, single_pass, mlp, bilinear, planner]
   ablated: {audit: octets, episodes: 48, arms: [planner, dense_planner]}  # the first of the same octets
-  fresh: {audit: octets, episodes: 160, evaluation_seed: 1, arms: [mlp, bilinear, planner]}
+  fresh: {audit: octets, episodes: 160, evaluation_seed: 1, arms: [single_pass, mlp, bilinear, planner]}
   substituted: {audit: factors, episodes: 160, arms: [reading, both, noise_mixed]}
   trained: {episodes: 96}
   composed: {settings: ["env.factors=[S+C+E]"], episodes: 96}
@@ -79,7 +89,8 @@ contrasts:
   against_every_policy:
     endpoint: j_sub
     arm: planner
-    baseline: [neither, shaping, reading, both, exact, out_of_fold, noise_mixed, bilinear]
+    baseline: [neither, shaping, reading, both, exact, out_of_fold, noise_mixed, single_pass, bilinear]
+  matching: {endpoint: j_sub, arm: mlp, baseline: single_pass}
   sparsity: {endpoint: ablated_j_sub, arm: planner, baseline: dense_planner}
   free_running: {endpoint: gap_regret_composed, arm: planner, baseline: [mlp, bilinear, dense_planner]}
   cells: {endpoint: j_sub, arm: both, baseline: [neither, shaping, reading]}
