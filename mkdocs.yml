@@ -33,7 +33,6 @@ nav:
           - audits.md
           - locate.md
           - composition.md
-          - planner.md
           - reports.md
       - Environments:
           - environments.md

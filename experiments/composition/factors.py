@@ -33,7 +33,17 @@ class ReadsFactors(Protocol):
 
 @dataclass(frozen=True)
 class FactorsAudit:
-    """Activation patching of φ: the octets audit, with the agent's φ intact and then replaced at every microstep."""
+    """Activation patching of φ: the octets audit, with the agent's φ intact and then replaced at every microstep.
+
+    φ becomes the `exact` one; `zeros`; the `mean` of what the agent read in training; or its own φ at the same point
+    of the same history, for the octet's member with no factor (`in_support`) or with one (`in_support_single`).
+    Zeros are far from any φ met in training, so they overstate use.
+
+    - `acquisition_error_none`, `_single`, `_pair` and `_full`: the mean squared error of φ, by how many factors are
+      on. `acquisition_error_full_NAME` is one coordinate's.
+    - `use/CONDITION`: the share of the full member's decisions that change. It is exactly 0 without reading.
+    - `FIGURE/CONDITION`: every figure of the octets audit, such as `j_sub/intact` and `j_sub/exact`.
+    """
 
     factors: str = "S+C+E"
 

@@ -33,6 +33,17 @@ class OctetsAudit:
     """Measures whether an agent's choice changes with three factors where the optimum does, and only there.
 
     An episode is one octet. The agent is led through each history, and judged by the action that it takes next.
+    One that remembers its own proposals is not told that they were overruled, except by the observations. A history
+    that the settings make impossible is not judged. Probe's six histories are `HISTORIES` in `envs/probe/octets.py`,
+    and its number of queries is drawn from the entries of `env.queries` above 1.
+
+    A unit is one member after one history. In probe an action is optimal within 0.5 of V*, and an optimum is unique if
+    no other action is optimal. `true_change` and `false_change` compare only units whose optima are both unique.
+    A near-miss is a flip with all three parameters scaled by 0.9, 0.8, … 0.1, at the first scale whose optimum is
+    unique and is a single factor's. That may lie below the range that training draws from.
+
+    `episodes.csv` has a row an octet, with `NAME_events` and `NAME_cases` for each share. Shares are pooled over
+    octets, and intervals treat the octet as the independent unit.
     """
 
     factors: str = "S+C+E"

@@ -53,6 +53,20 @@ class PlannerAgent(nn.Module, Pretrained):
     """Model-based planning: when a task begins, it solves the rest of the episode under a learned one-step model.
 
     `ModelLearning` trains it, in an environment that `OffersHindsight`. Plans are made on the CPU.
+    `contract` lists its assumptions, and nothing checks that an environment meets them. Probe does, by design: each
+    source of chance has an outcome to itself, chances and rewards are linear in the parameters as they are offered,
+    and C's hidden bit has as many values as there are `regimes`.
+
+    The model is unfolded, breadth first, into the graph of public states that a task can reach, and solved by backward
+    induction. That is exact under the model, but for `resolution`, if every way to a state gives the same posterior.
+    In probe the graph fills `max_states`, partly with states that cannot occur, so the longest histories are cut off.
+
+    Its sites are `prior` `[batch, hidden]`, of the open task's hidden value given the finished tasks; `belief`, given
+    the public state too; `expected_free_energy` `[batch, operation]`, minus the return to the end of the episode; and
+    `policy`. A replaced prior or belief changes the present choice, and not the plans that follow each action.
+
+    `flops` counts each plan's heads and backups when its task begins, and the search for the present state in every
+    microstep. It leaves out the unfolding, and whatever else depends on the weights alone.
     """
 
     sites: tuple[str, ...] = (PRIOR, BELIEF, EXPECTED_FREE_ENERGY, Site.POLICY)

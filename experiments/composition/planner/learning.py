@@ -109,13 +109,17 @@ def explore(env: Env, episodes: Episodes, halting: Strategy | None) -> ReplayBuf
 class ModelLearning:
     """Fits a `PlannerAgent`'s one-step model to random play, under a group-sparsity penalty on each head's inputs.
 
-    An update adds its episodes to a replay buffer, and takes gradient steps on samples of all of it.
+    An update adds its episodes to a replay buffer, and takes gradient steps on samples of all of it. The state from
+    which training resumes holds that buffer.
+
+    The weights from one input into one head are a group. The penalty starts after a tenth of the updates. From half
+    way, silenced inputs are dropped for good, and the last fifth refits the rest under a fifth of the penalty.
     """
 
     sparsity: float = 0.01
     """The penalty on each public parameter that a head reads. With 0, every head keeps them all."""
     state_sparsity: float = 0.004
-    """The same for the state variables and the hidden value."""
+    """The same for the state variables and the hidden value. With 0, planning is much slower."""
     descents: int = 50
     """Gradient steps in an update."""
     samples: int = 384

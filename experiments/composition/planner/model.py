@@ -77,7 +77,13 @@ class Rules(nn.Module):
 
 
 class OneStepModel(nn.Module):
-    """There is a head for each operation and outcome, one for each operation's reward, and one for the draw."""
+    """There is a head for each operation and outcome, one for each operation's reward, and one for the draw.
+
+    An outcome's head is offered every parameter, every state variable and the hidden value. Its chance is a mixture of
+    0, 1 and two clipped laws that are linear in the parameters, so it holds for a factor weaker than any in training.
+    Rewards and the draw are offered the parameters. Further heads say, from the state, which operations are available;
+    and from the state, the operation and the outcomes, which state variables flip and whether the task ends.
+    """
 
     reference: Float[Tensor, "episode parameter"]
     """The parameters of some training episodes. They set the inputs' scales, and say which outcomes can occur."""
