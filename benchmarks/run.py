@@ -16,6 +16,7 @@ from harness import Row, prepare, show
 
 BENCHMARKS = (
     "attention",
+    "edges",
     "planning",
     "environments",
     "training",

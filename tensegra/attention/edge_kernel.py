@@ -1,4 +1,4 @@
-"""The loops of `torch.ops.tensegra.edge_attention`, as kernels of `jit.py`. `x` holds the operator's arguments.
+"""The loops of `torch.ops.tensegra.edge_attention`, as kernels of `tensegra.jit`. `x` holds the operator's arguments.
 
 Nothing is kept for each edge. The forward pass reads each sender's row once, under an online softmax, and keeps each
 head's peak and total. The backward pass computes the weights again from those. No two threads write to one place, and

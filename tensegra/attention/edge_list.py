@@ -14,14 +14,12 @@ from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from tensegra.attention.graph import RuntimeGraph, live_places
+from tensegra.attention.graph import RuntimeGraph
 from tensegra.attention.grounding import IndexBinding
+from tensegra.attention.paths import list_paths
 from tensegra.attention.shapes import Axes, check_positive, check_range
 from tensegra.attention.structural import length_factor
 from tensegra.errors import InputError
-
-# The most (query slot, edge, key slot) paths in one call. This many take about 3 GB.
-MAX_PATHS = 20_000_000
 
 Aggregation = Literal["softmax", "sum", "max"]
 AGGREGATIONS: tuple[str, ...] = get_args(Aggregation)
@@ -107,17 +105,20 @@ def lift_edges(
 ) -> TokenEdges:
     """The nonzero entries of P_q A_r P_kᵀ, differentiable in the weights of the bindings and of the edges.
 
-    An edge gives one path for each token bound to its source and each bound to its target. Memory is linear in the
-    paths, and so is time, but for a sort. The paths between two tokens add up. With `features`, even of width 0, they
-    stay apart, and each carries those of its edge.
+    An edge gives one path for each token bound to its source and each bound to its target. Time and memory are linear
+    in the paths. The paths between two tokens add up. With `features`, even of width 0, they stay apart, and each
+    carries those of its edge.
 
     With `soft`, the bindings' weights are probabilities. The paths stay apart, and each has the product of its two as
     its `certainty`. A neighbour then fades out as its binding does, where otherwise it would count until that was 0.
     """
-    batch, entities = graph.present.shape
+    batch = len(graph.present)
     if soft and features is None:
         features = graph.weight.new_zeros(*graph.weight.shape, 0)
     axes = Axes(batch=batch, edge=graph.source.shape[1])
+    axes.check("graph.present", graph.present, "batch entity", torch.bool)
+    for name in ("source", "target", "relation", "weight"):
+        axes.check(f"graph.{name}", getattr(graph, name), "batch edge")
     axes.check("features", features, "batch edge feature")
     axes.check("query_binding.entity", query_binding.entity, "batch token query_slot", torch.long)
     axes.check("query_binding.weight", query_binding.weight, "batch token query_slot")
@@ -125,71 +126,34 @@ def lift_edges(
     axes.check("key_binding.weight", key_binding.weight, "batch token key_slot")
     tokens, relations = axes.sizes["token"], len(graph.relation_names)
 
-    at = live_places(graph)
-    episode, relation, source, target, weight = (
-        at[0],
-        *(column[at] for column in (graph.relation, graph.source, graph.target, graph.weight)),
-    )
-    readers = _members("query_binding", query_binding, entities, episode * entities + source)
-    read = _members("key_binding", key_binding, entities, episode * entities + target)
-    paths = readers.count * read.count
-    total = int(paths.sum())
-    if total > MAX_PATHS:
-        raise InputError(
-            f"the bindings turn {len(weight):,} edges into {total:,} paths between tokens, over the limit of "
-            f"{MAX_PATHS:,}; bind fewer tokens to an entity, or use structural_attention"
+    paths = list_paths(graph, query_binding, key_binding)
+    first, weight, relation, second = (
+        x.flatten().index_select(0, index)
+        for x, index in (
+            (query_binding.weight, paths.query_slot),
+            (graph.weight, paths.edge),
+            (graph.relation, paths.edge),
+            (key_binding.weight, paths.key_slot),
         )
-
-    # The paths of one edge are a grid of its readers by the tokens that they read, laid out row by row.
-    edge = torch.repeat_interleave(paths, output_size=total)
-    cell = torch.arange(total, device=edge.device) - (paths.cumsum(0) - paths)[edge]
-    columns = read.count[edge]
-    first, second = readers.start[edge] + cell // columns, read.start[edge] + cell % columns
-    ends = readers.weight.index_select(0, first), read.weight.index_select(0, second)
-    product = ends[0] * weight.index_select(0, edge) * ends[1]
-
-    code = readers.token[first] * tokens + read.token[second] % tokens
+    )
+    product = first * weight * second
     if features is not None:
-        code, order = code.sort(stable=True)
-        edge = edge[order]
-        own = relation[edge, None] == torch.arange(relations, device=edge.device)
-        apart = _decoded(code, own * product[order, None], batch, tokens, features[at].index_select(0, edge))
-        return replace(apart, certainty=(ends[0] * ends[1]).index_select(0, order)) if soft else apart
-    code, pair = torch.unique(code, return_inverse=True)
-    summed = product.new_zeros(len(code) * relations).index_add(0, pair * relations + relation[edge], product)
+        own = (relation[:, None] == torch.arange(relations, device=relation.device)) * product[:, None]
+        features = features.flatten(0, 1).index_select(0, paths.edge)
+        return TokenEdges(paths.query, paths.key, own, batch, tokens, features, first * second if soft else None)
+    code, pair = paths.key.add(paths.query, alpha=batch * tokens).unique_consecutive(return_inverse=True)
+    summed = product.new_zeros(len(code) * relations).index_add(0, pair * relations + relation, product)
     summed = summed.view(len(code), relations)
     # Weights of opposite sign may cancel.
-    kept = summed.ne(0).any(1)
-    return _decoded(code[kept], summed[kept], batch, tokens)
+    kept = summed.bool().any(1).nonzero()[:, 0]
+    query = (code := code.index_select(0, kept)) // (batch * tokens)
+    return TokenEdges(query, code.sub(query, alpha=batch * tokens), summed.index_select(0, kept), batch, tokens)
 
 
 def _decoded(code: Tensor, weight: Tensor, batch: int, tokens: int, features: Tensor | None = None) -> TokenEdges:
     """From `flat query * tokens + key`."""
     query = code // tokens
     return TokenEdges(query, query - query % tokens + code % tokens, weight, batch, tokens, features)
-
-
-@dataclass(frozen=True, eq=False)
-class _Members:
-    """The slots of a binding in order of entity, and for each edge the run of them that is bound to one end."""
-
-    token: Int64[Tensor, " slot"]
-    weight: Float[Tensor, " slot"]
-    start: Int64[Tensor, " edge"]
-    count: Int64[Tensor, " edge"]
-
-
-def _members(name: str, binding: IndexBinding, entities: int, ends: Tensor) -> _Members:
-    batch, tokens, _ = binding.weight.shape
-    episode, token, slot = binding.weight.nonzero(as_tuple=True)
-    entity = binding.entity[episode, token, slot]
-    check_range(f"{name}.entity", entity, entities)
-    entity = episode * entities + entity
-    order = entity.argsort(stable=True)
-    episode, token, slot = episode[order], token[order], slot[order]
-    count = entity.bincount(minlength=batch * entities)
-    start = count.cumsum(0) - count
-    return _Members(episode * tokens + token, binding.weight[episode, token, slot], start[ends], count[ends])
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,19 +13,21 @@
 It gives what each head reads, [row, head, value], and the softmax's normalisers for the backward pass. Floats are
 all float32 or all float64. Values and gradients have the same bits on any number of threads.
 
-The kernel is compiled for each layer's shape on first use (see `jit.py`). The plain form in `edge_list.py` serves other
-devices, second derivatives, forward-mode derivatives and `torch.func`.
+The kernel is compiled on first use, for each shape of layer: see `tensegra.jit`. The plain form in `edge_list.py`
+serves other devices, second derivatives, forward-mode derivatives and `torch.func`. The two agree to rounding, but for
+a head with no sink whose logits are all -inf: it reads zeros here, and NaN there.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from tensegra.attention.edge_list import AGGREGATIONS, Aggregation, EdgePlan, TokenEdges, aggregate, plain_messages
+from tensegra.attention.paths import has_kernel
 from tensegra.attention.shapes import Axes, check_positive
 from tensegra.errors import InputError
 
@@ -60,11 +62,6 @@ def edge_attention(
     else:
         read = aggregate(*plain_messages(qkv, plan, strength, sink, None, q.shape[3], "softmax"), plan, "softmax")
     return read.to(v.dtype).unflatten(0, (batch, tokens)).transpose(1, 2)
-
-
-def has_kernel(qkv: Tensor) -> bool:
-    """Whether the operator can serve here: on the CPU, outside `torch.func` and forward-mode differentiation."""
-    return qkv.is_cpu and forward_ad._current_level < 0 and not torch._C._are_functorch_transforms_active()
 
 
 def fused_heads(
@@ -168,19 +165,24 @@ def _forward(*arguments: Any) -> tuple[Tensor, Tensor]:
     return out, norms
 
 
-def _gradients(upstream: Tensor, out: Tensor, norms: Tensor, wanted: Sequence[bool], *arguments: Any) -> list[Tensor]:
-    return [x.new_empty(x.shape) for x, want in zip(arguments, wanted, strict=False) if want]
+def _gradients(
+    upstream: Tensor, out: Tensor, norms: Tensor, wanted: Sequence[bool], *arguments: Any
+) -> tuple[Tensor, ...]:
+    return tuple(out.new_empty(x.shape if want else 0) for x, want in zip(arguments, wanted, strict=False))
 
 
-def _backward(upstream: Tensor, out: Tensor, norms: Tensor, wanted: Sequence[bool], *arguments: Any) -> list[Tensor]:
-    """The gradients of those floats that are `wanted`."""
+def _backward(
+    upstream: Tensor, out: Tensor, norms: Tensor, wanted: Sequence[bool], *arguments: Any
+) -> tuple[Tensor, ...]:
+    """The gradients of the floats, empty unless `wanted`. A list of only those could not be batched."""
     from tensegra import jit
     from tensegra.attention import edge_kernel
 
     given = _Arguments(*arguments)
     x, shape, blocks = given.for_kernel(), given.shape, given.blocks
-    if not (upstream.shape == out.shape == shape and norms.shape == (*shape[:2], 2)):
-        raise InputError(f"upstream, out and norms must be those of a result of shape {list(shape)}")
+    alike = upstream.dtype == out.dtype == norms.dtype == given.qkv.dtype
+    if not (alike and upstream.shape == out.shape == shape and norms.shape == (*shape[:2], 2)):
+        raise InputError(f"upstream, out and norms must be those of a {given.qkv.dtype} result {list(shape)}")
 
     names, zeros = given._fields[:_FLOATS], given.qkv.new_zeros
     for name, want in zip(names, wanted, strict=True):
@@ -200,7 +202,7 @@ def _backward(upstream: Tensor, out: Tensor, norms: Tensor, wanted: Sequence[boo
             found = found.cumsum(0)[-1].clone() if blocks > 1 else found[0]
         return found.mT.flatten(0, 1).contiguous() if name == "projection" else found
 
-    return [gradient(name) for name, want in zip(names, wanted, strict=True) if want]
+    return tuple(gradient(name) if want else out.new_empty(0) for name, want in zip(names, wanted, strict=True))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -215,14 +217,15 @@ def _differentiate(ctx: Any, upstream: Tensor | None, _: None) -> tuple[Tensor |
     given, wanted = _Arguments(*tensors, *ctx.options), ctx.needs_input_grad[:_FLOATS]
     if upstream is None:
         return (None,) * len(given)
+    found: Iterator[Tensor]
     if torch.is_grad_enabled():  # The gradient is to be differentiated in turn.
         # Views, or an argument would also get the gradient of those that were computed from it.
         floats = [x if x is None else x.view_as(x) for x in given.floats]
-        leaves = [x for x, want in zip(floats, wanted, strict=True) if want]
+        leaves = [*compress(floats, wanted)]
         read = _plain(*floats, *given[_FLOATS:])
         found = iter(torch.autograd.grad(read, leaves, upstream, create_graph=True, allow_unused=True))
     else:
-        found = iter(_ATTEND_BACKWARD(upstream, out, norms, wanted, *given))
+        found = compress(_ATTEND_BACKWARD(upstream, out, norms, wanted, *given), wanted)
     return *(next(found) if want else None for want in wanted), *[None] * (len(given) - _FLOATS)
 
 
@@ -244,7 +247,8 @@ _SCHEMA = (
 )
 _LIBRARY.define(f"edge_attention({_SCHEMA}) -> (Tensor, Tensor)", tags=(torch.Tag.pt2_compliant_tag,))
 _LIBRARY.define(
-    f"edge_attention_backward(Tensor upstream, Tensor out, Tensor norms, bool[] wanted, {_SCHEMA}) -> Tensor[]",
+    f"edge_attention_backward(Tensor upstream, Tensor out, Tensor norms, bool[] wanted, {_SCHEMA}) "
+    f"-> ({', '.join(['Tensor'] * _FLOATS)})",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
 _ATTEND, _ATTEND_BACKWARD = (

@@ -17,7 +17,8 @@ from tensegra.attention.edge_list import (
     plain_messages,
     plan_edges,
 )
-from tensegra.attention.edge_operator import fused_heads, has_kernel
+from tensegra.attention.edge_operator import fused_heads
+from tensegra.attention.paths import has_kernel
 from tensegra.attention.shapes import Axes, check_positive
 from tensegra.attention.structural import check_threshold
 from tensegra.attention.taps import Names, by_row, check_entries, head_taps, structural_heads
