@@ -35,7 +35,7 @@ from tensegra.errors import InputError
 _INT, _LANE = ir.IntType(64), ir.IntType(32)
 _TYPES = {torch.float32: ir.FloatType(), torch.float64: ir.DoubleType(), torch.long: _INT, torch.bool: ir.IntType(8)}
 _BYTES = {kind: dtype.itemsize for dtype, kind in _TYPES.items()}
-_CACHE_LINE, _MOST_PREFETCHED = 64, 2048
+_CACHE_LINE = 64
 
 
 class Value:
@@ -121,7 +121,7 @@ class Value:
         return (self._lanes(list(range(half))) + self._new(padded)).sum()
 
     def exp(self) -> "Value":
-        """For one number that is at most 0, or NaN. It is good to an ulp or two, and 0 where that would be subnormal.
+        """For numbers that are at most 0, or NaN. It is good to an ulp or two, and 0 where that would be subnormal.
 
         This is 2ⁿ times Taylor's series of the remainder. A call of the C library would spill every vector register.
         """
@@ -136,8 +136,8 @@ class Value:
         series = self._new(self.element(1 / math.factorial(degree)))
         for power in reversed(range(degree)):
             series = series.times_plus(rest, 1 / math.factorial(power))
-        power_of_two = self.builder.shl(self.builder.bitcast(rounded.value, integer), integer(fraction))
-        result = series * self._new(self.builder.bitcast(power_of_two, self.element))
+        exponent = self.builder.bitcast(rounded.value, ir.VectorType(integer, self.lanes) if self.lanes else integer)
+        result = series * self._new(self.builder.bitcast((self._new(exponent) * 2**fraction).value, self.value.type))
         return result.where(~(self < (1 - bias) * math.log(2)), 0)
 
 
@@ -158,7 +158,7 @@ class Array:
                 kind = ir.VectorType(kind, end - place)
             offset = offset * size + place
         start = builder.inttoptr(self.pointer.value, self.element.as_pointer())
-        return builder.bitcast(builder.gep(start, [offset.value], inbounds=True), kind.as_pointer()), kind
+        return builder.bitcast(builder.gep(start, [offset.value]), kind.as_pointer()), kind
 
     def __getitem__(self, index: Any) -> Any:
         builder = self.pointer.builder
@@ -169,14 +169,14 @@ class Array:
         builder = self.pointer.builder
         builder.store(Value(builder, kind(None))._with(value)[1], address, align=1)
 
-    def prefetch(self, row: Value) -> None:
-        """Start to bring `self[row]` into the cache. This is harmless whatever `row` is."""
-        builder, size = self.pointer.builder, math.prod(self.shape) * _BYTES[self.element]
-        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(8).as_pointer(), _LANE, _LANE, _LANE])
+    def prefetch(self, *index: Any) -> None:
+        """Start to bring the slice `self[index]` into the cache. This is harmless whatever the index is."""
+        (address, vector), builder, byte = self._address(index), self.pointer.builder, ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [byte, _LANE, _LANE, _LANE])
         function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-        for offset in range(0, min(size, _MOST_PREFETCHED), _CACHE_LINE):
-            address = builder.inttoptr((self.pointer + row * size + offset).value, kind.args[0])
-            builder.call(function, [address, _LANE(0), _LANE(3), _LANE(1)])  # to read, to keep, and data
+        for offset in range(0, vector.count * _BYTES[self.element], _CACHE_LINE):
+            line = builder.gep(builder.bitcast(address, byte), [_INT(offset)])
+            builder.call(function, [line, _LANE(0), _LANE(3), _LANE(1)])  # to read, to keep, and data
 
 
 class Code:

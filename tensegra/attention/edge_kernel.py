@@ -1,8 +1,7 @@
 """The loops of `torch.ops.tensegra.edge_attention`, as kernels of `tensegra.jit`. `x` holds the operator's arguments.
 
-Nothing is kept for each edge. The forward pass reads each sender's row once, under an online softmax, and keeps each
-head's peak and total. The backward pass computes the weights again from those. No two threads write to one place, and
-the shapes alone fix the order of every sum. An entry is a pair with a head that reads it.
+An entry is a pair with a head that reads it, and its gate is its weight before the pair's certainty. The forward pass
+keeps the gates, and no gathered row. No two threads write to one place, and the shapes fix the order of every sum.
 """
 
 import math
@@ -16,45 +15,55 @@ _AHEAD = 6
 
 
 def forward(code: Code, first: Any, last: Any, x: Any) -> None:
-    """Fill `out` for these readers, and under a softmax `norms`, with each head's peak and the inverse of its total."""
+    """Fill `out` and `gates` for these readers. `peak` and `total` are scratch space for the softmax.
+
+    Logits, exponentials and messages each have a loop, since in one loop each entry is a long chain of waits.
+    """
     for reader in code.range(first, last):
+        # A sink is one more entry, of logit 0 and value 0.
+        x.peak[reader, :] = x.lowest if x.sink is None else 0
+        for pair, sender in _pairs(code, x, reader, x.qkv):
+            x.gates[pair, :] = -math.inf
+            for head in _heads(code, x, pair):
+                score = _score(x, pair, reader, head, _carried(code, x, pair, sender, head, "key"))
+                x.gates[pair, head] = _scaled(x, reader, head, score) if x.aggregation == "softmax" else score
+        if x.aggregation == "softmax":
+            _softmax(code, x, reader)
+
         for head in _heads(code, x):
             x.out[reader, head, :] = -math.inf if x.aggregation == "max" else 0
-            # A sink is one more entry, of logit 0 and value 0.
-            x.norms[reader, head, 0], x.norms[reader, head, 1] = (x.lowest, 0) if x.sink is None else (0, 1)
+        for pair, sender in _pairs(code, x, reader):
+            gates = x.gates[pair, :]
+            x.gates[pair, :] = gates * x.total[reader, :] if x.aggregation == "softmax" else _sigmoid(gates)
+            for head in _heads(code, x, pair):
+                message, read = _message(code, x, pair, sender, head), x.out[reader, head, :]
+                if x.aggregation == "max":  # A NaN on either side stays.
+                    x.out[reader, head, :] = read.where((read > message) | ~read.equals(read), message)
+                else:
+                    x.out[reader, head, :] = read + message
+        if x.aggregation == "max":
+            for head in _heads(code, x):
+                x.out[reader, head, :] = x.out[reader, head, :].where(~x.out[reader, head, :].equals(-math.inf), 0)
 
-        for pair, sender, head in _entries(code, x, reader, x.qkv):
-            score = _score(x, pair, reader, head, _carried(code, x, pair, sender, head, "key"))
-            value, read = _carried(code, x, pair, sender, head, "value"), x.out[reader, head, :]
-            if x.aggregation == "softmax":
-                logit, peak = _scaled(x, reader, head, score), x.norms[reader, head, 0]
-                lesser, rises = (-abs(logit - peak)).exp(), logit > peak
-                kept, weight = lesser.where(rises, 1), _faded(x, pair, lesser.where(~rises, 1))
-                x.norms[reader, head, 0] = logit.where(rises, peak)
-                x.norms[reader, head, 1] = x.norms[reader, head, 1].times_plus(kept, weight)
-                x.out[reader, head, :] = read.times_plus(kept, value * weight)
-            elif x.aggregation == "sum":
-                x.out[reader, head, :] = value.times_plus(_faded(x, pair, _sigmoid(score)), read)
-            else:  # A NaN on either side stays.
-                message = value * _faded(x, pair, _sigmoid(score))
-                x.out[reader, head, :] = read.where((read > message) | ~read.equals(read), message)
 
-        for head in _heads(code, x):
-            read = x.out[reader, head, :]
-            if x.aggregation == "softmax":
-                peak, total = x.norms[reader, head, 0], x.norms[reader, head, 1]
-                # An infinite logit gives NaN, as in any softmax.
-                x.norms[reader, head, 1] = inverse = (1 / total + (peak - peak)).where(~total.equals(0), 0)
-                x.out[reader, head, :] = read * inverse
-            elif x.aggregation == "max":
-                x.out[reader, head, :] = read.where(~read.equals(-math.inf), 0)
+def _softmax(code: Code, x: Any, reader: Any) -> None:
+    """Turn a reader's logits into masses, and leave in `total` what normalises them."""
+    begin, end = x.start[reader], x.start[reader + 1]
+    for pair in code.range(begin, end):
+        x.peak[reader, :] = x.gates[pair, :].where(x.gates[pair, :] > x.peak[reader, :], x.peak[reader, :])
+    peak = x.peak[reader, :]
+    x.total[reader, :] = 0 if x.sink is None else (-peak).exp()
+    for pair in code.range(begin, end):
+        x.gates[pair, :] = mass = (x.gates[pair, :] - peak).exp()
+        x.total[reader, :] += _faded(x, pair, mass)
+    x.total[reader, :] = (1 / x.total[reader, :]).where(~x.total[reader, :].equals(0), 0)
 
 
 def backward(code: Code, first: Any, last: Any, x: Any) -> None:
     """Add to each gradient `d_…` that is given, for these blocks of readers. A parameter's has a part for each block.
 
-    Other threads' readers may have the same senders. So if `entries` is given, the gradients of keys and values are
-    left to `backward_senders`, and each entry's weight and the gradient of its product of query and key go there.
+    Other threads' readers may have the same senders. So if `products` is given, the gradients of keys and values are
+    left to `backward_senders`, and the gradient of each entry's product of query and key goes there.
     """
     readers, blocks = x.out.length, x.d_strength.length
     for block in code.range(first, last):
@@ -64,7 +73,7 @@ def backward(code: Code, first: Any, last: Any, x: Any) -> None:
                     x.means[reader, head] = (x.upstream[reader, head, :] * x.out[reader, head, :]).sum()
             elif x.aggregation == "max":
                 _count_ties(code, x, reader)
-            tables = (x.qkv, x.d_qkv) if x.entries is None else (x.qkv,)
+            tables = (x.qkv, x.d_qkv) if x.products is None else (x.qkv,)
             for pair, sender, head in _entries(code, x, reader, *tables):
                 _differentiate(code, x, block, reader, pair, sender, head)
 
@@ -75,21 +84,14 @@ def backward_senders(code: Code, first: Any, last: Any, x: Any) -> None:
         for pair, sender in _pairs(code, x, reader):
             with code.when((sender >= first) & (sender < last)):
                 for head in _heads(code, x, pair):
-                    weight, d_product = x.entries[pair, head, 0], x.entries[pair, head, 1]
-                    message = _carried(code, x, pair, sender, head, "value") * weight
-                    d_key, d_value = x.qkv[reader, head, : x.dim] * d_product, _pull(x, reader, head, message) * weight
-                    x.d_qkv[sender, head, x.dim : 2 * x.dim] += d_key
-                    x.d_qkv[sender, head, 2 * x.dim :] += d_value
+                    pull = _pull(x, reader, head, _message(code, x, pair, sender, head))
+                    _to_sender(x, reader, pair, sender, head, x.products[pair, head], pull)
 
 
 def _differentiate(code: Code, x: Any, block: Any, reader: Any, pair: Any, sender: Any, head: Any) -> None:
     """One entry's share of every gradient."""
     key, value = (_carried(code, x, pair, sender, head, part) for part in ("key", "value"))
-    score = _score(x, pair, reader, head, key)
-    if x.aggregation == "softmax":
-        gate = (_scaled(x, reader, head, score) - x.norms[reader, head, 0]).exp() * x.norms[reader, head, 1]
-    else:
-        gate = _sigmoid(score)
+    gate = x.gates[pair, head]
     weight = _faded(x, pair, gate)
     pull = _pull(x, reader, head, value * weight)
     d_weight = (pull * value).sum()
@@ -98,7 +100,7 @@ def _differentiate(code: Code, x: Any, block: Any, reader: Any, pair: Any, sende
         d_weight -= x.means[reader, head]
         d_score = _scaled(x, reader, head, d_weight * weight)
         if x.d_factor is not None:
-            x.d_factor[reader, head] += d_weight * weight * score
+            x.d_factor[reader, head] += d_weight * weight * _score(x, pair, reader, head, key)
     else:
         d_score = d_weight * weight * (-gate + 1)
     if x.d_certainty is not None:
@@ -112,11 +114,10 @@ def _differentiate(code: Code, x: Any, block: Any, reader: Any, pair: Any, sende
     d_product = d_score * x.dim**-0.5
     d_key, d_value = x.qkv[reader, head, : x.dim] * d_product, pull * weight
     x.d_qkv[reader, head, : x.dim] += key * d_product
-    if x.entries is None:
-        x.d_qkv[sender, head, x.dim : 2 * x.dim] += d_key
-        x.d_qkv[sender, head, 2 * x.dim :] += d_value
+    if x.products is None:
+        _to_sender(x, reader, pair, sender, head, d_product, pull)
     else:
-        x.entries[pair, head, 0], x.entries[pair, head, 1] = weight, d_product
+        x.products[pair, head] = d_product
     if x.features is None:
         return
     for feature in code.range(0, x.features.shape[0]):
@@ -128,11 +129,15 @@ def _differentiate(code: Code, x: Any, block: Any, reader: Any, pair: Any, sende
                 x.d_features[pair, feature] += (d_carried * x.projection[head, feature, channels]).sum()
 
 
+def _to_sender(x: Any, reader: Any, pair: Any, sender: Any, head: Any, d_product: Any, pull: Any) -> None:
+    x.d_qkv[sender, head, x.dim : 2 * x.dim] += x.qkv[reader, head, : x.dim] * d_product
+    x.d_qkv[sender, head, 2 * x.dim :] += pull * _faded(x, pair, x.gates[pair, head])
+
+
 def _count_ties(code: Code, x: Any, reader: Any) -> None:
     """How many messages reach each channel's maximum. They are computed as they were forward, to the last bit."""
     for pair, sender, head in _entries(code, x, reader, x.qkv):
-        score = _score(x, pair, reader, head, _carried(code, x, pair, sender, head, "key"))
-        message = _carried(code, x, pair, sender, head, "value") * _faded(x, pair, _sigmoid(score))
+        message = _message(code, x, pair, sender, head)
         ties = x.ties[reader, head, :]
         x.ties[reader, head, :] = ties.where(message < x.out[reader, head, :], ties + 1)
 
@@ -153,8 +158,9 @@ def _pairs(code: Code, x: Any, reader: Any, *prefetch: Any) -> Iterator[tuple[An
         code.require((sender >= 0) & (sender < x.qkv.length), "an edge's key is out of range")
         if prefetch:
             ahead = x.key[(pair + _AHEAD).where(pair + _AHEAD < x.key.length, pair)]
-            for table in prefetch:
-                table.prefetch(ahead)
+            for head in _heads(code, x):
+                for table in prefetch:
+                    table.prefetch(ahead, head, slice(x.dim, None))
         yield pair, sender
 
 
@@ -185,6 +191,10 @@ def _carried(code: Code, x: Any, pair: Any, sender: Any, head: Any, part: str) -
         return x.projection[head, feature, first:last].times_plus(x.features[pair, feature], total)
 
     return code.fold(x.features.shape[0], own, add)
+
+
+def _message(code: Code, x: Any, pair: Any, sender: Any, head: Any) -> Any:
+    return _carried(code, x, pair, sender, head, "value") * _faded(x, pair, x.gates[pair, head])
 
 
 def _score(x: Any, pair: Any, reader: Any, head: Any, key: Any) -> Any:

@@ -10,7 +10,7 @@
     key         [pair]                 the row that each pair reads
     seen        [pair, head]           which heads read it
 
-It gives what each head reads, [row, head, value], and the softmax's normalisers for the backward pass. Floats are
+It gives what each head reads, [row, head, value], and for the backward pass each pair's gates, [pair, head]. Floats are
 all float32 or all float64. Values and gradients have the same bits on any number of threads.
 
 The kernel is compiled on first use, for each shape of layer: see `tensegra.jit`. The plain form in `edge_list.py`
@@ -150,8 +150,8 @@ _PARAMETERS = ("strength", "sink", "projection")
 
 
 def _results(*arguments: Any) -> tuple[Tensor, Tensor]:
-    shape = _Arguments(*arguments).shape
-    return arguments[0].new_empty(shape), arguments[0].new_empty((*shape[:2], 2))
+    given = _Arguments(*arguments)
+    return given.qkv.new_empty(given.shape), given.qkv.new_empty(given.seen.shape)
 
 
 def _forward(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -159,20 +159,21 @@ def _forward(*arguments: Any) -> tuple[Tensor, Tensor]:
     from tensegra.attention import edge_kernel
 
     given = _Arguments(*arguments)
-    x, (out, norms) = given.for_kernel(), _results(*arguments)
-    lowest = torch.finfo(out.dtype).min
-    jit.launch(edge_kernel.forward, out.shape[0], given.blocks, **x, out=out, norms=norms, lowest=lowest)
-    return out, norms
+    x, (out, gates) = given.for_kernel(), _results(*arguments)
+    x |= {"out": out, "gates": gates, "lowest": torch.finfo(out.dtype).min}
+    x |= {name: out.new_empty(out.shape[:2]) for name in ("peak", "total")}
+    jit.launch(edge_kernel.forward, out.shape[0], given.blocks, **x)
+    return out, gates
 
 
 def _gradients(
-    upstream: Tensor, out: Tensor, norms: Tensor, wanted: Sequence[bool], *arguments: Any
+    upstream: Tensor, out: Tensor, gates: Tensor, wanted: Sequence[bool], *arguments: Any
 ) -> tuple[Tensor, ...]:
     return tuple(out.new_empty(x.shape if want else 0) for x, want in zip(arguments, wanted, strict=False))
 
 
 def _backward(
-    upstream: Tensor, out: Tensor, norms: Tensor, wanted: Sequence[bool], *arguments: Any
+    upstream: Tensor, out: Tensor, gates: Tensor, wanted: Sequence[bool], *arguments: Any
 ) -> tuple[Tensor, ...]:
     """The gradients of the floats, empty unless `wanted`. A list of only those could not be batched."""
     from tensegra import jit
@@ -180,20 +181,20 @@ def _backward(
 
     given = _Arguments(*arguments)
     x, shape, blocks = given.for_kernel(), given.shape, given.blocks
-    alike = upstream.dtype == out.dtype == norms.dtype == given.qkv.dtype
-    if not (alike and upstream.shape == out.shape == shape and norms.shape == (*shape[:2], 2)):
-        raise InputError(f"upstream, out and norms must be those of a {given.qkv.dtype} result {list(shape)}")
+    alike = upstream.dtype == out.dtype == gates.dtype == given.qkv.dtype
+    if not (alike and upstream.shape == out.shape == shape and gates.shape == given.seen.shape):
+        raise InputError(f"upstream, out and gates must be those of a {given.qkv.dtype} result {list(shape)}")
 
     names, zeros = given._fields[:_FLOATS], given.qkv.new_zeros
     for name, want in zip(names, wanted, strict=True):
         parts = (blocks,) if name in _PARAMETERS else ()
         x[f"d_{name}"] = zeros(*parts, *x[name].shape) if want or name in ("qkv", "strength") else None
-    x |= {"upstream": upstream.contiguous(), "out": out.contiguous(), "norms": norms.contiguous()}
+    x |= {"upstream": upstream.contiguous(), "out": out.contiguous(), "gates": gates.contiguous()}
     x["means"] = out.new_empty(out.shape[:2]) if given.aggregation == "softmax" else None
     x["ties"] = zeros(out.shape) if given.aggregation == "max" else None
-    x["entries"] = out.new_empty(*given.seen.shape, 2) if blocks > 1 and jit.threads() > 1 else None
-    jit.launch(edge_kernel.backward, blocks, 1 if x["entries"] is None else blocks, **x)
-    if x["entries"] is not None:
+    x["products"] = out.new_empty(gates.shape) if blocks > 1 and jit.threads() > 1 else None
+    jit.launch(edge_kernel.backward, blocks, 1 if x["products"] is None else blocks, **x)
+    if x["products"] is not None:
         jit.launch(edge_kernel.backward_senders, given.qkv.shape[0], blocks, **x)
 
     def gradient(name: str) -> Tensor:
@@ -213,7 +214,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 
 def _differentiate(ctx: Any, upstream: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-    out, norms, *tensors = ctx.saved_tensors
+    out, gates, *tensors = ctx.saved_tensors
     given, wanted = _Arguments(*tensors, *ctx.options), ctx.needs_input_grad[:_FLOATS]
     if upstream is None:
         return (None,) * len(given)
@@ -225,7 +226,7 @@ def _differentiate(ctx: Any, upstream: Tensor | None, _: None) -> tuple[Tensor |
         read = _plain(*floats, *given[_FLOATS:])
         found = iter(torch.autograd.grad(read, leaves, upstream, create_graph=True, allow_unused=True))
     else:
-        found = compress(_ATTEND_BACKWARD(upstream, out, norms, wanted, *given), wanted)
+        found = compress(_ATTEND_BACKWARD(upstream, out, gates, wanted, *given), wanted)
     return *(next(found) if want else None for want in wanted), *[None] * (len(given) - _FLOATS)
 
 
@@ -247,7 +248,7 @@ _SCHEMA = (
 )
 _LIBRARY.define(f"edge_attention({_SCHEMA}) -> (Tensor, Tensor)", tags=(torch.Tag.pt2_compliant_tag,))
 _LIBRARY.define(
-    f"edge_attention_backward(Tensor upstream, Tensor out, Tensor norms, bool[] wanted, {_SCHEMA}) "
+    f"edge_attention_backward(Tensor upstream, Tensor out, Tensor gates, bool[] wanted, {_SCHEMA}) "
     f"-> ({', '.join(['Tensor'] * _FLOATS)})",
     tags=(torch.Tag.pt2_compliant_tag,),
 )

@@ -67,7 +67,7 @@ def list_paths(graph: RuntimeGraph, query: IndexBinding, key: IndexBinding) -> P
     _check_total(edges, total)
     paths = Paths(*(new.new_empty(total) for _ in Paths._fields))
     scratch = {name: new.new_zeros(batch * tokens + 2) for name in ("by_key", "by_query")}
-    launch(_list, 1, 1, **x, **scratch, **paths._asdict(), unsorted=new.new_empty(total, 3))
+    launch(_list, total, 1, **x, **scratch, **paths._asdict(), unsorted=new.new_empty(total, 3))
     return paths
 
 
@@ -124,23 +124,31 @@ def _count(code: Any, first: Any, last: Any, x: Any) -> None:
 
 
 def _list(code: Any, first: Any, last: Any, x: Any) -> None:
-    """A kernel: sort the paths by key, and then by query."""
+    """A kernel, for one thread: list the paths edge by edge, and sort them by key and then by query."""
+    x.totals[1] = 0
+    for edge, readers, read in _edges(code, x):
+        for row in code.range(*readers):
+            for column in code.range(*read):
+                path = x.totals[1]
+                x.totals[1] = path + 1
+                x.unsorted[path, 0], x.unsorted[path, 1] = x.query_members[row], x.key_members[column]
+                x.unsorted[path, 2] = edge
 
-    def by_edge() -> Iterator[tuple[Any, Any]]:
-        for edge, readers, read in _edges(code, x):
-            for row in code.range(*readers):
-                for column in code.range(*read):
-                    yield x.key_members[column] // x.key_slots, (x.query_members[row], x.key_members[column], edge)
-
+    # Only places move: `query` holds them in order of key, and then `key` in the final order.
     def by_key() -> Iterator[tuple[Any, Any]]:
-        for path in code.range(0, x.unsorted.length):
-            yield x.unsorted[path, 0] // x.query_slots, [x.unsorted[path, column] for column in range(3)]
+        return ((x.unsorted[path, 1] // x.key_slots, path) for path in code.range(first, last))
 
-    for at, path in _counting_sort(code, x.by_key, by_edge):
-        x.unsorted[at, 0], x.unsorted[at, 1], x.unsorted[at, 2] = path
-    for at, path in _counting_sort(code, x.by_query, by_key):
-        x.query_slot[at], x.key_slot[at], x.edge[at] = path
-        x.query[at], x.key[at] = path[0] // x.query_slots, path[1] // x.key_slots
+    def by_query() -> Iterator[tuple[Any, Any]]:
+        return ((x.unsorted[x.query[at], 0] // x.query_slots, x.query[at]) for at in code.range(first, last))
+
+    for at, path in _counting_sort(code, x.by_key, by_key):
+        x.query[at] = path
+    for at, path in _counting_sort(code, x.by_query, by_query):
+        x.key[at] = path
+    for at in code.range(first, last):
+        query, key, edge = (x.unsorted[x.key[at], column] for column in range(3))
+        x.query_slot[at], x.key_slot[at], x.edge[at] = query, key, edge
+        x.query[at], x.key[at] = query // x.query_slots, key // x.key_slots
 
 
 def _edges(code: Any, x: Any) -> Iterator[tuple[Any, Any, Any]]:
