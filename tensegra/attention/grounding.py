@@ -75,7 +75,10 @@ class Grounding(nn.Module):
     def logits(
         self, tokens: Float[Tensor, "batch token width"], graph: RuntimeGraph
     ) -> tuple[Float[Tensor, "batch token choice"], Float[Tensor, "batch token choice"]]:
-        """Query and key logits over the entities and, last, the null entity. An absent entity has -inf."""
+        """Query and key logits over the entities and, last, the null entity. An absent entity has -inf.
+
+        So do not use label smoothing on padded graphs.
+        """
         query, key = self._roles(tokens, graph, None)
         offset, entities = self._choices(graph)
         return offset.baddbmm(query, entities), offset.baddbmm(key, entities)

@@ -11,6 +11,9 @@ In one microstep, for a workspace of one row a candidate:
 A part's constructor gets the arguments that it names, of `width`, `spec`, `features`, `key_width` and `return_width`.
 Its other arguments are its options. It may also declare `priors` and `supervision`, which join the agent's contract.
 Its output is a site, and so is that of each module inside it.
+
+An encoder that names `hold` gets `agent.returns`, and a proposer that names `gate` gets `agent.gate`. An option may
+itself have a `_target_`. A part with `stored_options()` adds to a checkpoint those that it settled as it was built.
 """
 
 from collections.abc import Callable
