@@ -4,7 +4,7 @@ FLOORS ?= .venv/floors
 RELEASE ?= 1373bc2
 DEMO := outputs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: setup test floors released lint docs tutorial-model tutorials demo bench
+.PHONY: setup test floors released lint docs tutorial-model tutorials demo bench gpu
 
 setup: .venv/installed
 
@@ -57,6 +57,10 @@ tutorials: tutorial-model
 
 bench: setup
 	$(BIN)/python benchmarks/run.py
+
+# On a machine with CUDA: the GPU tests, a small sweep and the benchmarks, as one table under outputs/.
+gpu: setup
+	$(BIN)/python benchmarks/gpu.py
 
 # The checkpoint holds no code, so each command that plays it is told where the operations are.
 demo: OPERATIONS := env.operations=examples/problems/operations.py

@@ -53,6 +53,13 @@ class Row:
     baseline_peak: int | None = None
 
     @property
+    def cells(self) -> tuple[str, str, str]:
+        """The figure, the target and the verdict, as they are shown."""
+        bounds = (("≥", self.at_least), ("≤", self.at_most))
+        target = ", ".join(f"{sign} {self.form.format(bound)}" for sign, bound in bounds if bound is not None)
+        return self.form.format(self.value), target, target and ("met" if self.met else "MISSED")
+
+    @property
     def met(self) -> bool:
         low = -math.inf if self.at_least is None else self.at_least
         return low <= self.value <= (math.inf if self.at_most is None else self.at_most)
@@ -84,6 +91,18 @@ def one_core() -> None:
     """Keep every thread to one core, for libraries with no setting of their own. JAX sizes its pool at first use."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+def clock_for(device: torch.device) -> Clock:
+    """A GPU works behind the host, so its clock first waits for what has been queued, and gives wall time."""
+    if device.type == "cpu":
+        return time.process_time
+
+    def synchronised() -> float:
+        torch.accelerator.synchronize(device)
+        return time.perf_counter()
+
+    return synchronised
 
 
 def seconds_of(work: Work, clock: Clock = time.process_time, calls: int = 1) -> float:
@@ -153,11 +172,8 @@ def show(rows: Iterable[Row]) -> int:
     figures = (Column(heading, justify="right") for heading in ("Figure", "Peak MiB", "Baseline's", "Target"))
     table, missed = Table("Measure", *figures, "Verdict"), False
     for row in rows:
-        bounds = (("≥", row.at_least), ("≤", row.at_most))
-        target = ", ".join(f"{sign} {row.form.format(bound)}" for sign, bound in bounds if bound is not None)
-        verdict = target and ("met" if row.met else "MISSED")
-        peaks = map(mebibytes, (row.peak, row.baseline_peak))
-        table.add_row(row.name, row.form.format(row.value), *peaks, target, verdict)
+        figure, *verdict = row.cells
+        table.add_row(row.name, figure, *map(mebibytes, (row.peak, row.baseline_peak)), *verdict)
         missed |= not row.met
     console.print(table)
     return int(missed)
