@@ -53,8 +53,8 @@ def structural_attention(
 ) -> Float[Tensor, "batch head query value"]:
     """Attention with a bias for each relation: softmax(Q Kᵀ / √d + Σ_r λ_hr P_q A_r P_kᵀ) V.
 
-    Beyond 4 × (dim + entities) tokens, memory is linear in them, unless a mask is query × key. For a second derivative
-    at any size, call it under `torch.nn.attention.sdpa_kernel(SDPBackend.MATH)`; memory is then quadratic.
+    Beyond 4 × (dim + entities) tokens, memory is linear in them, unless a mask is query × key. The folded form has no
+    second derivative; to have one at any size, call this under `torch.nn.attention.sdpa_kernel(SDPBackend.MATH)`.
 
     Args:
         q, k, v: Queries, keys and values. Queries and keys may differ in number.

@@ -35,8 +35,9 @@ class Tiling:
     """Keep the weights for the backward pass, which otherwise computes them again."""
 
     def tiles(self, queries: int, keys: int) -> Iterator[tuple[slice, slice]]:
-        """Each tile's queries, and the keys that they may read."""
-        rows = max(MIN_ROWS, min(TILE_LOGITS // keys, keys // 4 if self.causal else queries))
+        """Each tile's queries, and the keys that they may read. Weights that are held anyway need no small tiles."""
+        rows = queries if self.holds else max(MIN_ROWS, TILE_LOGITS // keys)
+        rows = min(rows, max(MIN_ROWS, keys // 4)) if self.causal else rows
         for start in range(0, queries, rows):
             yield slice(start, start + rows), slice(min(start + rows, queries) if self.causal else keys)
 

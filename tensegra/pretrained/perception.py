@@ -85,7 +85,9 @@ class Reading:
 
 
 class PretrainedPerception(nn.Module):
-    """A candidate's token is LayerNorm(its span's mean state + a summary of the text) + the stock `Perception`'s.
+    """A perception part that reads the observation's text with a Hugging Face model.
+
+    A candidate's token is LayerNorm(its span's mean state + a summary of the text) + the stock `Perception`'s.
 
     Its weights are only those that it trains. A tuned weight is held as its change from the pretrained one, which lets
     it have its own learning rate under any optimiser, and makes weight decay pull it back to where it began.

@@ -21,7 +21,9 @@ MAX_ENTRIES = 2**30
 
 
 class StructuralTransformer(nn.Module):
-    """Adds `Σ_r strength[layer, head, r] · P_q A_r P_kᵀ` to the attention logits of `model`.
+    """A Hugging Face model whose attention follows a graph.
+
+    It adds `Σ_r strength[layer, head, r] · P_q A_r P_kᵀ` to the attention logits of `model`.
 
     The strengths start at 0, where the outputs are the original's. The model is not copied: it is switched to
     Tensegra's attention function, which is transformers' `sdpa` whenever there is no graph. Layers that share their
@@ -59,11 +61,12 @@ class StructuralTransformer(nn.Module):
     ) -> Any:
         """The model's own output. Other keywords go to the model.
 
-        graph: one for each text, or one for all.
-        binding: [batch, token, entity], from the first token on, so it covers those in a cache too. With a static
-            cache it may be longer, so that every step of a compiled loop has the same shapes.
-        key_binding: who each token is when it is read, if that differs.
-        decoder_binding: of an encoder-decoder, the same for the decoder's inputs. `binding` is then the encoder's.
+        Args:
+            graph: One for each text, or one for all.
+            binding: `[batch, token, entity]`, from the first token on, so it covers those in a cache too. With a
+                static cache it may be longer, so that every step of a compiled loop has the same shapes.
+            key_binding: Who each token is when it is read, if that differs.
+            decoder_binding: Of an encoder-decoder, the same for the decoder's inputs. `binding` is then the encoder's.
         """
         inputs["input_ids"] = input_ids
         past = generation.cached_tokens(inputs)

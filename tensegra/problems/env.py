@@ -56,7 +56,9 @@ _CONSUMING = (
 
 
 class ProblemEnv(PlaysProblem):
-    """At each microstep every node names a move, and commits it or not. The executor dry-runs the moves that stand.
+    """The environment that plays a `Problem`.
+
+    At each microstep every node names a move, and commits it or not. The executor dry-runs the moves that stand.
 
     An episode ends when nothing is written and no node names a new move. Which nodes are scored is never shown.
 

@@ -15,7 +15,10 @@ QUESTION = 0
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Example:
-    """A node is its index in `ids`. An edge's source reads its target, and an undirected edge is here twice."""
+    """One example of a `Problem`, read and checked.
+
+    A node is its index in `ids`. An edge's source reads its target, and an undirected edge is here twice.
+    """
 
     origin: str
     """Such as "train.jsonl, line 12" or "train[3]"."""

@@ -43,7 +43,9 @@ class Preview:
 
 
 class Executor:
-    """Pure functions from store to store, over a fixed tuple of operations.
+    """The batched symbolic executor, which alone writes a `Store`.
+
+    Pure functions from store to store, over a fixed tuple of operations.
 
     A store is never changed in place, so a commit happens whole or not at all, and an old snapshot is a branch point.
     Stores live on the CPU, beside their Python values.

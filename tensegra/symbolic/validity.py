@@ -176,7 +176,7 @@ class Record:
 
 
 class Fault(StrEnum):
-    """One link in a chain of causes."""
+    """Why a record is not valid: one link in a chain of causes."""
 
     OTHER_STEP = "was made by another operation, or from other operands"
     OTHER_ENTITIES = "was made for other entities"
