@@ -38,7 +38,7 @@ from .problem import Problem
 from .public_model import FinitePomdp, PublicPomdp
 from .reader import load, parse
 
-PROBLEMS = ("tiger", "tmaze")
+PROBLEMS = ("tiger", "tmaze", "noisy_tmaze")
 MAX_STEPS = 1_000_000
 _TAIL, _LONGEST_DEFAULT, _UNDISCOUNTED_DEFAULT = 1e-3, 10_000, 100
 
@@ -56,7 +56,7 @@ class PomdpConfig:
 
     def __post_init__(self) -> None:
         if self.problem not in PROBLEMS:
-            raise InputError(f"unknown problem {self.problem!r}; choose {' or '.join(PROBLEMS)}, or give file=PATH")
+            raise InputError(f"unknown problem {self.problem!r}; choose from {', '.join(PROBLEMS)}, or give file=PATH")
         if self.max_steps is not None and not 1 <= self.max_steps <= MAX_STEPS:
             raise InputError(f"max_steps must be between 1 and {MAX_STEPS:,}, got {self.max_steps}")
 
