@@ -4,7 +4,7 @@ beta: null  # null leaves beta, discount and depth to the public model, or to th
 discount: null
 depth: null
 precision: 4.0
-leaves: public  # a public model's own, and with a learned one none; or fully_observed, or none
+leaves: public  # a public model's own, and fully_observed with fit=experience; or fully_observed, or none
 # With a learned model:
 fit: policy  # or experience, for flat actions and algorithm=free_energy
 states: null  # of each factor: 4, or 32 with fit=experience

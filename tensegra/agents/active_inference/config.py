@@ -32,7 +32,7 @@ _RANGES = {
 class ActiveInferenceConfig:
     """Where `beta`, `discount` or `depth` is None, a public model says what suits it.
 
-    A learned one uses 1 for each; but with `fit=experience` 0.5, 0.95, and a depth of up to 3.
+    A learned one uses 1 for each; but with `fit=experience` 0.25, 0.95, and a depth of up to 3.
     """
 
     model: str = "auto"
@@ -45,7 +45,10 @@ class ActiveInferenceConfig:
     precision: float = 4.0
     """Actions are sampled from softmax(−precision · G). With a learned model, this is where learning it starts."""
     leaves: str = "public"
-    """Beyond the look-ahead count a `public` model's own values, `fully_observed` ones, or `none`."""
+    """Beyond the look-ahead count a `public` model's own values, `fully_observed` ones, or `none`.
+
+    With `fit=experience`, the model's own are the fully observed ones. `fit=policy` has none.
+    """
     factors: int = 12
     """With `fit=policy`: the independent hidden factors of each candidate."""
     states: int | None = None

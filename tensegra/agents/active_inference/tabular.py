@@ -28,7 +28,7 @@ from tensegra.workspace.proposer import operand_mask
 
 # At first a state leads to one of its own block, by this logit, so that what it held is not lost before B can learn.
 _BLOCK, _PERSISTENCE = 8, 4.0
-_STATES, _BETA, _DISCOUNT = 32, 0.5, 0.95
+_STATES, _BETA, _DISCOUNT = 32, 0.25, 0.95
 # By default, plans are as deep as both of these allow.
 _DEPTH, _PLANS = 3, 128
 # Rewards are learned at the rate of the logits, which have further to go. So are prices, of which many add up.
@@ -59,6 +59,11 @@ class TabularAgent(nn.Module, Pretrained):
 
     It has no policy to train: every weight is fitted to predict, by `algorithm=free_energy`. Besides the model, it
     learns by state and action whether the action is available and whether it ends the episode.
+
+    Plans are open-loop, so only the information term values an observation. But nothing makes the learned states the
+    true ones. Where a cue is exact, they may stand for what the agent knows, with the hidden cause drawn when the cue
+    is read. Fully observed leaves are then the closed-loop values, and the agent looks with a `beta` of 0. Where
+    evidence must be gathered, the states hold the cause itself, and such leaves never pay for a look.
     """
 
     sites: tuple[str, ...] = (Site.TOKENS, PRIOR, BELIEF, EXPECTED_FREE_ENERGY, Site.POLICY)
@@ -77,8 +82,9 @@ class TabularAgent(nn.Module, Pretrained):
         self.objective = Objective(
             _DISCOUNT if config.discount is None else config.discount, _BETA if config.beta is None else config.beta
         )
-        if config.leaves == "fully_observed" and self.objective.gamma == 1:
-            raise InputError("leaves=fully_observed sums rewards over all time here, so it needs a discount below 1")
+        self._has_leaves = config.leaves != "none"
+        if self._has_leaves and self.objective.gamma == 1:
+            raise InputError("leaf values sum rewards over all time here, so give a discount below 1, or leaves=none")
         self.codebook = Codebook(spec.features, config.outcomes)
         start = _first_model(states, config.outcomes, actions)
         self.model = LearnableModel(start, "ABDR" if config.learn_transitions else "ADR")
@@ -96,7 +102,7 @@ class TabularAgent(nn.Module, Pretrained):
                 f"a hidden Markov model of {len(self.ends)} states and at most {config.outcomes} outcomes",
                 "features that are constant in an episode add to an action's reward linearly, and do nothing else",
                 f"open-loop plans of depth {self.depth}, with discount {objective.gamma:g} and beta {objective.beta:g}",
-                *(("leaf values: fully_observed",) if config.leaves == "fully_observed" else ()),
+                *(("leaf values: fully_observed",) if self._has_leaves else ()),
                 *(() if config.learn_transitions else ("transitions stay as they were drawn",)),
             ),
         )
@@ -170,7 +176,7 @@ class TabularAgent(nn.Module, Pretrained):
         """Under each episode's prices. With leaves they are advantages, whose sum over a plan counts the leaf value."""
         assert planned.R is not None
         rewards = planned.R + self._prices(features)[:, None]
-        if self.config.leaves != "fully_observed":
+        if not self._has_leaves:
             return rewards
         returns = torch.cat(fully_observed_values(self._earning(planned, rewards), self.objective).vectors, -2).mT
         return (returns - returns.amax(-1, keepdim=True)).expand_as(rewards)

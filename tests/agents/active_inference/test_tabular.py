@@ -47,7 +47,7 @@ def first_step(env, agent):
 def test_it_learns_to_look_and_would_not_without_information_gain(tmp_path):
     (tmp_path / "cue.pomdp").write_text(CUE)
     env = PomdpEnv(PomdpConfig(file=str(tmp_path / "cue.pomdp"), max_steps=8))
-    agent = trained(env, steps=20, episodes=128, depth=1, beta=1.0)
+    agent = trained(env, steps=20, episodes=128, depth=1, beta=1.0, leaves="none")
 
     def earned(agent):
         return evaluate(env, agent, Episodes.range(256))["utility"].mean()

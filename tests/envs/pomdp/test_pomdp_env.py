@@ -107,7 +107,7 @@ def test_the_maze_is_solved_only_by_plans_that_reach_the_sign_and_back(options, 
 
 
 @pytest.mark.parametrize(
-    ("options", "message"), [({"problem": "lion"}, "choose tiger or tmaze"), ({"max_steps": 0}, "max_steps")]
+    ("options", "message"), [({"problem": "lion"}, "choose from tiger, tmaze"), ({"max_steps": 0}, "max_steps")]
 )
 def test_bad_settings_are_refused(options, message):
     with pytest.raises(InputError, match=message):
