@@ -10,6 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from tensegra.batches import move
 from tensegra.errors import InputError
 from tensegra.options import real_number
 
@@ -128,8 +129,8 @@ def check_distribution(name: str, array: Tensor, axis: int) -> None:
     """Require probabilities that sum to 1 along `axis`."""
     array = array.detach()
     totals = array.sum(axis)
-    low, high = totals.aminmax()
-    if 1 - TOLERANCE <= low.item() <= high.item() <= 1 + TOLERANCE and array.min().item() >= 0:
+    low, high, least = torch.stack([*totals.aminmax(), array.min()]).tolist()
+    if 1 - TOLERANCE <= low <= high <= 1 + TOLERANCE and least >= 0:
         return
     check_non_negative(name, array)
     worst = (totals - 1).abs().argmax()
@@ -145,8 +146,18 @@ def check_size(what: str, entries: int | float, cure: str) -> None:
         raise InputError(f"{what} is too large for memory: {size} numbers, and the limit is {MAX_ENTRIES:,}; {cure}")
 
 
-def scalar(name: str, value: Any, least: int | float, most: int | float = math.inf) -> Tensor | float:
-    """Like `real_number`, but a tensor stays a tensor so that it can receive a gradient."""
+def placed(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """`Tensor.to`, with no wait for an upload."""
+    return (tensor if tensor.device == device else move(tensor, device)).to(dtype)
+
+
+def scalar(name: str, value: Any, least: float, most: float = math.inf, *, validate: bool = True) -> Tensor | float:
+    """Like `real_number`, but a tensor stays a tensor so that it can receive a gradient.
+
+    Without `validate`, a value on another device is not read, since the host would wait for it.
+    """
+    if not validate and isinstance(value, Tensor) and not value.is_cpu and value.ndim == 0:
+        return value
     number = real_number(name, value, least, most)
     return value if isinstance(value, Tensor) else number
 

@@ -14,7 +14,7 @@ from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import as_tensor, check_distribution, is_listed
+from tensegra.inference.arrays import as_tensor, check_distribution, is_listed, placed
 from tensegra.inference.model import GenerativeModel, label
 
 
@@ -79,7 +79,7 @@ class Batch:
             whole = as_tensor(name, value)
             _check_width(name, whole, sum(sizes))
             given = [whole] if len(sizes) == 1 else list(whole.split(list(sizes), -1))
-        given = [part.to(self.model.device, self.model.dtype) for part in given]
+        given = [placed(part, self.model.device, self.model.dtype) for part in given]
         for index, (part, size) in enumerate(zip(given, sizes, strict=True)):
             _check_width(label(name, index, len(sizes)), part, size)
             if self.model.validate:
@@ -91,11 +91,11 @@ class Batch:
             raise InputError(f"{name} must be of integers, got {index.dtype}")
         if index.ndim and not self._fits(index.shape):
             raise InputError(f"{name} has shape {list(index.shape)}, expected {list(self.shape)} like the belief")
-        index = index.to(self.model.device, torch.long)
         if self.model.validate:
-            for extreme in index.aminmax():
-                if not 0 <= extreme.item() < size:
-                    raise InputError(f"{name} {extreme.item()} is out of range: expected 0 to {size - 1}")
+            for extreme in torch.stack(index.long().aminmax()).tolist():
+                if not 0 <= extreme < size:
+                    raise InputError(f"{name} {extreme} is out of range: expected 0 to {size - 1}")
+        index = placed(index, self.model.device, torch.long)
         return (index if index.ndim else index.expand(self.shape)).reshape(*self.lead, 1, -1)
 
     def _fits(self, shape: tuple[int, ...]) -> bool:

@@ -33,7 +33,8 @@ def closed_loop_free_energy(
 
     After `depth` actions, G is minus the `leaves`, or 0 without any; depth 0 reads the leaves alone. An unavailable
     action scores infinity, and a belief with no available action ends the episode. Where preferences vary with
-    time, the leaves should be those of `model.later(depth)`.
+    time, the leaves should be those of `model.later(depth)`. Only observations that can occur are followed, so on a
+    GPU the host waits at each level for their number.
     """
     steps = whole_number("depth", depth, 0, MAX_DEPTH)
     if steps == 0 and leaves is None:

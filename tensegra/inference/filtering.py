@@ -104,7 +104,7 @@ def filter_sequence(
 
 def predict_nodes(tables: Tables, belief: Sequence[Tensor], action: Tensor, mixing: Scalar) -> list[Tensor]:
     """`predict` in the engine's layout, `[..., state, node]` for each factor."""
-    share = scalar("mixing", mixing, 0, 1)
+    share = scalar("mixing", mixing, 0, 1, validate=tables.model.validate)
     prior = tables.advance_by(belief, action)
     if isinstance(share, Tensor) or share:
         return [(1 - share) * marginal + share / marginal.shape[-2] for marginal in prior]

@@ -45,7 +45,8 @@ class GenerativeModel:
             and the last entry holds from then on.
         action_dependent: Each A has a last axis for the action just taken.
         validate: Check the values of these arrays, and of the beliefs, observations and actions later used with
-            them. Without it only shapes are checked, and tensors are not copied.
+            them. Without it only shapes are checked, tensors are not copied, and neither filtering nor open-loop
+            planning makes the host wait for a GPU.
     """
 
     def __init__(

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import CACHE_ENTRIES, Array, Scalar, as_tensor, check_finite, safe_log, scalar
+from tensegra.inference.arrays import CACHE_ENTRIES, Array, Scalar, as_tensor, check_finite, placed, safe_log, scalar
 from tensegra.inference.batch import joint
 from tensegra.inference.dirichlet import Dirichlet
 from tensegra.inference.model import GenerativeModel
@@ -56,7 +56,7 @@ class Objective:
         if self.charge.shape[-1] != model.actions:
             expected = f"[{model.actions}] or [rows, {model.actions}]"
             raise InputError(f"cost or loop_penalty has shape {list(self.charge.shape)}, expected {expected}")
-        return self.charge.to(model.device, model.dtype)
+        return placed(self.charge, model.device, model.dtype)
 
 
 def _charges(**given: Array | None) -> list[Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tensegra.batches import batched
 from tensegra.errors import InputError
-from tensegra.inference.arrays import Array, Scalar, as_tensor, check_size, scalar
+from tensegra.inference.arrays import Array, Scalar, as_tensor, check_size, placed, scalar
 from tensegra.inference.batch import Batch
 from tensegra.inference.filtering import evidence_nodes, infer_nodes, predict_nodes
 from tensegra.inference.model import GenerativeModel
@@ -135,7 +135,7 @@ def action_log_probabilities(
     """
     scores, mask = _by_first_action(model, free_energy, available)
     barred = scores.isposinf()
-    logits = -scalar("precision", precision, 0) * scores.masked_fill(barred, 0)
+    logits = -scalar("precision", precision, 0, validate=model.validate) * scores.masked_fill(barred, 0)
     logits = logits.masked_fill(barred, IMPOSSIBLE).logsumexp(-1)
     if mask is not None:
         logits = logits.masked_fill(~mask, 2 * IMPOSSIBLE)
@@ -151,7 +151,7 @@ def _by_first_action(
     scores = scores.to(dtype=model.dtype).unflatten(-1, (model.actions, -1))
     if available is None:
         return scores, None
-    mask = as_tensor("available", available).to(scores.device, torch.bool)
+    mask = placed(as_tensor("available", available), scores.device, torch.bool)
     if mask.shape not in (scores.shape[:-1], (model.actions,)):
         raise InputError(f"available has shape {list(mask.shape)}, expected {list(scores.shape[:-1])}")
     return scores, mask

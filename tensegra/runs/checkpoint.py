@@ -31,6 +31,8 @@ from tensegra.runs.seal import CHECKPOINT, is_run
 from tensegra.runs.weights import NoLargerThan, check_finite, check_match, serialise, weights_of
 
 _BUILTIN = "builtin:"
+# By agent, what release 0.1 did before it was an option, wherever the default now differs.
+_UNSTORED: dict[str, dict[str, Any]] = {"active_inference": {"shortcut": True}}
 _REPOSITORY = re.compile(r"(?P<id>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>.+))?", re.ASCII)
 
 
@@ -121,7 +123,7 @@ def restore(
             raise InputError(f"{source} does not fit this environment: {name} is {trained} there, {offered} here")
 
     mismatch = f"{source}: {WEIGHTS} does not match {CONFIG}"
-    options = checkpoint.located("agent", settings.agent)
+    options = _UNSTORED.get(str(named(settings.agent)), {}) | checkpoint.located("agent", settings.agent)
     with NoLargerThan(checkpoint.weights, mismatch):
         agent = assemble(part, options, label, spec=spec, env=env, trusted=checkpoint.trusted)
     if isinstance(agent, PrivilegedAgent):

@@ -12,6 +12,7 @@ from tensegra.agents.planner import OffersHindsight, Situation
 from tensegra.batches import CPU, batched, concatenate, move, pytree, take
 from tensegra.options import check_ranges
 from tensegra.rollout import Context, Contract, Decision, Env, Observation, Site
+from tensegra.rollout.agent import untouched
 from tensegra.runs import Pretrained
 from tensegra.workspace import operand_mask
 
@@ -107,20 +108,24 @@ class PlannerAgent(nn.Module, Pretrained):
 
     @torch.no_grad()
     def act(self, observation: Observation, memory: _Memory | None, context: Context) -> Decision:
-        situation, device = move(self.vocabulary.read(observation), CPU), observation.present.device
-        unfolding = self._unfolded()
+        situation, device = self.vocabulary.read(move(observation, CPU)), observation.present.device
+        # A plan names the nodes of one graph, so new weights count from the next episode.
+        unfolding = self._unfolded() if memory is None or self._unfolding is None else self._unfolding
         if memory is None:
             begun, plan = torch.ones_like(situation.left, dtype=torch.bool), self._plan(unfolding, situation)
         else:
             begun = (situation.left != memory.situation.left) & (situation.left > 0)
             plan = self._revised(unfolding, memory.plan, situation, begun)
-        flops = (begun * (unfolding.model_flops + plan.flops) + unfolding.locate_flops).to(device)
+        flops = begun * (unfolding.model_flops + plan.flops) + unfolding.locate_flops
+
+        def through(site: str, value: Tensor) -> Tensor:
+            """A site's value is on the agent's device, so it makes the journey only if something is attached."""
+            return value if context.site is untouched else move(context.site(site, move(value, device)), CPU)
 
         node = unfolding.locate(situation.state)
-        prior = context.site(PRIOR, plan.prior.to(device))
-        belief = context.site(BELIEF, plan.belief(node, prior.cpu()).to(device))
-        free_energy = plan.free_energy(unfolding.graph, node, belief.cpu()).to(device)
-        takes = operand_mask(self.spec).to(device)
+        belief = through(BELIEF, plan.belief(node, through(PRIOR, plan.prior)))
+        scores = plan.free_energy(unfolding.graph, node, belief)
+        free_energy, takes, flops = move((scores, operand_mask(self.spec), flops), device)
         free_energy, policy = least_free_energy(free_energy, observation, takes, self.config.precision, context)
         action, _ = policy.choose(context.uniform if context.explore else None)
         gain = -free_energy.amin(1)
@@ -129,8 +134,8 @@ class PlannerAgent(nn.Module, Pretrained):
     def _unfolded(self) -> Unfolding:
         """The graph of the present weights. It is made again whenever they have changed."""
         if self._unfolding is not None:
-            pairs = zip(self.model.state_dict().values(), self._unfolding.model.state_dict().values(), strict=True)
-            if all(torch.equal(now.cpu(), then) for now, then in pairs):
+            now, then = move(list(self.model.state_dict().values()), CPU), self._unfolding.model.state_dict().values()
+            if all(map(torch.equal, now, then)):
                 return self._unfolding
         self._unfolding = Unfolding(deepcopy(self.model).cpu(), self.config.max_states)
         return self._unfolding

@@ -1,5 +1,7 @@
 """The tabular agent's perception: vector quantisation of an observation's features, with nothing to train."""
 
+import math
+
 import torch
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor, nn
@@ -34,7 +36,8 @@ class Codebook(nn.Module):
         return bool(self.used)
 
     def forward(self, features: Float[Tensor, "*batch feature"]) -> Int64[Tensor, "*batch"]:
-        return _nearest(features * self.scale, self.prototypes[: max(int(self.used), 1)])
+        free = torch.arange(len(self.prototypes), device=self.used.device) >= self.used
+        return _distances(features * self.scale, self.prototypes).masked_fill(free, math.inf).argmin(-1)
 
     def context(self, features: Float[Tensor, "*batch feature"]) -> Float[Tensor, "*batch feature"]:
         """Standardised, with zeros for every other feature."""
@@ -71,8 +74,9 @@ class Codebook(nn.Module):
         self.context_scale.copy_(context / features[:, 0].std(0, correction=0).clamp_min(_SAME))
 
 
-def _nearest(points: Tensor, prototypes: Tensor) -> Tensor:
-    return (prototypes.square().sum(1) - 2 * points @ prototypes.T).argmin(-1)
+def _distances(points: Tensor, prototypes: Tensor) -> Tensor:
+    """Squared, less each point's own square."""
+    return prototypes.square().sum(1) - 2 * points @ prototypes.T
 
 
 def _k_means(points: Float[Tensor, "point feature"], most: int) -> Float[Tensor, "centre feature"]:
@@ -83,7 +87,7 @@ def _k_means(points: Float[Tensor, "point feature"], most: int) -> Float[Tensor,
         return distinct
     centres = distinct[torch.multinomial(counts.cpu().float(), most, generator=torch.Generator().manual_seed(0))]
     for _ in range(_LLOYD_ITERATIONS):
-        members = one_hot(_nearest(distinct, centres), most).T * counts.to(points)
+        members = one_hot(_distances(distinct, centres).argmin(-1), most).T * counts.to(points)
         sizes = members.sum(1, keepdim=True)
         centres = torch.where(sizes > 0, members @ distinct / sizes.clamp_min(1), centres)
     return centres

@@ -61,7 +61,7 @@ class ActiveInferenceConfig:
     """What a learned model is fitted to: the agent's `experience` alone, or the trainer's loss on its `policy`."""
     outcomes: int = 32
     """With `fit=experience`: the most kinds of observation that are told apart."""
-    shortcut: bool = True
+    shortcut: bool = False
     """With `fit=policy`: operands and the report also read the tokens, round the filter. Release 0.1 trained so."""
     learn_transitions: bool = True
     """False leaves a learned model's B as it was drawn, for an ablation."""

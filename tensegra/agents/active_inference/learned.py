@@ -1,7 +1,9 @@
 """Active inference on a learned generative model, with one belief a candidate."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import torch
 from jaxtyping import Bool, Float, Int64
@@ -48,16 +50,22 @@ class _Memory:
 
 
 class _Rows:
-    """Padding is about half of a batch of graphs, so the engine is given only the candidates that are present."""
+    """Padding is about half of a batch of graphs, so on the CPU the engine is given only the present candidates.
+
+    Any other device takes them all, since the host would have to wait for their number.
+    """
 
     def __init__(self, present: Bool[Tensor, "batch candidate"]) -> None:
-        self.shape, self.index = present.shape, present.flatten().nonzero()[:, 0]
+        self.present, self.index = present, present.flatten().nonzero()[:, 0] if present.is_cpu else None
 
     def pack(self, values: Tensor) -> Tensor:
-        return values.flatten(0, 1).index_select(0, self.index)
+        rows = values.flatten(0, 1)
+        return rows if self.index is None else rows.index_select(0, self.index)
 
     def unpack(self, values: Tensor, padding: Tensor | None = None) -> Tensor:
-        whole = values.new_zeros(*self.shape, *values.shape[1:]) if padding is None else padding
+        whole = values.new_zeros(*self.present.shape, *values.shape[1:]) if padding is None else padding
+        if self.index is None:
+            return values.where(self.present.reshape(-1, *[1] * (values.ndim - 1)), whole.flatten(0, 1)).view_as(whole)
         return whole.flatten(0, 1).index_copy(0, self.index, values).view(whole.shape)
 
     def by_factor(self, values: Float[Tensor, "batch candidate factor state"]) -> Float[Tensor, "factor row state"]:
@@ -120,6 +128,10 @@ class LearnedAgent(nn.Module, Pretrained):
             "a register holds each candidate's last return": spec.return_width,
         }
         return Contract(public_inputs(spec), priors=tuple(prior for prior, holds in priors.items() if holds))
+
+    def stored_settings(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """A checkpoint that does not mention the shortcut has one, as those of release 0.1 do."""
+        return dict(settings) if self.config.shortcut else {**settings, "shortcut": False}
 
     def act(self, observation: Observation, memory: _Memory | None, context: Context) -> Decision:
         model, present, rows = self.model(), observation.present, _Rows(observation.present)

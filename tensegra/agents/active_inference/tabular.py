@@ -70,12 +70,14 @@ class TabularAgent(nn.Module, Pretrained):
     trained_by = "free_energy"
     _saved_as = (("name", "active_inference"), ("model", "learned"), ("fit", "experience"))
     reward_unit: Tensor
+    _takes: Tensor
 
     def __init__(self, spec: Spec, config: ActiveInferenceConfig) -> None:
         super().__init__()
         if spec.arity or spec.gated or spec.stoppable or spec.reports or spec.relations:
             raise InputError("fit=experience covers flat actions only, with no graph, gate or stop; use fit=policy")
-        self.spec, self.config, self._takes = spec, config, operand_mask(spec)
+        self.spec, self.config = spec, config
+        self.register_buffer("_takes", operand_mask(spec), persistent=False)
         states, actions = config.states or _STATES, len(spec.operations)
         affordable = [depth for depth in range(1, _DEPTH + 1) if actions**depth <= _PLANS]
         self.depth = config.open_loop_depth(actions, max(affordable, default=1))
@@ -159,7 +161,7 @@ class TabularAgent(nn.Module, Pretrained):
         ends, allows = taken(acting.detach() @ self.ends), acting.detach() @ self.allows
         losses = {
             "free_energy": surprise,
-            "reward": (expected - experience.reward / (self.reward_unit or 1)).square(),
+            "reward": (expected - experience.reward / self.reward_unit.where(self.reward_unit > 0, 1)).square(),
             "ending": _cross_entropy(ends, experience.terminated),
             "availability": _cross_entropy(allows, experience.available).mean(2),
         }
@@ -182,8 +184,11 @@ class TabularAgent(nn.Module, Pretrained):
         return (returns - returns.amax(-1, keepdim=True)).expand_as(rewards)
 
     def _earning(self, planned: GenerativeModel, rewards: Tensor) -> GenerativeModel:
-        """With no context, every episode has the same rewards, and one model serves the batch."""
-        return planned.replace(R=rewards if self.codebook.context_scale.any() else rewards[0])
+        """With no context, every episode has the same rewards, and one model serves the batch.
+
+        Only the CPU can tell so without a wait.
+        """
+        return planned.replace(R=rewards[0] if rewards.is_cpu and not self.codebook.context_scale.any() else rewards)
 
     def _prices(self, features: Tensor) -> Float[Tensor, "*batch action"]:
         return _PRICE_GAIN * self.codebook.context(features) @ self.prices

@@ -9,6 +9,7 @@ from tensegra.envs.pomdp import PomdpConfig, PomdpEnv
 from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.registry import Kind, build
 from tensegra.rollout import Context, Episodes, Site, Split, evaluate, rollout
+from tensegra.runs.checkpoint import load_checkpoint, save_checkpoint
 from tensegra.training import PPO, Imitation, TrainerConfig, train
 from tensegra.workspace.grounding import index_binding, token_edges
 from tensegra.workspace.logits import pointer_logits
@@ -182,7 +183,8 @@ def test_variational_free_energy_reaches_the_encoder_through_the_last_belief_onl
 
 def test_the_contract_says_what_free_energy_does_not_decide(program):
     with_report, without = (
-        "; ".join(active_inference(env, SMALL).contract.priors) for env in (program, PomdpEnv(PomdpConfig()))
+        "; ".join(active_inference(env, replace(SMALL, shortcut=True)).contract.priors)
+        for env in (program, PomdpEnv(PomdpConfig()))
     )
     assert "the report comes from a head" in with_report
     assert "the report" not in without
@@ -190,7 +192,7 @@ def test_the_contract_says_what_free_energy_does_not_decide(program):
 
 
 def test_without_the_shortcut_operands_follow_their_free_energy_and_the_belief_alone(program):
-    agent = active_inference(program, replace(SMALL, shortcut=False))
+    agent = active_inference(program, SMALL)
     (record,) = first_steps(agent, program, 1, belief=torch.Tensor.detach)
     (record["policy"].pointer.logits.sum() + record["policy"].report.sum()).backward()
     moved = {name.split(".")[0] for name, weight in agent.named_parameters() if weight.grad is not None}
@@ -212,3 +214,11 @@ def test_it_reads_a_bound_graph_as_that_changes():
         assert torch.equal(ours.key, expected.key)
         pairs.add(tuple(ours.key.tolist()))
     assert len(pairs) > 1
+
+
+@pytest.mark.parametrize("shortcut", [False, True])
+def test_a_checkpoint_loads_as_it_was_built_though_its_settings_leave_out_the_shortcut(program, shortcut, tmp_path):
+    agent = active_inference(program, ActiveInferenceConfig(shortcut=True) if shortcut else None)
+    settings = {"agent": {"name": "active_inference"}, "env": {}, "halting": {"_target_": "MontyIsDone"}}
+    save_checkpoint(tmp_path, agent, env=program, settings=settings, contract=agent.contract)
+    assert load_checkpoint(tmp_path).agent(program).config.shortcut == shortcut
