@@ -19,6 +19,7 @@ Numba itself takes seconds to compile such loops, and most of a second to load t
 import ctypes
 import math
 import os
+import struct
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -60,6 +61,14 @@ class Value:
 
     def _lanes(self, places: list[int]) -> "Value":
         return self._new(self.builder.shuffle_vector(self.value, self.value, ir.VectorType(_LANE, len(places))(places)))
+
+    def _widened(self) -> "Value":
+        """With unset lanes up to a power of two. LLVM carries a vector of any other width round a loop lane by lane."""
+        if not self.lanes:
+            return self
+        places = [min(lane, self.lanes) for lane in range(1 << (self.lanes - 1).bit_length())]
+        unset = self.value.type(ir.Undefined)
+        return self._new(self.builder.shuffle_vector(self.value, unset, ir.VectorType(_LANE, len(places))(places)))
 
     def _arithmetic(self, on_floats: str, on_integers: str, other: Any) -> "Value":
         name = on_integers if isinstance(self.element, ir.IntType) else on_floats
@@ -106,6 +115,29 @@ class Value:
         alone = self.builder.insert_element(ir.VectorType(self.element, 1)(None), self.value, _LANE(0))
         return self._new(alone)._lanes([0] * lanes)
 
+    def full(self, lanes: int, number: Any) -> "Value":
+        """A vector of its type with a constant in every lane."""
+        return self._new(self.element(number)).repeated(lanes)
+
+    def __getitem__(self, lanes: slice) -> "Value":
+        return self._lanes(list(range(self.lanes))[lanes])
+
+    def tiled(self, times: int) -> "Value":
+        return self._lanes(list(range(self.lanes)) * times)
+
+    def repeated_each(self, times: int) -> "Value":
+        return self._lanes([lane for lane in range(self.lanes) for _ in range(times)])
+
+    def joined(self, other: "Value") -> "Value":
+        """Its lanes, and then those of a vector that is no longer."""
+        padded = other._lanes([min(lane, other.lanes - 1) for lane in range(self.lanes)])
+        places = ir.VectorType(_LANE, self.lanes + other.lanes)(list(range(self.lanes + other.lanes)))
+        return self._new(self.builder.shuffle_vector(self.value, padded.value, places))
+
+    def at_least(self, least: Any) -> "Value":
+        """A NaN stays."""
+        return self.where(~(self < least), least)
+
     def where(self, condition: "Value", otherwise: Any) -> "Value":
         """Itself where the condition holds, as `Tensor.where`."""
         value, other, chosen = self._with(otherwise, condition)
@@ -140,12 +172,31 @@ class Value:
         result = series * self._new(self.builder.bitcast((self._new(exponent) * 2**fraction).value, self.value.type))
         return result.where(~(self < (1 - bias) * math.log(2)), 0)
 
+    def log(self) -> "Value":
+        """For a vector of positive normal numbers, to a few ulps: n ln 2 + 2 artanh((m − 1) / (m + 1)), for 2ⁿ m."""
+        bits, fraction, terms, code = (32, 23, 4, "f") if isinstance(self.element, ir.FloatType) else (64, 52, 10, "d")
+        builder, floats = self.builder, self.value.type
+        pattern = self._new(builder.bitcast(self.value, ir.VectorType(ir.IntType(bits), self.lanes)))
+        # This leaves m between √½ and √2.
+        above = pattern - int.from_bytes(struct.pack(code, 0.5**0.5), sys.byteorder)
+        n = above._arithmetic("", "ashr", fraction)
+        m = self._new(builder.bitcast((pattern - n * 2**fraction).value, floats))
+        ratio = (m - 1) / (m + 1)
+        series = self.full(self.lanes, 2 / (2 * terms - 1))
+        for term in reversed(range(terms - 1)):
+            series = series.times_plus(ratio * ratio, 2 / (2 * term + 1))
+        return self._new(builder.sitofp(n.value, floats)).times_plus(math.log(2), series * ratio)
+
 
 class Array:
     """A contiguous tensor in a traced kernel. The last index may be a slice with fixed ends. No index is checked."""
 
     def __init__(self, pointer: Value, length: Value, shape: tuple[int, ...], element: Any) -> None:
         self.pointer, self.length, self.shape, self.element = pointer, length, shape, element
+
+    def view(self, *shape: int) -> "Array":
+        """The same numbers, with these axes after the first."""
+        return Array(self.pointer, self.length * math.prod(self.shape) // math.prod(shape), shape, self.element)
 
     def _address(self, index: Any) -> tuple[Any, Any]:
         """With the type of what lies there."""
@@ -185,6 +236,7 @@ class Code:
     def __init__(self, builder: Any, failure: Array) -> None:
         self._builder, self._failure = builder, failure
         self.messages: list[str] = []
+        self._blocks: list[Value] = []
 
     def range(self, first: Any, last: Any) -> Iterator[Any]:
         """A loop. Its body is traced once, and must not `break`."""
@@ -193,9 +245,11 @@ class Code:
 
     def fold(self, count: Any, start: Value, step: Callable[[Any, Any], Value]) -> Any:
         """The last of the values `value = step(index, value)`, from `start`, for each index below `count`."""
-        for index, value in self._loop(0, count, start):
-            value.value.add_incoming(step(index, value).value, self._builder.block)
-        return value
+        lanes = start.lanes
+        for index, value in self._loop(0, count, start._widened()):
+            after = step(index, value[:lanes] if lanes else value)
+            value.value.add_incoming(after._widened().value, self._builder.block)
+        return value[:lanes] if lanes else value
 
     def _loop(self, first: Any, last: Any, start: Value | None) -> Iterator[tuple[Value, Any]]:
         builder = self._builder
@@ -225,7 +279,26 @@ class Code:
         self.messages.append(message)
         with self._builder.if_then((~condition).value, likely=False):
             self._failure[0] = len(self.messages)
-            self._builder.ret_void()
+            self.finish()
+
+    def scratch(self, element: Any, length: Any, *shape: int) -> Array:
+        """An uninitialised array of this thread's own. Ask for it outside every loop and branch."""
+        _, length = (Value(self._builder, size) for size in Value(self._builder, _INT(0))._with(length))
+        block = self._call("PyMem_RawMalloc", _INT, length * (math.prod(shape) * _BYTES[element]) + _CACHE_LINE)
+        self.require(~block.equals(0), "there is too little memory")
+        self._blocks.append(block)
+        return Array((block + (_CACHE_LINE - 1)) & -_CACHE_LINE, length, shape, element)
+
+    def finish(self) -> None:
+        for block in self._blocks:
+            self._call("PyMem_RawFree", ir.VoidType(), block)
+        self._builder.ret_void()
+
+    def _call(self, name: str, result: Any, argument: Value) -> Value:
+        """A function of Python's C interface that needs no GIL."""
+        address = _INT(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+        function = self._builder.inttoptr(address, ir.FunctionType(result, [_INT]).as_pointer())
+        return Value(self._builder, self._builder.call(function, [argument.value]))
 
 
 class _Compiled(NamedTuple):
@@ -260,7 +333,29 @@ def launch(kernel: Callable[..., None], count: int, parts: int, **arguments: Any
             signature.append((name, value.dtype, shape[1:]))
         else:
             signature.append((name, None, value))
-    compiled, frame = _compile(kernel, tuple(signature)), (ctypes.c_int64 * len(slots))(*slots)
+    _run(_compile(kernel, tuple(signature)), count, parts, (ctypes.c_int64 * len(slots))(*slots))
+
+
+def bind(kernel: Callable[..., None], arrays: Any, numbers: Any, **constants: Any) -> Callable[..., None]:
+    """`launch`, with a microsecond's overhead. `arrays` and `numbers` give each one's dtype by name.
+
+    The result takes `count` and `parts`, each array's address and size, and then the numbers. The arrays are flat.
+    The kernel goes straight to the code generator, since LLVM's optimiser would undo `Value._widened`.
+    """
+    signature = [(name, dtype, ()) for name, dtype in arrays.items()]
+    signature += [(name, dtype, None) for name, dtype in numbers.items()]
+    compiled = _compile(kernel, (*signature, *((name, None, value) for name, value in constants.items())), False)
+    layout = struct.Struct("8x" + "qq" * len(arrays) + "".join("dq"[kind is torch.long] for kind in numbers.values()))
+    new_frame, fill = ctypes.c_int64 * (layout.size // 8), layout.pack_into
+
+    def call(count: int, parts: int, *slots: Any) -> None:
+        fill(frame := new_frame(), 0, *slots)
+        _run(compiled, count, parts, frame)
+
+    return call
+
+
+def _run(compiled: _Compiled, count: int, parts: int, frame: Any) -> None:
     if parts < 2 or threads() < 2:
         compiled.function(0, count, frame)
     elif _PARALLEL_FOR(0, count, -(-count // parts), compiled.function, frame):
@@ -278,16 +373,21 @@ def _trace(kernel: Callable[..., None], signature: tuple[Any, ...]) -> tuple[str
     first, last, address = (Value(builder, argument) for argument in function.args)
     frame, slot, x = Array(address, address, (), _INT), 1, SimpleNamespace()
     for name, dtype, value in signature:
-        if dtype is not None:
+        if dtype is not None and value is None:
+            number = frame[slot].value
+            if dtype is not torch.long:
+                number = builder.fptrunc(builder.bitcast(number, ir.DoubleType()), _TYPES[dtype])
+            value, slot = Value(builder, number), slot + 1
+        elif dtype is not None:
             value, slot = Array(frame[slot], frame[slot + 1], tuple(value), _TYPES[dtype]), slot + 2
         setattr(x, name, value)
     kernel(code := Code(builder, frame), first, last, x)
-    builder.ret_void()
+    code.finish()
     return str(module), code.messages
 
 
 @cache
-def _compile(kernel: Callable[..., None], signature: tuple[Any, ...]) -> _Compiled:
+def _compile(kernel: Callable[..., None], signature: tuple[Any, ...], optimise: bool = True) -> _Compiled:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     text, messages = _trace(kernel, signature)
@@ -295,8 +395,9 @@ def _compile(kernel: Callable[..., None], signature: tuple[Any, ...]) -> _Compil
     module.verify()
     host = {"cpu": binding.get_host_cpu_name(), "features": binding.get_host_cpu_features().flatten()}
     machine = binding.Target.from_triple(module.triple).create_target_machine(**host, opt=2, jit=True)
-    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=2))
-    passes.getModulePassManager().run(module, passes)
+    if optimise:
+        passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=2))
+        passes.getModulePassManager().run(module, passes)
     engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
     return _Compiled(engine, _Task(engine.get_function_address("kernel")), messages)

@@ -117,9 +117,10 @@ class Governor:
         stuck = loops.stuck()
         # `unknown` is no step of the work. If it were, reading a file would wear away the belief in the request.
         stepped = self._has_observed and observation != UNKNOWN
-        self._set_belief(self._model.filter(self._belief, self._policy if stepped else None, observation))
+        belief, scores = self._model.observe(self._belief, self._policy if stepped else None, observation)
+        self._set_belief(belief)
         self._has_observed, self._velocity = True, self._entropy - before
-        self._plan(None)
+        self._choose(scores)
         # A loop's penalty changes the prescription, but only a change of regime shows that the advice was taken.
         regime = REGIMES[self._regime]
         policy = stuck.policy if stuck and stuck.regime is regime else POLICIES[self._policy]
@@ -243,8 +244,10 @@ class Governor:
         return POLICIES.index(stuck.policy) if stuck else None
 
     def _plan(self, looping: int | None) -> None:
-        self._free_energy = scores = self._model.plan(self._belief, looping)
-        self._policy = scores.index(min(scores))
+        self._choose(self._model.plan(self._belief, looping))
+
+    def _choose(self, scores: list[float]) -> None:
+        self._free_energy, self._policy = scores, scores.index(min(scores))
 
     def _state(self) -> State:
         probabilities, goal, episode = self._probabilities, self._model.goal, self._episode
@@ -279,7 +282,7 @@ class Governor:
     def _restore(self, saved: dict[str, Any]) -> None:
         model, episode = RegimeModel(self.config, saved["model"]), _EPISODE.validate_python(saved["episode"])
         begun, velocity = saved["belief"] is not None, real_number("entropy_velocity", saved["entropy_velocity"], -2, 2)
-        belief = distribution("belief", saved["belief"], len(REGIMES)).numpy() if begun else model.start
+        belief = distribution("belief", saved["belief"], len(REGIMES)) if begun else model.start
         self._model, self._episode, self._has_observed, self._velocity = model, episode, begun, velocity
         self._set_belief(belief)
         self._plan(self._looping_policy())

@@ -8,14 +8,22 @@ from typing import Any
 import numpy as np
 import torch
 import yaml
+from torch import Tensor
 
 from tensegra.arguments import configure
 from tensegra.documents import read_yaml
 from tensegra.errors import InputError, check_format
 from tensegra.governor.messages import OBSERVATIONS, POLICIES, REGIMES, UNKNOWN, Regime, index_of, member_of
-from tensegra.inference import Dirichlet, GenerativeModel, action_log_probabilities, infer
+from tensegra.inference import (
+    Dirichlet,
+    GenerativeModel,
+    Objective,
+    action_log_probabilities,
+    decide,
+    expected_free_energy,
+    infer,
+)
 from tensegra.inference.arrays import as_tensor, check_finite, check_non_negative
-from tensegra.inference.unrolled import Tree
 from tensegra.options import real_number, whole_number
 
 FORMAT = 1
@@ -57,8 +65,8 @@ _RANGES = {
     "forgetting": (0, 1),
 }
 _MOST_COUNTS = 1e15
-Belief = np.ndarray
-"""`[regime]`, in NumPy, as the engine's fast path takes it."""
+Belief = Tensor
+"""`[regime]`, in double precision."""
 
 
 @dataclass(frozen=True)
@@ -147,34 +155,46 @@ class RegimeModel:
         # Its arrays have been checked once. Every later model is derived from them.
         self._given = given = config.model().replace(validate=False)
         self._cost = torch.from_numpy(np.dot(config.cost_weights, config.costs)).to(given.dtype)
-        self._penalties = config.loop_penalty * torch.eye(len(POLICIES), dtype=given.dtype)
+        self._objective, self._mixing = Objective(config.discount, config.beta), float(config.mixing)
+        penalties = config.loop_penalty * torch.eye(len(POLICIES), dtype=given.dtype)
+        self._penalised = [Objective(config.discount, config.beta, loop_penalty=penalty) for penalty in penalties]
         self._prior = self._counts = Dirichlet.around(given, config.concentration, "AB")
         self._preference_shift = torch.zeros_like(given.C[0])
         self.goal = index_of(Regime, "goal", config.goal)
-        self._plan_starts = np.arange(len(POLICIES)) * len(POLICIES) ** (config.horizon - 1)
-        self.start: Belief = given.D[0].numpy()
+        each = len(POLICIES) ** (config.horizon - 1)
+        self._starting_with = [slice(policy * each, (policy + 1) * each) for policy in range(len(POLICIES))]
+        self.start: Belief = given.D[0]
         if saved is not None:
             self._restore(saved)
         self._prepare()
 
-    def filter(self, belief: Belief, policy: int | None, observation: int) -> Belief:
-        """The belief after a policy and an observation. With no policy, no time has passed."""
+    def observe(self, belief: Belief, policy: int | None, observation: int) -> tuple[Belief, list[float]]:
+        """The belief after a policy and an observation, and its `plan`. With no policy, no time has passed."""
         if policy is not None:
-            return self._tree.filter(belief, policy, observation, self.config.mixing)
-        if observation == UNKNOWN and len(set(self.config.A[UNKNOWN])) == 1:
-            return belief  # It is equally likely in every regime.
-        return infer(self.engine, belief, observation).numpy()
+            config = self.config
+            step = decide(self.engine, belief, policy, observation, config.horizon, self._objective, self._mixing)
+            return step.belief, self._by_policy(step.expected_free_energy)
+        # `unknown` may be equally likely in every regime.
+        if observation != UNKNOWN or len(set(self.config.A[UNKNOWN])) > 1:
+            belief = infer(self.engine, belief, observation)
+        return belief, self.plan(belief)
 
     def plan(self, belief: Belief, looping: int | None = None) -> list[float]:
         """For each policy, the least expected free energy of a plan that starts with it."""
-        scores = self._tree.score(belief, None if looping is None else self._penalties[looping])
-        best: list[float] = np.minimum.reduceat(scores, self._plan_starts).tolist()
-        return best
+        return self._by_policy(self._scores(belief, looping))
 
     def probabilities(self, belief: Belief, looping: int | None = None) -> list[float]:
         """The posterior over policies, at the config's precision."""
-        scores = self._tree.score(belief, None if looping is None else self._penalties[looping])
+        scores = self._scores(belief, looping)
         return action_log_probabilities(self.engine, scores, self.config.precision).exp().tolist()
+
+    def _scores(self, belief: Belief, looping: int | None) -> Tensor:
+        objective = self._objective if looping is None else self._penalised[looping]
+        return expected_free_energy(self.engine, belief, self.config.horizon, objective)
+
+    def _by_policy(self, scores: Tensor) -> list[float]:
+        plans = scores.tolist()
+        return [min(plans[starting]) for starting in self._starting_with]
 
     def set_goal(self, goal: int) -> None:
         self.goal = goal
@@ -182,7 +202,7 @@ class RegimeModel:
 
     def learn(self, belief: Belief, policy: int, observation: int, progress: float) -> None:
         """Update the Dirichlet counts of A and B with an outcome, and shift its entry of C by the progress made."""
-        config, after = self.config, self.filter(belief, policy, observation)
+        config, (after, _) = self.config, self.observe(belief, policy, observation)
         self._counts = self._counts.update(
             observation, after, belief, policy, rate=config.rate, forgetting=config.forgetting
         )
@@ -210,7 +230,7 @@ class RegimeModel:
         self.goal = index_of(Regime, "goal", saved["goal"])
 
     def _prepare(self) -> None:
-        """Derive the engine's model and unroll its tree now, so that no decision has to."""
+        """Derive the engine's model now, so that no decision has to."""
         given, config = self._given, self.config
         assert given.R is not None
         # The chance of `unknown` is not learned, or it would come to say something.
@@ -219,5 +239,3 @@ class RegimeModel:
         # A policy's cost, and the drift that it is expected to leave, are both charged as negative reward.
         R = given.R - self._cost - config.drift_weight * (1 - B[self.goal])
         self.engine = given.replace(A=A, B=B, C=given.C[0] + self._preference_shift, R=R)
-        self._tree = Tree(self.engine, config.horizon, config.discount, config.beta)
-        self.filter(self.start, 0, 0)  # Its first use derives a table too.

@@ -23,8 +23,6 @@ FLOOR = 1e-16
 TOLERANCE = 5e-4
 # The most numbers that one plan or derived table may take: 4 GiB in float32.
 MAX_ENTRIES = 2**30
-# Predicted observations are scored this many numbers at a time, so that they never leave the CPU's cache.
-CACHE_ENTRIES = 2**16
 
 
 def as_tensor(name: str, value: Any) -> Tensor:
@@ -151,7 +149,9 @@ def placed(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
     return (tensor if tensor.device == device else move(tensor, device)).to(dtype)
 
 
-def scalar(name: str, value: Any, least: float, most: float = math.inf, *, validate: bool = True) -> Tensor | float:
+def scalar(
+    name: str, value: Any, least: int | float, most: int | float = math.inf, *, validate: bool = True
+) -> Tensor | float:
     """Like `real_number`, but a tensor stays a tensor so that it can receive a gradient.
 
     Without `validate`, a value on another device is not read, since the host would wait for it.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -70,23 +70,29 @@ class GenerativeModel:
         self.action_dependent, self.validate = action_dependent, validate
         self.C_time_axis = None if C_time_axis is None else whole_number("C_time_axis", C_time_axis, -2, 1) % 2
         follows = _read_controls(controls, B_action_dependencies)
-        given = {"A": parts(A, 2 + action_dependent), "B": transition_parts(B, follows)}
-        if C is not None:
-            given["C"] = parts(C, 1 if C_time_axis is None or len(given["A"]) > 1 else 2)
-        if D is not None:
-            given["D"] = parts(D, 1)
-        if R is not None:
-            given["R"] = [R]
-        self.dtype, self.device = _placement(given)
-        self._given = arrays = {name: self._adopt(name, group) for name, group in given.items()}
+        if validate or (arrays := _ready(A, B, C, D, R)) is None:
+            given = {"A": parts(A, 2 + action_dependent), "B": transition_parts(B, follows)}
+            if C is not None:
+                given["C"] = parts(C, 1 if C_time_axis is None or len(given["A"]) > 1 else 2)
+            if D is not None:
+                given["D"] = parts(D, 1)
+            if R is not None:
+                given["R"] = [R]
+            placement = _placement(given)
+            arrays = {name: _adopt(name, group, *placement, validate) for name, group in given.items()}
+        self._given, self.dtype, self.device = arrays, arrays["A"][0].dtype, arrays["A"][0].device
         self.A, self.B, self.R = arrays["A"], arrays["B"], None if R is None else arrays["R"][0]
         self.available = None
         if available is not None:
             self.available = as_tensor("available", available).to(self.device, torch.bool, copy=validate)
             arrays["available"] = (self.available,)
 
+        shapes = []
+        for name, group in arrays.items():
+            for array in group:
+                shapes.append((name, array.shape))
         layout = _layout_of(
-            tuple([(name, tuple([array.shape for array in group])) for name, group in arrays.items()]),
+            tuple(shapes),
             _read_dependencies("A_dependencies", A_dependencies),
             _read_dependencies("B_dependencies", B_dependencies),
             follows,
@@ -98,13 +104,22 @@ class GenerativeModel:
         self.A_dependencies, self.B_dependencies = layout.A_dependencies, layout.B_dependencies
         self.B_action_dependencies, self.control_sizes = layout.B_action_dependencies, layout.control_sizes
         self.preference_steps = layout.preference_steps
-        self.rows, self._ranks = layout.rows, layout.ranks
+        self.rows, self.flat, self._ranks = layout.rows, layout.flat, layout.ranks
         self.C = arrays.get("C") or tuple([self.A[0].new_zeros(size) for size in self.observations])
-        self.D = arrays.get("D") or tuple([self.A[0].new_full((size,), 1 / size) for size in self.states])
-        self._arrays = (*self.A, *self.B, *self.C, *self.D, *arrays.get("R", ()))
+        self._arrays = self.A + self.B + self.C + arrays.get("D", ()) + arrays.get("R", ())
         self._derived: dict[Any, Any] = {}
         if validate:
             self._check_values()
+
+    @cached_property
+    def D(self) -> tuple[Tensor, ...]:
+        """The initial belief of each factor. No plan reads it, so the default is made only when it is asked for."""
+        if "D" in self._given:
+            return self._given["D"]
+        with torch.inference_mode(False):
+            uniform = tuple(self.A[0].new_full((size,), 1 / size) for size in self.states)
+        self._arrays += uniform
+        return uniform
 
     @property
     def constant(self) -> bool:
@@ -190,16 +205,6 @@ class GenerativeModel:
         """The axis along which each of A, B and D sums to 1, counted from the end."""
         return {name: [-rank for rank in self._ranks[name]] for name in "ABD"}
 
-    def _adopt(self, name: str, group: list[Any]) -> tuple[Tensor, ...]:
-        tensors = []
-        for index, part in enumerate(group):
-            tensor = as_tensor(label(name, index, len(group)), part)
-            # A learned tensor is kept by reference, so that the model follows an optimiser's updates.
-            copy = self.validate and not tensor.requires_grad
-            placed = tensor.dtype is self.dtype and tensor.device == self.device
-            tensors.append(tensor if placed and not copy else tensor.to(self.device, self.dtype, copy=copy))
-        return tuple(tensors)
-
     def _check_values(self) -> None:
         for group, arrays in self._given.items():
             for index, (array, rank) in enumerate(zip(arrays, self._ranks[group], strict=True)):
@@ -207,6 +212,25 @@ class GenerativeModel:
                     check_distribution(label(group, index, len(arrays)), array, -rank)
                 else:
                     check_finite(label(group, index, len(arrays)), array)
+
+
+def _ready(A: Any, B: Any, C: Any, D: Any, R: Any) -> dict[str, tuple[Tensor, ...]] | None:
+    """The arrays by name, if each is one CPU tensor that needs no conversion. It saves most of a small step's time."""
+    if not isinstance(A, Tensor) or B is None or (dtype := A.dtype) not in (torch.float32, torch.float64):
+        return None
+    arrays: dict[str, tuple[Tensor, ...]] = {}
+    for name, array in (("A", A), ("B", B), ("C", C), ("D", D), ("R", R)):
+        if array is not None:
+            if type(array) is not Tensor or array.dtype is not dtype or not array.is_cpu:
+                return None
+            arrays[name] = (array,)
+    return arrays
+
+
+def _adopt(name: str, group: list[Any], dtype: torch.dtype, device: torch.device, own: bool) -> tuple[Tensor, ...]:
+    tensors = [as_tensor(label(name, index, len(group)), part) for index, part in enumerate(group)]
+    # A learned tensor is kept by reference, so that the model follows an optimiser's updates.
+    return tuple(tensor.to(device, dtype, copy=own and not tensor.requires_grad) for tensor in tensors)
 
 
 def _placement(given: dict[str, list[Any]]) -> tuple[torch.dtype, torch.device]:
@@ -236,13 +260,15 @@ class _Layout:
     preference_steps: int
     actions: int
     rows: int | None
+    flat: bool
+    """There is one factor, which follows every control in order, one modality, and no time axis."""
     ranks: dict[str, list[int]]
     """By name, the axes of each array apart from a row axis."""
 
 
 @lru_cache(256)
 def _layout_of(
-    given: tuple[tuple[str, tuple[Shape, ...]], ...],
+    given: tuple[tuple[str, Shape], ...],
     A_on: Dependencies | None,
     B_on: Dependencies | None,
     follows: Dependencies | None,
@@ -250,8 +276,8 @@ def _layout_of(
     time_axis: int | None,
     action_dependent: bool,
 ) -> _Layout:
-    """From the shapes of each named group of arrays. It is cached, for a model that is built anew at every step."""
-    shapes = dict(given)
+    """From each array's name and shape. It is cached, for a model that is built anew at every step."""
+    shapes = {name: tuple(shape for its, shape in given if its == name) for name, _ in given}
     factors = tuple(range(len(shapes["B"])))
     A_on = _or_default("A", A_on, (factors,) * len(shapes["A"]), len(factors))
     B_on = _or_default("B", B_on, tuple((factor,) for factor in factors), len(factors))
@@ -290,7 +316,9 @@ def _layout_of(
             length = max(shape[time_axis - 2], 1)
             expected["C"][index], steps = (size, length) if time_axis else (length, size), max(steps, length)
     ranks = {name: [len(shape) for shape in group] for name, group in expected.items()}
-    return _Layout(states, observations, A_on, B_on, follows, sizes, steps, actions, _rows(shapes, expected), ranks)
+    rows = _rows(shapes, expected)
+    flat = len(observations) == 1 and follows == (tuple(range(len(sizes))),) and time_axis is None
+    return _Layout(states, observations, A_on, B_on, follows, sizes, steps, actions, rows, flat, ranks)
 
 
 def _control_sizes(shapes: Sequence[Shape], follows: Dependencies, given: Shape | None) -> Shape:

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from tensegra.errors import InputError
-from tensegra.inference.arrays import CACHE_ENTRIES, Array, Scalar, as_tensor, check_finite, placed, safe_log, scalar
+from tensegra.inference.arrays import Array, Scalar, as_tensor, check_finite, placed, safe_log, scalar
 from tensegra.inference.batch import joint
 from tensegra.inference.dirichlet import Dirichlet
 from tensegra.inference.model import GenerativeModel
@@ -139,31 +139,7 @@ class Scorer:
             return -self.tables.payoff(step) @ belief
         score = (self.beta * self.tables.ambiguity - self.tables.payoff(step)) @ belief
         for outcomes in self.tables.outcomes:
-            term = negentropy(outcomes, belief)
+            outcome = apply(outcomes, belief)
+            term = (outcome * outcome.log()).sum(-3)
             score = score + self.beta * term if isinstance(self.beta, Tensor) else score.add(term, alpha=self.beta)
         return score
-
-
-def negentropy(outcomes: Tensor, belief: Tensor) -> Float[Tensor, "... action node"]:
-    """Σ_o p ln p, for p = `[..., observation, action, state]` times `[..., state, node]`, with p above 0."""
-    table, (observations, actions, states) = outcomes.flatten(-3, -2), outcomes.shape[-3:]
-    entries = observations * actions * belief.numel() // states
-    learning = torch.is_grad_enabled() and (table.requires_grad or belief.requires_grad)
-    if learning or entries <= CACHE_ENTRIES or not belief.is_cpu:
-        outcome = table @ belief
-        return torch.unflatten(outcome * outcome.log(), -2, (observations, actions)).sum(-3)
-
-    # Pieces are runs of nodes under a shared model, or else runs of rows.
-    axis = -1 if belief.ndim == 2 else 0
-    size = max(CACHE_ENTRIES * belief.shape[axis] // entries, 16 if belief.ndim == 2 else 1)
-    size = 1 << (size.bit_length() - 1)
-    beliefs = belief.split(size, axis)
-    tables = [table] * len(beliefs) if belief.ndim == 2 else table.expand(len(belief), -1, -1).split(size)
-    outcome, terms, pieces = belief.new_empty(0), belief.new_empty(0), []
-    for left, right in zip(tables, beliefs, strict=True):
-        if outcome.shape[axis] != right.shape[axis]:
-            outcome, terms = belief.new_empty(2, *left.shape[:-1], right.shape[-1])
-            by_observation = terms.unflatten(-2, (observations, actions))
-        torch.log(torch.matmul(left, right, out=outcome), out=terms).mul_(outcome)
-        pieces.append(by_observation.sum(-3))
-    return torch.cat(pieces, axis)

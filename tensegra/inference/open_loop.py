@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -11,10 +10,10 @@ from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.inference.arrays import Array, Scalar, as_tensor, check_size, placed, scalar
 from tensegra.inference.batch import Batch
+from tensegra.inference.compiled import Results, compiled_step
 from tensegra.inference.filtering import evidence_nodes, infer_nodes, predict_nodes
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import DEFAULT_OBJECTIVE, Objective, Scorer
-from tensegra.inference.unrolled import unrolled
 from tensegra.options import whole_number
 
 MAX_HORIZON = 1000
@@ -34,16 +33,12 @@ def expected_free_energy(
     Returns:
         One score for each of the `actions ** horizon` policies, first action slowest. A policy that takes an
         unavailable action scores infinity.
+
+    On the CPU, a model of one factor and one modality takes a compiled kernel, as in `decide`. `compiled.py` says when.
     """
     steps = whole_number("horizon", horizon, 1, MAX_HORIZON)
-    tree = unrolled(model, steps, objective)
-    if tree and (rows := tree.read(belief, objective.charge)) is not None:
-        return torch.from_numpy(np.atleast_2d(tree.score(rows, objective.charge)))
-
-    scorer = Scorer(model, objective)
-    batch = Batch(model, belief, rows=scorer.rows)
-    _check_plan(model, batch.size, steps)
-    return batch.restore(_expand(scorer, batch.belief, steps))
+    arguments = model, belief, (), steps, objective, 0.0
+    return (compiled_step(_plain_step, *arguments) or _plain_step(*arguments))[0]
 
 
 @batched
@@ -69,19 +64,31 @@ def decide(
     `belief` is the last posterior, `action` the one taken since, and `observation` what followed it.
     """
     steps = whole_number("horizon", horizon, 1, MAX_HORIZON)
-    tree = unrolled(model, steps, objective)
-    if tree and (step := tree.step(belief, action, observation, objective.charge, mixing)):
-        return Decision(*step)
+    arguments = model, belief, (action, observation), steps, objective, mixing
+    scores, posterior, best = compiled_step(_plain_step, *arguments) or _plain_step(*arguments)
+    return Decision(posterior, scores, best)
 
+
+def _plain_step(
+    model: GenerativeModel,
+    belief: Array,
+    happened: tuple[Array, ...],
+    horizon: int,
+    objective: Objective,
+    mixing: Scalar,
+) -> Results:
+    """Filter what `happened`, an action and an observation or nothing, and plan: on any model and any device."""
     scorer = Scorer(model, objective)
     batch = Batch(model, belief, rows=scorer.rows)
-    _check_plan(model, batch.size, steps)
-    taken, seen = batch.read_action(action), batch.read_observation(observation)
+    _check_plan(model, batch.size, horizon)
+    if not happened:
+        return (batch.restore(_expand(scorer, batch.belief, horizon)),)
+    taken, seen = batch.read_action(happened[0]), batch.read_observation(happened[1])
     prior = predict_nodes(scorer.tables, batch.belief, taken, mixing)
     posterior = infer_nodes(model, prior, evidence_nodes(scorer.tables, seen, taken))
-    scores = _expand(scorer, posterior, steps)
+    scores = _expand(scorer, posterior, horizon)
     best = batch.restore(torch.unflatten(scores, -2, (model.actions, -1)).amin(-2)).argmin(-1)
-    return Decision(batch.restore_belief(posterior), batch.restore(scores), best)
+    return batch.restore(scores), batch.restore_belief(posterior), best
 
 
 def _expand(scorer: Scorer, nodes: list[Tensor], horizon: int) -> Float[Tensor, "... policy root"]:

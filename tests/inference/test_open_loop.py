@@ -16,7 +16,6 @@ from tensegra.inference import (
     expected_free_energy,
     infer,
     predict,
-    unrolled,
 )
 
 
@@ -41,72 +40,19 @@ def test_scores_match_enumeration(structure, rows, cost_rows, beta, make_model, 
 
 @pytest.mark.parametrize("action_dependent", [False, True])
 @pytest.mark.parametrize(("batch", "rows"), [(1, None), (1, 1), (37, None), (5, 5)])
-@pytest.mark.parametrize(("policies", "cache"), [(8, 2**16), (4, 50), (2, 2**16), (0, 50), (0, 2**16)])
-def test_every_fast_path_takes_the_same_step(
-    policies, cache, batch, rows, action_dependent, monkeypatch, make_model, make_belief, textbook
-):
-    monkeypatch.setattr(unrolled, "MAX_POLICIES", policies)
-    monkeypatch.setattr("tensegra.inference.objective.CACHE_ENTRIES", cache)
-    monkeypatch.setattr(unrolled, "CACHE_ENTRIES", cache)
+@pytest.mark.parametrize("form", [torch.Tensor.clone, torch.Tensor.numpy], ids=["compiled", "plain"])
+def test_both_paths_take_the_textbooks_step(form, batch, rows, action_dependent, make_model, make_belief, textbook):
     model = make_model([3], [4], [2], rows=rows, action_dependent=action_dependent)
-    belief, cost = make_belief(model, batch), torch.rand(2, dtype=torch.float64)
-    assert (unrolled.unrolled(model, 3, Objective()) is not None) == (policies > 0 and rows is None)
+    belief, objective = make_belief(model, batch), Objective(0.8, 0.5, torch.rand(2, dtype=torch.float64))
     action, seen = torch.randint(2, (batch,)), torch.randint(4, (batch,))
-    first, decision = (decide(model, belief, action, seen, 3, Objective(0.8, 0.5, cost), 0.25) for _ in range(2))
-    assert_close(vars(first), vars(decision))
+    decision = decide(model, form(belief), action, seen, 3, objective, 0.25)
     posterior = infer(model, predict(model, belief, action, 0.25), seen, action)
     assert_close(decision.belief, posterior)
     some = slice(None) if batch <= 5 else [0, 17, 36]
-    scores = by_enumeration(textbook, model, posterior[some], 3, cost, discount=0.8, beta=0.5)
+    scores = by_enumeration(textbook, model, posterior[some], 3, objective.cost, discount=0.8, beta=0.5)
     assert_close(decision.expected_free_energy[some], scores)
-    assert_close(expected_free_energy(model, posterior, 3, Objective(0.8, 0.5, cost))[some], scores)
+    assert_close(expected_free_energy(model, form(posterior), 3, objective)[some], scores)
     assert_close(decision.action[some], scores.argmin(-1) // 4)
-
-
-def test_a_kept_tree_is_not_used_for_another_objective(make_model, make_belief):
-    model = make_model([3], [4], [2])
-    belief = make_belief(model, 1)
-    for objective in (Objective(), Objective(0.5), Objective(0.5, 0), Objective(0.5, 0, [1, 2]), Objective()):
-        fresh = expected_free_energy(model.replace(), belief, 2, objective)
-        for _ in range(2):
-            assert_close(expected_free_energy(model, belief, 2, objective), fresh)
-
-
-def test_a_tree_is_unrolled_once(make_model):
-    model = make_model([3], [4], [2])
-    tree = unrolled.unrolled(model, 2, Objective())
-    assert tree is not None
-    assert unrolled.unrolled(model, 2, Objective(cost=[1, 2])) is tree
-
-
-@pytest.mark.parametrize("batch", [1, 4])
-def test_the_tree_equals_the_general_path_on_impossible_observations_and_costs_by_row(batch):
-    B = torch.stack([torch.eye(3).roll(shift, 0) for shift in range(3)], -1)
-    model = GenerativeModel(torch.eye(3), B, [0.0, 1, 3], R=torch.randn(3, 3))
-    belief, objective = torch.eye(3)[torch.arange(batch) % 3], Objective(0.9, 2.0, torch.rand(batch, 3))
-    for action, seen in itertools.product([1, torch.arange(batch) % 3], [0, torch.ones(batch, dtype=torch.long)]):
-        fast = decide(model, belief, action, seen, 4, objective)
-        general = decide(model, belief.clone().requires_grad_(), action, seen, 4, objective)
-        assert general.belief.requires_grad
-        assert_close(vars(fast), vars(general), atol=1e-4, rtol=1e-5)
-
-
-@pytest.mark.parametrize("batch", [1, 3])
-@pytest.mark.parametrize(
-    ("last", "action", "seen", "message"),
-    [
-        ([0.5, 0.6], 0, 0, "not normalised"),
-        ([1.5, -0.5], 0, 0, "negative"),
-        ([math.nan, 0.5], 0, 0, "NaN"),
-        ([0.5, 0.5], -1, 0, "action -1 is out of range"),
-        ([0.5, 0.5], 0, 2, "observation 2 is out of range"),
-    ],
-)
-def test_the_tree_leaves_mistakes_to_be_named(batch, last, action, seen, message):
-    model = GenerativeModel(torch.eye(2), torch.eye(2)[..., None].expand(2, 2, 2))
-    belief = torch.tensor([[0.5, 0.5]] * (batch - 1) + [last])
-    with pytest.raises(InputError, match=message):
-        decide(model, belief, *(torch.tensor([0] * (batch - 1) + [index]) for index in (action, seen)))
 
 
 def test_plans_work_under_function_transforms(make_model, make_belief):

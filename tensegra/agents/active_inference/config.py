@@ -30,9 +30,10 @@ _RANGES = {
 
 @dataclass(frozen=True)
 class ActiveInferenceConfig:
-    """Where `beta`, `discount` or `depth` is None, a public model says what suits it.
+    """The settings of `active_inference`.
 
-    A learned one uses 1 for each; but with `fit=experience` 0.25, 0.95, and a depth of up to 3.
+    Where `beta`, `discount` or `depth` is None, a public model says what suits it. A learned one uses 1 for each; but
+    with `fit=experience` 0.25, 0.95, and a depth of up to 3.
     """
 
     model: str = "auto"

@@ -1,0 +1,133 @@
+import itertools
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from tensegra.errors import InputError
+from tensegra.inference import GenerativeModel, Objective, compiled, decide, expected_free_energy
+from tensegra.inference.compiled import compiled_step
+from tensegra.inference.open_loop import _plain_step
+
+NAMES = ("A", "B", "C", "R", "cost")
+
+
+def arguments(size=(3, 4, 2), rows=(), batch=(2, 3), dependent=False, dtype=torch.float64, sharp=1.0):
+    """Those of a step, with a row axis on the arrays that `rows` names; and the tensors that have gradients."""
+    states, observations, actions = size
+    shapes = [(observations, states, *[actions] * dependent), (states, states, actions)]
+    shapes += [(observations,), (states, actions), (actions,)]
+    leaves = {"belief": (sharp * torch.randn(*batch, states, dtype=dtype)).softmax(-1)}
+    for name, shape in zip(NAMES, shapes, strict=True):
+        array = torch.randn(*batch[: name in rows], *shape, dtype=dtype)
+        leaves[name] = (sharp * array).softmax(-len(shape)) if name in "AB" else array
+    belief, A, B, C, R, cost = (leaf.requires_grad_() for leaf in leaves.values())
+    model = GenerativeModel(A, B, C, R=R, action_dependent=dependent)
+    happened = torch.randint(actions, batch), torch.randint(observations, batch)
+    return [model, belief, happened, 3, Objective(0.9, 0.7, cost), 0.1], list(leaves.values())
+
+
+def assert_agree(step, leaves, **tolerance):
+    fast, plain = compiled_step(_plain_step, *step), _plain_step(*step)
+    assert_close(fast, plain, **tolerance)
+    weights = [torch.randn_like(result) for result in plain[:2]]
+    assert_close(*(torch.autograd.grad(results[:2], leaves, weights) for results in (fast, plain)), **tolerance)
+
+
+@pytest.mark.parametrize("rows", [(), *[(name,) for name in NAMES], NAMES])
+@pytest.mark.parametrize("filters", [False, True])
+def test_values_and_gradients_are_the_plain_paths_whichever_arrays_have_rows(rows, filters):
+    step, leaves = arguments(rows=rows)
+    step[2] = step[2] if filters else ()
+    assert_agree(step, leaves)
+
+
+@pytest.mark.parametrize(
+    ("size", "dependent", "dtype"),
+    [((5, 19, 6), True, torch.float64), ((19, 11, 8), False, torch.float32), ((1, 1, 1), False, torch.float64)],
+)
+def test_sizes_that_fill_no_register_evenly(size, dependent, dtype):
+    step, leaves = arguments(size, ("B",), (2,), dependent, dtype)
+    assert_agree(step, leaves, **({"atol": 1e-4, "rtol": 1e-4} if dtype is torch.float32 else {}))
+
+
+def test_one_belief_with_no_batch_axis_and_plain_ints():
+    step, leaves = arguments(batch=())
+    step[2] = 1, 3
+    assert_agree(step, leaves)
+
+
+@pytest.mark.parametrize("mixing", [0.0, 0.1])
+def test_certain_beliefs_and_impossible_observations(mixing):
+    step, leaves = arguments(batch=(16,), sharp=1e9)
+    assert_agree([*step[:-1], mixing], leaves, atol=1e-6, rtol=1e-6)
+
+
+def test_strided_arrays_and_gradients_for_only_some():
+    (model, belief, happened, *rest), leaves = arguments(batch=(4,))
+    A = model.A[0].detach().T.contiguous().T
+    step = model.replace(A=A, validate=False), belief.detach()[::2], tuple(x[::2] for x in happened), *rest
+    for leaf in (leaves[2], leaves[4]):
+        slopes = (
+            torch.autograd.grad(x[0].sum(), leaf) for x in (compiled_step(_plain_step, *step), _plain_step(*step))
+        )
+        assert_close(*slopes)
+
+
+@pytest.mark.parametrize("rows", [(), ("A",)])
+def test_threads_give_the_same_bits(rows, monkeypatch):
+    step, _ = arguments(rows=rows, batch=(3, 7))
+    alone, threads = compiled_step(_plain_step, *step), torch.get_num_threads()
+    monkeypatch.setattr(compiled, "_PART", 1)
+    monkeypatch.setattr(compiled, "_size", compiled._size.__wrapped__)
+    torch.set_num_threads(2)
+    try:
+        assert_close(compiled_step(_plain_step, *step), alone, atol=0, rtol=0)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_second_derivatives_and_batched_gradients_where_the_belief_depends_on_the_model():
+    (model, belief, happened, *rest), _ = arguments(batch=(2,))
+
+    def through(step):
+        def scores(A, C):
+            return step(model.replace(A=A, C=C), (belief * A[0]).softmax(-1), happened, *rest)[0]
+
+        given = model.A[0], model.C[0]
+        slopes = torch.autograd.functional.jacobian(scores, given, vectorize=True)
+        return slopes, torch.autograd.functional.hvp(lambda *x: scores(*x).square().sum(), given, given)
+
+    assert_close(through(lambda *step: compiled_step(_plain_step, *step)), through(_plain_step))
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize(
+    ("last", "action", "seen", "message"),
+    [
+        ([0.5, 0.6, 0], 0, 0, "not normalised"),
+        ([1.5, -0.5, 0], 0, 0, "negative"),
+        ([math.nan, 0.5, 0.5], 0, 0, "NaN"),
+        ([0.5, 0.5, 0], -1, 0, "action -1 is out of range"),
+        ([0.5, 0.5, 0], 0, 4, "observation 4 is out of range"),
+    ],
+)
+def test_mistakes_are_left_to_be_named(batch, last, action, seen, message, make_model):
+    belief = torch.tensor([[0.5, 0.5, 0]] * (batch - 1) + [last], dtype=torch.float64)
+    with pytest.raises(InputError, match=message):
+        decide(make_model([3], [4], [2]), belief, *(torch.tensor([0] * (batch - 1) + [i]) for i in (action, seen)))
+
+
+def test_an_index_out_of_range_is_never_read_though_values_go_unchecked():
+    (model, belief, _, *rest), _ = arguments(batch=(1,))
+    for happened in itertools.permutations([0, torch.tensor([10**9])]):
+        assert compiled_step(_plain_step, model.replace(validate=False), belief, happened, *rest) is None
+
+
+def test_a_model_made_in_inference_mode_still_gives_the_gradient_of_a_belief(make_model, make_belief):
+    model = make_model([3], [4], [2])
+    with torch.inference_mode():
+        frozen = model.replace()
+    belief = make_belief(model, 4).requires_grad_()
+    assert_close(*(torch.autograd.grad(expected_free_energy(m, belief, 2).sum(), belief) for m in (frozen, model)))
