@@ -7,7 +7,6 @@ the peak memory with and without. The language model is one layer of the default
 layers all cost the same. It needs the `hf` extra.
 """
 
-import math
 import sys
 from collections.abc import Iterator
 from unittest.mock import patch
@@ -21,30 +20,19 @@ from tensegra.attention import RuntimeGraph, structural
 from tensegra.attention.forms import Form
 from tensegra.envs.dynamics import DynamicsConfig, DynamicsTask
 from tensegra.envs.dynamics.forecaster import Forecaster
+from tensegra.envs.probe import ProbeEnv
 from tensegra.envs.program import ProgramEnv
 from tensegra.governor import Governor
 from tensegra.halting import MaxTotalSteps
-from tensegra.inference import Objective, expected_free_energy, infer, objective, predict
+from tensegra.inference import objective, open_loop
 from tensegra.pretrained import StructuralTransformer
 from tensegra.rollout import Episodes, evaluate
 
 ALWAYS_FOLDED = patch.object(structural, "_form", lambda call: Form.FOLDED)
 NEVER_FOLDED = patch.object(structural, "_form", lambda call: Form.EXPLICIT)
 NEVER_TILED = patch.object(structural, "can_tile", lambda: False)
-
-
-class TorchPlanner:
-    """The governor's `Tree` on the engine's general path, which is taken for beliefs that are not tensors."""
-
-    def __init__(self, model, horizon, discount, beta):
-        self.model, self.horizon, self.objective = model, horizon, Objective(discount, beta)
-
-    def filter(self, belief, action, observation, mixing):
-        return infer(self.model, predict(self.model, belief, action, mixing), observation).numpy()
-
-    def score(self, belief, charge):
-        assert charge is None, "no loop is detected in this benchmark"
-        return expected_free_energy(self.model, belief, self.horizon, self.objective).numpy()
+UNFOLDED = patch.object(objective.Scorer, "folded", lambda scorer, belief, step: scorer.plain([belief], step))
+UNCOMPILED = patch.object(open_loop, "compiled_step", lambda *arguments: None)
 
 
 def forecasting(nodes, batch):
@@ -63,15 +51,16 @@ def reading(tokens, entities):
     )
 
 
-def playing():
-    agent = active_inference(env := ProgramEnv())
+def playing(env):
+    agent = active_inference(env)
     return lambda: evaluate(env, agent, Episodes.range(64), halting=MaxTotalSteps(4))
 
 
 def deciding(governor):
     def work():
-        belief = governor.observe("code_request").belief_distribution
-        return list(belief.values()), governor.prescribe_policy().action_index
+        # After so many of one observation the belief is at rest, so every call gives the same.
+        beliefs = [governor.observe("code_request").belief_distribution for _ in range(32)]
+        return list(beliefs[-1].values()), governor.prescribe_policy().action_index
 
     return work
 
@@ -97,17 +86,11 @@ def headline() -> Iterator[Row]:
         ("Explicit attention: training the language model, 512 tokens, 256 entities", reading(512, 256), ALWAYS_FOLDED),
         ("Folded attention: training the language model, 512 tokens, 8 entities", reading(512, 8), NEVER_FOLDED),
         ("Tiled attention: training the language model, 2,048 tokens, 128 entities", reading(2048, 128), NEVER_TILED),
-        (
-            "B folded into A: the learned active inference agent on programs",
-            playing(),
-            patch.object(objective.Scorer, "folded", lambda scorer, belief, step: scorer.plain([belief], step)),
-        ),
-        ("Entropies in pieces: the same agent", playing(), patch.object(objective, "CACHE_ENTRIES", math.inf)),
+        ("B folded into A: the active inference agent on the public model of probe", playing(ProbeEnv()), UNFOLDED),
+        ("The compiled planner: the learned agent on programs", playing(ProgramEnv()), UNCOMPILED),
+        ("The compiled planner: decisions of the governor", deciding(Governor()), UNCOMPILED),
     ):
         yield gain(name, work, under(removal, work))
-    with patch("tensegra.governor.model.Tree", TorchPlanner):
-        plain = Governor()
-    yield gain("The planner in NumPy: a decision of the governor", deciding(Governor()), deciding(plain))
 
 
 if __name__ == "__main__":

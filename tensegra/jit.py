@@ -337,9 +337,9 @@ def launch(kernel: Callable[..., None], count: int, parts: int, **arguments: Any
 
 
 def bind(kernel: Callable[..., None], arrays: Any, numbers: Any, **constants: Any) -> Callable[..., None]:
-    """`launch`, with a microsecond's overhead. `arrays` and `numbers` give each one's dtype by name.
+    """`launch`, with less overhead. `arrays` and `numbers` give each one's dtype by name.
 
-    The result takes `count` and `parts`, each array's address and size, and then the numbers. The arrays are flat.
+    The result takes `count`, `parts`, the arrays and the numbers. To the kernel an array is flat, and None is empty.
     The kernel goes straight to the code generator, since LLVM's optimiser would undo `Value._widened`.
     """
     signature = [(name, dtype, ()) for name, dtype in arrays.items()]
@@ -348,8 +348,12 @@ def bind(kernel: Callable[..., None], arrays: Any, numbers: Any, **constants: An
     layout = struct.Struct("8x" + "qq" * len(arrays) + "".join("dq"[kind is torch.long] for kind in numbers.values()))
     new_frame, fill = ctypes.c_int64 * (layout.size // 8), layout.pack_into
 
-    def call(count: int, parts: int, *slots: Any) -> None:
-        fill(frame := new_frame(), 0, *slots)
+    def call(count: int, parts: int, tensors: Any, values: Any) -> None:
+        slots, frame = [], new_frame()
+        for tensor in tensors:
+            slots.append(0 if tensor is None else tensor.data_ptr())
+            slots.append(0 if tensor is None else tensor.numel())
+        fill(frame, 0, *slots, *values)
         _run(compiled, count, parts, frame)
 
     return call

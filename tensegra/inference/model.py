@@ -67,7 +67,7 @@ class GenerativeModel:
         action_dependent: bool = False,
         validate: bool = True,
     ) -> None:
-        self.action_dependent, self.validate = action_dependent, validate
+        self.action_dependent, self.validate = bool(action_dependent), validate
         self.C_time_axis = None if C_time_axis is None else whole_number("C_time_axis", C_time_axis, -2, 1) % 2
         follows = _read_controls(controls, B_action_dependencies)
         if validate or (arrays := _ready(A, B, C, D, R)) is None:
@@ -91,20 +91,20 @@ class GenerativeModel:
         for name, group in arrays.items():
             for array in group:
                 shapes.append((name, array.shape))
-        layout = _layout_of(
+        self.layout = layout = _layout_of(
             tuple(shapes),
-            _read_dependencies("A_dependencies", A_dependencies),
-            _read_dependencies("B_dependencies", B_dependencies),
+            None if A_dependencies is None else _read_dependencies("A_dependencies", A_dependencies),
+            None if B_dependencies is None else _read_dependencies("B_dependencies", B_dependencies),
             follows,
             None if num_controls is None else _read_numbers("num_controls", num_controls, 1),
             self.C_time_axis,
-            action_dependent,
+            self.action_dependent,
         )
         self.states, self.observations, self.actions = layout.states, layout.observations, layout.actions
         self.A_dependencies, self.B_dependencies = layout.A_dependencies, layout.B_dependencies
         self.B_action_dependencies, self.control_sizes = layout.B_action_dependencies, layout.control_sizes
         self.preference_steps = layout.preference_steps
-        self.rows, self.flat, self._ranks = layout.rows, layout.flat, layout.ranks
+        self.rows, self._ranks = layout.rows, layout.ranks
         self.C = arrays.get("C") or tuple([self.A[0].new_zeros(size) for size in self.observations])
         self._arrays = self.A + self.B + self.C + arrays.get("D", ()) + arrays.get("R", ())
         self._derived: dict[Any, Any] = {}
@@ -247,8 +247,8 @@ def _placement(given: dict[str, list[Any]]) -> tuple[torch.dtype, torch.device]:
     return torch.float64 if double else torch.float32, device
 
 
-@dataclass(frozen=True)
-class _Layout:
+@dataclass(frozen=True, eq=False)
+class Layout:
     """What a model's shapes say about its factors, modalities, controls and rows."""
 
     states: Shape
@@ -260,6 +260,9 @@ class _Layout:
     preference_steps: int
     actions: int
     rows: int | None
+    with_rows: frozenset[str]
+    """The names of the arrays that have a row axis."""
+    action_dependent: bool
     flat: bool
     """There is one factor, which follows every control in order, one modality, and no time axis."""
     ranks: dict[str, list[int]]
@@ -275,7 +278,7 @@ def _layout_of(
     num_controls: Shape | None,
     time_axis: int | None,
     action_dependent: bool,
-) -> _Layout:
+) -> Layout:
     """From each array's name and shape. It is cached, for a model that is built anew at every step."""
     shapes = {name: tuple(shape for its, shape in given if its == name) for name, _ in given}
     factors = tuple(range(len(shapes["B"])))
@@ -318,7 +321,10 @@ def _layout_of(
     ranks = {name: [len(shape) for shape in group] for name, group in expected.items()}
     rows = _rows(shapes, expected)
     flat = len(observations) == 1 and follows == (tuple(range(len(sizes))),) and time_axis is None
-    return _Layout(states, observations, A_on, B_on, follows, sizes, steps, actions, rows, flat, ranks)
+    with_rows = frozenset(name for name, group in shapes.items() if list(group) != expected[name])
+    return Layout(
+        states, observations, A_on, B_on, follows, sizes, steps, actions, rows, with_rows, action_dependent, flat, ranks
+    )
 
 
 def _control_sizes(shapes: Sequence[Shape], follows: Dependencies, given: Shape | None) -> Shape:
@@ -341,9 +347,7 @@ def transition_parts(B: Any, follows: Dependencies | None) -> list[Any]:
     return parts(B, 2 + len(follows[0]) if len(follows) == 1 else 2)
 
 
-def _read_dependencies(name: str, given: Any) -> Dependencies | None:
-    if given is None:
-        return None
+def _read_dependencies(name: str, given: Any) -> Dependencies:
     if nesting(given) != 2:
         raise InputError(f"{name} must be lists of factors, got {given!r:.60}")
     for parents in given:

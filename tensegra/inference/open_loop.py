@@ -64,8 +64,9 @@ def decide(
     `belief` is the last posterior, `action` the one taken since, and `observation` what followed it.
     """
     steps = whole_number("horizon", horizon, 1, MAX_HORIZON)
-    arguments = model, belief, (action, observation), steps, objective, mixing
-    scores, posterior, best = compiled_step(_plain_step, *arguments) or _plain_step(*arguments)
+    happened = action, observation
+    found = compiled_step(_plain_step, model, belief, happened, steps, objective, mixing)
+    scores, posterior, best = found or _plain_step(model, belief, happened, steps, objective, mixing)
     return Decision(posterior, scores, best)
 
 

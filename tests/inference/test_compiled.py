@@ -45,10 +45,12 @@ def test_values_and_gradients_are_the_plain_paths_whichever_arrays_have_rows(row
 
 @pytest.mark.parametrize(
     ("size", "dependent", "dtype"),
-    [((5, 19, 6), True, torch.float64), ((19, 11, 8), False, torch.float32), ((1, 1, 1), False, torch.float64)],
+    [((14, 19, 6), True, torch.float64), ((34, 21, 6), False, torch.float32), ((1, 1, 1), False, torch.float64)],
 )
-def test_sizes_that_fill_no_register_evenly(size, dependent, dtype):
+@pytest.mark.parametrize("horizon", [1, 2, 3])  # The short ones are not worth folding B into A for.
+def test_sizes_that_fill_no_register_evenly(size, dependent, dtype, horizon):
     step, leaves = arguments(size, ("B",), (2,), dependent, dtype)
+    step[3] = horizon
     assert_agree(step, leaves, **({"atol": 1e-4, "rtol": 1e-4} if dtype is torch.float32 else {}))
 
 
@@ -62,6 +64,12 @@ def test_one_belief_with_no_batch_axis_and_plain_ints():
 def test_certain_beliefs_and_impossible_observations(mixing):
     step, leaves = arguments(batch=(16,), sharp=1e9)
     assert_agree([*step[:-1], mixing], leaves, atol=1e-6, rtol=1e-6)
+
+
+def test_a_gradient_through_the_posterior_alone():
+    step, leaves = arguments()
+    both = compiled_step(_plain_step, *step), _plain_step(*step)
+    assert_close(*(torch.autograd.grad(results[1].square().sum(), leaves[:3]) for results in both))
 
 
 def test_strided_arrays_and_gradients_for_only_some():
@@ -80,7 +88,7 @@ def test_threads_give_the_same_bits(rows, monkeypatch):
     step, _ = arguments(rows=rows, batch=(3, 7))
     alone, threads = compiled_step(_plain_step, *step), torch.get_num_threads()
     monkeypatch.setattr(compiled, "_PART", 1)
-    monkeypatch.setattr(compiled, "_size", compiled._size.__wrapped__)
+    monkeypatch.setattr(compiled, "_launch", compiled._launch.__wrapped__)
     torch.set_num_threads(2)
     try:
         assert_close(compiled_step(_plain_step, *step), alone, atol=0, rtol=0)

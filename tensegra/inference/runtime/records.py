@@ -12,7 +12,10 @@ from tensegra.errors import InputError
 
 @dataclass(frozen=True)
 class AgentStep:
-    """At step `t` the agent saw `obs`, came to believe `state_dist` at `free_energy`, and then chose `action`."""
+    """The record of one step.
+
+    At step `t` the agent saw `obs`, came to believe `state_dist` at `free_energy`, and then chose `action`.
+    """
 
     t: int
     state_dist: list[float]
@@ -51,7 +54,10 @@ class EpisodeMetrics:
 
 @dataclass(frozen=True)
 class MultiEpisodeResult:
-    """Each trajectory has one entry an episode: its mean free energy, its last, and D after learning from it."""
+    """The record of a run of several episodes.
+
+    Each trajectory has one entry an episode: its mean free energy, its last, and D after learning from it.
+    """
 
     episodes: list[EpisodeResult]
     vfe_trajectory: list[float]
