@@ -113,21 +113,27 @@ def exact(agent, count, shapes, seed) -> Iterator[Row]:
     yield Row(name, share.mean, "{:.1%}", at_least=0.99)
 
 
-def chain(agent, operations):
+def chain(agent, operations, watch=lambda step: None):
     """The seconds that it takes to execute one chain, whose answer is checked."""
     terms = [(-1) ** line * (line % 7 + 1) for line in range(operations)]
     lines = (f"x{line + 1} = x{line} {'+' if term > 0 else '-'} {abs(term)}" for line, term in enumerate(terms))
     text, results = "\n".join(["x0 = 1", *lines, f"x{operations}"]), []
-    seconds = seconds_of(lambda: results.append(execute(parse(text), agent)))
+    seconds = seconds_of(lambda: results.append(execute(parse(text), agent, watch=watch)))
     assert (results[0].value, results[0].commits) == (1 + sum(terms), operations)
     return seconds
 
 
 def chains(agent, operations=3000) -> Iterator[Row]:
-    """The short chain is played before and after the long one, so that a drift in the machine's speed cancels."""
+    """The long chain pauses four times for the short one, so that a drift in the machine's speed cancels."""
+    shorts, pauses = [], [eighth * operations // 4 for eighth in (1, 3, 5, 7)]
+
+    def pause(step):
+        if step.moment.microstep in pauses:
+            shorts.append(chain(agent, 300))
+
     chain(agent, 10)
-    before, long, after = (chain(agent, size) for size in (300, operations, 300))
-    short, allowed = (before + after) / 2, 10 * LINEAR if operations == 3000 else None
+    long, short = chain(agent, operations, pause) - sum(shorts), sum(shorts) / len(shorts)
+    allowed = 10 * LINEAR if operations == 3000 else None
     yield Row(f"A chain of {operations:,} operations over one of 300", long / short, "{:.1f}×", at_most=allowed)
     yield Row(f"That chain of {operations:,} (the one of 300 takes {short:.2f} s)", long, "{:.1f} s")
 

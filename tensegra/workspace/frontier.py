@@ -3,7 +3,7 @@
 A row has *changed* if its part of the observation has, or if the last microstep moved its state by more than a
 tolerance. The rows near enough to read a changed one are the *frontier*. With the rows that they read they make a
 *window*, which is cut out, takes an ordinary microstep as a small workspace of its own, and is pasted back. Every other
-row *rests*: it keeps its state, its logits and its proposal, and costs only a comparison and a copy.
+row *rests*: it keeps its state, its logits and its proposal, and costs only the comparison of its features.
 
 With a tolerance of 0, or with `compute=fixed`, this is exact up to rounding. Otherwise it is not, because a trained
 cell has no fixed point within reach: in the shipped program agent, a row with constant inputs still creeps after 6,000
@@ -18,6 +18,7 @@ saved in a microstep at which the graph changes. Flops are counted as if no row 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from typing import Any, cast
 
 import numpy as np
@@ -30,6 +31,7 @@ from tensegra.batches import pytree
 from tensegra.rollout import Context, Decision, Observation, Returns, Site
 from tensegra.rollout.agent import untouched
 from tensegra.symbolic.graph_store import ranges
+from tensegra.workspace.copies import Copies
 from tensegra.workspace.gates import LocalGate, OpenGate
 from tensegra.workspace.memory import Memory
 from tensegra.workspace.parts import is_local
@@ -45,7 +47,7 @@ _COST, _ROW_COST = 768, 1.5
 # A row that would commit or stop with this probability does not rest, since a slow drift may yet decide it.
 _IDLE = 0.01
 _ROW_HEADS = ("operation", "fit", "row_stop", "report", "hints", "readout")
-_ROW_CHOICES = ("operation", "commit", "report", "readout")
+_ROW_CHOICES = ("operation", "operands", "commit", "report", "readout")
 
 
 def may_rest(agent: nn.Module, observation: Observation, context: Context) -> bool:
@@ -98,7 +100,8 @@ def on_frontier(
     else:
         decision, restless = last.decision, window.frontier
     links = _Links(decision.memory.edges or decision.memory.neighbours) if last is None else last.links
-    return replace(decision, memory=replace(decision.memory, last=_Last(observation, decision, restless, links)))
+    now = _Last(observation, decision, restless, links, Copies() if last is None else last.copies)
+    return replace(decision, memory=replace(decision.memory, last=now))
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,17 +112,17 @@ class _Links:
 
     def read_by(self, rows: Indices) -> Indices:
         assert self.edges is not None
-        return self.edges.key.numpy()[_places(self.edges.query.numpy(), rows)]
+        return self.edges.key.numpy()[_places(self.edges.query, rows)]
 
     def readers_of(self, rows: Indices) -> Indices:
         key, query = self._by_key
         return query[_places(key, rows)]
 
     @cached_property
-    def _by_key(self) -> tuple[Indices, Indices]:
+    def _by_key(self) -> tuple[Tensor, Indices]:
         assert self.edges is not None
         key, order = self.edges.key.sort()
-        return key.numpy(), self.edges.query[order].numpy()
+        return key, self.edges.query[order].numpy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +133,7 @@ class _Last:
     decision: Decision
     restless: Indices
     links: _Links
+    copies: Copies
 
     def led_to(self, observation: Observation, memory: Memory) -> bool:
         """Whether nobody has edited the memory since, and the graph and the rows are the same."""
@@ -144,14 +148,18 @@ class _Last:
         memory, present = self.decision.memory, observation.present.numpy()
         reached = (present & [[np.count_nonzero(episode) < MIN_ROWS] for episode in present]).flatten()
         reached[self.restless] = True
-        reached[_differing(_shown(self.observation).values(), _shown(observation).values())] = True
+        before, now = _shown(self.observation), _shown(observation)
+        if "arrived" in now:  # Where nothing has arrived the content is zeros, and need not be compared.
+            reached |= now["arrived"].numpy().ravel()
+            del before["content"], now["content"]
+        reached[_differing(before.values(), now.values())] = True
         # A change travels one edge each time that the rows read, and one more to a row that may point at it.
         reads, points = depth * (memory.edges is not None), int(memory.neighbours is not None)
         steps = [self.links.readers_of] * (reads + points) + [self.links.read_by] * max(reads, points)
         rings = [np.flatnonzero(reached)]
         while _COST + _ROW_COST * len(rings[-1]) < len(reached):
             if not steps:
-                return _Window(rings[reads + points], rings[max(0, len(rings) - 2)], rings[-1])
+                return _Window(rings[reads + points], rings[max(0, len(rings) - 2)], rings[-1], self.copies)
             reached[steps.pop(0)(rings[-1])] = True
             rings.append(np.flatnonzero(reached))
         return None
@@ -159,12 +167,13 @@ class _Last:
 
 @dataclass(frozen=True, eq=False)
 class _Window:
-    """The frontier with all that it reads, as one episode. Each set is sorted, and holds the one before it."""
+    """The frontier with all that it reads, as one episode. Each set of rows is sorted, and holds the one before it."""
 
     frontier: Indices
     readers: Indices
     """The rows that keep their edges. The others are only read."""
     rows: Indices
+    copies: Copies
 
     def act(
         self, microstep: Callable[..., Decision], observation: Observation, memory: Memory, context: Context
@@ -185,15 +194,15 @@ class _Window:
 
     def pasted(self, last: Decision, part: Decision) -> Decision:
         """The last decision, with the frontier's part of the window's."""
-        policy, new = self._policy(last.policy, part.policy), part.action
+        policy = self._policy(last.policy, part.policy)
         stop, conclusions = policy.conclude()
-        choices = {name: self._paste(getattr(last.action, name), getattr(new, name)) for name in _ROW_CHOICES}
-        named = torch.from_numpy(np.append(self.rows % policy.present.shape[1], -1)[new.operands.numpy()])
-        action = replace(last.action, operands=self._paste(last.action.operands, named), stop=stop, **choices)
-        state = self._paste(last.memory.state, part.memory.state)
-        memory = replace(
-            last.memory, state=state, held=pytree.tree_map(self._paste, last.memory.held, part.memory.held)
-        )
+        named = np.append(self.rows % policy.present.shape[1], -1)  # No operand, -1, stays -1.
+        new = replace(part.action, operands=torch.from_numpy(named[part.action.operands.numpy()]))
+        action = replace(last.action, stop=stop, **self._fields("action", last.action, new, _ROW_CHOICES))
+        held, nest = pytree.tree_flatten(last.memory.held)
+        held = list(map(self._paste, map(str, count()), held, pytree.tree_leaves(part.memory.held)))
+        state = self._paste("state", last.memory.state, part.memory.state)
+        memory = replace(last.memory, state=state, held=pytree.tree_unflatten(held, nest))
         return Decision(action, memory, conclusions, flops=last.flops, policy=policy)
 
     @cached_property
@@ -202,33 +211,34 @@ class _Window:
         return self.rows.searchsorted(self.frontier)
 
     def _cut(self, whole: Tensor) -> Tensor:
-        return torch.from_numpy(_flat(whole.numpy())[None, self.rows])
+        return torch.from_numpy(whole.flatten(0, 1).numpy()[None, self.rows])
 
-    def _paste(self, whole: Tensor | None, part: Tensor | None) -> Any:
-        """A copy with the frontier's rows replaced, since an earlier memory may yet be played on from."""
+    def _paste(self, name: str, whole: Tensor | None, part: Tensor | None) -> Any:
         if whole is None or part is None:
             return None
-        pasted = whole.numpy().copy()
-        _flat(pasted)[self.frontier] = part.numpy()[0, self._inside]
-        return torch.from_numpy(pasted)
+        return self.copies.replacing(name, whole, self.frontier, part.numpy()[0, self._inside])
+
+    def _fields(self, kind: str, whole: object, part: object, names: Iterable[str]) -> dict[str, Any]:
+        return {name: self._paste(f"{kind}.{name}", getattr(whole, name), getattr(part, name)) for name in names}
 
     def _edges(self, edges: TokenEdges | None) -> TokenEdges | None:
         if edges is None:
             return None
-        pairs = _places(edges.query.numpy(), self.readers)
+        pairs = _places(edges.query, self.readers)
         query, key = (torch.from_numpy(self.rows.searchsorted(end.numpy()[pairs])) for end in (edges.query, edges.key))
         optional = (x if x is None else torch.from_numpy(x.numpy()[pairs]) for x in (edges.features, edges.certainty))
         return TokenEdges(query, key, torch.from_numpy(edges.weight.numpy()[pairs]), 1, len(self.rows), *optional)
 
     def _policy(self, old: Any, new: Any) -> Policy:
-        heads = {name: self._paste(getattr(old, name), getattr(new, name)) for name in _ROW_HEADS}
-        heads["gate"] = replace(old.gate, readiness=self._paste(old.gate.readiness, new.gate.readiness))
+        heads = self._fields("policy", old, new, _ROW_HEADS)
+        heads["gate"] = replace(old.gate, **self._fields("gate", old.gate, new.gate, ["readiness"]))
         if old.stop is not None:
             heads["stop"] = heads["row_stop"].amax(1)
         if old.pointer is not None:
-            logits, there = old.pointer.logits.numpy().copy(), _places(old.pointer.edges.query.numpy(), self.frontier)
-            logits[there] = new.pointer.logits.numpy()[_places(new.pointer.edges.query.numpy(), self._inside)]
-            heads["pointer"] = EdgePointer(old.pointer.edges, torch.from_numpy(logits))
+            edges, logits = old.pointer.edges, new.pointer.logits.numpy()
+            there, here = _places(edges.query, self.frontier), _places(new.pointer.edges.query, self._inside)
+            pasted = self.copies.replacing("pointer", old.pointer.logits, there, logits[here])
+            heads["pointer"] = EdgePointer(edges, pasted)
         return cast(Policy, replace(old, **heads))
 
 
@@ -264,11 +274,7 @@ def _differing(before: Iterable[Any], after: Iterable[Any]) -> Indices:
     return np.concatenate([np.arange(0), *(np.flatnonzero(x != y) // x[0, 0].size for x, y in pairs)])
 
 
-def _flat(rows: NDArray[Any]) -> NDArray[Any]:
-    return rows.reshape(rows.shape[0] * rows.shape[1], *rows.shape[2:])
-
-
-def _places(ordered: Indices, values: Indices) -> Indices:
-    """Where a sorted array holds any of these values."""
-    first = ordered.searchsorted(values)
-    return ranges(first, ordered.searchsorted(values, "right") - first)[1]
+def _places(ordered: Tensor, values: Indices) -> Indices:
+    """Where a sorted vector holds any of these values."""
+    first, end = ordered.numpy().searchsorted([values, values + 1])
+    return ranges(first, end - first)[1]

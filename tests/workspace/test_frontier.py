@@ -1,9 +1,11 @@
 """Incremental microsteps against their plain twin: the same agent with `tolerance = None`."""
 
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from random import Random
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -18,6 +20,7 @@ from tensegra.envs.program.generator import generate
 from tensegra.rollout import Context, Episodes, Observation, Returns, Spec, evaluate
 from tensegra.runs import load_checkpoint
 from tensegra.workspace import Regrounding, WorkspaceCell, frontier
+from tensegra.workspace.copies import Copies
 
 ROWS, MICROSTEPS = 200, 6
 SPEC = Spec(
@@ -158,6 +161,29 @@ def test_an_earlier_memory_can_be_played_on_from():
     dense = agent.act(shown[-1], plain[3].memory, PLAIN)
     agent.tolerance = 0.0
     assert_same([agent.act(shown[-1], ours[3].memory, PLAIN)], [dense])
+
+
+def test_memory_is_used_again_only_once_nothing_can_see_it():
+    copies, latest, plain, addresses, kept = Copies(), torch.zeros(2, 5, 3), torch.zeros(10, 3), [], []
+    for step in range(1, 10):
+        latest = copies.replacing("name", latest, np.array([step]), np.full((1, 3), step))
+        plain[step] = step
+        assert_close(latest.flatten(0, 1), plain)
+        addresses.append(latest.data_ptr())
+        if step == 5:
+            kept = latest[1].numpy(), plain[5:].clone().numpy()
+    assert_close(*kept)
+    assert addresses[:5] == [*addresses[:2] * 2, addresses[0]]
+    other = copies.replacing("name", torch.ones(2, 5, 3), np.array([0]), np.zeros((1, 3)))
+    assert other.sum() == 27
+
+
+def test_decisions_that_are_let_go_are_right_too():
+    agent, shown, memory = make(), list(observations(SPEC, 8)), None
+    for observation, plain in zip(shown, play(deepcopy(agent), shown, None), strict=True):
+        decision = agent.act(observation, memory, PLAIN)
+        assert_same([decision], [plain])
+        memory = decision.memory
 
 
 def rewired(shown):
