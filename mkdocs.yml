@@ -120,10 +120,12 @@ plugins:
           paths: [build/sources]
           options:
             filters: ["!^_"]
+            line_length: 84
             members_order: source
             merge_init_into_class: true
             separate_signature: true
             show_if_no_docstring: true
+            show_labels: false
             show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true

@@ -1,6 +1,6 @@
 """Lays out `build/docs`, from which `make docs` builds the site: the pages, what they link to, and the API reference.
 
-It fails if a public name has no docstring, or if the pages are not those of the `nav` in mkdocs.yml.
+It fails if a link is dead, a public name has no docstring, or the pages are not those of the `nav` in mkdocs.yml.
 """
 
 import inspect
@@ -34,14 +34,15 @@ def bring(source: Path) -> Path:
         # The suffix keeps a README from becoming its folder's index. Names that start with a dot would be left out.
         name = f"repository/{source.relative_to(ROOT).as_posix()}".replace("/.", "/_")
         staged = PAGES / (f"{name}.md" if as_page else name)
-    if staged.exists() or not source.exists():  # The build reports a dead link.
+    if staged.exists():
         return staged
 
     def moved(match: re.Match[str]) -> str:
         if not match["target"]:
             return match[0]
-        target = bring((source.parent / match["target"]).resolve())
-        return f"]({Path(os.path.relpath(target, staged.parent)).as_posix()}"
+        if not (target := (source.parent / match["target"]).resolve()).exists():
+            sys.exit(f"{source.relative_to(ROOT)} links to {match['target']}, which does not exist")
+        return f"]({Path(os.path.relpath(bring(target), staged.parent)).as_posix()}"
 
     staged.parent.mkdir(parents=True, exist_ok=True)
     if as_page:
@@ -117,7 +118,7 @@ def unlisted() -> Iterator[str]:
 def main() -> None:
     for folder in (PAGES, SOURCES):
         shutil.rmtree(folder, ignore_errors=True)
-    for page in [*DOCS.rglob("*.md"), *DOCS.glob("*.css")]:
+    for page in DOCS.rglob("*.md"):
         bring(page)
     # mkdocstrings reads files, and must find `envs/` and its siblings inside `tensegra/`, as they are when installed.
     for package, home in SETUPTOOLS["package-dir"].items():
