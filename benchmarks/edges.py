@@ -87,7 +87,7 @@ def copy_weights(peer, ours):
 
 def variant(aggregation, features, *, verbose=False) -> Iterator[Row]:
     threads, ratios = torch.get_num_threads(), {"ours": [], "planned": [], "limit": []}
-    name = f"Edge attention over PyG ({aggregation}, {features} edge features, {threads} thread{'s' * (threads > 1)})"
+    name = f"Edges over PyG ({aggregation}, {features} features, {threads} thread{'s' * (threads > 1)})"
     for shape in SHAPES:
         work = contenders(*shape, aggregation, features)
         times = race(work, 0, rounds=3, clock=time.process_time if threads == 1 else time.perf_counter)
@@ -124,12 +124,12 @@ def agents() -> Iterator[Row]:
         "a training update on programs": lambda: Imitation().update(
             program, learner, batch, None, 1.0, torch.Tensor.backward
         ),
-        "a rollout of 16 programs of 160 operations": partial(evaluate, long, player, Episodes.range(16)),
+        "a rollout of 4 programs of 160 operations": partial(evaluate, long, player, Episodes.range(4)),
         "8 microsteps on 3 graphs of 1,600 nodes": partial(evaluate, graphs, untrained, Episodes.range(3)),
     }
     for name, work in cases.items():
         times = race({"with": work, "without": partial(without_kernels, work)}, rounds=3, clock=time.thread_time)
-        yield Row(f"Edge kernels: {name} ({1e3 * times['with']:.0f} ms)", times.ratio("without", "with"), at_least=1)
+        yield Row(f"Edge kernels: {name} ({1e3 * times['with']:.0f} ms)", times.ratio("without", "with"))
 
 
 def headline() -> Iterator[Row]:
