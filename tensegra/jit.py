@@ -143,7 +143,7 @@ class Value:
         value, other, chosen = self._with(otherwise, condition)
         return self._new(self.builder.select(chosen, value, other))
 
-    def sum(self) -> "Value":
+    def sum(self) -> Any:
         """The sum of the lanes, by halves."""
         if self.lanes == 1:
             return self._new(self.builder.extract_element(self.value, _LANE(0)))
@@ -152,7 +152,7 @@ class Value:
         padded = self.builder.shuffle_vector(self.value, self.value.type(None), upper)
         return (self._lanes(list(range(half))) + self._new(padded)).sum()
 
-    def exp(self) -> "Value":
+    def exp(self) -> Any:
         """For numbers that are at most 0, or NaN. It is good to an ulp or two, and 0 where that would be subnormal.
 
         This is 2ⁿ times Taylor's series of the remainder. A call of the C library would spill every vector register.
@@ -172,7 +172,7 @@ class Value:
         result = series * self._new(self.builder.bitcast((self._new(exponent) * 2**fraction).value, self.value.type))
         return result.where(~(self < (1 - bias) * math.log(2)), 0)
 
-    def log(self) -> "Value":
+    def log(self) -> Any:
         """For a vector of positive normal numbers, to a few ulps: n ln 2 + 2 artanh((m − 1) / (m + 1)), for 2ⁿ m."""
         bits, fraction, terms, code = (32, 23, 4, "f") if isinstance(self.element, ir.FloatType) else (64, 52, 10, "d")
         builder, floats = self.builder, self.value.type
@@ -325,7 +325,7 @@ def launch(kernel: Callable[..., None], count: int, parts: int, **arguments: Any
 
     The arguments are its `x`. A tensor must be contiguous and on the CPU. Anything else is built into the code.
     """
-    slots, signature = [0], []
+    slots, signature = [0], list[Any]()
     for name, value in arguments.items():
         if isinstance(value, Tensor):
             shape = value.shape

@@ -61,7 +61,7 @@ def edge_attention(
         read = fused_heads(qkv, plan, strength, sink, None, q.shape[3], "softmax")
     else:
         read = aggregate(*plain_messages(qkv, plan, strength, sink, None, q.shape[3], "softmax"), plan, "softmax")
-    return read.to(v.dtype).unflatten(0, (batch, tokens)).transpose(1, 2)
+    return read.to(v.dtype).view(batch, tokens, heads, v.shape[3]).transpose(1, 2)
 
 
 def fused_heads(
@@ -222,7 +222,7 @@ def _differentiate(ctx: Any, upstream: Tensor | None, _: None) -> tuple[Tensor |
     if torch.is_grad_enabled():  # The gradient is to be differentiated in turn.
         # Views, or an argument would also get the gradient of those that were computed from it.
         floats = [x if x is None else x.view_as(x) for x in given.floats]
-        leaves = [*compress(floats, wanted)]
+        leaves: list[Any] = [*compress(floats, wanted)]
         read = _plain(*floats, *given[_FLOATS:])
         found = iter(torch.autograd.grad(read, leaves, upstream, create_graph=True, allow_unused=True))
     else:

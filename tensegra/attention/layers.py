@@ -182,25 +182,29 @@ class EdgeAttention(_Heads):
         if self.relation_bias.open:
             check_entries(*x.shape[:2], relations, x.shape[1])
             plan = self.plan(plan.edges.redrawn(by_row(self.relation_bias, plan.edges.dense())))
-        qkv = self.qkv(x).flatten(0, 1)
+        qkv = self._lanes(x)
         read = self._through_pattern(qkv, plan) if self.pattern.open else self._heads(qkv, plan)
-        out: Tensor = self.output(self.head_output(read.unflatten(0, x.shape[:2])).flatten(2))
+        out: Tensor = self.output(self.head_output(read.view(*x.shape[:2], *read.shape[1:])).flatten(2))
         return out
 
     def weights(self, x: Float[Tensor, "batch token width"], plan: EdgePlan) -> Float[Tensor, "pair head"]:
         """The attention that `forward` gives each pair of `plan.edges`. What a head has left over goes to its sink."""
-        entries, weights, _ = self._messages(self.qkv(x).flatten(0, 1), plan)
+        entries, weights, _ = self._messages(self._lanes(x), plan)
         return weights.new_zeros(plan.seen.numel()).index_copy(0, entries.cell, weights).view_as(plan.seen)
+
+    def _lanes(self, x: Tensor) -> Tensor:
+        qkv: Tensor = self.qkv(x)
+        return qkv.reshape(-1, self.heads, 3 * self.head_width)
 
     def _heads(self, qkv: Tensor, plan: EdgePlan) -> Tensor:
         """What each head reads. The kernel projects features as it goes, and so cannot pass the site `edge`."""
         if has_kernel(qkv) and not (self.edge is not None and is_hooked(self.edge)):
-            qkv, projection = qkv.unflatten(1, (self.heads, -1)), None if self.edge is None else self.edge.weight
+            projection = None if self.edge is None else self.edge.weight
             return fused_heads(qkv, plan, self.strength, self.sink, projection, self.head_width, self.aggregation)
         return aggregate(*self._messages(qkv, plan), plan, self.aggregation)
 
     def _messages(self, qkv: Tensor, plan: EdgePlan) -> tuple[Entries, Tensor, Tensor]:
-        qkv, on_edge = qkv.unflatten(1, (self.heads, -1)), None if self.edge is None else self.edge(plan.edges.features)
+        on_edge = None if self.edge is None else self.edge(plan.edges.features)
         return plain_messages(qkv, plan, self.strength, self.sink, on_edge, self.head_width, self.aggregation)
 
     def _through_pattern(self, qkv: Tensor, plan: EdgePlan) -> Tensor:
