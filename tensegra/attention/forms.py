@@ -20,7 +20,7 @@ MAX_LOGITS_RATIO = 4
 # cannot train with a width between 192 and 224.
 _FLASH_WIDTH, _FLASH_GAP = 256, 192
 # The tiled form's time over that of the same products in torch's BLAS, and its calls from Python for each head. The
-# first is 0.45 where that BLAS leaves the processor's widest instructions unused, and near 0.9 where it does not.
+# first is 0.45 where that BLAS leaves the processor's widest instructions unused, and near 1 where it does not.
 _TILED_RATE, _TILED_HEAD = 0.6, 1.5e7
 
 
@@ -87,7 +87,7 @@ def costs(call: Call) -> dict[Form, float]:
 
     heads, entities, shared = call.heads, call.entities, min(call.heads, call.relations)
     logits, width = heads * call.queries * call.keys, call.dim + entities
-    read = logits / 2 if call.causal else logits
+    read = 0.6 * logits if call.causal else logits
     reach, folding = 3 * call.queries * entities**2, 4 * sweep * heads * (call.queries + call.keys) * width
     # Each product has two more in the backward pass. A form that holds no logits also computes them again.
     wide, value = folded_widths(call)
@@ -99,7 +99,10 @@ def costs(call: Call) -> dict[Form, float]:
         found[Form.FOLDED] = shared * reach + folding + read * (fused * (4 * wide + 3 * value) + 6 * sweep)
     if call.device == "cpu" and call.itemsize == 4 and logits * entities * call.value:
         products = heads * reach + read * ((3 if call.holds_logits else 4) * width + 3 * call.value)
-        found[Form.TILED] = _TILED_RATE * products + folding + 12 * sweep * read + heads * _TILED_HEAD
+        # It shares no bias among heads. Those extra products count in full, so that it is no loss on any processor.
+        extra = (heads - shared) * (reach + 3 * entities * read / heads)
+        overhead = folding + 12 * sweep * read + heads * _TILED_HEAD
+        found[Form.TILED] = _TILED_RATE * (products - extra) + extra + overhead
     return found
 
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 # oneDNN lays out the keys afresh for each tile, which smaller tiles do not repay.
-TILE_LOGITS, MIN_ROWS = 2**20, 128
+TILE_LOGITS, MIN_ROWS = 2**19, 128
 
 
 def can_tile() -> bool:
@@ -50,7 +50,7 @@ class Tiling:
         if self.causal:
             diagonal = logits[:, rows]
             diagonal += torch.full_like(diagonal, masked).triu_(1)
-        return logits.softmax(-1)
+        return torch.softmax(logits, -1, out=logits)  # In place, since new pages cost as much as the softmax.
 
 
 class TiledAttention(torch.autograd.Function):
@@ -70,6 +70,7 @@ class TiledAttention(torch.autograd.Function):
                 weights = tiling.weights(queries, keys, at, rows, read)
                 out[at][rows] = _times(weights, values[read])
                 held += [weights] * (trains and tiling.holds)
+                del weights
         ctx.tiling = tiling
         ctx.save_for_backward(*inputs, *held)
         return out
@@ -90,12 +91,14 @@ class TiledAttention(torch.autograd.Function):
             on_queries, on_values = torch.empty_like(queries), values.new_zeros(values.T.shape)
             for rows, read in tiling.tiles(len(queries), len(keys)):
                 weights = next(held) if tiling.holds else tiling.weights(queries, keys, at, rows, read)
-                on_logits = torch._softmax_backward_data(_times(pull[at][rows], values[read].T), weights, -1, q.dtype)
+                on_logits = _times(pull[at][rows], values[read].T)
+                torch._softmax_backward_data(on_logits, weights, -1, q.dtype, grad_input=on_logits)
                 on_queries[rows] = _times(on_logits, keys[read])
                 if to_v is not None:
                     on_values[:, read] += _times(pull[at][rows].T, weights)
                 if to_k is not None or to_key_binding is not None:
                     on_keys[:, read] += _times(queries[rows, : len(on_keys)].T, on_logits)
+                del weights, on_logits  # The next tile takes their memory.
             if tiling.factor is not None:
                 on_queries *= _of_head(tiling.factor, at)
             on_reach = on_queries[:, dim:].contiguous()
