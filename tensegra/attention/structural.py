@@ -96,7 +96,8 @@ def structural_attention(
     form = _form(call) if q.dtype is query_binding.dtype is key_binding.dtype or not q.is_cpu else Form.FOLDED
     if form is Form.TILED:
         tiling = Tiling(scale, factor, allowed, causal, call.holds_logits)
-        out: Tensor = TiledAttention.apply(tiling, q, k, v, query_binding, _mix(strength, relations), key_binding)
+        inputs = q, k, v, query_binding, _mix(strength, relations), key_binding
+        out: Tensor = TiledAttention.apply(tiling, *inputs)  # type: ignore[no-untyped-call]
         return out if allowed is None else out * allowed.any(-1, keepdim=True)
 
     # The sum over relations comes first if that leaves fewer matrices to multiply, and otherwise as late as it can.

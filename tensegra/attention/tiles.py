@@ -41,7 +41,7 @@ class Tiling:
         for start in range(0, queries, rows):
             yield slice(start, start + rows), slice(min(start + rows, queries) if self.causal else keys)
 
-    def weights(self, q: Tensor, k: Tensor, at: tuple[int, int], rows: slice, keys: slice) -> Tensor:
+    def weights(self, q: Tensor, k: Tensor, at: tuple[int, ...], rows: slice, keys: slice) -> Tensor:
         """Of one tile, from one head's folded queries and keys. A row with no key reads them all."""
         logits, masked = _times(q[rows], k[keys].T), torch.finfo(q.dtype).min / 2
         if self.allowed is not None:
@@ -131,7 +131,7 @@ def _differentiable_gradients(
     return [next(found) if need else None for need in needs]
 
 
-def _of_head(x: Tensor, at: tuple[int, int]) -> Tensor:
+def _of_head(x: Tensor, at: tuple[int, ...]) -> Tensor:
     """`x[at]`, where an axis of size 1 serves every item or head."""
     return x[at[0] % x.shape[0], at[1] % x.shape[1]]
 

@@ -147,7 +147,7 @@ def truths(values: Values, sort: Int64[Tensor, " slot"]) -> Int64[Tensor, " slot
 
 def _decoded(digits: Tensor, layout: Layout) -> Tensor:
     near, rest = digits[:, : 2 * math.prod(layout.shape)].unflatten(1, (-1, 2)).unbind(2)
-    numbers = near.long() + rest.long() if layout.dtype == torch.int64 else near.to(layout.dtype)
+    numbers: Tensor = near.long() + rest.long() if layout.dtype == torch.int64 else near.to(layout.dtype)
     return numbers.reshape(len(digits), *layout.shape)
 
 
@@ -217,7 +217,7 @@ class _Inspection(TorchDispatchMode):
     """Stops a call at its first operator that could raise on some values, wait, or read a tensor of the host's."""
 
     def __init__(self, operands: Sequence[Tensor]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._own = {id(x): x for x in operands}
         self.harm: str | None = None
         self.refused = False
