@@ -175,6 +175,9 @@ class Moves:
             [move.function >= 0 and self.functions[move.function].consumed is not None for move in self.all], 1:
         ] /= 20
         named = [{(operand.relation, operand.place) for operand in move.operands} for move in self.all]
+        # The neighbours of a new node gain its relation, and so may come to count as that alternative.
+        gained = {function.relation for function in self.functions if function.effect is Effect.ADD}
+        made = [*self._made, *(self.relations[relation] in gained for _, relation in self._alternatives)]
         return Menu(
             symbols=tuple(names),
             moves=self.names,
@@ -186,7 +189,7 @@ class Moves:
             early=(self.choice != Choice.NONE)[:, None] & (np.arange(len(Timing)) != Timing.SETTLED),
             reads=np.array([[position in read for position in self.positions] for read in named], dtype=bool),
             has=np.array([[place < own[r] for r, place in self.positions] for own in places], dtype=bool),
-            made=self._made[symbols],
+            made=np.array(made, dtype=bool),
             priors=("a rule commits at one of a few given timings, and moves that read each neighbour are tried most",),
             lazy=lazy,
         )

@@ -39,7 +39,7 @@ class Menu:
     has: NDArray[np.bool_]
     """`[symbol, position]`: some node with that symbol has this neighbour."""
     made: NDArray[np.bool_]
-    """`[symbol]`: no example has it at first, but an operation may give it to a node."""
+    """`[symbol]`: an operation may give it to a node. The rule of any other matters only where it is there at first."""
     priors: tuple[str, ...] = ()
     """What these rules are given, and so need not find. It joins the contract of an agent that imitates them."""
     lazy: bool = False

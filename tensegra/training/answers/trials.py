@@ -63,7 +63,7 @@ class Trials:
         table = np.concatenate(counts).reshape(-1, symbols)
         order = table.sum(1).argsort(kind="stable")
         self._episodes, self.sizes = take(episodes, torch.from_numpy(order)), table.sum(1)[order]
-        self.contains, self.needy = table[order] > 0, ~filled & ~self.menu.made
+        self.contains, self.needy = table[order] > 0, ~filled & (table.any(0) | ~self.menu.made)
         self._known, self._figures = np.zeros(_REMEMBERED, dtype=np.uint64), np.zeros((3, _REMEMBERED))
 
     def __len__(self) -> int:

@@ -1,5 +1,6 @@
 import runpy
 from pathlib import Path
+from typing import Annotated
 
 import networkx as nx
 import numpy as np
@@ -11,6 +12,7 @@ from tensegra.envs.algorithms import AlgorithmsConfig, AlgorithmsEnv
 from tensegra.envs.program import ProgramEnv
 from tensegra.problems import ProblemEnv
 from tensegra.rollout import Episodes, Split, evaluate
+from tensegra.symbolic import Adds
 from tensegra.training.answers import polish
 from tensegra.training.answers.climb import reliability
 from tensegra.training.answers.edits import drawn
@@ -157,6 +159,22 @@ def test_a_remembered_trial_gives_what_playing_it_does_and_is_not_played_again(m
         remembered, fresh = (each.play(tables, examples, hasty=hasty) for each in (trials, Trials(env, 0, 40)))
         np.testing.assert_array_equal(list(vars(remembered).values()), list(vars(fresh).values()))
         assert 0 < sum(played) < (len(tables) - 12) * len(examples)
+
+
+def test_a_trial_is_not_remembered_across_a_rule_that_a_node_meets_only_when_the_graph_grows():
+    def grow(value: int) -> Annotated[int, Adds("q")]:
+        return value
+
+    def pair(relation, value):
+        nodes = [{"id": 0, "value": value}, {"id": 1, "answer": value}]
+        return {"directed": True, "nodes": nodes, "edges": [{"source": 1, "target": 0, "relation": relation}]}
+
+    env = ProblemEnv(Problem([grow], [pair("pq"[value % 2], value) for value in range(20)], [pair("p", 20)]))
+    trials, with_q = Trials(env, 0, 20), env.menu.symbols.index("with q")
+    examples, tables = np.flatnonzero(~trials.contains[:, with_q])[:1], Rules.resting(env.menu)[[0, 0]]
+    tables.move[:, 0] = tables.move[1, with_q] = env.menu.moves.index("grow(self)")
+    first, second = (trials.play(tables[[table]], examples).microsteps.item() for table in (0, 1))
+    assert first != second == Trials(env, 0, 20).play(tables[[1]], examples).microsteps.item()
 
 
 def test_polishing_on_a_few_examples_keeps_a_rule_that_only_the_others_need(monkeypatch):
