@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 OUTER = ("configs", "envs", "experiments", "audits")
 ALONE = ("attention", "symbolic", "inference", "halting")
 BELOW_ANALYSIS = ("runs", "problems", "intervals.py", "metrics.py")
-SHARED = ("batches", "documents", "errors", "jit", "options", "arguments", "registry", "taps")
+SHARED = ("batches", "documents", "errors", "jit", "options", "arguments", "registry", "taps", "transforms")
 
 
 def imported(source, depth):

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import torch
 from jaxtyping import Int64
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from tensegra.attention.graph import RuntimeGraph, live_places
 from tensegra.attention.grounding import IndexBinding
 from tensegra.attention.shapes import check_range
 from tensegra.errors import InputError
+from tensegra.transforms import is_transformed
 
 # The most paths in one call. This many take about 3 GB.
 MAX_PATHS = 20_000_000
@@ -31,8 +31,8 @@ class Paths(NamedTuple):
 
 
 def has_kernel(x: Tensor) -> bool:
-    """Whether a kernel can serve here: on the CPU, outside `torch.func` and forward-mode differentiation."""
-    return x.is_cpu and forward_ad._current_level < 0 and not torch._C._are_functorch_transforms_active()
+    """Whether a kernel can serve here: on the CPU, and under no transform."""
+    return x.is_cpu and not is_transformed()
 
 
 def list_paths(graph: RuntimeGraph, query: IndexBinding, key: IndexBinding) -> Paths:

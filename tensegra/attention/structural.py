@@ -18,6 +18,7 @@ from tensegra.attention.forms import Call, Form, costs, folded_widths, without_c
 from tensegra.attention.shapes import Axes
 from tensegra.attention.tiles import TiledAttention, Tiling, can_tile
 from tensegra.errors import InputError
+from tensegra.transforms import is_transformed
 
 _ARGUMENTS = (
     ("q", "batch head query dim", None),
@@ -203,6 +204,8 @@ def _form(call: Call) -> Form:
     if torch.compiler.is_compiling():
         return Form.FOLDED
     ranked = _ranked(call)
+    if ranked[0] is not Form.EXPLICIT and Form.EXPLICIT in ranked and is_transformed():
+        return Form.EXPLICIT  # It alone has a forward-mode derivative.
     return ranked[1] if ranked[0] is Form.TILED and not can_tile() else ranked[0]
 
 

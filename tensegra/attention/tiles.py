@@ -13,14 +13,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tensegra.transforms import has_memory, is_transformed
+
 # oneDNN lays out the keys afresh for each tile, which smaller tiles do not repay.
 TILE_LOGITS, MIN_ROWS = 2**19, 128
 
 
 def can_tile() -> bool:
-    """Not under `torch.func`, nor when the caller has switched oneDNN or fused attention off."""
+    """Not under a transform, nor when the caller has switched oneDNN or fused attention off."""
     enabled = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
-    return bool(enabled) and torch.backends.cuda.flash_sdp_enabled() and not torch._C._are_functorch_transforms_active()
+    return bool(enabled) and torch.backends.cuda.flash_sdp_enabled() and not is_transformed()
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,8 @@ class TiledAttention(torch.autograd.Function):
     def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
         tiling, saved, needs = ctx.tiling, ctx.saved_tensors, ctx.needs_input_grad[1:]
         inputs, held = saved[:6], iter(saved[6:])
-        if torch.is_grad_enabled():
-            return None, *_differentiable_gradients(tiling, inputs, needs, pull)
+        if (graph := torch.is_grad_enabled()) or not has_memory(pull):
+            return None, *_plain_gradients(tiling, inputs, needs, pull, graph)
         (q, k, v, query_binding, mixed, key_binding), dim = inputs, inputs[0].shape[3]
         grads: list[Any] = [torch.zeros_like(x) if need else None for x, need in zip(inputs, needs, strict=True)]
         to_q, to_k, to_v, to_query_binding, to_mixed, to_key_binding = grads
@@ -117,17 +119,18 @@ class TiledAttention(torch.autograd.Function):
         return None, *grads
 
 
-def _differentiable_gradients(
-    tiling: Tiling, inputs: tuple[Tensor, ...], needs: tuple[bool, ...], pull: Tensor
+@torch.enable_grad()
+def _plain_gradients(
+    tiling: Tiling, inputs: tuple[Tensor, ...], needs: tuple[bool, ...], pull: Tensor, graph: bool
 ) -> list[Tensor | None]:
-    """For a second derivative: by autograd, through all the logits at once."""
+    """For a second derivative or a batch of gradients: by autograd, through all the logits at once."""
     q, k, v, query_binding, mixed, key_binding = views = [x.view_as(x) for x in inputs]  # Two may be one tensor.
     logits = tiling.scale * q @ k.mT + query_binding[:, None] @ mixed @ key_binding[:, None].mT
     logits = logits if tiling.factor is None else logits * tiling.factor
     allowed = torch.ones_like(logits, dtype=torch.bool).tril() if tiling.causal else tiling.allowed
     logits = logits if allowed is None else logits.masked_fill(~allowed, torch.finfo(q.dtype).min / 2)
     wanted = list(compress(views, needs))
-    found = iter(torch.autograd.grad(logits.softmax(-1) @ v, wanted, pull, create_graph=True))
+    found = iter(torch.autograd.grad(logits.softmax(-1) @ v, wanted, pull, create_graph=graph))
     return [next(found) if need else None for need in needs]
 
 

@@ -22,12 +22,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 
 from tensegra.errors import InputError
 from tensegra.inference.arrays import MAX_ENTRIES
 from tensegra.inference.model import GenerativeModel, Layout
 from tensegra.inference.objective import Objective
+from tensegra.transforms import has_memory, is_watched
 
 MAX_STATES, MAX_OBSERVATIONS, MAX_ACTIONS = 256, 128, 256
 # A thread is worth waking for about this many predicted outcomes.
@@ -54,7 +54,7 @@ def compiled_step(
     `happened` is the action and the observation to filter first, or empty.
     """
     discount, beta, cost, dtype = objective.gamma, objective.epistemic_weight, objective.charge, model.dtype
-    if _transformed() or not (type(discount) is type(beta) is type(mixing) is float and 0 <= mixing <= 1):
+    if is_watched() or not (type(discount) is type(beta) is type(mixing) is float and 0 <= mixing <= 1):
         return None
     if type(belief) not in _PLAIN_TENSORS or model.available is not None or objective.novelty:
         return None
@@ -91,15 +91,6 @@ def compiled_step(
         return results
     except InputError:  # The plain path says which value is at fault.
         return None
-
-
-def _transformed() -> bool:
-    return (
-        torch.compiler.is_compiling()
-        or forward_ad._current_level >= 0
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack() > 0
-    )
 
 
 class _Launch:
@@ -188,8 +179,7 @@ class _Step(torch.autograd.Function):
     def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
         launch, numbers, plain, model, horizon = ctx.settings
         given, wanted, graph = ctx.saved_tensors, ctx.needs_input_grad[1:], torch.is_grad_enabled()
-        # A gradient that is batched, as for a vectorised Jacobian, has no storage.
-        if not (graph or _transformed()) and all(slope is None or torch._C._has_storage(slope) for slope in upstream):
+        if not (graph or is_watched()) and all(slope is None or has_memory(slope) for slope in upstream):
             return None, *launch.backward(given, numbers, upstream, wanted)
 
         with torch.enable_grad():

@@ -127,6 +127,20 @@ def test_tiles_give_way_to_torch_func():
     assert_close(slope(tensors["strength"]), torch.autograd.grad(reference(**tensors).sum(), tensors["strength"])[0])
 
 
+@pytest.mark.usefixtures("tiled")
+@pytest.mark.parametrize("strategy", ["reverse-mode", "forward-mode"])
+def test_a_vectorised_jacobian_where_tiles_are_cheapest(strategy, monkeypatch):
+    monkeypatch.setattr(structural, "_ranked", lambda call: [Form.TILED, Form.FOLDED, Form.EXPLICIT])
+    tensors = in_float32(inputs())
+
+    def jacobian(attend):
+        return torch.autograd.functional.jacobian(
+            lambda q: attend(**tensors | {"q": q}), tensors["q"], vectorize=True, strategy=strategy
+        )
+
+    assert_close(jacobian(structural_attention), jacobian(reference))
+
+
 @pytest.mark.usefixtures("every_form")
 @both_paths
 @pytest.mark.parametrize(("queries", "sink"), [(5, False), (9, False), (7, True)])

@@ -72,6 +72,12 @@ def test_a_gradient_through_the_posterior_alone():
     assert_close(*(torch.autograd.grad(results[1].square().sum(), leaves[:3]) for results in both))
 
 
+def test_a_gradient_of_zeros_that_has_no_memory():
+    step, leaves = arguments()
+    slopes = torch.autograd.grad(compiled_step(_plain_step, *step)[0].sgn().sum(), leaves)
+    assert not any(slope.any() for slope in slopes)
+
+
 def test_strided_arrays_and_gradients_for_only_some():
     (model, belief, happened, *rest), leaves = arguments(batch=(4,))
     A = model.A[0].detach().T.contiguous().T
