@@ -24,7 +24,8 @@ from tensegra.envs.probe import ProbeEnv
 from tensegra.envs.program import ProgramEnv
 from tensegra.governor import Governor
 from tensegra.halting import MaxTotalSteps
-from tensegra.inference import objective, open_loop
+from tensegra.inference import decide, objective, open_loop
+from tensegra.inference.compiled import Stepper
 from tensegra.pretrained import StructuralTransformer
 from tensegra.rollout import Episodes, evaluate
 
@@ -54,6 +55,13 @@ def reading(tokens, entities):
 def playing(env):
     agent = active_inference(env)
     return lambda: evaluate(env, agent, Episodes.range(64), halting=MaxTotalSteps(4))
+
+
+def plain_step(stepper, belief, action, observation):
+    """The engine takes its plain path for a belief that is no tensor."""
+    model, *settings = stepper.arguments
+    step = decide(model, belief, action, observation, *settings)
+    return step.belief.tolist(), step.expected_free_energy.tolist()
 
 
 def deciding(governor):
@@ -88,7 +96,11 @@ def headline() -> Iterator[Row]:
         ("Tiled attention: training the language model, 2,048 tokens, 128 entities", reading(2048, 128), NEVER_TILED),
         ("B folded into A: the active inference agent on the public model of probe", playing(ProbeEnv()), UNFOLDED),
         ("The compiled planner: the learned agent on programs", playing(ProgramEnv()), UNCOMPILED),
-        ("The compiled planner: decisions of the governor", deciding(Governor()), UNCOMPILED),
+        (
+            "The compiled planner: decisions of the governor",
+            deciding(Governor()),
+            patch.object(Stepper, "__call__", plain_step),
+        ),
     ):
         yield gain(name, work, under(removal, work))
 

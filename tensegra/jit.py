@@ -23,7 +23,7 @@ import struct
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from functools import cache, partialmethod
+from functools import cache, partial, partialmethod
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -336,10 +336,11 @@ def launch(kernel: Callable[..., None], count: int, parts: int, **arguments: Any
     _run(_compile(kernel, tuple(signature)), count, parts, (ctypes.c_int64 * len(slots))(*slots))
 
 
-def bind(kernel: Callable[..., None], arrays: Any, numbers: Any, **constants: Any) -> Callable[..., None]:
+def bind(kernel: Callable[..., None], arrays: Any, numbers: Any, **constants: Any) -> Callable[..., Any]:
     """`launch`, with less overhead. `arrays` and `numbers` give each one's dtype by name.
 
-    The result takes `count`, `parts`, the arrays and the numbers. To the kernel an array is flat, and None is empty.
+    The result takes `count`, `parts`, the arrays and the numbers, and gives a call that may be repeated for as long as
+    the caller keeps those arrays alive. To the kernel an array is flat, and None is empty.
     The kernel goes straight to the code generator, since LLVM's optimiser would undo `Value._widened`.
     """
     signature = [(name, dtype, ()) for name, dtype in arrays.items()]
@@ -348,15 +349,15 @@ def bind(kernel: Callable[..., None], arrays: Any, numbers: Any, **constants: An
     layout = struct.Struct("8x" + "qq" * len(arrays) + "".join("dq"[kind is torch.long] for kind in numbers.values()))
     new_frame, fill = ctypes.c_int64 * (layout.size // 8), layout.pack_into
 
-    def call(count: int, parts: int, tensors: Any, values: Any) -> None:
+    def prepare(count: int, parts: int, tensors: Any, values: Any) -> Callable[[], None]:
         slots, frame = [], new_frame()
         for tensor in tensors:
             slots.append(0 if tensor is None else tensor.data_ptr())
             slots.append(0 if tensor is None else tensor.numel())
         fill(frame, 0, *slots, *values)
-        _run(compiled, count, parts, frame)
+        return partial(_run, compiled, count, parts, frame)
 
-    return call
+    return prepare
 
 
 def _run(compiled: _Compiled, count: int, parts: int, frame: Any) -> None:
@@ -364,8 +365,9 @@ def _run(compiled: _Compiled, count: int, parts: int, frame: Any) -> None:
         compiled.function(0, count, frame)
     elif _PARALLEL_FOR(0, count, -(-count // parts), compiled.function, frame):
         raise RuntimeError("torch could not start its threads")
-    if frame[0]:
-        raise InputError(compiled.messages[frame[0] - 1])
+    if failure := frame[0]:
+        frame[0] = 0
+        raise InputError(compiled.messages[failure - 1])
 
 
 def _trace(kernel: Callable[..., None], signature: tuple[Any, ...]) -> tuple[str, list[str]]:

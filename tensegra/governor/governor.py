@@ -231,10 +231,9 @@ class Governor:
 
     def _set_belief(self, belief: Belief) -> None:
         self._belief = belief
-        self._probabilities = probabilities = belief.tolist()
-        self._regime: int = probabilities.index(max(probabilities))
+        self._regime: int = belief.index(max(belief))
         entropy = 0.0
-        for probability in probabilities:
+        for probability in belief:
             if probability:
                 entropy -= probability * log(probability)
         self._entropy = entropy
@@ -250,7 +249,7 @@ class Governor:
         self._free_energy, self._policy = scores, scores.index(min(scores))
 
     def _state(self) -> State:
-        probabilities, goal, episode = self._probabilities, self._model.goal, self._episode
+        probabilities, goal, episode = self._belief, self._model.goal, self._episode
         # Spelt out, as `dict(zip(...))` would add a tenth to a decision's time.
         q0, q1, q2, q3, q4, q5 = probabilities
         r0, r1, r2, r3, r4, r5 = _REGIME_NAMES
@@ -273,7 +272,7 @@ class Governor:
 
     def _serialize(self) -> dict[str, Any]:
         return {
-            "belief": self._probabilities if self._has_observed else None,
+            "belief": self._belief if self._has_observed else None,
             "entropy_velocity": self._velocity,
             "episode": _EPISODE.dump_python(self._episode),
             "model": self._model.serialize(),
@@ -282,7 +281,7 @@ class Governor:
     def _restore(self, saved: dict[str, Any]) -> None:
         model, episode = RegimeModel(self.config, saved["model"]), _EPISODE.validate_python(saved["episode"])
         begun, velocity = saved["belief"] is not None, real_number("entropy_velocity", saved["entropy_velocity"], -2, 2)
-        belief = distribution("belief", saved["belief"], len(REGIMES)) if begun else model.start
+        belief = distribution("belief", saved["belief"], len(REGIMES)).tolist() if begun else model.start
         self._model, self._episode, self._has_observed, self._velocity = model, episode, begun, velocity
         self._set_belief(belief)
         self._plan(self._looping_policy())

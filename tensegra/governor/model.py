@@ -19,11 +19,11 @@ from tensegra.inference import (
     GenerativeModel,
     Objective,
     action_log_probabilities,
-    decide,
     expected_free_energy,
     infer,
 )
 from tensegra.inference.arrays import as_tensor, check_finite, check_non_negative
+from tensegra.inference.compiled import Stepper
 from tensegra.options import real_number, whole_number
 
 FORMAT = 1
@@ -65,8 +65,8 @@ _RANGES = {
     "forgetting": (0, 1),
 }
 _MOST_COUNTS = 1e15
-Belief = Tensor
-"""`[regime]`, in double precision."""
+Belief = list[float]
+"""The probability of each regime."""
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ class RegimeModel:
         # Its arrays have been checked once. Every later model is derived from them.
         self._given = given = config.model().replace(validate=False)
         self._cost = torch.from_numpy(np.dot(config.cost_weights, config.costs)).to(given.dtype)
-        self._objective, self._mixing = Objective(config.discount, config.beta), float(config.mixing)
+        self._objective = Objective(config.discount, config.beta)
         penalties = config.loop_penalty * torch.eye(len(POLICIES), dtype=given.dtype)
         self._penalised = [Objective(config.discount, config.beta, loop_penalty=penalty) for penalty in penalties]
         self._prior = self._counts = Dirichlet.around(given, config.concentration, "AB")
@@ -163,7 +163,7 @@ class RegimeModel:
         self.goal = index_of(Regime, "goal", config.goal)
         each = len(POLICIES) ** (config.horizon - 1)
         self._starting_with = [slice(policy * each, (policy + 1) * each) for policy in range(len(POLICIES))]
-        self.start: Belief = given.D[0]
+        self.start: Belief = given.D[0].tolist()
         if saved is not None:
             self._restore(saved)
         self._prepare()
@@ -171,17 +171,16 @@ class RegimeModel:
     def observe(self, belief: Belief, policy: int | None, observation: int) -> tuple[Belief, list[float]]:
         """The belief after a policy and an observation, and its `plan`. With no policy, no time has passed."""
         if policy is not None:
-            config = self.config
-            step = decide(self.engine, belief, policy, observation, config.horizon, self._objective, self._mixing)
-            return step.belief, self._by_policy(step.expected_free_energy)
+            belief, scores = self._step(belief, policy, observation)
+            return belief, self._by_policy(scores)
         # `unknown` may be equally likely in every regime.
         if observation != UNKNOWN or len(set(self.config.A[UNKNOWN])) > 1:
-            belief = infer(self.engine, belief, observation)
+            belief = infer(self.engine, belief, observation).tolist()
         return belief, self.plan(belief)
 
     def plan(self, belief: Belief, looping: int | None = None) -> list[float]:
         """For each policy, the least expected free energy of a plan that starts with it."""
-        return self._by_policy(self._scores(belief, looping))
+        return self._by_policy(self._scores(belief, looping).tolist())
 
     def probabilities(self, belief: Belief, looping: int | None = None) -> list[float]:
         """The posterior over policies, at the config's precision."""
@@ -190,11 +189,11 @@ class RegimeModel:
 
     def _scores(self, belief: Belief, looping: int | None) -> Tensor:
         objective = self._objective if looping is None else self._penalised[looping]
-        return expected_free_energy(self.engine, belief, self.config.horizon, objective)
+        return expected_free_energy(self.engine, torch.from_numpy(np.array(belief)), self.config.horizon, objective)
 
-    def _by_policy(self, scores: Tensor) -> list[float]:
-        plans = scores.tolist()
-        return [min(plans[starting]) for starting in self._starting_with]
+    def _by_policy(self, scores: list[float]) -> list[float]:
+        first, second, third, fourth = self._starting_with
+        return [min(scores[first]), min(scores[second]), min(scores[third]), min(scores[fourth])]
 
     def set_goal(self, goal: int) -> None:
         self.goal = goal
@@ -239,3 +238,4 @@ class RegimeModel:
         # A policy's cost, and the drift that it is expected to leave, are both charged as negative reward.
         R = given.R - self._cost - config.drift_weight * (1 - B[self.goal])
         self.engine = given.replace(A=A, B=B, C=given.C[0] + self._preference_shift, R=R)
+        self._step = Stepper(self.engine, config.horizon, self._objective, config.mixing)

@@ -93,6 +93,38 @@ def compiled_step(
         return None
 
 
+class Stepper:
+    """`decide` for one agent with a fixed model, in lists. It keeps its buffers, which saves most of the time.
+
+    The model and the objective must suit the kernel, and there can be no cost. It serves one thread at a time.
+    """
+
+    def __init__(self, model: GenerativeModel, horizon: int, objective: Objective, mixing: float) -> None:
+        self.arguments = model, horizon, objective, mixing
+        launch = _launch(model.dtype, model.layout, torch.Size(model.states), horizon)
+        unsuited = model.available, objective.charge, objective.novelty
+        if launch is None or not model.A[0].is_cpu or any(part is not None for part in unsuited):
+            raise InputError(f"the compiled planner does not serve {model} with this objective")
+        given = [x if x is None else x.detach().contiguous() for x in (*model.A, *model.B, *model.C, model.R)]
+        belief, posterior, scores = map(model.A[0].new_empty, (model.states, model.states, launch.scores))
+        action, observation, best = indices = torch.zeros(3, dtype=torch.long, device="cpu")
+        self._arrays = belief, *given, None, action, observation, scores, posterior, best
+        numbers = bool(model.validate), float(objective.gamma), float(objective.epistemic_weight), float(mixing)
+        self._call = launch.prepare(self._arrays, numbers)
+        self._views = [buffer.numpy() for buffer in (belief, indices, posterior, scores)]
+
+    def __call__(self, belief: list[float], action: int, observation: int) -> tuple[list[float], list[float]]:
+        """The posterior, and G of every policy."""
+        given, indices, posterior, scores = self._views
+        given[:], indices[0], indices[1] = belief, action, observation
+        self._call()
+        return posterior.tolist(), scores.tolist()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy needs buffers of its own."""
+        return Stepper, self.arguments
+
+
 class _Launch:
     """The kernels and the sizes for one shape of model and of batch. Each kernel is compiled when first called for."""
 
@@ -113,8 +145,12 @@ class _Launch:
             arrays = *given, *results
         else:
             results, arrays = (scores,), (*given, None, None, scores, None, None)
-        self._forward(self._count, self._parts, arrays, self._numbers + numbers)
+        self.prepare(arrays, numbers)()
         return results
+
+    def prepare(self, arrays: Sequence[Any], numbers: tuple[Any, ...]) -> Callable[[], None]:
+        call: Callable[[], None] = self._forward(self._count, self._parts, arrays, self._numbers + numbers)
+        return call
 
     def backward(
         self, given: Sequence[Any], numbers: tuple[Any, ...], upstream: Sequence[Any], wanted: Sequence[bool]
@@ -124,18 +160,18 @@ class _Launch:
         d_posterior = None if len(upstream) == 1 or upstream[1] is None else upstream[1].contiguous()
         absent = [None] * (len(_FLOATS) + 2 - len(given))
         arrays = *given, *absent, d_scores, d_posterior, *found[: len(_FLOATS)]
-        self._backward(self._count, 1, arrays, self._numbers + numbers)
+        self._backward(self._count, 1, arrays, self._numbers + numbers)()
         return found
 
     @cached_property
-    def _forward(self) -> Callable[..., None]:
+    def _forward(self) -> Callable[..., Any]:
         return self._bind("forward", {"scores": self._dtype, "posterior": self._dtype, "best": torch.long})
 
     @cached_property
-    def _backward(self) -> Callable[..., None]:
+    def _backward(self) -> Callable[..., Any]:
         return self._bind("backward", {f"d_{name}": self._dtype for name in ("scores", "posterior", *_FLOATS)})
 
-    def _bind(self, name: str, results: dict[str, torch.dtype]) -> Callable[..., None]:
+    def _bind(self, name: str, results: dict[str, torch.dtype]) -> Callable[..., Any]:
         from tensegra import jit
         from tensegra.inference import kernel
 

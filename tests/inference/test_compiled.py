@@ -1,3 +1,4 @@
+import copy
 import itertools
 import math
 
@@ -7,7 +8,7 @@ from torch.testing import assert_close
 
 from tensegra.errors import InputError
 from tensegra.inference import GenerativeModel, Objective, compiled, decide, expected_free_energy
-from tensegra.inference.compiled import compiled_step
+from tensegra.inference.compiled import Stepper, compiled_step
 from tensegra.inference.open_loop import _plain_step
 
 NAMES = ("A", "B", "C", "R", "cost")
@@ -137,6 +138,18 @@ def test_an_index_out_of_range_is_never_read_though_values_go_unchecked():
     (model, belief, _, *rest), _ = arguments(batch=(1,))
     for happened in itertools.permutations([0, torch.tensor([10**9])]):
         assert compiled_step(_plain_step, model.replace(validate=False), belief, happened, *rest) is None
+
+
+def test_a_stepper_and_its_copy_decide_as_the_plain_path_does_even_after_a_mistake(make_model):
+    model, objective = make_model([3], [4], [2]), Objective(0.9, 0.5)
+    stepper = Stepper(model, 2, objective, 0.1)
+    with pytest.raises(InputError, match="out of range"):
+        stepper([1.0, 0.0, 0.0], 2, 0)
+    for step, belief in ((stepper, [0.2, 0.3, 0.5]), (copy.deepcopy(stepper), [0.0, 1.0, 0.0])):
+        plain = decide(model, belief, 1, 3, 2, objective, 0.1)
+        assert_close(step(belief, 1, 3), (plain.belief.tolist(), plain.expected_free_energy.tolist()))
+    with pytest.raises(InputError, match="does not serve"):
+        Stepper(model, 2, Objective(cost=[0, 1]), 0.1)
 
 
 def test_a_model_made_in_inference_mode_still_gives_the_gradient_of_a_belief(make_model, make_belief):
