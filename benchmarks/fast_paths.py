@@ -20,7 +20,6 @@ from tensegra.attention import RuntimeGraph, structural
 from tensegra.attention.forms import Form
 from tensegra.envs.dynamics import DynamicsConfig, DynamicsTask
 from tensegra.envs.dynamics.forecaster import Forecaster
-from tensegra.envs.probe import ProbeEnv
 from tensegra.envs.program import ProgramEnv
 from tensegra.governor import Governor
 from tensegra.halting import MaxTotalSteps
@@ -52,8 +51,8 @@ def reading(tokens, entities):
     )
 
 
-def playing(env):
-    agent = active_inference(env)
+def playing():
+    agent = active_inference(env := ProgramEnv())
     return lambda: evaluate(env, agent, Episodes.range(64), halting=MaxTotalSteps(4))
 
 
@@ -94,8 +93,12 @@ def headline() -> Iterator[Row]:
         ("Explicit attention: training the language model, 512 tokens, 256 entities", reading(512, 256), ALWAYS_FOLDED),
         ("Folded attention: training the language model, 512 tokens, 8 entities", reading(512, 8), NEVER_FOLDED),
         ("Tiled attention: training the language model, 2,048 tokens, 128 entities", reading(2048, 128), NEVER_TILED),
-        ("B folded into A: the active inference agent on the public model of probe", playing(ProbeEnv()), UNFOLDED),
-        ("The compiled planner: the learned agent on programs", playing(ProgramEnv()), UNCOMPILED),
+        (
+            "B folded into A: the learned agent on programs, in torch as on a GPU",
+            under(UNCOMPILED, playing()),
+            UNFOLDED,
+        ),
+        ("The compiled planner: the learned agent on programs", playing(), UNCOMPILED),
         (
             "The compiled planner: decisions of the governor",
             deciding(Governor()),

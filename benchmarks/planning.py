@@ -213,8 +213,12 @@ def headline(
             agent, faster, _ = means({size: found[size] for size in SIZES})
             yield Row(f"Planning: speed against pymdp's Agent, mean of {len(SIZES)} sizes", agent, at_least=15)
             yield Row("Planning: the same against its faster form, mostly vmap", faster, at_least=15)
-        yield Row(f"{case.title}, new each time: mean of {len(found)} sizes", means(found)[2])
-        yield Row("The worst size, fixed or new", min(min(speeds(times)) for times in found.values()), at_least=1)
+        yield Row(f"Planning. {case.title}, new each time: mean of {len(found)} sizes", means(found)[2])
+        yield Row(
+            "Planning. The worst of those, fixed or new",
+            min(min(speeds(times)) for times in found.values()),
+            at_least=1,
+        )
 
 
 def main() -> int:
