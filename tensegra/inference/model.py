@@ -26,6 +26,10 @@ class GenerativeModel:
 
     Any array may have one more axis in front, giving each row of a batch its own model.
 
+    An array with a row axis must be a tensor or a NumPy array, since a deeper nested list means a list of arrays. A
+    tensor that requires a gradient is kept by reference, so the model follows an optimiser. For a new model at every
+    step, pass `validate=False`. Every plan starts at time 0 of C: to follow an episode's clock, plan under `later(t)`.
+
     Args:
         A: Likelihood `[observation, *states]`, or a list with one for each modality.
         B: Transitions `[next, *states, *controls]`, or a list with one for each factor.

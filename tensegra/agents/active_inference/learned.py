@@ -80,6 +80,11 @@ class LearnedAgent(nn.Module, Pretrained):
 
     Every candidate shares the one model. Its factors are independent, each with a modality of its own, so their free
     energies add up, and the engine treats them as the rows of a one-factor model: in one pass, and exactly.
+
+    The trainer's loss flows through G and the filter into the encoder, and variational free energy fits the model to
+    the encoder's outcomes. C and R are free parameters. At depth 1, G is a learned linear function of the belief, plus
+    the information term. The agent predicts with the option that it chose itself: it learns from the verdicts that a
+    commit was withheld, but is not told of any other change to its action.
     """
 
     _saved_as = (("name", "active_inference"), ("model", "learned"), ("fit", "policy"))

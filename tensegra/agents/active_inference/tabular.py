@@ -64,6 +64,11 @@ class TabularAgent(nn.Module, Pretrained):
     true ones. Where a cue is exact, they may stand for what the agent knows, with the hidden cause drawn when the cue
     is read. Fully observed leaves are then the closed-loop values, and the agent looks with a `beta` of 0. Where
     evidence must be gathered, the states hold the cause itself, and such leaves never pay for a look.
+
+    Features that never change within an episode add to each action's reward linearly, and are no part of the state, so
+    it cannot pursue a goal that only they name. G is in units of the root mean square reward of the first episodes, and
+    `beta` in those units a nat. Too high a `beta` makes it seek what is merely random. Where rewards come long after
+    their causes, use `leaves=fully_observed`.
     """
 
     sites: tuple[str, ...] = (Site.TOKENS, PRIOR, BELIEF, EXPECTED_FREE_ENERGY, Site.POLICY)
