@@ -67,8 +67,7 @@ class TabularAgent(nn.Module, Pretrained):
 
     Features that never change within an episode add to each action's reward linearly, and are no part of the state, so
     it cannot pursue a goal that only they name. G is in units of the root mean square reward of the first episodes, and
-    `beta` in those units a nat. Too high a `beta` makes it seek what is merely random. Where rewards come long after
-    their causes, use `leaves=fully_observed`.
+    `beta` in those units a nat. Too high a `beta` makes it seek what is merely random.
     """
 
     sites: tuple[str, ...] = (Site.TOKENS, PRIOR, BELIEF, EXPECTED_FREE_ENERGY, Site.POLICY)
