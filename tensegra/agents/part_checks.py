@@ -38,7 +38,7 @@ def check_parts(env: Env, agent: WorkspaceAgent) -> None:
     - Padding: rows that are not present change nothing in the others.
     - Order: shuffling the rows shuffles the results, and changes nothing else.
     - Batch: an episode's results do not depend on the episodes beside it.
-    - Reach: if every part says that it is `local`, a change in one row spreads only along the edges, one for each read.
+    - Reach: if every part is declared `Local`, a change in one row spreads only along the edges, one for each read.
     """
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(0)

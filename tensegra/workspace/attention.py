@@ -23,7 +23,7 @@ _STRENGTH = 2.0
 class RelationAttention(EdgeAttention):
     """Each row reads its neighbours in the graph, through one head for each relation and one for each inverse."""
 
-    local = True
+    reads_locally = True
     priors = ("attention reaches graph neighbours only", "one attention head a relation and an inverse relation")
 
     def __init__(self, spec: Spec, width: int, aggregation: Aggregation = "softmax") -> None:
@@ -52,7 +52,7 @@ class RelationAttention(EdgeAttention):
 class NoAttention(nn.Module):
     """No row reads another, so a microstep costs nothing for each edge."""
 
-    local = True
+    reads_locally = True
     priors = ("no row of the workspace reads another",)
 
     @costs(lambda *arguments: 0)

@@ -16,7 +16,7 @@ class WorkspaceCell(nn.Module):
     it was shown once.
     """
 
-    local = True
+    reads_locally = True
     autocast_methods = compiled_methods = ("update",)
 
     def __init__(self, width: int, expansion: int = 2) -> None:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Array = NDArray[Any]
+# In bytes. A smaller tensor is copied in less time than the bookkeeping takes.
+_WORTH_REUSING = 2**17
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,15 @@ class Copies:
 
     def replacing(self, name: str, whole: Tensor, rows: NDArray[np.int64], values: Array) -> Tensor:
         """`whole`, `[*row, ...]`, with `values`, `[len(rows), ...]`, in these flat rows."""
-        source, (older, last) = whole.numpy(), self._made.pop(name, (None, None))
+        source = whole.numpy()
+        shape = (math.prod(source.shape[: source.ndim + 1 - values.ndim]), *values.shape[1:])
+        if source.nbytes < _WORTH_REUSING:
+            array = source.copy()
+            array.reshape(shape)[rows] = values
+            return torch.from_numpy(array)
+        older, last = self._made.pop(name, (None, None))
         if last is not None and not np.may_share_memory(last.array, source):
             last = None
-        shape = (math.prod(source.shape[: source.ndim + 1 - values.ndim]), *values.shape[1:])
         if older is None or last is None or older.lent() is not None:
             array = source.copy()
         else:

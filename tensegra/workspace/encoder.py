@@ -11,7 +11,7 @@ from tensegra.workspace.flops import costs, row_wise
 class ReturnEncoder(nn.Module):
     """Gives each row its own candidate's return: at every later microstep if `hold`, else only as it arrives."""
 
-    local = True
+    reads_locally = True
 
     def __init__(self, return_width: int, width: int, *, hold: bool = True) -> None:
         super().__init__()

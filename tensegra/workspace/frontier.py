@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,10 +44,12 @@ MIN_ROWS = 1024
 """No row rests in a smaller episode, where that would save nothing."""
 # What a window costs, counted in rows of a dense microstep: for cutting and pasting, and for each row of its own.
 _COST, _ROW_COST = 768, 1.5
+# A few changed rows are joined by their neighbours, up to this many, so that one window serves for several microsteps.
+_SLACK = 64
 # A row that would commit or stop with this probability does not rest, since a slow drift may yet decide it.
 _IDLE = 0.01
 _ROW_HEADS = ("operation", "fit", "row_stop", "report", "hints", "readout")
-_ROW_CHOICES = ("operation", "operands", "commit", "report", "readout")
+_ROW_CHOICES = ("operation", "commit", "report", "readout")
 
 
 def may_rest(agent: nn.Module, observation: Observation, context: Context) -> bool:
@@ -87,7 +89,7 @@ def on_frontier(
         tolerance: The length of the longest step of a row's state that does not count as a change.
     """
     last: _Last | None = memory.last if memory.last is not None and memory.last.led_to(observation, memory) else None
-    window = last and last.window(observation, depth)
+    window, own = None if last is None else last.window_for(observation, depth), None
     if last is None or window is None:
         decision = microstep(observation, replace(memory, last=None), context)
         # A microstep that has grounded is none to repeat, since its flops include the grounding's.
@@ -95,12 +97,14 @@ def on_frontier(
             return decision
         restless = _restless(memory, decision, tolerance)
     elif len(window.frontier):
-        before, part = window.act(microstep, observation, memory, context)
-        decision, restless = window.pasted(last.decision, part), window.rows[_restless(before, part, tolerance)]
+        before = last.own if window is last.window and last.own else window.cut_from(memory)
+        part = window.act(microstep, observation, before, context)
+        decision, own = window.pasted(last.decision, part, last.copies), part.memory
+        restless = window.rows[_restless(before, part, tolerance)]
     else:
         decision, restless = last.decision, window.frontier
-    links = _Links(decision.memory.edges or decision.memory.neighbours) if last is None else last.links
-    now = _Last(observation, decision, restless, links, Copies() if last is None else last.copies)
+    links, copies = (last.links, last.copies) if last else (_Links(memory.edges or memory.neighbours), Copies())
+    now = _Last(observation, decision, restless, window, own, links, copies)
     return replace(decision, memory=replace(decision.memory, last=now))
 
 
@@ -132,6 +136,9 @@ class _Last:
     observation: Observation
     decision: Decision
     restless: Indices
+    window: "_Window | None"
+    own: Memory | None
+    """The window's memory."""
     links: _Links
     copies: Copies
 
@@ -143,65 +150,95 @@ class _Last:
         same_fields = _shown(self.observation).keys() == _shown(observation).keys()
         return same_rows and same_fields and memory.shown is not None and memory.shown.still(observation)
 
-    def window(self, observation: Observation, depth: int) -> "_Window | None":
+    def window_for(self, observation: Observation, depth: int) -> "_Window | None":
         """Around what has changed since. None if a dense microstep would be as quick."""
-        memory, present = self.decision.memory, observation.present.numpy()
-        reached = (present & [[np.count_nonzero(episode) < MIN_ROWS] for episode in present]).flatten()
-        reached[self.restless] = True
-        before, now = _shown(self.observation), _shown(observation)
-        if "arrived" in now:  # Where nothing has arrived the content is zeros, and need not be compared.
-            reached |= now["arrived"].numpy().ravel()
-            del before["content"], now["content"]
-        reached[_differing(before.values(), now.values())] = True
+        memory, reached = self.decision.memory, self._changed(observation)
         # A change travels one edge each time that the rows read, and one more to a row that may point at it.
         reads, points = depth * (memory.edges is not None), int(memory.neighbours is not None)
-        steps = [self.links.readers_of] * (reads + points) + [self.links.read_by] * max(reads, points)
-        rings = [np.flatnonzero(reached)]
+        core = np.flatnonzero(reached)
+        if 0 < len(core) <= _SLACK and reads + points:
+            if self.window and len(self.window.core) <= _SLACK and reached[self.window.core].sum() == len(core):
+                return self.window
+            while len(core) < len(wider := np.union1d(core, self.links.readers_of(core))) <= _SLACK:
+                core = wider
+            reached[core] = True
+        steps, rings = [self.links.readers_of] * (reads + points) + [self.links.read_by] * max(reads, points), [core]
         while _COST + _ROW_COST * len(rings[-1]) < len(reached):
             if not steps:
-                return _Window(rings[reads + points], rings[max(0, len(rings) - 2)], rings[-1], self.copies)
+                return _Window(core, rings[reads + points], rings[max(0, len(rings) - 2)], rings[-1])
             reached[steps.pop(0)(rings[-1])] = True
             rings.append(np.flatnonzero(reached))
         return None
+
+    def _changed(self, observation: Observation) -> NDArray[np.bool_]:
+        """Which rows have changed, are restless, or are of a small episode."""
+        present, before, now = observation.present.numpy(), _shown(self.observation), _shown(observation)
+        changed: NDArray[np.bool_] = (present & [[np.count_nonzero(one) < MIN_ROWS] for one in present]).flatten()
+        changed[self.restless] = True
+        if "arrived" in now:  # Where nothing has arrived the content is zeros, and need not be compared.
+            changed |= now["arrived"].numpy().ravel()
+            del before["content"], now["content"]
+        changed[_differing(before.values(), now.values())] = True
+        return changed
 
 
 @dataclass(frozen=True, eq=False)
 class _Window:
     """The frontier with all that it reads, as one episode. Each set of rows is sorted, and holds the one before it."""
 
+    core: Indices
+    """It serves for a change in any of these."""
     frontier: Indices
     readers: Indices
     """The rows that keep their edges. The others are only read."""
     rows: Indices
-    copies: Copies
+
+    def cut_from(self, memory: Memory) -> Memory:
+        state, held = self._cut(memory.state), pytree.tree_map_only(Tensor, self._cut, memory.held)
+        return Memory(state, neighbours=self._edges(memory.neighbours), edges=self._edges(memory.edges), held=held)
 
     def act(
-        self, microstep: Callable[..., Decision], observation: Observation, memory: Memory, context: Context
-    ) -> tuple[Memory, Decision]:
-        """The window's own memory, and its decision from there."""
+        self, microstep: Callable[..., Decision], observation: Observation, own: Memory, context: Context
+    ) -> Decision:
+        """A microstep of the window alone, in which only the frontier's state moves."""
         shown: dict[str, Any] = {name: self._cut(value) for name, value in _shown(observation).items()}
         returns = Returns(shown.pop("arrived"), shown.pop("content")) if "arrived" in shown else None
-        state, held = self._cut(memory.state), pytree.tree_map_only(Tensor, self._cut, memory.held)
-        own = Memory(state, neighbours=self._edges(memory.neighbours), edges=self._edges(memory.edges), held=held)
-        resting = np.ones((len(self.rows), 1), dtype=bool)
-        resting[self._inside] = False
 
         def site(name: str, value: Any) -> Any:
-            return state.where(torch.from_numpy(resting), value) if name == Site.WORKSPACE else value
+            return value.where(self._awake, own.state) if name == Site.WORKSPACE else value
 
         small = Observation(present=self._cut(observation.present), returns=returns, **shown)
-        return own, microstep(small, own, replace(context, site=site), window=True)
+        return microstep(small, own, replace(context, site=site), window=True)
 
-    def pasted(self, last: Decision, part: Decision) -> Decision:
+    def pasted(self, last: Decision, part: Decision, copies: Copies) -> Decision:
         """The last decision, with the frontier's part of the window's."""
-        policy = self._policy(last.policy, part.policy)
+
+        def paste(name: str, whole: Any, new: Any) -> Any:
+            if whole is None:
+                return None
+            return copies.replacing(name, whole, self.frontier, new.numpy()[0, self._inside])
+
+        def fields(whole: object, new: object, names: Iterable[str]) -> dict[str, Any]:
+            return {n: paste(f"{type(whole).__name__}.{n}", getattr(whole, n), getattr(new, n)) for n in names}
+
+        old, new = last.policy, part.policy
+        heads = fields(old, new, _ROW_HEADS) | {"gate": replace(old.gate, **fields(old.gate, new.gate, ["readiness"]))}
+        heads["stop"] = None if old.stop is None else heads["row_stop"].amax(1)
+        if old.pointer is not None:
+            there = _places(old.pointer.edges.query, self.frontier)
+            here = _places(new.pointer.edges.query, self._inside)
+            logits = copies.replacing("pointer", old.pointer.logits, there, new.pointer.logits.numpy()[here])
+            heads["pointer"] = EdgePointer(old.pointer.edges, logits)
+        policy = replace(old, **heads)
+
         stop, conclusions = policy.conclude()
         named = np.append(self.rows % policy.present.shape[1], -1)  # No operand, -1, stays -1.
-        new = replace(part.action, operands=torch.from_numpy(named[part.action.operands.numpy()]))
-        action = replace(last.action, stop=stop, **self._fields("action", last.action, new, _ROW_CHOICES))
+        operands = paste("operands", last.action.operands, torch.from_numpy(named[part.action.operands.numpy()]))
+        action = replace(last.action, operands=operands, stop=stop, **fields(last.action, part.action, _ROW_CHOICES))
+
         held, nest = pytree.tree_flatten(last.memory.held)
-        held = list(map(self._paste, map(str, count()), held, pytree.tree_leaves(part.memory.held)))
-        state = self._paste("state", last.memory.state, part.memory.state)
+        held = list(map(paste, map(str, count()), held, pytree.tree_leaves(part.memory.held)))
+        state = paste("state", last.memory.state, part.memory.state)
         memory = replace(last.memory, state=state, held=pytree.tree_unflatten(held, nest))
         return Decision(action, memory, conclusions, flops=last.flops, policy=policy)
 
@@ -210,16 +247,12 @@ class _Window:
         """The frontier's places in the window."""
         return self.rows.searchsorted(self.frontier)
 
+    @cached_property
+    def _awake(self) -> Tensor:
+        return torch.from_numpy(np.isin(self.rows, self.frontier, assume_unique=True)[:, None])
+
     def _cut(self, whole: Tensor) -> Tensor:
         return torch.from_numpy(whole.flatten(0, 1).numpy()[None, self.rows])
-
-    def _paste(self, name: str, whole: Tensor | None, part: Tensor | None) -> Any:
-        if whole is None or part is None:
-            return None
-        return self.copies.replacing(name, whole, self.frontier, part.numpy()[0, self._inside])
-
-    def _fields(self, kind: str, whole: object, part: object, names: Iterable[str]) -> dict[str, Any]:
-        return {name: self._paste(f"{kind}.{name}", getattr(whole, name), getattr(part, name)) for name in names}
 
     def _edges(self, edges: TokenEdges | None) -> TokenEdges | None:
         if edges is None:
@@ -228,18 +261,6 @@ class _Window:
         query, key = (torch.from_numpy(self.rows.searchsorted(end.numpy()[pairs])) for end in (edges.query, edges.key))
         optional = (x if x is None else torch.from_numpy(x.numpy()[pairs]) for x in (edges.features, edges.certainty))
         return TokenEdges(query, key, torch.from_numpy(edges.weight.numpy()[pairs]), 1, len(self.rows), *optional)
-
-    def _policy(self, old: Any, new: Any) -> Policy:
-        heads = self._fields("policy", old, new, _ROW_HEADS)
-        heads["gate"] = replace(old.gate, **self._fields("gate", old.gate, new.gate, ["readiness"]))
-        if old.stop is not None:
-            heads["stop"] = heads["row_stop"].amax(1)
-        if old.pointer is not None:
-            edges, logits = old.pointer.edges, new.pointer.logits.numpy()
-            there, here = _places(edges.query, self.frontier), _places(new.pointer.edges.query, self._inside)
-            pasted = self.copies.replacing("pointer", old.pointer.logits, there, logits[here])
-            heads["pointer"] = EdgePointer(edges, pasted)
-        return cast(Policy, replace(old, **heads))
 
 
 def _is_by_row(policy: Policy) -> bool:

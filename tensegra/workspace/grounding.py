@@ -28,7 +28,7 @@ _FAINTEST = 1e-3
 class KeyGrounding(nn.Module):
     """Binds each token to its likeliest entity, or to none, by its identity key, once an episode."""
 
-    local = True
+    reads_locally = True
 
     def __init__(self, key_width: int) -> None:
         super().__init__()
@@ -87,7 +87,7 @@ class Regrounding(nn.Module):
         self.threshold = nn.Parameter(torch.zeros(()))
 
     @property
-    def local(self) -> bool:
+    def reads_locally(self) -> bool:
         return self.once
 
     def flops(self, rows: Tensor, observation: Observation, state: object, previous: Binding | None) -> Tensor | int:
@@ -131,7 +131,7 @@ def _commitment(reference: Tensor, found: IndexBinding, graph: RuntimeGraph) -> 
 class IndexGrounding(nn.Module):
     """Where `Spec.bound` holds, token i is entity i, and there is nothing to learn."""
 
-    local = True
+    reads_locally = True
     priors = ("each row is given its own node of the graph",)
 
     @costs(lambda *arguments: 0)

@@ -130,7 +130,7 @@ class ProposerPart(Protocol):
 class Local(Protocol):
     """A part that can be run on a window of the workspace. If all six are, a large workspace's idle rows may rest.
 
-    With `local = True` in its class, a part promises that what it gives a row depends only on:
+    With `reads_locally = True` in its class, a part promises that what it gives a row depends only on:
 
         perception  that row's `features`, `verdicts`, `returns` and `available`; a window's observation has no more
         grounding   nothing, after the first time: it returns `previous` whenever it has one
@@ -143,12 +143,12 @@ class Local(Protocol):
     """
 
     @property
-    def local(self) -> bool: ...
+    def reads_locally(self) -> bool: ...
 
 
 def is_local(part: object) -> bool:
     """Whether the part's own class says so."""
-    return "local" in vars(type(part)) and cast(Local, part).local
+    return "reads_locally" in vars(type(part)) and cast(Local, part).reads_locally is True
 
 
 PROTOCOLS: dict[str, type] = {

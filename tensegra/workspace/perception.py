@@ -34,7 +34,7 @@ class Perception(nn.Module):
     `blocks` residual layers follow. They are for flat observations, in which one token holds the whole problem.
     """
 
-    local = True
+    reads_locally = True
 
     def __init__(self, spec: Spec, width: int, blocks: int = 0) -> None:
         super().__init__()

@@ -98,7 +98,7 @@ class Proposer(nn.Module):
         self.register_buffer("takes", operand_mask(spec), persistent=False)
 
     @property
-    def local(self) -> bool:
+    def reads_locally(self) -> bool:
         return self.gate in (LocalGate, OpenGate) and self.pooled is None
 
     @costs(row_wise)

@@ -44,14 +44,14 @@ PLAIN = Context(1, lambda stream, shape: torch.rand(2, *shape))
 class Flood(nn.Module):
     """A cell that does reach a fixed point: each row keeps the most that has come its way."""
 
-    local = True
+    reads_locally = True
 
     def forward(self, state, inputs, read):
         return torch.maximum(state, torch.maximum(inputs, read(state) - 1))
 
 
 class Greatest(nn.Module):
-    local = True
+    reads_locally = True
 
     def forward(self, rows, scope):
         flat, edges = rows.flatten(0, 1), scope.edges
@@ -67,11 +67,11 @@ class Centred(WorkspaceCell):
 
 
 class Boastful(Centred):
-    local = True
+    reads_locally = True
 
 
 class ReadsTwice(WorkspaceCell):
-    local = True
+    reads_locally = True
 
     def forward(self, state, inputs, read):
         return super().forward(state, inputs, lambda rows: read(read(rows)))
@@ -83,6 +83,8 @@ def windows(monkeypatch):
     sizes, act = [], frontier._Window.act
     monkeypatch.setattr(frontier, "MIN_ROWS", 16)
     monkeypatch.setattr(frontier, "_COST", 0)
+    monkeypatch.setattr(frontier, "_SLACK", 0)
+    monkeypatch.setattr("tensegra.workspace.copies._WORTH_REUSING", 500)
     monkeypatch.setattr(frontier._Window, "act", lambda self, *rest: sizes.append(len(self.rows)) or act(self, *rest))
     torch.manual_seed(0)
     with torch.no_grad():
@@ -164,9 +166,9 @@ def test_an_earlier_memory_can_be_played_on_from():
 
 
 def test_memory_is_used_again_only_once_nothing_can_see_it():
-    copies, latest, plain, addresses, kept = Copies(), torch.zeros(2, 5, 3), torch.zeros(10, 3), [], []
+    copies, latest, plain, addresses, kept = Copies(), torch.zeros(2, 5, 30), torch.zeros(10, 30), [], []
     for step in range(1, 10):
-        latest = copies.replacing("name", latest, np.array([step]), np.full((1, 3), step))
+        latest = copies.replacing("name", latest, np.array([step]), np.full((1, 30), step))
         plain[step] = step
         assert_close(latest.flatten(0, 1), plain)
         addresses.append(latest.data_ptr())
@@ -174,8 +176,8 @@ def test_memory_is_used_again_only_once_nothing_can_see_it():
             kept = latest[1].numpy(), plain[5:].clone().numpy()
     assert_close(*kept)
     assert addresses[:5] == [*addresses[:2] * 2, addresses[0]]
-    other = copies.replacing("name", torch.ones(2, 5, 3), np.array([0]), np.zeros((1, 3)))
-    assert other.sum() == 27
+    other = copies.replacing("name", torch.ones(2, 5, 30), np.array([0]), np.zeros((1, 30)))
+    assert other.sum() == 270
 
 
 def test_decisions_that_are_let_go_are_right_too():
@@ -184,6 +186,18 @@ def test_decisions_that_are_let_go_are_right_too():
         decision = agent.act(observation, memory, PLAIN)
         assert_same([decision], [plain])
         memory = decision.memory
+
+
+def test_one_window_serves_until_a_change_leaves_it(monkeypatch):
+    monkeypatch.setattr(frontier, "_SLACK", 30)
+    agent, shown = make(), list(observations(SPEC, 1))
+    for row in range(20, 36):
+        shown.append(replace(shown[-1], features=shown[-1].features + (torch.arange(ROWS) == row)[:, None]))
+    quiet = Returns(*map(torch.zeros_like, vars(shown[0].returns).values()))
+    shown = [replace(one, returns=quiet) for one in shown]
+    ours = play(agent, shown, 0.0)
+    assert_same(ours, play(agent, shown, None))
+    assert 1 < len({decision.memory.last.window for decision in ours[2:]}) < len(ours) - 6
 
 
 def rewired(shown):
@@ -240,7 +254,8 @@ def test_a_row_that_may_act_does_not_rest(windows):
     assert not windows
 
 
-def test_the_shipped_agent_commits_as_its_dense_twin_does_on_every_shape(windows):
+def test_the_shipped_agent_commits_as_its_dense_twin_does_on_every_shape(windows, monkeypatch):
+    monkeypatch.setattr(frontier, "_SLACK", 32)
     agent, played = load_checkpoint("builtin:program").agent(), []
     env = ProgramEnv(programs=[generate(ProgramConfig(executed=20, shape=shape), Random(0)) for shape in SHAPES])
     # These programs are short. With ten times the tolerance, their rows come to rest in time to be woken.
