@@ -29,8 +29,7 @@ GAIN = 20.0
 """A strength is its parameter times this, so that one learning rate suits logits and weights."""
 GROUNDING_WIDTH = 128
 GROUNDING_SCALE = 30.0
-"""The deviation of the grounding's first weights. A cosine ignores it, so it only sets how fast they turn. At a tenth
-of this, they drift on short chains and then confuse the names of long ones."""
+"""The deviation of the grounding's first weights. A cosine ignores it, so it only sets how fast they turn."""
 _NAME = -1  # stands for the chosen name among the tokens of a hop
 
 
