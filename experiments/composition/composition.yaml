@@ -15,7 +15,8 @@ arms:
   # The gate's consumers have the planner's named variables, its 24,576 configurations with their hidden-state labels,
   # and its 1,200 gradient steps on 3,840 replayed transitions. The MLP's inputs, size, rates, decay, temperature and
   # loss weights were searched on the selection split of U+C+E and U+S+C, as the planner's recipe was, at a twelfth of
-  # that many samples. The bilinear consumer takes the MLP's recipe, and the four cells were not tuned one by one.
+  # that many samples. Its recipe joins the two best candidates of three seeds. The bilinear consumer takes it too. The
+  # other consumers share one recipe, chosen on U+C+E and U+S+E.
   mlp:
     settings: [agent=consumer, agent.variables=true, consumption.descents=50, consumption.minibatch=3840,
                consumption.hindsight_weight=0.2, consumption.temperature=1.0, trainer.weight_decay=1.0,
