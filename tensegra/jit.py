@@ -18,7 +18,6 @@ Numba itself takes seconds to compile such loops, and most of a second to load t
 
 import ctypes
 import math
-import os
 import struct
 import sys
 from collections.abc import Callable, Iterator
@@ -32,6 +31,7 @@ from llvmlite import binding, ir
 from torch import Tensor
 
 from tensegra.errors import InputError
+from tensegra.transforms import is_forked
 
 _INT, _LANE = ir.IntType(64), ir.IntType(32)
 _TYPES = {torch.float32: ir.FloatType(), torch.float64: ir.DoubleType(), torch.long: _INT, torch.bool: ir.IntType(8)}
@@ -312,12 +312,11 @@ _Task = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 _PARALLEL_FOR = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3, _Task, ctypes.c_void_p)(
     ("torch_parallel_for", ctypes.CDLL("torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__))
 )
-_PROCESS = os.getpid()
 
 
 def threads() -> int:
-    """As many as torch uses, but 1 in a process forked from this one: OpenMP's threads do not survive a fork."""
-    return torch.get_num_threads() if os.getpid() == _PROCESS else 1
+    """As many as torch uses, but 1 in a forked process: OpenMP's threads do not survive a fork."""
+    return 1 if is_forked() else torch.get_num_threads()
 
 
 def launch(kernel: Callable[..., None], count: int, parts: int, **arguments: Any) -> None:

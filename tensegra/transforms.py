@@ -3,9 +3,14 @@
 torch has no public way to ask these questions, so its private names are kept here.
 """
 
+import os
+
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+
+# Taken here, since `tensegra.jit` is imported only at the first kernel, which may be after a fork.
+_PROCESS = os.getpid()
 
 
 def is_transformed() -> bool:
@@ -21,3 +26,8 @@ def is_watched() -> bool:
 def has_memory(gradient: Tensor) -> bool:
     """One that is batched, as for a vectorised Jacobian, has none. Nor have the zeros that `sgn` passes back."""
     return torch._C._has_storage(gradient) and gradient.data_ptr() != 0
+
+
+def is_forked() -> bool:
+    """Whether this process was forked from the one that imported this module."""
+    return os.getpid() != _PROCESS

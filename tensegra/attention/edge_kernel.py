@@ -12,6 +12,9 @@ from tensegra.jit import Code
 
 # Senders lie anywhere in memory. Asking for their rows this many pairs early halves the time on a large graph.
 _AHEAD = 6
+# Up to this many features are unrolled. Round a loop, LLVM carries a vector lane by lane unless its width is a power of
+# two, which takes four times as long.
+_UNROLLED = 32
 
 
 def forward(code: Code, first: Any, last: Any, x: Any) -> None:
@@ -120,7 +123,8 @@ def _differentiate(code: Code, x: Any, block: Any, reader: Any, pair: Any, sende
         x.products[pair, head] = d_product
     if x.features is None:
         return
-    for feature in code.range(0, x.features.shape[0]):
+    (count,) = x.features.shape
+    for feature in range(count) if count <= _UNROLLED else code.range(0, count):
         for channels, d_carried in ((slice(x.dim), d_key), (slice(x.dim, None), d_value)):
             if x.d_projection is not None:
                 at = block, head, feature, channels
@@ -190,7 +194,12 @@ def _carried(code: Code, x: Any, pair: Any, sender: Any, head: Any, part: str) -
     def add(feature: Any, total: Any) -> Any:
         return x.projection[head, feature, first:last].times_plus(x.features[pair, feature], total)
 
-    return code.fold(x.features.shape[0], own, add)
+    (count,) = x.features.shape
+    if count > _UNROLLED:
+        return code.fold(count, own, add)
+    for feature in range(count):
+        own = add(feature, own)
+    return own
 
 
 def _message(code: Code, x: Any, pair: Any, sender: Any, head: Any) -> Any:

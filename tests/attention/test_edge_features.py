@@ -1,5 +1,7 @@
 """Features on edges and the three aggregations, against a dense computation over every (reader, edge)."""
 
+from itertools import product
+
 import pytest
 import torch
 
@@ -49,8 +51,7 @@ def dense_twin(layer, x, graph, features):
     return layer.output(read.flatten(2))
 
 
-@pytest.mark.parametrize("aggregation", ["softmax", "sum", "max"])
-@pytest.mark.parametrize("width", [0, 3])
+@pytest.mark.parametrize(("aggregation", "width"), [*product(["softmax", "sum", "max"], [0, 3]), ("max", 40)])
 def test_values_and_gradients_match_the_dense_twin(aggregation, width):
     graph, binding, features = example(width)
     layer = EdgeAttention(WIDTH, 4, RELATIONS, edge_features=width, aggregation=aggregation, head_width=5).double()
