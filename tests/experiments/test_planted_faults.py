@@ -7,7 +7,8 @@ import torch
 from tensegra.audits import LocateAudit
 from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.experiments import planted_faults
-from tensegra.experiments.fault_injection import INJECTIONS, inverted_branches
+from tensegra.experiments.fault_injection import INJECTIONS
+from tensegra.experiments.fault_injection.decisions import inverted_branches
 from tensegra.rollout import Episodes
 from tensegra.runs import Subject, load_checkpoint, run_audit
 
@@ -55,7 +56,7 @@ class ReadsMirrored:
 
 def test_locate_finds_the_same_under_another_layout_of_the_features():
     config = ProgramConfig(operations=(2, 4))
-    agent = inverted_branches(load_checkpoint("builtin:program").agent(ProgramEnv(config)))
+    agent = inverted_branches.plant(load_checkpoint("builtin:program").agent(ProgramEnv(config)))
     usual, mirrored = (
         run_audit(LocateAudit(probe_episodes=1), Subject(env, player, Episodes.range(48))).details
         for env, player in ((ProgramEnv(config), agent), (Mirrored(config), ReadsMirrored(agent)))
