@@ -50,6 +50,7 @@ def failures(
                     "fault": found["fault"],
                     "why": found["why"],
                     "rescued": int(found.get("rescued", False)),
+                    "same_microstep": int(found.get("same_microstep", False)),
                     "tried": len(repairs),
                     "refused": sum(not one["accepted"] for one in repairs),
                     **{control: float(records[control][episode]) for control in _CONTROLS},
@@ -63,6 +64,7 @@ def tables(rows: pd.DataFrame) -> str:
     shares = {
         "unexplained": ((rows["fault"] == "unexplained").sum(), len(rows)),
         "rescued": (rows["rescued"].sum(), len(rows)),
+        "moved only within its microstep": (rows["same_microstep"].sum(), len(rows)),
         "repairs refused": (rows["refused"].sum(), rows["tried"].sum()),
         **{f"accepted with the control {name}": (rows[name].sum(), rows[name].count()) for name in _CONTROLS},
     }

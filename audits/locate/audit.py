@@ -18,7 +18,7 @@ from tensegra.runs import Findings, Subject
 from ..effects import INTACT
 from .errors import Course, trace
 from .faults import CONTRACTS, Fault
-from .inquiry import SUPPLYING, Evidence, Inquiry
+from .inquiry import LAST_RESORTS, Evidence, Inquiry
 from .playing import Outcome, batches, outcomes, play
 from .probe import Fitted, fit_probe
 from .reference import has_reference, reference
@@ -28,11 +28,34 @@ _WORKSPACES = (Site.WORKSPACE, "belief")
 
 @dataclass(frozen=True)
 class LocateAudit:
-    """Finds each failed episode's first error, and names a fault if repairing one part of that decision helps."""
+    """Finds each failed episode's first error, and names a fault if repairing one part of that decision helps.
+
+    Its details have these fields for each failed episode. Those from `microstep` on are absent if nothing is to blame.
+
+    - `fault`, `contract`, and `why` if it is unexplained.
+    - `first_deviation`: the first microstep, from 0, at which it departed from the oracle, harmlessly or not.
+    - `microstep`, `candidates`: the first error. A stop that the halting strategy forced is none.
+    - `candidate`, `name`, `did`, `proposed`, `oracle`, `needed`: one of those, what it did, what it proposed whether or
+      not it committed, what the oracle would have done, and the return that it needed.
+    - `repairs`: for each that was tried, `accepted`, `rescued`, and the microstep of the replay's `first_error`.
+    - `repair`, `rescued`: the one that names the fault, and whether the episode then succeeded. `sooner` says that it
+      began a microstep before the error, and `same_microstep` that only a later node of that microstep now errs first.
+    - `elsewhere`: what came of that repair at the first other deviation that it changes; of `ground`, at all the other
+      tokens.
+    - `tests`: for each that applies, `fits`, or None if it could not be run, and its evidence: a record's `flaws`;
+      the probe's `margins`; `swap_changed`, whether another return `explains` the action, and `misbinds_elsewhere`.
+
+    Its notes have `probe`, with each row's accuracy, and `search`, with how many failures it `derived` the answers of.
+    """
 
     probe_site: str | None = None
-    """What the probe reads. By default the agent's `workspace`, or else its `belief`."""
+    """What the probe reads. By default the agent's `workspace`, or else its `belief`.
+
+    A tensor `[batch, candidate, ...]` is read by rows, and any other whole. With no such site, a return whose swap
+    changes nothing is called neither lost nor ignored.
+    """
     probe_episodes: int = 256
+    """They follow the audited ones, and are played only if a decision to blame needed a return."""
     max_repairs: int = 8
     """How many errors of one episode to try. It matters where the environment cannot say which did harm."""
     search_effort: float = 1.0
@@ -106,7 +129,14 @@ def _columns(episodes: list[int], details: Mapping[int, Mapping[str, Any]]) -> d
     rows = {episode: _row(found) for episode, found in details.items()}
     return {
         name: torch.tensor([float(rows.get(episode, {}).get(name, torch.nan)) for episode in episodes]).double()
-        for name in (*(fault.value for fault in Fault), "rescued", *_CONTROLS, "microstep", "candidate")
+        for name in (
+            *(fault.value for fault in Fault),
+            "rescued",
+            "same_microstep",
+            *_CONTROLS,
+            "microstep",
+            "candidate",
+        )
     }
 
 
@@ -114,7 +144,7 @@ def _row(found: Mapping[str, Any]) -> dict[str, Any]:
     row = {**found, **{fault.value: found["fault"] == fault for fault in Fault}}
     if found.get("repair") is not None:
         others = [one["accepted"] for repair, one in found["repairs"].items() if repair != found["repair"]]
-        if others and found["repair"] not in SUPPLYING:  # Those are tried only once all the others have been refused.
+        if others and found["repair"] not in LAST_RESORTS:
             row["other_repair"] = any(others)
         if found["elsewhere"] is not None:
             row["other_place"] = found["elsewhere"]["accepted"]
@@ -134,6 +164,10 @@ _FIGURES = {
         for fault in Fault
     },
     "rescued": Figure(Column(INTACT, "rescued"), meaning="The share of first errors whose one repair led to success"),
+    "same_microstep": Figure(
+        Column(INTACT, "same_microstep"),
+        meaning="Of explained failures, the share whose first error moved only to a later node of its microstep",
+    ),
     **{f"control/{name}": Figure(Column(INTACT, name), meaning=meaning) for name, meaning in _CONTROLS.items()},
 }
 

@@ -22,6 +22,12 @@ class Error(NamedTuple):
 
     microstep: int
     candidates: tuple[int, ...]
+    place: int = -1
+    """Where the environment orders a microstep's errors, they are in that order, and this is the first one's place."""
+
+    @property
+    def when(self) -> tuple[int, int]:
+        return self.microstep, self.place
 
 
 @dataclass(frozen=True)
@@ -96,17 +102,23 @@ class _Tracer:
         if blame is not None:
             since = blame.since[:, :width]
             wrong, omitted = wrong & (since >= 0) & (since <= clock), omitted & blame.undone[:, :width]
-        for row, erred, left in zip(rows.tolist(), (wrong | omitted).unbind(1), undone, strict=True):
+        orders = torch.full_like(undone, -1) if blame is None or blame.order is None else blame.order
+        for row, erred, left, order in zip(rows.tolist(), (wrong | omitted).unbind(1), undone, orders, strict=True):
             if (mistaken := self.mistaken.get(row)) is not None:
                 then, candidates = self.blamed[row].microstep, list(self.blamed[row].candidates)
                 erred[then, candidates] |= mistaken[candidates] | (left[candidates] == then)
             microsteps = erred.any(1).nonzero()[: self.most, 0].tolist()
-            self.errors[row] = [Error(at, tuple(erred[at].nonzero()[:, 0].tolist())) for at in microsteps]
+            self.errors[row] = [_error(at, erred[at], order.tolist()) for at in microsteps]
 
     def course(self, row: int, outcome: Outcome) -> Course:
         first, committed = int(self.first_deviation[row]), frozenset(self.committed[row].nonzero()[:, 0].tolist())
         labelled, misbinds = bool(self.labelled[row]), bool(self.misbinds[row])
         return Course(outcome, self.errors[row], labelled, None if first < 0 else first, committed, misbinds)
+
+
+def _error(microstep: int, erred: Bool[Tensor, " candidate"], order: list[int]) -> Error:
+    candidates = sorted(erred.nonzero()[:, 0].tolist(), key=order.__getitem__)
+    return Error(microstep, tuple(candidates), order[candidates[0]])
 
 
 def _widened(columns: Tensor, width: int, blank: int) -> Tensor:

@@ -20,6 +20,7 @@ class Fault(StrEnum):
     PREMATURE_READINESS = "premature_readiness"
     WRONG_OPERAND = "wrong_operand"
     WRONG_OPERATION = "wrong_operation"
+    UNGROUNDED = "ungrounded"
     NEEDLESS_COMMIT = "needless_commit"
     NEVER_COMMITS = "never_commits"
     NEVER_BINDS = "never_binds"
@@ -38,6 +39,7 @@ _REPAIRED = {
     Repair.OPERANDS: Fault.WRONG_OPERAND,
     Repair.WAIT: Fault.PREMATURE_READINESS,
     Repair.COMMIT: Fault.NEVER_COMMITS,
+    Repair.GROUND: Fault.UNGROUNDED,
     Repair.BIND: Fault.NEVER_BINDS,
     Repair.INSERT: Fault.SKIPPED_STEP,
     Repair.GO_ON: Fault.PREMATURE_READINESS,
@@ -77,7 +79,10 @@ def run_tests(suspect: Suspect, fault: Fault, swapped: Swapped | None, fitted: C
 
 
 def controlled(tests: Tests, *, misbinds_elsewhere: bool) -> Tests:
-    """A broken pointer takes no notice of a return either. So ignoring needs sound bindings where none matters."""
+    """A broken pointer takes no notice of a return either. So ignoring needs sound bindings where none matters.
+
+    That is, in this episode and in most of the audit's failed ones. An agent that does both shows only its misbinding.
+    """
     if (ignored := tests.get(Fault.IGNORED_INFORMATION)) is None:
         return tests
     broken = misbinds_elsewhere and (Fault.WRONG_OPERAND in tests or Fault.WRONG_OPERATION in tests)
@@ -103,6 +108,7 @@ def _lost(needed: Needed, swapped: Swapped, fit: Callable[[], Fitted]) -> dict[s
 
     On one reading alone, a probe that guesses would be right about every other lost truth value. A fading trace
     does not count, so both readings must be clear, unless the agent's own response shows that it can read the return.
+    The probe reads truth values. Any other return is lost only if the swap leaves both rows as they were.
     """
     if needed.workspace is None or swapped.workspace is None:
         return {"fits": None}

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from tensegra.batches import take
+from tensegra.problems.review import ProblemReviewer
 from tensegra.rollout import Action, Caption, Captioned, Env, Oracle, Reviewer
 from tensegra.rollout.captions import proposal_text
 from tensegra.rollout.review import Repair, Repairer
@@ -15,11 +16,13 @@ from tensegra.runs import Subject
 from .errors import Course, Error
 from .faults import CONTRACTS, Fault, Tests, controlled, first_fit, mended, run_tests
 from .probe import Fitted
-from .repairs import Effect, try_repairs
+from .repairs import SUPPLYING, Effect, try_repairs
 from .suspects import Suspect, Suspects, examine
 from .swaps import swap
 
-SUPPLYING = [Repair.BIND, Repair.INSERT]
+LAST_RESORTS = (Repair.GROUND, *SUPPLYING)
+"""Each is tried only once all those before it have been refused."""
+_OF_A_CALL = [Repair.OPERATION, Repair.OPERANDS, Repair.COMMIT]
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,19 @@ class _Tried:
         return max(accepted, key=lambda repair: self.effects[repair].reach, default=None)
 
     @property
+    def moved(self) -> bool:
+        """Whether a repair was accepted that left nothing wrong at this microstep."""
+        firsts = (effect.first_error for effect in self.effects.values() if effect.accepted)
+        return any(first is None or first.microstep > self.error.microstep for first in firsts)
+
+    @property
     def exposed(self) -> list[Error]:
         """An error whose harm shows only with this one out of the way: an earlier one, or more of its microstep."""
-        now, erring = self.error
+        now, erring, _ = self.error
         firsts = sorted(effect.first_error for effect in self.effects.values() if effect.first_error is not None)
-        more = [Error(now, (*erring, *new)) for then, new in firsts if then == now and set(new).isdisjoint(erring)]
+        more = [
+            Error(now, (*erring, *new), place) for then, new, place in firsts if then == now and not {*new} & {*erring}
+        ]
         return [*(first for first in firsts if first.microstep < now), *more][:1]
 
 
@@ -95,6 +106,7 @@ class Inquiry:
                 found[row] = Evidence({"why": _why_no_repair(one), **facts}, None, course.misbinds)
                 continue
             facts |= {"repair": repair.value, "elsewhere": _told(misplaced[row]) if row in misplaced else None}
+            facts |= {"sooner": one.effects[repair].sooner, "same_microstep": not one.moved}
             tests = run_tests(suspect, mended(suspect, repair, flat=flat), swapped.get(row), self.fitted)
             found[row] = Evidence(facts, tests, course.misbinds)
         return found
@@ -118,16 +130,30 @@ class Inquiry:
         return tried
 
     def _try(self, errors: Mapping[int, Error]) -> dict[int, _Tried]:
-        """Each repair in a replay of its own. Those that supply a step include narrower ones, which go first."""
+        """Each repair in a replay of its own. Those of one part of the action go first.
+
+        A call in a problem takes two microsteps: the move is named, and is committed once its dry run has been shown.
+        So a repair may come too late at the error itself: the right move has had no dry run, or has been given up.
+        """
         examined = examine(self.batch, self.oracle, errors, self.site)
         tried = {row: _Tried(errors[row], suspects, {}) for row, suspects in examined.items()}
-        for kinds in ([repair for repair in Repair if repair not in SUPPLYING], SUPPLYING):
-            due = {row: [r for r in kinds if r in one.suspects] for row, one in tried.items() if one.repair is None}
-            for turn in range(max(map(len, due.values()), default=0)):
-                trials = {row: (errors[row], own[turn]) for row, own in due.items() if turn < len(own)}
-                for row, effect in try_repairs(self.batch, self.oracle, trials).items():
-                    tried[row].effects[trials[row][1]] = effect
+        self._replay(tried, [repair for repair in Repair if repair not in LAST_RESORTS])
+        if isinstance(self.oracle, ProblemReviewer):
+            unmoved = {row: one for row, one in tried.items() if one.error.microstep and not one.moved}
+            self._replay(unmoved, _OF_A_CALL, sooner=True)
+        for repair in LAST_RESORTS:
+            self._replay({row: one for row, one in tried.items() if one.repair is None}, [repair])
         return tried
+
+    def _replay(self, tried: Mapping[int, _Tried], kinds: Sequence[Repair], *, sooner: bool = False) -> None:
+        """Try those of these repairs that change each error. A second try of one is kept if it is the better."""
+        due = {row: [repair for repair in kinds if repair in one.suspects] for row, one in tried.items()}
+        for turn in range(max(map(len, due.values()), default=0)):
+            trials = {row: (tried[row].error, own[turn]) for row, own in due.items() if turn < len(own)}
+            for row, effect in try_repairs(self.batch, self.oracle, trials, sooner=sooner).items():
+                effects, repair = tried[row].effects, trials[row][1]
+                if repair not in effects or (effect.accepted and effect.reach > effects[repair].reach):
+                    effects[repair] = effect
 
 
 def _told(effect: Effect) -> dict[str, Any]:

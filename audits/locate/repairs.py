@@ -7,13 +7,17 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from tensegra.rollout import Action, Intervention, Moment, Oracle, Review, Reviewer, Site
-from tensegra.rollout.review import Repair, Repairer, judge, repaired
+from tensegra.rollout import Action, Moment, Oracle, Review, Reviewer, Site
+from tensegra.rollout.review import Repair, judge, repaired
 from tensegra.runs import Subject
 
 from .errors import Error, trace
+from .grounding import Grounder
 from .playing import PolicyReader
 from .suspects import changed
+
+SUPPLYING = (Repair.BIND, Repair.INSERT)
+"""These make the oracle's move, which is sure to move the error. So only a rescue shows anything."""
 
 
 @dataclass(frozen=True)
@@ -23,36 +27,47 @@ class Effect:
     rescued: bool
     first_error: Error | None
     accepted: bool
-    """It rescued the episode, or its first error now comes at a later microstep."""
+    """It rescued the episode, or its first error now comes later."""
+    sooner: bool
+    """It began at the microstep before the error."""
 
     @property
-    def reach(self) -> tuple[bool, bool, int]:
+    def reach(self) -> tuple[bool, bool, tuple[int, int]]:
         """Of two repairs, the one that took the episode further has the greater."""
-        return self.accepted, self.rescued, 0 if self.first_error is None else self.first_error.microstep
+        return self.accepted, self.rescued, (0, 0) if self.first_error is None else self.first_error.when
 
 
 def try_repairs(
-    batch: Subject, oracle: Oracle, trials: Mapping[int, tuple[Error, Repair]], *, elsewhere: bool = False
+    batch: Subject,
+    oracle: Oracle,
+    trials: Mapping[int, tuple[Error, Repair]],
+    *,
+    sooner: bool = False,
+    elsewhere: bool = False,
 ) -> dict[int, Effect]:
     """Make each row's repair at its error, and let the agent decide all else.
 
+    Where a problem's right move had not been named, naming it moves the first error on, though the gate may then stay
+    shut: the oracle too commits only a move whose dry run has been shown.
+
     Args:
+        sooner: Begin at the microstep before. It must still move the error from where that was.
         elsewhere: As a control, make it at the first other deviation that it would change. Rows with none are left out.
     """
     if not trials:
         return {}
-    mender = _Mender(batch, oracle, trials, elsewhere)
-    interventions: dict[str, Intervention] = {**mender.reader.interventions, Site.PROPOSAL: mender}
+    ungrounded = {row: error for row, (error, repair) in trials.items() if repair is Repair.GROUND}
+    grounder = Grounder(batch, oracle, ungrounded, elsewhere)
+    mender = _Mender(batch, oracle, {row: trials[row] for row in trials if row not in ungrounded}, sooner, elsewhere)
+    interventions = {**grounder.interventions, **mender.reader.interventions, Site.PROPOSAL: mender}
     courses = trace(batch, oracle, 1, interventions, {row: error for row, (error, _) in trials.items()})
-    # These make the oracle's whole move, which is sure to move the error. So only a rescue shows anything.
-    whole = (Repair.INSERT, Repair.BIND) if isinstance(oracle, Repairer) else (Repair.INSERT,)
     effects = {}
-    for row in mender.begun:
+    for row in (*mender.begun, *grounder.begun):
         rescued, first = courses[row].outcome.success >= 1, next(iter(courses[row].errors), None)
         # With labels alone an error is any deviation, and whatever removed the first would move it.
-        later = isinstance(oracle, Reviewer) and first is not None and first.microstep > trials[row][0].microstep
-        later &= trials[row][1] not in whole
-        effects[row] = Effect(rescued, None if rescued else first, rescued or later)
+        later = isinstance(oracle, Reviewer) and first is not None and first.when > trials[row][0].when
+        later &= trials[row][1] not in SUPPLYING
+        effects[row] = Effect(rescued, None if rescued else first, rescued or later, sooner)
     return effects
 
 
@@ -60,10 +75,10 @@ class _Mender:
     """An intervention on the proposal. Where the oracle would first wait or check, a repair lasts until it decides."""
 
     def __init__(
-        self, batch: Subject, oracle: Oracle, trials: Mapping[int, tuple[Error, Repair]], elsewhere: bool
+        self, batch: Subject, oracle: Oracle, trials: Mapping[int, tuple[Error, Repair]], sooner: bool, elsewhere: bool
     ) -> None:
         self.oracle, self.spec, self.trials, self.elsewhere = oracle, batch.env.spec, trials, elsewhere
-        self.reader = PolicyReader(batch)
+        self.reader, self.sooner = PolicyReader(batch), sooner
         self.begun: dict[int, Tensor] = {}
         """By row, the candidates that are still under repair."""
 
@@ -87,7 +102,7 @@ class _Mender:
     def _is_due(self, row: int, microstep: int) -> bool:
         if row in self.begun:
             return len(self.begun[row]) > 0
-        return self.elsewhere or microstep == self.trials[row][0].microstep
+        return self.elsewhere or microstep == self.trials[row][0].microstep - self.sooner
 
     def _first(self, row: int, moment: Moment, review: Review, changes: Bool[Tensor, "batch candidate"]) -> Tensor:
         """The candidates at which the repair begins now."""

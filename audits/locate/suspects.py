@@ -1,6 +1,7 @@
 """A close look at an error: what was done, what the oracle would have done, and which repairs would change it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import torch
@@ -52,6 +53,10 @@ Suspects = dict[Repair | None, Suspect]
 """For each repair that would change an error, the first decision that it changes. Under None, the first of them all."""
 
 
+class _AllSeenError(Exception):
+    """Ends a replay that has nothing more to show."""
+
+
 def examine(batch: Subject, oracle: Oracle, errors: Mapping[int, Error], site: str | None) -> dict[int, Suspects]:
     """Play again, and look at each row's error as it is made."""
     tap, found = SiteReader(site), {}
@@ -60,23 +65,28 @@ def examine(batch: Subject, oracle: Oracle, errors: Mapping[int, Error], site: s
         if not (rows := [row for row, error in errors.items() if error.microstep == step.moment.microstep]):
             return
         state, action = step.moment.state, chosen(step)
-        taught, review = oracle.labels(state).action(), judge(oracle, state, action)
+        labels = oracle.labels(state)
+        taught, review = labels.action(), judge(oracle, state, action)
         changes: dict[Repair | None, Tensor] = {None: torch.ones_like(action.commit)}
         mended = {one: repaired(oracle, batch.env.spec, state, action, one, step.decision.policy) for one in Repair}
         changes |= {repair: changed(action, other, review) for repair, other in mended.items()}
         changes[Repair.BIND] = changed(mended[Repair.COMMIT], mended[Repair.BIND], review) & changes[Repair.BIND]
+        changes[Repair.GROUND] = changes[None] & (labels.entity is not None)  # Only its replay can tell.
         kept = replace(step, decision=Decision(step.decision.action), action=action)  # The agent's memory is let go.
         for row in rows:
-            # What was done comes before what was left undone.
             erring = torch.tensor(errors[row].candidates)
-            erring = erring[review.wrong[row, erring].argsort(descending=True, stable=True)]
+            if errors[row].place < 0:  # With no other order, what was done comes before what was left undone.
+                erring = erring[review.wrong[row, erring].argsort(descending=True, stable=True)]
             firsts = {repair: int(own[0]) for repair, mask in changes.items() if len(own := erring[mask[row, erring]])}
             found[row] = {
                 repair: Suspect(kept, row, one, taught, review, _needed(step, review, tap, row, one))
                 for repair, one in firsts.items()
             }
+        if len(found) == len(errors):
+            raise _AllSeenError
 
-    play(batch, tap.interventions, watch)
+    with suppress(_AllSeenError):
+        play(batch, tap.interventions, watch)
     return found
 
 

@@ -43,7 +43,8 @@ def swap(
 
     def show_other(seen: Observation, moment: Moment) -> Observation:
         for row, one in suspects.items():
-            if row in needs and one.review.need is not None and one.review.need.show_other(seen, row, one.candidate):
+            need, deciding = one.review.need, moment.microstep == one.microstep
+            if row in needs and need is not None and need.show_other(seen, row, one.candidate, deciding=deciding):
                 shown.add(row)
         return seen
 

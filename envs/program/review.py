@@ -37,12 +37,13 @@ def review(state: ProgramState, action: Action, labels: Labels) -> Review:
     hasty = result & (stop & ~labels.stop)[:, None]
     # The oracle stops as it answers, but a stop is missed only once there is an answer.
     omitted = (labels.ready & ~commit) | (result & (labels.stop & ~stop & (state.answer >= 0))[:, None])
+    early = ~misbound & (hasty | (unready & ((demand.status == Status.EMPTY) | ~demand.supplied)))
     need = _need(state, demand, misbound, takes, omitted & ~result)
     return Review(
         wrong=misbound | unready | hasty,
         omitted=omitted,
-        need=_with_types(need, state, labels.operands, omitted) if omitted.any() else need,
-        early=~misbound & (hasty | (unready & ((demand.status == Status.EMPTY) | ~demand.supplied))),
+        need=_with_operands(need, state, labels.operands, omitted, early) if (omitted | early).any() else need,
+        early=early,
         misbound=misbound,
         unsettled=~labels.ready,
         stops=result,
@@ -80,16 +81,25 @@ def _need(
     return Need(source.masked_fill(~needs, -1), conditional, content, other, explains, in_view, failure, columns)
 
 
-def _with_types(
+def _with_operands(
     need: Need,
     state: ProgramState,
     operands: Int64[Tensor, "batch token operand"],
     omitted: Bool[Tensor, "batch token"],
+    early: Bool[Tensor, "batch token"],
 ) -> Need:
-    """Whatever else was left undone needed a computed operand's return, to know that its type fits."""
-    symbols = state.tokens.symbol.gather(1, operands.clamp(min=0).flatten(1)).view_as(operands)
-    source = operands.masked_fill(symbols == Symbol.LITERAL, -1).amax(-1)
-    typed = omitted & (need.source < 0) & (source >= 0)
+    """Whatever else was left undone needed a computed operand's return, to know that its type fits.
+
+    Whatever acted early needed the return that it did not wait for: that of an operand, or else of its condition.
+    """
+    operands = operands.where(state.demand.decided[..., None], state.layout.operands[..., :1])
+    symbol, status = (
+        column.gather(1, operands.clamp(min=0).flatten(1)).view_as(operands)
+        for column in (state.tokens.symbol, state.demand.status)
+    )
+    passed_over = (symbol == Symbol.LITERAL) | (~omitted[..., None] & (status == Status.AVAILABLE))
+    source = operands.masked_fill(passed_over, -1).amax(-1)
+    typed = (omitted | early) & (need.source < 0) & (source >= 0)
     content = state.content.gather(1, source.clamp(min=0)[..., None].expand_as(state.content))
     other = _TRUTHS[(content[..., encoding.Feature.TRUTH] < 0).long()]
     return replace(
@@ -100,6 +110,7 @@ def _with_types(
         other=other.where(typed[..., None], need.other),
         explains=~typed if need.explains is None else need.explains & ~typed,
         unprobed=typed if need.unprobed is None else need.unprobed | typed,
+        awaited=typed & ~omitted,
     )
 
 

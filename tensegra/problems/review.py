@@ -8,11 +8,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import networkx as nx
 import numpy as np
 import torch
 
 from tensegra.batches import take
 from tensegra.problems.env import ProblemEnv
+from tensegra.problems.examples import Example
 from tensegra.problems.moves import WAIT, Choice
 from tensegra.problems.state import ProblemState, marks
 from tensegra.rollout import Action, Blame, Labels, Review
@@ -44,12 +46,15 @@ class ProblemReviewer:
         self._edits = any(map(edits, env.problem.functions))
         self._links = np.array([function.effect is not Effect.WRITE for function in env.problem.functions])
         self._ends: dict[str, GraphStore] = {}
+        self._orders: dict[str, Indices] = {}
         self._last: tuple[ProblemState, Labels, _Effects] | None = None
 
     def remember(self, state: ProblemState) -> None:
         """Keep what the derivation leaves in each of these ended episodes, if that is right."""
         for row in (state.accuracy == 1).nonzero()[0].tolist():
-            self._ends[state.examples[row].origin] = take(state.store, torch.tensor([row]))
+            example = state.examples[row]
+            self._ends[example.origin] = take(state.store, torch.tensor([row]))
+            self._orders[example.origin] = _postorder(example)
 
     def labels(self, state: ProblemState) -> Labels:
         """A call that would be refused is ready only at a node that has had a dry run, as in training."""
@@ -77,12 +82,18 @@ class ProblemReviewer:
         )
 
     def blame(self, state: ProblemState) -> Blame:
-        """The wrong scored nodes, and those that they read through nodes that do not end as in the derivation."""
+        """The wrong scored nodes, and those that they read through nodes that do not end as in the derivation.
+
+        Nodes move in parallel and err in different ways. Within a microstep a node comes after those that it reads, as
+        it would if they moved one at a time. That order is the example's own, and owes nothing to the errors.
+        """
         blamed = np.zeros_like(state.store.present)
+        order = np.tile(np.arange(blamed.shape[1]), (len(blamed), 1))
         for row, example in enumerate(state.examples):
             if (end := self._ends.get(example.origin)) is not None:
                 blamed[row] = self._astray(take(state, torch.tensor([row])), end)
-        return Blame(torch.from_numpy(blamed).long() - 1, torch.from_numpy(blamed))
+                order[row, : len(example.ids)] = self._orders[example.origin]
+        return Blame(torch.from_numpy(blamed).long() - 1, torch.from_numpy(blamed), torch.from_numpy(order))
 
     def repaired(self, state: ProblemState, action: Action, repair: Repair, policy: Any) -> Action:
         """A move is one choice: its operands are wrong if its operation is right, and else its operation is."""
@@ -149,6 +160,13 @@ class ProblemReviewer:
         wrong[0, [node for node, right in marks(state, 0).items() if not right]] = True
         # Where nodes are consumed, one that ends right may yet have passed on the wrong edges.
         return np.asarray((wrong | (off if self._edits else _reached(store.edges, wrong, off)))[0])
+
+
+def _postorder(example: Example) -> Indices:
+    """Each node's place in the order in which a depth-first search along the edges finishes with them."""
+    graph = nx.empty_graph(len(example.ids), nx.DiGraph)
+    graph.add_edges_from(zip(example.source.tolist(), example.target.tolist(), strict=True))
+    return np.argsort(list(nx.dfs_postorder_nodes(graph)))
 
 
 def _reached(edges: Edges, start: Mask, through: Mask) -> Mask:

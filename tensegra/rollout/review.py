@@ -21,7 +21,7 @@ class Need:
     """The return on which each candidate's decision turns, whether it decides well or badly."""
 
     source: Int64[Tensor, "batch candidate"]
-    """The candidate that it came back to; -1 where the decision needs none, or it has not arrived."""
+    """The candidate that it came back to, or is `awaited` at; -1 where the decision needs none."""
     reader: Int64[Tensor, "batch candidate"]
     """The candidate that must act on it. That is this one, unless this one waits to be told."""
     content: Float[Tensor, "batch candidate content"]
@@ -35,15 +35,22 @@ class Need:
     """It is not of the kind that a probe is fitted on, so it is lost only if `other` leaves the same workspace."""
     columns: Int64[Tensor, "batch candidate content"] | None = None
     """Which of the source's features hold a content that is `in_view`. By default, the last ones."""
+    awaited: Bool[Tensor, "batch candidate"] | None = None
+    """It has not arrived, and the candidate acted as if it had. Such a return is `unprobed` too."""
 
-    def show_other(self, observation: Observation, row: int, candidate: int) -> bool:
-        """Write `other` over what this decision needs, in place. Returns whether the observation held it."""
+    def show_other(self, observation: Observation, row: int, candidate: int, *, deciding: bool = False) -> bool:
+        """Write `other` over what this decision needs, in place. Returns whether the observation held it.
+
+        A return that is `awaited` is made to arrive, and only if the candidate is `deciding` at this microstep.
+        """
         at, returns = (row, candidate), observation.returns
         source, other = int(self.source[at]), self.other[at]
         if self.in_view is not None and self.in_view[at]:
             columns = torch.arange(-len(other), 0) if self.columns is None else self.columns[at]
             observation.features[row, source, columns] = other.to(observation.features)
             return True
+        if returns is not None and deciding and self.awaited is not None and self.awaited[at]:
+            returns.arrived[row, source] = True
         if returns is None or not returns.arrived[row, source]:
             return False
         returns.content[row, source] = other
@@ -80,6 +87,8 @@ class Blame:
     """From this microstep on, what the candidate did wrong is to blame; -1 if nothing is."""
     undone: Bool[Tensor, "batch candidate"]
     """What the candidate has still left undone is to blame."""
+    order: Int64[Tensor, "batch candidate"] | None = None
+    """Of candidates that err at one microstep, the one with the least erred first. With None, they erred together."""
 
 
 @runtime_checkable
@@ -105,6 +114,8 @@ class Repair(StrEnum):
     GO_ON = "go_on"
     """A stop is withheld."""
     STOP = "stop"
+    GROUND = "ground"
+    """The candidate, and the tokens that it reads, are bound to their entities. That is no part of the action."""
     BIND = "bind"
     """A commit is added, with the oracle's operands. Like the next, it supplies a step of which nothing was done."""
     INSERT = "insert"
@@ -128,7 +139,7 @@ def repaired(oracle: Oracle, spec: Spec, state: Any, action: Action, repair: Rep
 
 def relabelled(labels: Labels, spec: Spec, action: Action, repair: Repair) -> Action:
     """Write the labels over one field. Where there is no label, the agent's choice stands."""
-    if repair is Repair.INSERT:
+    if repair in (Repair.GROUND, Repair.INSERT):
         return action
     if repair is Repair.BIND:
         operands = relabelled(labels, spec, action, Repair.OPERANDS).operands

@@ -191,6 +191,38 @@ def test_a_stall_is_a_lost_return_only_if_the_operand_left_no_trace(gain, fault)
     assert (found["fault"], found["oracle"], found["needed"]) == (fault, "mul(n1, 3)", "n1 = 3")
 
 
+def test_a_supplied_step_counts_only_if_it_rescues():
+    def edit(action, state, _):
+        return withheld(edited(action, state, [withheld, flipped], Symbol.SUB), state, Symbol.MUL)
+
+    found = located("(3 - 7) * 2", edit)
+    assert (found["fault"], found["repairs"]["bind"]["first_error"]) == ("unexplained", found["microstep"] + 1)
+
+
+def test_an_operand_that_is_bound_to_nothing_is_ungrounded_and_no_other_token_is_to_blame():
+    env = ProgramEnv(ProgramConfig(distractors=0))
+    env._draw = lambda episodes: [parse("(1 + 2) * 5")] * len(episodes)
+    agent = load_checkpoint("builtin:program").agent(env)
+
+    def unbind(_, arguments, binding):
+        if arguments[2] is not None:  # It is made once an episode.
+            return binding
+        lost = arguments[0].features[..., Symbol.LITERAL, None] > 0
+        return replace(binding, key=replace(binding.key, weight=binding.key.weight.masked_fill(lost, 0)))
+
+    def cautious(observation, memory, context, act=agent.act):
+        decision = act(observation, memory, context)
+        commit = decision.action.commit & (decision.action.operands[..., 0] >= 0)
+        return replace(decision, action=replace(decision.action, commit=commit))
+
+    agent.grounding.register_forward_hook(unbind)
+    agent.act = cautious
+    found = locate(env, agent).details[0]
+    assert (found["fault"], found["oracle"], found["rescued"]) == ("ungrounded", "add(1, 2)", False)
+    assert [name for name, effect in found["repairs"].items() if effect["accepted"]] == ["ground"]
+    assert not found["elsewhere"]["accepted"]
+
+
 def test_a_time_out_is_not_put_down_to_the_agent():
     halting = from_config({"_target_": "MaxTotalSteps", "max_total_steps": 2})
     found = locate(CONDITIONALS, OracleAgent(CONDITIONALS), halting=halting).details[0]

@@ -117,6 +117,54 @@ def test_to_name_a_move_that_does_the_same_is_no_error(formulas, order):
     assert {(found["fault"], *found["repairs"]) for found in findings.details.values()} == {("never_commits", "commit")}
 
 
+def side_by_side(seed):
+    """`top` adds what `#` and `@` come to. Those two fall due together, and `#` is read first."""
+    graph = formula(seed)
+    graph.remove_node("top")
+    a, b = (graph.nodes[name]["value"] for name in "ab")
+    graph.add_node("top", symbol="T", answer=(a - b) + (a + b))
+    graph.add_edges_from([("top", "spare", {"relation": "left"}), ("top", "sum", {"relation": "right"})])
+    return graph
+
+
+@pytest.fixture(scope="module")
+def parallel():
+    def teacher(graph):
+        due = [node for node in graph if graph[node] and graph.nodes[node]["value"] is None]
+        due = [node for node in due if all(graph.nodes[read]["value"] is not None for read in graph[node])]
+        return {node: (subtract if node == "spare" else add, *graph[node]) for node in due}
+
+    return ProblemEnv(problem(side_by_side, [add, subtract], teacher=teacher))
+
+
+def test_of_unlike_errors_at_one_microstep_only_the_first_nodes_repair_counts(parallel):
+    rules = {"#": ("subtract(right, left)", "once"), "@": ("subtract(left, right)", "once")}
+    findings = locate(parallel, Habitual(parallel, rules | {"T": ("add(left, right)", "once")}))
+    assert (faults(findings), findings.metrics["same_microstep"].mean) == ({"wrong_operand"}, 1)
+    # The other repair mends `@`, which is as much to blame, and leaves the first error where it was.
+    assert (findings.metrics["control/other_repair"].mean, findings.metrics["control/other_repair"].n) == (0, 4)
+
+
+class Fickle(Habitual):
+    """From the second microstep on, it has other rules."""
+
+    def __init__(self, env, rules, later):
+        self.first, self.later = Habitual(env, rules), Habitual(env, rules | later)
+
+    def act(self, state, memory, context):
+        return (self.later if context.microstep else self.first).act(state, memory, context)
+
+
+@pytest.mark.parametrize(
+    ("later", "fault"),
+    [(("add(left, right)", None), "never_commits"), (("add(left, right)", "once"), "wrong_operation")],
+)
+def test_a_right_move_that_was_given_up_is_committed_while_it_is_the_agents_own(parallel, later, fault):
+    rules = {"#": ("subtract(left, right)", None)} | dict.fromkeys("@T", ("add(left, right)", "once"))
+    findings = locate(parallel, Fickle(parallel, rules, {"#": later}))
+    assert {(one["fault"], one["sooner"]) for one in findings.details.values()} == {(fault, later[1] is None)}
+
+
 def test_where_no_table_reaches_the_answers_it_says_so():
     def noisy(seed):
         graph = formula(seed)
@@ -143,15 +191,25 @@ def chain(seed):
     return graph
 
 
-def test_a_node_that_is_consumed_while_idle_is_blamed_and_not_its_consumer():
+ABSORB = "absorb(self, neighbour)"
+
+
+@pytest.mark.parametrize(
+    ("rule", "fault", "sooner"),
+    [
+        ((ABSORB, None), "never_commits", False),
+        (("rest", "once"), "wrong_operation", True),  # It commits once it has been shown a dry run.
+        (("rest", None), "never_binds", False),  # Neither the move nor the gate will do alone.
+    ],
+)
+def test_a_node_that_is_consumed_while_idle_is_blamed_and_not_its_consumer(rule, fault, sooner):
     def teacher(graph):
         return {node: (absorb, node, *graph[node]) for node in graph if graph[node]}
 
     env = ProblemEnv(problem(chain, [absorb], teacher=teacher))
-    move = "absorb(self, neighbour)"
-    findings = locate(env, Habitual(env, {"x": (move, "once"), "y": (move, None), "absorb": (move, "once")}))
-    assert {(found["fault"], found["candidate"], found["rescued"]) for found in findings.details.values()} == {
-        ("never_commits", 1, True)
+    findings = locate(env, Habitual(env, {"x": (ABSORB, "once"), "y": rule, "absorb": (ABSORB, "once")}))
+    assert {(one["fault"], one["candidate"], one["rescued"], one["sooner"]) for one in findings.details.values()} == {
+        (fault, 1, True, sooner)
     }
 
 

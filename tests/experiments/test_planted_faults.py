@@ -17,9 +17,20 @@ ONE_OF_EACH += ("min_for_max", "shut_gate", "stuck_stop")
 
 
 @pytest.mark.parametrize("planting", [one for one in INJECTIONS if one.name in ONE_OF_EACH], ids=lambda one: one.fault)
-def test_locate_names_the_fault_that_was_planted(planting):
+def test_locate_names_the_fault_that_was_planted(planting, monkeypatch):
+    short = ProgramEnv(ProgramConfig(operations=(3, 4), conditional=True))
+    monkeypatch.setattr(ProgramEnv, "where_returns_matter", lambda env: short)
     rows = planted_faults.failures([planting], Episodes.range(8), probe_episodes=32)
     assert set(rows["named"]) == {planting.fault}
+
+
+def test_a_commit_that_is_early_because_returns_go_astray_is_a_lost_return():
+    (planting,) = (one for one in INJECTIONS if one.name == "misdelivered_returns")
+    episodes = replace(Episodes.range(3, seed=31), index=torch.tensor([3, 23, 30]))
+    found = planted_faults.locate(planting, episodes).details.values()
+    assert [(one["fault"], one["repair"]) for one in found] == [
+        ("lost_return", how) for how in ("go_on", "wait", "wait")
+    ]
 
 
 def test_the_command_keeps_its_records_and_never_overwrites_them(tmp_path, monkeypatch, capsys):

@@ -165,8 +165,8 @@ def bill(seed):
 
 
 def test_fit_learns_a_formula_from_answers_with_no_text():
-    problem = Problem(FUNCTIONS, train=Generated(10**5, bill), test=[bill(-n - 10**6) for n in range(20)])
-    result = fit(problem, trainer={"steps": 30, "episodes": 16, "select_episodes": 12})
+    problem = Problem(FUNCTIONS, train=Generated(600, bill), test=[bill(-n - 10**6) for n in range(20)])
+    result = fit(problem, trainer={"steps": 20, "episodes": 16, "select_episodes": 12})
     assert result.metrics["success"].mean == result.evaluate([bill("a"), bill("b")])["success"].mean == 1
     assert (result.settings["env"]["name"], len(result.contract.supervision)) == ("problem", 1)
     blind = fit(DerivationEnv(problem, dry_runs=False, max_steps=2), trainer={"steps": 1, "select_episodes": 2})
@@ -180,7 +180,9 @@ def test_the_commands_train_and_audit_a_file_of_graph_answers(tmp_path, monkeypa
         lines = (json.dumps(nx.node_link_data(bill(seed), edges="edges")) for seed in seeds)
         (tmp_path / f"{name}.jsonl").write_text("\n".join(lines))
     given = ["env=problem", "env.operations=billing.py", "env.train=train.jsonl", "env.test=test.jsonl"]
-    assert main(["train", *given, "trainer.steps=30", "trainer.episodes=16", "out=run"]) == 0
+    assert (
+        main(["train", *given, "trainer.steps=20", "trainer.episodes=16", "trainer.select_episodes=8", "out=run"]) == 0
+    )
     (tmp_path / "train.jsonl").unlink()
     assert main(["audit", "audit=returns", "checkpoint=run", "env.operations=billing.py", "out=audit"]) == 0
     assert json.loads((tmp_path / "audit/summary.json").read_text())["metrics"]["success/intact"]["mean"] == 1
