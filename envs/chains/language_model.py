@@ -22,6 +22,8 @@ from .names import NAMES
 from .task import RELATION, ChainsInputs, ChainsPrediction, ChainsTask
 
 if TYPE_CHECKING:
+    from transformers import Cache
+
     from .base import Base
 
 MAX_RANK = 256
@@ -195,7 +197,7 @@ class _Bindings:
         relation, weight = torch.zeros_like(source), torch.ones_like(source, dtype=keys.dtype)
         self.graph = RuntimeGraph(keys, present, names, source, target, relation, weight, (RELATION,))
         self.query = self.key = keys.new_zeros(len(names), 0, names.shape[1])
-        self.cache = None
+        self.cache: Cache | None = None
 
     def extend(self, tokens: Tensor) -> dict[str, object]:
         """Bind the next tokens `[batch, token]`, and return the keywords of a `StructuralTransformer`."""
