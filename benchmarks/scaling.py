@@ -147,7 +147,7 @@ def play(env, agent, episode):
         made = torch.cat([chosen.nonzero(), action.operation[chosen, None], action.operands[chosen]], 1)
         commits.append(hash(made.numpy().tobytes()))
 
-    seconds = seconds_of(lambda: metrics.update(evaluate(env, agent, episode, watch=keep)))
+    seconds = seconds_of(lambda: metrics.update(evaluate(env, agent, episode, batch_size=1, watch=keep)))
     return metrics, commits, seconds
 
 
