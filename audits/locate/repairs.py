@@ -59,7 +59,8 @@ def try_repairs(
     ungrounded = {row: error for row, (error, repair) in trials.items() if repair is Repair.GROUND}
     grounder = Grounder(batch, oracle, ungrounded, elsewhere)
     mender = _Mender(batch, oracle, {row: trials[row] for row in trials if row not in ungrounded}, sooner, elsewhere)
-    interventions = {**grounder.interventions, **mender.reader.interventions, Site.PROPOSAL: mender}
+    interventions = grounder.interventions | mender.reader.interventions
+    interventions[Site.PROPOSAL] = mender
     courses = trace(batch, oracle, 1, interventions, {row: error for row, (error, _) in trials.items()})
     effects = {}
     for row in (*mender.begun, *grounder.begun):

@@ -6,7 +6,7 @@ An injection's group says what influence it has had on the locate audit. A model
     revision       3 of each. They came later, and rules were added for those that it misnamed.
     held_out       3 of each, written with knowledge of its rules. One has since influenced them:
                    `misdelivered_returns` led to the test of a return that an early commit did not wait for. It stays in
-                   the group, whose hardest it is. The misses of `no_register` were read, and changed no rule.
+                   the group. The others' misses were read, and changed no rule.
     later_faults   5, of four other faults. They have had no influence.
 """
 
