@@ -342,7 +342,7 @@ def bind(kernel: Callable[..., None], arrays: Any, numbers: Any, **constants: An
     the caller keeps those arrays alive. To the kernel an array is flat, and None is empty.
     The kernel goes straight to the code generator, since LLVM's optimiser would undo `Value._widened`.
     """
-    signature = [(name, dtype, ()) for name, dtype in arrays.items()]
+    signature: list[Any] = [(name, dtype, ()) for name, dtype in arrays.items()]
     signature += [(name, dtype, None) for name, dtype in numbers.items()]
     compiled = _compile(kernel, (*signature, *((name, None, value) for name, value in constants.items())), False)
     layout = struct.Struct("8x" + "qq" * len(arrays) + "".join("dq"[kind is torch.long] for kind in numbers.values()))
