@@ -87,7 +87,7 @@ def compiled_step(
             return launch.forward(given, numbers)
         if any(array is not None and array.is_inference() for array in given):  # These cannot be saved.
             return None
-        results: Results = _Step.apply((launch, numbers, plain, model, horizon), *given)
+        results: Results = _Step.apply((launch, numbers, plain, model, horizon), *given)  # type: ignore[no-untyped-call]
         return results
     except InputError:  # The plain path says which value is at fault.
         return None
@@ -212,7 +212,7 @@ class _Step(torch.autograd.Function):
         return results
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *upstream: Any) -> tuple[Tensor | None, ...]:
         launch, numbers, plain, model, horizon = ctx.settings
         given, wanted, graph = ctx.saved_tensors, ctx.needs_input_grad[1:], torch.is_grad_enabled()
         if not (graph or is_watched()) and all(slope is None or has_memory(slope) for slope in upstream):
@@ -225,7 +225,7 @@ class _Step(torch.autograd.Function):
             again, (_, discount, beta, mixing) = model.replace(A=A, B=B, C=C, R=R, validate=False), numbers
             results = plain(again, belief, tuple(happened), horizon, Objective(discount, beta, cost), mixing)
         used = [place for place, slope in enumerate(upstream) if slope is not None and results[place].requires_grad]
-        outputs, slopes = ([each[place] for place in used] for each in (results, upstream))
+        outputs, slopes = [results[place] for place in used], [upstream[place] for place in used]
         leaves = [view for view, want in zip(views, wanted, strict=True) if want]
         gradients = iter(torch.autograd.grad(outputs, leaves, slopes, create_graph=graph, allow_unused=True))
         return None, *(next(gradients) if want else None for want in wanted)
