@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from tensegra.transforms import has_memory, is_transformed
 
@@ -74,13 +75,13 @@ class TiledAttention(torch.autograd.Function):
                 held += [weights] * (trains and tiling.holds)
                 del weights
         ctx.tiling = tiling
-        ctx.save_for_backward(*inputs, *held)
+        ctx.save_for_backward(*inputs, out, *held)
         return out
 
     @staticmethod
     def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
         tiling, saved, needs = ctx.tiling, ctx.saved_tensors, ctx.needs_input_grad[1:]
-        inputs, held = saved[:6], iter(saved[6:])
+        inputs, out, held = saved[:6], saved[6], iter(saved[7:])
         if (graph := torch.is_grad_enabled()) or not has_memory(pull):
             return None, *_plain_gradients(tiling, inputs, needs, pull, graph)
         (q, k, v, query_binding, mixed, key_binding), dim = inputs, inputs[0].shape[3]
@@ -91,10 +92,10 @@ class TiledAttention(torch.autograd.Function):
             # The gradients of keys and values are summed transposed, so that no tile of logits need be.
             on_keys = keys.new_zeros(dim if to_key_binding is None else keys.shape[1], len(keys))
             on_queries, on_values = torch.empty_like(queries), values.new_zeros(values.T.shape)
+            means = (pull[at] * out[at]).sum(1, keepdim=True)  # Of each row's gradients, under its weights.
             for rows, read in tiling.tiles(len(queries), len(keys)):
                 weights = next(held) if tiling.holds else tiling.weights(queries, keys, at, rows, read)
-                on_logits = _times(pull[at][rows], values[read].T)
-                torch._softmax_backward_data(on_logits, weights, -1, q.dtype, grad_input=on_logits)
+                on_logits = _times(pull[at][rows], values[read].T).sub_(means[rows]).mul_(weights)
                 on_queries[rows] = _times(on_logits, keys[read])
                 if to_v is not None:
                     on_values[:, read] += _times(pull[at][rows].T, weights)
@@ -140,7 +141,5 @@ def _of_head(x: Tensor, at: tuple[int, ...]) -> Tensor:
 
 
 def _times(left: Tensor, right: Tensor) -> Tensor:
-    """The matrix product. oneDNN has a fast kernel only for a `right` that is dense in one order or the other."""
-    right = right if right.T.is_contiguous() else right.contiguous()
-    result: Tensor = torch.ops.mkldnn._linear_pointwise(left.contiguous(), right.T, None, "none", [], "")
-    return result
+    """The matrix product, by oneDNN. torch's only public way there is a layout of its own, which takes two copies."""
+    return linear(left.contiguous().to_mkldnn(), right.T.contiguous()).to_dense()
