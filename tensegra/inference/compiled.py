@@ -220,13 +220,13 @@ class _Step(torch.autograd.Function):
 
         with torch.enable_grad():
             # Views, or an argument would also get the gradient of those that were computed from it.
-            views = [array if array is None else array.view_as(array) for array in given]
+            views: list[Any] = [array if array is None else array.view_as(array) for array in given]
             belief, A, B, C, R, cost, *happened = views
             again, (_, discount, beta, mixing) = model.replace(A=A, B=B, C=C, R=R, validate=False), numbers
             results = plain(again, belief, tuple(happened), horizon, Objective(discount, beta, cost), mixing)
         used = [place for place, slope in enumerate(upstream) if slope is not None and results[place].requires_grad]
         outputs = [results[place] for place in used]
-        slopes: list[Any] = [upstream[place] for place in used]
+        slopes = [upstream[place] for place in used]
         leaves = [view for view, want in zip(views, wanted, strict=True) if want]
         gradients = iter(torch.autograd.grad(outputs, leaves, slopes, create_graph=graph, allow_unused=True))
         return None, *(next(gradients) if want else None for want in wanted)
