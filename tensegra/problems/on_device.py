@@ -101,8 +101,7 @@ class ProblemOnDevice:
         state = DeviceState(
             Values(given.layout[:slots], given.digits[:slots]),
             *(torch.from_numpy(column).flatten(0, 1) for column in columns),
-            *map(torch.from_numpy, (start.clock, start.commits, start.rejected)),
-            unknown=torch.tensor(False),
+            *map(torch.from_numpy, (start.clock, start.commits, start.rejected, np.array(False))),
         )
         fixed = {name: torch.from_numpy(table) for name, table in tables.items()} | {"sort": self._operations.sorts}
         on_edges = Values(given.layout[slots:], given.digits[slots:])  # The last is empty, for an absent operand.
