@@ -3,8 +3,9 @@
     python benchmarks/compilation.py [--device cuda] [AGENT...]
 
 The work is one imitation update of 32 programs, with the agent's default settings and its untrained weights. The cache
-of compiled code starts empty, so the first agent also pays for the compiler's own start. On the CPU, compiling is
-counted in processor time, with that of the C++ compiler. It takes minutes, so `make bench` leaves it out.
+of compiled code starts empty, so the first agent also pays for the compiler's own start, and a later one may find
+its graphs there. Run each alone for its own figure. On the CPU, compiling is counted in processor time, with that of
+the C++ compiler. It takes minutes, so `make bench` leaves it out.
 """
 
 import os
