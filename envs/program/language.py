@@ -126,8 +126,9 @@ def evaluate(program: Program, flip: int | None = None) -> dict[int, Value]:
                 demanded.append(read)
                 break
         else:
-            result: Value = OPERATION_OF[symbol].apply([values[read] for read in reads], index) if reads else value
-            values[demanded.pop()] = result
+            values[demanded.pop()] = (
+                OPERATION_OF[symbol].apply([values[read] for read in reads], index) if value is None else value
+            )
     return values
 
 
