@@ -15,12 +15,13 @@ _PROCESS = os.getpid()
 
 def is_transformed() -> bool:
     """Whether the call is under `torch.func`, forward-mode differentiation or `torch.jit.trace`."""
-    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()
+    tracing: bool = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    return tracing or forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
 def is_watched() -> bool:
-    """Whether it is transformed, or the compiler or a dispatch mode expects to see each of its operations."""
-    return torch.compiler.is_compiling() or is_transformed() or torch._C._len_torch_dispatch_stack() > 0
+    """Whether it is transformed, or a dispatch mode, such as the flop counter, expects to see each operation."""
+    return is_transformed() or (not torch.compiler.is_compiling() and torch._C._len_torch_dispatch_stack() > 0)
 
 
 def has_memory(gradient: Tensor) -> bool:

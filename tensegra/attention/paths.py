@@ -14,7 +14,7 @@ from tensegra.attention.graph import RuntimeGraph, live_places
 from tensegra.attention.grounding import IndexBinding
 from tensegra.attention.shapes import check_range
 from tensegra.errors import InputError
-from tensegra.transforms import is_transformed
+from tensegra.transforms import is_watched
 
 # The most paths in one call. This many take about 3 GB.
 MAX_PATHS = 20_000_000
@@ -31,8 +31,8 @@ class Paths(NamedTuple):
 
 
 def has_kernel(x: Tensor) -> bool:
-    """Whether a kernel can serve here: on the CPU, and under no transform."""
-    return x.is_cpu and not is_transformed()
+    """Whether a kernel can serve here: on the CPU, and under no transform or dispatch mode."""
+    return x.is_cpu and not is_watched()
 
 
 def list_paths(graph: RuntimeGraph, query: IndexBinding, key: IndexBinding) -> Paths:

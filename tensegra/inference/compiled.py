@@ -54,7 +54,9 @@ def compiled_step(
     `happened` is the action and the observation to filter first, or empty.
     """
     discount, beta, cost, dtype = objective.gamma, objective.epistemic_weight, objective.charge, model.dtype
-    if is_watched() or not (type(discount) is type(beta) is type(mixing) is float and 0 <= mixing <= 1):
+    if torch.compiler.is_compiling() or is_watched():
+        return None
+    if not (type(discount) is type(beta) is type(mixing) is float and 0 <= mixing <= 1):
         return None
     if type(belief) not in _PLAIN_TENSORS or model.available is not None or objective.novelty:
         return None
@@ -215,7 +217,8 @@ class _Step(torch.autograd.Function):
     def backward(ctx: Any, *upstream: Any) -> tuple[Tensor | None, ...]:
         launch, numbers, plain, model, horizon = ctx.settings
         given, wanted, graph = ctx.saved_tensors, ctx.needs_input_grad[1:], torch.is_grad_enabled()
-        if not (graph or is_watched()) and all(slope is None or has_memory(slope) for slope in upstream):
+        direct = not (graph or torch.compiler.is_compiling() or is_watched())
+        if direct and all(slope is None or has_memory(slope) for slope in upstream):
             return None, *launch.backward(given, numbers, upstream, wanted)
 
         with torch.enable_grad():

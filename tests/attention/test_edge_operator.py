@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from tensegra import InputError
 from tensegra.attention import EdgeAttention, TokenEdges, edge_operator, layers
 from tensegra.attention.paths import list_paths, plain_paths
+from tensegra.workspace.flops import counted
 
 ROWS, HEADS, DIM, RELATIONS, FEATURES = 30, 3, 5, 2, 2
 ATTEND = torch.ops.tensegra.edge_attention.default
@@ -144,6 +145,15 @@ def test_second_derivatives_and_function_transforms_match_the_plain_form(plain):
     out = layer(x, plan).sin().sum()
     (batched,) = torch.autograd.grad(out, x, torch.tensor([1.0, 2.0]).double(), is_grads_batched=True)
     assert_close(batched, torch.stack([slope, 2 * slope]))
+
+
+def test_the_flop_counter_sees_the_products_of_the_plain_form(plain):
+    layer, x, edges, _ = example()
+
+    def flops():
+        return counted(lambda: layer(x, layer.plan(edges)))[1]
+
+    assert flops() == plain(flops)
 
 
 def test_the_operator_is_well_formed_for_autograd_and_the_compiler():
