@@ -9,6 +9,8 @@ random graph, so our time includes building the graph, `lift_edges` with its sor
 for many calls, which is the figure "planned". Gradients reach the input and every parameter. Under `sum` and `max`
 PyG still weights by a softmax, where we use a sigmoid. We project edge features twice, for keys and for values, and PyG
 once. The limit is PyG's time over that of our projections alone, which no kernel for edges can pass.
+
+Parallel edges stay apart, as in PyG. Without features, `lift_edges` would merge them, and take about 40% longer.
 """
 
 import sys
