@@ -85,6 +85,7 @@ nav:
           - api/tensegra.envs.workflow.tools.md
       - Studies:
           - api/tensegra.experiments.composition.md
+          - api/tensegra.experiments.fault_injection.md
           - api/tensegra.experiments.words.md
 
 theme:
