@@ -7,7 +7,7 @@ intervention to chosen microsteps, rows or heads, and a `Recording` keeps a site
 """
 
 from tensegra.metrics import DeclaresDirections, DeclaresMetricKinds, Direction, Directions, MetricKinds
-from tensegra.rollout.agent import Agent, Context, Contract, Decision, PrivilegedAgent
+from tensegra.rollout.agent import Agent, Context, Contract, Decision, PrivilegedAgent, untouched
 from tensegra.rollout.captions import Caption, Captioned
 from tensegra.rollout.data import Fingerprinted, ReadsFiles
 from tensegra.rollout.declarations import (
@@ -116,6 +116,7 @@ __all__ = [
     "intervene",
     "rollout",
     "sites_of",
+    "untouched",
     "variables_of",
     "with_rows",
 ]

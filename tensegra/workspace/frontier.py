@@ -28,8 +28,7 @@ from torch import Tensor, nn
 
 from tensegra.attention import EdgePointer, TokenEdges
 from tensegra.batches import pytree
-from tensegra.rollout import Context, Decision, Observation, Returns, Site
-from tensegra.rollout.agent import untouched
+from tensegra.rollout import Context, Decision, Observation, Returns, Site, untouched
 from tensegra.symbolic.graph_store import ranges
 from tensegra.workspace.copies import Copies
 from tensegra.workspace.gates import LocalGate, OpenGate

@@ -11,8 +11,7 @@ from tensegra.agents.active_inference import BELIEF, EXPECTED_FREE_ENERGY, PRIOR
 from tensegra.agents.planner import OffersHindsight, Situation
 from tensegra.batches import CPU, batched, concatenate, move, pytree, take
 from tensegra.options import check_ranges
-from tensegra.rollout import Context, Contract, Decision, Env, Observation, Site
-from tensegra.rollout.agent import untouched
+from tensegra.rollout import Context, Contract, Decision, Env, Observation, Site, untouched
 from tensegra.runs import Pretrained
 from tensegra.workspace import operand_mask
 
