@@ -27,7 +27,7 @@ from tensegra.envs.algorithms.graphs import FAMILIES
 from tensegra.envs.program import ProgramConfig, ProgramEnv, execute, parse
 from tensegra.envs.program.config import SHAPES
 from tensegra.rollout import Action, Context, Episodes, Observation, evaluate
-from tensegra.runs import load_checkpoint
+from tensegra.runs import accelerate, load_checkpoint
 from tensegra.runs.devices import configure_cpu
 
 BATCHES = {160: 10, 1600: 1}
@@ -154,7 +154,7 @@ def play(env, agent, episode):
 def same(agent, envs, count, seed) -> Iterator[Row]:
     """Episodes of each environment, beside those of a twin in which no row rests."""
     twin, agreed = deepcopy(agent), []
-    twin.tolerance = None
+    accelerate(twin, resting=False)
     for name, env in envs.items():
         episodes = [Episodes.range(1, seed=seed, start=start) for start in range(count)]
         ours, dense = (list(zip(*(play(env, one, e) for e in episodes), strict=True)) for one in (agent, twin))

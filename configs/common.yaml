@@ -11,6 +11,7 @@ batch_size: null  # episodes evaluated at once; null leaves it to the environmen
 device: auto
 precision: fp32  # or bf16, for the networks' matrix products
 compile: false  # torch.compile
+resting: true  # from 1,024 rows, compute only those near a change, which is an approximation; false computes all
 threads: 1  # on the CPU; these networks are small, so cores are better spent on more jobs
 jobs_per_device: 1  # in a sweep, how many jobs may share a GPU
 trust_code: false  # let a checkpoint import the unregistered code that it names, such as a part of your own

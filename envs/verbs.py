@@ -18,6 +18,9 @@ def run(arguments: Sequence[str]) -> int:
     parser.add_argument("--trace", action="store_true", help="show each microstep's proposals, verdicts and returns")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N; default: %(default)s")
     parser.add_argument("--trust-code", action="store_true", help="import unregistered code that the checkpoint names")
+    parser.add_argument(
+        "--no-resting", dest="resting", action="store_false", help="compute every row, as resting=false"
+    )
     options = parser.parse_intermixed_args(arguments)
 
     from tensegra.runs import load_checkpoint
@@ -35,4 +38,6 @@ def run(arguments: Sequence[str]) -> int:
 
     from .program.command import run_files
 
-    return run_files(options.inputs, checkpoint, device, as_json=options.json, trace=options.trace)
+    return run_files(
+        options.inputs, checkpoint, device, as_json=options.json, trace=options.trace, resting=options.resting
+    )

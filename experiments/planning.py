@@ -27,7 +27,7 @@ from .protocol import Endpoint, Protocol
 CLOSING_EPISODES = 8
 """A training job ends with an evaluation. A study reports none of it, so it is small and on the selection split."""
 _CHECKPOINT = "checkpoint"
-_UNSTORED = ("precision", "compile", "batch_size")
+_UNSTORED = ("precision", "compile", "resting", "batch_size")
 """Settings of an evaluation that no checkpoint keeps, so they are handed on from training."""
 _ON_CPU = {"device": "cpu", "precision": "fp32", "compile": False}
 _TRIAL_EPISODES = 4

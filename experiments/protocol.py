@@ -1,9 +1,9 @@
 """What a study declares before it runs (its arms, seeds, splits and what will be reported), read from YAML.
 
-An arm's settings of `env`, `agent`, `halting`, `precision`, `compile` and `batch_size` hold in its evaluations too. A
-split's settings come after them, and cannot change the agent. An agent that reads the hidden state is not trained, and
-is evaluated once a split. A training job never reads a held-out split. With `audit: all`, each figure's name begins
-with `AUDIT/`. A protocol may have 1 MB and 10,000 jobs.
+An arm's settings of `env`, `agent`, `halting`, `precision`, `compile`, `resting` and `batch_size` hold in its
+evaluations too. A split's settings come after them, and cannot change the agent. An agent that reads the hidden state
+is not trained, and is evaluated once a split. A training job never reads a held-out split. With `audit: all`, each
+figure's name begins with `AUDIT/`. A protocol may have 1 MB and 10,000 jobs.
 """
 
 import hashlib

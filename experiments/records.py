@@ -33,7 +33,7 @@ from numpy.typing import NDArray
 from tensegra.errors import InputError
 from tensegra.runs import folder as runs
 from tensegra.runs.files import read_json, write_atomically, write_json
-from tensegra.runs.identity import is_incidental
+from tensegra.runs.identity import hashed_settings
 from tensegra.runs.receipts import read_attempts
 from tensegra.runs.stored import INTACT, StoredRun
 
@@ -178,7 +178,7 @@ def collect(out: Path) -> StudyRecords:
 
 
 def _result(run: StoredRun, after: str | None) -> dict[str, Any]:
-    config = portable({name: value for name, value in run.config.items() if not is_incidental(name)})
+    config = portable(hashed_settings(run.config))
     config |= {"init_from" if "init_from" in config else "checkpoint": f"{after}/checkpoint"} if after else {}
     return {
         "config": config,

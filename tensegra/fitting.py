@@ -35,7 +35,7 @@ from tensegra.procedure import Derivation, Meanings
 from tensegra.registry import Kind, is_registered, is_users, named, settings_of, target_of
 from tensegra.rollout import Contract, Env, Episodes, Split, Task, evaluate
 from tensegra.rollout.narration import derivation
-from tensegra.runs import load_checkpoint
+from tensegra.runs import accelerate, load_checkpoint
 from tensegra.runs.checkpoint import Restorable
 from tensegra.runs.fingerprint import fingerprint
 from tensegra.runs.procedure import read_procedure
@@ -206,6 +206,7 @@ def fit(
         run_training(replace(job, inputs=job.inputs | inputs, overrides=overrides), folder)
         # From the checkpoint, so that it is the same if the run had already finished. Its code is the caller's own.
         trained = load_checkpoint(folder, trust_code=True).agent(job.env, job.device)
+        accelerate(trained, resting=job.settings["resting"])
     return FitResult(trained, job.env, folder, temporary)
 
 

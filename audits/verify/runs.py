@@ -20,6 +20,8 @@ from .verification import Fields, Verification
 RUN, SUMMARY, EPISODES, CHECKPOINT = "run.json", "summary.json", "episodes.csv", "checkpoint/config.json"
 INCIDENTAL = ("out", "device", "threads", "launcher", "jobs_per_device", "logger", "save_every", "trust_code")
 """Settings that a config's hash leaves out."""
+UNHASHED_DEFAULTS = (("resting", True),)
+"""It leaves these out too, at these values."""
 SUMMARY_FORMAT = 2
 _KINDS = {"train": "training run", "eval": "evaluation", "audit": "audit", "headroom": "headroom run"}
 _KEYS = ("condition", "seed", "split", "episode")
@@ -43,7 +45,8 @@ def verify_run(folder: Path) -> Verified:
     if run.verb not in _KINDS:
         raise InputError(f"{folder} is a run of `tensegra {run.verb}`, which this Tensegra cannot verify")
     verification = Verification(_KINDS[run.verb])
-    verification.check_hash("config", RUN, run.config_hash, decisive(run.config))
+    hashed = {name: value for name, value in decisive(run.config).items() if (name, value) not in UNHASHED_DEFAULTS}
+    verification.check_hash("config", RUN, run.config_hash, hashed)
     verification.check_hash("source.files", RUN, run.source_hash, run.source.get("files") or {})
     if not (folder / SUMMARY).exists():
         verification.unfinished = f"it has no {SUMMARY}"

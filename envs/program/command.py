@@ -16,7 +16,7 @@ from rich.console import Console
 from tensegra import InputError
 from tensegra.cli.console import progress
 from tensegra.rollout import Agent, Microstep
-from tensegra.runs import Checkpoint
+from tensegra.runs import Checkpoint, accelerate
 
 from .display import Trace
 from .env import ProgramEnv
@@ -28,9 +28,12 @@ CHECKPOINT = Path(__file__).parent / "checkpoint"
 """`builtin:program`."""
 
 
-def run_files(files: Sequence[str], checkpoint: Checkpoint, device: torch.device, *, as_json: bool, trace: bool) -> int:
+def run_files(
+    files: Sequence[str], checkpoint: Checkpoint, device: torch.device, *, as_json: bool, trace: bool, resting: bool
+) -> int:
     """Print each file's result, and give the exit status."""
     agent = checkpoint.agent(ProgramEnv(), device)
+    accelerate(agent, resting=resting)
     # With --json, standard output holds nothing else.
     console = Console(stderr=as_json) if trace else None
     failed = False

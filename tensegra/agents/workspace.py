@@ -38,7 +38,8 @@ class WorkspaceAgent(nn.Module, Pretrained):
 
     In a large episode, a row rests until something reaches it: see `tensegra.workspace.frontier`. Its state counts as
     still when a microstep moves it by a length under `tolerance`. That is half of the noise which imitation adds along
-    every direction at every microstep, and so too faint a signal to have been learned. With None, no row ever rests.
+    every direction at every microstep, and so too faint a signal to have been learned. After
+    `accelerate(agent, resting=False)`, every row is computed.
     """
 
     sites: tuple[str, ...] = (Site.TOKENS, Site.WORKSPACE, Site.POLICY)
@@ -85,11 +86,11 @@ class WorkspaceAgent(nn.Module, Pretrained):
             self.attention = NoAttention()
         has_critic = not spec.relations if config.critic is None else config.critic
         self.critic = Critic(config.width) if has_critic else None
-        self.tolerance: float | None = config.state_noise / 2 if config.compute == "recurrent" else 0.0
+        self.resting, self.tolerance = True, config.state_noise / 2 if config.compute == "recurrent" else 0.0
 
     def act(self, observation: Observation, memory: Memory | None, context: Context) -> Decision:
         """One microstep. In a large workspace, the rows that nothing has reached may rest."""
-        if memory is None or self.tolerance is None or not may_rest(self, observation, context):
+        if memory is None or not self.resting or not may_rest(self, observation, memory, context):
             return self._microstep(observation, memory, context)
         return on_frontier(self._microstep, observation, memory, context, self.config.depth, self.tolerance)
 

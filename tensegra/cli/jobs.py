@@ -49,6 +49,7 @@ class Common:
     device: str
     precision: Literal["fp32", "bf16"]
     compile: bool
+    resting: bool
     threads: int
     trust_code: bool
 
@@ -176,7 +177,7 @@ def prepare(
     if isinstance(agent, nn.Module) and isinstance(agent, Agent) and isinstance(env, Env) and _own_packages(env, agent):
         check_first_microsteps(env_label, env, f"agent {named(chosen)}", agent)
     contract = shareable_contract(contract, settings)
-    accelerate(agent, precision=common.precision, compile=common.compile)
+    accelerate(agent, precision=common.precision, compile=common.compile, resting=common.resting)
     whole = common.split is Split.HELD_OUT and loop_for is None and not sampled
     settings["episodes"] = episodes_within(env, common.split, common.episodes, whole=whole)
     episodes = Episodes.range(settings["episodes"], seed=common.seed, split=common.split)

@@ -1,4 +1,4 @@
-"""Mixed precision and compilation, switched on from outside, so that the plain path pays nothing for either.
+"""Mixed precision, compilation and resting rows, switched from outside, so that the plain path pays for none.
 
 A module names its own methods: `autocast_methods` may run in bfloat16, and `compiled_methods` are worth compiling. What
 they give back is float32, and so is everything between them: carried state, beliefs, heads, key matching and sites.
@@ -51,16 +51,28 @@ class StaysFloat32(Protocol):
     float32_methods: tuple[str, ...]
 
 
-def accelerate(agent: object, *, precision: str = "fp32", compile: bool = False) -> None:
+@runtime_checkable
+class Rests(Protocol):
+    """A module that, while `resting`, leaves out the rows that nothing has reached."""
+
+    resting: bool
+
+
+def accelerate(agent: object, *, precision: str = "fp32", compile: bool = False, resting: bool = True) -> None:
     """Set how an agent or a predictor computes, in place of any earlier setting. Its weights stay in float32.
 
     Its `state_dict` is unchanged, a deep copy is accelerated alike, and it may move between devices afterwards. An
     agent that is no `torch.nn.Module` has no network, and is left alone.
+
+    Args:
+        resting: In a large episode on the CPU, compute only the rows near a change. `tensegra.workspace.frontier` says
+            what that approximates. An agent that was never accelerated rests too.
     """
     if precision not in _PRECISIONS:
         raise InputError(f"unknown precision {precision!r}; choose {' or '.join(_PRECISIONS)}")
-    if not isinstance(compile, bool):
-        raise InputError(f"compile must be true or false, got {compile!r:.60}")
+    for name, switch in (("compile", compile), ("resting", resting)):
+        if not isinstance(switch, bool):
+            raise InputError(f"{name} must be true or false, got {switch!r:.60}")
     if not isinstance(agent, nn.Module):
         return
     if precision == "bf16" and (device := device_of(agent)).type == "cuda":
@@ -74,6 +86,8 @@ def accelerate(agent: object, *, precision: str = "fp32", compile: bool = False)
     for part in agent.modules():
         for name in [name for name, value in vars(part).items() if isinstance(value, _Method)]:
             delattr(part, name)
+        if isinstance(part, Rests):
+            part.resting = resting
     for part, name in (*halved, *compiled):
         setattr(part, name, _Method(part, name, halved.get((part, name)), (part, name) in compiled))
     for asked, found, kind in ((precision == "bf16", halved, "autocast"), (compile, compiled, "compiled")):

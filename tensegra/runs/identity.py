@@ -30,6 +30,8 @@ from tensegra.runs.paths import shareable
 _LIBRARIES = ("tensegra", "torch", "numpy", "scipy", "einops", "gymnasium", "hydra-core", "safetensors")
 _EXTRAS = ("transformers",)
 _INCIDENTAL = ("out", "device", "threads", "launcher", "jobs_per_device", "logger", "save_every", "trust_code")
+# Settings that release 0.1 lacked. These defaults are recorded but not hashed, so that a job's folder keeps its name.
+_LATER = (("resting", True),)
 _MOST_NAMED = 3
 _version = cache(version)
 # A wheel nests the outer folders in the library's, and a checkout does not. Files get the same names in both.
@@ -39,7 +41,12 @@ _SOURCES = (".py", ".lark", ".pomdp")
 
 def config_hash(config: Mapping[str, Any]) -> str:
     """A hash of the settings that decide a result: not of where it runs, is kept or is shown."""
-    return _hash(_decisive(config))
+    return _hash(hashed_settings(config))
+
+
+def hashed_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that `config_hash` covers."""
+    return {name: value for name, value in _decisive(config).items() if (name, value) not in _LATER}
 
 
 def is_incidental(key: str) -> bool:
@@ -81,7 +88,7 @@ def difference(held: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None
     """Why these are the identities of two runs, as a clause; None if they are of one."""
     if held.get("verb") != wanted["verb"]:
         return f"its command is `tensegra {held.get('verb')}`"
-    before, now = (_flat(_decisive(shareable(run.get("config", {})))) for run in (held, wanted))
+    before, now = (_flat(dict(_LATER) | _decisive(shareable(run.get("config", {})))) for run in (held, wanted))
     if before != now:
         changes = [
             f"{name} is {before.get(name, 'unset')} there and {now.get(name, 'unset')} here"

@@ -12,7 +12,8 @@ batch. Only a row that is all but sure neither to commit nor to stop may then re
 turn on a drift slower than the tolerance: in an agent that counts microsteps in its state, or in one that wavers.
 
 A row on the frontier reads all its neighbours, so nothing is saved near a row that most others read. Nor is anything
-saved in a microstep at which the graph changes. Flops are counted as if no row rested.
+saved in a microstep at which the graph changes. Looking for a window costs a sixth of a dense microstep, so while none
+is found it is done only now and then. Flops are counted as if no row rested. The setting `resting=false` turns it off.
 """
 
 from collections.abc import Callable, Iterable
@@ -42,7 +43,9 @@ Indices = NDArray[np.int64]
 MIN_ROWS = 1024
 """No row rests in a smaller episode, where that would save nothing."""
 # What a window costs, counted in rows of a dense microstep: for cutting and pasting, and for each row of its own.
-_COST, _ROW_COST = 768, 1.5
+_COST, _ROW_COST = 768, 3
+# While no window is found, one is looked for once in this many microsteps.
+_RETRY = 16
 # A few changed rows are joined by their neighbours, up to this many, so that one window serves for several microsteps.
 _SLACK = 64
 # A row that would commit or stop with this probability does not rest, since a slow drift may yet decide it.
@@ -51,12 +54,14 @@ _ROW_HEADS = ("operation", "fit", "row_stop", "report", "hints", "readout")
 _ROW_CHOICES = ("operation", "commit", "report", "readout")
 
 
-def may_rest(agent: nn.Module, observation: Observation, context: Context) -> bool:
+def may_rest(agent: nn.Module, observation: Observation, memory: Memory, context: Context) -> bool:
     """Whether rows may be left out of this microstep.
 
     Gradients, samples, interventions and hooks each need every row. On an accelerator, the host would have to wait to
     learn which rows have changed. Rows are cut and pasted by NumPy, which has no bfloat16.
     """
+    if memory.last is None and context.microstep % _RETRY:
+        return False
     features = observation.features
     if features.shape[1] < MIN_ROWS or not features.is_cpu or features.itemsize < 4 or torch.is_autocast_enabled("cpu"):
         return False
@@ -91,6 +96,8 @@ def on_frontier(
     window, own = None if last is None else last.window_for(observation, depth), None
     if last is None or window is None:
         decision = microstep(observation, replace(memory, last=None), context)
+        if (last is None or last.window is None) and context.microstep % _RETRY:
+            return decision
         # A microstep that has grounded is none to repeat, since its flops include the grounding's.
         if decision.memory.binding is not memory.binding or not _is_by_row(decision.policy):
             return decision

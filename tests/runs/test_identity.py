@@ -35,6 +35,7 @@ def test_the_hash_is_of_what_decides_the_result():
     assert config_hash(config | dict.fromkeys(incidental, 7)) == config_hash(config)
     assert config_hash({"trainer": {"clip": 2, "steps": 1}, "seed": 0}) == config_hash(config)
     assert config_hash(config | {"precision": "bf16"}) != config_hash(config)
+    assert config_hash(config | {"resting": True}) == config_hash(config) != config_hash(config | {"resting": False})
 
 
 def test_source_files_are_named_as_in_a_wheel_and_a_plugins_are_kept_apart(tmp_path, monkeypatch):

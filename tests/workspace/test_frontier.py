@@ -1,9 +1,12 @@
-"""Incremental microsteps against their plain twin: the same agent with `tolerance = None`."""
+"""Incremental microsteps against their plain twin: the same agent with `resting=False`."""
 
+import json
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from random import Random
+from tempfile import mkdtemp
 
 import numpy as np
 import pytest
@@ -14,6 +17,7 @@ from torch.testing import assert_close
 from tensegra import InputError
 from tensegra.agents import WorkspaceAgent, WorkspaceConfig, check_parts
 from tensegra.attention import RuntimeGraph
+from tensegra.cli.main import main
 from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.envs.program.config import SHAPES
 from tensegra.envs.program.generator import generate
@@ -84,6 +88,8 @@ def windows(monkeypatch):
     monkeypatch.setattr(frontier, "MIN_ROWS", 16)
     monkeypatch.setattr(frontier, "_COST", 0)
     monkeypatch.setattr(frontier, "_SLACK", 0)
+    monkeypatch.setattr(frontier, "_RETRY", 1)
+    monkeypatch.setattr(frontier, "_ROW_COST", 1.5)
     monkeypatch.setattr("tensegra.workspace.copies._WORTH_REUSING", 500)
     monkeypatch.setattr(frontier._Window, "act", lambda self, *rest: sizes.append(len(self.rows)) or act(self, *rest))
     torch.manual_seed(0)
@@ -116,7 +122,7 @@ def make(spec=SPEC, parts=None, **options):
 
 
 def play(agent, shown, tolerance, context=PLAIN, carry=lambda memory: memory):
-    agent.tolerance, decisions = tolerance, []
+    agent.resting, agent.tolerance, decisions = tolerance is not None, tolerance, []
     torch.manual_seed(1)
     for observation in shown:
         decisions.append(agent.act(observation, carry(decisions[-1].memory) if decisions else None, context))
@@ -161,7 +167,7 @@ def test_an_earlier_memory_can_be_played_on_from():
     agent, shown = make(), list(observations(SPEC))
     ours, plain = play(agent, shown, 0.0), play(agent, shown, None)
     dense = agent.act(shown[-1], plain[3].memory, PLAIN)
-    agent.tolerance = 0.0
+    agent.resting, agent.tolerance = True, 0.0
     assert_same([agent.act(shown[-1], ours[3].memory, PLAIN)], [dense])
 
 
@@ -198,6 +204,37 @@ def test_one_window_serves_until_a_change_leaves_it(monkeypatch):
     ours = play(agent, shown, 0.0)
     assert_same(ours, play(agent, shown, None))
     assert 1 < len({decision.memory.last.window for decision in ours[2:]}) < len(ours) - 6
+
+
+def test_while_every_row_changes_a_window_is_seldom_looked_for_and_is_found_once_they_settle(windows, monkeypatch):
+    monkeypatch.setattr(frontier, "_RETRY", 4)
+    agent, shown, ours, memory = make(), list(observations(SPEC, 12)), [], None
+    shown[:7] = [replace(one, features=torch.randn_like(one.features)) for one in shown[:7]]
+    for microstep, observation in enumerate(shown):
+        ours.append(agent.act(observation, memory, replace(PLAIN, microstep=microstep)))
+        memory = ours[-1].memory
+    assert [microstep for microstep, decision in enumerate(ours) if decision.memory.last] == [4, 8, 9, 10, 11]
+    assert len(windows) == 3
+    assert_same(ours, play(agent, shown, None))
+
+
+@pytest.mark.parametrize(
+    ("line", "off"),
+    [
+        ("eval checkpoint=builtin:program env.executed=12 env.shape=chain episodes=1 out=run", "resting=false"),
+        ("run chain.py", "--no-resting"),
+    ],
+)
+def test_the_command_line_switches_it_off_and_a_run_records_which(line, off, windows, tmp_path, monkeypatch):
+    monkeypatch.setattr(frontier, "_ROW_COST", 0)
+    for resting in (False, True):
+        monkeypatch.chdir(mkdtemp(dir=tmp_path))
+        Path("chain.py").write_text("x = 1\n" + "x = x + 2\n" * 10 + "x")
+        assert main([*line.split(), *[off] * (not resting)]) == 0
+        assert bool(windows) is resting
+        if "out=" in line:
+            assert json.loads(Path("run/run.json").read_text())["config"]["resting"] is resting
+            assert main(["verify", "run"]) == 0
 
 
 def rewired(shown):
@@ -259,8 +296,9 @@ def test_the_shipped_agent_commits_as_its_dense_twin_does_on_every_shape(windows
     agent, played = load_checkpoint("builtin:program").agent(), []
     env = ProgramEnv(programs=[generate(ProgramConfig(executed=20, shape=shape), Random(0)) for shape in SHAPES])
     # These programs are short. With ten times the tolerance, their rows come to rest in time to be woken.
-    for tolerance in (10 * agent.tolerance, None):
-        agent.tolerance, commits = tolerance, []
+    agent.tolerance *= 10
+    for resting in (True, False):
+        agent.resting, commits = resting, []
 
         def keep(step, commits=commits):
             chosen = step.action.commit

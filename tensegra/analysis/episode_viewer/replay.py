@@ -77,7 +77,8 @@ class Replay:
             agent = env.baselines().simple[run.summary["best_simple"]]
         else:
             raise InputError("the run names no agent")
-        accelerate(agent, precision=config.get("precision", "fp32"))
+        # A run that does not mention resting is of release 0.1, which computed every row.
+        accelerate(agent, precision=config.get("precision", "fp32"), resting=config.get("resting", False))
         episodes = Episodes.range(1, seed=config["seed"], split=Split(config["split"]))
         self.subject = _RecordedSubject(env, agent, episodes, halting, must_apply=False)
         self._audited: dict[tuple[str | None, int], dict[str, Playing | None]] = {}
