@@ -9,11 +9,12 @@ from tensegra.symbolic.annotations import Adds, Consumed, Rewires, functions_of
 from tensegra.symbolic.arithmetic import ARITHMETIC, BOOLEAN, MAX_DIGITS, NUMBER
 from tensegra.symbolic.executor import Event, Executor, Preview
 from tensegra.symbolic.functions import Effect, Function, same
+from tensegra.symbolic.ledger import Cause, Fault, Ledger, Read, Record
 from tensegra.symbolic.machine import Machine
 from tensegra.symbolic.operations import FAILURE, GENERIC, Failure, Operation, Type
 from tensegra.symbolic.progress import NoProgress
 from tensegra.symbolic.store import Status, Store
-from tensegra.symbolic.validity import Cause, Dependencies, Fault, Ledger, Provenance, Read, Record, Relations, Validity
+from tensegra.symbolic.validity import Dependencies, Provenance, Relations, Validity
 
 __all__ = [
     "ARITHMETIC",

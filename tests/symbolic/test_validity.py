@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tensegra import InputError
 from tensegra.symbolic import Dependencies, Failure, Fault, Ledger, NoProgress, Operation, Provenance, Type, Validity
-from tensegra.symbolic.validity import same_value
+from tensegra.symbolic.ledger import same_value
 
 INT = Type("int", int)
 REQUIREMENTS = 3
