@@ -32,7 +32,7 @@ from tensegra.options import describe
 from tensegra.problems import DerivationEnv, Problem, ProblemEnv
 from tensegra.problems.config import Configured, ConfiguredProblem
 from tensegra.procedure import Derivation, Meanings
-from tensegra.registry import Kind, is_registered, is_users, named, settings_of, target_of
+from tensegra.registry import Kind, is_registered, named, settings_of, target_of
 from tensegra.rollout import Contract, Env, Episodes, Split, Task, evaluate
 from tensegra.rollout.narration import derivation
 from tensegra.runs import accelerate, load_checkpoint
@@ -40,6 +40,7 @@ from tensegra.runs.checkpoint import Restorable
 from tensegra.runs.fingerprint import fingerprint
 from tensegra.runs.procedure import read_procedure
 from tensegra.runs.stored import StoredRun
+from tensegra.user_code import is_users
 from tensegra.workspace.parts import PROTOCOLS
 
 _GROUPS = {"env": Kind.ENVIRONMENT, "agent": Kind.AGENT, "algorithm": Kind.ALGORITHM}

@@ -12,9 +12,9 @@ from torch import Tensor
 from tensegra.arguments import check_signature
 from tensegra.errors import InputError
 from tensegra.halting import MaxTotalSteps
-from tensegra.registry import blamed
 from tensegra.rollout import Action, Agent, Env, Episodes, Labels, Observation, Oracle, Spec, Transition, rollout
 from tensegra.rollout.values import describe
+from tensegra.user_code import blamed
 
 _BATCH, _MICROSTEPS = 2, 2
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from tensegra.arguments import configure
 from tensegra.errors import InputError
-from tensegra.registry import on_path
 from tensegra.runs.files import file_hash, read_json
 from tensegra.runs.folder import FORMAT, RUN, SUMMARY, check_checkpoint, is_replaceable
 from tensegra.runs.identity import difference, flatten, identity
 from tensegra.runs.logger import LoggerConfig, is_mirrored
 from tensegra.runs.manifest import Manifest, Planned
 from tensegra.runs.paths import locate, shareable
+from tensegra.user_code import on_path
 
 
 def is_done(manifest: Manifest, name: str, job: Planned, earlier: Planned | None) -> bool:

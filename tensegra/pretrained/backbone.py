@@ -24,8 +24,8 @@ from tensegra.pretrained.cache import StateCache, Tokens
 from tensegra.pretrained.installation import install
 from tensegra.pretrained.interface import KEYWORD, Role, Structure
 from tensegra.pretrained.loading import TextModel
-from tensegra.registry import explain
 from tensegra.taps import Tap, is_hooked, with_rows
+from tensegra.user_code import explain
 
 BATCH_TOKENS = 1024
 """The model takes about this many at a time."""

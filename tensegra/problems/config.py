@@ -13,10 +13,10 @@ from tensegra.problems.env import ProblemEnv
 from tensegra.problems.playing import PlaysProblem
 from tensegra.problems.problem import Problem
 from tensegra.problems.vocabulary import Vocabulary
-from tensegra.registry import is_users, module_at
 from tensegra.rollout import Split
 from tensegra.rollout.data import check_fitted
 from tensegra.symbolic.annotations import functions_of, public_functions
+from tensegra.user_code import is_users, module_at
 
 
 @dataclass(frozen=True)

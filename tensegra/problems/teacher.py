@@ -15,11 +15,11 @@ import torch
 from tensegra.errors import InputError, suggest
 from tensegra.problems.moves import ALL, RIVAL, Choice, Move, Operand
 from tensegra.problems.state import ProblemState
-from tensegra.registry import explain
 from tensegra.rollout import Episodes, Labels, Split
 from tensegra.rollout.rules import REST
 from tensegra.symbolic.functions import same
 from tensegra.symbolic.store import Indices
+from tensegra.user_code import explain
 
 if TYPE_CHECKING:
     from tensegra.problems.env import ProblemEnv

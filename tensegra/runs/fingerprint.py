@@ -14,8 +14,8 @@ from typing import Any
 
 from torch import Tensor
 
-from tensegra.registry import is_users
 from tensegra.runs.weights import serialise
+from tensegra.user_code import is_users
 
 
 def fingerprint(*subjects: object) -> str:

@@ -24,8 +24,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tensegra.registry import is_installed
 from tensegra.runs.paths import shareable
+from tensegra.user_code import is_installed
 
 _LIBRARIES = ("tensegra", "torch", "numpy", "scipy", "einops", "gymnasium", "hydra-core", "safetensors")
 _EXTRAS = ("transformers",)

@@ -13,8 +13,9 @@ from torch import nn
 from tensegra.arguments import TARGET, arguments, options_of, parameters
 from tensegra.errors import InputError
 from tensegra.options import describe
-from tensegra.registry import Kind, blamed, factory_of, target_of
+from tensegra.registry import Kind, factory_of, target_of
 from tensegra.rollout import Spec
+from tensegra.user_code import blamed
 from tensegra.workspace.attention import HistoryAttention, RelationAttention
 from tensegra.workspace.cell import WorkspaceCell
 from tensegra.workspace.config import Recipe, WorkspaceConfig

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from tensegra.attention import IndexBinding, TokenEdges
 from tensegra.batches import pytree
 from tensegra.errors import InputError
-from tensegra.registry import explain
 from tensegra.rollout import Observation, Spec
 from tensegra.rollout.values import describe
 from tensegra.taps import muted
+from tensegra.user_code import explain
 from tensegra.workspace.assembly import is_stock, label_of
 from tensegra.workspace.flops import counted, formula_of
 from tensegra.workspace.parts import Binding
