@@ -32,10 +32,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
+from tensegra.cli import leases
 from tensegra.cli.composition import explained, key_of, literal
 from tensegra.cli.worker import GRACE_SECONDS, Callbacks, PlannedConfigs, Task, context_of, error_of, follow
 from tensegra.errors import InputError
-from tensegra.runs import leases
 from tensegra.runs.manifest import Note, is_held
 
 Batch = Sequence[list[str]]

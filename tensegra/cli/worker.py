@@ -27,11 +27,11 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from tensegra.arguments import TARGET
 from tensegra.cli.composition import explained
+from tensegra.cli.leases import lease
 from tensegra.errors import InputError
 from tensegra.registry import Kind, factory_of
 from tensegra.runs.files import write_atomically
 from tensegra.runs.folder import reserve
-from tensegra.runs.leases import lease
 from tensegra.runs.manifest import Manifest, Note
 
 GRACE_SECONDS = 5.0

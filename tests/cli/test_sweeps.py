@@ -11,12 +11,12 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from omegaconf import OmegaConf
 
-from tensegra.cli import composition, launchers, launching
+from tensegra.cli import composition, launchers, launching, leases
 from tensegra.cli.composition import Composer, for_hydra, resolve, session
 from tensegra.cli.launching import compose, run_jobs
 from tensegra.cli.worker import Callbacks
 from tensegra.errors import InputError
-from tensegra.runs import leases, load_runs
+from tensegra.runs import load_runs
 
 
 @pytest.fixture

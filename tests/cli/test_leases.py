@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from tensegra.runs import leases
-from tensegra.runs.leases import lease
+from tensegra.cli import leases
+from tensegra.cli.leases import lease
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +59,7 @@ def test_racing_jobs_never_overfill_a_device():
 
 
 def test_a_dead_process_frees_its_device():
-    script = "from tensegra.runs import leases as l; l.device_count = lambda: 2\nwith l.lease('auto', 1) as d: input(d)"
+    script = "from tensegra.cli import leases as l; l.device_count = lambda: 2\nwith l.lease('auto', 1) as d: input(d)"
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         assert other.stdout.read(6) == b"cuda:0"
         with lease("auto", 1):
