@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensegra.arguments import configure
+from tensegra.cli import compose
 from tensegra.cli.auditing import ALL, applicable, declared_figures, subject_of
 from tensegra.cli.composition import INHERITED
 from tensegra.cli.jobs import Common, Job, agent_types, inherit, prepare
-from tensegra.cli.launching import compose
 from tensegra.cli.training import algorithm_settings
 from tensegra.errors import InputError
 from tensegra.halting import from_config

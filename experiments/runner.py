@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from tensegra.cli.launching import compose, run_jobs
+from tensegra.cli import compose, run_jobs
 from tensegra.errors import InputError
 from tensegra.runs.files import write_json
 

@@ -10,7 +10,7 @@ from string import ascii_uppercase
 import pytest
 
 from tensegra.cli.composition import Composer, resolve, session
-from tensegra.cli.launching import JOBS, first_job
+from tensegra.cli.sweeping import JOBS, first_job
 from tensegra.experiments.protocol import find
 
 ROOT = Path(__file__).parents[1]

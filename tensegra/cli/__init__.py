@@ -9,8 +9,8 @@ from tensegra.cli.main import main
 from tensegra.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from tensegra.cli.launching import compose, run_jobs
+    from tensegra.cli.sweeping import compose, run_jobs
 else:
-    __getattr__, __dir__ = on_first_use(__name__, compose="launching", run_jobs="launching")
+    __getattr__, __dir__ = on_first_use(__name__, compose="sweeping", run_jobs="sweeping")
 
 __all__ = ["compose", "main", "run_jobs"]

@@ -79,7 +79,7 @@ class Composer:
             OmegaConf.copy_cache(self._clock, config)  # So that ${now:…} is one moment for all.
         self._clock = config
         node, naming = config.hydra, config.hydra.job.config.override_dirname
-        node.overrides.task = typed = [text for text in map(as_typed, overrides) if not is_for_hydra(text)]
+        node.overrides.task = typed = [text for text in map(spelled_out, overrides) if not is_for_hydra(text)]
         named = sorted(text for text in typed if key_of(text) not in ("out", *naming.exclude_keys))
         node.job.override_dirname = naming.item_sep.join(text.replace("=", naming.kv_sep) for text in named)
         node.runtime.cwd = literal(os.getcwd())
@@ -201,7 +201,7 @@ def _as_current(config: DictConfig) -> Iterator[None]:
 
 def for_hydra(verb: str, arguments: Sequence[str]) -> list[str]:
     """A user's arguments as Hydra needs them, with the plug-ins' configs on its search path."""
-    typed = [as_typed(argument) for argument in arguments]
+    typed = [spelled_out(argument) for argument in arguments]
     theirs = [argument for argument in typed if argument.startswith("hydra.searchpath=[")]
     ours = ",".join(_plugins())
     places = [ours, *(argument.partition("[")[2].removeprefix(ours).strip(",]") for argument in theirs)]
@@ -238,10 +238,10 @@ def key_of(override: str) -> str:
 
 def is_for_hydra(override: str) -> bool:
     """Whether an override sets up Hydra itself, and not the job."""
-    return key_of(as_typed(override)).startswith(("hydra.", "hydra/"))
+    return key_of(spelled_out(override)).startswith(("hydra.", "hydra/"))
 
 
-def as_typed(argument: str, sweeping: bool = False) -> str:
+def spelled_out(argument: str, sweeping: bool = False) -> str:
     """Spell out `launcher`, and quote a path or a revision, which Hydra would read as a value: `out=1.10` as 1.1.
 
     In a sweep, commas separate the inputs.

@@ -15,9 +15,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from tensegra.cli.composition import Composer, explained, literal, quoted, resolve, results_folder, session
-from tensegra.cli.launching import JOBS, Sweep, first_job, is_search
 from tensegra.cli.sources import FolderSource, check_unshadowed
 from tensegra.cli.status import show_outcome
+from tensegra.cli.sweeping import JOBS, Sweep, first_job, is_search
 from tensegra.cli.worker import Callbacks, context_of, error_of, prepare_folder
 from tensegra.errors import InputError
 

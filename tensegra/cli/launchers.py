@@ -34,7 +34,7 @@ from rich.text import Text
 
 from tensegra.cli import leases
 from tensegra.cli.composition import explained, key_of, literal
-from tensegra.cli.worker import GRACE_SECONDS, Callbacks, PlannedConfigs, Task, context_of, error_of, follow
+from tensegra.cli.worker import GRACE_SECONDS, Callbacks, PlannedConfigs, TaskFunction, context_of, error_of, follow
 from tensegra.errors import InputError
 from tensegra.runs.manifest import Note, is_held
 
@@ -71,7 +71,7 @@ class Launcher:
 
             select_device(wanted[0])
 
-    def run(self, task: Task, jobs: Mapping[str, list[str]]) -> dict[str, str | None]:
+    def run(self, task: TaskFunction, jobs: Mapping[str, list[str]]) -> dict[str, str | None]:
         """Run the jobs, which are keyed by their folders, whatever becomes of the workers. Give each one's error."""
         manifest, names, unnoted = task.manifest, list(jobs), dict[str, Exception | None]()
         for name in names:
@@ -112,14 +112,14 @@ class Launcher:
             for name in names
         }
 
-    def launch(self, task: Task, jobs: Batch) -> Sequence[JobReturn]:
+    def launch(self, task: TaskFunction, jobs: Batch) -> Sequence[JobReturn]:
         """Hand one batch to Hydra's launcher, and give its results once none is left running."""
         return self._start(self._build(task), jobs)
 
     def _batch_size(self) -> int | None:
         return None
 
-    def _build(self, task: Task) -> Any:
+    def _build(self, task: TaskFunction) -> Any:
         self.config.hydra.sweep.dir = literal(task.launch)  # Each job's own config has the sweep's real folder.
         context = context_of(PlannedConfigs(), self.callbacks)
         with explained():
@@ -153,7 +153,7 @@ class Launcher:
 class Serial(Launcher):
     """One job after another, in this process."""
 
-    def launch(self, task: Task, jobs: Batch) -> Sequence[JobReturn]:
+    def launch(self, task: TaskFunction, jobs: Batch) -> Sequence[JobReturn]:
         return super().launch(replace(task, in_process=True), jobs)
 
 
@@ -172,7 +172,7 @@ class Joblib(Launcher):
         self._default("batch_size", "auto", lambda: 1)
         self.workers = int(effective_n_jobs(self.options.n_jobs))
 
-    def launch(self, task: Task, jobs: Batch) -> Sequence[JobReturn]:
+    def launch(self, task: TaskFunction, jobs: Batch) -> Sequence[JobReturn]:
         at_once = min(self.workers, len(jobs))
         launcher = self._build(replace(task, parent=os.getpid()))
         # With one worker joblib would use this process, and a job that is killed would take the sweep with it.
@@ -197,7 +197,7 @@ class SubmititLocal(Launcher):
     def _batch_size(self) -> int:
         return self._room()  # submitit starts all that it is given at once.
 
-    def launch(self, task: Task, jobs: Batch) -> Sequence[JobReturn]:
+    def launch(self, task: TaskFunction, jobs: Batch) -> Sequence[JobReturn]:
         from submitit.core.utils import FailedJobError, UncompletedJobError
 
         # submitit shows every job the machine's first `gpus_per_node` GPUs, not the user's. A lease picks one.
@@ -232,7 +232,7 @@ class Slurm(Launcher):
     def _batch_size(self) -> int:
         return _SLURM_ARRAY
 
-    def launch(self, task: Task, jobs: Batch) -> Sequence[JobReturn]:
+    def launch(self, task: TaskFunction, jobs: Batch) -> Sequence[JobReturn]:
         from submitit import SlurmJob
         from submitit.core.utils import FailedJobError, UncompletedJobError
 

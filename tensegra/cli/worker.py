@@ -103,7 +103,7 @@ class PlannedConfigs:
 
 
 @dataclass(frozen=True)
-class Task:
+class TaskFunction:
     """The task function that Hydra's launchers call. A job's outcome goes in its note, which outlives the launcher."""
 
     function: str

@@ -10,7 +10,7 @@ import yaml
 from hydra.core.plugins import Plugins
 from hydra.plugins.sweeper import Sweeper
 
-from tensegra.cli import launching, run_jobs
+from tensegra.cli import run_jobs, sweeping
 from tensegra.runs import load_runs
 
 HERE = str(Path(__file__).parent)
@@ -37,7 +37,7 @@ class Ear:
 def toy(monkeypatch, tensegra):
     monkeypatch.syspath_prepend(HERE)
     monkeypatch.setenv("PYTHONPATH", HERE, prepend=os.pathsep)
-    monkeypatch.setitem(launching.JOBS, "eval", "toy_job:job")
+    monkeypatch.setitem(sweeping.JOBS, "eval", "toy_job:job")
     return tensegra
 
 

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from tensegra import InputError
+from tensegra.cli import compose
 from tensegra.cli.evaluation import eval_job
 from tensegra.cli.headroom import headroom_job
-from tensegra.cli.launching import compose
 from tensegra.cli.training import train_job
 from tensegra.registry import Kind, register
 from tensegra.rollout import Contract, Examples, Spec

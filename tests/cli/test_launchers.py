@@ -12,14 +12,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tensegra.cli import launching
+from tensegra.cli import sweeping
 from tensegra.runs.sweeps import read_jobs
 
 loky = pytest.importorskip("joblib.externals.loky")
 submitit = pytest.importorskip("submitit")
 
 HERE = str(Path(__file__).parent)
-TOY = "from tensegra.cli.launching import JOBS; JOBS['eval'] = 'toy_job:job'"
+TOY = "from tensegra.cli.sweeping import JOBS; JOBS['eval'] = 'toy_job:job'"
 JOBLIB = "hydra/launcher=joblib hydra.launcher.n_jobs=2"
 
 
@@ -28,7 +28,7 @@ def toy(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(HERE)
     monkeypatch.setenv("PYTHONPATH", HERE, prepend=os.pathsep)
-    monkeypatch.setitem(launching.JOBS, "eval", "toy_job:job")
+    monkeypatch.setitem(sweeping.JOBS, "eval", "toy_job:job")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -40,7 +40,7 @@ def no_pool_is_left():
 
 def run(acts, overrides, out="s"):
     jobs = {name: [f"split={name.rstrip('0123456789')}"] for name in acts.split()}
-    return launching.run_jobs("eval", jobs, Path(out), ["device=cpu", *overrides.split()])
+    return sweeping.run_jobs("eval", jobs, Path(out), ["device=cpu", *overrides.split()])
 
 
 def summary(folder):

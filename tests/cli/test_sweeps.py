@@ -11,9 +11,8 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from omegaconf import OmegaConf
 
-from tensegra.cli import composition, launchers, launching, leases
+from tensegra.cli import compose, composition, launchers, leases, run_jobs, sweeping
 from tensegra.cli.composition import Composer, for_hydra, resolve, session
-from tensegra.cli.launching import compose, run_jobs
 from tensegra.cli.worker import Callbacks
 from tensegra.errors import InputError
 from tensegra.runs import load_runs
@@ -22,7 +21,7 @@ from tensegra.runs import load_runs
 @pytest.fixture
 def toy(monkeypatch, tensegra):
     monkeypatch.syspath_prepend(Path(__file__).parent)
-    monkeypatch.setitem(launching.JOBS, "eval", "toy_job:job")
+    monkeypatch.setitem(sweeping.JOBS, "eval", "toy_job:job")
     return tensegra
 
 

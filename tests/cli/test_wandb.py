@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tensegra.cli.launching import compose
+from tensegra.cli import compose
 from tensegra.cli.training import train_job
 from tensegra.runs.folder import RunFolder
 

@@ -32,7 +32,6 @@ from omegaconf import DictConfig, OmegaConf
 
 from tensegra.cli.composition import (
     Composer,
-    as_typed,
     explained,
     is_for_hydra,
     key_of,
@@ -40,11 +39,12 @@ from tensegra.cli.composition import (
     resolve,
     results_folder,
     session,
+    spelled_out,
 )
 from tensegra.cli.launchers import launcher_for
 from tensegra.cli.objective import Objective
 from tensegra.cli.repeats import check_unchanged, is_done
-from tensegra.cli.worker import Callbacks, PlannedConfigs, Task, context_of, prepare_folder
+from tensegra.cli.worker import Callbacks, PlannedConfigs, TaskFunction, context_of, prepare_folder
 from tensegra.errors import InputError
 from tensegra.runs.folder import RUN
 from tensegra.runs.identity import config_hash
@@ -114,8 +114,8 @@ class Sweep:
 
     def run(self, overrides: Sequence[str]) -> None:
         """Let the configured sweeper launch what it makes of the overrides."""
-        self._shared = [as_typed(text) for text in overrides if is_for_hydra(text)]
-        arguments = [as_typed(text, sweeping=True) for text in overrides if not is_for_hydra(text)]
+        self._shared = [spelled_out(text) for text in overrides if is_for_hydra(text)]
+        arguments = [spelled_out(text, sweeping=True) for text in overrides if not is_for_hydra(text)]
         self.config.hydra.overrides.task = arguments
         config = deepcopy(self.config)
         with TemporaryDirectory() as scratch, explained():
@@ -205,11 +205,11 @@ class Sweep:
                 (self.out / name).rmdir()
 
     @cached_property
-    def _task(self) -> Task:
+    def _task(self) -> TaskFunction:
         (launches := self.manifest.out / HIDDEN / "launches").mkdir(exist_ok=True)
         launch = Path(mkdtemp(prefix=time.strftime("%Y-%m-%d_%H-%M-%S_"), dir=launches))
         launch.chmod(launches.stat().st_mode)
-        return Task(JOBS[self.composer.verb], self.manifest, launch, Path.cwd())
+        return TaskFunction(JOBS[self.composer.verb], self.manifest, launch, Path.cwd())
 
     def _place(self, config: DictConfig, number: int, name: str) -> None:
         """Fill in what Hydra would know only once the job runs, so that its settings can refer to it."""
@@ -270,7 +270,7 @@ def first_job(overrides: Sequence[str], loader: ConfigLoader) -> list[str]:
 
 def _parsed(overrides: Sequence[str], loader: ConfigLoader) -> list[Override]:
     with explained():
-        return OverridesParser.create(loader).parse_overrides([as_typed(text, sweeping=True) for text in overrides])
+        return OverridesParser.create(loader).parse_overrides([spelled_out(text, sweeping=True) for text in overrides])
 
 
 def _check_grid(overrides: Sequence[str], loader: ConfigLoader) -> None:
