@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal
 
@@ -53,14 +53,14 @@ class LanguageModelConfig:
     revision: str | None = "2290a62682d06624634c1f46a6ad5be0f47f38aa"
     """The commit on the Hub; None for a folder."""
     graph: Literal["bias", "prompt"] = "bias"
-    binding: Literal["learned", "unaligned", "given"] = "given"
+    binding: Literal["learned", "unaligned", "given"] = field(default="learned", metadata={"unstored": "given"})
     """How the bias knows which person a token names. The prompt uses none.
 
     - `learned`: `Grounding` compares every token's state after the model's first layer with that of each name read
       alone. No token is marked as a name, and only the walk's loss trains it. Its projections start as one random
-      matrix, so it starts from the likeness that pretraining left. The command line's default.
+      matrix, so it starts from the likeness that pretraining left.
     - `unaligned`: the same from three different matrices, so that at first a mention resembles no name.
-    - `given`: by exact match, a privileged input. A checkpoint that does not say has this.
+    - `given`: by exact match, a privileged input.
     """
     rank: int = 4
     """Of the update to each attention projection. With 0, only the strengths and the grounding train."""

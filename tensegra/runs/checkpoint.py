@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, overload
@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load
 from torch import Tensor, nn
 
-from tensegra.arguments import parameters
+from tensegra.arguments import config_of, parameters, schema_of
 from tensegra.errors import InputError
 from tensegra.intervals import Interval
 from tensegra.registry import Kind, assemble, build, check_registered, factory_of, look_up, named
@@ -31,8 +31,6 @@ from tensegra.runs.seal import CHECKPOINT, is_run
 from tensegra.runs.weights import NoLargerThan, check_finite, check_match, serialise, weights_of
 
 _BUILTIN = "builtin:"
-# By agent, what release 0.1 did before it was an option, wherever the default now differs.
-_UNSTORED: dict[str, dict[str, Any]] = {"active_inference": {"shortcut": True}}
 _REPOSITORY = re.compile(r"(?P<id>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>.+))?", re.ASCII)
 
 
@@ -123,7 +121,8 @@ def restore(
             raise InputError(f"{source} does not fit this environment: {name} is {trained} there, {offered} here")
 
     mismatch = f"{source}: {WEIGHTS} does not match {CONFIG}"
-    options = _UNSTORED.get(str(named(settings.agent)), {}) | checkpoint.located("agent", settings.agent)
+    schema = schema_of(part) if "config" in parameters(part) and not is_dataclass(part) else part
+    options = _unstored(schema) | checkpoint.located("agent", settings.agent)
     with NoLargerThan(checkpoint.weights, mismatch):
         agent = assemble(part, options, label, spec=spec, env=env, trusted=checkpoint.trusted)
     if isinstance(agent, PrivilegedAgent):
@@ -139,6 +138,12 @@ def restore(
         origin = Origin(settings, checkpoint.results, checkpoint.digest, weights_hash(checkpoint.weights), priors)
         object.__setattr__(agent, "_origin", origin)
     return agent
+
+
+def _unstored(config: Any) -> dict[str, Any]:
+    """Where a checkpoint leaves an option out, it has its default; or the `unstored` in its field's metadata."""
+    options = fields(config) if is_dataclass(config) else ()
+    return {option.name: option.metadata["unstored"] for option in options if "unstored" in option.metadata}
 
 
 def _seen(checkpoint: Checkpoint) -> Seen:
@@ -189,6 +194,9 @@ def pack(agent: object, settings: Settings, results: Results) -> Callable[[str |
     weights, label = weights_of(agent), "cannot save the checkpoint"
     if isinstance(agent, Restorable):
         settings = replace(settings, agent=agent.stored_settings(settings.agent))
+    config = config_of(agent)
+    newer = {name: vars(config)[name] for name, old in _unstored(config).items() if vars(config)[name] != old}
+    settings = replace(settings, agent=settings.agent | newer)
     check_settings(settings, label)
     local = {group: getattr(settings, group) for group in ("agent", "env", "halting", "training")}
     remember(local)

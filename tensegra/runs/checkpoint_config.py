@@ -35,7 +35,7 @@ class Settings:
     spec: Spec
     contract: Contract
     training: dict[str, Any] = field(default_factory=dict)
-    """How the weights came about. Only `inputs`, the hashes of the environment's files, and `seen` are read back."""
+    """How the weights came about. Only `inputs` (the hashes of its files), `fitted` and `seen` are read back."""
 
 
 def encode(settings: Settings, results: Mapping[str, Interval]) -> bytes:

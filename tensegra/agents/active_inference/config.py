@@ -1,6 +1,6 @@
 """The settings and the sites that the active inference agents share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tensegra.errors import InputError
 from tensegra.options import check_ranges
@@ -62,8 +62,8 @@ class ActiveInferenceConfig:
     """What a learned model is fitted to: the agent's `experience` alone, or the trainer's loss on its `policy`."""
     outcomes: int = 32
     """With `fit=experience`: the most kinds of observation that are told apart."""
-    shortcut: bool = False
-    """With `fit=policy`: operands and the report also read the tokens, round the filter. Release 0.1 trained so."""
+    shortcut: bool = field(default=False, metadata={"unstored": True})
+    """With `fit=policy`: operands and the report also read the tokens, round the filter."""
     learn_transitions: bool = True
     """False leaves a learned model's B as it was drawn, for an ablation."""
 

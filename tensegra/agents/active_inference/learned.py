@@ -1,9 +1,7 @@
 """Active inference on a learned generative model, with one belief a candidate."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import torch
 from jaxtyping import Bool, Float, Int64
@@ -133,10 +131,6 @@ class LearnedAgent(nn.Module, Pretrained):
             "a register holds each candidate's last return": spec.return_width,
         }
         return Contract(public_inputs(spec), priors=tuple(prior for prior, holds in priors.items() if holds))
-
-    def stored_settings(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """A checkpoint that does not mention the shortcut has one, as those of release 0.1 do."""
-        return dict(settings) if self.config.shortcut else {**settings, "shortcut": False}
 
     def act(self, observation: Observation, memory: _Memory | None, context: Context) -> Decision:
         model, present, rows = self.model(), observation.present, _Rows(observation.present)

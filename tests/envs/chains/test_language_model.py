@@ -37,8 +37,10 @@ def base(tmp_path_factory):
     return write_base(tmp_path_factory.mktemp("base"))
 
 
-def build(base, **options):
-    return LanguageModel(ChainsTask.spec, LanguageModelConfig(base=str(base), revision=None, **options))
+def build(base, binding="given", **options):
+    return LanguageModel(
+        ChainsTask.spec, LanguageModelConfig(base=str(base), revision=None, binding=binding, **options)
+    )
 
 
 @pytest.mark.parametrize(("graph", "restate"), [("bias", False), ("prompt", False), ("prompt", True)])
@@ -182,3 +184,11 @@ def test_the_audits_reach_the_frozen_model_and_find_the_layer_that_the_graph_bia
     assert unbiased["utility"].equal(heads.records["intact"]["utility"])
     assert not biased["utility"].equal(heads.records["intact"]["utility"])
     assert tensegra.audit("attribution", task, model, episodes=16, steps=1, sample=0).metrics["exact/top1"].mean > 0
+
+
+def test_a_checkpoint_from_before_the_option_has_given_bindings(base, tmp_path):
+    build(base, binding="given").save_pretrained(tmp_path)
+    stored = json.loads((tmp_path / "config.json").read_text())
+    del stored["agent"]["binding"]
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    assert LanguageModel.from_pretrained(tmp_path).config.binding == "given" != LanguageModelConfig().binding
