@@ -15,6 +15,7 @@ from torch import Tensor
 from tensegra import InputError
 from tensegra.analysis import Figure, measure
 from tensegra.batches import take
+from tensegra.options import check_choice
 from tensegra.rollout import Env, Episodes, Intervention, Moment, Tap
 from tensegra.rollout.evaluation import batch_size_of
 from tensegra.runs import Findings, HeatMap, Subject
@@ -83,8 +84,7 @@ class HeadsAudit:
     """Add a condition with all that were chosen at once, which finds heads that stand in for one another."""
 
     def __post_init__(self) -> None:
-        if self.method not in _WAYS:
-            raise InputError(f"method must be one of {', '.join(_WAYS)}, got {self.method!r}")
+        check_choice("method", self.method, _WAYS)
         if self.source is not None and self.method not in ("patch", "restore"):
             raise InputError(f"source is for method=patch or method=restore, and method={self.method} has none")
         for name in ("sites", "heads", "relations"):

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -196,7 +196,7 @@ def check_fit(settings: Mapping[str, Any]) -> None:
 
 def check_evaluation(settings: Mapping[str, Any], trained: Mapping[str, Any]) -> None:
     """Raise unless an evaluation or an audit takes its options, given the settings that `trained` its checkpoint."""
-    configure(Common, {field.name: settings.get(field.name) for field in fields(Common)}, "settings")
+    Common.of(settings)
     filled = inherit(settings, trained)
     check_options(Kind.ENVIRONMENT, filled["env"], trusted=True)
     from_config(filled["halting"])

@@ -16,7 +16,7 @@ from tensegra.cli.conformance import check_offers
 from tensegra.cli.jobs import MAX_EPISODES
 from tensegra.errors import InputError
 from tensegra.halting import Strategy, from_config
-from tensegra.options import describe, whole_number
+from tensegra.options import check_choice, whole_number
 from tensegra.registry import Kind, assemble, factory_of
 from tensegra.rollout import Agent, Env, Episodes, Predictor, PrivilegedAgent, Split, Task
 from tensegra.rollout.data import episodes_within
@@ -103,8 +103,7 @@ def audit(
     check_offers("env", env, Env, Task)
     check_offers("agent", agent, Agent, PrivilegedAgent, Predictor)
     if not isinstance(episodes, Episodes):
-        if split not in list(Split):
-            raise InputError(f"split must be one of {', '.join(Split)}, got {describe(split)}")
+        check_choice("split", split, Split)
         count = episodes_within(env, Split(split), whole_number("episodes", episodes, 1, MAX_EPISODES))
         episodes = Episodes.range(count, seed=whole_number("seed", seed, 0, 2**63 - 1), split=Split(split))
     batch_size = None if batch_size is None else whole_number("batch_size", batch_size, 1)

@@ -1,14 +1,14 @@
-"""Checks on numeric options. Each refusal names the option, its limit and what was given."""
+"""Checks on options. Each refusal names the option, its limit and what was given."""
 
 import math
 import reprlib
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from numbers import Integral, Real
 from typing import Any
 
-from tensegra.errors import InputError
+from tensegra.errors import InputError, suggest
 
 Range = tuple[float, float]
 """Both ends are allowed."""
@@ -32,6 +32,12 @@ def check_ranges(config: object, **ranges: Range) -> None:
                 raise InputError(f"{name} must {rule}, and be a range in order, got [{low}, {high}]")
         elif value is not None and not least <= value <= most:
             raise InputError(f"{name} must {rule}, got {value}")
+
+
+def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    """Refuse a value that is none of the choices."""
+    if value not in (known := list(map(str, choices))):
+        raise InputError(f"unknown {name} {value!r:.60}; {suggest(str(value).lower(), known)}")
 
 
 def whole_number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> int:

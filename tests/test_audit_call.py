@@ -90,7 +90,7 @@ def test_a_report_draws_the_maps_without_the_audit(tmp_path, monkeypatch):
         ("returns", {}, "the returns audit does not apply"),
         (Mapped(), {"fall": 1}, "already built"),
         (Mapped, {"episodes": 0}, "episodes must be"),
-        (Mapped, {"split": "test"}, "split must be one of .*held_out"),
+        (Mapped, {"split": "test"}, "unknown split 'test'; choose from .*held_out"),
         (Mapped, {"checkpoint": "builtin:program"}, "or else checkpoint"),
     ],
 )

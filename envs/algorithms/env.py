@@ -5,9 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from tensegra import InputError
-from tensegra.errors import suggest
-from tensegra.options import check_ranges
+from tensegra.options import check_choice, check_ranges
 from tensegra.problems import Example, Generated, Problem, ProblemEnv
 
 from . import operations
@@ -34,12 +32,8 @@ class AlgorithmsConfig:
     max_steps: int | None = None
 
     def __post_init__(self) -> None:
-        for option, given, known in (
-            ("algorithm", self.algorithm, [*ALGORITHMS]),
-            ("family", self.family, [*FAMILIES, MIXED]),
-        ):
-            if given not in known:
-                raise InputError(f"unknown {option} {given!r:.40}; {suggest(given.lower(), known)}")
+        check_choice("algorithm", self.algorithm, ALGORITHMS)
+        check_choice("family", self.family, [*FAMILIES, MIXED])
         # A ring needs 9 nodes for 8 neighbours each, and smaller graphs would repeat those of training.
         check_ranges(self, examples=(20, 100_000), nodes=(9, 100_000), test_seed=(0, 2**63))
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from tensegra import InputError
+from tensegra.options import check_choice
 from tensegra.registry import Kind, build
 from tensegra.rollout import Action, Env, Episodes, Observation, Spec, Split
 from tensegra.symbolic import Verdict
@@ -46,8 +47,7 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
         """`name` and `options` are as in a config. `capacity` is the most candidates that an episode may have."""
         if render_mode is not None:
             raise InputError(f"environment {name} has no render modes, got {render_mode!r}")
-        if split not in tuple(Split):
-            raise InputError(f"unknown split {split!r}; choose {', '.join(Split)}")
+        check_choice("split", split, Split)
         if capacity is not None and not 1 <= capacity <= MAX_CAPACITY:
             raise InputError(f"capacity must be between 1 and {MAX_CAPACITY:,}, got {capacity}")
         if "name" in options:

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from tensegra.batches import batched
 from tensegra.errors import InputError, install_command
+from tensegra.options import POSITIVE, check_ranges
 from tensegra.rollout import Action, Directions, Episodes, Observation, Spec, Transition
 
 from .spaces import ActionCodec, ObservationCodec
@@ -35,8 +36,7 @@ class GymnasiumConfig:
     """In place of the registered limit. With neither, episodes are cut off after 10,000 steps."""
 
     def __post_init__(self) -> None:
-        if self.max_steps is not None and self.max_steps < 1:
-            raise InputError(f"max_steps must be positive, got {self.max_steps}")
+        check_ranges(self, max_steps=POSITIVE)
 
 
 @dataclass

@@ -18,6 +18,7 @@ from tensegra.batches import batched
 from tensegra.inference import Objective, fully_observed_values
 from tensegra.inference.leaves import MAX_SWEEPS
 from tensegra.inference.point_based import MAX_HORIZON
+from tensegra.options import check_ranges
 from tensegra.rollout import (
     Action,
     Caption,
@@ -57,8 +58,7 @@ class PomdpConfig:
     def __post_init__(self) -> None:
         if self.problem not in PROBLEMS:
             raise InputError(f"unknown problem {self.problem!r}; choose from {', '.join(PROBLEMS)}, or give file=PATH")
-        if self.max_steps is not None and not 1 <= self.max_steps <= MAX_STEPS:
-            raise InputError(f"max_steps must be between 1 and {MAX_STEPS:,}, got {self.max_steps}")
+        check_ranges(self, max_steps=(1, MAX_STEPS))
 
 
 @batched

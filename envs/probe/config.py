@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from tensegra import InputError
+from tensegra.options import check_ranges
 
 from .rules import MAX_QUERIES
 
@@ -67,16 +68,7 @@ class ProbeConfig:
             raise InputError("factors must list at least one combination, such as none or S+C+E")
         if not (min(self.prior) >= 0 and sum(self.prior[1:]) > 0 and math.isclose(sum(self.prior), 1, abs_tol=1e-3)):
             raise InputError(f"prior must be probabilities that sum to 1, not all on heuristic, got {list(self.prior)}")
-        if not 0 <= self.prior_spread <= 5:
-            raise InputError(f"prior_spread must be between 0 and 5, got {self.prior_spread}")
-        for name, (least, most) in _LIMITS.items():
-            low, high = getattr(self, name)
-            if not least <= low <= high <= most:
-                raise InputError(
-                    f"{name} must be [low, high], in order, within {least:g} to {most:g}, got {[low, high]}"
-                )
-        if self.max_steps is not None and not 1 <= self.max_steps <= 10**9:
-            raise InputError(f"max_steps must be between 1 and 1,000,000,000, got {self.max_steps}")
+        check_ranges(self, prior_spread=(0, 5), max_steps=(1, 10**9), **_LIMITS)
 
     def switches(self) -> list[list[bool]]:
         """For each combination, whether U, S, C and E are on."""

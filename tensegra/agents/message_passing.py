@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tensegra.agents.workspace import WorkspaceAgent
 from tensegra.errors import InputError
-from tensegra.options import check_ranges
+from tensegra.options import check_choice, check_ranges
 from tensegra.rollout import Spec
 from tensegra.workspace.config import MAX_DEPTH, MAX_WIDTH, WorkspaceConfig
 from tensegra.workspace.message_passing import AGGREGATIONS, MessagePassingCell, Messages
@@ -24,8 +24,7 @@ class MessagePassingConfig:
 
     def __post_init__(self) -> None:
         check_ranges(self, width=(1, MAX_WIDTH), depth=(1, MAX_DEPTH))
-        if self.aggregation not in AGGREGATIONS:
-            raise InputError(f"unknown aggregation {self.aggregation!r}; choose {' or '.join(AGGREGATIONS)}")
+        check_choice("aggregation", self.aggregation, AGGREGATIONS)
 
 
 class MessagePassingAgent(WorkspaceAgent):

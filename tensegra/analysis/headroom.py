@@ -1,6 +1,5 @@
 """How much a learned controller could gain over simple rules, measured before any is trained."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -15,6 +14,7 @@ from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.intervals import Interval, interval, summarise
 from tensegra.metrics import COMPUTE, Direction, MetricKinds
+from tensegra.options import POSITIVE, check_ranges
 from tensegra.rollout import Agent, Env, Episodes, Microstep, Observation, PrivilegedAgent, evaluate
 from tensegra.rollout.evaluation import batch_size_of
 from tensegra.rollout.repeats import distinct_episodes, with_repeats_blank
@@ -50,8 +50,7 @@ class Baselines:
     def __post_init__(self) -> None:
         if not self.simple:
             raise InputError("baselines need at least one simple policy")
-        if not 0 < self.success_reward < math.inf:
-            raise InputError(f"success_reward must be positive and finite, got {self.success_reward}")
+        check_ranges(self, success_reward=POSITIVE)
         names = [*_RESERVED, *self.simple, *self.informed]
         for name, policy in (*self.simple.items(), *self.informed.items()):
             if names.count(name) > 1:

@@ -11,13 +11,14 @@ import torch
 from torch import nn
 
 from tensegra.analysis import Interval
-from tensegra.arguments import TARGET, configure
+from tensegra.arguments import TARGET, check_group, configure
 from tensegra.cli.attempts import carry_out, describe_device
 from tensegra.cli.composition import INHERITED
 from tensegra.cli.conformance import check_first_microsteps, check_observation, check_offers
 from tensegra.errors import InputError
 from tensegra.halting import Strategy, from_config
 from tensegra.metrics import declared_by, directions_of, kinds_of
+from tensegra.options import POSITIVE, check_ranges
 from tensegra.registry import Kind, build, factory_of, is_registered, look_up, named, unregistered
 from tensegra.rollout import Agent, Contract, Env, Episodes, Predictor, PrivilegedAgent, Split, Task
 from tensegra.rollout.data import ImportsModules, NamesAlgorithm, SparesFiles, check_held_out, episodes_within
@@ -54,12 +55,12 @@ class Common:
     trust_code: bool
 
     def __post_init__(self) -> None:
-        if not 0 <= self.seed < 2**63:
-            raise InputError(f"seed must be between 0 and 2**63 - 1, got {self.seed}")
-        if not 1 <= self.episodes <= MAX_EPISODES:
-            raise InputError(f"episodes must be between 1 and {MAX_EPISODES:,}, got {self.episodes}")
-        if self.batch_size is not None and self.batch_size < 1:
-            raise InputError(f"batch_size must be positive, got {self.batch_size}")
+        check_ranges(self, seed=(0, 2**63 - 1), episodes=(1, MAX_EPISODES), batch_size=POSITIVE)
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "Common":
+        """From all of a job's settings."""
+        return configure(cls, {field.name: settings.get(field.name) for field in fields(cls)}, "settings")
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ def prepare(
     """
     meter = Meter()
     logger = configure(LoggerConfig, settings.get("logger", {}), "logger")
-    common = configure(Common, {field.name: settings.get(field.name) for field in fields(Common)}, "settings")
+    common = Common.of(settings)
     device = select_device(common.device)
     configure_cpu(common.threads)
     torch.manual_seed(common.seed)
@@ -189,8 +190,7 @@ def inherit(settings: Mapping[str, Any], trained: Mapping[str, Any]) -> dict[str
     """The settings over those that a checkpoint was `trained` with, in each group of which they choose no other."""
     filled = dict(settings)
     for group, marker in INHERITED.items():
-        if not isinstance(given := settings.get(group) or {}, Mapping):
-            raise InputError(f"{group} is a group of settings, but got {given!r:.60}")
+        given = check_group(settings.get(group) or {}, group)
         filled[group] = given if marker in given or TARGET in given else {**trained[group], **given}
     for group in ("env", "agent", "audit"):  # Messages, tables and reports call a thing by its `name`.
         if isinstance(chosen := filled.get(group), Mapping) and chosen.get(TARGET):

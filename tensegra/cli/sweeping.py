@@ -46,6 +46,7 @@ from tensegra.cli.objective import Objective
 from tensegra.cli.repeats import check_unchanged, is_done
 from tensegra.cli.worker import Callbacks, PlannedConfigs, TaskFunction, context_of, prepare_folder
 from tensegra.errors import InputError
+from tensegra.options import check_choice
 from tensegra.runs.folder import RUN
 from tensegra.runs.identity import config_hash
 from tensegra.runs.manifest import HIDDEN, Manifest, Planned
@@ -61,8 +62,9 @@ JOBS = {
 
 def compose(verb: str, overrides: Sequence[str]) -> dict[str, Any]:
     """The settings that `tensegra VERB OVERRIDES` would run with."""
+    check_choice("verb", verb, JOBS)
     with session() as loader:
-        config = Composer(_known(verb), loader).config(overrides)
+        config = Composer(verb, loader).config(overrides)
         out = results_folder(config, "run")
         config.out, config.hydra.runtime.output_dir = literal(out), literal(out.absolute())
         return resolve(config)
@@ -76,7 +78,7 @@ def run_jobs(
     `jobs` maps a relative folder to its overrides. `overrides` come after each job's own, and choose the launcher.
     Overrides that cannot be composed, or a change since an earlier call, raise `InputError` before any job starts.
     """
-    _known(verb)
+    check_choice("verb", verb, JOBS)
     _check_names(list(jobs))
     if not jobs:
         return {}
@@ -298,12 +300,6 @@ def _checked(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, An
     except (TypeError, ValueError):
         raise InputError(f"settings must be text or finite numbers, but got {' '.join(overrides)}") from None
     return settings
-
-
-def _known(verb: str) -> str:
-    if verb not in JOBS:
-        raise InputError(f"unknown verb {verb!r}; choose from {', '.join(JOBS)}")
-    return verb
 
 
 def _check_names(names: Sequence[str]) -> None:

@@ -13,6 +13,7 @@ from torch import Tensor
 from transformers import BatchEncoding
 
 from tensegra.errors import InputError
+from tensegra.options import check_choice
 from tensegra.pretrained.loading import TextModel
 
 Span = tuple[int, int, int]
@@ -47,8 +48,7 @@ def bind_spans(
         raise InputError("the encoding has no character offsets: pass what a fast tokenizer returned, as it is")
     if len({len(row) for row in rows}) > 1:
         raise InputError("the texts differ in their number of tokens: call the tokenizer with padding=True")
-    if tokens not in _PARTS:
-        raise InputError(f"tokens must be one of {', '.join(_PARTS)}, but is {tokens!r}")
+    check_choice("tokens", tokens, _PARTS)
     if sequence not in range(rows[0].n_sequences):
         raise InputError(f"sequence must be less than {rows[0].n_sequences}, the texts in a row, but is {sequence}")
     text_of = [int(text) for text in encoding.get("overflow_to_sample_mapping", range(len(rows)))]

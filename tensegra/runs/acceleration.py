@@ -19,6 +19,7 @@ from tensegra.attention.forms import without_cudnn_attention
 from tensegra.attention.graph_input import GraphInput
 from tensegra.batches import pytree
 from tensegra.errors import InputError
+from tensegra.options import check_choice
 from tensegra.rollout import Predictor
 from tensegra.rollout.loop import device_of
 from tensegra.taps import listening
@@ -68,8 +69,7 @@ def accelerate(agent: object, *, precision: str = "fp32", compile: bool = False,
         resting: In a large episode on the CPU, compute only the rows near a change. `tensegra.workspace.frontier` says
             what that approximates. An agent that was never accelerated rests too.
     """
-    if precision not in _PRECISIONS:
-        raise InputError(f"unknown precision {precision!r}; choose {' or '.join(_PRECISIONS)}")
+    check_choice("precision", precision, _PRECISIONS)
     for name, switch in (("compile", compile), ("resting", resting)):
         if not isinstance(switch, bool):
             raise InputError(f"{name} must be true or false, got {switch!r:.60}")

@@ -5,8 +5,7 @@ from typing import Any
 
 from tensegra.arguments import TARGET
 from tensegra.attention.edge_list import AGGREGATIONS
-from tensegra.errors import InputError
-from tensegra.options import check_ranges
+from tensegra.options import check_choice, check_ranges
 from tensegra.workspace.parts import PROTOCOLS
 
 MAX_WIDTH, MAX_DEPTH, MAX_HISTORY = 8192, 256, 4096
@@ -69,8 +68,7 @@ class WorkspaceConfig:
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
-            if vars(self)[name] not in choices:
-                raise InputError(f"unknown {name} {vars(self)[name]!r}; choose {' or '.join(choices)}")
+            check_choice(name, vars(self)[name], choices)
         check_ranges(self, width=(1, MAX_WIDTH), depth=(1, MAX_DEPTH), state_noise=(0, 10), history=(1, MAX_HISTORY))
         for role in PROTOCOLS:  # A config file has these two as null, so that one override can name a part.
             given = (vars(self)[role] or {}).items()

@@ -98,7 +98,7 @@ def test_flops_agree_with_torchs_own_count():
 
 
 def test_an_unknown_arm_lists_the_choices():
-    with pytest.raises(InputError, match="unknown gate 'both'; choose local or global"):
+    with pytest.raises(InputError, match="unknown gate 'both'; choose from local, global"):
         WorkspaceConfig(gate="both")
 
 

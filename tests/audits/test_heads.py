@@ -124,7 +124,7 @@ def test_heads_are_chosen_by_site_name_or_number(options, names):
         ({"method": "patch", "source": "drop"}, "Relay has no source 'drop'; choose from twin, blank"),
         ({"method": "restore", "source": "twin"}, "Relay has no corruption 'twin'; choose from blank"),
         ({"method": "resample", "episodes": 1}, "at least two"),
-        ({"method": "noise"}, "method must be one of zero, "),
+        ({"method": "noise"}, "unknown method 'noise'; choose from zero, "),
         ({"env": TIGER, "agent": GRUAgent(TIGER.spec)}, "no attention heads"),
     ],
 )

@@ -148,7 +148,7 @@ def test_compiled_parts_agree_and_serve_every_microstep_and_size(device, make, g
 
 
 def test_a_setting_that_can_do_nothing_says_so():
-    with pytest.raises(InputError, match="unknown precision 'fp16'; choose fp32 or bf16"):
+    with pytest.raises(InputError, match="unknown precision 'fp16'"):
         accelerate(RandomAgent(ProgramEnv()), precision="fp16")
     with pytest.warns(UserWarning, match="no part of Linear has compiled_methods"):
         accelerate(nn.Linear(1, 1), compile=True)

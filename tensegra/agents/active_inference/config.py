@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from tensegra.errors import InputError
-from tensegra.options import check_ranges
+from tensegra.options import check_choice, check_ranges
 
 PRIOR, BELIEF, EXPECTED_FREE_ENERGY = "prior", "belief", "expected_free_energy"
 OPERAND_FREE_ENERGY = "operand_free_energy"
@@ -69,8 +69,7 @@ class ActiveInferenceConfig:
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise InputError(f"unknown {name} {getattr(self, name)!r}; choose from {', '.join(choices)}")
+            check_choice(name, getattr(self, name), choices)
         check_ranges(self, **{name: span for name, span in _RANGES.items() if getattr(self, name) is not None})
 
     def open_loop_depth(self, options: int, default: int = 1) -> int:
