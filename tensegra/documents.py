@@ -1,6 +1,7 @@
-"""Reading the YAML files that users write: protocols, rules and configs."""
+"""Reading the files that users write: text such as a table of data, and YAML such as protocols, rules and configs."""
 
 import os
+import re
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,22 @@ from typing import Any
 import yaml
 
 from tensegra.errors import InputError
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """A file of UTF-8 text, with or without a byte-order mark. Every line ends in `\\n`."""
+    try:
+        if path.stat().st_size > max_bytes:
+            raise InputError(f"{path} is larger than the limit of {max_bytes / 2**20:g} MiB")
+        if not path.is_file():
+            raise InputError(f"{path} is not a file")
+        text = path.read_text("utf-8-sig", errors="surrogateescape")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if bad := re.search("[\0\udc80-\udcff]", text):  # UTF-16 has NULs, at which pandas would end a cell.
+        line = text.count("\n", 0, bad.start()) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8")
+    return text
 
 
 class TextLoader(yaml.BaseLoader):

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from tensegra.errors import InputError
 
+from ..csv_file import CsvFile, number
 from .config import MAX_NODES
-from .csv_file import CsvFile, number
 from .times import order_in_time
 
 MAX_RELATIONS = 32

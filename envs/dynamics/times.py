@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tensegra.errors import InputError
 
-from .csv_file import CsvFile, number
+from ..csv_file import CsvFile, number
 
 _TIME = re.compile("time|timestamp|date|datetime|step")
 _UNIT = r"( ?[(\[].*[)\]]|[ _](s|ms|sec|seconds|min|minutes|h|hours|days|utc))?"

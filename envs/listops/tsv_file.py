@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pooch
 
 from tensegra import InputError
+from tensegra.documents import read_text
 
 from .language import DIGITS, Tokens, value
 
@@ -47,7 +48,7 @@ def read(path: Path) -> list[Row]:
     rows: list[Row] = []
     header: list[str] = []
     disputed: list[str] = []
-    for number, line in enumerate(_text(path).upper().split("\n"), 1):
+    for number, line in enumerate(read_text(path, MAX_BYTES).upper().split("\n"), 1):
         cells = [cell.strip() for cell in _SEPARATOR.split(re.sub("[\"']", "", line))]
         if not any(cells) or _COMMENT.match(line) or cells == header:
             continue
@@ -85,15 +86,3 @@ def _parsed(cells: list[str], header: list[str]) -> tuple[Tokens, int]:
     if len(tokens) > MAX_TOKENS:
         raise ValueError(f"the expression has {len(tokens):,} tokens, and the limit is {MAX_TOKENS:,}")
     return tokens, int(digit[1])
-
-
-def _text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
-        return path.read_text("utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from tensegra import InputError
+from tensegra.documents import read_text
 
-from ..dynamics.csv_file import MAX_BYTES, CsvFile
+from ..csv_file import MAX_BYTES, CsvFile
 from .numerals import numerals
 from .questions import Equation, Question, Word, split
 
@@ -56,14 +57,7 @@ def _table(path: Path) -> Iterator[tuple[str, Mapping[Any, Any]]]:
 
 
 def _lines(path: Path) -> Iterator[tuple[str, Mapping[Any, Any]]]:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
-        text = path.read_text("utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    text = read_text(path, MAX_BYTES)
     if text.lstrip().startswith("["):
         rows = [(f"{path}, item {n}", row) for n, row in enumerate(_json(text, str(path)), 1)]
     else:

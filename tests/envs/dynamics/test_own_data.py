@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from tensegra.cli import main
-from tensegra.envs.dynamics import DynamicsConfig, DynamicsTask, csv_file
+from tensegra.envs import csv_file
+from tensegra.envs.dynamics import DynamicsConfig, DynamicsTask
 from tensegra.envs.dynamics.windows import Forecast
 from tensegra.errors import InputError
 from tensegra.rollout import Episodes, Split

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from tensegra.documents import read_text
 from tensegra.errors import InputError
 
 MAX_BYTES, MAX_TITLE_LINES = 256 * 2**20, 100
@@ -38,7 +39,8 @@ class CsvFile:
     """
 
     def __init__(self, path: Path, expected: Collection[str]) -> None:
-        self.path, lines = path, dict(enumerate(_text(path).split("\n"), 1))
+        content = unicodedata.normalize("NFC", read_text(path, MAX_BYTES))
+        self.path, lines = path, dict(enumerate(content.split("\n"), 1))
         written = [line for line, text in lines.items() if text.strip(_BLANK) or text.count('"') % 2]
         header, self._separator, names = self._header({n: lines[n] for n in written[: MAX_TITLE_LINES + 1]}, expected)
         self.head, written = f"{path}, line {header}", written[written.index(header) :]
@@ -139,15 +141,3 @@ def number(cell: str, mark: str) -> float:
 def _names(header: list[str]) -> list[str]:
     """NumPy's `savetxt` writes its header as a comment."""
     return [name.strip().casefold().removeprefix("# " * (not column)) for column, name in enumerate(header)]
-
-
-def _text(path: Path) -> str:
-    if not path.is_file():
-        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
-    text = path.read_text("utf-8-sig", errors="surrogateescape")
-    if bad := re.search("[\0\udc80-\udcff]", text):  # pandas would end a cell at a NUL.
-        line = text.count("\n", 0, bad.start()) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as CSV UTF-8")
-    return unicodedata.normalize("NFC", text)
