@@ -88,19 +88,16 @@ class ChainsTask:
         """Draw the names and the chains, which are the same whichever `edges` are given."""
         config, batch = self.config, len(episodes)
 
-        def shuffled(stream: str, count: int) -> Tensor:
-            return episodes.uniform(f"chains/{stream}", shape=(count,)).argsort(stable=True)
-
-        names = 2 * shuffled("names", POOL)[:, : config.people] + (episodes.split != Split.TRAIN)
-        chains = shuffled("people", config.people).view(batch, config.chains, -1)
+        names = 2 * episodes.permutation("chains/names", (POOL,))[:, : config.people] + (episodes.split != Split.TRAIN)
+        chains = episodes.permutation("chains/people", (config.people,)).view(batch, config.chains, -1)
         edges = torch.stack([chains[..., :-1].flatten(1), chains[..., 1:].flatten(1)], -1)
         successor = torch.full_like(names, _END).scatter(1, edges[..., 0], edges[..., 1])
-        edges = edges.take_along_dim(shuffled("order", edges.shape[1])[..., None], 1)
+        edges = edges.take_along_dim(episodes.permutation("chains/order", (edges.shape[1],))[..., None], 1)
         start = chains[:, 0, 0]
         if config.edges == "permuted":
             # The start stays the head of a chain, so the question is as well posed as before.
             others = chains.flatten(1)[:, 1:]
-            moved = others.gather(1, shuffled("permutation", config.people - 1))
+            moved = others.gather(1, episodes.permutation("chains/permutation", (config.people - 1,)))
             relabel = start[:, None].expand_as(names).scatter(1, others, moved)
             edges = relabel.gather(1, edges.flatten(1)).view_as(edges)
         elif config.edges == "withheld":

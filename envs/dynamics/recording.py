@@ -46,8 +46,7 @@ class RecordedSeries:
         # Shuffled, so that a few episodes are a sample of the whole part and not its beginning.
         once = Episodes.range(1)
         self._starts = {
-            split: once.uniform(split, shape=(len(part) - HISTORY,))[0].argsort(stable=True)
-            for split, part in self._parts.items()
+            split: once.permutation(split, (len(part) - HISTORY,))[0] for split, part in self._parts.items()
         }
         keys = torch.cat([draw_keys(once, f"key of {name}", 1) for name in series.nodes], 1)
         owner = Episodes.range(1, seed=config.system or 0)

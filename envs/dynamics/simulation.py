@@ -11,7 +11,7 @@ from tensegra.batches import batched, take
 from tensegra.rollout import Episodes, Examples, Split
 
 from .config import HISTORY, DynamicsConfig, Mechanism
-from .windows import ForecastTargets, Window, choose, draw_keys, normal, show
+from .windows import ForecastTargets, Window, draw_keys, show
 
 NOISE, BURN_IN, STEPS = 0.01, 32, 40
 _DEGREE, _ROW_SUM, _SPREAD = 3, 0.8, 0.2
@@ -38,7 +38,7 @@ class Simulation:
     def examples(self, episodes: Episodes) -> Examples:
         """Values are given in units of the noise."""
         runs = self._training(episodes) if episodes.split == Split.TRAIN else self.run(episodes)
-        steps = choose(episodes, "window", STEPS - HISTORY)[:, None] + torch.arange(HISTORY + 1)
+        steps = episodes.integers("window", STEPS - HISTORY)[:, None] + torch.arange(HISTORY + 1)
         window = runs.states.take_along_dim(steps[..., None], 1)
         expected = _advance(window[:, -2], runs.weights)
         outcome = ForecastTargets(window[:, -1] / NOISE, runs.states.square().mean((1, 2)) / NOISE**2, expected / NOISE)
@@ -53,13 +53,13 @@ class Simulation:
             owners = Episodes(config.system, Split.HELD_OUT, torch.full_like(episodes.index, -1))
         linked = owners.uniform("edges", shape=(nodes, nodes)) < _DEGREE / (nodes - 1)
         linked &= ~torch.eye(nodes, dtype=torch.bool)
-        kind = choose(owners, "kinds", kinds, nodes, nodes)
+        kind = owners.integers("kinds", kinds, (nodes, nodes))
         size = 1 + _SPREAD * (2 * owners.uniform("sizes", shape=(nodes, nodes)) - 1)
         gain = torch.tensor([_GAINS[mechanism] for mechanism in config.mechanisms])[kind]
         weights = _ROW_SUM * linked * size * gain / linked.sum(-1, keepdim=True).clamp(min=1)
 
         states = [torch.zeros(len(episodes), nodes)]
-        for noise in (NOISE * normal(episodes, "noise", BURN_IN + STEPS, nodes)).unbind(1):
+        for noise in (NOISE * episodes.normal("noise", (BURN_IN + STEPS, nodes))).unbind(1):
             states.append(_advance(states[-1], weights) + noise)
         adjacency = linked[:, None] & (kind[:, None] == torch.arange(kinds)[:, None, None])
         graph = show(adjacency.float(), draw_keys(owners, "keys", nodes), self.relations, config, owners)

@@ -1,7 +1,7 @@
 """One episode: four past values of every node, a graph, and the next values."""
 
 import torch
-from jaxtyping import Float, Int64
+from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -40,20 +40,9 @@ class Forecast:
     strength: Float[Tensor, "batch head relation"] | None = None
 
 
-def normal(episodes: Episodes, stream: str, *shape: int) -> Tensor:
-    """Standard normal draws for each episode."""
-    draws: Tensor = torch.special.ndtri(episodes.uniform(stream, shape=shape))
-    return draws
-
-
-def choose(episodes: Episodes, stream: str, options: int, *shape: int) -> Int64[Tensor, "batch ..."]:
-    """Uniform draws from 0 to `options - 1`."""
-    return (episodes.uniform(stream, shape=shape).double() * options).long()
-
-
 def draw_keys(episodes: Episodes, stream: str, nodes: int) -> Float[Tensor, "batch node key_width"]:
     """A random unit key for each node."""
-    return normalize(normal(episodes, stream, nodes, KEY_WIDTH), dim=-1)
+    return normalize(episodes.normal(stream, (nodes, KEY_WIDTH)), dim=-1)
 
 
 def show(
@@ -71,10 +60,10 @@ def show(
         adjacency = adjacency * ~_pick(linked, count * config.dropped, owners, "dropped")[:, None]
     if config.added:
         false = _pick(~linked & ~torch.eye(nodes, dtype=torch.bool), count * config.added, owners, "added")
-        kind = choose(owners, "added kinds", relations, 1, nodes, nodes) == torch.arange(relations)[:, None, None]
+        kind = owners.integers("added kinds", relations, (1, nodes, nodes)) == torch.arange(relations)[:, None, None]
         adjacency = adjacency + (false[:, None] & kind)
     if config.permuted:
-        order = owners.uniform("permuted", shape=(nodes,)).argsort(dim=-1, stable=True)
+        order = owners.permutation("permuted", (nodes,))
         adjacency = adjacency.take_along_dim(order[:, None, :, None], 2).take_along_dim(order[:, None, None], 3)
     # Edges are listed by position, so that their order cannot tell the false from the true.
     flat = adjacency.flatten(1)

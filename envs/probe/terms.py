@@ -71,7 +71,7 @@ def draw_terms(config: ProbeConfig, episodes: Episodes) -> Terms:
         return torch.mul(torch.pow(high / low, episodes.uniform(f"probe/{name}").double()), low).float()
 
     def choose(name: str, options: Tensor) -> Tensor:
-        return options[(episodes.uniform(f"probe/{name}").double() * len(options)).long()]
+        return options[episodes.integers(f"probe/{name}", len(options))]
 
     spread = config.prior_spread * (2 * episodes.uniform("probe/prior", shape=(len(config.prior),)).double() - 1)
     weights = torch.tensor(config.prior) * spread.exp()

@@ -113,19 +113,15 @@ class TraversalTask:
         nodes, (fewest, most) = self.config.nodes, self.config.span
         tokens, rows = nodes + self.config.distractors, torch.arange(len(episodes))
 
-        def shuffle(stream: str, *shape: int) -> Tensor:
-            return episodes.uniform(stream, shape=shape).argsort(dim=-1, stable=True)
-
-        def choose(stream: str, options: int, *shape: int) -> Tensor:
-            return (episodes.uniform(stream, shape=shape).double() * options).long()
-
-        keys = normalize(torch.special.ndtri(episodes.uniform("keys", shape=(tokens, KEY_WIDTH))), dim=-1)
-        dealt = shuffle("suits", PAYLOADS).gather(1, shuffle("payloads", nodes) % PAYLOADS)
-        payloads = torch.cat([dealt, choose("distractors", PAYLOADS, tokens - nodes)], 1)
-        successors, order = shuffle("successors", len(RELATIONS), nodes), shuffle("memory", tokens)
-        hops, relations = fewest + choose("hops", most - fewest + 1), choose("relations", len(RELATIONS), most)
-
-        path = [choose("start", nodes)]
+        keys = normalize(episodes.normal("keys", (tokens, KEY_WIDTH)), dim=-1)
+        suits = episodes.permutation("suits", (PAYLOADS,))
+        dealt = suits.gather(1, episodes.permutation("payloads", (nodes,)) % PAYLOADS)
+        payloads = torch.cat([dealt, episodes.integers("distractors", PAYLOADS, (tokens - nodes,))], 1)
+        successors = episodes.permutation("successors", (len(RELATIONS), nodes))
+        order = episodes.permutation("memory", (tokens,))
+        hops = fewest + episodes.integers("hops", most - fewest + 1)
+        relations = episodes.integers("relations", len(RELATIONS), (most,))
+        path = [episodes.integers("start", nodes)]
         for relation in relations.unbind(1):
             path.append(successors[rows, relation, path[-1]])
         visited, over = torch.stack(path, 1), torch.arange(most) >= hops[:, None]

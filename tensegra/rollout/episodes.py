@@ -62,6 +62,19 @@ class Episodes:
         # 23 bits and a half are exact in float32, so neither 0 nor 1 can occur.
         return (torch.from_numpy((keys >> np.uint64(41)).astype(np.float32)) + 0.5) / 2**23
 
+    def normal(self, stream: str, shape: tuple[int, ...] = ()) -> Float[Tensor, "batch ..."]:
+        """Standard normal draws."""
+        draws: Tensor = torch.special.ndtri(self.uniform(stream, shape=shape))
+        return draws
+
+    def integers(self, stream: str, count: int, shape: tuple[int, ...] = ()) -> Int64[Tensor, "batch ..."]:
+        """Uniform draws from 0 to `count - 1`."""
+        return (self.uniform(stream, shape=shape).double() * count).long()
+
+    def permutation(self, stream: str, shape: tuple[int, ...]) -> Int64[Tensor, "batch ..."]:
+        """A random order of the places along the last axis of `shape`."""
+        return self.uniform(stream, shape=shape).argsort(dim=-1, stable=True)
+
     def _keys(self, stream: str) -> NDArray[np.uint64]:
         return _mix(self.index.cpu().numpy().astype(np.uint64) + _root(self.seed, self.split, stream))
 

@@ -35,7 +35,7 @@ class CueEnv:
 
     def reset(self, episodes: Episodes) -> CueState:
         # Drawn by episode, so that episode i is the same whatever the batch.
-        cue = (episodes.uniform("cue") * self.config.cues).long()
+        cue = episodes.integers("cue", self.config.cues)
         return CueState(cue, torch.zeros_like(cue), torch.zeros_like(cue, dtype=torch.bool))
 
     def observe(self, state: CueState) -> Observation:
