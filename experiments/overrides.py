@@ -16,7 +16,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
-from tensegra.cli.composition import quoted
+from tensegra.cli.composition import key_of, quoted
 from tensegra.errors import InputError
 from tensegra.runs.paths import without_id
 
@@ -31,14 +31,9 @@ _RESERVED = {
 }
 
 
-def key(override: str) -> str:
-    """What an override sets, less any `+` or `~`."""
-    return override.partition("=")[0].lstrip("+~")
-
-
 def root(override: str) -> str:
     """The top-level setting or group that it touches."""
-    return key(override).replace("/", ".").replace("@", ".").partition(".")[0]
+    return key_of(override).replace("/", ".").replace("@", ".").partition(".")[0]
 
 
 def checked(overrides: Iterable[str], place: str, base: Path) -> list[str]:
@@ -48,7 +43,7 @@ def checked(overrides: Iterable[str], place: str, base: Path) -> list[str]:
         if root(override) in _RESERVED:
             raise InputError(f"{place}: {override!r} cannot be set here; {_RESERVED[root(override)]}")
         if (path := _input_path(override, base)) is not None and not path.exists():
-            raise InputError(f"{place}: {key(override)} names {path}, which does not exist")
+            raise InputError(f"{place}: {key_of(override)} names {path}, which does not exist")
         override = rooted(override, base)
         parsed = _parse(override)
         if parsed is None or ("=" not in override and not parsed.is_delete()):
@@ -113,11 +108,11 @@ def _input_path(override: str, base: Path) -> Path | None:
     if not isinstance(text, str) or "${" in text:
         return None
     path = base / Path(text).expanduser() if _absolute(text) else base / text
-    if _absolute(text) or text.startswith(("./", "../")) or key(override).endswith(".file"):
+    if _absolute(text) or text.startswith(("./", "../")) or key_of(override).endswith(".file"):
         return path.resolve()
     # Any other bare value may be a mere name, such as that of a repository on the Hub.
-    is_data = key(override).startswith("env.") and bool(path.suffix) and os.path.isfile(path)
-    return path.resolve() if is_data or (key(override) == "init_from" and path.exists()) else None
+    is_data = key_of(override).startswith("env.") and bool(path.suffix) and os.path.isfile(path)
+    return path.resolve() if is_data or (key_of(override) == "init_from" and path.exists()) else None
 
 
 def _value(override: str) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from tensegra.arguments import configure
 from tensegra.cli import compose
 from tensegra.cli.auditing import ALL, applicable, declared_figures, subject_of
-from tensegra.cli.composition import INHERITED
+from tensegra.cli.composition import INHERITED, key_of
 from tensegra.cli.jobs import Common, Job, agent_types, inherit, prepare
 from tensegra.cli.training import algorithm_settings
 from tensegra.errors import InputError
@@ -21,7 +21,7 @@ from tensegra.registry import Kind, build, check_options, unregistered
 from tensegra.rollout import Episodes, PrivilegedAgent, Split
 from tensegra.training import TrainerConfig
 
-from .overrides import checked, key, merged, root, with_path
+from .overrides import checked, merged, root, with_path
 from .protocol import Endpoint, Protocol
 
 CLOSING_EPISODES = 8
@@ -98,12 +98,12 @@ def plan(protocol: Protocol, base: Path, *, build: bool = True) -> StudyPlan:
         chosen = checked([f"audit={declared.audit}"] if declared.audit else [], f"splits.{split}.audit", base)
         for name in protocol.arms_of(split):
             source = protocol.arms[name].weights or name
-            handed_on = [override for override in training[source] if key(override) in _UNSTORED]
+            handed_on = [override for override in training[source] if key_of(override) in _UNSTORED]
             overrides = merged(handed_on, own[name] if source != name else (), changes[split])
             with _at(f"arms.{name} on splits.{split}", overrides):
                 if stray := [override for override in overrides if root(override) == "agent"]:
                     raise InputError(f"{stray[0]!r}: training fixes the agent; make an arm that is trained with it")
-                if "audit" in map(key, overrides):
+                if "audit" in map(key_of, overrides):
                     raise InputError("audit cannot be set here; use a split's audit key")
                 if source in ceilings:
                     overrides = _for_ceiling(training[source], trained[source], overrides)
@@ -161,7 +161,7 @@ def _check_start(own: Mapping[str, Any], start: Mapping[str, Any]) -> None:
 
 def _for_ceiling(training: Sequence[str], trained: dict[str, Any], evaluation: Sequence[str]) -> list[str]:
     """The overrides that give a ceiling what a checkpoint would have given it."""
-    kept = {"agent", *INHERITED} - {key(override) for override in evaluation}
+    kept = {"agent", *INHERITED} - {key_of(override) for override in evaluation}
     defaults = [f"env={trained['env']['name']}"] if "env" in kept else []
     return merged(defaults, (override for override in training if root(override) in kept), evaluation)
 

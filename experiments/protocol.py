@@ -6,8 +6,6 @@ is not trained, and is evaluated once a split. A training job never reads a held
 figure's name begins with `AUDIT/`. A protocol may have 1 MB and 10,000 jobs.
 """
 
-import hashlib
-import json
 import re
 import reprlib
 from collections.abc import Collection, Hashable, Iterator, Mapping
@@ -235,11 +233,6 @@ class Protocol(_Section):
             for label, line in curve.lines.items():
                 for x, (arm, split) in line.items():
                     yield f"curves.{name}.lines.{label}.{x:g}", arm, split
-
-
-def digest(content: Mapping[str, Any]) -> str:
-    """The hash of a frozen protocol or of a job's config: SHA-256 of its JSON, with sorted keys."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def _check_names(section: str, names: Collection[str]) -> None:

@@ -32,13 +32,13 @@ from numpy.typing import NDArray
 
 from tensegra.errors import InputError
 from tensegra.runs import folder as runs
-from tensegra.runs.files import read_json, write_atomically, write_json
+from tensegra.runs.files import json_hash, read_json, write_atomically, write_json
 from tensegra.runs.identity import hashed_settings
 from tensegra.runs.receipts import read_attempts
 from tensegra.runs.stored import INTACT, StoredRun
 
 from .overrides import portable
-from .protocol import Protocol, digest, validate
+from .protocol import Protocol, validate
 
 FORMAT = 1
 STUDY_FORMAT = 2
@@ -93,7 +93,9 @@ def write_records(folder: Path, records: StudyRecords) -> None:
         write_atomically(folder / name, gzip.compress(content, mtime=0))
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
     write_json(
-        folder / STUDY, STUDY_FORMAT, {"name": records.name, "protocol_hash": digest(records.frozen), "sha256": hashes}
+        folder / STUDY,
+        STUDY_FORMAT,
+        {"name": records.name, "protocol_hash": json_hash(records.frozen), "sha256": hashes},
     )
 
 
@@ -101,7 +103,7 @@ def read_records(folder: Path) -> StudyRecords:
     """Read a folder of records, whose files all have the hashes that they were written with."""
     study = read_json(folder / STUDY, STUDY_FORMAT)
     frozen = read_frozen(folder / PROTOCOL)
-    if digest(frozen) != study["protocol_hash"]:
+    if json_hash(frozen) != study["protocol_hash"]:
         raise InputError(f"{folder / PROTOCOL} has changed since it was frozen")
     jobs = [json.loads(line) for line in _text(folder / JOBS, study["sha256"][JOBS]).splitlines()]
     _, *rows = csv.reader(io.StringIO(_text(folder / EPISODES, study["sha256"][EPISODES])))
@@ -182,7 +184,7 @@ def _result(run: StoredRun, after: str | None) -> dict[str, Any]:
     config |= {"init_from" if "init_from" in config else "checkpoint": f"{after}/checkpoint"} if after else {}
     return {
         "config": config,
-        "config_hash": digest(config),
+        "config_hash": json_hash(config),
         "inputs": run.identity["inputs"],
         "source": run.source,
         "contract": portable(run.summary["contract"]),

@@ -8,11 +8,11 @@ from typing import Any
 
 from tensegra.cli import compose, run_jobs
 from tensegra.errors import InputError
-from tensegra.runs.files import write_json
+from tensegra.runs.files import check_not_a_file, json_hash, write_json
 
 from .overrides import portable_override, root
 from .planning import StudyJob, plan
-from .protocol import Protocol, digest
+from .protocol import Protocol
 from .records import FORMAT, PLAN, PROTOCOL, locked, read_frozen
 
 
@@ -78,10 +78,9 @@ def _described(job: StudyJob, out: Path) -> dict[str, Any]:
 
 
 def _check_vacant(out: Path, frozen: dict[str, Any]) -> None:
-    if out.exists() and not out.is_dir():
-        raise InputError(f"out={out} is a file, not a folder")
+    check_not_a_file(out)
     if (out / PROTOCOL).exists():
-        if digest(earlier := read_frozen(out / PROTOCOL)) != digest(frozen):
+        if json_hash(earlier := read_frozen(out / PROTOCOL)) != json_hash(frozen):
             raise InputError(
                 f"{out} holds a frozen protocol, and this one differs from it in {_difference(earlier, frozen)}; "
                 "restore it, or choose another out"

@@ -14,10 +14,11 @@ import numpy as np
 
 from tensegra.analysis.contrasts import Estimand, Estimate, Sample, estimate, examples_behind, terms_of
 from tensegra.errors import InputError
+from tensegra.runs.files import json_hash
 from tensegra.runs.released import stored_kinds
 
 from .pairing import Pairing
-from .protocol import Contrast, Gate, Protocol, Target, digest
+from .protocol import Contrast, Gate, Protocol, Target
 from .records import StudyRecords, row_name
 
 Cell = tuple[str, str, str]
@@ -76,7 +77,7 @@ def summarise(records: StudyRecords) -> dict[str, Any]:
 
     named = {f"{name}/{arm}": figure for name, entry in endpoints.items() for arm, figure in entry["arms"].items()}
     named |= {f"gain/{name}": contrast["gain"] for name, contrast in contrasts.items()}
-    sources = list({digest(job["source"]): job["source"] for job in records.jobs if job["finished"]}.values())
+    sources = list({json_hash(job["source"]): job["source"] for job in records.jobs if job["finished"]}.values())
     if len({source["hash"] for source in sources}) > 1:
         notes.append("The jobs were not all run by the same source code.")
     if thin := [name for name, figure in named.items() if figure and not is_replicated(figure)]:
@@ -90,7 +91,7 @@ def summarise(records: StudyRecords) -> dict[str, Any]:
         "question": protocol.question,
         "finished": not records.unfinished,
         "unfinished": records.unfinished,
-        "protocol_hash": digest(records.frozen),
+        "protocol_hash": json_hash(records.frozen),
         "seeds": list(protocol.seeds),
         "evaluation_seed": protocol.evaluation_seed,
         "evaluation_seeds": {split: protocol.seed_of(split) for split in protocol.splits},

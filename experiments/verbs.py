@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tensegra.analysis.episode_viewer import ReplayOptions
+from tensegra.cli.composition import key_of
 from tensegra.errors import InputError
 from tensegra.runs.identity import is_incidental
 
-from .overrides import key, rooted
+from .overrides import rooted
 from .protocol import find, read_protocol, shipped, validate
 from .report_verb import EPISODES, write_report
 
@@ -52,7 +53,7 @@ def study(arguments: Sequence[str]) -> int:
     path, out = find(ours["study"]).absolute(), Path(ours["out"]).expanduser()
 
     content = read_protocol(path).model_dump(mode="json")
-    launch = [override for override in rest if is_incidental(key(override))]
+    launch = [override for override in rest if is_incidental(key_of(override))]
     content["overrides"] += [rooted(override, Path.cwd()) for override in rest if override not in launch]
     if "seeds" in ours:
         content["seeds"] = [seed.strip() for seed in ours["seeds"].removeprefix("[").removesuffix("]").split(",")]

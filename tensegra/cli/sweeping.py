@@ -47,6 +47,7 @@ from tensegra.cli.repeats import check_unchanged, is_done
 from tensegra.cli.worker import Callbacks, PlannedConfigs, TaskFunction, context_of, prepare_folder
 from tensegra.errors import InputError
 from tensegra.options import check_choice
+from tensegra.runs.files import check_not_a_file
 from tensegra.runs.folder import RUN
 from tensegra.runs.identity import config_hash
 from tensegra.runs.manifest import HIDDEN, Manifest, Planned
@@ -97,8 +98,7 @@ class Sweep:
     """The jobs of one command, in the folder `out`. `config` is that of its first job, and sets up Hydra for all."""
 
     def __init__(self, composer: Composer, config: DictConfig, out: Path) -> None:
-        if out.exists() and not out.is_dir():
-            raise InputError(f"out={out} is a file, not a folder")
+        check_not_a_file(out)
         if (out / RUN).exists():
             raise InputError(f"{out} already holds another run; choose another out")
         if config.objective and not is_search(config):

@@ -30,7 +30,7 @@ from tensegra.cli.composition import explained
 from tensegra.cli.leases import lease
 from tensegra.errors import InputError
 from tensegra.registry import Kind, factory_of
-from tensegra.runs.files import write_atomically
+from tensegra.runs.files import check_not_a_file, write_atomically
 from tensegra.runs.folder import reserve
 from tensegra.runs.manifest import Manifest, Note
 
@@ -78,8 +78,7 @@ def error_of(result: JobReturn) -> Exception | None:
 
 def prepare_folder(folder: Path, config: DictConfig) -> None:
     """Callbacks and log files may write in a job's folder before the job takes it."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"out={folder} is a file, not a folder")
+    check_not_a_file(folder)
     if config.hydra.callbacks or config.hydra.job_logging.get("handlers") or config.hydra.output_subdir:
         reserve(folder)
 

@@ -58,6 +58,17 @@ def file_hash(path: str | Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def json_hash(content: Mapping[str, Any]) -> str:
+    """The SHA-256 of plain data as JSON, with sorted keys."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def check_not_a_file(out: Path) -> None:
+    """Refuse a file where a folder is to be written."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"out={out} is a file, not a folder")
+
+
 def write_json(path: Path, version: int, content: Mapping[str, Any]) -> None:
     """Write `content` under a format version."""
     write_atomically(path, json.dumps({"format": version, **content}, indent=2, allow_nan=False).encode() + b"\n")

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 
 from tensegra.errors import InputError
-from tensegra.runs.files import PARTIAL, file_hash, read_json, write_atomically, write_json, writing
+from tensegra.runs.files import PARTIAL, check_not_a_file, file_hash, read_json, write_atomically, write_json, writing
 from tensegra.runs.identity import difference
 from tensegra.runs.receipts import RECEIPTS, mark_killed, read_attempts
 from tensegra.runs.released import stored_kinds, would_misread
@@ -142,8 +142,7 @@ def claim(path: Path, identity: Mapping[str, Any], *, to_send: bool = False) -> 
 
     A finished run is only read, with no lock, unless it is writable and is untidy or a logger has it `to_send`.
     """
-    if path.exists() and not path.is_dir():
-        raise InputError(f"out={path} is a file, not a folder")
+    check_not_a_file(path)
     # Before the lock, which would leave a file in a folder that is not ours.
     if _holds(path, identity) and (path / SUMMARY).exists():
         check_checkpoint(path, identity["verb"])

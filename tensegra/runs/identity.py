@@ -24,6 +24,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from tensegra.runs.files import json_hash
 from tensegra.runs.paths import shareable
 from tensegra.user_code import is_installed
 
@@ -41,7 +42,7 @@ _SOURCES = (".py", ".lark", ".pomdp")
 
 def config_hash(config: Mapping[str, Any]) -> str:
     """A hash of the settings that decide a result: not of where it runs, is kept or is shown."""
-    return _hash(hashed_settings(config))
+    return json_hash(hashed_settings(config))
 
 
 def hashed_settings(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,7 +78,7 @@ def identity(
         "config": {name: value for name, value in config.items() if name != "out"},
         "config_hash": config_hash(config),
         "inputs": dict(inputs),
-        "source_hash": _hash(files),
+        "source_hash": json_hash(files),
         "versions": {"python": platform.python_version(), **{name: _version(name) for name in libraries}},
         **details,
         "source": {**own_checkout(), "files": files, "plugins": source_files(_with_imports(plugins))},
@@ -109,10 +110,6 @@ def difference(held: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None
 
 def _decisive(config: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in config.items() if name not in _INCIDENTAL}
-
-
-def _hash(content: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def _flat(config: Mapping[str, Any]) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """Tying a training run to its checkpoint: the hashes that its summary keeps, and the check against them."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tensegra.errors import InputError
-from tensegra.runs.files import file_hash, read_json
+from tensegra.runs.files import file_hash, json_hash, read_json
 
 CHECKPOINT, CONFIG, WEIGHTS = "checkpoint", "config.json", "model.safetensors"
 CONFIG_FORMAT = 1
@@ -18,10 +17,7 @@ def seal(run: Path) -> dict[str, str]:
     """The hashes of the weights and of the settings. Like a checkpoint's digest, they leave out results and layout."""
     settings = read_json(run / CHECKPOINT / CONFIG, CONFIG_FORMAT)
     settings.pop("results", None)
-    return {
-        WEIGHTS: file_hash(run / CHECKPOINT / WEIGHTS),
-        CONFIG: hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest(),
-    }
+    return {WEIGHTS: file_hash(run / CHECKPOINT / WEIGHTS), CONFIG: json_hash(settings)}
 
 
 def damage(run: Path, summary: Mapping[str, Any]) -> str | None:

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from tensegra import InputError
-from tensegra.experiments.protocol import Contrast, digest, validate
+from tensegra.experiments.protocol import Contrast, validate
 from tensegra.experiments.records import StudyRecords
 from tensegra.experiments.runner import freeze
 from tensegra.experiments.summary import judge_contrast, summarise
 from tensegra.experiments.tables import markdown
+from tensegra.runs.files import json_hash
 
 SEEDS = [0, 1, 2]
 PROTOCOL = {
@@ -94,7 +95,7 @@ def test_a_later_key_at_its_default_leaves_the_hash_of_an_earlier_protocol():
         **{"contrasts": {"c": contrast}, "targets": {}, "curves": {}},
     }
     spelt_out = earlier | {"gates": {}, "contrasts": {"c": contrast | {"judged_on": "interval"}}}
-    assert {digest(freeze(validate(given, "test"))) for given in (earlier, spelt_out)} == {digest(earlier)}
+    assert {json_hash(freeze(validate(given, "test"))) for given in (earlier, spelt_out)} == {json_hash(earlier)}
 
 
 @pytest.mark.parametrize(

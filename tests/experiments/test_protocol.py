@@ -10,8 +10,9 @@ import pytest
 from tensegra import InputError
 from tensegra.experiments.overrides import checked, portable_override
 from tensegra.experiments.planning import plan
-from tensegra.experiments.protocol import digest, read_protocol, shipped
+from tensegra.experiments.protocol import read_protocol, shipped
 from tensegra.experiments.runner import freeze
+from tensegra.runs.files import json_hash
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "protocol.yaml"
@@ -71,7 +72,9 @@ def test_the_manual_shows_the_example():
 )
 def test_the_hash_does_not_depend_on_how_the_file_was_saved(read, content):
     assert (
-        digest(freeze(read(content))) == digest(freeze(read(TEXT))) != digest(freeze(read(TEXT.replace("0.9", "0.8"))))
+        json_hash(freeze(read(content)))
+        == json_hash(freeze(read(TEXT)))
+        != json_hash(freeze(read(TEXT.replace("0.9", "0.8"))))
     )
 
 

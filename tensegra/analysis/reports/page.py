@@ -25,7 +25,7 @@ from tensegra.analysis.reports.document import Block, Report, Section
 from tensegra.analysis.reports.terms import terms_section
 from tensegra.analysis.tables import Table, plain
 from tensegra.errors import InputError
-from tensegra.runs.files import file_hash, read_json, write_atomically, write_json
+from tensegra.runs.files import check_not_a_file, file_hash, read_json, write_atomically, write_json
 
 PAGE, FOLDER = "report.html", "report"
 _VIEWER, _SCRIPTS = "tensegra.analysis.episode_viewer", ("graph.js", "viewer.js")
@@ -190,8 +190,7 @@ def save(out: Path, files: Mapping[str, bytes]) -> Path:
 def _check(out: Path, files: Mapping[str, bytes]) -> dict[str, list[str]]:
     """The hashes of the files that are there as a report left them."""
     folder = out / FOLDER
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file, not a folder")
+    check_not_a_file(out)
     if folder.is_symlink() or folder.is_file():
         raise _in_the_way(folder)
     held = list(folder.iterdir()) if folder.exists() else []

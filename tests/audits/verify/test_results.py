@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from tensegra.experiments.protocol import digest, read_protocol, shipped
+from tensegra.experiments.protocol import read_protocol, shipped
 from tensegra.experiments.records import read_frozen
 from tensegra.experiments.runner import freeze
+from tensegra.runs.files import json_hash
 
 RESULTS = Path(__file__).parents[3] / "experiments" / "results"
 FOLDERS = sorted(path for path in RESULTS.iterdir() if path.is_dir())
@@ -28,4 +29,4 @@ def test_a_kept_result_verifies_is_small_and_follows_its_shipped_protocol(folder
         for name, endpoint in frozen["endpoints"].items():  # A run writes in the directions that its metrics declare.
             frozen["endpoints"][name] = {k: v for k, v in kept["endpoints"][name].items() if k == "better"} | endpoint
         frozen["overrides"] += [one for one in kept["overrides"] if "=.../" in one]  # Data files that we cannot ship.
-        assert study["protocol_hash"] == digest(frozen)
+        assert study["protocol_hash"] == json_hash(frozen)

@@ -16,9 +16,10 @@ from tensegra.analysis.contrasts import Sample, estimate, terms_of
 from tensegra.audits.verify import files
 from tensegra.audits.verify.estimates import Ratio, estimates
 from tensegra.experiments import analyse
-from tensegra.experiments.protocol import digest, validate
+from tensegra.experiments.protocol import validate
 from tensegra.experiments.records import StudyRecords, read_records, write_records
 from tensegra.experiments.runner import freeze
+from tensegra.runs.files import json_hash
 
 SEEDS, ARMS, EPISODES = [4, 0, 2], ["new", "old", "twin"], 9
 PROTOCOL = {
@@ -70,7 +71,7 @@ def made_up():
                 config = {"env": {}, "trainer": {"steps": 7}, "seed": 0 if split else seed}
                 job = {"folder": f"{verb}/{arm}/{seed}", "verb": verb, "arm": arm, "split": split, "seed": seed}
                 job |= {"finished": True, "receipts": [{"cpu_seconds": 1.5}], "source": {"hash": "0"}, "inputs": {}}
-                jobs.append(job | own | {"config": config, "config_hash": digest(config), "contract": {}})
+                jobs.append(job | own | {"config": config, "config_hash": json_hash(config), "contract": {}})
     return StudyRecords("toy", freeze(validate(PROTOCOL, "test")), jobs, episodes)
 
 
@@ -161,7 +162,7 @@ def test_a_changed_figure_or_bound_is_named(folder, verify, edit, name, pattern,
 def test_a_changed_config_is_named_whether_or_not_its_hash_was_put_right(folder, verify, rehashed, message):
     records = read_records(folder)
     (job := records.jobs[0])["config"]["trainer"]["steps"] = 70
-    job["config_hash"] = digest(job["config"]) if rehashed else job["config_hash"]
+    job["config_hash"] = json_hash(job["config"]) if rehashed else job["config_hash"]
     write_records(folder, records)
     assert f"the config of train/new/4: {message}" in verify(folder).text
 
