@@ -1,4 +1,4 @@
-"""The exception that means "the caller made a mistake", and the refusals that every package words alike."""
+"""The exception that means "the caller made a mistake", and the phrases that every package words alike."""
 
 import json
 import os
@@ -21,6 +21,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
     names = list(known)
     close = get_close_matches(name, names, n=1)
     return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(names)}"
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as `1 seed` or `1,000 seeds`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def install_command(extra: str) -> str:

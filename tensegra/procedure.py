@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
+from tensegra.errors import counted
+
 
 class Listing(NamedTuple):
     """A table of plain text, with a sentence above it."""
@@ -88,8 +90,8 @@ class Meanings(_Listed):
             ]
             for rank, row in enumerate(self.rows)
         ]
-        title = f"What each symbol came to mean, from the agent's commits in {_counted(self.episodes, 'episode')}"
-        title += f" ({_counted(self.omitted, 'more row')} not shown):" if self.omitted else ":"
+        title = f"What each symbol came to mean, from the agent's commits in {counted(self.episodes, 'episode')}"
+        title += f" ({counted(self.omitted, 'more row')} not shown):" if self.omitted else ":"
         return [Listing.of(title, ("Symbol", "Move", "Share", "Commits", "Manner"), rows)]
 
 
@@ -143,8 +145,8 @@ class Derivation(_Listed):
     def listings(self) -> list[Listing]:
         commits = [[str(c.microstep), c.node, c.symbol, c.call, c.result, c.reads] for c in self.commits]
         answers = [[one.node, one.holds, one.answer, "right" if one.right else "WRONG"] for one in self.answers]
-        took = f"Episode {self.episode} ({self.origin}) took {_counted(self.total_commits, 'commit')}"
-        score = f"It got {self.total_answers - self.wrong_answers:,} of {_counted(self.total_answers, 'answer')} right"
+        took = f"Episode {self.episode} ({self.origin}) took {counted(self.total_commits, 'commit')}"
+        score = f"It got {self.total_answers - self.wrong_answers:,} of {counted(self.total_answers, 'answer')} right"
         header = ("Microstep", "Node", "Symbol", "Call", "Result", "Operands from")
         return [
             Listing.of(took + _shown(len(commits), self.total_commits), header, commits),
@@ -168,10 +170,6 @@ def percent(share: float) -> str:
 
 def _table(listing: Listing, form: str) -> str:
     return str(tabulate(listing.rows, listing.header, form, disable_numparse=True)) if listing.rows else ""
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _shown(shown: int, total: int) -> str:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tensegra import InputError
+from tensegra.errors import counted
 
 from .problem import Problem
 
@@ -105,7 +106,7 @@ class Statement:
             texts += (row := token.split())
             lines += [token.line or self.line] * len(row)
         if len(texts) != count:
-            raise _error(self.line, f"expected {what}, got {len(texts):,} number{'s' * (len(texts) != 1)}")
+            raise _error(self.line, f"expected {what}, got {counted(len(texts), 'number')}")
         numbers = np.array(texts, dtype=np.float64)
         # Beyond this, a sum of rewards would overflow single precision.
         if (huge := np.abs(numbers) > 1e30).any():

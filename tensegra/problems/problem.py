@@ -13,7 +13,7 @@ from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from tensegra.errors import InputError
+from tensegra.errors import InputError, counted
 from tensegra.problems.examples import Example, Generated
 from tensegra.problems.reading import read_examples
 from tensegra.problems.solvability import Solvability
@@ -142,7 +142,7 @@ class Problem:
         first, last = (0 if share is None else max(1, round(share * distinct)) for share in shares.values())
         if first + last >= distinct:
             raise examples[0].refusal(
-                f"training has only {distinct} distinct example{'s' * (distinct > 1)}, too few to set some aside; "
+                f"training has only {counted(distinct, 'distinct example')}, too few to set some aside; "
                 "give more, or give examples of their own as `selection` and `test`"
             )
         bounds = (first, distinct - last), (0, first), (distinct - last, distinct)

@@ -63,8 +63,3 @@ def ends(figure: Interval, shown: Callable[[float], str] = number) -> str:
     """An interval as text, such as `0.4 to 0.6`. One example says nothing of the spread, and so has none."""
     unknown = figure.n == 1 and figure.low == figure.high
     return "no interval" if unknown else f"{shown(figure.low)} to {shown(figure.high)}"
-
-
-def counted(count: int, noun: str) -> str:
-    """A count with its noun, such as `1 seed` or `1,000 seeds`."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"

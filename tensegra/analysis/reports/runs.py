@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from tensegra.analysis.panels import BLUE, GREEN, RED, Lines, Row, Rows
 from tensegra.analysis.plots import Plot
-from tensegra.analysis.reports.document import Block, Replays, Report, Section, Tone, counted, ends, with_interval
+from tensegra.analysis.reports.document import Block, Replays, Report, Section, Tone, ends, with_interval
 from tensegra.analysis.reports.sections import (
     compute_panels,
     compute_section,
@@ -14,7 +14,7 @@ from tensegra.analysis.reports.sections import (
     thinned,
 )
 from tensegra.analysis.tables import Cell, Table, number
-from tensegra.errors import InputError
+from tensegra.errors import InputError, counted
 from tensegra.intervals import Interval
 from tensegra.runs.folder import EPISODES
 from tensegra.runs.procedure import read_procedure

@@ -15,7 +15,7 @@ from typing import Any
 from tensegra.analysis.contrasts import Estimate
 from tensegra.analysis.panels import Lines, Row, Rows
 from tensegra.analysis.plots import Plot
-from tensegra.analysis.reports.document import Block, Replays, Report, Section, Tone, counted, with_interval
+from tensegra.analysis.reports.document import Block, Replays, Report, Section, Tone, with_interval
 from tensegra.analysis.reports.sections import (
     BY_SEED,
     compute_panels,
@@ -26,6 +26,7 @@ from tensegra.analysis.reports.sections import (
     thinned,
 )
 from tensegra.analysis.tables import Cell, Table
+from tensegra.errors import counted
 from tensegra.intervals import interval
 from tensegra.metrics import Directions
 from tensegra.runs.stored import StoredRun, interval_of
