@@ -23,14 +23,12 @@ from tensegra.rollout import (
     Site,
     Twins,
     at,
-    inner_sites,
-    sites_of,
 )
 from tensegra.rollout.evaluation import batch_size_of
-from tensegra.rollout.sites import unknown_site
 from tensegra.runs import Findings, Subject
 
 from .effects import INTACT, MIN_PAIRS, SOURCE, joined, moved, too_few
+from .rows import outer_sites
 from .twins import Decisions, Source, Trace, differing, oracle_of, oracle_trace, padded
 
 SELF, HISTORY = "self", "_history"
@@ -81,9 +79,7 @@ class InterchangeAudit:
         return Findings(records, figures, _verdict(measure(records, figures), len(subject.episodes)))
 
     def _sites(self, subject: Subject) -> tuple[str, ...]:
-        offered, inner = sites_of(subject.env, subject.agent), inner_sites(subject.agent)
-        if unknown := [site for site in self.sites or () if site not in offered and site not in inner]:
-            raise unknown_site(unknown[0], offered, inner)
+        offered = outer_sites(subject, self.sites or ())
         between = [site for site in offered if site not in (Site.VERDICT, Site.OBSERVATION, *_OUTPUTS)]
         return self.sites or tuple(between) or (str(Site.OBSERVATION),)
 

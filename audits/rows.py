@@ -1,6 +1,6 @@
 """What crosses a site as `[batch, row, ...]`: its rows that are not padding, its heads, and a record of one batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,9 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from tensegra import InputError
-from tensegra.rollout import Moment, Tap, inner_sites, values
+from tensegra.rollout import Moment, Tap, Task, inner_sites, sites_of, values
+from tensegra.rollout.sites import unknown_site
+from tensegra.runs import Subject
 
 from .twins import padded
 
@@ -38,6 +40,15 @@ class Channel:
     def name(self) -> str:
         """Such as `attention.head.first`."""
         return f"{self.layer}.{self.kind}.{self.label}"
+
+
+def outer_sites(subject: Subject, wanted: Iterable[str] = ()) -> tuple[str, ...]:
+    """The sites between the contracts; a task has none. Refuse any `wanted` that is neither one nor a submodule."""
+    outer = () if isinstance(subject.env, Task) else sites_of(subject.env, subject.agent)
+    inner = inner_sites(subject.agent)
+    if unknown := [site for site in wanted if site not in outer and site not in inner]:
+        raise unknown_site(unknown[0], outer, inner)
+    return outer
 
 
 def taps_of(agent: object) -> dict[str, Tap]:

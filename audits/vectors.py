@@ -12,11 +12,10 @@ from torch import Tensor
 
 from tensegra import InputError
 from tensegra.batches import take
-from tensegra.rollout import Intervention, Moment, Site, Tap, Task, Variable, inner_sites, sites_of
-from tensegra.rollout.sites import unknown_site
+from tensegra.rollout import Intervention, Moment, Site, Tap, Task, Variable, inner_sites
 from tensegra.runs import Subject
 
-from .rows import real_rows, rows_of
+from .rows import outer_sites, real_rows, rows_of
 
 Rows = Float[Tensor, "batch row width"]
 _MOST_LAYERS = 6
@@ -90,8 +89,8 @@ def choose_sites(
     By default they are the agent's own sites before its policy, or a predictor's children, and the heads' outputs.
     """
     inner, task = inner_sites(subject.agent), isinstance(subject.env, Task)
-    offered = () if task else sites_of(subject.env, subject.agent)
-    wanted = [one for name in names or _usual(subject) for one in _named(name, offered, inner, by_head)]
+    outer_sites(subject, [name.partition(":")[0] for name in names or ()])
+    wanted = [one for name in names or _usual(subject) for one in _named(name, inner, by_head)]
     widths, calls, fitting = dict[str, int](), Counter[str](), set[tuple[str, str]]()
 
     def survey(site: Vectors, value: Any, moment: Moment) -> None:
@@ -131,10 +130,8 @@ def _usual(subject: Subject) -> list[str]:
     return [*own[:1], *heads[:: -(-len(heads) // _MOST_LAYERS) or 1], *own[1:]]
 
 
-def _named(name: str, offered: Sequence[str], inner: Mapping[str, Any], by_head: bool) -> list[Vectors]:
+def _named(name: str, inner: Mapping[str, Any], by_head: bool) -> list[Vectors]:
     site, _, head = name.partition(":")
-    if site not in offered and site not in inner:
-        raise unknown_site(site, offered, inner)
     tap = inner.get(site)
     if not isinstance(tap, Tap) or not tap.names:
         if head:

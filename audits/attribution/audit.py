@@ -14,12 +14,11 @@ from torch import Tensor, nn
 from tensegra import InputError
 from tensegra.analysis import Column, Figure, Interval, measure
 from tensegra.options import check_ranges
-from tensegra.rollout import Env, Episodes, Site, Task, inner_sites, sites_of
-from tensegra.rollout.sites import unknown_site
+from tensegra.rollout import Env, Episodes, Site, Task, inner_sites
 from tensegra.runs import Findings, HeatMap, Subject
 
 from ..effects import INTACT, MIN_PAIRS, SOURCE, blanked, compare, endpoints, joined, too_few
-from ..rows import channels, is_pairwise, taps_of
+from ..rows import channels, is_pairwise, outer_sites, taps_of
 from ..sources import TWIN, Contrast, contrast, source_names
 from ..twins import padded, require_policy
 from .pairs import pairs_of
@@ -134,10 +133,8 @@ class AttributionAudit:
     def sites_for(self, subject: Subject) -> tuple[str, ...]:
         """Those that were given, checked; or the default ones."""
         agent, inner = subject.agent, inner_sites(subject.agent)
-        offered = () if isinstance(subject.env, Task) else sites_of(subject.env, agent)
+        offered = outer_sites(subject, self.sites or ())
         if self.sites is not None:
-            if unknown := [site for site in self.sites if site not in offered and site not in inner]:
-                raise unknown_site(unknown[0], offered, inner)
             return tuple(dict.fromkeys(self.sites))
         taps = [site for site, tap in taps_of(agent).items() if not is_pairwise(site, tap)]
         if not offered:
