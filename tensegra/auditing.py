@@ -96,16 +96,17 @@ def audit(
     name, built = _built(audit, options)
     if (agent is None) == (checkpoint is None) or (env is None and checkpoint is None):
         raise InputError("give an env and an agent, or else checkpoint=C")
+    check_choice("split", split, Split)
+    split = episodes.split if isinstance(episodes, Episodes) else Split(split)
     if checkpoint is not None:
         loaded = load_checkpoint(checkpoint, trust_code=trust_code)
-        env = loaded.env() if env is None else env
+        env = loaded.env(split) if env is None else env
         agent, halting = loaded.agent(env), halting or from_config(loaded.settings.halting)
     check_offers("env", env, Env, Task)
     check_offers("agent", agent, Agent, PrivilegedAgent, Predictor)
     if not isinstance(episodes, Episodes):
-        check_choice("split", split, Split)
-        count = episodes_within(env, Split(split), whole_number("episodes", episodes, 1, MAX_EPISODES))
-        episodes = Episodes.range(count, seed=whole_number("seed", seed, 0, 2**63 - 1), split=Split(split))
+        count = episodes_within(env, split, whole_number("episodes", episodes, 1, MAX_EPISODES))
+        episodes = Episodes.range(count, seed=whole_number("seed", seed, 0, 2**63 - 1), split=split)
     batch_size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
     subject = Subject(cast(Env, env), cast(Agent, agent), episodes, halting, batch_size)
     try:

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -19,14 +19,14 @@ from tensegra.errors import InputError
 from tensegra.halting import Strategy, from_config
 from tensegra.metrics import declared_by, directions_of, kinds_of
 from tensegra.options import POSITIVE, check_ranges
-from tensegra.registry import Kind, build, factory_of, is_registered, look_up, named, unregistered
+from tensegra.registry import Kind, build, factory_of, named, unregistered
 from tensegra.rollout import Agent, Contract, Env, Episodes, Predictor, PrivilegedAgent, Split, Task
-from tensegra.rollout.data import ImportsModules, NamesAlgorithm, SparesFiles, check_held_out, episodes_within
+from tensegra.rollout.data import ImportsModules, NamesAlgorithm, check_held_out, episodes_within
 from tensegra.rollout.declarations import NamesPredictor, priors_of
 from tensegra.rollout.repeats import example_ids
 from tensegra.runs import Checkpoint, load_checkpoint
 from tensegra.runs.acceleration import accelerate
-from tensegra.runs.checkpoint import input_hashes, shareable_contract
+from tensegra.runs.checkpoint import input_hashes, shareable_contract, without_spare
 from tensegra.runs.devices import configure_cpu, select_device
 from tensegra.runs.folder import RunFolder
 from tensegra.runs.identity import identity
@@ -139,7 +139,7 @@ def prepare(
     given, settings = settings, inherit(settings, inherited)
     typed = frozenset(given.get("env") or ())
     if checkpoint is not None:
-        settings["env"] = checkpoint.located("env", _without_spare(settings["env"], typed, common.split))
+        settings["env"] = checkpoint.located("env", without_spare(settings["env"], common.split, typed))
     if not named(settings["env"]):
         raise InputError("give env=NAME, such as env=program")
 
@@ -221,13 +221,6 @@ def agent_types(settings: Mapping[str, Any], trusted: bool = True) -> tuple[Any,
     part = factory_of(Kind.AGENT, settings, trusted=trusted)
     made = part if isinstance(part, type) else inspect.signature(part, eval_str=True).return_annotation
     return get_args(made) or (made,)
-
-
-def _without_spare(options: dict[str, Any], typed: Collection[str], split: Split) -> dict[str, Any]:
-    """An environment's options, less the checkpoint's training files if it can do without them."""
-    factory = look_up(Kind.ENVIRONMENT, named(options)) if is_registered(Kind.ENVIRONMENT, named(options)) else None
-    spare = factory.spare(options, split) if isinstance(factory, SparesFiles) else ()
-    return {name: value for name, value in options.items() if name in typed or name not in spare}
 
 
 def _own_packages(*subjects: object) -> set[str]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import partial
@@ -18,9 +18,9 @@ from torch import Tensor, nn
 from tensegra.arguments import config_of, parameters, schema_of
 from tensegra.errors import InputError
 from tensegra.intervals import Interval
-from tensegra.registry import Kind, assemble, build, check_registered, factory_of, look_up, named
-from tensegra.rollout import Agent, Contract, Env, Predictor, PrivilegedAgent, Task
-from tensegra.rollout.data import Fingerprinted, Fitted, ReadsFiles, Seen, check_fitted, note_seen, seen_by
+from tensegra.registry import Kind, assemble, build, check_registered, factory_of, is_registered, look_up, named
+from tensegra.rollout import Agent, Contract, Env, Predictor, PrivilegedAgent, Split, Task
+from tensegra.rollout.data import Fingerprinted, Fitted, ReadsFiles, Seen, SparesFiles, check_fitted, note_seen, seen_by
 from tensegra.rollout.declarations import HasContract
 from tensegra.runs.checkpoint_config import Results, Settings, check_settings, encode, intervals, read_config
 from tensegra.runs.checkpoint_files import CARD, CONFIG, WEIGHTS, read_files, write_files
@@ -84,11 +84,11 @@ class Checkpoint:
         """Options of its `env` or its `agent`, with each file that they name at its place on this machine."""
         return dict(locate(options, self.folder, dict(self.settings.training.get("inputs", {})), group))
 
-    def env(self) -> Env | Task:
-        """The environment or the task that it was trained in."""
+    def env(self, split: Split | None = None) -> Env | Task:
+        """The environment or the task that it was trained in. For one `split`, it reads only the files that it must."""
         if not self.settings.env:
             raise InputError(f"{self.source} was saved without an environment; give one as env")
-        options = self.located("env", self.settings.env)
+        options = self.located("env", self.settings.env if split is None else without_spare(self.settings.env, split))
         env: Env | Task = build(Kind.ENVIRONMENT, options, trusted=self.trusted, fitted=self.fitted)
         return env
 
@@ -101,6 +101,13 @@ class Checkpoint:
         factory = factory_of(Kind.AGENT, self.settings.agent, trusted=self.trusted)
         agent: Agent | Predictor = restore(self, factory, env, device)
         return agent
+
+
+def without_spare(options: Mapping[str, Any], split: Split, typed: Collection[str] = ()) -> dict[str, Any]:
+    """An environment's options, less the training files that it can do without, unless the user has `typed` them."""
+    factory = look_up(Kind.ENVIRONMENT, named(options)) if is_registered(Kind.ENVIRONMENT, named(options)) else None
+    spare = factory.spare(options, split) if isinstance(factory, SparesFiles) else ()
+    return {name: value for name, value in options.items() if name in typed or name not in spare}
 
 
 def restore(

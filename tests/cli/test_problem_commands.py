@@ -10,7 +10,7 @@ from types import ModuleType
 
 import pytest
 
-from tensegra import InputError, Problem, fit
+from tensegra import InputError, Problem, audit, fit
 from tensegra.problems import ProblemEnv
 from tensegra.runs import load_checkpoint
 
@@ -66,6 +66,7 @@ def test_a_checkpoint_plays_a_whole_file_wherever_it_has_gone(tensegra, monkeypa
     assert tensegra("verify run").status == tensegra("report run --trust-code").status == 0
 
     Path("train.jsonl").unlink()
+    assert audit("returns", checkpoint="run", trust_code=True, episodes=4).metrics
     Path("elsewhere/code").mkdir(parents=True)
     shutil.move("run", "elsewhere")
     shutil.move("larger.jsonl", "elsewhere")
