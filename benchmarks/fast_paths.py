@@ -30,7 +30,7 @@ from tensegra.rollout import Episodes, evaluate
 
 ALWAYS_FOLDED = patch.object(structural, "_form", lambda call: Form.FOLDED)
 NEVER_FOLDED = patch.object(structural, "_form", lambda call: Form.EXPLICIT)
-NEVER_TILED = patch.object(structural, "can_tile", lambda: False)
+NEVER_TILED = patch.object(structural, "can_tile", lambda *tensors: False)
 UNFOLDED = patch.object(objective.Scorer, "folded", lambda scorer, belief, step: scorer.plain([belief], step))
 UNCOMPILED = patch.object(open_loop, "compiled_step", lambda *arguments: None)
 
@@ -91,7 +91,11 @@ def headline() -> Iterator[Row]:
         ("Explicit attention: training the forecaster on 12 nodes", forecasting(12, 32), ALWAYS_FOLDED),
         ("Explicit attention: training the forecaster on 128 nodes", forecasting(128, 8), ALWAYS_FOLDED),
         ("Explicit attention: training the language model, 512 tokens, 256 entities", reading(512, 256), ALWAYS_FOLDED),
-        ("Folded attention: training the language model, 512 tokens, 8 entities", reading(512, 8), NEVER_FOLDED),
+        (
+            "Folded attention: training the language model, 512 tokens, 8 entities, where tiles cannot run",
+            under(NEVER_TILED, reading(512, 8)),
+            NEVER_FOLDED,
+        ),
         ("Tiled attention: training the language model, 2,048 tokens, 128 entities", reading(2048, 128), NEVER_TILED),
         (
             "B folded into A: the learned agent on programs, in torch as on a GPU",

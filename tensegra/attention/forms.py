@@ -19,9 +19,10 @@ MAX_LOGITS_RATIO = 4
 # FlashAttention takes half precision, no mask, and one width of at most 256 for queries, keys and values. Some cards
 # cannot train with a width between 192 and 224.
 _FLASH_WIDTH, _FLASH_GAP = 256, 192
-# The tiled form's time over that of the same products in torch's BLAS, and its calls from Python for each head. The
-# first is 0.45 where that BLAS leaves the processor's widest instructions unused, and near 1 where it does not.
-_TILED_RATE, _TILED_HEAD = 0.6, 1.5e7
+# The tiled form's time over that of the same products in torch's BLAS, and the cost of its call from Python. The first
+# is near 0.5 where that BLAS leaves AVX-512 unused, but is set so that the choice is no loss where it does not.
+_TILED_RATE, _TILED_CALL = 0.9, 3e6
+TILE_KEYS = 128
 
 
 class Form(Enum):
@@ -29,7 +30,7 @@ class Form(Enum):
 
     EXPLICIT = "builds the logits"
     FOLDED = "appends the bias's factors to queries and keys, and calls PyTorch's fused attention"
-    TILED = "folds likewise, and builds the logits of a few queries at a time"
+    TILED = "builds the logits a tile at a time, in a fused kernel of our own"
 
 
 class Call(NamedTuple):
@@ -98,11 +99,9 @@ def costs(call: Call) -> dict[Form, float]:
     if call.device == "cpu" or call.itemsize <= 4 or not found:  # CUDA has no fused kernel for float64.
         found[Form.FOLDED] = shared * reach + folding + read * (fused * (4 * wide + 3 * value) + 6 * sweep)
     if call.device == "cpu" and call.itemsize == 4 and logits * entities * call.value:
-        products = heads * reach + read * ((3 if call.holds_logits else 4) * width + 3 * call.value)
-        # It shares no bias among heads. Those extra products count in full, so that it is no loss on any processor.
-        extra = (heads - shared) * (reach + 3 * entities * read / heads)
-        overhead = folding + 12 * sweep * read + heads * _TILED_HEAD
-        found[Form.TILED] = _TILED_RATE * (products - extra) + extra + overhead
+        products = read * ((3 if call.holds_logits else 4) * width + 3 * call.value)
+        whole_tiles = read * (1 + -call.keys % TILE_KEYS / call.keys)
+        found[Form.TILED] = shared * reach + _TILED_RATE * products + 6 * sweep * whole_tiles + _TILED_CALL
     return found
 
 

@@ -19,6 +19,7 @@ from tensegra.attention.edge_list import (
 )
 from tensegra.attention.edge_operator import fused_heads
 from tensegra.attention.paths import has_kernel
+from tensegra.attention.products import Linear
 from tensegra.attention.shapes import Axes, check_positive
 from tensegra.attention.structural import check_threshold
 from tensegra.attention.taps import Names, by_row, check_entries, head_taps, structural_heads
@@ -53,9 +54,9 @@ class _Heads(nn.Module):
         self.width, self.heads, self.length_scaled = width, heads, length_scaled
         self.head_width = width // heads if head_width is None else head_width
         check_positive(head_width=self.head_width)
-        self.qkv = nn.Linear(width, 3 * heads * self.head_width)  # laid out as [head, (q, k, v), dim]
+        self.qkv = Linear(width, 3 * heads * self.head_width)  # laid out as [head, (q, k, v), dim]
         # With no bias, a row that reads nothing gives zeros.
-        self.output = nn.Linear(heads * self.head_width, width, bias=False)
+        self.output = Linear(heads * self.head_width, width, bias=False)
         own = torch.arange(heads)[:, None] % relations == torch.arange(relations)
         self.strength = nn.Parameter(own * float(strength))
         self.sink = nn.Parameter(torch.zeros(heads)) if sink else None

@@ -15,8 +15,9 @@ from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from tensegra.attention.forms import Call, Form, costs, folded_widths, without_cudnn_attention
+from tensegra.attention.products import matmul
 from tensegra.attention.shapes import Axes
-from tensegra.attention.tiles import TiledAttention, Tiling, can_tile
+from tensegra.attention.tiles import can_tile, tiled_attention
 from tensegra.errors import InputError
 from tensegra.transforms import is_transformed
 
@@ -95,20 +96,21 @@ def structural_attention(
     (_, heads, queries, dim), (_, _, keys, value), (_, count, entities, _) = q.shape, v.shape, relations.shape
     call = Call(heads, queries, keys, dim, value, entities, count, *_arithmetic(q), allowed is not None, causal)
     form = _form(call) if q.dtype is query_binding.dtype is key_binding.dtype or not q.is_cpu else Form.FOLDED
-    if form is Form.TILED:
-        tiling = Tiling(scale, factor, allowed, causal, call.holds_logits)
-        inputs = q, k, v, query_binding, _mix(strength, relations), key_binding
-        out: Tensor = TiledAttention.apply(tiling, *inputs)  # type: ignore[no-untyped-call]
-        return out if allowed is None else out * allowed.any(-1, keepdim=True)
+    if form is Form.TILED and not can_tile(q, k, v, query_binding, key_binding, relations, strength):
+        form = _ranked(call)[1]
 
     # The sum over relations comes first if that leaves fewer matrices to multiply, and otherwise as late as it can.
     mix_first = heads <= count
-    reach = query_binding.unsqueeze(1) @ (_mix(strength, relations) if mix_first else relations)
+    reach = matmul(query_binding.unsqueeze(1), _mix(strength, relations) if mix_first else relations)
     if form is Form.EXPLICIT:
-        bias = torch.bmm(reach.flatten(1, 2), key_binding.mT).view(*reach.shape[:3], keys)
+        bias = matmul(reach.flatten(1, 2), key_binding.mT).view(*reach.shape[:3], keys)
         allowed = _earlier(q, k) if causal else allowed
         return _explicit(q, k, v, bias if mix_first else _mix(strength, bias), allowed, scale, factor)
-    return _folded(q, k, v, reach if mix_first else _mix(strength, reach), key_binding, allowed, scale, factor, call)
+    reach = reach if mix_first else _mix(strength, reach)
+    if form is Form.FOLDED:
+        return _folded(q, k, v, reach, key_binding, allowed, scale, factor, call)
+    q, reach = (q * scale, reach) if factor is None else (q * (scale * factor).to(q.dtype), reach * factor.to(q.dtype))
+    return tiled_attention(q, k, reach, key_binding, v, allowed, causal=causal, holds=call.holds_logits)
 
 
 def reference_attention(
@@ -206,7 +208,7 @@ def _form(call: Call) -> Form:
     ranked = _ranked(call)
     if ranked[0] is not Form.EXPLICIT and Form.EXPLICIT in ranked and is_transformed():
         return Form.EXPLICIT  # It alone has a forward-mode derivative.
-    return ranked[1] if ranked[0] is Form.TILED and not can_tile() else ranked[0]
+    return ranked[0]
 
 
 @lru_cache(maxsize=1024)

@@ -1,145 +1,102 @@
-"""The tiled form of `structural_attention`, for float32 on the CPU.
+"""The tiled form of `structural_attention`, for float32 on the CPU: fused attention whose logits have two products.
 
-PyTorch's fused kernel there wants values as wide as the folded queries, which wastes up to three products of seven. So
-this takes a tile of one head's queries at a time, while its logits are in the cache. The products are oneDNN's, which
-uses AVX-512 on any processor that has it; MKL, behind `torch.mm`, runs at half that speed on AMD's.
+PyTorch's fused kernel there wants values as wide as the folded queries, which wastes up to three products of seven.
+This one takes q kᵀ and the bias's factors apart, with any strides, and is compiled once for all sizes.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import compress, product
+from itertools import compress
 from typing import Any
 
 import torch
+from jaxtyping import Bool, Float
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import pad
 
-from tensegra.transforms import has_memory, is_transformed
+from tensegra.attention.forms import TILE_KEYS
+from tensegra.attention.products import by_rows, can_multiply
+from tensegra.transforms import has_memory
 
-# oneDNN lays out the keys afresh for each tile, which smaller tiles do not repay.
-TILE_LOGITS, MIN_ROWS = 2**19, 128
-
-
-def can_tile() -> bool:
-    """Not under a transform, nor when the caller has switched oneDNN or fused attention off."""
-    enabled = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
-    return bool(enabled) and torch.backends.cuda.flash_sdp_enabled() and not is_transformed()
+_INPUTS = ("q", "k", "reach", "key_binding", "v")
 
 
-@dataclass(frozen=True)
-class Tiling:
-    """What has no gradient. `allowed` and `factor` have four axes, and broadcast to the logits."""
+def can_tile(*tensors: Tensor) -> bool:
+    """Where our products can run, unless the caller has switched fused attention off."""
+    return torch.backends.cuda.flash_sdp_enabled() and can_multiply(*tensors)
 
-    scale: float
-    factor: Tensor | None
-    allowed: Tensor | None
-    causal: bool
-    holds: bool
-    """Keep the weights for the backward pass, which otherwise computes them again."""
 
-    def tiles(self, queries: int, keys: int) -> Iterator[tuple[slice, slice]]:
-        """Each tile's queries, and the keys that they may read. Weights that are held anyway need no small tiles."""
-        rows = queries if self.holds else max(MIN_ROWS, TILE_LOGITS // keys)
-        rows = min(rows, max(MIN_ROWS, keys // 4)) if self.causal else rows
-        for start in range(0, queries, rows):
-            yield slice(start, start + rows), slice(min(start + rows, queries) if self.causal else keys)
+def tiled_attention(
+    q: Float[Tensor, "batch head query dim"],
+    k: Float[Tensor, "batch head key dim"],
+    reach: Float[Tensor, "batch head query entity"],
+    key_binding: Float[Tensor, "batch key entity"],
+    v: Float[Tensor, "batch head key value"],
+    allowed: Bool[Tensor, "#batch #head #query key"] | None,
+    *,
+    causal: bool,
+    holds: bool,
+) -> Float[Tensor, "batch head query value"]:
+    """softmax(q kᵀ + reach P_kᵀ) v, and zeros for a row with no key. No size may be 0.
 
-    def weights(self, q: Tensor, k: Tensor, at: tuple[int, ...], rows: slice, keys: slice) -> Tensor:
-        """Of one tile, from one head's folded queries and keys. A row with no key reads them all."""
-        logits, masked = _times(q[rows], k[keys].T), torch.finfo(q.dtype).min / 2
-        if self.allowed is not None:
-            allowed = _of_head(self.allowed, at)
-            logits.add_(~(allowed if len(allowed) == 1 else allowed[rows]), alpha=masked)
-        if self.causal:
-            diagonal = logits[:, rows]
-            diagonal += torch.full_like(diagonal, masked).triu_(1)
-        return torch.softmax(logits, -1, out=logits)  # In place, since new pages cost as much as the softmax.
+    With `holds`, the logits are kept for the backward pass, which otherwise computes them again.
+    """
+    inputs = [by_rows(x) for x in (q, k, reach, key_binding, v)]
+    inputs[3] = inputs[3][:, None].expand(*k.shape[:3], -1)
+    allowed = q.new_ones(1, 1, 1, k.shape[2], dtype=torch.bool) if allowed is None else allowed
+    holds = holds and torch.is_grad_enabled() and any(x.requires_grad for x in inputs)
+    out: Tensor = TiledAttention.apply(*inputs, allowed, causal, holds)
+    return out
 
 
 class TiledAttention(torch.autograd.Function):
-    """softmax(factor · (scale · q kᵀ + P_q M P_kᵀ)) v, where M is `[batch or 1, head, entity, entity]`."""
+    """`tiled_attention`, with the keys' bindings repeated for each head."""
 
     @staticmethod
-    def forward(ctx: Any, tiling: Tiling, *inputs: Tensor) -> Tensor:
-        q, k, v, query_binding, mixed, key_binding = inputs
-        out, held, trains = v.new_empty(*q.shape[:3], v.shape[3]), [], any(ctx.needs_input_grad)
-        for at in product(*map(range, q.shape[:2])):
-            queries = torch.cat([q[at] * tiling.scale, _times(query_binding[at[0]], _of_head(mixed, at))], 1)
-            if tiling.factor is not None:
-                queries *= _of_head(tiling.factor, at)
-            keys, values = torch.cat([k[at], key_binding[at[0]]], 1), v[at].contiguous()
-            held += [queries] * trains
-            for rows, read in tiling.tiles(len(queries), len(keys)):
-                weights = tiling.weights(queries, keys, at, rows, read)
-                out[at][rows] = _times(weights, values[read])
-                held += [weights] * (trains and tiling.holds)
-                del weights
-        ctx.tiling = tiling
-        ctx.save_for_backward(*inputs, out, *held)
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        from tensegra.attention import tile_kernel
+
+        *inputs, allowed, ctx.causal, holds = arguments
+        (*rows, _), (*_, keys, value), new = inputs[0].shape, inputs[4].shape, inputs[0].new_empty
+        allowed = pad(allowed, (0, -keys % TILE_KEYS)).contiguous().expand(*rows, -1)
+        out, softmax = new(*rows, value).zero_(), new(*rows, 2).zero_()
+        softmax[..., 0] = torch.finfo(out.dtype).min
+        held = new(*rows[:2], -(-keys // TILE_KEYS) * holds, rows[2], TILE_KEYS)
+        ctx.save_for_backward(*(saved := (*inputs, allowed, out, softmax, held)))
+        _launch(tile_kernel.forward, saved, causal=ctx.causal)
         return out
 
     @staticmethod
-    def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
-        tiling, saved, needs = ctx.tiling, ctx.saved_tensors, ctx.needs_input_grad[1:]
-        inputs, out, held = saved[:6], saved[6], iter(saved[7:])
-        if (graph := torch.is_grad_enabled()) or not has_memory(pull):
-            return None, *_plain_gradients(tiling, inputs, needs, pull, graph)
-        (q, k, v, query_binding, mixed, key_binding), dim = inputs, inputs[0].shape[3]
-        grads: list[Any] = [torch.zeros_like(x) if need else None for x, need in zip(inputs, needs, strict=True)]
-        to_q, to_k, to_v, to_query_binding, to_mixed, to_key_binding = grads
-        for at in product(*map(range, q.shape[:2])):
-            queries, keys, values = next(held), torch.cat([k[at], key_binding[at[0]]], 1), v[at].contiguous()
-            # The gradients of keys and values are summed transposed, so that no tile of logits need be.
-            on_keys = keys.new_zeros(dim if to_key_binding is None else keys.shape[1], len(keys))
-            on_queries, on_values = torch.empty_like(queries), values.new_zeros(values.T.shape)
-            means = (pull[at] * out[at]).sum(1, keepdim=True)  # Of each row's gradients, under its weights.
-            for rows, read in tiling.tiles(len(queries), len(keys)):
-                weights = next(held) if tiling.holds else tiling.weights(queries, keys, at, rows, read)
-                on_logits = _times(pull[at][rows], values[read].T).sub_(means[rows]).mul_(weights)
-                on_queries[rows] = _times(on_logits, keys[read])
-                if to_v is not None:
-                    on_values[:, read] += _times(pull[at][rows].T, weights)
-                if to_k is not None or to_key_binding is not None:
-                    on_keys[:, read] += _times(queries[rows, : len(on_keys)].T, on_logits)
-                del weights, on_logits  # The next tile takes their memory.
-            if tiling.factor is not None:
-                on_queries *= _of_head(tiling.factor, at)
-            on_reach = on_queries[:, dim:].contiguous()
-            if to_q is not None:
-                to_q[at] = on_queries[:, :dim] * tiling.scale
-            if to_k is not None:
-                to_k[at] = on_keys[:dim].T
-            if to_v is not None:
-                to_v[at] = on_values.T
-            if to_query_binding is not None:
-                to_query_binding[at[0]] += _times(on_reach, _of_head(mixed, at).T)
-            if to_mixed is not None:
-                _of_head(to_mixed, at).add_(_times(query_binding[at[0]].T, on_reach))
-            if to_key_binding is not None:
-                to_key_binding[at[0]] += on_keys[dim:].T
-        return None, *grads
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        from tensegra.attention import tile_kernel
+
+        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[: len(_INPUTS)]
+        inputs, (allowed, out, *_) = saved[: len(_INPUTS)], saved[len(_INPUTS) :]
+        if torch.is_grad_enabled() or not has_memory(upstream):
+            return *_plain_gradients(inputs, wanted, upstream, allowed, ctx.causal), None, None, None
+        found = {
+            f"d_{name}": x.new_zeros(*x.shape[:3], x.shape[3] * want)
+            for name, x, want in zip(_INPUTS, inputs, wanted, strict=True)
+        }
+        means = torch.linalg.vecdot(upstream, out)  # Of each row's gradients, under its weights.
+        _launch(tile_kernel.backward, saved, causal=ctx.causal, upstream=by_rows(upstream), means=means, **found)
+        return *(x if want else None for x, want in zip(found.values(), wanted, strict=True)), None, None, None
 
 
-@torch.enable_grad()
+def _launch(kernel: Any, saved: tuple[Tensor, ...], **others: Any) -> None:
+    from tensegra.jit import launch_strided
+
+    named = dict(zip((*_INPUTS, "allowed", "out", "softmax", "held"), saved, strict=True))
+    heads = saved[0].shape[0] * saved[0].shape[1]
+    launch_strided(kernel, heads, heads, **named, **others)
+
+
 def _plain_gradients(
-    tiling: Tiling, inputs: tuple[Tensor, ...], needs: tuple[bool, ...], pull: Tensor, graph: bool
+    inputs: tuple[Tensor, ...], wanted: tuple[bool, ...], upstream: Tensor, allowed: Tensor, causal: bool
 ) -> list[Tensor | None]:
     """For a second derivative or a batch of gradients: by autograd, through all the logits at once."""
-    q, k, v, query_binding, mixed, key_binding = views = [x.view_as(x) for x in inputs]  # Two may be one tensor.
-    logits = tiling.scale * q @ k.mT + query_binding[:, None] @ mixed @ key_binding[:, None].mT
-    logits = logits if tiling.factor is None else logits * tiling.factor
-    allowed = torch.ones_like(logits, dtype=torch.bool).tril() if tiling.causal else tiling.allowed
-    logits = logits if allowed is None else logits.masked_fill(~allowed, torch.finfo(q.dtype).min / 2)
-    wanted = list(compress(views, needs))
-    found = iter(torch.autograd.grad(logits.softmax(-1) @ v, wanted, pull, create_graph=graph))
-    return [next(found) if need else None for need in needs]
-
-
-def _of_head(x: Tensor, at: tuple[int, ...]) -> Tensor:
-    """`x[at]`, where an axis of size 1 serves every item or head."""
-    return x[at[0] % x.shape[0], at[1] % x.shape[1]]
-
-
-def _times(left: Tensor, right: Tensor) -> Tensor:
-    """The matrix product, by oneDNN. torch's only public way there is a layout of its own, which takes two copies."""
-    return linear(left.contiguous().to_mkldnn(), right.T.contiguous()).to_dense()
+    with torch.enable_grad():
+        q, k, reach, key_binding, v = views = [x.view_as(x) for x in inputs]  # Two may be one tensor.
+        allowed = allowed[..., : k.shape[2]].tril() if causal else allowed[..., : k.shape[2]]
+        logits = (q @ k.mT + reach @ key_binding.mT).masked_fill(~allowed, torch.finfo(q.dtype).min / 2)
+        out = (logits.softmax(-1) * allowed) @ v
+    found = iter(torch.autograd.grad(out, [*compress(views, wanted)], upstream, create_graph=torch.is_grad_enabled()))
+    return [next(found) if want else None for want in wanted]

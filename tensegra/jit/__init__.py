@@ -16,7 +16,7 @@ second, so nothing is kept on disk. llvmlite, which is Numba's back end, brings 
 Numba itself takes seconds to compile such loops, and most of a second to load them in each process.
 """
 
-from tensegra.jit.compiler import bind, launch, threads
+from tensegra.jit.compiler import bind, launch, launch_strided, threads
 from tensegra.jit.control import Code
 
-__all__ = ["Code", "bind", "launch", "threads"]
+__all__ = ["Code", "bind", "launch", "launch_strided", "threads"]

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import torch
 from llvmlite import binding, ir
 from torch import Tensor
+from torch.backends.cpu import get_cpu_capability
 
 from tensegra.errors import InputError
 from tensegra.jit.control import Code
-from tensegra.jit.values import INT, TYPES, Array, Value
+from tensegra.jit.values import INT, TYPES, Array, Value, View
 from tensegra.transforms import is_forked
 
 
@@ -52,6 +53,24 @@ def launch(kernel: Callable[..., None], count: int, parts: int, **arguments: Any
     _run(_compile(kernel, tuple(signature)), count, parts, (ctypes.c_int64 * len(slots))(*slots))
 
 
+def launch_strided(kernel: Callable[..., None], count: int, parts: int, **arguments: Any) -> None:
+    """`launch`, where each tensor is a `View`: it may have any strides, and new sizes compile nothing."""
+    slots, signature = [0], list[Any]()
+    for name, value in arguments.items():
+        if isinstance(value, Tensor):
+            slots += value.data_ptr(), *value.shape, *value.stride()
+        signature.append((name, value.dtype, value.ndim) if isinstance(value, Tensor) else (name, None, value))
+    _run(_compile(kernel, tuple(signature), False), count, parts, (ctypes.c_int64 * len(slots))(*slots))
+
+
+def call(code: Code, kernel: Callable[..., None], first: Value, last: Value, **views: View) -> None:
+    """Run one kernel from inside another. It is compiled once for all its callers, and must require nothing."""
+    dtypes = {kind: dtype for dtype, kind in TYPES.items()}
+    signature = tuple((name, dtypes[view.element], len(view.shape)) for name, view in views.items())
+    slots = [slot for view in views.values() for slot in view.slots]
+    code.call(_compile(kernel, signature, False).function, first, last, slots)
+
+
 def bind(kernel: Callable[..., None], arrays: Any, numbers: Any, **constants: Any) -> Callable[..., Any]:
     """`launch`, with less overhead. `arrays` and `numbers` give each one's dtype by name.
 
@@ -87,7 +106,12 @@ def _run(compiled: _Compiled, count: int, parts: int, frame: Any) -> None:
 
 
 def _trace(kernel: Callable[..., None], signature: tuple[Any, ...]) -> tuple[str, list[str]]:
-    """The kernel as LLVM's text. Its frame holds the number of a failure, and then each tensor's address and length."""
+    """The kernel as LLVM's text. Its frame holds the number of a failure, and then the slots of each argument.
+
+    An argument is `(name, dtype, value)`. With no dtype it is a constant. Otherwise the value is None for a number; the
+    number of axes for a view, whose slots are its address, sizes and strides; or an array's axes after the first, whose
+    slots are its address and length.
+    """
     module = ir.Module()
     module.triple = binding.get_process_triple()
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [INT] * 3), "kernel")
@@ -100,6 +124,9 @@ def _trace(kernel: Callable[..., None], signature: tuple[Any, ...]) -> tuple[str
             if dtype is not torch.long:
                 number = builder.fptrunc(builder.bitcast(number, ir.DoubleType()), TYPES[dtype])
             value, slot = Value(builder, number), slot + 1
+        elif dtype is not None and isinstance(value, int):
+            pointer, *sizes = (frame[slot + place] for place in range(1 + 2 * value))
+            value, slot = View(pointer, sizes[:value], sizes[value:], TYPES[dtype]), slot + 1 + 2 * value
         elif dtype is not None:
             value, slot = Array(frame[slot], frame[slot + 1], tuple(value), TYPES[dtype]), slot + 2
         setattr(x, name, value)
@@ -116,6 +143,8 @@ def _compile(kernel: Callable[..., None], signature: tuple[Any, ...], optimise: 
     module = binding.parse_assembly(text)
     module.verify()
     host = {"cpu": binding.get_host_cpu_name(), "features": binding.get_host_cpu_features().flatten()}
+    if get_cpu_capability() == "AVX2":  # As `ATEN_CPU_CAPABILITY` may ask. The other extensions go with this one.
+        host["features"] += ",-avx512f"
     machine = binding.Target.from_triple(module.triple).create_target_machine(**host, opt=2, jit=True)
     if optimise:
         passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=2))

@@ -19,34 +19,40 @@ class Code:
         self.messages: list[str] = []
         self._blocks: list[Value] = []
 
-    def range(self, first: Any, last: Any) -> Iterator[Any]:
-        """A loop. Its body is traced once, and must not `break`."""
-        for index, _ in self._loop(first, last, None):
+    def range(self, first: Any, last: Any, step: int = 1) -> Iterator[Any]:
+        """A loop, upwards. Its body is traced once, and must not `break`."""
+        for index, _ in self._loop(first, last, step, []):
             yield index
 
     def fold(self, count: Any, start: Value, step: Callable[[Any, Any], Value]) -> Any:
         """The last of the values `value = step(index, value)`, from `start`, for each index below `count`."""
-        lanes = start.lanes
-        for index, value in self._loop(0, count, start._widened()):
-            after = step(index, value[:lanes] if lanes else value)
-            value.value.add_incoming(after._widened().value, self._builder.block)
-        return value[:lanes] if lanes else value
+        return self.fold_all(count, [start], lambda index, values: [step(index, *values)])[0]
 
-    def _loop(self, first: Any, last: Any, start: Value | None) -> Iterator[tuple[Value, Any]]:
+    def fold_all(self, count: Any, starts: list[Value], step: Callable[[Any, list[Any]], list[Value]]) -> list[Any]:
+        """`fold`, for several values at once."""
+
+        def narrowed(values: list[Value]) -> list[Value]:
+            return [value[: start.lanes] if start.lanes else value for value, start in zip(values, starts, strict=True)]
+
+        for index, values in self._loop(0, count, 1, [start._widened() for start in starts]):
+            for value, after in zip(values, step(index, narrowed(values)), strict=True):
+                value.value.add_incoming(after._widened().value, self._builder.block)
+        return narrowed(values)
+
+    def _loop(self, first: Any, last: Any, step: int, starts: list[Value]) -> Iterator[tuple[Value, list[Value]]]:
         builder = self._builder
         _, first, last = Value(builder, INT(0))._with(first, last)
         before, (test, body, after) = builder.block, (builder.append_basic_block() for _ in range(3))
         builder.branch(test)
         builder.position_at_end(test)
-        index, carried = builder.phi(INT), None
+        index, carried = builder.phi(INT), [Value(builder, builder.phi(start.value.type)) for start in starts]
         index.add_incoming(first, before)
-        if start is not None:
-            carried = Value(builder, builder.phi(start.value.type))
-            carried.value.add_incoming(start.value, before)
+        for value, start in zip(carried, starts, strict=True):
+            value.value.add_incoming(start.value, before)
         builder.cbranch(builder.icmp_signed("<", index, last), body, after)
         builder.position_at_end(body)
         yield Value(builder, index), carried
-        index.add_incoming(builder.add(index, INT(1)), builder.block)
+        index.add_incoming(builder.add(index, INT(step)), builder.block)
         builder.branch(test)
         builder.position_at_end(after)
 
@@ -65,18 +71,30 @@ class Code:
     def scratch(self, element: Any, length: Any, *shape: int) -> Array:
         """An uninitialised array of this thread's own. Ask for it outside every loop and branch."""
         _, length = (Value(self._builder, size) for size in Value(self._builder, INT(0))._with(length))
-        block = self._call("PyMem_RawMalloc", INT, length * (math.prod(shape) * BYTES[element]) + CACHE_LINE)
+        size = length * (math.prod(shape) * BYTES[element]) + CACHE_LINE
+        block = self._call(ctypes.pythonapi.PyMem_RawMalloc, INT, size)
         self.require(~block.equals(0), "there is too little memory")
         self._blocks.append(block)
         return Array((block + (CACHE_LINE - 1)) & -CACHE_LINE, length, shape, element)
 
     def finish(self) -> None:
         for block in self._blocks:
-            self._call("PyMem_RawFree", ir.VoidType(), block)
+            self._call(ctypes.pythonapi.PyMem_RawFree, ir.VoidType(), block)
         self._builder.ret_void()
 
-    def _call(self, name: str, result: Any, argument: Value) -> Value:
-        """A function of Python's C interface that needs no GIL."""
-        address = INT(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
-        function = self._builder.inttoptr(address, ir.FunctionType(result, [INT]).as_pointer())
-        return Value(self._builder, self._builder.call(function, [argument.value]))
+    def call(self, function: Any, first: Value, last: Value, slots: list[Value]) -> None:
+        """Run a compiled kernel, which must require nothing, on a frame of these slots."""
+        builder = self._builder
+        with builder.goto_entry_block():
+            builder.position_at_start(builder.block)
+            address = Value(builder, builder.ptrtoint(builder.alloca(ir.ArrayType(INT, len(slots) + 1)), INT))
+        frame = Array(address, address, (), INT)
+        for place, value in enumerate(slots, 1):
+            frame[place] = value
+        self._call(function, ir.VoidType(), first, last, address)
+
+    def _call(self, function: Any, result: Any, *arguments: Value) -> Value:
+        """A C function of integers. One of Python's own must need no GIL."""
+        address = INT(ctypes.cast(function, ctypes.c_void_p).value)
+        pointer = self._builder.inttoptr(address, ir.FunctionType(result, [INT] * len(arguments)).as_pointer())
+        return Value(self._builder, self._builder.call(pointer, [argument.value for argument in arguments]))

@@ -1,9 +1,11 @@
-"""What a traced kernel computes with: numbers, vectors and arrays."""
+"""What a traced kernel computes with: numbers, vectors, arrays and views."""
 
 import math
 import struct
 import sys
+from collections.abc import Sequence
 from functools import partialmethod
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -12,7 +14,20 @@ from llvmlite import ir
 INT, _LANE = ir.IntType(64), ir.IntType(32)
 TYPES = {torch.float32: ir.FloatType(), torch.float64: ir.DoubleType(), torch.long: INT, torch.bool: ir.IntType(8)}
 BYTES = {kind: dtype.itemsize for dtype, kind in TYPES.items()}
-CACHE_LINE = 64
+CACHE_LINE, _BYTE_POINTER = 64, ir.IntType(8).as_pointer()
+
+
+def _mangled(kind: Any) -> str:
+    return f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
+
+
+def _intrinsic(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    kind, module = ir.FunctionType(result, [value.type for value in values]), builder.module
+    return builder.call(module.globals.get(f"llvm.{name}") or ir.Function(module, kind, f"llvm.{name}"), values)
+
+
+def _prefetch(builder: Any, address: Any) -> None:
+    _intrinsic(builder, "prefetch.p0", ir.VoidType(), address, _LANE(0), _LANE(3), _LANE(1))  # to read, to keep, data
 
 
 class Value:
@@ -56,11 +71,7 @@ class Value:
 
     def _intrinsic(self, name: str, *others: Any) -> "Value":
         values = self._with(*others)
-        kind, lanes = values[0].type, self._new(values[0]).lanes
-        name = f"llvm.{name}.{f'v{lanes}' if lanes else ''}{self.element.intrinsic_name}"
-        module = self.builder.module
-        function = module.globals.get(name) or ir.Function(module, ir.FunctionType(kind, [kind] * len(values)), name)
-        return self._new(self.builder.call(function, values))
+        return self._new(_intrinsic(self.builder, f"{name}.{_mangled(values[0].type)}", values[0].type, *values))
 
     __add__ = partialmethod(_arithmetic, "fadd", "add")
     __sub__ = partialmethod(_arithmetic, "fsub", "sub")
@@ -114,6 +125,14 @@ class Value:
         """A NaN stays."""
         return self.where(~(self < least), least)
 
+    def at_most(self, most: Any) -> "Value":
+        return self.where(~(self > most), most)
+
+    def below(self, lanes: int) -> "Value":
+        """A condition that holds in as many of these lanes as this integer says, from the first."""
+        count = self._new(self.builder.trunc(self.at_least(0).at_most(lanes).value, _LANE))
+        return self._new(ir.VectorType(_LANE, lanes)(list(range(lanes)))) < count
+
     def where(self, condition: "Value", otherwise: Any) -> "Value":
         """Itself where the condition holds, as `Tensor.where`."""
         value, other, chosen = self._with(otherwise, condition)
@@ -127,6 +146,12 @@ class Value:
         upper = ir.VectorType(_LANE, half)([min(lane, self.lanes) for lane in range(half, 2 * half)])
         padded = self.builder.shuffle_vector(self.value, self.value.type(None), upper)
         return (self._lanes(list(range(half))) + self._new(padded)).sum()
+
+    def max(self) -> Any:
+        """The greatest of the lanes, which must number a power of two. A NaN may be lost."""
+        if self.lanes == 1:
+            return self.sum()
+        return self[: self.lanes // 2].at_least(self[self.lanes // 2 :]).max()
 
     def exp(self) -> Any:
         """For numbers that are at most 0, or NaN. It is good to an ulp or two, and 0 where that would be subnormal.
@@ -198,9 +223,72 @@ class Array:
 
     def prefetch(self, *index: Any) -> None:
         """Start to bring the slice `self[index]` into the cache. This is harmless whatever the index is."""
-        (address, vector), builder, byte = self._address(index), self.pointer.builder, ir.IntType(8).as_pointer()
-        kind = ir.FunctionType(ir.VoidType(), [byte, _LANE, _LANE, _LANE])
-        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        (address, vector), builder = self._address(index), self.pointer.builder
         for offset in range(0, vector.count * BYTES[self.element], CACHE_LINE):
-            line = builder.gep(builder.bitcast(address, byte), [INT(offset)])
-            builder.call(function, [line, _LANE(0), _LANE(3), _LANE(1)])  # to read, to keep, and data
+            _prefetch(builder, builder.gep(builder.bitcast(address, _BYTE_POINTER), [INT(offset)]))
+
+
+class View:
+    """A tensor whose sizes and strides are known only when the kernel runs, so that one kernel serves them all.
+
+    An index drops its axis, and a slice narrows it and stops at its end, as in torch. Both give a view, and `load` and
+    `store` reach the numbers with which a view begins. No index is checked, and none may be negative.
+    """
+
+    def __init__(self, pointer: Value, shape: Sequence[Value], strides: Sequence[Value], element: Any) -> None:
+        self.pointer, self.shape, self.strides, self.element = pointer, tuple(shape), tuple(strides), element
+
+    @classmethod
+    def of(cls, matrix: Array) -> "View":
+        """The same numbers as an array with two axes."""
+        columns, one = (Value(matrix.pointer.builder, INT(size)) for size in (*matrix.shape, 1))
+        return cls(matrix.pointer, (matrix.length, columns), (columns, one), matrix.element)
+
+    @property
+    def slots(self) -> tuple[Value, ...]:
+        return self.pointer, *self.shape, *self.strides
+
+    @property
+    def T(self) -> "View":
+        return View(self.pointer, self.shape[::-1], self.strides[::-1], self.element)
+
+    def __getitem__(self, index: Any) -> "View":
+        pointer, shape, strides = self.pointer, [], []
+        places = index if isinstance(index, tuple) else (index,)
+        for size, stride, place in zip_longest(self.shape, self.strides, places, fillvalue=slice(None)):
+            if isinstance(place, slice):
+                size = size if place.stop is None else size.at_most(place.stop)
+                shape.append(size if place.start is None else size - place.start)
+                strides.append(stride)
+                place = place.start
+            pointer = pointer if place is None else pointer + stride * BYTES[self.element] * place
+        return View(pointer, shape, strides, self.element)
+
+    def where(self, condition: Value, otherwise: "View") -> "View":
+        """Itself if the condition holds."""
+        pointer, *sizes = (a.where(condition, b) for a, b in zip(self.slots, otherwise.slots, strict=True))
+        return View(pointer, sizes[: len(self.shape)], sizes[len(self.shape) :], self.element)
+
+    def _address(self, lanes: int) -> tuple[Any, Any]:
+        kind = ir.VectorType(self.element, lanes) if lanes else self.element
+        return self.pointer.builder.inttoptr(self.pointer.value, kind.as_pointer()), kind
+
+    def load(self, lanes: int = 0, *, clipped: bool = False) -> Value:
+        """A number, or a vector of adjacent ones. If `clipped`, lanes past the last axis's end are 0 and not read."""
+        builder, (address, kind) = self.pointer.builder, self._address(lanes)
+        if not clipped:
+            return Value(builder, builder.load(address, align=1))
+        operands = address, _LANE(1), self.shape[-1].below(lanes).value, kind(None)
+        return Value(builder, _intrinsic(builder, f"masked.load.{_mangled(kind)}.p0", kind, *operands))
+
+    def prefetch(self) -> None:
+        """Start to bring its first number into the cache. This is harmless wherever that lies."""
+        _prefetch(self.pointer.builder, self.pointer.builder.inttoptr(self.pointer.value, _BYTE_POINTER))
+
+    def store(self, value: Value, *, clipped: bool = False) -> None:
+        builder, (address, kind) = self.pointer.builder, self._address(value.lanes)
+        if clipped:
+            operands = value.value, address, _LANE(1), self.shape[-1].below(value.lanes).value
+            _intrinsic(builder, f"masked.store.{_mangled(kind)}.p0", ir.VoidType(), *operands)
+        else:
+            builder.store(value.value, address, align=1)

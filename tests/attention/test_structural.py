@@ -74,12 +74,10 @@ def every_form(request, monkeypatch):
 
 @pytest.fixture
 def tiled(monkeypatch):
-    """The tiled form comes first, with tiles of two queries."""
+    """The tiled form comes first."""
     monkeypatch.setattr(structural, "_ranked", lambda call: [Form.TILED, Form.FOLDED])
-    monkeypatch.setattr(tiles, "TILE_LOGITS", 0)
-    monkeypatch.setattr(tiles, "MIN_ROWS", 2)
     if not tiles.can_tile():
-        pytest.skip("this torch has no oneDNN")
+        pytest.skip("this processor has no AVX2")
 
 
 def in_float32(tensors, frozen=()):
@@ -101,6 +99,44 @@ def test_tiles_equal_the_reference_whether_or_not_the_weights_are_held(mask, hel
         options = {"hard": hard, "threshold": 0.1 * hard, "length_scaled": sink == hard, "causal": causal}
         allowed = None if mask is None else torch.rand(mask) < 0.6
         assert_tiled_twins(in_float32(inputs(sink=sink)), allowed=allowed, **options)
+
+
+@pytest.mark.usefixtures("tiled")
+@pytest.mark.parametrize("held", [0, 100])
+@pytest.mark.parametrize(("queries", "keys"), [(200, 270), (330, 128)])
+def test_several_tiles_equal_the_reference_on_any_strides_and_threads(queries, keys, held, monkeypatch, request):
+    monkeypatch.setattr("tensegra.attention.forms.MAX_LOGITS_RATIO", held)
+    tensors = in_float32(inputs(queries, keys, value=21))
+    tensors["k"] = tensors["k"].mT.contiguous().mT
+    tensors["v"] = tensors["v"].transpose(1, 2).contiguous().transpose(1, 2)
+    late = (torch.arange(keys) >= torch.arange(queries)[:, None]) & (torch.rand(3, queries, keys) < 0.5)
+    for options in ({}, {"causal": True}, {"allowed": late}):
+        assert_tiled_twins(tensors, **options)
+    alone = structural_attention(**tensors)
+    request.addfinalizer(lambda: torch.set_num_threads(1))
+    torch.set_num_threads(2)
+    assert_close(structural_attention(**tensors), alone)
+
+
+@pytest.mark.usefixtures("tiled")
+def test_tiles_take_huge_logits_and_keep_a_nan_to_the_rows_that_read_it():
+    tensors = in_float32(inputs(keys=200))
+    tensors["q"].data *= 1e4
+    tensors["k"].data[0, 1, 150] = math.nan
+    allowed = torch.rand(5, 200) < 0.5
+    allowed[:, 150] = torch.arange(5) < 2
+    out = structural_attention(**tensors, allowed=allowed)
+    assert out.isnan().any(-1).sum() == 2
+    assert_close(out, reference(**tensors, allowed=allowed), atol=1e-2, rtol=0, equal_nan=True)
+
+
+@pytest.mark.usefixtures("tiled")
+def test_tiles_keep_memory_linear_in_tokens():
+    def kept(tokens):
+        saved = structural_attention(**in_float32(inputs(tokens, tokens))).grad_fn.saved_tensors
+        return sum(x.untyped_storage().nbytes() for x in saved)
+
+    assert kept(512) <= 4 * kept(128)
 
 
 @pytest.mark.usefixtures("tiled")

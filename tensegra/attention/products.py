@@ -1,0 +1,105 @@
+"""`matmul` and `Linear`, which are torch's but for large float32 products on x86, where they run a kernel of our own.
+
+MKL, behind `torch.mm`, leaves AVX-512 unused on AMD's processors, where the kernel, `tensegra.jit.products`, is twice
+as fast. With the same instructions the two are level, and they agree to rounding.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+from torch.backends.cpu import get_cpu_capability
+from torch.nn.functional import linear
+
+from tensegra.transforms import has_memory, is_watched
+
+# Fewer multiply-adds than this do not repay the call from Python.
+_LEAST_WORK = 2**23
+# The kernel copies no operand into a better layout, which is a loss once two of a product's three sizes pass this.
+_WIDEST = 768
+# It shares out rows alone, and each thread needs a few tiles of them.
+_LEAST_ROWS = 24
+_HAS_VECTORS = get_cpu_capability() in ("AVX2", "AVX512")
+
+
+def can_multiply(*tensors: Tensor) -> bool:
+    """Whether the kernel may read these: plain float32 on such a processor, with no compiler, autocast or transform."""
+    if not _HAS_VECTORS or torch.compiler.is_compiling() or is_watched() or torch.is_autocast_enabled("cpu"):
+        return False
+    plain = (Tensor, nn.Parameter)
+    return all(type(x) in plain and x.is_cpu and x.dtype is torch.float32 and has_memory(x) for x in tensors)
+
+
+def matmul(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`, for tensors of two to four axes."""
+    if _gains(left.shape, right.shape) and can_multiply(left, right):
+        return _product(left, right, None)
+    alike = left.ndim == right.ndim == 3 and left.shape[0] == right.shape[0]
+    return torch.bmm(left, right) if alike else left @ right  # On small matrices, the views of `@` cost a tenth.
+
+
+class Linear(nn.Linear):
+    """`torch.nn.Linear`, with the same parameters, by the kernel where that gains."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight, bias, (*rows, width) = self.weight, self.bias, input.shape
+        given = (input, weight) if bias is None else (input, weight, bias)
+        if _gains((math.prod(rows), width), weight.shape[::-1]) and can_multiply(*given):
+            return _product(input.reshape(-1, width), weight.T, bias).view(*rows, -1)
+        return linear(input, weight, bias)
+
+
+def by_rows(x: Tensor) -> Tensor:
+    """The same, with the numbers of each row adjacent."""
+    return x if x.stride(-1) == 1 else x.contiguous()
+
+
+def _gains(left: Sequence[int], right: Sequence[int]) -> bool:
+    """Whether the kernel is the faster for these shapes. A compiled graph must not depend on the answer."""
+    if torch.compiler.is_compiling():
+        return False
+    (*_, rows, depth), columns = left, right[-1]
+    work = max(math.prod(left) * columns, math.prod(right) * rows)
+    if work < _LEAST_WORK or depth != right[-2] or sorted((rows, depth, columns))[1] > _WIDEST:
+        return False
+    return work >= _LEAST_ROWS * torch.get_num_threads() * depth * columns
+
+
+def _product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+    """`left @ right + bias`, by the kernel."""
+    if torch.is_grad_enabled():
+        return cast(Tensor, _Product.apply(left, right, bias))
+    from tensegra import jit
+    from tensegra.jit import products
+
+    rows, columns, right, kernel = left.shape[-2], right.shape[-1], by_rows(right), products.product
+    start = left.new_empty(0, columns) if bias is None else by_rows(bias.expand(columns)).expand(rows, columns)
+    if left.ndim == right.ndim == 2:
+        out = result = left.new_empty(rows, columns)
+    else:
+        batch = torch.broadcast_tensors(left[..., :1, :1], right[..., :1, :1])[0].shape[:-2]
+        result, kernel = left.new_empty(*batch, rows, columns), products.batched
+        out, left, right = (x.expand(*(1, *batch)[-2:], -1, -1) for x in (result, left, right))
+    jit.launch_strided(kernel, out.numel() // columns, jit.threads(), out=out, left=left, right=right, start=start)
+    return result
+
+
+class _Product(torch.autograd.Function):
+    """Its gradients are products too, so it has derivatives of every order."""
+
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(left if ctx.needs_input_grad[1] else None, right if ctx.needs_input_grad[0] else None)
+        return _product(left, right, bias)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        """Autograd sums each gradient over the axes that were broadcast."""
+        (left, right), wanted = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            matmul(upstream, right.mT) if wanted[0] else None,
+            matmul(left.mT, upstream) if wanted[1] else None,
+            upstream if wanted[2] else None,
+        )
