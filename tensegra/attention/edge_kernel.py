@@ -75,7 +75,7 @@ def backward(code: Code, first: Any, last: Any, x: Any) -> None:
                 for head in _heads(code, x):
                     x.means[reader, head] = (x.upstream[reader, head, :] * x.out[reader, head, :]).sum()
             elif x.aggregation == "max":
-                _count_ties(code, x, reader)
+                _share(code, x, reader)
             tables = (x.qkv, x.d_qkv) if x.products is None else (x.qkv,)
             for pair, sender, head in _entries(code, x, reader, *tables):
                 _differentiate(code, x, block, reader, pair, sender, head)
@@ -138,19 +138,23 @@ def _to_sender(x: Any, reader: Any, pair: Any, sender: Any, head: Any, d_product
     x.d_qkv[sender, head, 2 * x.dim :] += pull * _faded(x, pair, x.gates[pair, head])
 
 
-def _count_ties(code: Code, x: Any, reader: Any) -> None:
-    """How many messages reach each channel's maximum. They are computed as they were forward, to the last bit."""
+def _share(code: Code, x: Any, reader: Any) -> None:
+    """Divide each channel's gradient among the messages that reach its maximum. They have the bits that they had."""
+    for head in _heads(code, x):
+        x.shares[reader, head, :] = 0
     for pair, sender, head in _entries(code, x, reader, x.qkv):
         message = _message(code, x, pair, sender, head)
-        ties = x.ties[reader, head, :]
-        x.ties[reader, head, :] = ties.where(message < x.out[reader, head, :], ties + 1)
+        ties = x.shares[reader, head, :]
+        x.shares[reader, head, :] = ties.where(message < x.out[reader, head, :], ties + 1)
+    for head in _heads(code, x):
+        x.shares[reader, head, :] = x.upstream[reader, head, :] / x.shares[reader, head, :]
 
 
 def _pull(x: Any, reader: Any, head: Any, message: Any) -> Any:
-    """The gradient of a message. Those that reach a maximum share it."""
+    """The gradient of a message."""
     if x.aggregation != "max":
         return x.upstream[reader, head, :]
-    return (x.upstream[reader, head, :] / x.ties[reader, head, :]).where(~(message < x.out[reader, head, :]), 0)
+    return x.shares[reader, head, :].where(~(message < x.out[reader, head, :]), 0)
 
 
 def _pairs(code: Code, x: Any, reader: Any, *prefetch: Any) -> Iterator[tuple[Any, Any]]:

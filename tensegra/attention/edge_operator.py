@@ -191,7 +191,7 @@ def _backward(
         x[f"d_{name}"] = zeros(*parts, *x[name].shape) if want or name in ("qkv", "strength") else None
     x |= {"upstream": upstream.contiguous(), "out": out.contiguous(), "gates": gates.contiguous()}
     x["means"] = out.new_empty(out.shape[:2]) if given.aggregation == "softmax" else None
-    x["ties"] = zeros(out.shape) if given.aggregation == "max" else None
+    x["shares"] = out.new_empty(out.shape) if given.aggregation == "max" else None
     x["products"] = out.new_empty(gates.shape) if blocks > 1 and jit.threads() > 1 else None
     jit.launch(edge_kernel.backward, blocks, 1 if x["products"] is None else blocks, **x)
     if x["products"] is not None:

@@ -75,10 +75,12 @@ class RuntimeGraph:
         axes.check("weight", weight, "edge")
         axes.check("identities", identities, "entity", torch.long)
         source, target = edge_index
-        relation = torch.zeros_like(source) if relation is None else relation
-        weight = torch.ones_like(source) if weight is None else weight
+        count = 1 if relation is None or not len(relation) else int(relation.max()) + 1
+        # Constants, until `_checked` copies them.
+        relation = source.new_zeros(()).expand_as(source) if relation is None else relation
+        weight = source.new_ones(()).expand_as(source) if weight is None else weight
         identities = None if identities is None else identities[None]
-        names = _names(relation_names, int(relation.max()) + 1 if len(relation) else 1)
+        names = _names(relation_names, count)
         check_range("edge_index", edge_index, len(keys))
         check_range("relation", relation, len(names))
         edges = source[None], target[None], relation[None], weight[None]
@@ -169,18 +171,16 @@ class RuntimeGraph:
         batch, entities, _ = keys.shape
         if not keys.is_floating_point():
             raise InputError(f"keys must be floating point, but have type {keys.dtype}")
+        if not (keys if present is None else keys[present]).isfinite().all():
+            raise InputError("keys must be finite, but hold NaN or infinity")
+        if weight.is_floating_point() and not weight.isfinite().all():
+            raise InputError("edge weights must be finite, but hold NaN or infinity")
         if present is None:
             present = keys.new_ones(batch, entities, dtype=torch.bool)
         if identities is None:
-            identities = torch.arange(entities, device=keys.device).repeat(batch, 1)
-        if not keys[present].isfinite().all():
-            raise InputError("keys must be finite, but hold NaN or infinity")
-        if not weight.isfinite().all():
-            raise InputError("edge weights must be finite, but hold NaN or infinity")
-        for episode, (row, real) in enumerate(zip(identities, present, strict=True)):
-            values, counts = row[real].unique(return_counts=True)
-            if (counts > 1).any():
-                raise InputError(f"graph {episode} gives the identity {int(values[counts > 1][0])} to several entities")
+            identities = torch.arange(entities, device=keys.device).expand(batch, -1)
+        else:
+            _check_distinct(identities, present)
         # Copies, so that writing to the caller's tensors later does not change the graph.
         tensors = keys, present, identities, source, target, relation, weight.to(keys.dtype)
         keys, present, identities, source, target, relation, weight = (tensor.clone() for tensor in tensors)
@@ -198,6 +198,13 @@ def live_places(graph: RuntimeGraph) -> tuple[Tensor, Tensor]:
     episode, edge = graph.weight.nonzero(as_tuple=True)
     live = graph.present[episode, graph.source[episode, edge]] & graph.present[episode, graph.target[episode, edge]]
     return episode[live], edge[live]
+
+
+def _check_distinct(identities: Tensor, present: Tensor) -> None:
+    for episode, (row, real) in enumerate(zip(identities, present, strict=True)):
+        values, counts = row[real].unique(return_counts=True)
+        if (counts > 1).any():
+            raise InputError(f"graph {episode} gives the identity {int(values[counts > 1][0])} to several entities")
 
 
 def _names(given: Sequence[str] | None, count: int) -> tuple[str, ...]:

@@ -35,8 +35,11 @@ class Axes:
 
 def check_range(name: str, index: Tensor, size: int) -> None:
     """Refuse an index outside 0..size-1, which torch would wrap around or fail on far from the cause."""
-    outside = index[(index < 0) | (index >= size)]
-    if len(outside):
+    if not index.numel():
+        return
+    least, most = torch.stack(index.aminmax()).tolist()
+    if least < 0 or most >= size:
+        outside = index[(index < 0) | (index >= size)]
         raise InputError(f"{name} must be at least 0 and less than {size}, but holds {int(outside[0])}")
 
 
