@@ -13,8 +13,10 @@ setup: .venv/installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench,dev,docs,governor,hf,sweep]'
 	touch $@
 
+# xdist would start last the files with the fewest tests, which are the slowest. Without bytecode, each of the many
+# processes that tests start would compile the package again.
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 # The tests again, on the oldest version of each dependency that pyproject.toml allows. Those have wheels for Python
 # 3.11. The checks of named axes are left out, since an old jaxtyping installs them too late.

@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import shutil
 
@@ -12,6 +13,7 @@ settings.register_profile("quick", derandomize=True, database=None, deadline=Non
 settings.load_profile("quick")
 torch.set_num_threads(1)
 gc.set_threshold(50_000)  # As the command does.
+logging.getLogger().addHandler(logging.NullHandler())  # Or a library may add its own, which prints in later tests.
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -21,9 +23,18 @@ def own_state_folder(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_waiting_for_the_disk():
+    """No test can lose power. `fstat` refuses a closed file as `fsync` does, and a test's processes still sync."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def seeded():
-    torch.manual_seed(0)
+    # For each absent accelerator, `manual_seed` formats a stack trace.
+    (torch if torch.accelerator.is_available() else torch.default_generator).manual_seed(0)
 
 
 @pytest.fixture
@@ -52,5 +63,12 @@ def pytest_runtest_setup(item):
         pytest.skip("no CUDA device")
 
 
-def pytest_collection_finish():
-    gc.freeze()  # What is imported by now stays, so no later collection need walk it.
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported now stays, so the garbage collector need never walk it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,5 +1,7 @@
 """SQL in several dialects. These strings are parsed, and never run."""
 
+from unittest import TestCase
+
 import pytest
 
 from tensegra.governor.inspection import Risk
@@ -85,6 +87,6 @@ def test_a_destructive_statement_is_found(inspector, text, rule):
         "-- nothing",
     ],
 )
-def test_a_bounded_or_harmless_statement_passes(inspector, text, caplog):
-    assert inspector.inspect("execute_sql", {"query": text}).reason == ""
-    assert not caplog.records
+def test_a_bounded_or_harmless_statement_passes(inspector, text):
+    with TestCase().assertNoLogs(level="WARNING"):
+        assert inspector.inspect("execute_sql", {"query": text}).reason == ""
