@@ -1,14 +1,14 @@
 """A value as the features that an agent sees, in a literal's token or in a return."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable
 from enum import IntEnum
 from fractions import Fraction
-from functools import lru_cache
-from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tensegra.symbolic import Failure
@@ -19,6 +19,8 @@ SMALL = 16
 """Integers from -SMALL to SMALL are shown exactly. Of other numbers, only the sign and rough size."""
 
 _BITS = (2 * SMALL).bit_length()
+# Past this difference in bits between a numerator and its denominator, the magnitude is ±1 in single precision.
+_SATURATED = 80
 
 
 class Feature(IntEnum):
@@ -45,27 +47,43 @@ def small_class(value: Value | None) -> int:
 
 def encode(value: Value) -> tuple[float, ...]:
     """The features of one value."""
+    known: dict[int, float]
     if isinstance(value, bool):
-        return _TRUE if value else _FALSE
-    if isinstance(value, Failure):
-        return _FAILURE
-    above, below = value.as_integer_ratio()
-    return _number((above > 0) - (above < 0), above.bit_length() - below.bit_length(), small_class(value))
-
-
-@lru_cache(maxsize=4096)
-def _number(sign: int, bits: int, small: int) -> tuple[float, ...]:
-    known = {Feature.IS_NUMBER: 1.0, Feature.SIGN: float(sign), Feature.MAGNITUDE: math.tanh(bits / 8)}
-    digits = [1.0, *(1.0 if small >> bit & 1 else -1.0 for bit in range(_BITS))] if small >= 0 else []
-    return _features({**known, **dict(enumerate(digits, Feature.IS_SMALL))})
-
-
-def _features(known: Mapping[Any, float]) -> tuple[float, ...]:
+        known = {Feature.IS_BOOLEAN: 1.0, Feature.TRUTH: 1.0 if value else -1.0}
+    elif isinstance(value, Failure):
+        known = {Feature.IS_FAILURE: 1.0}
+    else:
+        above, below = value.as_integer_ratio()
+        size, small = math.tanh((above.bit_length() - below.bit_length()) / 8), small_class(value)
+        known = {Feature.IS_NUMBER: 1.0, Feature.SIGN: float((above > 0) - (above < 0)), Feature.MAGNITUDE: size}
+        if small >= 0:
+            known |= enumerate([1.0, *(1.0 if small >> bit & 1 else -1.0 for bit in range(_BITS))], Feature.IS_SMALL)
     return tuple(known.get(position, 0.0) for position in range(WIDTH))
 
 
-_FALSE, _TRUE = (_features({Feature.IS_BOOLEAN: 1.0, Feature.TRUTH: truth}) for truth in (-1.0, 1.0))
-_FAILURE = _features({Feature.IS_FAILURE: 1.0})
+def encode_all(values: Iterable[Value]) -> NDArray[np.float32]:
+    """`encode` for many values, as `[value, feature]`, by looking each up in a table."""
+    return _TABLE.take([_row(value) for value in values], 0)
+
+
+def _row(value: Value) -> int:
+    """Of `_TABLE`: the truth values, a failure, the small integers, and then each rough size with either sign."""
+    if isinstance(value, Failure):
+        return 2
+    if isinstance(value, bool):
+        return int(value)
+    above, below = value.as_integer_ratio()
+    if below == 1 and -SMALL <= above <= SMALL:
+        return 3 + SMALL + above
+    bits = above.bit_length() - below.bit_length()
+    if abs(bits) > _SATURATED:
+        bits = _SATURATED if bits > 0 else -_SATURATED
+    return 4 + 2 * (SMALL + _SATURATED + bits) + (above > 0)
+
+
+_SIZES = [Fraction(7, 5) * Fraction(2) ** bits for bits in range(-_SATURATED, _SATURATED + 1)]
+_EXAMPLES: list[Value] = [False, True, Failure(""), *map(Fraction, range(-SMALL, SMALL + 1))]
+_TABLE = np.array([encode(x) for x in (*_EXAMPLES, *(sign * size for size in _SIZES for sign in (-1, 1)))], np.float32)
 
 
 def decode_small(content: Float[Tensor, "*batch content"]) -> Tensor:

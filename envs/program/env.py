@@ -28,13 +28,13 @@ from tensegra.rollout import (
 )
 from tensegra.rollout.review import Blame, Review
 from tensegra.rollout.rules import Menu, Situation
-from tensegra.symbolic import Executor, Status, Verdict
+from tensegra.symbolic import Executor, Proposals, Status, Verdict
 
 from . import encoding
 from .config import ProgramConfig
 from .display import captions
 from .generator import generate, twin
-from .language import ANSWER, OPERATIONS, Program, Symbol
+from .language import ANSWER, OPERATIONS, Program, Symbol, Value, same
 from .layout import KEY_WIDTH, RELATIONS, lay_out
 from .oracle import HINTS, label
 from .review import blame, review, wrong_values
@@ -132,6 +132,7 @@ class ProgramEnv:
             withheld=layout.delay > 0,
             verdicts=torch.zeros(shape, dtype=torch.long),
             answer=zeros - 1,
+            answer_is_right=zeros.bool(),
             needs=torch.zeros(layout.operands.shape, dtype=torch.bool),
             stats=ProgramStats(zeros, zeros, zeros, zeros, zeros.bool()),
             ending=zeros,
@@ -139,42 +140,45 @@ class ProgramEnv:
         return self._reveal(state, tokens.present & (tokens.symbol == Symbol.LITERAL))
 
     def observe(self, state: ProgramState) -> Observation:
-        tokens, store = state.tokens, state.store
-        symbol, content = tokens.symbol.numpy(), state.content.numpy()
+        tokens, store, status = state.tokens, state.store, state.status.numpy()
+        symbol, content = tokens.symbol.numpy(), state.content.numpy().reshape(-1, encoding.WIDTH)
         operation, returns_at = (store.column(of).numpy() for of in (store.records.operation, store.records.returns_at))
-        computed = (store.latest.numpy() >= 0) & (operation >= 0)
+        computed = (status != int(Status.EMPTY)) & (operation >= 0)
         waits = state.provisional.numpy() | (symbol == int(Symbol.RESULT)) & state.withheld.numpy()[:, None]
-        features = _KINDS.take(2 * (symbol * len(Status) + store.status().numpy()) + waits, 0)
-        written = torch.from_numpy(((symbol == int(Symbol.LITERAL)) & ~computed).astype(np.float32))
-        torch.mul(state.content, written[..., None], out=torch.from_numpy(features[..., -encoding.WIDTH :]))
-        arrived, returned = computed & (returns_at == store.clock.numpy()[:, None]), np.zeros_like(content)
-        returned[arrived] = content[arrived]
-        returns = Returns(torch.from_numpy(arrived), torch.from_numpy(returned))
+        features = _KINDS.take(2 * (symbol * len(Status) + status) + waits, 0)
+        written = np.flatnonzero((symbol == int(Symbol.LITERAL)) & tokens.present.numpy() & ~computed)
+        features.reshape(len(content), -1)[written, -encoding.WIDTH :] = content.take(written, 0)
+        arrived, returned = computed & (returns_at == store.clock.numpy()[:, None]), np.zeros(content.shape, np.float32)
+        back = np.flatnonzero(arrived)
+        returned[back] = content.take(back, 0)
+        returns = Returns(torch.from_numpy(arrived), torch.from_numpy(returned.reshape(state.content.shape)))
         return Observation(
             torch.from_numpy(features), tokens.present, tokens.keys, tokens.graph, state.verdicts, returns
         )
 
     def step(self, state: ProgramState, action: Action) -> Transition:
-        action = replace(action, commit=action.commit & state.tokens.present)
-        answers = action.operation.numpy() == _ANSWER
-        latency = torch.from_numpy(np.where(answers, 1, state.layout.latency.numpy()))
-        store, verdicts = self.executor.commit(state.store, action, latency)
-        admitted = verdicts.numpy() == int(Verdict.ADMITTED)
-        commits, rejected = (admitted & ~answers).sum(1), (action.commit.numpy() & ~admitted).sum(1)
-        answer = np.maximum(state.answer.numpy(), np.where(admitted & answers, store.latest.numpy(), -1).max(1))
-        after = replace(
-            state, store=store, verdicts=verdicts, needs=state.demand.needs, answer=torch.from_numpy(answer)
-        )
-        after, wrong = self._encode_written(after, admitted)
+        commit, batch = action.commit.numpy() & state.tokens.present.numpy(), len(state.ending)
+        row, token = _places(commit)
+        answers, latency = action.operation.numpy()[row, token] == _ANSWER, state.layout.latency.numpy().copy()
+        latency[row[answers], token[answers]] = 1
+        proposals = Proposals(action.operation, action.operands, torch.from_numpy(commit), action.versions)
+        store, verdicts = self.executor.commit(state.store, proposals, torch.from_numpy(latency))
+        admitted = verdicts.numpy()[row, token] == int(Verdict.ADMITTED)
+        commits, rejected = (np.bincount(row[kind], minlength=batch) for kind in (admitted & ~answers, ~admitted))
+        row, token, answers = row[admitted], token[admitted], answers[admitted]
+        after = replace(state, store=store, verdicts=verdicts, needs=state.demand.needs)
+        values = store.values[row, store.latest.numpy()[row, token]].tolist()
+        after = _pointed(_encoded(after, row, token, values), row[answers], token[answers])
+        differs = [] if state.reference is None else state.reference.differs(row, token, values)
         if self.config.frames > 1:
             after = replace(after, provisional=state.layout.arrival > store.clock[:, None])
             after = self._reveal(after, state.provisional & ~after.provisional)
         if self.config.delay is not None:
             after = self._score_recall(state, after, action)
 
-        pending = state.demand.status.numpy() == int(Status.PENDING)
-        busy = (admitted | state.provisional.numpy() | pending).any(1) | (answer >= 0)
-        stats = after.stats.after(commits, rejected, wrong, busy)
+        pending = state.status.numpy() == int(Status.PENDING)
+        busy = (state.provisional.numpy() | pending).any(1) | (commits > 0) | (after.answer.numpy() >= 0)
+        stats = after.stats.after(commits, rejected, np.bincount(row[differs], minlength=batch), busy)
         ending = _ending(after, stats, action.stop)
         after = replace(after, stats=stats, ending=torch.from_numpy(ending))
         cost = self.config.commit_price * torch.from_numpy(commits + rejected) + self.config.microstep_price
@@ -184,14 +188,17 @@ class ProgramEnv:
 
     def metrics(self, state: ProgramState) -> dict[str, Tensor]:
         """`exact` is stricter than `success`: a wrong step can be hidden by a later `min`, or a boolean guessed."""
-        commits, rejected = state.stats.commits, state.stats.rejected
+        stats = state.stats
+        commits, rejected = stats.commits.numpy(), stats.rejected.numpy()
         figures = {"commits": commits, "rejected": rejected, "executor_calls": commits + rejected}
         if state.reference is not None:
-            success, fewest = state.correct, state.reference.fewest
-            figures |= {"success": success, "exact": success & (state.stats.wrong == 0), "executed": fewest}
+            success, fewest = state.correct.numpy(), state.reference.fewest.numpy()
+            figures |= {"success": success, "exact": success & (stats.wrong.numpy() == 0), "executed": fewest}
             # Only a solved episode has made all the commits that it needs; a failed one would flatter the ratio.
-            figures["commit_ratio"] = torch.where(success & (fewest > 0), commits / fewest, torch.nan)
-        return figures | ({} if self.config.delay is None else {"recall": state.stats.recalled})
+            ratio = np.divide(commits, np.maximum(fewest, 1), dtype=np.float32)
+            figures["commit_ratio"] = np.where(success & (fewest > 0), ratio, np.float32(np.nan))
+        figures |= {} if self.config.delay is None else {"recall": stats.recalled.numpy()}
+        return {name: torch.from_numpy(figure) for name, figure in figures.items()}
 
     def labels(self, state: ProgramState) -> Labels:
         return label(state, self.executor, recall=self.config.delay is not None)
@@ -250,25 +257,13 @@ class ProgramEnv:
 
     def _reveal(self, state: ProgramState, literals: Bool[Tensor, "batch token"]) -> ProgramState:
         """Put these literals in the store; those still provisional, with a wrong value."""
-        written = literals.numpy()
-        places = [(row, token) for row, token in np.argwhere(written).tolist()]
-        values = state.layout.literals[written]
-        for index in state.provisional.numpy()[written].nonzero()[0]:
+        row, token = _places(literals.numpy())
+        values = state.layout.literals[row, token].tolist()
+        for index in state.provisional.numpy()[row, token].nonzero()[0]:
             value = values[index]
             values[index] = not value if isinstance(value, bool) else 7 - 2 * value + (3 * value == 7)
-        store = self.executor.define(state.store, dict(zip(places, values, strict=True)))
-        return self._encode_written(replace(state, store=store), written)[0]
-
-    @staticmethod
-    def _encode_written(state: ProgramState, written: NDArray[np.bool_]) -> tuple[ProgramState, NDArray[np.int64]]:
-        """Encode the values just written, and count those that differ from the reference."""
-        row, token = np.divmod(np.flatnonzero(written), written.shape[1])
-        if not len(row):
-            return state, np.zeros(len(written), dtype=np.int64)
-        values, content = state.store.values[row, state.store.latest.numpy()[row, token]], state.content.clone()
-        content.numpy()[row, token] = list(map(encoding.encode, values))
-        differs = [] if state.reference is None else state.reference.differs(row, token, values)
-        return replace(state, content=content), np.bincount(row[differs], minlength=len(written))
+        state = replace(state, store=self.executor.define_at(state.store, row, token, values))
+        return _encoded(state, row, token, values)
 
     @staticmethod
     def _score_recall(before: ProgramState, after: ProgramState, action: Action) -> ProgramState:
@@ -284,6 +279,31 @@ class ProgramEnv:
             expected = torch.tensor([encoding.small_class(value) for value in before.reference.answer])
             recalled = torch.where(overdue(before) == 0, action.report.gather(1, root)[:, 0] == expected, recalled)
         return replace(after, withheld=overdue(after) < 0, stats=replace(after.stats, recalled=recalled))
+
+
+def _places(mask: NDArray[np.bool_]) -> tuple[Counts, Counts]:
+    """As `mask.nonzero()`, which is several times slower on two axes."""
+    return np.divmod(np.flatnonzero(mask), mask.shape[1])
+
+
+def _encoded(state: ProgramState, row: Counts, token: Counts, values: Sequence[Value]) -> ProgramState:
+    """With the features of the values that these tokens have just been given."""
+    if not values:
+        return state
+    content = state.content.numpy().copy()
+    content[row, token] = encoding.encode_all(values)
+    return replace(state, content=torch.from_numpy(content))
+
+
+def _pointed(state: ProgramState, row: Counts, token: Counts) -> ProgramState:
+    """With the newest record that these tokens have written as the answer."""
+    if not len(row):
+        return state
+    answer, right = state.answer.numpy().copy(), state.answer_is_right.numpy().copy()
+    np.maximum.at(answer, row, state.store.latest.numpy()[row, token])
+    if state.reference is not None:
+        right[row] = list(map(same, state.store.values[row, answer[row]], state.reference.answer[row]))
+    return replace(state, answer=torch.from_numpy(answer), answer_is_right=torch.from_numpy(right))
 
 
 def _ending(state: ProgramState, stats: ProgramStats, stop: Bool[Tensor, " batch"] | None) -> NDArray[np.int64]:

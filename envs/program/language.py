@@ -86,7 +86,11 @@ class Program:
         """The number of edges on the longest path from the result to a literal."""
         depths: list[int] = []
         for node in self.nodes:
-            depths.append(1 + max(map(depths.__getitem__, node.operands)) if node.operands else 0)
+            depth = 0
+            for operand in node.operands:
+                if depths[operand] >= depth:
+                    depth = depths[operand] + 1
+            depths.append(depth)
         return depths[-1]
 
 
@@ -141,6 +145,8 @@ def same(left: Value | None, right: Value | None) -> bool:
     """Equal in type and value. Python's own `==` has `True == 1`, and a failure's origin depends on the layout."""
     if left is right:
         return True
+    if type(left) is Fraction and type(right) is Fraction:
+        return left.as_integer_ratio() == right.as_integer_ratio()
     if isinstance(left, Failure) and isinstance(right, Failure):
         return left.cause == right.cause
     return type(left) is type(right) and left == right

@@ -1,9 +1,10 @@
 """Programs laid out as padded batches of shuffled tokens. Nothing here changes during an episode."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,17 +15,13 @@ from torch import Tensor
 from tensegra.attention import RuntimeGraph
 from tensegra.batches import batched
 from tensegra.rollout import Episodes
+from tensegra.symbolic.store import Indices
 
 from .config import ProgramConfig
-from .language import MAX_OPERANDS, Node, Program, Symbol
+from .language import MAX_OPERANDS, Program, Symbol
 
 KEY_WIDTH = 64
 RELATIONS = ("first", "second", "third")
-# Tokens that look like nodes and are in no graph. A second result would make the program ambiguous.
-_DISTRACTORS = [
-    Node(Symbol.LITERAL, value=Fraction(1)) if symbol in (Symbol.LITERAL, Symbol.RESULT) else Node(symbol)
-    for symbol in Symbol
-]
 
 
 @batched
@@ -62,36 +59,43 @@ class Layout:
 
 
 def lay_out(programs: Sequence[Program], episodes: Episodes, config: ProgramConfig) -> tuple[Tokens, Layout]:
-    """Shuffle each program's tokens and entities independently, give them fresh keys, and add distractors."""
-    seeded = zip(programs, episodes.seeds("layout"), strict=True)
-    draws = [_draw(program, np.random.default_rng(seed), config) for program, seed in seeded]
-    drawn = _Draws(*map(np.concatenate, zip(*draws, strict=True)))
-    sizes = [(len(draw.node), len(draw.entity), len(draw.edge_order)) for draw in draws]
-    tokens, entities, edges = map(_Rows, zip(*sizes, strict=True))
-    nodes = [
-        node
-        for program, draw in zip(programs, draws, strict=True)
-        for node in (*program.nodes, *(_DISTRACTORS[symbol] for symbol in draw.distractors.tolist()))
-    ]
+    """Shuffle each program's tokens and entities independently, give them fresh keys, and add distractors.
 
-    # These have all the episodes end to end, in the order of `nodes`. Indexing by `shuffled` gives that of the tokens.
-    shuffled, real = tokens.start + drawn.node, tokens.place < entities.lengths[tokens.row]
-    token, entity = np.empty_like(shuffled), np.full_like(shuffled, entities.lengths.max())
-    token[shuffled], entity[real] = tokens.place, drawn.entity
-    symbol = np.array([node.symbol for node in nodes], dtype=np.int64)
-    consumer, position = np.nonzero(np.arange(MAX_OPERANDS) < np.array([len(node.operands) for node in nodes])[:, None])
-    operand = tokens.start[consumer] + [operand for node in nodes for operand in node.operands]
-    operands = np.full((len(nodes), MAX_OPERANDS), -1)
-    operands[consumer, position] = token[operand]
-    keys = _unit(drawn.keys)
-    noisy = keys + _unit(drawn.noise) * np.float32(config.key_noise) if config.key_noise else keys
-    arrival = drawn.arrival * ((symbol == Symbol.LITERAL) & (drawn.lateness < 0.5) & (config.frames > 1))
-    literals = np.full(tokens.present.shape, None)
-    literals[tokens.present] = np.fromiter((node.value for node in nodes), object)[shuffled]
+    The arrays here have all the episodes end to end, each with its nodes in order and then its distractors.
+    Stored runs replay only while the draws keep their order, those that a config has no use for included.
+    """
+    nodes = [node for program in programs for node in program.nodes]
+    reads = [node.operands for node in nodes]
+    entities, one_each = _Rows([len(program.nodes) for program in programs]), _Rows([1] * len(programs))
+    consumer, position = np.nonzero(np.arange(MAX_OPERANDS) < np.fromiter(map(len, reads), np.int64)[:, None])
+    operand = entities.start[consumer] + np.fromiter(chain.from_iterable(reads), np.int64)
+    edges = _Rows(np.bincount(entities.row[consumer]))
 
-    by_entity, edge = np.flatnonzero(real)[np.argsort(entities.start + drawn.entity)], edges.start + drawn.edge_order
+    draw = _Draws(episodes)
+    distractors = _Rows((config.distractors * entities.lengths + draw.uniform(one_each)).astype(np.int64))
+    tokens = _Rows(entities.lengths + distractors.lengths)
+    decoy = draw.between(0, len(Symbol) - 1, distractors)
+    shuffled, entity = draw.permutation(tokens), draw.permutation(entities)
+    keys, noise, lateness = _unit(draw.normal(tokens)), draw.normal(tokens), draw.uniform(tokens)
+    edge = edges.start + draw.permutation(edges)
+    arrival, latency = draw.between(1, max(config.frames - 1, 1), tokens), draw.between(*config.latency, tokens)
+    delay = draw.between(*(config.delay or (0, 0)), one_each)
+
+    token, real = np.empty_like(shuffled), tokens.place < entities.lengths[tokens.row]
+    token[tokens.start + shuffled] = tokens.place
+    symbol, literals, own = np.empty_like(token), np.empty(len(token), dtype=object), token[real]
+    symbol[real] = np.fromiter([node.symbol for node in nodes], np.int64)
+    literals[real] = np.fromiter([node.value for node in nodes], object)
+    # Distractors look like nodes and are in no graph. A second result would make the program ambiguous.
+    symbol[~real] = np.where(decoy == Symbol.RESULT, Symbol.LITERAL, decoy)
+    literals[~real & (symbol == Symbol.LITERAL)] = Fraction(1)
+    operands, bound = np.full((*tokens.present.shape, MAX_OPERANDS), -1), np.full_like(token, entities.lengths.max())
+    operands[edges.row, own[consumer], position], bound[real] = own[operand], entity
+    noisy = keys + _unit(noise) * np.float32(config.key_noise) if config.key_noise else keys
+    arrival *= (symbol == Symbol.LITERAL) & (lateness < 0.5) & (config.frames > 1)
+
     graph = RuntimeGraph(
-        keys=entities.padded(keys[by_entity]),
+        keys=entities.padded(keys[real], at=entity),
         present=torch.from_numpy(entities.present),
         identities=entities.padded(entities.place, -1),
         source=edges.padded(entity[consumer[edge]]),
@@ -101,68 +105,64 @@ def lay_out(programs: Sequence[Program], episodes: Episodes, config: ProgramConf
         relation_names=RELATIONS,
     )
     layout = Layout(
-        node=tokens.padded(np.where(real[shuffled], drawn.node, -1), -1),
-        entity=tokens.padded(entity[shuffled], -1),
-        operands=tokens.padded(operands[shuffled], -1),
-        root=torch.from_numpy(operands[tokens.place == entities.lengths[tokens.row] - 1, 0]),
-        latency=tokens.padded(drawn.latency, 1),
-        arrival=tokens.padded(arrival[shuffled]),
-        delay=torch.from_numpy(drawn.delay),
-        literals=literals,
+        node=tokens.padded(np.where(real, tokens.place, -1), -1, at=token),
+        entity=tokens.padded(bound, -1, at=token),
+        operands=torch.from_numpy(operands),
+        root=torch.from_numpy(own[operand[edges.lengths.cumsum() - 1]]),
+        latency=tokens.padded(latency, 1),
+        arrival=tokens.padded(arrival, at=token),
+        delay=torch.from_numpy(delay),
+        literals=tokens.table(literals, None, at=token),
     )
-    shown = tokens.padded(_unit(noisy)[shuffled])
-    return Tokens(tokens.padded(symbol[shuffled]), torch.from_numpy(tokens.present), shown, graph), layout
-
-
-class _Draws(NamedTuple):
-    """One episode's random draws. The rest of a layout is computed for the whole batch at once."""
-
-    distractors: NDArray[np.int64]
-    node: NDArray[np.int64]
-    """Of each token. The distractors are numbered after the program's own nodes."""
-    entity: NDArray[np.int64]
-    keys: NDArray[np.float32]
-    noise: NDArray[np.float32]
-    lateness: NDArray[np.float64]
-    edge_order: NDArray[np.int64]
-    arrival: NDArray[np.int64]
-    latency: NDArray[np.int64]
-    delay: NDArray[np.int64]
-
-
-def _draw(program: Program, random: np.random.Generator, config: ProgramConfig) -> _Draws:
-    def between(low: int, high: int, size: int) -> NDArray[np.int64]:
-        return np.array(low).repeat(size) if low == high else random.integers(low, high, size, endpoint=True)
-
-    real = len(program.nodes)
-    count = real + int(config.distractors * real + random.random())
-    return _Draws(
-        distractors=between(0, len(Symbol) - 1, count - real),
-        node=random.permutation(count),
-        entity=random.permutation(real),
-        keys=random.standard_normal((count, KEY_WIDTH), dtype=np.float32),
-        noise=random.standard_normal((count, KEY_WIDTH), dtype=np.float32),
-        lateness=random.random(count),
-        edge_order=random.permutation(sum([len(node.operands) for node in program.nodes])),
-        arrival=between(1, max(config.frames - 1, 1), count),
-        latency=between(*config.latency, count),
-        delay=between(*(config.delay or (0, 0)), 1),
-    )
+    shown = tokens.padded(_unit(noisy), at=token)
+    return Tokens(tokens.padded(symbol, at=token), torch.from_numpy(tokens.present), shown, graph), layout
 
 
 class _Rows:
     """Rows of these lengths, end to end: each item's row, its place in that row, and where that row starts."""
 
-    def __init__(self, lengths: Sequence[int]) -> None:
-        self.lengths = np.array(lengths)
-        self.present = np.arange(max(lengths)) < self.lengths[:, None]
+    def __init__(self, lengths: Sequence[int] | Indices) -> None:
+        self.lengths = np.asarray(lengths)
+        self.present = np.arange(self.lengths.max()) < self.lengths[:, None]
         self.row, self.place = self.present.nonzero()
         self.start = np.arange(len(self.place)) - self.place
 
-    def padded(self, items: NDArray[Any], padding: int = 0) -> Tensor:
+    def table(self, items: NDArray[Any], padding: int | None, at: Indices | None = None) -> NDArray[Any]:
+        """`[row, place, ...]`, with each item at its own place, or else at the one given."""
         table = np.full((*self.present.shape, *items.shape[1:]), padding, dtype=items.dtype)
-        table[self.row, self.place] = items
-        return torch.from_numpy(table)
+        table[self.row, self.place if at is None else at] = items
+        return table
+
+    def padded(self, items: NDArray[Any], padding: int = 0, at: Indices | None = None) -> Tensor:
+        return torch.from_numpy(self.table(items, padding, at))
+
+
+class _Draws:
+    """Random numbers for each item of some rows. Each row draws from its own episode's generator."""
+
+    def __init__(self, episodes: Episodes) -> None:
+        self.generators = [np.random.default_rng(seed) for seed in episodes.seeds("layout")]
+
+    def uniform(self, rows: _Rows) -> NDArray[np.float64]:
+        return self._filled(np.empty(len(rows.row)), rows, lambda random, part: random.random(out=part))
+
+    def normal(self, rows: _Rows) -> NDArray[np.float32]:
+        keys = np.empty((len(rows.row), KEY_WIDTH), dtype=np.float32)
+        return self._filled(keys, rows, lambda random, part: random.standard_normal(dtype=np.float32, out=part))
+
+    def permutation(self, rows: _Rows) -> Indices:
+        return self._filled(rows.place.copy(), rows, np.random.Generator.shuffle)
+
+    def between(self, low: int, high: int, rows: _Rows) -> Indices:
+        if low == high:
+            return np.full(len(rows.row), low)
+        sizes = zip(self.generators, rows.lengths.tolist(), strict=True)
+        return np.concatenate([random.integers(low, high, size, endpoint=True) for random, size in sizes])
+
+    def _filled(self, items: NDArray[Any], rows: _Rows, fill: Callable[[Any, Any], object]) -> NDArray[Any]:
+        for random, (start, end) in zip(self.generators, pairwise([0, *rows.lengths.cumsum().tolist()]), strict=True):
+            fill(random, items[start:end])
+        return items
 
 
 def _unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:

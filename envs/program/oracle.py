@@ -5,6 +5,7 @@ and would learn to guess. Branches are taken by the values in the store, so the 
 reaches.
 """
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,7 +29,7 @@ _OPERATION = np.array([OPERATIONS.index(OPERATION_OF[s]) if s in OPERATION_OF el
 _LAZY = np.array([symbol in BRANCHES for symbol in Symbol])
 # By symbol, then by the first operand: false, a failure (which is copied), true.
 _BRANCH = np.array([(false, 0, true) for false, true in (BRANCHES.get(symbol, (0, 0)) for symbol in Symbol)])
-_POSITIONS = np.arange(MAX_OPERANDS)[:, None, None]
+_IS_FIRST = np.arange(MAX_OPERANDS)[:, None, None] == 0
 
 
 class Demand:
@@ -44,21 +45,32 @@ class Demand:
         needed: Bool[Tensor, "batch token operand"],
     ) -> None:
         symbol, (exists, targets) = symbols.numpy(), layout.wiring
-        arrived = ((status.numpy() == int(Status.AVAILABLE)) & ~provisional.numpy()).take(targets)
-        truth = content.numpy()[..., Feature.TRUTH].take(targets[0]).astype(np.int64)
-        lazy = _LAZY.take(symbol)
-        branch = _BRANCH.take(3 * symbol + truth + 1) * arrived[0]
-        read = exists & (~lazy | (_POSITIONS == 0) | (branch == _POSITIONS))
+        self._arrived, lazy = (status.numpy() == int(Status.AVAILABLE)) & ~provisional.numpy(), _LAZY.take(symbol)
+        choosing, branch = np.flatnonzero(lazy), np.zeros(symbol.shape, dtype=np.int64)
+        condition = targets[0].take(choosing)
+        truth = content.numpy().reshape(symbol.size, -1)[condition, Feature.TRUTH].astype(np.int64)
+        branch.put(choosing, taken := _BRANCH[symbol.take(choosing), truth + 1] * self._arrived.take(condition))
+        read = ~lazy | _IS_FIRST
+        read.put(taken * symbol.size + choosing, True)
+        self._read, self._targets = read & exists, targets
         demanded = symbol == int(Symbol.RESULT)
-        demanded.put(targets[needed.numpy().transpose(2, 0, 1)], True)
+        demanded.put(targets.take(np.flatnonzero(needed.numpy().transpose(2, 0, 1))), True)
 
         self.status = status
         self.lazy = torch.from_numpy(lazy)
         self.branch: Int64[Tensor, "batch token"] = torch.from_numpy(branch)
-        self.decided = torch.from_numpy(~lazy | arrived[0])
-        self.supplied: Bool[Tensor, "batch token"] = torch.from_numpy(exists[0] & (arrived | ~read).all(0))
         self.demanded = torch.from_numpy(demanded)
-        self.needs: Bool[Tensor, "batch token operand"] = torch.from_numpy((read & demanded).transpose(1, 2, 0))
+        self.needs: Bool[Tensor, "batch token operand"] = torch.from_numpy((self._read & demanded).transpose(1, 2, 0))
+
+    @cached_property
+    def decided(self) -> Bool[Tensor, "batch token"]:
+        """It is known which operands the token reads: it is strict, or its condition has arrived."""
+        return torch.from_numpy(~self.lazy.numpy() | self._arrived.take(self._targets[0]))
+
+    @cached_property
+    def supplied(self) -> Bool[Tensor, "batch token"]:
+        """The token reads some operands, and they have all arrived."""
+        return torch.from_numpy(self._read[0] & (self._arrived.take(self._targets) | ~self._read).all(0))
 
 
 def label(state: "ProgramState", executor: Executor, *, recall: bool) -> Labels:

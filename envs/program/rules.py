@@ -100,7 +100,7 @@ class ProgramRules:
 
 
 def _arrived(state: ProgramState) -> NDArray[np.bool_]:
-    return np.asarray((state.store.status().numpy() == int(Status.AVAILABLE)) & ~state.provisional.numpy())
+    return np.asarray((state.status.numpy() == int(Status.AVAILABLE)) & ~state.provisional.numpy())
 
 
 rules = cache(ProgramRules)

@@ -1,6 +1,6 @@
 """The state of a batch of program episodes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from torch import Tensor
 from tensegra.batches import batched
 from tensegra.symbolic import Store
 
-from .language import Program, evaluate, executed, same
+from .language import Program, Value, evaluate, executed, same
 from .layout import Layout, Tokens
 from .oracle import Demand
 
@@ -56,12 +56,12 @@ class Reference:
         values, answer, fewest = np.empty(layout.node.shape, dtype=object), np.empty(len(programs), dtype=object), []
         for row, (program, nodes) in enumerate(zip(programs, layout.node.tolist(), strict=True)):
             demanded = evaluate(program)
-            values[row] = [demanded.get(node) for node in nodes]
+            values[row] = np.fromiter(map(demanded.get, nodes), dtype=object, count=len(nodes))
             answer[row] = demanded[len(program.nodes) - 1]
             fewest.append(executed(program, demanded))
         return cls(values, answer, torch.tensor(fewest))
 
-    def differs(self, row: NDArray[np.int64], token: NDArray[np.int64], values: NDArray[np.object_]) -> list[bool]:
+    def differs(self, row: Counts, token: Counts, values: Iterable[Value]) -> list[bool]:
         """For each of these tokens, whether the result needs it and its value is wrong."""
         pairs = zip(values, self.values[row, token], strict=True)
         return [right is not None and not same(given, right) for given, right in pairs]
@@ -88,7 +88,7 @@ class ProgramStats:
 
 @batched
 class ProgramState:
-    """A batch of episodes. `layout`, `reference`, `needs` and `stats` are hidden from the agent."""
+    """A batch of episodes. `layout`, `reference`, `answer_is_right`, `needs` and `stats` are hidden from the agent."""
 
     tokens: Tokens
     layout: Layout
@@ -104,22 +104,22 @@ class ProgramState:
     verdicts: Int64[Tensor, "batch token"]
     answer: Int64[Tensor, " batch"]
     """The record that the agent has pointed at; -1 until it does."""
+    answer_is_right: Bool[Tensor, " batch"]
     needs: Bool[Tensor, "batch token operand"]
     """The oracle's wave of demand, as of the last microstep."""
     stats: ProgramStats
     ending: Int64[Tensor, " batch"]
 
-    @cached_property
+    @property
     def correct(self) -> Bool[Tensor, " batch"]:
         """The agent has stopped, and the record that it points at holds the exact result."""
-        right = np.zeros(len(self.ending), dtype=bool)
-        if self.reference is not None:
-            (rows,) = (self.ending.numpy() == int(Ending.ANSWERED)).nonzero()
-            given = self.store.values[rows, self.answer.numpy()[rows]]
-            right[rows] = list(map(same, given, self.reference.answer[rows]))
-        return torch.from_numpy(right)
+        return torch.from_numpy(self.answer_is_right.numpy() & (self.ending.numpy() == int(Ending.ANSWERED)))
+
+    @cached_property
+    def status(self) -> Int64[Tensor, "batch token"]:
+        return self.store.status()
 
     @cached_property
     def demand(self) -> Demand:
         """The oracle's demand in this state, from which both its labels and the next state follow."""
-        return Demand(self.tokens.symbol, self.layout, self.store.status(), self.provisional, self.content, self.needs)
+        return Demand(self.tokens.symbol, self.layout, self.status, self.provisional, self.content, self.needs)

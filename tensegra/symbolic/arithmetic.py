@@ -21,7 +21,8 @@ def _binary(name: str, function: Callable[[Fraction, Fraction], Fraction | int],
             raise ZeroDivisionError("division by zero")
         result = function(left, right)
         result = result if isinstance(result, Fraction) else Fraction(result)
-        if max(abs(result.numerator), result.denominator) >= _TOO_LARGE:
+        above, below = result.as_integer_ratio()
+        if abs(above) >= _TOO_LARGE or below >= _TOO_LARGE:
             raise OverflowError(f"a number grew past the limit of {MAX_DIGITS:,} digits")
         return result
 

@@ -75,17 +75,22 @@ class Executor:
 
         The type of a value is inferred from its class, unless `kind` is given.
         """
+        places = sorted(values)
+        episode, slot = np.array(places, dtype=np.int64).reshape(-1, 2).T
+        return self.define_at(store, episode, slot, [values[place] for place in places], kind)
+
+    def define_at(
+        self, store: Store, episode: Indices, slot: Indices, values: Sequence[Any], kind: Type | None = None
+    ) -> Store:
+        """As `define`, with the places as arrays. `episode` is sorted, and names no slot twice."""
         if not values:
             return store
-        places = sorted(values)
-        episode, slot = np.array(places).T
-        objects = [values[place] for place in places]
-        examples = {type(value): value for value in objects}
-        kinds = {python: self._infer(value, kind) for python, value in examples.items()}
+        classes = list(map(type, values))
+        kinds = {python: self._infer(value, kind) for python, value in dict(zip(classes, values, strict=True)).items()}
         now = store.clock.numpy()[episode]
-        new = {"slot": slot, "type": [kinds[type(value)] for value in objects], "operation": -1, "reads": -1}
+        new = {"slot": slot, "type": [kinds[python] for python in classes], "operation": -1, "reads": -1}
         new |= {"checks": int(Check.TYPES), "committed_at": now, "returns_at": now}
-        return append(store, episode, new, objects)
+        return append(store, episode, new, values)
 
     def check(self, store: Store, proposals: Proposals) -> Int64[Tensor, "batch candidate"]:
         """The `Verdict` on each proposal under the commit mask. Nothing is executed."""

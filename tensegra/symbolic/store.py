@@ -68,9 +68,8 @@ class Store:
 
     @cached_property
     def _places(self) -> Indices:
-        """Of each slot's latest record, in a flattened column."""
-        batch, capacity = self.values.shape
-        places: Indices = np.maximum(self.latest.numpy(), 0) + capacity * np.arange(batch)[:, None]
+        """Of each slot's latest record, in a flattened column. That of an empty slot is of no use."""
+        places: Indices = self.latest.numpy() + np.arange(0, self.values.size, self.values.shape[1])[:, None]
         return places
 
     def value(self, episode: int, slot: int) -> Any:

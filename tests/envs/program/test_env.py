@@ -8,7 +8,7 @@ from tensegra.agents import OracleAgent
 from tensegra.envs.program import ProgramConfig, ProgramEnv, encoding, execute, parse
 from tensegra.envs.program.language import Symbol
 from tensegra.rollout import Episodes, Site, evaluate, rollout
-from tensegra.symbolic import Status
+from tensegra.symbolic import Failure, Status
 
 
 def with_oracle(count=24, tamper=None, **settings):
@@ -104,6 +104,12 @@ def test_tokens_are_shuffled_with_fresh_keys_and_distractors():
     assert not torch.equal(state.layout.entity, state.layout.node)
     keys = state.tokens.graph.keys
     assert (keys[0] @ keys[1].T).abs().max() < 0.6
+
+
+def test_the_table_of_encodings_is_the_formula():
+    sizes = [Fraction(odd, 7) * Fraction(2) ** bits for bits in range(-100, 100) for odd in (1, 5, 7)]
+    values = [False, True, Failure("any"), *map(Fraction, range(-20, 21)), *sizes, *(-size for size in sizes)]
+    assert torch.from_numpy(encoding.encode_all(values)).equal(torch.tensor([encoding.encode(x) for x in values]))
 
 
 def test_falsified_returns_keep_their_type():
