@@ -17,7 +17,7 @@ from copy import deepcopy
 from tempfile import TemporaryDirectory
 
 import torch
-from harness import Row, clock_for, prepare, race, seconds_of, show
+from harness import Row, children_seconds, clock_for, prepare, race, seconds_of, show
 
 from tensegra.agents import GRUAgent, TransformerAgent, WorkspaceAgent
 from tensegra.agents.active_inference import active_inference
@@ -42,7 +42,7 @@ def updater(env, agent, episodes=32):
 
 
 def with_children():
-    return sum(os.times()[:4])
+    return time.process_time() + children_seconds()
 
 
 def compiled(names, device) -> Iterator[Row]:

@@ -24,7 +24,7 @@ from random import Random
 from tempfile import TemporaryDirectory
 
 import torch
-from harness import Row, clock_for, prepare, race, seconds_of
+from harness import TENSEGRA, Row, clock_for, prepare, race, seconds_of
 from tabulate import tabulate
 from torch import Tensor
 
@@ -51,7 +51,7 @@ def tests(device) -> Iterator[Row]:
 def sweep(device) -> Iterator[Row]:
     """Two seeds in each precision, through the command line."""
     with TemporaryDirectory() as folder:
-        line = [Path(sys.executable).with_name("tensegra"), "train", "-m", *JOB.split(), f"device={device}"]
+        line = [TENSEGRA, "train", "-m", *JOB.split(), f"device={device}"]
         line += ["seed=0,1", f"precision={','.join(precisions(device))}", f"out={folder}/sweep"]
         seconds = seconds_of(lambda: subprocess.run(line, stdout=subprocess.DEVNULL), time.perf_counter)
         finished = len(list(Path(folder).glob("sweep/*/summary.json")))

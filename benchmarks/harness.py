@@ -24,6 +24,7 @@ import tracemalloc
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
+from pathlib import Path
 
 import torch
 from rich.console import Console
@@ -32,6 +33,7 @@ from torch.autograd.profiler import profile
 
 Work = Callable[[], object]
 Clock = Callable[[], float]
+TENSEGRA = Path(sys.executable).with_name("tensegra")
 # A turn repeats its call until it lasts about this long, so that reading the clock does not count.
 TURN_SECONDS = 0.004
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would announce every start and stop.
@@ -103,6 +105,12 @@ def clock_for(device: torch.device) -> Clock:
         return time.perf_counter()
 
     return synchronised
+
+
+def children_seconds() -> float:
+    """A clock: the CPU seconds of the processes that this one has started, and that have ended."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def seconds_of(work: Work, clock: Clock = time.process_time, calls: int = 1) -> float:

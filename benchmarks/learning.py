@@ -8,7 +8,6 @@ another installation, such as an earlier commit's, which is timed beside this on
 """
 
 import json
-import resource
 import subprocess
 import sys
 from argparse import ArgumentParser
@@ -16,9 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from harness import Row, show
+from harness import TENSEGRA, Row, children_seconds, seconds_of, show
 
-OURS = Path(sys.executable).with_name("tensegra")
 _GRAPHS = "env.nodes=1600 episodes=6"
 # The settings of each training, and of its test.
 PROBLEMS = {
@@ -30,11 +28,10 @@ PROBLEMS = {
 }
 
 
-def seconds_of(command: Path, settings: str, out: Path) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([command, *settings.split(), f"out={out}"], check=True, capture_output=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def run(command: Path, settings: str, out: Path) -> float:
+    """Its CPU seconds."""
+    line = [command, *settings.split(), f"out={out}"]
+    return seconds_of(lambda: subprocess.run(line, check=True, capture_output=True), children_seconds)
 
 
 def rows(name: str, seed: int, against: Path | None) -> Iterator[Row]:
@@ -42,12 +39,12 @@ def rows(name: str, seed: int, against: Path | None) -> Iterator[Row]:
     training = f"train {training} algorithm=answers seed={seed} threads=1 split=selection episodes=8"
     with TemporaryDirectory() as folder:
         trained, tested = Path(folder, "trained"), Path(folder, "tested")
-        ours = seconds_of(OURS, training, trained)
+        ours = run(TENSEGRA, training, trained)
         yield Row(f"Learning {name}, processor time", ours, "{:.0f} s")
         if against:
-            theirs = seconds_of(against, training, Path(folder, "theirs"))
+            theirs = run(against, training, Path(folder, "theirs"))
             yield Row(f"Learning {name}, speed against the other installation", theirs / ours, at_least=2)
-        seconds_of(OURS, f"eval checkpoint={trained} {test}", tested)
+        run(TENSEGRA, f"eval checkpoint={trained} {test}", tested)
         success = json.loads((tested / "summary.json").read_text())["metrics"]["success"]["mean"]
         yield Row(f"Learning {name}, right with {test}", success, "{:.0%}", at_least=0.99)
 

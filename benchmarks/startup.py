@@ -1,23 +1,16 @@
 """`tensegra --help` against importing torch, each in a new process. Run `python benchmarks/startup.py`."""
 
-import resource
 import subprocess
 import sys
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
-from harness import Row, race, show
+from harness import TENSEGRA, Row, children_seconds, race, show
 
 COMMANDS = {
-    "help": [Path(sys.executable).with_name("tensegra"), "--help"],
+    "help": [TENSEGRA, "--help"],
     "torch": [sys.executable, "-c", "import torch"],
 }
-
-
-def children_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 def headline() -> Iterator[Row]:

@@ -4,7 +4,6 @@ Run `python benchmarks/training.py` for updates a second, or add `--full` to tim
 """
 
 import json
-import resource
 import subprocess
 import sys
 import time
@@ -13,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from harness import Row, peak_bytes, race, show
+from harness import TENSEGRA, Row, children_seconds, peak_bytes, race, show
 
 from tensegra.envs.program import ProgramEnv
 from tensegra.rollout import Episodes, Split
@@ -53,14 +52,14 @@ def whole_command(seed) -> Iterator[Row]:
     """Start-up, selection and the closing evaluation included. Wall time means little on a busy machine."""
     with TemporaryDirectory() as folder:
         out = Path(folder, "run")
-        command = [Path(sys.executable).with_name("tensegra"), "train", "env=program", "agent=workspace"]
+        command = [TENSEGRA, "train", "env=program", "agent=workspace"]
         start = time.perf_counter()
         subprocess.run([*command, f"seed={seed}", f"out={out}"], check=True, stdout=subprocess.DEVNULL)
-        wall, used = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+        wall, used = time.perf_counter() - start, children_seconds()
         exact = json.loads((out / "summary.json").read_text())["metrics"]["exact"]["mean"]
     yield Row("The whole training, exact on held-out programs", exact, "{:.1%}", at_least=0.99)
     yield Row("The whole training, wall time", wall, "{:.0f} s", at_most=60)
-    yield Row("The whole training, processor time", used.ru_utime + used.ru_stime, "{:.0f} s")
+    yield Row("The whole training, processor time", used, "{:.0f} s")
 
 
 if __name__ == "__main__":
