@@ -191,7 +191,7 @@ class _Pushes:
             even, odd = (probe.push(vectors.cpu().double(), targets) for probe in probes[span_of(step)])
             change = even.where((self.places.rows(moment) % 2 == 0)[:, None, None], odd)
             if at_random:
-                direction = moment.episodes.normal("decode/direction", (site.width,))
+                direction = moment.episodes.normal("decode/direction", shape=(site.width,))
                 change = change.norm(dim=2, keepdim=True) * normalize(direction, dim=1)[:, None]
             change = change.where(~reading.isnan().view(len(reading), -1, 1), 0)
             met.update(moment.episodes.index[change.flatten(1).any(1)].tolist())

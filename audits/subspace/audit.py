@@ -136,7 +136,7 @@ def _agreements(pairing: Pairing, pairs: Sequence[Place], site: Vectors, basis: 
     """Under each patch, whether the agent's free-running behaviour is what it should be in each pair."""
 
     def at_random(batch: Batch) -> Callable[[Tensor], Tensor]:
-        return within(orthonormal(batch.subject.episodes.normal("subspace/random", tuple(basis.shape))))
+        return within(orthonormal(batch.subject.episodes.normal("subspace/random", shape=tuple(basis.shape))))
 
     agreed: dict[str, dict[Place, bool]] = {kind: {} for kind in _PATCHES}
     shown = any(place.shown for place in pairs)

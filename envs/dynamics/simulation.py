@@ -59,7 +59,7 @@ class Simulation:
         weights = _ROW_SUM * linked * size * gain / linked.sum(-1, keepdim=True).clamp(min=1)
 
         states = [torch.zeros(len(episodes), nodes)]
-        for noise in (NOISE * episodes.normal("noise", (BURN_IN + STEPS, nodes))).unbind(1):
+        for noise in (NOISE * episodes.normal("noise", shape=(BURN_IN + STEPS, nodes))).unbind(1):
             states.append(_advance(states[-1], weights) + noise)
         adjacency = linked[:, None] & (kind[:, None] == torch.arange(kinds)[:, None, None])
         graph = show(adjacency.float(), draw_keys(owners, "keys", nodes), self.relations, config, owners)

@@ -42,7 +42,7 @@ class Forecast:
 
 def draw_keys(episodes: Episodes, stream: str, nodes: int) -> Float[Tensor, "batch node key_width"]:
     """A random unit key for each node."""
-    return normalize(episodes.normal(stream, (nodes, KEY_WIDTH)), dim=-1)
+    return normalize(episodes.normal(stream, shape=(nodes, KEY_WIDTH)), dim=-1)
 
 
 def show(

@@ -198,7 +198,7 @@ def _lay_out(config: PointersConfig, episodes: Episodes) -> tuple[Layout, Int64[
     names, bound, name_entity = _columns(name_rows, 3)
 
     def directions(stream: str, count: int) -> Tensor:
-        return normalize(episodes.normal(f"pointers/{stream}", (count, KEY_WIDTH)), dim=2)
+        return normalize(episodes.normal(f"pointers/{stream}", shape=(count, KEY_WIDTH)), dim=2)
 
     def noisy(keys: Tensor, stream: str) -> Tensor:
         return normalize(keys + config.key_noise * directions(stream, keys.shape[1]), dim=2)

@@ -113,7 +113,7 @@ class TraversalTask:
         nodes, (fewest, most) = self.config.nodes, self.config.span
         tokens, rows = nodes + self.config.distractors, torch.arange(len(episodes))
 
-        keys = normalize(episodes.normal("keys", (tokens, KEY_WIDTH)), dim=-1)
+        keys = normalize(episodes.normal("keys", shape=(tokens, KEY_WIDTH)), dim=-1)
         suits = episodes.permutation("suits", (PAYLOADS,))
         dealt = suits.gather(1, episodes.permutation("payloads", (nodes,)) % PAYLOADS)
         payloads = torch.cat([dealt, episodes.integers("distractors", PAYLOADS, (tokens - nodes,))], 1)

@@ -105,9 +105,9 @@ def play_decisions(
     return Decisions(
         played,
         factors,
-        fold=(of_row.uniform("consumption/fold") * FOLDS).long(),
+        fold=of_row.integers("consumption/fold", FOLDS),
         noisy=of_row.uniform("consumption/mix") < 0.5,
-        noise=torch.special.ndtri(of_row.uniform("consumption/noise", played.microstep, factors.shape[1:])),
+        noise=of_row.normal("consumption/noise", played.microstep, factors.shape[1:]),
     )
 
 

@@ -95,7 +95,7 @@ class _OwnFactors:
         def member(count: int) -> Substitute:
             def own(octet: Octet, moment: Moment) -> Tensor:
                 donors = torch.stack([self.seen[unit, moment.microstep] for unit in octet.having(count)])
-                return donors[(moment.episodes.uniform("audit/donor") * len(donors)).long(), self._rows(moment)]
+                return donors[moment.episodes.integers("audit/donor", len(donors)), self._rows(moment)]
 
             return own
 

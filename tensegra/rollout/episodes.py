@@ -62,9 +62,9 @@ class Episodes:
         # 23 bits and a half are exact in float32, so neither 0 nor 1 can occur.
         return (torch.from_numpy((keys >> np.uint64(41)).astype(np.float32)) + 0.5) / 2**23
 
-    def normal(self, stream: str, shape: tuple[int, ...] = ()) -> Float[Tensor, "batch ..."]:
+    def normal(self, stream: str, step: int | Tensor = 0, shape: tuple[int, ...] = ()) -> Float[Tensor, "batch ..."]:
         """Standard normal draws."""
-        draws: Tensor = torch.special.ndtri(self.uniform(stream, shape=shape))
+        draws: Tensor = torch.special.ndtri(self.uniform(stream, step, shape))
         return draws
 
     def integers(self, stream: str, count: int, shape: tuple[int, ...] = ()) -> Int64[Tensor, "batch ..."]:
