@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 from jaxtyping import Float
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 from tensegra.batches import move
@@ -16,9 +16,12 @@ from tensegra.options import real_number
 
 Array: TypeAlias = Tensor | np.ndarray | np.generic | Sequence[Any] | int | float
 Scalar: TypeAlias = Tensor | np.generic | int | float
+PLAIN_TENSORS = (Tensor, nn.Parameter)
 
 # Probabilities are raised to this before a logarithm. Its square is still a normal float32.
 FLOOR = 1e-16
+# Of pymdp's mean-field update, unless a caller asks for others.
+ITERATIONS = 16
 # How far from 1 a distribution may sum: tables printed to four decimals pass.
 TOLERANCE = 5e-4
 # The most numbers that one plan or derived table may take: 4 GiB in float32.
@@ -81,16 +84,20 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 def nesting(value: Any) -> int:
     """The number of axes of a nest of lists and arrays, read along its first entries."""
+    if type(value) is Tensor:
+        return value.ndim
     value = unboxed(value)
     if isinstance(value, list | tuple | range):
         return 1 + (nesting(value[0]) if value else 0)
     return int(getattr(value, "ndim", 0))
 
 
-def parts(value: Any, rank: int) -> list[Any]:
+def parts(value: Any, rank: int) -> tuple[Any, ...]:
     """One array for each factor or modality. A list with more than `rank` axes is a list of arrays."""
+    if type(value) is Tensor:
+        return (value,)
     value = unboxed(value)
-    return list(value) if isinstance(value, (list, tuple)) and nesting(value) > rank else [value]
+    return tuple(value) if isinstance(value, (list, tuple)) and nesting(value) > rank else (value,)
 
 
 def matrix(name: str, value: Any, rank: int) -> Tensor:

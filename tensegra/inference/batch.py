@@ -15,7 +15,8 @@ from torch import Tensor
 
 from tensegra.errors import InputError
 from tensegra.inference.arrays import as_tensor, check_distribution, is_listed, placed
-from tensegra.inference.model import GenerativeModel, label
+from tensegra.inference.layout import label
+from tensegra.inference.model import GenerativeModel
 
 
 class Batch:

@@ -10,7 +10,8 @@ from torch import Tensor
 from tensegra.errors import InputError
 from tensegra.inference.arrays import FLOOR, Array, Scalar, as_tensor, check_non_negative, parts, scalar
 from tensegra.inference.batch import Batch, joint
-from tensegra.inference.model import GenerativeModel, label, transition_parts
+from tensegra.inference.layout import label, transition_parts
+from tensegra.inference.model import GenerativeModel
 from tensegra.inference.tables import Tables
 
 
@@ -31,9 +32,9 @@ class Dirichlet:
     ) -> None:
         self.model, self.prior = model, prior
         self._axes = {name.lower(): axes for name, axes in model.distribution_axes().items()}
-        self.a = self._read("a", [] if a is None else parts(a, 2 + model.action_dependent), model.A)
-        self.b = self._read("b", [] if b is None else transition_parts(b, model.B_action_dependencies), model.B)
-        self.d = self._read("d", [] if d is None else parts(d, 1), model.D)
+        self.a = self._read("a", () if a is None else parts(a, 2 + model.action_dependent), model.A)
+        self.b = self._read("b", () if b is None else transition_parts(b, model.B_action_dependencies), model.B)
+        self.d = self._read("d", () if d is None else parts(d, 1), model.D)
 
     @classmethod
     def around(cls, model: GenerativeModel, concentration: Scalar = 1.0, learn: str = "ABD") -> "Dirichlet":
@@ -118,7 +119,7 @@ class Dirichlet:
             return seen
         return (seen == torch.arange(size, device=seen.device).unsqueeze(-1)).to(self.model.dtype)
 
-    def _read(self, name: str, given: list[Any], arrays: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    def _read(self, name: str, given: tuple[Any, ...], arrays: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         group = [as_tensor(name, part).to(arrays[0]) for part in given]
         shapes, expected = [list(counts.shape) for counts in group], [list(array.shape) for array in arrays]
         if group and shapes != expected:

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from tensegra.batches import batched
 from tensegra.errors import InputError
-from tensegra.inference.arrays import Array, Scalar, as_tensor, is_listed, safe_log, scalar
+from tensegra.inference.arrays import ITERATIONS, Array, Scalar, as_tensor, is_listed, safe_log, scalar
 from tensegra.inference.batch import Batch, for_action, pick
+from tensegra.inference.compiled import compiled_sequence
+from tensegra.inference.launch import Results
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.tables import Tables, apply
 from tensegra.options import whole_number
-
-ITERATIONS = 16
 
 
 def predict(
@@ -74,7 +74,17 @@ def filter_sequence(
 
     `actions` is `[batch, time − 1]` when an observation comes first, and `[batch, time]` when an action does. `start`
     is a belief `[batch, state]` to go on from in place of D, as after an earlier part of the same episodes.
+
+    On the CPU, a small model filters tensors of indices in one call of a compiled kernel, and one more gives the
+    gradient of the whole sequence. `compiled.py` says when.
     """
+    arguments = model, observations, actions, mixing, start
+    return Filtered(*(compiled_sequence(_plain_sequence, *arguments) or _plain_sequence(*arguments)))
+
+
+def _plain_sequence(
+    model: GenerativeModel, observations: Array, actions: Array, mixing: Scalar, start: Array | None
+) -> Results:
     listed = is_listed(observations, len(model.observations))
     given: Any = observations if listed else [observations]
     streams, taken = [as_tensor("observations", stream) for stream in given], as_tensor("actions", actions)
@@ -99,7 +109,7 @@ def filter_sequence(
         belief = infer_nodes(model, prior, evidence)
         beliefs.append(batch.restore_belief(belief))
         energies.append(batch.restore(_free_energy(model, belief, prior, evidence)).squeeze(-1))
-    return Filtered(torch.stack(beliefs, 1), torch.stack(energies, 1))
+    return torch.stack(beliefs, 1), torch.stack(energies, 1)
 
 
 def predict_nodes(tables: Tables, belief: Sequence[Tensor], action: Tensor, mixing: Scalar) -> list[Tensor]:

@@ -10,8 +10,9 @@ from tensegra.batches import batched
 from tensegra.errors import InputError
 from tensegra.inference.arrays import Array, Scalar, as_tensor, check_size, placed, scalar
 from tensegra.inference.batch import Batch
-from tensegra.inference.compiled import Results, compiled_step
+from tensegra.inference.compiled import compiled_step
 from tensegra.inference.filtering import evidence_nodes, infer_nodes, predict_nodes
+from tensegra.inference.launch import Results
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import DEFAULT_OBJECTIVE, Objective, Scorer
 from tensegra.options import whole_number
@@ -34,7 +35,7 @@ def expected_free_energy(
         One score for each of the `actions ** horizon` policies, first action slowest. A policy that takes an
         unavailable action scores infinity.
 
-    On the CPU, a model of one factor and one modality takes a compiled kernel, as in `decide`. `compiled.py` says when.
+    On the CPU, a small model takes a compiled kernel, as in `decide`. `compiled.py` says when.
     """
     steps = whole_number("horizon", horizon, 1, MAX_HORIZON)
     arguments = model, belief, (), steps, objective, 0.0
@@ -114,13 +115,9 @@ def _expand(scorer: Scorer, nodes: list[Tensor], horizon: int) -> Float[Tensor, 
 
 
 def _check_plan(model: GenerativeModel, batch: int, horizon: int) -> None:
-    groups = [*model.A_dependencies, *model.B_dependencies]
-    if model.R is not None or model.available is not None:
-        groups.append(tuple(range(len(model.states))))
-    states = max(sum(model.states), *(math.prod(model.states[factor] for factor in group) for group in groups))
     check_size(
         f"a plan of {model.actions}^{horizon} policies (horizon {horizon}) for a batch of {batch}",
-        batch * model.actions**horizon * (states + max(model.observations)),
+        batch * model.actions**horizon * model.layout.widest,
         "shorten the horizon, split the batch, or plan closed-loop with leaf values",
     )
 

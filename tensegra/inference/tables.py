@@ -116,7 +116,7 @@ class Tables:
     def settings(self) -> list[Tensor]:
         """For each factor, the joint setting of its controls under each action."""
         sizes, device = self.model.control_sizes, self.model.device
-        return [_part_index(sizes, controls, device) for controls in self.model.B_action_dependencies]
+        return [part_index(sizes, controls, device) for controls in self.model.B_action_dependencies]
 
     def like_A(self, arrays: Sequence[Tensor]) -> list[Tensor]:
         arrays = arrays if self.model.action_dependent else [array.unsqueeze(-1) for array in arrays]
@@ -174,10 +174,10 @@ def emit(table: Tensor, after: Tensor) -> Float[Tensor, "... height action node"
 
 def parent_index(model: GenerativeModel, parents: Sequence[int]) -> Int[Tensor, " state"]:
     """For each joint state of all factors, the joint state of `parents` alone."""
-    return _part_index(model.states, parents, model.device)
+    return part_index(model.states, parents, model.device)
 
 
-def _part_index(sizes: Sequence[int], axes: Sequence[int], device: torch.device) -> Tensor:
+def part_index(sizes: Sequence[int], axes: Sequence[int], device: torch.device) -> Tensor:
     """For each flat index into an array of these sizes, the flat index over some of its axes, in their given order."""
     whole = torch.arange(math.prod(sizes), device=device)
     index = torch.zeros_like(whole)

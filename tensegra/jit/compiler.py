@@ -75,7 +75,7 @@ def bind(kernel: Callable[..., None], arrays: Any, numbers: Any, **constants: An
     """`launch`, with less overhead. `arrays` and `numbers` give each one's dtype by name.
 
     The result takes `count`, `parts`, the arrays and the numbers, and gives a call that may be repeated for as long as
-    the caller keeps those arrays alive. To the kernel an array is flat, and None is empty.
+    the caller keeps those arrays alive. To the kernel an array is flat.
     The kernel goes straight to the code generator, since LLVM's optimiser would undo `Value._widened`.
     """
     signature: list[Any] = [(name, dtype, ()) for name, dtype in arrays.items()]
@@ -83,13 +83,12 @@ def bind(kernel: Callable[..., None], arrays: Any, numbers: Any, **constants: An
     compiled = _compile(kernel, (*signature, *((name, None, value) for name, value in constants.items())), False)
     layout = struct.Struct("8x" + "qq" * len(arrays) + "".join("dq"[kind is torch.long] for kind in numbers.values()))
     new_frame, fill = ctypes.c_int64 * (layout.size // 8), layout.pack_into
+    addresses, lengths = slice(0, 2 * len(arrays), 2), slice(1, 2 * len(arrays), 2)
 
     def prepare(count: int, parts: int, tensors: Any, values: Any) -> Callable[[], None]:
-        slots, frame = [], new_frame()
-        for tensor in tensors:
-            slots.append(0 if tensor is None else tensor.data_ptr())
-            slots.append(0 if tensor is None else tensor.numel())
-        fill(frame, 0, *slots, *values)
+        slots, frame = [*tensors, *tensors, *values], new_frame()
+        slots[addresses], slots[lengths] = map(Tensor.data_ptr, tensors), map(Tensor.numel, tensors)
+        fill(frame, 0, *slots)
         return partial(_run, compiled, count, parts, frame)
 
     return prepare

@@ -17,7 +17,9 @@ class Code:
     def __init__(self, builder: Any, failure: Array) -> None:
         self._builder, self._failure = builder, failure
         self.messages: list[str] = []
-        self._blocks: list[Value] = []
+        self._exit = builder.append_basic_block()
+        """Frees the latest scratch array, and goes on to the exit that was there before it."""
+        ir.IRBuilder(self._exit).ret_void()
 
     def range(self, first: Any, last: Any, step: int = 1) -> Iterator[Any]:
         """A loop, upwards. Its body is traced once, and must not `break`."""
@@ -74,13 +76,14 @@ class Code:
         size = length * (math.prod(shape) * BYTES[element]) + CACHE_LINE
         block = self._call(ctypes.pythonapi.PyMem_RawMalloc, INT, size)
         self.require(~block.equals(0), "there is too little memory")
-        self._blocks.append(block)
+        earlier, self._exit = self._exit, self._builder.append_basic_block()
+        with self._builder.goto_block(self._exit):
+            self._call(ctypes.pythonapi.PyMem_RawFree, ir.VoidType(), block)
+            self._builder.branch(earlier)
         return Array((block + (CACHE_LINE - 1)) & -CACHE_LINE, length, shape, element)
 
     def finish(self) -> None:
-        for block in self._blocks:
-            self._call(ctypes.pythonapi.PyMem_RawFree, ir.VoidType(), block)
-        self._builder.ret_void()
+        self._builder.branch(self._exit)
 
     def call(self, function: Any, first: Value, last: Value, slots: list[Value]) -> None:
         """Run a compiled kernel, which must require nothing, on a frame of these slots."""

@@ -106,8 +106,8 @@ class Value:
         """A vector of its type with a constant in every lane."""
         return self._new(self.element(number)).repeated(lanes)
 
-    def __getitem__(self, lanes: slice) -> "Value":
-        return self._lanes(list(range(self.lanes))[lanes])
+    def __getitem__(self, lanes: slice | list[int]) -> "Value":
+        return self._lanes(list(range(self.lanes))[lanes] if isinstance(lanes, slice) else lanes)
 
     def tiled(self, times: int) -> "Value":
         return self._lanes(list(range(self.lanes)) * times)

@@ -135,6 +135,14 @@ def entropy(p):
     return torch.special.entr(p).sum(0)
 
 
+@pytest.fixture(autouse=True)
+def plain(request, monkeypatch):
+    """A kernel is compiled for each structure, so only the file that compares them with the plain path runs them."""
+    if request.path.name != "test_compiled.py":
+        monkeypatch.setattr("tensegra.inference.open_loop.compiled_step", lambda *arguments: None)
+        monkeypatch.setattr("tensegra.inference.filtering.compiled_sequence", lambda *arguments: None)
+
+
 @pytest.fixture(params=STRUCTURES)
 def structure(request):
     return STRUCTURES[request.param]

@@ -1,14 +1,24 @@
 import copy
 import itertools
 import math
+from functools import partial
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 from tensegra.errors import InputError
-from tensegra.inference import GenerativeModel, Objective, compiled, decide, expected_free_energy
-from tensegra.inference.compiled import Stepper, compiled_step
+from tensegra.inference import (
+    GenerativeModel,
+    Objective,
+    compiled,
+    decide,
+    expected_free_energy,
+    filter_sequence,
+    launch,
+)
+from tensegra.inference.compiled import Stepper, compiled_sequence, compiled_step
+from tensegra.inference.filtering import _plain_sequence
 from tensegra.inference.open_loop import _plain_step
 
 NAMES = ("A", "B", "C", "R", "cost")
@@ -55,6 +65,101 @@ def test_sizes_that_fill_no_register_evenly(size, dependent, dtype, horizon):
     assert_agree(step, leaves, **({"atol": 1e-4, "rtol": 1e-4} if dtype is torch.float32 else {}))
 
 
+def factored(states, observations, sizes, rows=(), **structure):
+    """A model in which each array that `rows` names by its place among A, B, C and R has two rows; and its arrays."""
+    actions, last = math.prod(sizes), [math.prod(sizes)] * structure.get("action_dependent", False)
+    A = [(n, *(states[f] for f in on), *last) for n, on in zip(observations, structure["A_dependencies"], strict=True)]
+    moves = zip(states, structure["B_dependencies"], structure["B_action_dependencies"], strict=True)
+    B = [(n, *(states[f] for f in on), *(sizes[c] for c in by)) for n, on, by in moves]
+    arrays = []
+    for place, shape in enumerate([*A, *B, *((n,) for n in observations), (*states, actions)]):
+        array = torch.randn(*[2] * (place in rows), *shape, dtype=torch.float64)
+        arrays.append((array.softmax(-len(shape)) if place < len(A + B) else array).requires_grad_())
+    groups = arrays[: len(A)], arrays[len(A) : len(A + B)], arrays[len(A + B) : -1]
+    return GenerativeModel(*groups, R=arrays[-1], **structure), arrays
+
+
+def indices(model, *batch):
+    seen = torch.stack([torch.randint(size, batch) for size in model.observations], -1)
+    return torch.randint(model.actions, batch), seen.squeeze(-1)
+
+
+# Parents out of order, a modality with three and one with one, and factors that follow two controls, one and none.
+TANGLED = partial(
+    factored,
+    (2, 3, 2),
+    (3, 2),
+    (2, 3),
+    A_dependencies=[[2, 0, 1], [1]],
+    B_dependencies=[[0], [1, 0], [2]],
+    B_action_dependencies=[[1, 0], [1], []],
+)
+# B is folded into each A.
+SENSED = partial(
+    factored,
+    (3,),
+    (2, 30),
+    (4,),
+    A_dependencies=[[0], [0]],
+    B_dependencies=[[0]],
+    B_action_dependencies=[[0]],
+    action_dependent=True,
+)
+
+
+@pytest.mark.parametrize("build", [TANGLED, SENSED])
+@pytest.mark.parametrize("rows", [(), (1,), (2, 5), range(8)])
+def test_several_factors_and_modalities(build, rows, make_belief):
+    model, arrays = build(rows)
+    belief = make_belief(model, 2, 3).requires_grad_()
+    assert_agree([model, belief, indices(model, 2, 3), 2, Objective(0.9, 0.7), 0.1], [belief, *arrays])
+
+
+@pytest.mark.parametrize(("build", "first"), [(TANGLED, 0), (TANGLED, 1), (SENSED, 0)])
+@pytest.mark.parametrize("rows", [(), (0, 2)])
+def test_a_sequence_and_the_gradients_of_either_result(build, first, rows, make_belief):
+    model, _ = build(rows)
+    (actions, seen), start = indices(model, 2, 4), make_belief(model, 2).requires_grad_()
+    given, leaves = (model, seen, actions[:, first:], 0.1, start), [start, *model.A, *model.B]
+    fast, plain = compiled_sequence(_plain_sequence, *given), _plain_sequence(*given)
+    assert_close(fast, plain)
+    for used in ([0], [1], [0, 1]):
+        weights = [torch.randn_like(plain[place]) for place in used]
+        outputs = ([results[place] for place in used] for results in (fast, plain))
+        assert_close(*(torch.autograd.grad(each, leaves, weights, retain_graph=True) for each in outputs))
+
+
+def test_a_sequence_of_impossible_observations_from_D_with_its_second_derivatives():
+    (model, *_), (_, A, B, *_) = arguments(sharp=1e9)
+    model = model.replace(D=torch.tensor([1.0, 0.0, 0.0], dtype=torch.float64, requires_grad=True))
+    actions, seen = indices(model, 6, 5)
+
+    def through(results):
+        loss = results[1].sum() + results[0].square().sum()
+        first = torch.autograd.grad(loss, [A, B, *model.D], retain_graph=True)
+        return results, first, torch.autograd.grad(torch.autograd.grad(loss, A, create_graph=True)[0].sum(), B)
+
+    given = model, seen, actions[:, 1:], 0.1, None
+    fast, plain = through(compiled_sequence(_plain_sequence, *given)), through(_plain_sequence(*given))
+    assert fast[0][1].max() > 30
+    assert_close(fast, plain, atol=1e-6, rtol=1e-6)
+
+
+def test_a_sequences_mistakes_are_left_to_be_named_and_a_nan_is_kept():
+    (model, *_), _ = arguments()
+    actions, seen = indices(model, 2, 3)
+    with pytest.raises(InputError, match="observation 4 is out of range"):
+        filter_sequence(model, seen.index_fill(1, torch.tensor(2), 4), actions)
+    with pytest.raises(InputError, match="action -1 is out of range"):
+        filter_sequence(model, seen, torch.full_like(actions, -1))
+    with pytest.raises(InputError, match="actions has shape"):
+        filter_sequence(model, seen, actions[:, :1])
+    with pytest.raises(InputError, match="pass action"):
+        filter_sequence(arguments(dependent=True)[0][0], seen, actions[:, 1:])
+    assert filter_sequence(model, seen[:, :1], actions[:, :0]).belief.shape == (2, 1, 3)
+    assert filter_sequence(model.replace(A=model.A[0] * math.nan, validate=False), seen, actions).belief.isnan().all()
+
+
 def test_one_belief_with_no_batch_axis_and_plain_ints():
     step, leaves = arguments(batch=())
     step[2] = 1, 3
@@ -94,8 +199,8 @@ def test_strided_arrays_and_gradients_for_only_some():
 def test_threads_give_the_same_bits(rows, monkeypatch):
     step, _ = arguments(rows=rows, batch=(3, 7))
     alone, threads = compiled_step(_plain_step, *step), torch.get_num_threads()
-    monkeypatch.setattr(compiled, "_PART", 1)
-    monkeypatch.setattr(compiled, "_launch", compiled._launch.__wrapped__)
+    monkeypatch.setattr(launch, "_PART", 1)
+    monkeypatch.setattr(compiled, "step_launch", launch.step_launch.__wrapped__)
     torch.set_num_threads(2)
     try:
         assert_close(compiled_step(_plain_step, *step), alone, atol=0, rtol=0)
