@@ -15,15 +15,16 @@ import torch
 from harness import Row, peak_bytes, prepare, race, show
 from transformers import GPT2Config, GPT2Model
 
-from tensegra.agents.active_inference import active_inference
+from tensegra.agents.active_inference import ActiveInferenceConfig, Experience, TabularAgent, active_inference
 from tensegra.attention import RuntimeGraph, structural
 from tensegra.attention.forms import Form
 from tensegra.envs.dynamics import DynamicsConfig, DynamicsTask
 from tensegra.envs.dynamics.forecaster import Forecaster
+from tensegra.envs.pomdp import PomdpConfig, PomdpEnv
 from tensegra.envs.program import ProgramEnv
 from tensegra.governor import Governor
 from tensegra.halting import MaxTotalSteps
-from tensegra.inference import decide, objective, open_loop
+from tensegra.inference import decide, filtering, objective, open_loop
 from tensegra.inference.compiled import Stepper
 from tensegra.pretrained import StructuralTransformer
 from tensegra.rollout import Episodes, evaluate
@@ -33,6 +34,7 @@ NEVER_FOLDED = patch.object(structural, "_form", lambda call: Form.EXPLICIT)
 NEVER_TILED = patch.object(structural, "can_tile", lambda *tensors: False)
 UNFOLDED = patch.object(objective.Scorer, "folded", lambda scorer, belief, step: scorer.plain([belief], step))
 UNCOMPILED = patch.object(open_loop, "compiled_step", lambda *arguments: None)
+UNFUSED = patch.object(filtering, "compiled_sequence", lambda *arguments: None)
 
 
 def forecasting(nodes, batch):
@@ -54,6 +56,21 @@ def reading(tokens, entities):
 def playing():
     agent = active_inference(env := ProgramEnv())
     return lambda: evaluate(env, agent, Episodes.range(64), halting=MaxTotalSteps(4))
+
+
+def fitting():
+    spec, shape = PomdpEnv(PomdpConfig(problem="tmaze")).spec, (32, 16)
+    agent, actions, live = (
+        TabularAgent(spec, ActiveInferenceConfig(model="learned", fit="experience")),
+        len(spec.operations),
+        torch.ones(shape, dtype=torch.bool),
+    )
+    features, available = torch.eye(spec.features)[torch.randint(spec.features, (32, 17))], live[..., None]
+    played = Experience(
+        features, available.expand(-1, -1, actions), torch.randint(actions, shape), torch.randn(shape), ~live, live
+    )
+    agent.take_in(played)
+    return lambda: torch.autograd.grad(sum(agent.losses(played, None)[0].values()).mean(), agent.model.B0)
 
 
 def plain_step(stepper, belief, action, observation):
@@ -103,6 +120,7 @@ def headline() -> Iterator[Row]:
             UNFOLDED,
         ),
         ("The compiled planner: the learned agent on programs", playing(), UNCOMPILED),
+        ("The compiled filter: fitting the tabular agent's model", fitting(), UNFUSED),
         (
             "The compiled planner: decisions of the governor",
             deciding(Governor()),
