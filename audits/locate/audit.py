@@ -43,7 +43,8 @@ class LocateAudit:
     - `elsewhere`: what came of that repair at the first other deviation that it changes; of `ground`, at all the other
       tokens.
     - `tests`: for each that applies, `fits`, or None if it could not be run, and its evidence: a record's `flaws`;
-      the probe's `margins`; `swap_changed`, whether another return `explains` the action, and `misbinds_elsewhere`.
+      whether a return `faded`, and the probe's `margins`; `swap_changed`, whether another return `explains` the action,
+      and `misbinds_elsewhere`.
 
     Its notes have `probe`, with each row's accuracy, and `search`, with how many failures it `derived` the answers of.
     """

@@ -46,9 +46,8 @@ _REPAIRED = {
     Repair.STOP: Fault.NEVER_STOPS,
 }
 
-# A reading with this margin is three times as far from the other return as from the one that was shown.
-_CLEAR = 0.5
-_RELIABLE = 0.98
+_READABLE = 0.5
+"""A probe reads a return if a swap moves its reading by this share of the way to the other. A guess does not move."""
 
 Tests = dict[Fault, dict[str, Any]]
 """Each test's evidence. `fits` is None where the test was called for and could not be run."""
@@ -104,28 +103,26 @@ def _of_information(needed: Needed, swapped: Swapped, fitted: Callable[[], Fitte
 
 
 def _lost(needed: Needed, swapped: Swapped, fit: Callable[[], Fitted]) -> dict[str, Any]:
-    """A return is decoded if some place reads it, and reads the other when that is shown instead.
+    """A return is lost if it has faded, or never got into the workspace.
 
-    On one reading alone, a probe that guesses would be right about every other lost truth value. A fading trace
-    does not count, so both readings must be clear, unless the agent's own response shows that it can read the return.
-    The probe reads truth values. Any other return is lost only if the swap leaves both rows as they were.
+    It got in if the reader's proposal follows the swap. Failing that, the swap must show in the workspace as the return
+    arrives: to the probe, or at all if it is of another kind than the probe reads. Until then the two replays are one,
+    so the probe meets only states like those that it was fitted on.
     """
-    if needed.workspace is None or swapped.workspace is None:
-        return {"fits": None}
-    if needed.unprobed:
-        return {"fits": torch.allclose(needed.workspace, swapped.workspace)}
-    if (fitted := fit()).probe is None:
-        return {"fits": None}
-    rows = torch.stack([needed.workspace, swapped.workspace], 1).nan_to_num(0, 0, 0)
+    evidence: dict[str, Any] = {"fits": None, "faded": swapped.faded}
+    if swapped.faded or swapped.followed:
+        return evidence | {"fits": swapped.faded}
+    if swapped.arrival is None:
+        return evidence
+    rows = swapped.arrival.nan_to_num(0, 0, 0)
+    if (traceless := torch.allclose(*rows.unbind(1))) or needed.unprobed:
+        return evidence | {"fits": traceless}
+    if (probe := fit().probe) is None:
+        return evidence
     shown = torch.stack([needed.content, needed.other]).double()
-    margins = fitted.probe.margin(rows, shown, shown.flip(0))
-    both = (margins > (0 if swapped.changed else _CLEAR)).all(1)
-    # The swap may bring the commit forward, and the probe knows no row that has committed. One that is hardly ever
-    # wrong is taken at its word, so long as its reading moves with the swap.
-    reliable = torch.tensor([fitted.accuracy[place] >= _RELIABLE for place in PLACES])
-    trusted = reliable & (margins[:, 0] > _CLEAR) & (margins.sum(1) > _CLEAR)
-    return {
-        "fits": not (both | trusted).any(),
+    margins = probe.margin(rows, shown, shown.flip(0))
+    return evidence | {
+        "fits": bool(margins.mean(1).max() < _READABLE),
         "margins": {
             place: {"intact": round(intact, 3), "swapped": round(other, 3)}
             for place, (intact, other) in zip(PLACES, margins.tolist(), strict=True)

@@ -87,7 +87,7 @@ class Inquiry:
         pending = {row: courses[row].errors for row in rows}
         tried = self._try_in_turn(pending)
         chosen = {row: (one.error, repair) for row, one in tried.items() if (repair := one.repair) is not None}
-        swapped = swap(self.batch, {row: tried[row].suspects[chosen[row][1]] for row in chosen}, courses, self.site)
+        swapped = swap(self.batch, self.oracle, {row: tried[row].suspects[chosen[row][1]] for row in chosen}, self.site)
         misplaced = try_repairs(self.batch, self.oracle, chosen, elsewhere=True)
 
         found, flat = {}, not self.batch.env.spec.arity and not isinstance(self.oracle, Repairer)
@@ -135,7 +135,7 @@ class Inquiry:
         A call in a problem takes two microsteps: the move is named, and is committed once its dry run has been shown.
         So a repair may come too late at the error itself: the right move has had no dry run, or has been given up.
         """
-        examined = examine(self.batch, self.oracle, errors, self.site)
+        examined = examine(self.batch, self.oracle, errors)
         tried = {row: _Tried(errors[row], suspects, {}) for row, suspects in examined.items()}
         self._replay(tried, [repair for repair in Repair if repair not in LAST_RESORTS])
         if isinstance(self.oracle, ProblemReviewer):

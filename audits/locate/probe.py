@@ -1,6 +1,7 @@
 """A linear probe that reads a needed return from the workspace. It is fitted on other episodes than it judges."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass
 
 import torch
@@ -59,7 +60,7 @@ class Fitted:
 
 
 def fit_probe(batches: Iterable[Subject], oracle: Oracle, site: str) -> Fitted:
-    """On the decisions that needed a return: each when it first fell due, and when the agent first made it."""
+    """On the decisions that needed a return, each at the microstep at which that arrived."""
     samples = [sample for batch in batches for sample in _samples(batch, oracle, site)]
     if len(samples) < FEWEST:
         return Fitted(None, len(samples), {})
@@ -77,20 +78,23 @@ def fit_probe(batches: Iterable[Subject], oracle: Oracle, site: str) -> Fitted:
 
 def _samples(batch: Subject, oracle: Oracle, site: str) -> list[tuple[Tensor, Tensor, Tensor, Tensor]]:
     tap, samples = SiteReader(site), []
-    seen: set[tuple[int, int, bool]] = set()
+    arrivals: dict[tuple[int, int], SiteReader] = {}  # A return may come long before anything needs it.
+    seen: set[tuple[int, int]] = set()
 
     def watch(step: Microstep) -> None:
-        review = judge(oracle, step.moment.state, chosen(step))
-        if (need := review.need) is None:
+        returns = step.observation.returns
+        if returns is None or (need := judge(oracle, step.moment.state, chosen(step)).need) is None:
             return
-        deciding = (need.source >= 0) & (step.action.commit | review.omitted) & step.moment.live[:, None]
+        arrivals.update(dict.fromkeys(map(tuple, returns.arrived.nonzero().tolist()), deepcopy(tap)))
+        needs = (need.source >= 0) & step.moment.live[:, None]
         for unread in (need.in_view, need.unprobed):
-            deciding = deciding if unread is None else deciding & ~unread
-        for row, candidate in deciding.nonzero().tolist():
-            at, reader = (row, candidate), int(need.reader[row, candidate])
-            if (key := (row, reader, bool(step.action.commit[at]))) not in seen:
-                seen.add(key)
-                rows = tap.read(step, row, int(need.source[at]), reader)
+            needs = needs if unread is None else needs & ~unread
+        for row, candidate in needs.nonzero().tolist():
+            at = row, candidate
+            source, reader = int(need.source[at]), int(need.reader[at])
+            if (row, source) in arrivals and (row, reader) not in seen:
+                seen.add((row, reader))
+                rows = arrivals[row, source].read(step, row, source, reader)
                 assert rows is not None
                 samples.append((batch.episodes.index[row], rows, need.content[at].double(), need.other[at].double()))
 

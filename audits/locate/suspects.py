@@ -13,12 +13,12 @@ from tensegra.rollout.review import Repair, judge, repaired
 from tensegra.runs import Subject
 
 from .errors import Error
-from .playing import SiteReader, chosen, play
+from .playing import chosen, play
 
 
 @dataclass(frozen=True)
 class Needed:
-    """The return on which a decision turned, and what the workspace held at that microstep."""
+    """The return on which a decision turned."""
 
     source: int
     reader: int
@@ -26,7 +26,6 @@ class Needed:
     other: Float[Tensor, " content"]
     in_view: bool
     unprobed: bool
-    workspace: Float[Tensor, "2 width"] | None
 
 
 @dataclass(frozen=True)
@@ -57,9 +56,9 @@ class _AllSeenError(Exception):
     """Ends a replay that has nothing more to show."""
 
 
-def examine(batch: Subject, oracle: Oracle, errors: Mapping[int, Error], site: str | None) -> dict[int, Suspects]:
+def examine(batch: Subject, oracle: Oracle, errors: Mapping[int, Error]) -> dict[int, Suspects]:
     """Play again, and look at each row's error as it is made."""
-    tap, found = SiteReader(site), {}
+    found: dict[int, Suspects] = {}
 
     def watch(step: Microstep) -> None:
         if not (rows := [row for row, error in errors.items() if error.microstep == step.moment.microstep]):
@@ -79,14 +78,14 @@ def examine(batch: Subject, oracle: Oracle, errors: Mapping[int, Error], site: s
                 erring = erring[review.wrong[row, erring].argsort(descending=True, stable=True)]
             firsts = {repair: int(own[0]) for repair, mask in changes.items() if len(own := erring[mask[row, erring]])}
             found[row] = {
-                repair: Suspect(kept, row, one, taught, review, _needed(step, review, tap, row, one))
+                repair: Suspect(kept, row, one, taught, review, _needed(review, row, one))
                 for repair, one in firsts.items()
             }
         if len(found) == len(errors):
             raise _AllSeenError
 
     with suppress(_AllSeenError):
-        play(batch, tap.interventions, watch)
+        play(batch, watch=watch)
     return found
 
 
@@ -99,11 +98,10 @@ def changed(action: Action, mended: Action, review: Review) -> Bool[Tensor, "bat
     return differs
 
 
-def _needed(step: Microstep, review: Review, tap: SiteReader, row: int, candidate: int) -> Needed | None:
+def _needed(review: Review, row: int, candidate: int) -> Needed | None:
     at, need = (row, candidate), review.need
     if need is None or (source := int(need.source[at])) < 0:
         return None
     reader = int(need.reader[at])
     in_view, unprobed = (mask is not None and bool(mask[at]) for mask in (need.in_view, need.unprobed))
-    workspace = tap.read(step, row, source, reader)
-    return Needed(source, reader, need.content[at], need.other[at], in_view, unprobed, workspace)
+    return Needed(source, reader, need.content[at], need.other[at], in_view, unprobed)

@@ -1,74 +1,122 @@
-"""Playing failed episodes again with the agent shown another return in place of the one that it needed."""
+"""Playing failed episodes again, with the agent shown another return than the one that it needed, or that one again.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+The environment gets the actions that it got the first time, whatever the agent now proposes. So two replays differ in
+nothing but what was shown, and the same decision comes up in each at the same microstep.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from tensegra.rollout import Action, Microstep, Moment, Observation, Site
+from tensegra.rollout import Action, Microstep, Moment, Observation, Oracle, Site
+from tensegra.rollout.review import judge
 from tensegra.runs import Subject
 
-from .errors import Course
-from .playing import SiteReader, play
+from .playing import SiteReader, chosen, play
 from .suspects import Suspect
 
 
 @dataclass(frozen=True)
 class Swapped:
-    """How an episode went when the agent was shown the other return. The store was left as it was."""
+    """What came of showing a decision the other return, and of showing it its own again."""
 
+    followed: bool
+    """With the other, the reader proposes another operation or operands at the decision."""
     changed: bool
-    workspace: Float[Tensor, "2 width"] | None
-    """At the microstep of the decision, or at the last if the episode did not reach it."""
+    """That; or, for an omission, any candidate commits otherwise at any time."""
+    faded: bool
+    """The decision is right if the return arrives again at every later microstep, and not if the other does."""
+    arrival: Float[Tensor, "place shown width"] | None
+    """The workspace as the return arrived, and as the other did. None if there is no site, or nothing arrived."""
 
 
-def swap(
-    batch: Subject, suspects: Mapping[int, Suspect], courses: Sequence[Course], site: str | None
-) -> dict[int, Swapped]:
-    """For the decisions that needed a return.
+@dataclass
+class _Response:
+    """What the agent made of one replay of one episode."""
 
-    The other branch may take longer or less long, so a commit is compared with the candidate's commit in the replay
-    whenever that comes. An omission has none to compare, and has changed if any candidate commits otherwise.
+    right: bool = False
+    proposal: tuple[int, ...] = ()
+    """The reader's, at the decision."""
+    commits: list[list[bool]] = field(default_factory=list)
+    workspaces: dict[int, Float[Tensor, "place width"]] = field(default_factory=dict)
+    """By microstep, up to the decision."""
+    swapped_at: int = -1
+    """The last of those at which the other return was shown."""
+
+
+def swap(batch: Subject, oracle: Oracle, suspects: Mapping[int, Suspect], site: str | None) -> dict[int, Swapped]:
+    """By row, for the decisions that needed a return."""
+    suspects, course = {row: one for row, one in suspects.items() if one.needed is not None}, list[Action]()
+    intact = _replay(batch, oracle, suspects, site, course)
+    other = _replay(batch, oracle, suspects, site, course, other=True)
+    again = _replay(batch, oracle, suspects, None, course, again=True)
+    # Any disturbance may mend a decision that was close, so the other return is repeated too, as a control.
+    mended = {row: one for row, one in suspects.items() if again[row].right}
+    control = _replay(batch, oracle, mended, None, course, other=True, again=True)
+
+    def swapped(row: int, suspect: Suspect) -> Swapped:
+        before, after = intact[row], other[row]
+        followed, faded = before.proposal != after.proposal, row in control and not control[row].right
+        # The other branch may be ready sooner or later. So the time of a commit that was made says nothing.
+        changed = followed or (not suspect.holds(suspect.review.wrong) and before.commits != after.commits)
+        rows = [one.workspaces[after.swapped_at] for one in (before, after) if after.swapped_at in one.workspaces]
+        return Swapped(followed, changed, faded, torch.stack(rows, 1) if rows else None)
+
+    return {row: swapped(row, one) for row, one in suspects.items()}
+
+
+def _replay(
+    batch: Subject,
+    oracle: Oracle,
+    suspects: Mapping[int, Suspect],
+    site: str | None,
+    course: list[Action],
+    *,
+    other: bool = False,
+    again: bool = False,
+) -> dict[int, _Response]:
+    """Show the `other` return in place of the needed one, and whichever has arrived `again` at each later microstep.
+
+    The environment gets the actions of `course`. The first replay finds it empty, and fills it.
     """
+    responses, tap = {row: _Response() for row in suspects}, SiteReader(site)
     needs = {row: one.needed for row, one in suspects.items() if one.needed is not None}
-    if not needs:
-        return {}
-    tap, commits = SiteReader(site), torch.tensor(0)
-    shown: set[int] = set()
-    proposed: dict[int, tuple[int, ...]] = {}
-    committed: dict[int, tuple[int, ...]] = {}
-    workspaces: dict[int, Tensor | None] = {}
+    arrived: dict[int, Tensor] = {}
+    proposed: list[Action] = []
 
-    def show_other(seen: Observation, moment: Moment) -> Observation:
+    def show(seen: Observation, moment: Moment) -> Observation:
         for row, one in suspects.items():
-            need, deciding = one.review.need, moment.microstep == one.microstep
-            if row in needs and need is not None and need.show_other(seen, row, one.candidate, deciding=deciding):
-                shown.add(row)
+            if again and (returns := seen.returns) is not None:
+                if returns.arrived[at := (row, needs[row].source)]:
+                    arrived[row] = returns.content[at].clone()
+                elif row in arrived:
+                    returns.arrived[at], returns.content[at] = True, arrived[row]
+            need, early = one.review.need, one.microstep - moment.microstep
+            if other and need and need.show_other(seen, row, one.candidate, deciding=not early) and early >= 0:
+                responses[row].swapped_at = moment.microstep
         return seen
 
+    def hold(action: Action, moment: Moment) -> Action:
+        proposed.append(action)
+        if moment.microstep == len(course):
+            course.append(action)
+        return course[moment.microstep]
+
     def watch(step: Microstep) -> None:
-        nonlocal commits
-        commits = commits + step.action.commit
-        for row, need in needs.items():
-            candidate, in_time = suspects[row].candidate, step.moment.microstep <= suspects[row].microstep
-            if in_time and step.moment.live[row]:
-                proposed[row] = _binding(step.action, row, candidate)
-                workspaces[row] = tap.read(step, row, need.source, need.reader)
-            if row in shown and step.action.commit[row, candidate] and (in_time or row not in committed):
-                committed[row] = _binding(step.action, row, candidate)
+        now, own, review = step.moment.microstep, chosen(replace(step, action=proposed.pop())), None
+        for row in (row for row in suspects if step.moment.live[row]):
+            one, need, response = suspects[row], needs[row], responses[row]
+            response.commits.append(own.commit[row].tolist())
+            if now <= one.microstep and (rows := tap.read(step, row, need.source, need.reader)) is not None:
+                response.workspaces[now] = rows
+            if now == one.microstep:
+                review = review or judge(oracle, step.moment.state, own)
+                response.right = not (review.wrong | review.omitted)[row, one.candidate]
+                response.proposal = (int(own.operation[row, need.reader]), *own.operands[row, need.reader].tolist())
 
-    play(batch, {Site.OBSERVATION: show_other, **tap.interventions}, watch)
-
-    def changed(row: int) -> bool:
-        one = suspects[row]
-        if not one.holds(one.review.wrong):
-            return courses[row].committed != frozenset(commits[row].nonzero()[:, 0].tolist())
-        return committed.get(row, proposed.get(row)) != _binding(one.step.action, row, one.candidate)
-
-    return {row: Swapped(changed(row), workspaces.get(row)) for row in needs}
-
-
-def _binding(action: Action, row: int, candidate: int) -> tuple[int, ...]:
-    return (int(action.operation[row, candidate]), *action.operands[row, candidate].tolist())
+    if suspects:
+        play(batch, {Site.OBSERVATION: show, Site.PROPOSAL: hold, **tap.interventions}, watch)
+    return responses
