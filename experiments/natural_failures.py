@@ -22,7 +22,11 @@ from tensegra.runs.files import write_atomically
 from tensegra.training import TrainerConfig, train
 
 RECORDS = "failures.csv"
-_CONTROLS = ("other_repair", "other_place")
+_EVIDENCE = {
+    "rescued": "rescued",
+    "same_microstep": "an error is left at that microstep",
+    "gate_shut": "the gate stays shut",
+}
 
 
 def failures(
@@ -49,11 +53,10 @@ def failures(
                     "episode": episode,
                     "fault": found["fault"],
                     "why": found["why"],
-                    "rescued": int(found.get("rescued", False)),
-                    "same_microstep": int(found.get("same_microstep", False)),
+                    **{name: int(found.get(name, False)) for name in _EVIDENCE},
                     "tried": len(repairs),
                     "refused": sum(not one["accepted"] for one in repairs),
-                    **{control: float(records[control][episode]) for control in _CONTROLS},
+                    "other_repair": float(records["other_repair"][episode]),
                 }
 
 
@@ -63,10 +66,9 @@ def tables(rows: pd.DataFrame) -> str:
     unexplained = counts.get("unexplained", 0) / counts["all"]
     shares = {
         "unexplained": ((rows["fault"] == "unexplained").sum(), len(rows)),
-        "rescued": (rows["rescued"].sum(), len(rows)),
-        "moved only within its microstep": (rows["same_microstep"].sum(), len(rows)),
+        **{label: (rows[name].sum(), len(rows)) for name, label in _EVIDENCE.items()},
         "repairs refused": (rows["refused"].sum(), rows["tried"].sum()),
-        **{f"accepted with the control {name}": (rows[name].sum(), rows[name].count()) for name in _CONTROLS},
+        "another repair accepted too": (rows["other_repair"].sum(), rows["other_repair"].count()),
     }
     lines = [f"{name}: {part:,.0f} of {whole:,}" for name, (part, whole) in shares.items()]
     return "\n".join([counts.assign(**{"share unexplained": unexplained.round(3)}).to_string(), "", *lines])

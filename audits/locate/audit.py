@@ -18,10 +18,11 @@ from tensegra.runs import Findings, Subject
 from ..effects import INTACT
 from .errors import Course, trace
 from .faults import CONTRACTS, Fault
-from .inquiry import LAST_RESORTS, Evidence, Inquiry
+from .inquiry import Evidence, Inquiry
 from .playing import Outcome, batches, outcomes, play
 from .probe import Fitted, fit_probe
 from .reference import has_reference, reference
+from .trials import LAST_RESORTS
 
 _WORKSPACES = (Site.WORKSPACE, "belief")
 
@@ -39,9 +40,8 @@ class LocateAudit:
       not it committed, what the oracle would have done, and the return that it needed.
     - `repairs`: for each that was tried, `accepted`, `rescued`, and the microstep of the replay's `first_error`.
     - `repair`, `rescued`: the one that names the fault, and whether the episode then succeeded. `sooner` says that it
-      began a microstep before the error, and `same_microstep` that only a later node of that microstep now errs first.
-    - `elsewhere`: what came of that repair at the first other deviation that it changes; of `ground`, at all the other
-      tokens.
+      began a microstep before the error, and `same_microstep` that the replay's first error is at that microstep too.
+      `gate_shut` says that it mended a proposal which the agent still never committed.
     - `tests`: for each that applies, `fits`, or None if it could not be run, and its evidence: a record's `flaws`;
       whether a return `faded`, and the probe's `margins`; `swap_changed`, whether another return `explains` the action,
       and `misbinds_elsewhere`.
@@ -130,14 +130,7 @@ def _columns(episodes: list[int], details: Mapping[int, Mapping[str, Any]]) -> d
     rows = {episode: _row(found) for episode, found in details.items()}
     return {
         name: torch.tensor([float(rows.get(episode, {}).get(name, torch.nan)) for episode in episodes]).double()
-        for name in (
-            *(fault.value for fault in Fault),
-            "rescued",
-            "same_microstep",
-            *_CONTROLS,
-            "microstep",
-            "candidate",
-        )
+        for name in (*(fault.value for fault in Fault), *_EVIDENCE, "other_repair", "microstep", "candidate")
     }
 
 
@@ -147,16 +140,14 @@ def _row(found: Mapping[str, Any]) -> dict[str, Any]:
         others = [one["accepted"] for repair, one in found["repairs"].items() if repair != found["repair"]]
         if others and found["repair"] not in LAST_RESORTS:
             row["other_repair"] = any(others)
-        if found["elsewhere"] is not None:
-            row["other_place"] = found["elsewhere"]["accepted"]
     return row
 
 
 _SHARE, _UNTESTED = "The share of failed episodes", "; always 0 where the environment has no such fault"
-_CONTROLS = {
-    "other_repair": "Of explained failures whose decision another repair would change, the share that accept that too",
-    "other_place": "Of explained failures with another deviation that their repair would change, the share that accept "
-    "it there",
+_EVIDENCE = {
+    "rescued": "The share of first errors whose one repair led to success",
+    "same_microstep": "Of explained failures, the share in which an error is left at the microstep that was repaired",
+    "gate_shut": "Of explained failures, the share whose repair mended a proposal that was still never committed",
 }
 _FIGURES = {
     "success": Figure(Column(INTACT, "success"), meaning="Mean success"),
@@ -164,12 +155,11 @@ _FIGURES = {
         f"fault/{fault}": Figure(Column(INTACT, fault.value), meaning=_SHARE + _UNTESTED * (fault in CONTRACTS))
         for fault in Fault
     },
-    "rescued": Figure(Column(INTACT, "rescued"), meaning="The share of first errors whose one repair led to success"),
-    "same_microstep": Figure(
-        Column(INTACT, "same_microstep"),
-        meaning="Of explained failures, the share whose first error moved only to a later node of its microstep",
+    **{name: Figure(Column(INTACT, name), meaning=meaning) for name, meaning in _EVIDENCE.items()},
+    "control/other_repair": Figure(
+        Column(INTACT, "other_repair"),
+        meaning="Of explained failures whose decision another repair would change, the share that accept that too",
     ),
-    **{f"control/{name}": Figure(Column(INTACT, name), meaning=meaning) for name, meaning in _CONTROLS.items()},
 }
 
 

@@ -40,6 +40,7 @@ class Course:
     labelled: bool
     """The oracle had some move to offer."""
     first_deviation: int | None
+    committed: frozenset[int]
     misbinds: bool
     """It misbound some decision that turned on no return, harmlessly or not."""
 
@@ -66,6 +67,7 @@ class _Tracer:
         self.oracle, self.most, self.blamed = oracle, most, blamed
         self.wrong: list[Bool[Tensor, "batch candidate"]] = []
         self.undone_since: Int64[Tensor, "batch candidate"] = torch.zeros(batch, 0, dtype=torch.long)
+        self.committed = torch.zeros(batch, 0, dtype=torch.bool)
         self.first_deviation = torch.full((batch,), -1)
         self.labelled, self.misbinds = torch.zeros(2, batch, dtype=torch.bool)
         self.errors: dict[int, list[Error]] = {}
@@ -83,6 +85,7 @@ class _Tracer:
         since = _widened(self.undone_since, width, -1)
         undone = review.omitted & ~review.wrong & present
         self.undone_since = since.masked_fill(since < 0, now).masked_fill(~undone, -1)
+        self.committed = _widened(self.committed, width, False) | action.commit
         departs = ((deviates(labels, action) | review.wrong) & present).any(1)
         self.first_deviation[departs & (self.first_deviation < 0)] = now
         self.labelled |= (((labels.operation >= 0) | labels.ready) & present).any(1)
@@ -108,9 +111,9 @@ class _Tracer:
             self.errors[row] = [_error(at, erred[at], order.tolist()) for at in microsteps]
 
     def course(self, row: int, outcome: Outcome) -> Course:
-        first = int(self.first_deviation[row])
+        first, committed = int(self.first_deviation[row]), frozenset(self.committed[row].nonzero()[:, 0].tolist())
         labelled, misbinds = bool(self.labelled[row]), bool(self.misbinds[row])
-        return Course(outcome, self.errors[row], labelled, None if first < 0 else first, misbinds)
+        return Course(outcome, self.errors[row], labelled, None if first < 0 else first, committed, misbinds)
 
 
 def _error(microstep: int, erred: Bool[Tensor, " candidate"], order: list[int]) -> Error:

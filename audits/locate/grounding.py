@@ -27,14 +27,13 @@ class Grounder:
 
     Args:
         errors: By row.
-        elsewhere: As a control, bind all the other tokens instead.
 
     Attributes:
         begun: The rows in which that has changed a binding.
     """
 
-    def __init__(self, batch: Subject, oracle: Oracle, errors: Mapping[int, Error], elsewhere: bool) -> None:
-        self.env, self.oracle, self.errors, self.elsewhere = batch.env, oracle, errors, elsewhere
+    def __init__(self, batch: Subject, oracle: Oracle, errors: Mapping[int, Error]) -> None:
+        self.env, self.oracle, self.errors = batch.env, oracle, errors
         self.begun: set[int] = set()
         grounds = errors and _SITE in inner_sites(batch.agent)
         self.interventions: dict[str, Intervention] = {_SITE: self._ground} if grounds else {}
@@ -54,7 +53,7 @@ class Grounder:
             own = entity[row, list(error.candidates)]
             read = graph.target[row, torch.isin(graph.source[row], own) & (graph.weight[row] > 0)]
             stands = torch.isin(entity[row], graph.present[row].nonzero())
-            chosen[row] = stands & (torch.isin(entity[row], torch.cat([own, read])) != self.elsewhere)
+            chosen[row] = stands & torch.isin(entity[row], torch.cat([own, read]))
         return chosen
 
     def _bound(self, side: IndexBinding, entity: Tensor, chosen: Tensor) -> IndexBinding:

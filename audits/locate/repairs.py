@@ -7,14 +7,13 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from tensegra.rollout import Action, Moment, Oracle, Review, Reviewer, Site
+from tensegra.rollout import Action, Moment, Oracle, Reviewer, Site
 from tensegra.rollout.review import Repair, judge, repaired
 from tensegra.runs import Subject
 
 from .errors import Error, trace
 from .grounding import Grounder
-from .playing import PolicyReader
-from .suspects import changed
+from .playing import PolicyReader, play
 
 SUPPLYING = (Repair.BIND, Repair.INSERT)
 """These make the oracle's move, which is sure to move the error. So only a rescue shows anything."""
@@ -30,6 +29,8 @@ class Effect:
     """It rescued the episode, or its first error now comes later."""
     sooner: bool
     """It began at the microstep before the error."""
+    committed: frozenset[int]
+    """The candidates that committed at any time in the replay."""
 
     @property
     def reach(self) -> tuple[bool, bool, tuple[int, int]]:
@@ -38,27 +39,18 @@ class Effect:
 
 
 def try_repairs(
-    batch: Subject,
-    oracle: Oracle,
-    trials: Mapping[int, tuple[Error, Repair]],
-    *,
-    sooner: bool = False,
-    elsewhere: bool = False,
+    batch: Subject, oracle: Oracle, trials: Mapping[int, tuple[Error, Repair]], *, sooner: bool = False
 ) -> dict[int, Effect]:
     """Make each row's repair at its error, and let the agent decide all else.
 
-    Where a problem's right move had not been named, naming it moves the first error on, though the gate may then stay
-    shut: the oracle too commits only a move whose dry run has been shown.
-
     Args:
         sooner: Begin at the microstep before. It must still move the error from where that was.
-        elsewhere: As a control, make it at the first other deviation that it would change. Rows with none are left out.
     """
     if not trials:
         return {}
     ungrounded = {row: error for row, (error, repair) in trials.items() if repair is Repair.GROUND}
-    grounder = Grounder(batch, oracle, ungrounded, elsewhere)
-    mender = _Mender(batch, oracle, {row: trials[row] for row in trials if row not in ungrounded}, sooner, elsewhere)
+    grounder = Grounder(batch, oracle, ungrounded)
+    mender = _Mender(batch, oracle, {row: trials[row] for row in trials if row not in ungrounded}, sooner)
     interventions = grounder.interventions | mender.reader.interventions
     interventions[Site.PROPOSAL] = mender
     courses = trace(batch, oracle, 1, interventions, {row: error for row, (error, _) in trials.items()})
@@ -68,59 +60,76 @@ def try_repairs(
         # With labels alone an error is any deviation, and whatever removed the first would move it.
         later = isinstance(oracle, Reviewer) and first is not None and first.when > trials[row][0].when
         later &= trials[row][1] not in SUPPLYING
-        effects[row] = Effect(rescued, None if rescued else first, rescued or later, sooner)
+        effects[row] = Effect(rescued, None if rescued else first, rescued or later, sooner, courses[row].committed)
     return effects
 
 
+def decisive(batch: Subject, oracle: Oracle, errors: Mapping[int, Error]) -> set[int]:
+    """The rows whose outcome turns on what their erring candidates propose.
+
+    The oracle takes over at the error, and must succeed. It must fail when those candidates keep the agent's proposals,
+    although it still works their gates.
+    """
+
+    def succeeds(*, own_proposals: bool) -> Bool[Tensor, " batch"]:
+        def take_over(action: Action, moment: Moment) -> Action:
+            begun, kept = torch.zeros(2, *action.commit.shape, dtype=torch.bool)
+            for row, error in errors.items():
+                if moment.microstep >= error.microstep:
+                    begun[row], kept[row, list(error.candidates)] = True, own_proposals
+            taught = oracle.labels(moment.state).action()
+            taught = _merged(taught, replace(action, commit=taught.commit), kept)
+            return _merged(action, taught, begun, stops=begun)
+
+        return play(batch, {Site.PROPOSAL: take_over})["success"] >= 1
+
+    if not errors:
+        return set()
+    turns = succeeds(own_proposals=False) & ~succeeds(own_proposals=True)
+    return {row for row in errors if turns[row]}
+
+
 class _Mender:
-    """An intervention on the proposal. Where the oracle would first wait or check, a repair lasts until it decides."""
+    """An intervention on the proposal. Where the oracle would first wait or check, a repair lasts until it decides.
+
+    A gate that is repaired waits for the agent's own proposal to be right, and so may never open.
+    """
 
     def __init__(
-        self, batch: Subject, oracle: Oracle, trials: Mapping[int, tuple[Error, Repair]], sooner: bool, elsewhere: bool
+        self, batch: Subject, oracle: Oracle, trials: Mapping[int, tuple[Error, Repair]], sooner: bool
     ) -> None:
-        self.oracle, self.spec, self.trials, self.elsewhere = oracle, batch.env.spec, trials, elsewhere
+        self.oracle, self.spec, self.trials = oracle, batch.env.spec, trials
         self.reader, self.sooner = PolicyReader(batch), sooner
         self.begun: dict[int, Tensor] = {}
         """By row, the candidates that are still under repair."""
 
     def __call__(self, action: Action, moment: Moment) -> Action:
-        rows = [row for row in self.trials if moment.live[row] and self._is_due(row, moment.microstep)]
-        if not rows:
+        for row, (error, _) in self.trials.items():
+            if moment.live[row] and moment.microstep == error.microstep - self.sooner:
+                self.begun[row] = torch.tensor(error.candidates)
+        if not (rows := [row for row, own in self.begun.items() if moment.live[row] and len(own)]):
             return action
         review, result = judge(self.oracle, moment.state, action), action
         for repair in {self.trials[row][1] for row in rows}:
             mended = repaired(self.oracle, self.spec, moment.state, action, repair, self.reader.policy)
-            changes, here = changed(action, mended, review), torch.zeros_like(action.commit)
+            here = torch.zeros_like(action.commit)
+            lasts = here.clone() if review.unsettled is None else review.unsettled
+            if repair is Repair.COMMIT:
+                held = mended.commit & ~action.commit & judge(self.oracle, moment.state, mended).wrong
+                mended, lasts = replace(mended, commit=mended.commit & ~held), lasts | held
             for row in (row for row in rows if self.trials[row][1] is repair):
-                if row not in self.begun and len(first := self._first(row, moment, review, changes)):
-                    self.begun[row] = first
-                if (own := self.begun.get(row)) is not None:
-                    here[row, own] = True
-                    self.begun[row] = own[:0] if review.unsettled is None else own[review.unsettled[row, own]]
-            result = _merged(result, mended, here, review)
+                here[row, own := self.begun[row]] = True
+                self.begun[row] = own[lasts[row, own]]
+            result = _merged(result, mended, here, review.stops)
         return result
 
-    def _is_due(self, row: int, microstep: int) -> bool:
-        if row in self.begun:
-            return len(self.begun[row]) > 0
-        return self.elsewhere or microstep == self.trials[row][0].microstep - self.sooner
 
-    def _first(self, row: int, moment: Moment, review: Review, changes: Bool[Tensor, "batch candidate"]) -> Tensor:
-        """The candidates at which the repair begins now."""
-        error = self.trials[row][0]
-        erring = torch.isin(torch.arange(changes.shape[1]), torch.tensor(error.candidates))
-        if not self.elsewhere:
-            return erring.nonzero()[:, 0]
-        wrong, omitted = review.wrong[row], review.omitted[row]
-        same = erring & (omitted | (moment.microstep == error.microstep))  # An omission that goes on is still one.
-        others = (wrong | omitted) & ~same & changes[row]
-        return (others if moment.present is None else others & moment.present[row]).nonzero()[:, 0]
-
-
-def _merged(action: Action, mended: Action, here: Bool[Tensor, "batch candidate"], review: Review) -> Action:
+def _merged(
+    action: Action, mended: Action, here: Bool[Tensor, "batch candidate"], stops: Tensor | None = None
+) -> Action:
     stop, versions = action.stop, action.versions
-    if stop is not None and mended.stop is not None and review.stops is not None:
-        stop = mended.stop.where((here & review.stops).any(1), stop)
+    if stop is not None and mended.stop is not None and stops is not None:
+        stop = mended.stop.where((here & stops).any(1), stop)
     operands = mended.operands.where(here[..., None], action.operands)
     return replace(
         action,

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from tensegra.rollout import Action, Decision, Microstep, Oracle, Review
+from tensegra.rollout import Action, Decision, Intervention, Microstep, Oracle, Review
 from tensegra.rollout.review import Repair, judge, repaired
 from tensegra.runs import Subject
 
@@ -56,7 +56,9 @@ class _AllSeenError(Exception):
     """Ends a replay that has nothing more to show."""
 
 
-def examine(batch: Subject, oracle: Oracle, errors: Mapping[int, Error]) -> dict[int, Suspects]:
+def examine(
+    batch: Subject, oracle: Oracle, errors: Mapping[int, Error], interventions: Mapping[str, Intervention] | None = None
+) -> dict[int, Suspects]:
     """Play again, and look at each row's error as it is made."""
     found: dict[int, Suspects] = {}
 
@@ -85,7 +87,7 @@ def examine(batch: Subject, oracle: Oracle, errors: Mapping[int, Error]) -> dict
             raise _AllSeenError
 
     with suppress(_AllSeenError):
-        play(batch, watch=watch)
+        play(batch, interventions, watch)
     return found
 
 

@@ -129,7 +129,10 @@ def _enclosing(state: ProgramState, informed: Bool[Tensor, "batch token"]) -> In
 
 
 def blame(state: ProgramState) -> Blame:
-    """The commits that made the answer wrong. With no wrong value to follow, what kept the answer from coming."""
+    """The commits that made the answer wrong. With no wrong value to follow, what kept the answer from coming.
+
+    Within a microstep a node comes before those that it reads, since it is what demands them.
+    """
     since, undone = torch.full_like(state.layout.node, -1), torch.zeros_like(state.tokens.present)
     demand, result = state.demand, state.tokens.symbol == Symbol.RESULT
     for row, ending in enumerate(state.ending.tolist()):
@@ -142,7 +145,7 @@ def blame(state: ProgramState) -> Blame:
             since[row, missing] = 0
             given_up = bool(ending != Ending.NO_ANSWER or state.stats.idle[row] >= _GIVEN_UP)
             undone[row] = (missing & given_up) | result[row]  # To stop is right once the answer is due.
-    return Blame(since, undone)
+    return Blame(since, undone, since.shape[1] - state.layout.node)
 
 
 def _wrong_commits(state: ProgramState, row: int) -> dict[int, int]:

@@ -23,6 +23,7 @@ from tensegra.symbolic.functions import Effect, same
 from tensegra.symbolic.graph_store import Edges, GraphStore, Mask, Objects
 from tensegra.symbolic.rewriting import edits
 from tensegra.symbolic.store import Indices
+from tensegra.workspace import Policy
 
 
 class _Effects(NamedTuple):
@@ -57,9 +58,8 @@ class ProblemReviewer:
             self._orders[example.origin] = _postorder(example)
 
     def labels(self, state: ProblemState) -> Labels:
-        """A call that would be refused is ready only at a node that has had a dry run, as in training."""
-        labels, theirs = self._reference(state)
-        return replace(labels, ready=labels.ready & torch.from_numpy(theirs.done | (state.offers.move > WAIT)))
+        """The derivation's calls, as if every node had been shown the dry run of its move."""
+        return self._reference(state)[0]
 
     def review(self, state: ProblemState, action: Action) -> Review:
         (labels, theirs), ours = self._reference(state), self._effects(state, action)
@@ -68,7 +68,7 @@ class ProblemReviewer:
         if self._edits:
             # A call keeps its node from being consumed. If one that was due takes an idle node, the fault is there.
             called = action.commit.numpy() & (named == due)
-            taking = wrong & called & self.labels(state).ready.numpy()
+            taking = wrong & called & labels.ready.numpy()
             wrong = (wrong & ~taking) | _reached(before.edges, taking, labels.ready.numpy() & ~called)
         omitted = _differ(state, ours, theirs, theirs.done & ~ours.done)
         # A move must be named before its dry run is shown, so to name it for the first time is no omission.
@@ -96,7 +96,14 @@ class ProblemReviewer:
         return Blame(torch.from_numpy(blamed).long() - 1, torch.from_numpy(blamed), torch.from_numpy(order))
 
     def repaired(self, state: ProblemState, action: Action, repair: Repair, policy: Any) -> Action:
-        """A move is one choice: its operands are wrong if its operation is right, and else its operation is."""
+        """A move is one choice: its operands are wrong if its operation is right, and else its operation is.
+
+        A node that is made to commit cannot rest, so it makes the call that its own policy likes best.
+        """
+        if repair is Repair.COMMIT and isinstance(policy, Policy):
+            calls = policy.operation.detach().cpu()[..., WAIT + 1 :].argmax(-1) + WAIT + 1
+            resting = (action.operation <= WAIT) & self.labels(state).ready
+            action = replace(action, operation=calls.where(resting, action.operation))
         if repair not in (Repair.OPERATION, Repair.OPERANDS, Repair.BIND):
             return relabelled(self.labels(state), self._env.spec, action, repair)
         labels, function = self._reference(state)[0], torch.from_numpy(self._env.moves.function)

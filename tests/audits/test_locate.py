@@ -124,17 +124,22 @@ def test_a_decision_that_is_wrong_in_both_operation_and_operands_is_unexplained(
     assert {effect["first_error"] for effect in found["repairs"].values()} == {found["microstep"]}
 
 
-def test_one_mistake_at_two_places_is_one_fault_and_two_mistakes_at_once_are_none():
+def test_one_mistake_at_two_places_is_one_fault_and_of_two_mistakes_at_once_the_first_is_named():
     source = "(9 - 2) * (8 / 4)"
     found = located(source, lambda action, state, _: flipped(action, state, Symbol.SUB, Symbol.DIV))
     assert (found["fault"], len(found["candidates"]), found["rescued"]) == ("wrong_operand", 2, True)
     found = located(source, lambda action, state, _: added(flipped(action, state, Symbol.SUB), state, Symbol.DIV))
-    assert (found["fault"], set(found["repairs"])) == ("unexplained", {"operation", "operands"})
+    assert (found["fault"], found["did"], found["same_microstep"]) == ("wrong_operation", "add(8, 4)", True)
+    assert not found["repairs"]["operands"]["accepted"]
 
 
-def test_the_same_repair_at_a_harmless_deviation_is_refused():
-    found = located("(1 + 2) - 7", lambda action, state, _: flipped(action, state, Symbol.ADD, Symbol.SUB))
-    assert found["elsewhere"] == {"accepted": False, "rescued": False, "first_error": found["microstep"]}
+@pytest.mark.parametrize(("wrong_until", "fault"), [(5, "never_commits"), (99, "never_binds")])
+def test_a_repaired_gate_waits_for_the_agents_own_proposal_to_be_right(wrong_until, fault):
+    def edit(action, state, microstep):
+        return edited(action, state, [withheld, flipped] if microstep < wrong_until else [withheld], Symbol.SUB)
+
+    found = located("(1 + 2) - 7", edit)
+    assert (found["fault"], found["microstep"], found["proposed"]) == (fault, 3, "sub(7, n1)")
 
 
 def test_commits_that_use_up_the_budget_are_needless():
@@ -199,7 +204,8 @@ def test_a_supplied_step_counts_only_if_it_rescues():
     assert (found["fault"], found["repairs"]["bind"]["first_error"]) == ("unexplained", found["microstep"] + 1)
 
 
-def test_an_operand_that_is_bound_to_nothing_is_ungrounded_and_no_other_token_is_to_blame():
+@pytest.mark.parametrize("gate_shut", [False, True])
+def test_an_operand_that_is_bound_to_nothing_is_ungrounded(gate_shut):
     env = ProgramEnv(ProgramConfig(distractors=0))
     env._draw = lambda episodes: [parse("(1 + 2) * 5")] * len(episodes)
     agent = load_checkpoint("builtin:program").agent(env)
@@ -212,7 +218,7 @@ def test_an_operand_that_is_bound_to_nothing_is_ungrounded_and_no_other_token_is
 
     def cautious(observation, memory, context, act=agent.act):
         decision = act(observation, memory, context)
-        commit = decision.action.commit & (decision.action.operands[..., 0] >= 0)
+        commit = decision.action.commit & (decision.action.operands[..., 0] >= 0) & (not gate_shut)
         return replace(decision, action=replace(decision.action, commit=commit))
 
     agent.grounding.register_forward_hook(unbind)
@@ -220,7 +226,7 @@ def test_an_operand_that_is_bound_to_nothing_is_ungrounded_and_no_other_token_is
     found = locate(env, agent).details[0]
     assert (found["fault"], found["oracle"], found["rescued"]) == ("ungrounded", "add(1, 2)", False)
     assert [name for name, effect in found["repairs"].items() if effect["accepted"]] == ["ground"]
-    assert not found["elsewhere"]["accepted"]
+    assert found["gate_shut"] == gate_shut
 
 
 def test_a_time_out_is_not_put_down_to_the_agent():

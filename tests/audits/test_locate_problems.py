@@ -12,11 +12,11 @@ from tensegra import InputError
 from tensegra.agents import OracleAgent
 from tensegra.audits import LocateAudit
 from tensegra.problems import DerivationEnv, Problem, ProblemEnv
-from tensegra.rollout import Action, Contract, Decision, Episodes
+from tensegra.rollout import Action, Contract, Decision, Episodes, Site
 from tensegra.rollout.review import Repair
 from tensegra.runs import Subject, run_audit
 from tensegra.symbolic import Adds, Consumed
-from tensegra.workspace import JointPolicy
+from tensegra.workspace import JointPolicy, LocalGate, Policy
 
 
 def add(a: int, b: int) -> int:
@@ -95,7 +95,6 @@ def test_with_no_teacher_a_searched_derivation_is_the_reference(formulas, order,
     assert findings.notes["search"]["derived"] == 4
     # The same mistake came earlier at the spare node, where it did no harm.
     assert {found["name"].partition(":")[0] for found in findings.details.values()} == {"#[top]"}
-    assert findings.metrics["control/other_place"].mean == 0
 
 
 @pytest.mark.parametrize("order", ["left, right", "right, left"])
@@ -143,6 +142,44 @@ def test_of_unlike_errors_at_one_microstep_only_the_first_nodes_repair_counts(pa
     assert (faults(findings), findings.metrics["same_microstep"].mean) == ({"wrong_operand"}, 1)
     # The other repair mends `@`, which is as much to blame, and leaves the first error where it was.
     assert (findings.metrics["control/other_repair"].mean, findings.metrics["control/other_repair"].n) == (0, 4)
+
+
+@pytest.mark.parametrize(("sign", "fault"), [(1, "wrong_operation"), (0, "unexplained")])
+def test_a_move_behind_a_shut_gate_is_to_blame_only_if_the_outcome_turns_on_it(sign, fault):
+    def scaled(a: int, b: int) -> int:
+        return sign * a * b
+
+    def draw(seed):
+        graph = formula(seed)
+        graph.nodes["top"]["answer"] = scaled(*(graph.nodes["c"]["value"], sum(graph.nodes[n]["value"] for n in "ab")))
+        return graph
+
+    def teacher(graph):
+        due = "sum" if graph.nodes["sum"]["value"] is None else "top"
+        return {} if graph.nodes[due]["computed"] else {due: (add if due == "sum" else scaled, *graph[due])}
+
+    env = ProblemEnv(problem(draw, [add, subtract, scaled], teacher=teacher))
+    findings = locate(env, Habitual(env, {"@": ("subtract(left, right)", None)}))
+    assert (faults(findings), findings.metrics["rescued"].mean) == ({fault}, 0)
+    assert all(one.get("gate_shut", True) for one in findings.details.values())
+
+
+@pytest.mark.parametrize(("liked", "right"), [("add(left, right)", True), ("subtract(left, right)", False)])
+def test_a_resting_node_that_is_made_to_commit_makes_its_own_favourite_call(formulas, liked, right):
+    class Resting(Habitual):
+        sites = (Site.POLICY,)
+
+        def act(self, state, memory, context):
+            present = torch.from_numpy(state.store.present)
+            logits = torch.zeros(*present.shape, len(formulas.spec.operations))
+            logits[..., 0], logits[..., formulas.spec.operations.index(liked)] = 2, 1
+            gate = LocalGate(-present.float(), present)
+            policy = Policy(present, logits, torch.zeros(logits.shape[2], 0, dtype=torch.bool), gate)
+            return Decision(context.site(Site.POLICY, policy).choose()[0], policy=policy)
+
+    found = locate(formulas, Resting(formulas, {})).details[0]
+    assert found["repairs"]["commit"]["accepted"] == right
+    assert found["fault"] == ("never_commits" if right else "wrong_operation")
 
 
 class Fickle(Habitual):
