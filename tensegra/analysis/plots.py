@@ -3,6 +3,7 @@
 Every label is plain text, and nothing needs a display or changes global state.
 """
 
+import atexit
 import base64
 import html
 import io
@@ -12,12 +13,17 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from textwrap import fill
 from typing import Any, cast
 
-from matplotlib import colormaps, style
+from fontTools import subset
+from matplotlib import colormaps, font_manager, style
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from PIL import Image
 
 from tensegra.analysis.panels import Clouds, Grid, Lines, Rows, draw_clouds, draw_grid, draw_lines, draw_rows, per_seed
@@ -28,6 +34,7 @@ _ROW, _CHARACTER, _CELL, _PAGE, PHONE = 0.17, 0.066, 0.42, 10.5, 3.6
 """Inches."""
 _LONGEST_LABEL, _PHONE_LABEL = 60, 20
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+_COMMON = frozenset(map(chr, [*range(0x100), *range(0x391, 0x3CA)])) | set("–—‘’“”…←→−≤≥")
 _STYLE = {
     "text.parse_math": False,
     "axes.formatter.useoffset": False,
@@ -74,7 +81,7 @@ class Plot:
         svg, pdf = io.StringIO(), io.BytesIO()
         with self._figure() as figure:
             _settled(figure).savefig(svg, format="svg", metadata=_NO_METADATA)
-            figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+            _in_small_font(figure).savefig(pdf, format="pdf", metadata={"CreationDate": None})
         return svg.getvalue(), pdf.getvalue()
 
     def narrow_svg(self) -> str:
@@ -146,6 +153,30 @@ def _settled(figure: Figure) -> Figure:
         engine.execute(figure)
         figure.set_layout_engine(None)
     return figure
+
+
+def _in_small_font(figure: Figure) -> Figure:
+    """A PDF embeds the glyphs that it uses, and cutting them from all 6,000 of the font takes longer than drawing."""
+    texts = figure.findobj(Text)
+    if all(_COMMON.issuperset(text.get_text()) for text in texts):
+        for text in texts:
+            text.get_fontproperties().set_file(_common_glyphs(font_manager.findfont(text.get_fontproperties())))
+    return figure
+
+
+@cache
+def _common_glyphs(font_file: str) -> Path:
+    """A temporary file of the font with those characters alone."""
+    folder = TemporaryDirectory(ignore_cleanup_errors=True)
+    atexit.register(folder.cleanup)
+    options = subset.Options(glyph_names=True, recommended_glyphs=True)
+    options.drop_tables += ["FFTM", "MATH"]
+    with subset.load_font(font_file, options) as font:
+        cutter = subset.Subsetter(options)
+        cutter.populate(text="".join(_COMMON))
+        cutter.subset(font)
+        font.save(file := Path(folder.name, Path(font_file).name))
+    return file
 
 
 def _of_rows(panels: Sequence[Rows], columns: int, narrow: bool) -> Figure:

@@ -1,13 +1,17 @@
 """The page and its files, and the page in a headless browser."""
 
+import io
+import re
+import zlib
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from urllib.request import urlopen
 
 import pytest
+from fontTools.ttLib import TTFont
 
-from tensegra.analysis import Interval
+from tensegra.analysis import Interval, plots
 from tensegra.analysis.episode_viewer import ReplayOptions
 from tensegra.analysis.panels import Grid, Lines, Row, Rows
 from tensegra.analysis.plots import Plot
@@ -98,6 +102,24 @@ def test_each_plot_has_a_pdf_and_a_csv_and_each_table_its_latex(files):
     assert files["report/x.csv"].decode().splitlines()[1].startswith("'=$")
     assert files["report.html"].count(b"<table") == sum(name.endswith(".tex") for name in files) == 5
     assert b"://" not in files["report.html"]
+
+
+@pytest.mark.parametrize("title", ["Loss ≤ β", "Потеря"])
+def test_a_pdf_has_the_glyphs_that_the_whole_font_would_give(title, monkeypatch):
+    def embedded():
+        pdf = Plot("loss", "", [Lines(title, "update", {"AV": {1: 0.0, 2: -1.0}})]).svg_and_pdf()[1]
+        streams = re.findall(rb"/Length1 .*?stream\n(.*?)endstream", pdf, re.DOTALL)
+        fonts = [TTFont(io.BytesIO(zlib.decompress(stream))) for stream in streams]
+        return {
+            name: (width, font["glyf"][name].getCoordinates(font["glyf"]))
+            for font in fonts
+            for name, width in font["hmtx"].metrics.items()
+        }
+
+    quickly = embedded()
+    monkeypatch.setattr(plots, "_in_small_font", lambda figure: figure)
+    assert quickly == embedded()
+    assert len(quickly) > 15
 
 
 def test_a_line_of_one_point_is_drawn_as_a_row():
