@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
@@ -117,6 +118,16 @@ def test_shared_composition_equals_hydras_own():
         for line in map(str.split, lines):
             expected = OmegaConf.to_container(hydra.compose("train", for_hydra("train", line)), resolve=True)
             assert resolve(composer.config(line)) | {"objective": None} == expected
+
+
+def test_a_structured_config_keeps_its_types_though_its_class_cannot_be_imported(monkeypatch):
+    @dataclass
+    class Extra:
+        size: int = 1
+
+    monkeypatch.setitem(ConfigStore.instance().repo, "structured", {})
+    ConfigStore.instance().store("local", Extra, group="structured")
+    assert compose("train", ["+structured=local", "structured.size='2'"])["structured"] == {"size": 2}
 
 
 def test_a_later_command_gets_no_value_or_time_of_an_earlier_one_and_sees_an_edited_config(tmp_path):
