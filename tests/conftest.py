@@ -8,11 +8,12 @@ import torch
 from hypothesis import settings
 
 from tensegra import registry
+from tensegra.cli.main import spare_the_collector
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("quick")
 torch.set_num_threads(1)
-gc.set_threshold(50_000)  # As the command does.
+spare_the_collector()
 logging.getLogger().addHandler(logging.NullHandler())  # Or a library may add its own, which prints in later tests.
 
 

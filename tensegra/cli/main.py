@@ -1,5 +1,6 @@
 """Finding a verb, and reporting a user's mistake."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Sequence
@@ -34,8 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if verb == "--version":
         print(version("tensegra"))
         return 0
-    # At Python's own threshold, the collector spends a tenth of a job in walking torch's modules.
-    gc.set_threshold(50_000)
+    spare_the_collector()
     try:
         if verb not in verbs:
             raise InputError(f"unknown verb {verb!r}; choose from {', '.join(sorted(verbs))}")
@@ -45,6 +45,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+@cache
+def spare_the_collector() -> None:
+    """Left to itself, the garbage collector walks torch's modules for a tenth of a job, and for a second at exit."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 @cache

@@ -28,6 +28,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from tensegra.arguments import TARGET
 from tensegra.cli.composition import explained
 from tensegra.cli.leases import lease
+from tensegra.cli.main import spare_the_collector
 from tensegra.errors import InputError
 from tensegra.registry import Kind, factory_of
 from tensegra.runs.files import check_not_a_file, write_atomically
@@ -119,6 +120,8 @@ class TaskFunction:
 
     def __call__(self, config: DictConfig) -> None:
         name, settings = HydraConfig.get().sweep.subdir, OmegaConf.to_container(config, resolve=True)
+        if not self.in_process:
+            spare_the_collector()
         if self.parent is not None:
             follow(self.parent)
         for variable, value in self.environment.items():
