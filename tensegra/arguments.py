@@ -135,7 +135,7 @@ def _signature(factory: Callable[..., Any], eval_str: bool = False) -> list[insp
     if not isinstance(factory, type):
         return list(inspect.signature(factory, eval_str=eval_str).parameters.values())
     own: list[inspect.Parameter] = []
-    for initialiser in (vars(base)["__init__"] for base in factory.__mro__ if "__init__" in vars(base)):
+    for initialiser in (vars(base)["__init__"] for base in factory.__mro__[:-1] if "__init__" in vars(base)):
         listed, names = _signature(initialiser, eval_str)[1:], {p.name for p in own if p.kind not in _VARIADIC}
         if not names:
             own = listed

@@ -10,12 +10,14 @@
   until the next command on its folder, and its figures are at most five seconds old.
 """
 
+import os
 import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -111,13 +113,20 @@ def attempt(folder: Path, meter: Meter, command: Sequence[str], device: str, set
 
 def _tree() -> tuple[float, int]:
     """CPU seconds, with those of descendants that have ended, and resident bytes."""
-    cpu, memory, own = 0.0, 0, psutil.Process()
-    for process in (own, *own.children(recursive=True)):
+    cpu, memory = 0.0, 0
+    for process in _family(os.getpid(), frozenset(psutil.pids())):
         with suppress(psutil.Error):  # It has just ended.
             times = process.cpu_times()
             cpu += times.user + times.system + times.children_user + times.children_system
             memory += process.memory_info().rss
     return cpu, memory
+
+
+@lru_cache(maxsize=1)
+def _family(pid: int, everyone: frozenset[int]) -> tuple[psutil.Process, ...]:
+    """A process and its descendants. That asks `everyone` for its parent, so it is kept until one comes or goes."""
+    own = psutil.Process(pid)
+    return own, *own.children(recursive=True)
 
 
 def _high_water() -> int:
