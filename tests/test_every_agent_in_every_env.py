@@ -49,7 +49,8 @@ def make(name, **options):
 @pytest.mark.parametrize("env", ENVS)
 def test_only_the_agents_name_changes(env, agent, tmp_path):
     """Train, reload, and play the same episodes again, in batches of another size."""
-    options = " ".join(f"env.{key}={json.dumps(value, separators=',:')}" for key, value in ENVS[env].items())
+    short = ENVS[env] | {"max_steps": 6}  # An agent that has learned nothing plays on to the limit.
+    options = " ".join(f"env.{key}={json.dumps(value, separators=',:')}" for key, value in short.items())
     assert main(f"train env={env} {options} agent={agent} {BRIEFLY} episodes=4 out=first".split()) == 0
     trust = ["trust_code=true"] * (env == "problem")
     assert main(["eval", "checkpoint=first/checkpoint", "episodes=4", "batch_size=3", "out=again", *trust]) == 0
