@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tensegra import InputError
 from tensegra.analysis import Figure, measure
-from tensegra.batches import take
+from tensegra.batches import move, take
 from tensegra.options import check_choice
 from tensegra.rollout import Env, Episodes, Intervention, Moment, Tap
 from tensegra.rollout.evaluation import batch_size_of
@@ -103,7 +103,8 @@ class HeadsAudit:
         taps = taps_of(subject.agent)
         chosen = self._chosen(taps)
         means = {one.site: _Mean(wanted=self.method == "mean" and one.kind == "head") for one in chosen}
-        intact = replace(subject, must_apply=False).play({site: mean.add for site, mean in means.items()}, narrow=True)
+        adding = {site: mean.add for site, mean in means.items()}
+        intact = replace(subject, must_apply=False).play(adding, narrow=True, on_device=True)
         notes: dict[str, Any] = {"method": self.method}
         if unpassed := [site for site, mean in means.items() if not mean.count]:
             notes["never_passed"] = unpassed
@@ -121,7 +122,9 @@ class HeadsAudit:
         else:
             ablations = self._ablations(subject, {one.site: taps[one.site] for one in chosen}, means)
             records = {INTACT: intact}
-            records |= {name: subject.play(_only(some, ablations), narrow=True) for name, some in conditions.items()}
+            # Donors are drawn on the host.
+            play = partial(subject.play, narrow=True, on_device=self.method != "resample")
+            records |= {name: play(_only(some, ablations)) for name, some in conditions.items()}
         figures = compare(records, SOURCE if self.method == "restore" else INTACT)
         verdict = self._verdict(records, figures, notes)
         maps = self._maps(chosen, endpoints(intact)[0])
@@ -170,9 +173,12 @@ class HeadsAudit:
             usable.logical_or_((kept[site].over(rows, moment) != rows).flatten(1).any(1).cpu())
             return value
 
-        records = {giver: runs[giver].play(kept), taker: runs[taker].play({x: partial(differs, x) for x in kept})}
+        records = {
+            giver: runs[giver].play(kept, on_device=True),
+            taker: runs[taker].play({x: partial(differs, x) for x in kept}),
+        }
         patches = {site: one.over for site, one in kept.items()}
-        patched = {name: runs[taker].play(_only(some, patches)) for name, some in conditions.items()}
+        patched = {name: runs[taker].play(_only(some, patches), on_device=True) for name, some in conditions.items()}
         return {INTACT: records[INTACT] | {_USABLE: usable}, SOURCE: records[SOURCE], **patched}
 
     def _verdict(self, records: Records, figures: Mapping[str, Figure], notes: Mapping[str, Any]) -> str:
@@ -234,11 +240,10 @@ def _only(chosen: Iterable[Channel], replacements: Mapping[str, Replacement]) ->
 
     def replaced(site: str, value: Any, moment: Moment) -> Any:
         rows, put = rows_of(value, moment)
-        here = places[site]
-        new = replacements[site](rows, moment)[:, :, here].where(
-            spread(real_rows(rows, moment), rows), rows[:, :, here]
+        here = move(torch.tensor([place in places[site] for place in range(rows.shape[2])]), rows.device)
+        return put(
+            replacements[site](rows, moment).where(spread(real_rows(rows, moment)[..., None] & here, rows), rows)
         )
-        return put(rows.index_copy(2, torch.tensor(here, device=rows.device), new))
 
     return {site: partial(replaced, site) for site in places}
 
@@ -250,20 +255,20 @@ class _Mean:
     """
 
     def __init__(self, *, wanted: bool) -> None:
-        self.wanted, self.count, self._total = wanted, 0, torch.zeros((), dtype=torch.double)
+        self.wanted, self.count, self._total = wanted, torch.tensor(0), torch.zeros((), dtype=torch.double)
 
     def add(self, value: Any, moment: Moment) -> Any:
         rows, _ = rows_of(value, moment)
         real = real_rows(rows, moment)
         if self.wanted:
-            if self.count and rows.shape[2:] != self._total.shape:
+            if self._total.ndim and rows.shape[2:] != self._total.shape:
                 raise InputError("its heads change in size, and so have no mean; choose another method")
-            self._total = self._total + rows[real].sum(0, dtype=torch.double)
-        self.count += int(real.sum())
+            self._total = self._total + rows.where(spread(real, rows), 0).sum((0, 1), dtype=torch.double)
+        self.count = self.count + real.sum()
         return value
 
     def replacing(self, rows: Rows, moment: Moment) -> Rows:
-        return (self._total / self.count).to(rows).expand_as(rows)
+        return (self._total / self.count).to(rows.dtype).expand_as(rows) if self.wanted else torch.zeros_like(rows)
 
 
 def _donor_pool(subject: Subject) -> Episodes:

@@ -36,7 +36,11 @@ class ReturnsAudit:
         conditions: dict[str, Intervention] = {INTACT: shuffler.record, "drop": drop, "shuffle": shuffler.deal}
         if isinstance(env, ReturnsVariants):
             conditions["wrong_value"] = lambda returns, _: env.falsify(returns)
-        records = {name: subject.play({Site.EVENT: change}) for name, change in conditions.items()}
+        on_host = INTACT, "shuffle"  # The shuffler keeps its returns by episode and candidate, in Python.
+        records = {
+            name: subject.play({Site.EVENT: change}, on_device=name not in on_host)
+            for name, change in conditions.items()
+        }
         if harms := changes(records, -1):
             return Findings(records, compare(records), f"The agent uses its returns: it loses {harms}.")
         verdict = f"No corruption of the returns clearly harms the agent ({baseline(records)})."

@@ -12,6 +12,7 @@ from rich.text import Text
 from tqdm import tqdm
 
 from tensegra.rollout import Microstep
+from tensegra.rollout.loop import POLL_EVERY
 from tensegra.runs.procedure import read_procedure
 
 
@@ -34,9 +35,17 @@ def progress(label: str, total: int | None) -> Iterator[Callable[..., Any]]:
 
 @contextmanager
 def episode_progress(label: str, total: int | None) -> Iterator[Callable[[Microstep], None]]:
-    """A bar over episodes, as a `watch` for the loop."""
+    """A bar over episodes, as a `watch` for the loop. On a device it moves only when the loop waits anyway."""
+    unread: list[Any] = []
+
+    def watch(step: Microstep) -> None:
+        unread.append(step.ended.sum())
+        if unread[-1].is_cpu or (step.moment.microstep + 1) % POLL_EVERY == 0:
+            update(advance=int(sum(unread)))
+            unread.clear()
+
     with progress(label, total) as update:
-        yield lambda step: update(advance=int(step.ended.sum()))
+        yield watch
 
 
 def show_summary(folder: Path, summary: Mapping[str, Any]) -> None:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
+import torch
 from torch import Tensor
 
 from tensegra.arguments import configure
-from tensegra.batches import take
+from tensegra.batches import CPU, concatenate, take
 from tensegra.cli.console import episode_progress
 from tensegra.cli.jobs import Job, prepare
 from tensegra.errors import InputError
@@ -55,9 +57,12 @@ def evaluate_into(folder: RunFolder, job: Job) -> dict[str, Interval]:
             if counter is not None:
                 counter(step)
 
-        metrics = evaluate(
-            job.env, job.agent, played, batch_size=job.batch_size, halting=job.halting, watch=watch, narrow=True
-        )
+        play = partial(evaluate, job.env, job.agent, batch_size=job.batch_size, halting=job.halting, narrow=True)
+        if counter is None or job.device == CPU or len(played) <= _COUNTED:
+            metrics = play(played, watch=watch, on_device=counter is None)
+        else:  # The counter reads the state on the host, so only the other episodes can stay on the device.
+            counted, others = (take(played, rows) for rows in torch.arange(len(played)).tensor_split([_COUNTED]))
+            metrics = concatenate([play(counted, watch=watch), play(others, watch=advance, on_device=True)])
     folder.record(job.episodes, {"intact": with_repeats_blank(metrics, played, job.episodes)})
     if counter is not None:
         derivations = _derivations(job, played, metrics["success"] == 1)

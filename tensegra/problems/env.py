@@ -211,7 +211,7 @@ class ProblemEnv(PlaysProblem):
         if isinstance(state, ReadoutState) or not all(map(on_tensors, self.problem.functions)):
             return None
         try:
-            for name in ("observe", "step", "metrics"):
+            for name in ("observe", "step", "metrics", "situation", "follow"):
                 if getattr(self, name) != getattr(ProblemEnv, name).__get__(self):
                     raise NeedsHost(f"it has its own `{name}`")
             prices: dict[str, Any] = {"commit_price": self.commit_price, "max_steps": self.max_steps}

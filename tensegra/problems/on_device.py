@@ -1,4 +1,4 @@
-"""A problem's episodes on an accelerator: the twin of `ProblemEnv.observe` and `step`, for tensor operations.
+"""A problem's episodes on an accelerator: the twin of `ProblemEnv.observe`, `step` and `follow`, for tensor operations.
 
 No shape here depends on a value, so the host never waits. Each node has one *rival* for each of its edges, or one if
 it has none. A dry run calls every rival, and a tournament among each node's finds the best.
@@ -13,11 +13,12 @@ from torch import Tensor
 
 from tensegra.batches import CPU, batched, move
 from tensegra.errors import InputError
-from tensegra.problems.moves import OWN, RIVAL, Choice, Moves, Timing
+from tensegra.problems.moves import OWN, RIVAL, WAIT, Choice, Moves, Timing
 from tensegra.problems.observation import CONTENT, RETURN_WIDTH
 from tensegra.problems.offers import LEADING, Offers
 from tensegra.problems.state import ProblemState, scored
-from tensegra.rollout import Action, Observation, Returns, Transition
+from tensegra.rollout import Action, Labels, Observation, Returns, Transition
+from tensegra.rollout.rules import REST
 from tensegra.symbolic import Verdict
 from tensegra.symbolic.graph_store import NOBODY, SEVERAL, Sort, classify, ranges
 from tensegra.symbolic.on_device import TensorOperations, Values, truths
@@ -173,6 +174,15 @@ class ProblemOnDevice:
         )
         after = scored(after, np.ones(len(value), dtype=bool))
         return after, torch.from_numpy(after.accuracy == 1).float()
+
+    def kind(self, state: DeviceState) -> Int64[Tensor, "batch node 2"]:
+        sort = self._sort(state.values)
+        return self._rows(torch.stack([sort, truths(state.values, sort)], 1))
+
+    def follow(self, state: DeviceState, move: Tensor, timing: Tensor, due: Tensor) -> Labels:
+        move = move.where(move >= 0, WAIT if self._price else REST).where(due, REST)
+        come = self._rows(state.shows).gather(2, timing[..., None])[..., 0]
+        return Labels(move, move.new_full((*move.shape, int(self._points)), -1), come & (move > WAIT))
 
     def _dry_run(self, values: Values, moves: Nodes, pointed: Nodes) -> tuple[Values, Nodes, Nodes]:
         """What each node's move gives, which is empty if it does not succeed; its verdict; and its parent."""

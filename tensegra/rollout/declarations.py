@@ -134,6 +134,13 @@ class StaysOnDevice(Protocol):
         """From a state that `reset` gave. None if this batch needs the host."""
 
 
+@runtime_checkable
+class LabelsOnDevice(Protocol):
+    """An `Oracle` that `StaysOnDevice`, and says whether its `labels` takes the states there too, with no wait."""
+
+    labels_on_device: bool
+
+
 def reads_out(env: object) -> TypeGuard[ReadsOut]:
     """Whether it says that it does."""
     return isinstance(env, ReadsOut) and env.reads_out

@@ -28,13 +28,14 @@ def evaluate(
     interventions: Mapping[str, Intervention] | None = None,
     watch: Callable[[Microstep], None] | None = None,
     narrow: bool = False,
+    on_device: bool = False,
     must_apply: bool = True,
 ) -> dict[str, Tensor]:
     """Play the episodes greedily, and give a tensor for each metric, with one value an episode.
 
     The result does not depend on `batch_size`, beyond rounding. By default that is the environment's own `batch_size`,
-    if it has one. `narrow` is as in `rollout`, and is implied when nothing watches or intervenes. Held-out episodes of
-    data that the agent was trained on are refused.
+    if it has one. `narrow` and `on_device` are as in `rollout`, and are implied when nothing watches or intervenes.
+    Held-out episodes of data that the agent was trained on are refused.
 
     An intervention that applies in no episode is an error, unless `must_apply` is false.
     """
@@ -59,6 +60,7 @@ def evaluate(
             interventions=interventions,
             watch=watch,
             narrow=narrow,
+            on_device=on_device,
             must_apply=False,
         )
         coverage.add(played.coverage)

@@ -58,6 +58,7 @@ def at(
         moment.note(failure, False)
         if (steps is not None and moment.microstep not in steps) or (passes is not None and moment.call not in passes):
             return value
+        moment = moment.on_host()
         chosen = moment.live
         if indices is not None:
             chosen = chosen & torch.tensor([episode in indices for episode in moment.episodes.index.tolist()])

@@ -83,13 +83,14 @@ def rollout(
     explore: bool = False,
     training: bool = False,
     narrow: bool = False,
+    on_device: bool = False,
     must_apply: bool = True,
 ) -> Trajectory:
     """Play a batch of episodes to their ends. Gradients flow as the caller's grad mode allows.
 
     With the agent on an accelerator, the host waits for it once a microstep. It need not if the environment
-    `StaysOnDevice`, the halting strategy is built in, and nothing watches or intervenes. The agent may then be called
-    up to `POLL_EVERY - 1` more times after the last episode has ended, to no effect on the result.
+    `StaysOnDevice`, the halting strategy is built in, and whatever watches or intervenes can do so `on_device`. The loop
+    may then take up to `POLL_EVERY - 1` more microsteps, in which no episode is live, to no effect on the result.
 
     Args:
         halting: When an episode stops. By default, when the agent concludes.
@@ -102,6 +103,8 @@ def rollout(
         narrow: Let ended episodes leave the batch, which is faster. Hooks must then tell the rows by `moment.episodes`,
             and the trajectory's state has only the last ones. It takes the CPU, a `Ragged` environment and an agent
             that `Narrows`.
+        on_device: The interventions and `watch` do not need the host. If the episodes stay on the device, all that
+            they are given is there but `moment.episodes`, and a state is that of the environment's `OnDevice`.
         must_apply: Refuse an intervention that never applies. Make it false for one batch of several.
     """
     interventions = interventions or {}
@@ -111,7 +114,7 @@ def rollout(
     there: OnDevice | None = None
     # By its class, since a wrapper that forwards attributes would be bypassed. MPS has no float64 for the scores.
     if device.type not in ("cpu", "mps") and issubclass(type(env), StaysOnDevice) and _built_in(halting):
-        on_host = privileged or interventions or watch is not None
+        on_host = privileged or (not on_device and (interventions or watch is not None))
         there = None if on_host else cast(StaysOnDevice, env).on_device(state, device)
     world, state, home = (env, state, CPU) if there is None else (there, there.state, device)
     live = torch.ones(len(episodes), dtype=torch.bool, device=home)
@@ -160,7 +163,7 @@ def rollout(
             live = live & ~ended
             unpolled.append(state)
             if (microstep + 1) % POLL_EVERY == 0 and not live.any():
-                return _brought_home(env, there, unpolled, microstep + 1, scores.by_episode(), coverage)
+                break
         elif ended.any():
             scores.close(ended, {**env.metrics(state), "truncated": ~transition.terminated})
             live = live & ~ended
@@ -174,6 +177,8 @@ def rollout(
                 halt.narrow(rows)
     if must_apply:
         coverage.check()
+    if there is not None:
+        return _brought_home(env, there, unpolled, microstep + 1, scores.by_episode(), coverage)
     return Trajectory(scores.by_episode(), state, coverage)
 
 

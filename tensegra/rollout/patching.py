@@ -43,6 +43,7 @@ class Recording(Mapping[tuple[int, int], Any]):
         """By episode, microstep and call."""
 
     def __call__(self, value: Any, moment: Moment) -> Any:
+        moment = moment.on_host()
         nest, rows = values.opened(value), moment.live.nonzero()[:, 0]
         values.check_batched(nest, len(moment.live))
         frame = _Frame(type(value), move(take(detach(nest), rows), CPU), _present(moment)[rows])
@@ -83,6 +84,7 @@ class Recording(Mapping[tuple[int, int], Any]):
 
         def patched(value: Any, moment: Moment) -> Any:
             moves: dict[_Frame, list[tuple[int, int]]] = defaultdict(list)
+            moment = moment.on_host()
             rows = moment.live.nonzero()[:, 0]
             for row, episode in zip(rows.tolist(), moment.episodes.index[rows].tolist(), strict=True):
                 source = episode if sources is None else sources.get(episode, -1)

@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+from jaxtyping import Bool, Int64
 from numpy.typing import NDArray
+from torch import Tensor
 
 from tensegra.batches import batched
+from tensegra.rollout.declarations import OnDevice
 from tensegra.rollout.env import Labels
 
 REST = 0
@@ -74,3 +77,20 @@ class FollowsRules(Protocol):
 
         A move of -1 is for a node that waits for the neighbour on which its rule turns.
         """
+
+
+@runtime_checkable
+class FollowsRulesOnDevice(OnDevice, Protocol):
+    """Episodes on an accelerator that rules can label. Of their `Situation`, only the `kind` may change."""
+
+    def kind(self, state: Any) -> Int64[Tensor, "batch node 2"]:
+        """`Situation.kind`."""
+
+    def follow(
+        self,
+        state: Any,
+        move: Int64[Tensor, "batch node"],
+        timing: Int64[Tensor, "batch node"],
+        due: Bool[Tensor, "batch node"],
+    ) -> Labels:
+        """As `FollowsRules.follow`."""

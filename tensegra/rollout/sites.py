@@ -13,7 +13,7 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor, nn
 
-from tensegra.batches import pytree
+from tensegra.batches import CPU, move, pytree
 from tensegra.errors import InputError
 from tensegra.rollout.episodes import Episodes
 from tensegra.rollout.messages import Observation
@@ -61,6 +61,13 @@ class Moment:
     """How often this site has been passed before in this microstep, as when one cell is applied several times."""
     tap: Tap | None = field(default=None, repr=False, compare=False)
     """The `Tap` that this site is, if any, with the names of its heads or relations."""
+
+    def on_host(self) -> "Moment":
+        """With `live` and `present` on the CPU. In a rollout that is `on_device`, the host waits for them."""
+        if self.live.is_cpu:
+            return self
+        live, present = move((self.live, self.present), CPU)
+        return replace(self, live=live, present=present)
 
 
 Intervention = Callable[[Any, Moment], Any]
@@ -136,7 +143,7 @@ class Passage:
             return value
         moment = replace(self.moment, note=partial(self.coverage.note, str(site)), call=self._calls[site], tap=tap)
         if (present := declared_rows()) is not None:
-            moment = replace(moment, present=present.cpu())
+            moment = replace(moment, present=present.to(moment.live.device))
         moment.note(_UNPASSED, True)
         self._calls[site] += 1
         # A copy, since the value may be a view of the weights or of the state, and an intervention may write in place.

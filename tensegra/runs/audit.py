@@ -27,7 +27,7 @@ class Subject:
     halting: Strategy | None = None
     batch_size: int | None = None
     progress: Callable[[Microstep], None] | None = None
-    """Shown every microstep that is played, to move a progress bar."""
+    """Shown every microstep that is played, to move a progress bar. It may be one that is `on_device`."""
     must_apply: bool = True
     """Whether an intervention that never applies is an error. In a few of an audit's episodes, it need not be."""
 
@@ -37,11 +37,12 @@ class Subject:
         watch: Callable[[Microstep], None] | None = None,
         *,
         narrow: bool = False,
+        on_device: bool = False,
     ) -> dict[str, Tensor]:
         """Each metric of each episode, as `evaluate` gives them.
 
         Interventions and `watch` meet one batch at a time, so they should key by `moment.episodes.index`. If they do,
-        `narrow` lets ended episodes leave the batch, as in `rollout`.
+        `narrow` lets ended episodes leave the batch. That and `on_device` are as in `rollout`.
         """
 
         def both(step: Microstep) -> None:
@@ -54,6 +55,7 @@ class Subject:
             "halting": self.halting,
             "must_apply": self.must_apply,
             "narrow": narrow,
+            "on_device": on_device or not (interventions or watch),
         }
         return evaluate(self.env, self.agent, self.episodes, interventions=interventions, watch=both, **options)
 

@@ -16,6 +16,7 @@ from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.options import POSITIVE, SHARE, check_ranges
 from tensegra.rollout import Action, Agent, Env, Episodes, Labels, Microstep, Moment, Oracle, Site, Split, rollout
+from tensegra.rollout.declarations import LabelsOnDevice
 from tensegra.training.algorithm import Setup, binds_nothing
 from tensegra.workspace import Policy
 from tensegra.workspace.gates import NEVER
@@ -83,6 +84,7 @@ class Imitation:
             carry=imitating.carry,
             training=True,
             narrow=True,
+            on_device=isinstance(env, LabelsOnDevice) and env.labels_on_device,
         )
         imitating.learn()
         return {
@@ -105,6 +107,8 @@ class _ImitationLoss:
         # Counted in live episodes, so that the few long ones at the end of a batch do not get noisy steps of their own.
         self.window = config.window * episodes
         self.microsteps = self.learned = 0
+        self.uncounted, self.live = list[Tensor](), episodes
+        """The number of live episodes at each microstep since the last count, and at that count."""
         self.losses: dict[str, list[Tensor]] = defaultdict(list)
         self.totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(()))
 
@@ -112,7 +116,7 @@ class _ImitationLoss:
         self.labels = self.oracle.labels(moment.state)
         if self.progress >= self.config.guided:
             return action
-        driven = moment.episodes.uniform("guided") * self.config.guided > self.progress
+        driven = move(moment.episodes.uniform("guided") * self.config.guided > self.progress, action.commit.device)
 
         def mixed(taught: Tensor | None, own: Tensor | None) -> Tensor | None:
             if taught is None or own is None:
@@ -125,7 +129,7 @@ class _ImitationLoss:
     def score(self, step: Microstep) -> None:
         policy: Policy = step.decision.policy
         labels, live = self.labels, step.moment.live
-        if labels.entity is None and not (self.progress or self.microsteps) and binds_nothing(policy):
+        if labels.entity is None and not (self.progress or step.moment.microstep) and binds_nothing(policy):
             warnings.warn(
                 f"{type(self.oracle).__name__}.labels gives no Labels.entity, so the agent cannot learn to bind tokens "
                 "to entities, and reads no edge of the graph; label each token's entity",
@@ -135,23 +139,32 @@ class _ImitationLoss:
             labels, live = move((labels, live), policy.present.device)
         for head, losses, counted in head_losses(policy, labels, live, self.config.temperature):
             self.losses[head].append((losses * counted).sum())
-        self.microsteps += int(step.moment.live.sum())
+        self.uncounted.append(step.moment.live.sum())
 
     def carry(self, memory: Any) -> Any:
+        # On a device a count is a wait, so none is taken until the window may be full.
+        if self.microsteps + self.live * len(self.uncounted) - self.learned >= self.window:
+            self._count()
         if self.microsteps - self.learned < self.window:
             return memory
         self.learn()
         return detach(memory)
 
     def learn(self) -> None:
+        self._count()
         sums = {head: torch.stack(losses).sum() for head, losses in self.losses.items()}
-        if sums:
+        if self.microsteps > self.learned:  # On a device, the loop may run on after the last episode has ended.
             weighted = [loss * _WEIGHTS.get(head, 1.0) for head, loss in sums.items()]
             self.descend(torch.stack(weighted).sum() / self.window)
         for head, loss in sums.items():
             self.totals[head] = self.totals[head] + loss.detach()
         self.losses.clear()
         self.learned = self.microsteps
+
+    def _count(self) -> None:
+        if self.uncounted:
+            counts = torch.stack(self.uncounted).tolist()
+            self.microsteps, self.live, self.uncounted = self.microsteps + sum(counts), counts[-1], []
 
 
 def head_losses(

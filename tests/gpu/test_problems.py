@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from types import SimpleNamespace
 
 import networkx as nx
 import numpy as np
@@ -12,12 +13,20 @@ from torch.testing import assert_close
 
 from tensegra import InputError, Problem
 from tensegra.agents import WorkspaceAgent, WorkspaceConfig
+from tensegra.audits.heads import HeadsAudit
+from tensegra.audits.returns import ReturnsAudit
 from tensegra.batches import CPU, move, pytree
+from tensegra.cli import evaluation
+from tensegra.cli.console import episode_progress
 from tensegra.halting import AnyPolicy, MaxTotalSteps
 from tensegra.problems import ProblemEnv
-from tensegra.rollout import Action, Episodes, rollout
+from tensegra.rollout import Action, Episodes, Recording, Site, at, rollout
 from tensegra.rollout.loop import POLL_EVERY
+from tensegra.runs import Subject
 from tensegra.symbolic import Consumed
+from tensegra.training import Imitation
+from tensegra.training.answers.on_device import RuledAnywhere
+from tensegra.training.answers.rules import OUTCOMES, Rules, possible_tests
 
 EPISODES = Episodes.range(12)
 WEIGHTS = torch.ones(2)
@@ -118,8 +127,7 @@ def played(env, device, **options):
 def test_a_rollout_waits_only_to_poll_and_has_the_results_of_the_host(accelerator, options):
     env = environment([add], [None, 0, 1, 2], commit_price=0.01)
     expected, (agent, play) = played(env, CPU, **options)[1](), played(env, accelerator.device, **options)
-    counts, act = [], agent.act
-    agent.act = lambda *arguments: (counts.append(len(accelerator.waits)), act(*arguments))[1]
+    counts = counting(agent, accelerator)
     found = play()
     # The agent indexes the graph in the first microstep.
     polls = [int(microstep % POLL_EVERY == 0) for microstep in range(2, len(counts))]
@@ -128,6 +136,104 @@ def test_a_rollout_waits_only_to_poll_and_has_the_results_of_the_host(accelerato
     assert expected.metrics["commits"].any()
     assert_close(found.metrics, expected.metrics, atol=1e-6, rtol=0)
     assert_same(found.state, expected.state)
+
+
+def drawn_rules(env, seed=0):
+    """A table with any tests, and any of each symbol's moves."""
+    menu, rng = env.menu, np.random.default_rng(seed)
+    test = np.array([[rng.choice(tests.nonzero()[0]) for tests in possible_tests(menu)]])
+    moves = np.array([[rng.choice(prior.nonzero()[0], OUTCOMES) for prior in menu.move_prior]])
+    return Rules(test, moves, rng.integers(len(menu.timings), size=moves.shape), rng.random(test.shape) < 0.5)
+
+
+@pytest.mark.parametrize("price", [0.0, 0.25])
+def test_any_rules_give_the_labels_of_the_host(device, price):
+    problem, committed = environment(*CASES["numbers"], commit_price=price), 0
+    for seed in range(8):
+        env = RuledAnywhere(problem, drawn_rules(problem, seed))
+        twin = env.on_device(state := env.reset(EPISODES), device)
+        there = twin.state
+        for _ in range(4):
+            assert_same(env.labels(there), labels := env.labels(state))
+            state, there = env.step(state, labels.action()).state, twin.step(there, move(labels.action(), device)).state
+            committed += int(labels.ready.sum())
+    assert committed > 20
+
+
+def counting(agent, accelerator):
+    """The waits so far, at each of the agent's microsteps."""
+    counts, act = [], agent.act
+    agent.act = lambda *arguments: (counts.append(len(accelerator.waits)), act(*arguments))[1]
+    return counts
+
+
+def test_imitating_rules_waits_for_a_gradient_step_or_a_poll_and_learns_what_the_host_does(accelerator):
+    problem = environment([add], [None, 0, 1, 2], commit_price=0.01, max_steps=7)
+    env, results = RuledAnywhere(problem, drawn_rules(problem)), []
+    for device in (CPU, accelerator.device):
+        torch.manual_seed(0)
+        agent, losses = WorkspaceAgent(env.spec, WorkspaceConfig(width=8, state_noise=0.0)).to(device), []
+        counts, optimiser = counting(agent, accelerator), torch.optim.SGD(agent.parameters(), 0.01, momentum=0.9)
+
+        def descend(loss, optimiser=optimiser, losses=losses):
+            optimiser.zero_grad(), loss.backward(), optimiser.step(), losses.append(loss.detach())
+
+        figures = Imitation().update(env, agent, EPISODES, None, 0.25, descend)
+        results.append(move((figures, losses, [weight.detach() for weight in agent.parameters()]), CPU))
+    assert_close(*results, atol=1e-4, rtol=1e-4)
+    assert len(counts) == POLL_EVERY
+    assert len(losses) > 1
+    assert counts[-1] - counts[1] <= 2, accelerator.waits
+
+
+@pytest.mark.parametrize(
+    ("audit", "staying"),
+    [
+        (HeadsAudit("mean", heads=(0,)), [True, True]),
+        (HeadsAudit("restore", source="drop", heads=(0,)), [True, True, False, False]),
+        (ReturnsAudit(), [False, True, False, True]),
+    ],
+    ids=["mean", "restore", "returns"],
+)
+def test_an_audit_finds_what_the_host_does_and_where_it_stays_waits_only_to_poll(accelerator, audit, staying):
+    env, found, plays = environment([add], [None, 0, 1, 2], commit_price=0.01, max_steps=2), [], []
+    for device in (CPU, accelerator.device):
+        agent, plays = played(env, device)[0], []
+        with episode_progress("auditing", None) as progress:
+
+            def watch(step, progress=progress, plays=plays):
+                progress(step)
+                plays += [] if step.moment.microstep else [[]]
+                plays[-1].append(len(accelerator.waits))
+
+            found.append(audit.run(Subject(env, agent, EPISODES, progress=watch)).records)
+    assert_close(*found, atol=1e-6, rtol=0, equal_nan=True)
+    assert len({float(columns["utility"].nansum()) for columns in found[0].values()}) > 1
+    assert [len(counts) == POLL_EVERY and counts[0] == counts[-2] for counts in plays] == staying, accelerator.waits
+
+
+def test_limits_and_recordings_work_in_a_rollout_on_the_device_and_one_that_never_applies_is_refused(simulated):
+    env, found = environment([add], [None, 0, 1, 2], commit_price=0.01, max_steps=2), []
+    for device in (CPU, simulated.device):
+        blanked, kept = at(lambda state, _: 0 * state, microsteps=1, episodes=[2, 3], rows=0), Recording()
+        sites = {Site.TOKENS: blanked, Site.WORKSPACE: kept}
+        found.append((played(env, device, interventions=sites, on_device=True)[1]().metrics, dict(kept)))
+    assert_close(*found, atol=1e-5, rtol=0)
+    with pytest.raises(InputError, match="never applied"):
+        played(env, simulated.device, interventions={Site.TOKENS: at(blanked, microsteps=5)}, on_device=True)[1]()
+
+
+def test_the_eval_command_takes_only_the_episodes_that_it_narrates_to_the_host(simulated, tmp_path, monkeypatch):
+    env, kept = environment([add], [None, 0, 1, 2], max_steps=2), []
+    monkeypatch.setattr(evaluation, "_COUNTED", 5)
+    monkeypatch.setattr(evaluation, "_derivations", lambda *_: ())
+    folder = SimpleNamespace(path=tmp_path, record=lambda episodes, records: kept.append(records))
+    for device in (CPU, simulated.device):
+        counts = counting(agent := played(env, device)[0], simulated)
+        job = SimpleNamespace(env=env, agent=agent, episodes=EPISODES, halting=None, batch_size=None, device=device)
+        evaluation.evaluate_into(folder, job)
+    assert_close(*kept, atol=1e-6, rtol=0, equal_nan=True)
+    assert counts[1 - POLL_EVERY] == counts[-1]
 
 
 def quotient(a: Tensor, b: Tensor) -> Tensor:

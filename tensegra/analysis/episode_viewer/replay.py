@@ -46,9 +46,10 @@ class _RecordedSubject(Subject):
         watch: Callable[[Microstep], None] | None = None,
         *,
         narrow: bool = False,
+        on_device: bool = False,
     ) -> dict[str, Tensor]:
         if len(self.episodes) != 1:
-            return super().play(interventions, watch, narrow=narrow)
+            return super().play(interventions, watch, narrow=narrow, on_device=on_device)
         recorder = Recorder(self)
         metrics = Subject.play(replace(self, progress=recorder), recorder.reading(interventions or {}), watch)
         self.played.append((metrics, recorder))

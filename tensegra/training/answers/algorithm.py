@@ -18,7 +18,8 @@ from tensegra.rollout.rules import FollowsRules
 from tensegra.training.algorithm import Setup, stays_blind
 from tensegra.training.answers import derivations
 from tensegra.training.answers.advice import NotLearned, advice
-from tensegra.training.answers.rules import Ruled, Rules
+from tensegra.training.answers.on_device import RuledAnywhere
+from tensegra.training.answers.rules import Rules
 from tensegra.training.answers.search import WORK, search
 from tensegra.training.answers.trials import Trials
 from tensegra.training.imitation import Imitation
@@ -95,7 +96,7 @@ class Answers:
             if found.right.mean() < _LEARNED:
                 warnings.warn(advice(found, trials), NotLearned, stacklevel=1)
         imitation = Imitation(self.guided, self.window)
-        return figures | imitation.update(Ruled(env, self._rules), agent, episodes, halting, progress, descend)
+        return figures | imitation.update(RuledAnywhere(env, self._rules), agent, episodes, halting, progress, descend)
 
     def state_dict(self) -> dict[str, Tensor]:
         return {} if self._rules is None else {name: torch.from_numpy(x) for name, x in vars(self._rules).items()}
