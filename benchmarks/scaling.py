@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import eq
+from typing import NamedTuple
 
 import torch
 from harness import Row, array_bytes, console, peak_bytes, race, resident_bytes, seconds_of, show
@@ -138,29 +138,44 @@ def chains(agent, operations=3000) -> Iterator[Row]:
     yield Row(f"That chain of {operations:,} (the one of 300 takes {short:.2f} s)", long, "{:.1f} s")
 
 
-def play(env, agent, episode):
-    """An episode's metrics, every commit that was made in it, and the seconds that it took."""
-    metrics, commits = {}, []
+class Played(NamedTuple):
+    metrics: dict
+    commits: list[int]
+    """A hash of those of each microstep."""
+    rested: int
+    """The microsteps in which some rows rested."""
+    seconds: float
+
+
+def play(env, agent, episode) -> Played:
+    metrics, commits, rested = {}, [], []
 
     def keep(step):
-        chosen, action = step.action.commit, step.action
+        chosen, action, last = step.action.commit, step.action, step.decision.memory.last
         made = torch.cat([chosen.nonzero(), action.operation[chosen, None], action.operands[chosen]], 1)
         commits.append(hash(made.numpy().tobytes()))
+        rested.append(last is not None and last.window is not None)
 
     seconds = seconds_of(lambda: metrics.update(evaluate(env, agent, episode, batch_size=1, watch=keep)))
-    return metrics, commits, seconds
+    return Played(metrics, commits, sum(rested), seconds)
 
 
 def same(agent, envs, count, seed) -> Iterator[Row]:
-    """Episodes of each environment, beside those of a twin in which no row rests."""
+    """Episodes of each environment, beside those of a twin in which no row rests. The two take turns to go first."""
     twin, agreed = deepcopy(agent), []
     accelerate(twin, resting=False)
+    play(next(iter(envs.values())), twin, Episodes.range(1, seed=seed))  # Kernels are compiled on first use.
     for name, env in envs.items():
-        episodes = [Episodes.range(1, seed=seed, start=start) for start in range(count)]
-        ours, dense = (list(zip(*(play(env, one, e) for e in episodes), strict=True)) for one in (agent, twin))
-        equal, right = list(map(eq, ours[1], dense[1])), sum(int(metrics["success"]) for metrics in ours[0])
-        speed = sum(dense[2]) / sum(ours[2])
-        console.print(f"{name}: {sum(equal)} of {count} the same, {right} right, at {speed:.2f}× the speed")
+        ours, dense = [], []
+        for start in range(count):
+            for one, kept in ((agent, ours), (twin, dense))[:: (-1) ** start]:
+                kept.append(play(env, one, Episodes.range(1, seed=seed, start=start)))
+        equal = [one.commits == other.commits for one, other in zip(ours, dense, strict=True)]
+        right = sum(int(one.metrics["success"]) for one in ours)
+        rested = sum(one.rested for one in ours) / sum(len(one.commits) for one in ours)
+        speed = sum(one.seconds for one in dense) / sum(one.seconds for one in ours)
+        figures = f"{right} right, at {speed:.2f}× the speed; rows rested in {rested:.0%} of the microsteps"
+        console.print(f"{name}: {sum(equal)} of {count} the same, {figures}")
         agreed += equal
     name = f"Episodes with the same commits as when no row rests, of {len(agreed)}"
     yield Row(name, sum(agreed) / len(agreed), "{:.1%}", at_least=1)
@@ -169,7 +184,7 @@ def same(agent, envs, count, seed) -> Iterator[Row]:
 def whole(agent, envs, seed) -> Iterator[Row]:
     """One episode of each environment. The time includes drawing the graph and scoring the result."""
     for name, env in envs.items():
-        metrics, commits, seconds = play(env, agent, Episodes.range(1, seed=seed))
+        metrics, commits, _, seconds = play(env, agent, Episodes.range(1, seed=seed))
         figures = f"{float(metrics['accuracy']):.3%} right in {len(commits):,} microsteps"
         yield Row(f"{name}: {figures}", seconds, "{:.1f} s", peak=resident_bytes())
 

@@ -89,8 +89,8 @@ def rollout(
     """Play a batch of episodes to their ends. Gradients flow as the caller's grad mode allows.
 
     With the agent on an accelerator, the host waits for it once a microstep. It need not if the environment
-    `StaysOnDevice`, the halting strategy is built in, and whatever watches or intervenes can do so `on_device`. The loop
-    may then take up to `POLL_EVERY - 1` more microsteps, in which no episode is live, to no effect on the result.
+    `StaysOnDevice`, the halting strategy is built in, and whatever watches or intervenes can do so `on_device`. The
+    loop may then take up to `POLL_EVERY - 1` more microsteps, in which no episode is live, to no effect on the result.
 
     Args:
         halting: When an episode stops. By default, when the agent concludes.

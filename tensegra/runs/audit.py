@@ -55,7 +55,7 @@ class Subject:
             "halting": self.halting,
             "must_apply": self.must_apply,
             "narrow": narrow,
-            "on_device": on_device or not (interventions or watch),
+            "on_device": on_device or (watch is None and not interventions),
         }
         return evaluate(self.env, self.agent, self.episodes, interventions=interventions, watch=both, **options)
 

@@ -1,6 +1,7 @@
 """A problem with tensor operations plays on the device as it does on the host, and without waiting for it."""
 
 import random
+from copy import deepcopy
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -196,9 +197,12 @@ def test_imitating_rules_waits_for_a_gradient_step_or_a_poll_and_learns_what_the
     ids=["mean", "restore", "returns"],
 )
 def test_an_audit_finds_what_the_host_does_and_where_it_stays_waits_only_to_poll(accelerator, audit, staying):
-    env, found, plays = environment([add], [None, 0, 1, 2], commit_price=0.01, max_steps=2), [], []
+    env, found, plays = environment([add], [None, 0, 1, 2], commit_price=0.01, max_steps=3), [], []
+    agent = played(env, CPU)[0]
+    for weight in agent.parameters():  # As it starts, its actions hardly depend on what it reads.
+        weight.data = 0.5 * torch.randn_like(weight)
     for device in (CPU, accelerator.device):
-        agent, plays = played(env, device)[0], []
+        agent, plays = deepcopy(agent).to(device), []
         with episode_progress("auditing", None) as progress:
 
             def watch(step, progress=progress, plays=plays):
