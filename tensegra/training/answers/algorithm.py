@@ -87,7 +87,7 @@ class Answers:
         if isinstance(env, DerivationEnv):
             return derivations.update(env, agent, episodes, halting, descend)
         figures = {}
-        if self._rules is None:
+        if progress == 0 or self._rules is None:
             _bind_equal_keys(env, agent)
             trials = Trials(env, episodes.seed, self.examples)
             found = search(trials, np.random.default_rng(episodes.seeds("answers")[0]), self.effort * WORK)

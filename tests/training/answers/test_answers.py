@@ -16,6 +16,7 @@ from tensegra.rollout import Episodes, evaluate
 from tensegra.training import Answers, SaveEvery, TrainerConfig, train
 from tensegra.training.algorithm import stays_blind
 from tensegra.training.answers import NotLearned, algorithm
+from tensegra.training.answers.search import search
 
 CASES = runpy.run_path(str(Path(__file__).parents[2] / "problems" / "zoo.py"))["DEVELOPMENT"]
 BRIEF = TrainerConfig(steps=3, episodes=4, select_every=3, select_episodes=2)
@@ -26,12 +27,18 @@ def agent_for(env, **options):
     return WorkspaceAgent(env.spec, WorkspaceConfig(**options))
 
 
-def test_an_agent_learns_to_branch_from_answers_and_cannot_without_attention():
+def test_an_agent_learns_to_branch_from_answers_and_cannot_without_attention(monkeypatch):
     env, success = ProblemEnv(CASES["branches"].problem(train=200, test=8), max_steps=30), {}
-    answers = Answers()
+    found = []
+
+    def search_once(*arguments):
+        found.append(found[0] if found else search(*arguments))
+        return found[0]
+
+    monkeypatch.setattr(algorithm, "search", search_once)
     for structure in ("graph", "local"):
         agent = agent_for(env, structure=structure)
-        train(env, agent, answers, TrainerConfig(steps=25, select_every=25, select_episodes=8))
+        train(env, agent, Answers(), TrainerConfig(steps=25, select_every=25, select_episodes=8))
         success[structure] = evaluate(env, agent, Episodes.range(8))["success"].mean()
     assert success["local"] < 0.7 < success["graph"] == 1
 
@@ -73,13 +80,16 @@ def test_a_resumed_run_does_not_search_again_and_ends_the_same(tmp_path, monkeyp
 
 
 @pytest.mark.filterwarnings("error:.*Labels.entity", "ignore::tensegra.training.answers.NotLearned")
-def test_a_program_agent_binds_its_tokens_with_no_labels():
+def test_each_program_agent_gets_its_own_search_and_binds_its_tokens_with_no_labels():
     env = ProgramEnv(ProgramConfig(operations=(1, 2)))
-    agent, updates = agent_for(env), []
-    assert stays_blind(env, agent)
-    train(env, agent, Answers(effort=1e-3, examples=32), BRIEF, watch=updates.append)
-    assert not stays_blind(env, agent)
-    assert "loss/grounding" not in updates[-1].figures
+    answers = Answers(effort=1e-3, examples=32)
+    for _ in range(2):
+        agent, updates = agent_for(env), []
+        assert stays_blind(env, agent)
+        train(env, agent, answers, TrainerConfig(steps=1, episodes=4, select_episodes=2), watch=updates.append)
+        assert not stays_blind(env, agent)
+        assert "search/success" in updates[0].figures
+        assert "loss/grounding" not in updates[0].figures
 
 
 def test_the_contract_says_what_the_rules_and_the_executor_are_given():
