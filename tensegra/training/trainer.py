@@ -130,7 +130,7 @@ def train(
             means = {name: values.nanmean().item() for name, values in metrics.items()}
             figures |= {f"selection/{name}": mean for name, mean in means.items() if not math.isnan(mean)}
             # Success ranks first, up to its floor, so that giving up early never wins on utility.
-            success = min(means.get("success", 1.0), config.success_floor)
+            success = min(figures.get("selection/success", 1.0), config.success_floor)
             progress.consider(agent, step, (success, round(means["utility"], 9)))
         heap.after_update()
         watch(last := Update(step, figures, batches))

@@ -63,9 +63,15 @@ def test_training_never_sees_a_held_out_episode_or_the_same_one_twice():
     assert seen == [(Split.TRAIN, i) for i in range(8)] + [(Split.SELECTION, i) for i in range(2)]
 
 
-def test_selection_takes_the_best_utility_above_the_success_floor(monkeypatch):
-    # Success and utility at each step. Step 4 has given up: it spends nothing, and has the best utility.
-    scores = iter([(0.5, 0.1), (0.99, 0.6), (1.0, 0.5), (0.0, 0.9)])
+@pytest.mark.parametrize(
+    ("success", "utility"),
+    [
+        ([0.5, 0.99, 1.0, 0.0], [0.1, 0.6, 0.5, 0.9]),  # Step 4 has given up, so it spends nothing.
+        ([torch.nan] * 4, [0.1, 0.6, 0.5, 0.2]),  # Success applies to no episode.
+    ],
+)
+def test_selection_takes_the_best_utility_above_the_success_floor(success, utility, monkeypatch):
+    scores = zip(success, utility, strict=True)
 
     def scripted(*_, **__):
         return dict(zip(("success", "utility"), torch.tensor(next(scores))[:, None], strict=True))
