@@ -1,8 +1,8 @@
 """Which subspace of a site carries a variable? Patch it alone from another episode, and let the agent run on."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -11,19 +11,20 @@ from tensegra import InputError
 from tensegra.analysis import Column, Figure, Interval, measure
 from tensegra.batches import take
 from tensegra.options import check_ranges
-from tensegra.rollout import Env, Oracle, variables_of
+from tensegra.rollout import Env, Oracle, Task, variables_of
 from tensegra.runs import Findings, HeatMap, Subject
 
 from ..effects import INTACT
 from ..twins import require_policy
 from ..vectors import Vectors, choose_sites
 from .pairs import Batch, Pairing, Place, Track
-from .search import Basis, Lesson, orthonormal, search, source_tracks, within
+from .predictions import TaskPairing
+from .search import Basis, orthonormal, search, source_tracks, within
 
 FEWEST = 10
 """Of usable pairs, both to learn from and to score."""
 _MOST_LEARNED, _LESSON = 400, 32
-_AGREES = "The share of held-out pairs in which the agent commits all that the counterfactual does, and no more"
+_AGREES = "The share of held-out pairs in which the agent does just what the counterfactual calls for"
 _PATCHES = {
     "accuracy": f"{_AGREES}, with the learned subspace patched from the source",
     "random": f"{_AGREES}, with a random subspace of that rank patched",
@@ -43,6 +44,10 @@ class SubspaceAudit:
     the source, and stands in for the ceiling where `observe` does not show an assignment. `unchanged/SITE` is the share
     in which a source with the same value changes nothing. The notes' `bases` are the subspaces, for `at(subspace=)`.
     The agent's decisions must have a `Policy`, and with fewer than 10 pairs in either half every figure is null.
+
+    In a supervised task, `assign` gives the counterfactual `Examples`, targets and all. The task's losses teach the
+    subspace, every call of the site is patched, and a prediction matches if it has `success` by those targets and not
+    by the base's. `unchanged` then says only that neither success changes.
     """
 
     variable: str | None = None
@@ -57,6 +62,8 @@ class SubspaceAudit:
     hold: int | None = None
     """For how many microsteps a patch lasts. By default, for as long as the variable keeps its value."""
 
+    supervised: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         check_ranges(self, rank=(1, 4096), steps=(0, 100_000), hold=(1, 10**9))
         if self.sites == ():
@@ -65,7 +72,10 @@ class SubspaceAudit:
     def population(self, subject: Subject) -> Env:
         subject.require_observer()
         self._chosen(subject)
-        require_policy(subject)
+        if not isinstance(subject.env, Task):
+            require_policy(subject)
+        elif "success" not in replace(subject, episodes=next(subject.episodes.batches(1))).play():
+            raise InputError(f"{type(subject.env).__name__} has no score `success`, to say that a prediction matches")
         return subject.env
 
     def _chosen(self, subject: Subject) -> tuple[Pairing, dict[Vectors, int]]:
@@ -82,16 +92,18 @@ class SubspaceAudit:
         if narrow := [site for site in sites if site.width < (self.rank or 0)]:
             raise InputError(f"rank is {self.rank}, but site {narrow[0].name!r} has {narrow[0].width} dimensions")
         rank = self.rank or max(1, len(variables[name].classes) - 1)
-        return Pairing(subject, name, variables[name], self.hold), {site: min(rank, site.width) for site in sites}
+        pairing = TaskPairing if isinstance(subject.env, Task) else Pairing
+        return pairing(subject, name, variables[name], self.hold), {site: min(rank, site.width) for site in sites}
 
     def run(self, subject: Subject) -> Findings:
         (pairing, ranks), count = self._chosen(subject), len(subject.episodes)
         parts = torch.arange(count).tensor_split([min(count // 2, _MOST_LEARNED)])
         learned, scored = (pairing.pairs(take(subject.episodes, at), list(ranks)) if len(at) else [] for at in parts)
-        has_oracle = isinstance(subject.env, Oracle)
+        judge = "the targets" if isinstance(subject.env, Task) else "the oracle"
+        has_oracle = isinstance(subject.env, Oracle | Task)
         notes: dict[str, Any] = {
             "variable": pairing.name,
-            "counterfactual_played_by": "the oracle" if has_oracle else "the agent",
+            "counterfactual_played_by": judge if has_oracle else "the agent",
             "pairs": {"learned": len(learned), "scored": len(scored)},
             "bases": {},
         }
@@ -99,10 +111,11 @@ class SubspaceAudit:
         if min(len(learned), len(scored)) < FEWEST:
             shortage = (
                 f"Too few usable pairs to test {pairing.name}: {count:,} episodes gave {len(learned)} to learn from "
-                f"and {len(scored)} to score, and each takes {FEWEST}. Another value must change what is right to do."
+                f"and {len(scored)} to score, and each takes {FEWEST}. The agent must get far enough for the "
+                "variable to have a value, and another value must change what is right to do."
             )
             learned, scored = [], []
-        lessons = [Lesson(batch, batch.counterfactual_actions()) for batch in pairing.batches(learned, _LESSON)]
+        lessons = list(pairing.batches(learned, _LESSON))
         found = {
             (INTACT, "counterfactual"): {one: one.unpatched == one.counterfactual for one in scored},
             # With no oracle the factual play is the agent's own, which it could not fail to match.
@@ -150,12 +163,12 @@ def _agreements(pairing: Pairing, pairs: Sequence[Place], site: Vectors, basis: 
         if shown:
             patches["ceiling"] = [place.counterfactual_tracks[site] for place in batch.places], torch.clone
         for kind, patch in patches.items():
-            for place, commits in zip(batch.places, batch.commits(batch.patch(site, *patch)), strict=True):
-                agreed[kind][place] = commits == place.counterfactual
+            for place, done in zip(batch.places, batch.behaviours(batch.patch(site, *patch)), strict=True):
+                agreed[kind][place] = done == place.counterfactual
     for batch in pairing.batches([place for place in pairs if place.alike is not None]):
         tracks = [place.alike.tracks[site] for place in batch.places if place.alike is not None]
-        for place, commits in zip(batch.places, batch.commits(batch.patch(site, tracks, within(basis))), strict=True):
-            agreed["unchanged"][place] = commits == place.unpatched
+        for place, done in zip(batch.places, batch.behaviours(batch.patch(site, tracks, within(basis))), strict=True):
+            agreed["unchanged"][place] = done == place.unpatched
     return agreed
 
 

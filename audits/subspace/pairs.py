@@ -6,19 +6,21 @@ the variable assigned the source's value, played on by the oracle, or by the age
 neither what happens in the base nor what happens in the source.
 """
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from random import Random
 from typing import Any
 
 import torch
-from jaxtyping import Bool, Float, Float64
+from jaxtyping import Bool, Float, Float64, Int64
 from torch import Tensor
 from torch.nn.functional import pad
 
 from tensegra import InputError
-from tensegra.batches import pytree
+from tensegra.batches import move, pytree
 from tensegra.rollout import (
     Action,
     Env,
@@ -26,19 +28,20 @@ from tensegra.rollout import (
     Intervention,
     Microstep,
     Moment,
-    Observation,
     Oracle,
     Site,
     Transition,
     Variable,
+    device_of,
+    rollout,
 )
 from tensegra.rollout.evaluation import batch_size_of
 from tensegra.runs import Subject
 
 from ..vectors import Vectors, aligned, listening, reading_of
 
-Commits = dict[int, list[int]]
-"""An episode's behaviour: by row, the operation and the operands that it committed last."""
+Behaviour = object
+"""What was done in one episode. It is only ever compared with another."""
 Track = list[Float[Tensor, " width"]]
 """A site's vector at a place, at each pass for as long as the variable keeps its value."""
 
@@ -56,9 +59,9 @@ class Place:
     """A place in another episode with the same value, from which a patch should change nothing."""
     tracks: dict[Vectors, Track] = field(default_factory=dict)
     counterfactual_tracks: dict[Vectors, Track] = field(default_factory=dict)
-    unpatched: Commits = field(default_factory=dict)
-    factual: Commits = field(default_factory=dict)
-    counterfactual: Commits = field(default_factory=dict)
+    unpatched: Behaviour = None
+    factual: Behaviour = None
+    counterfactual: Behaviour = None
     shown: bool = False
     """In its batch, an assignment changed what the agent observes. If none does, no site knows of it."""
 
@@ -105,7 +108,14 @@ class Pairing:
 
     def batches(self, places: Sequence[Place], size: int | None = None) -> Iterator["Batch"]:
         size = size or self.subject.batch_size or batch_size_of(self.subject.env)
-        return (Batch(self, places[start : start + size]) for start in range(0, len(places), size))
+        return (self.batch(places[start : start + size]) for start in range(0, len(places), size))
+
+    def batch(self, places: Sequence[Place]) -> "Batch":
+        return _Plays(self, places)
+
+    def visit(self, episodes: Episodes, visitor: Callable[[Moment], None]) -> None:
+        """Show it every moment that the agent's own play comes to."""
+        replace(self.subject, episodes=episodes).play(watch=lambda step: visitor(step.moment))
 
     def reading(self, moment: Moment) -> Tensor:
         return reading_of(self.name, self.variable, moment)
@@ -115,9 +125,9 @@ class Pairing:
         best: dict[int, tuple[float, Place]] = {}
         before = torch.empty(0)
 
-        def watch(step: Microstep) -> None:
+        def draw(moment: Moment) -> None:
             nonlocal before
-            moment, now = step.moment, self.reading(step.moment).view(len(step.moment.live), -1)
+            now = self.reading(moment).view(len(moment.live), -1)
             new = ~now.isnan() & (now != _widened(before, now.shape[1]) if moment.microstep else True)
             draws, rows = (moment.episodes.uniform("subspace/place", moment.microstep, now.shape[1:]) * new).max(1)
             for at in draws.nonzero()[:, 0].tolist():
@@ -126,7 +136,7 @@ class Pairing:
                     best[episode] = float(draws[at]), Place(episode, row, moment.microstep, float(now[at, row]))
             before = now
 
-        replace(self.subject, episodes=episodes).play(watch=watch)
+        self.visit(episodes, draw)
         return [best[episode][1] for episode in episodes.index.tolist() if episode in best]
 
 
@@ -135,12 +145,13 @@ def _widened(reading: Float64[Tensor, "batch row"], rows: int) -> Tensor:
     return pad(reading, (0, rows - reading.shape[1]), value=torch.nan)
 
 
-def _differ(one: Observation, other: Observation) -> bool:
+def differ(one: Any, other: Any) -> bool:
+    """Whether any tensor of two observations, or of two inputs, does."""
     pairs = zip(pytree.tree_leaves(one), pytree.tree_leaves(other), strict=True)
     return any(isinstance(ours, Tensor) and not ours.equal(theirs) for ours, theirs in pairs)
 
 
-class Batch:
+class Batch(ABC):
     """Some places, whose episodes are played together."""
 
     def __init__(self, pairing: Pairing, places: Sequence[Place]) -> None:
@@ -150,40 +161,44 @@ class Batch:
         episodes = replace(pairing.subject.episodes, index=episode)
         self.subject = replace(pairing.subject, episodes=episodes, batch_size=len(places), must_apply=False)
 
+    @abstractmethod
     def usable(self, sites: Sequence[Vectors]) -> list[Place]:
         """Play the base and the counterfactual, and keep in each place what was done and what the sites held."""
-        edited, places = _Assigned(self), self.places
-        own = self.commits(self._recording(sites, [place.tracks for place in places], self.value))
-        if missed := [site.name for site in sites if any(site not in place.tracks for place in places)]:
+
+    @abstractmethod
+    def behaviours(self, interventions: Mapping[str, Intervention]) -> list[Behaviour]:
+        """What the agent does in the base episodes, running freely."""
+
+    @abstractmethod
+    def loss(self, interventions: Mapping[str, Intervention]) -> Tensor:
+        """How far it is from doing there what the counterfactuals call for. Gradients flow."""
+
+    def record_base(self, sites: Sequence[Vectors]) -> list[Behaviour]:
+        """The unpatched behaviours. Each place gets its tracks."""
+        own = self.behaviours(self.recording(sites, [place.tracks for place in self.places], self.value))
+        if missed := [site.name for site in sites if any(site not in place.tracks for place in self.places)]:
             raise InputError(f"site {missed[0]!r} is not passed at every microstep at which the variable takes a value")
-        factual = self.commits(self._oracle()) if self._oracle() else own
-        recording = self._recording(sites, [place.counterfactual_tracks for place in places], self.assigned)
-        counterfactual = self.commits(recording | self._oracle(), edited)
-        for place, *commits in zip(places, own, factual, counterfactual, strict=True):
-            place.unpatched, place.factual, place.counterfactual = commits
-            place.shown = edited.shown
-        spread = edited.spread.tolist()
-        return [one for at, one in enumerate(places) if one.counterfactual != one.factual and not spread[at]]
+        return own
 
-    def commits(self, interventions: Mapping[str, Intervention], env: Env | None = None) -> list[Commits]:
-        """Play to the end, and give each episode's behaviour."""
-        made: list[Commits] = [{} for _ in self.places]
+    def assign(self, state: Any, due: Int64[Tensor, " due"]) -> Any:
+        """The state with the source's value at these of the places."""
+        name, variable, at = self.pairing.name, self.pairing.variable, (due, self.row[due])
+        assert variable.assign is not None
+        values = torch.full_like(variable.values(state, len(self.all), name), torch.nan)
+        values.view(len(self.all), -1)[at] = self.assigned[due]
+        state = variable.assign(state, values)
+        if not self._read(state)[at].isclose(self.assigned[due]).all():
+            raise InputError(f"variable {name!r}: after assign, read does not give the new value")
+        return state
 
-        def watch(step: Microstep) -> None:
-            action, committed = step.action, step.action.commit & step.observation.present.cpu()
-            calls = torch.cat([action.operation[..., None], action.operands], 2)[committed]
-            for (at, row), call in zip(committed.nonzero().tolist(), calls.tolist(), strict=True):
-                made[at][row] = call
+    def spread(self, actual: Any, edited: Any) -> Bool[Tensor, " batch"]:
+        """Where the variable differs between two states in another row than the place's."""
+        ours = self._read(edited)
+        differs = ~ours.isclose(_widened(self._read(actual), ours.shape[1]), equal_nan=True)
+        return (differs & (torch.arange(ours.shape[1]) != self.row[:, None])).any(1)
 
-        replace(self.subject, env=env or self.subject.env).play(interventions, watch)
-        return made
-
-    def counterfactual_actions(self) -> list[Action]:
-        """One for each microstep. Each episode's last has `stop` set."""
-        actions: list[Action] = []
-        subject = replace(self.subject, env=_Assigned(self))
-        subject.play(self._oracle(), lambda step: actions.append(replace(step.action, stop=step.ended)))
-        return actions
+    def _read(self, state: Any) -> Float64[Tensor, "batch row"]:
+        return self.pairing.variable.values(state, len(self.all), self.pairing.name).view(len(self.all), -1)
 
     def patch(
         self, site: Vectors, tracks: Sequence[Track], kept: Callable[[Tensor], Tensor]
@@ -208,7 +223,7 @@ class Batch:
 
         return {site.site: patched}
 
-    def _recording(
+    def recording(
         self, sites: Sequence[Vectors], tracks: Sequence[dict[Vectors, Track]], values: Tensor
     ) -> dict[str, Intervention]:
         window = _Window(self, values)
@@ -220,6 +235,55 @@ class Batch:
                     tracks[at].setdefault(site, []).append(vector)
 
         return listening(sites, keep)
+
+
+class _Plays(Batch):
+    """An episode's behaviour is, by row, the operation and the operands that it committed last."""
+
+    def usable(self, sites: Sequence[Vectors]) -> list[Place]:
+        edited, places, own = _Assigned(self), self.places, self.record_base(sites)
+        factual = self.behaviours(self._oracle()) if self._oracle() else own
+        recording = self.recording(sites, [place.counterfactual_tracks for place in places], self.assigned)
+        counterfactual = self.behaviours(recording | self._oracle(), edited)
+        for place, *behaviours in zip(places, own, factual, counterfactual, strict=True):
+            place.unpatched, place.factual, place.counterfactual = behaviours
+            place.shown = edited.shown
+        spread = edited.spread.tolist()
+        return [one for at, one in enumerate(places) if one.counterfactual != one.factual and not spread[at]]
+
+    def behaviours(self, interventions: Mapping[str, Intervention], env: Env | None = None) -> list[Behaviour]:
+        made: list[dict[int, list[int]]] = [{} for _ in self.places]
+
+        def watch(step: Microstep) -> None:
+            action, committed = step.action, step.action.commit & step.observation.present.cpu()
+            calls = torch.cat([action.operation[..., None], action.operands], 2)[committed]
+            for (at, row), call in zip(committed.nonzero().tolist(), calls.tolist(), strict=True):
+                made[at][row] = call
+
+        replace(self.subject, env=env or self.subject.env).play(interventions, watch)
+        return list(made)
+
+    def loss(self, interventions: Mapping[str, Intervention]) -> Tensor:
+        """The negative log-likelihood of the counterfactual's actions, as the agent is led along them."""
+        subject, actions, terms = self.subject, self._counterfactual_actions, []
+
+        def score(step: Microstep) -> None:
+            counted = step.moment.live & (self.microstep <= step.moment.microstep)
+            if counted.any():
+                log_prob = step.decision.policy.log_prob(move(step.action, device_of(subject.agent)))
+                terms.append(-log_prob[counted].sum())
+
+        led = {**interventions, Site.PROPOSAL: lambda action, moment: actions[moment.microstep]}
+        rollout(subject.env, subject.agent, subject.episodes, interventions=led, watch=score)
+        return torch.stack(terms).sum() / len(self.places)
+
+    @cached_property
+    def _counterfactual_actions(self) -> list[Action]:
+        """One for each microstep. Each episode's last has `stop` set."""
+        actions: list[Action] = []
+        subject = replace(self.subject, env=_Assigned(self))
+        subject.play(self._oracle(), lambda step: actions.append(replace(step.action, stop=step.ended)))
+        return actions
 
     def _oracle(self) -> dict[str, Intervention]:
         """From each place on, the oracle's actions in place of the agent's. Nothing, if there is no oracle."""
@@ -277,21 +341,9 @@ class _Assigned:
         self.microstep += 1
         return replace(transition, state=self._assigned(transition.state))
 
-    def _read(self, state: Any) -> Tensor:
-        return self.batch.pairing.variable.values(state, len(self.spread), self.batch.pairing.name)
-
     def _assigned(self, state: Any) -> Any:
-        batch, assign, count = self.batch, self.batch.pairing.variable.assign, len(self.spread)
-        assert assign is not None
-        if len(due := (batch.microstep == self.microstep).nonzero()[:, 0]):
-            values, at = torch.full_like(self._read(state), torch.nan), (due, batch.row[due])
-            values.view(count, -1)[at] = batch.assigned[due]
-            before, state = state, assign(state, values)
-            self.shown = self.shown or _differ(self.observe(before), self.observe(state))
-            if not self._read(state).view(count, -1)[at].isclose(batch.assigned[due]).all():
-                raise InputError(f"variable {batch.pairing.name!r}: after assign, read does not give the new value")
-        ours = self._read(state).view(count, -1)
-        theirs = _widened(self._read(self.actual).view(count, -1), ours.shape[1])
-        elsewhere = torch.arange(ours.shape[1]) != batch.row[:, None]
-        self.spread |= (~ours.isclose(theirs, equal_nan=True) & elsewhere).any(1)
+        if len(due := (self.batch.microstep == self.microstep).nonzero()[:, 0]):
+            before, state = state, self.batch.assign(state, due)
+            self.shown = self.shown or differ(self.observe(before), self.observe(state))
+        self.spread |= self.batch.spread(self.actual, state)
         return state

@@ -6,16 +6,12 @@ the directions that the agent's decisions depend on, which the gradients show, a
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import cycle, islice
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import normalize
-
-from tensegra.batches import move
-from tensegra.rollout import Action, Microstep, Site, device_of, rollout
 
 from ..vectors import Vectors
 from .pairs import Batch, Track
@@ -40,34 +36,11 @@ def source_tracks(batch: Batch, site: Vectors) -> list[Track]:
     return [place.source.tracks[site] for place in batch.places if place.source is not None]
 
 
-@dataclass(frozen=True)
-class Lesson:
-    """A batch of pairs to learn from, and its counterfactual actions."""
-
-    batch: Batch
-    actions: Sequence[Action]
-
-    def loss(self, site: Vectors, kept: Callable[[Tensor], Tensor]) -> Tensor:
-        """The negative log-likelihood of those actions, as the patched agent is led along them in the base episodes."""
-        batch, subject, terms = self.batch, self.batch.subject, []
-
-        def score(step: Microstep) -> None:
-            counted = step.moment.live & (batch.microstep <= step.moment.microstep)
-            if counted.any():
-                log_prob = step.decision.policy.log_prob(move(step.action, device_of(subject.agent)))
-                terms.append(-log_prob[counted].sum())
-
-        interventions = batch.patch(site, source_tracks(batch, site), kept)
-        interventions[Site.PROPOSAL] = lambda action, moment: self.actions[moment.microstep]
-        rollout(subject.env, subject.agent, subject.episodes, interventions=interventions, watch=score)
-        return torch.stack(terms).sum() / len(batch.places)
-
-
 @torch.enable_grad()
-def search(lessons: Sequence[Lesson], site: Vectors, rank: int, steps: int) -> Basis:
+def search(lessons: Sequence[Batch], site: Vectors, rank: int, steps: int) -> Basis:
     """Normalised gradient descent, from the subspace that is best to first order."""
     gradients = normalize(torch.cat([_gradients(lesson, site) for lesson in lessons]), dim=1, eps=1e-30)
-    places = [(place, place.source) for lesson in lessons for place in lesson.batch.places if place.source is not None]
+    places = [(place, place.source) for lesson in lessons for place in lesson.places if place.source is not None]
     differences = torch.stack([source.tracks[site][0] - place.tracks[site][0] for place, source in places])
     # With fewer pairs than the rank, the span is filled up with directions that no gradient has.
     _, strengths, directions = torch.linalg.svd(gradients, full_matrices=len(gradients) < rank)
@@ -78,20 +51,24 @@ def search(lessons: Sequence[Lesson], site: Vectors, rank: int, steps: int) -> B
     velocity = torch.zeros_like(inner)
     for step, lesson in enumerate(islice(cycle(lessons), steps if len(span) > rank else 0)):
         inner = inner.detach().requires_grad_()
-        gradient = _gradient(lesson.loss(site, within(orthonormal(inner) @ span)), inner)
+        gradient = _gradient(_loss(lesson, site, within(orthonormal(inner) @ span)), inner)
         velocity = velocity.lerp(gradient / gradient.norm().clamp(min=1e-30), 1 - _MOMENTUM)
         inner = normalize(inner - _LEARNING_RATE * rank**0.5 * (1 - step / steps) * velocity, dim=1)
     return orthonormal(inner.detach()) @ span
 
 
-def _gradients(lesson: Lesson, site: Vectors) -> Float[Tensor, "batch width"]:
+def _loss(lesson: Batch, site: Vectors, kept: Callable[[Tensor], Tensor]) -> Tensor:
+    return lesson.loss(lesson.patch(site, source_tracks(lesson, site), kept))
+
+
+def _gradients(lesson: Batch, site: Vectors) -> Float[Tensor, "batch width"]:
     """Of each pair's loss, by a shift of the site at its place, with nothing patched."""
-    shift = torch.zeros(len(lesson.batch.places), site.width, requires_grad=True)
-    return _gradient(lesson.loss(site, lambda difference: shift.to(difference)), shift)
+    shift = torch.zeros(len(lesson.places), site.width, requires_grad=True)
+    return _gradient(_loss(lesson, site, lambda difference: shift.to(difference)), shift)
 
 
 def _gradient(loss: Tensor, by: Tensor) -> Tensor:
-    """Zero at a site that the policy does not depend on."""
+    """Zero at a site that the decisions do not depend on."""
     if not loss.requires_grad:
         return torch.zeros_like(by)
     gradient: Tensor = torch.autograd.grad(loss, by, materialize_grads=True)[0]

@@ -1,7 +1,7 @@
 """The traversal task: follow a sequence of relations from a start key, and name the last node's payload."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
@@ -143,7 +143,9 @@ class TraversalTask:
     def variables(self) -> dict[str, Variable]:
         payloads = [str(payload) for payload in range(PAYLOADS)]
         return {
-            "answer": Variable(lambda examples: examples.targets.payload, payloads, meaning="The last node's payload"),
+            "answer": Variable(
+                lambda examples: examples.targets.payload, payloads, _assign_answer, "The last node's payload"
+            ),
             "first_payload": Variable(
                 lambda examples: examples.inputs.payloads.gather(1, examples.targets.reached[:, :1])[:, 0],
                 payloads,
@@ -177,6 +179,14 @@ class TraversalTask:
             "binding": by_hop.nanmean(1),
             **{f"binding/{hop}": by_hop[:, hop - 1] for hop in doublings},
         }
+
+
+def _assign_answer(examples: Examples, values: Float[Tensor, " batch"]) -> Examples:
+    inputs, targets = examples.inputs, examples.targets
+    payload = values.where(~values.isnan(), targets.payload).long()
+    last = targets.reached.gather(1, (targets.reached != PADDING).sum(1, keepdim=True) - 1)
+    payloads = inputs.payloads.scatter(1, last, payload[:, None])
+    return Examples(replace(inputs, payloads=payloads), replace(targets, payload=payload))
 
 
 def _graph(keys: Tensor, successors: Tensor) -> RuntimeGraph:

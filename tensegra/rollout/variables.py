@@ -26,6 +26,7 @@ class Variable:
         classes: The names of the values 0, 1 and so on. With none, the variable is a number.
         assign: The counterfactual, which `audit=subspace` needs. `assign(state, values)` gives the state as it would be
             had the variable just taken these values. They are shaped as `read` gives them, and NaN changes nothing.
+            In a task it gives `Examples`, with the targets that would then be right.
         meaning: What it is, for a reader.
     """
 

@@ -2,15 +2,16 @@ from dataclasses import replace
 
 import pytest
 import torch
-from wired_probes import CIRCUIT, DECOY, WIDTH, SwitchEnv, SwitchOracleEnv, Wired
+from wired_probes import CIRCUIT, DECOY, WIDTH, BitTask, SwitchEnv, SwitchOracleEnv, Wired, WiredPredictor
 
 import tensegra
 from tensegra import InputError
 from tensegra.audits.subspace import audit
 from tensegra.audits.subspace.pairs import Pairing
 from tensegra.audits.vectors import choose_sites
+from tensegra.envs.traversal import TraversalTask, Walker
 from tensegra.registry import Kind, build
-from tensegra.rollout import FALSE_TRUE, Episodes, Variable
+from tensegra.rollout import FALSE_TRUE, Episodes, Examples, Variable
 from tensegra.runs import Subject
 
 
@@ -148,3 +149,43 @@ def test_every_neural_agent_is_searched_at_its_usual_sites(agent):
     assert found.metrics["accuracy/tokens"].n >= 10
     bases = [torch.tensor(basis) for basis in found.findings.notes["bases"].values()]
     assert [float(basis.norm()) for basis in bases] == pytest.approx([1] * len(bases))
+
+
+class AssignsBits(BitTask):
+    def variables(self):
+        def assign(examples, values):
+            bit = examples.targets.where(values.isnan(), values > 0)
+            return Examples(torch.cat([bit[..., None] * 2.0 - 1, examples.inputs[..., 1:]], 2), bit)
+
+        return {"bit": Variable(lambda examples: examples.targets, FALSE_TRUE, assign)}
+
+
+class ScoresBits(AssignsBits):
+    def scores(self, prediction, targets):
+        return dict.fromkeys(("utility", "success"), super().scores(prediction, targets)["utility"])
+
+
+def test_in_a_supervised_predictor_it_finds_the_circuit_and_not_the_decoy():
+    found = subspace(ScoresBits(), WiredPredictor(), 100, sites=["embed", "head_output"], by_head=True, batch_size=23)
+    (direction,) = torch.tensor(found.findings.notes["bases"]["embed"])
+    assert abs(direction @ CIRCUIT) > 0.99
+    figures = means(found)
+    assert [figures[f"accuracy/{site}"] for site in ("embed", "head_output:carrier", "head_output:decoy")] == [1, 1, 0]
+    assert [figures[name] for name in ("floor", "intact", "ceiling/embed", "unchanged/embed")] == [0, 1, 1, 1]
+
+
+def test_a_task_with_no_success_is_refused():
+    with pytest.raises(InputError, match="AssignsBits has no score `success`"):
+        subspace(AssignsBits(), WiredPredictor())
+
+
+def test_assigning_a_traversals_answer_changes_the_one_payload_that_its_path_ends_on():
+    task = TraversalTask()
+    examples = task.examples(Episodes.range(8))
+    wanted = (examples.targets.payload + 1) % 8
+    edited = task.variables()["answer"].assign(examples, wanted.double())
+    ends = [[token for token in path if token >= 0][-1] for path in examples.targets.reached.tolist()]
+    changed = edited.inputs.payloads != examples.inputs.payloads
+    assert changed.nonzero()[:, 1].tolist() == ends
+    assert edited.inputs.payloads[changed].tolist() == edited.targets.payload.tolist() == wanted.tolist()
+    assert subspace(task, Walker(task.spec), 40, sites=["norm"], steps=1).metrics["accuracy/norm"].n >= 10
