@@ -1,34 +1,36 @@
-"""Playing failed episodes again, with the agent shown another return than the one that it needed, or that one again.
+"""Playing failed episodes again, with the agent shown another return than the one that it needed, or its returns again.
 
 The environment gets the actions that it got the first time, whatever the agent now proposes. So two replays differ in
 nothing but what was shown, and the same decision comes up in each at the same microstep.
 """
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from tensegra.rollout import Action, Microstep, Moment, Observation, Oracle, Site
+from tensegra.rollout import Action, Microstep, Moment, Observation, Oracle, Returns, Site
 from tensegra.rollout.review import judge
 from tensegra.runs import Subject
 
+from ..twins import padded
 from .playing import SiteReader, chosen, play
 from .suspects import Suspect
 
 
 @dataclass(frozen=True)
 class Swapped:
-    """What came of showing a decision the other return, and of showing it its own again."""
+    """What came of showing a decision the other return, and of repeating the returns that came."""
 
     followed: bool
     """With the other, the reader proposes another operation or operands at the decision."""
     changed: bool
     """That; or, for an omission, any candidate commits otherwise at any time."""
     faded: bool
-    """The decision is right if the return arrives again at every later microstep, and not if the other does."""
+    """The decision is right if every return arrives again at each later microstep, unless this one is the other."""
     arrival: Float[Tensor, "place shown width"] | None
     """The workspace as the return arrived, and as the other did. None if there is no site, or nothing arrived."""
 
@@ -78,22 +80,18 @@ def _replay(
     other: bool = False,
     again: bool = False,
 ) -> dict[int, _Response]:
-    """Show the `other` return in place of the needed one, and whichever has arrived `again` at each later microstep.
+    """Show the `other` return in place of the needed one, and whatever has arrived `again` at each later microstep.
 
     The environment gets the actions of `course`. The first replay finds it empty, and fills it.
     """
     responses, tap = {row: _Response() for row in suspects}, SiteReader(site)
     needs = {row: one.needed for row, one in suspects.items() if one.needed is not None}
-    arrived: dict[int, Tensor] = {}
+    repeat = _Repeater()
     proposed: list[Action] = []
 
     def show(seen: Observation, moment: Moment) -> Observation:
+        seen = repeat(seen) if again else seen
         for row, one in suspects.items():
-            if again and (returns := seen.returns) is not None:
-                if returns.arrived[at := (row, needs[row].source)]:
-                    arrived[row] = returns.content[at].clone()
-                elif row in arrived:
-                    returns.arrived[at], returns.content[at] = True, arrived[row]
             need, early = one.review.need, one.microstep - moment.microstep
             if other and need and need.show_other(seen, row, one.candidate, deciding=not early) and early >= 0:
                 responses[row].swapped_at = moment.microstep
@@ -120,3 +118,19 @@ def _replay(
     if suspects:
         play(batch, {Site.OBSERVATION: show, Site.PROPOSAL: hold, **tap.interventions}, watch)
     return responses
+
+
+class _Repeater:
+    """Makes each candidate's last return arrive again at every microstep. An agent that keeps them sees no change."""
+
+    def __init__(self) -> None:
+        self.held: Returns | None = None
+
+    def __call__(self, seen: Observation) -> Observation:
+        if (new := seen.returns) is None:
+            return seen
+        if self.held is not None:
+            arrived, content = (padded(one, new.arrived.shape[1]) for one in (self.held.arrived, self.held.content))
+            new = Returns(new.arrived | arrived, new.content.where(new.arrived[..., None], content))
+        self.held = new
+        return replace(seen, returns=deepcopy(new))
