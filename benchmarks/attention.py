@@ -4,7 +4,8 @@
 
 Every size is timed forward alone and with the backward pass, without and with a mask of padding. `--random` adds sizes
 drawn at random. Run alone, it prints each of these, and the peak memory as tokens grow. Against unbiased attention,
-the time is that of both passes with no padding. Beside it stands the same ratio in multiply-adds: see `arithmetic`.
+the time is that of both passes with no padding. Beside it stands its floor: see `over_unbiased`.
+With `ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2`, both sides are held to AVX2.
 """
 
 import math
@@ -23,6 +24,8 @@ from harness import Row, console, mebibytes, peak_bytes, prepare, race, show
 from torch.nn.functional import scaled_dot_product_attention
 
 from tensegra.attention import structural, structural_attention
+from tensegra.jit import launch
+from tensegra.jit.products import LANES
 
 
 class Size(NamedTuple):
@@ -34,6 +37,7 @@ class Size(NamedTuple):
     dim: int
 
 
+CHAINS = 12
 LARGE = Size(2, 4, 2048, 32, 8, 64)
 SIZES = [
     Size(1, 1, 8, 4, 1, 8),
@@ -99,14 +103,20 @@ def in_form(form, run):
 
 
 def arithmetic(size):
-    """The multiply-adds of both passes in the cheapest order of contraction, over those of unbiased attention.
+    """The multiply-adds of both passes in the cheapest order of contraction, with nothing computed twice.
 
-    For each logit, fused attention takes 7 × dim: two products forward, and five backward, of which one computes the
-    logits again. Holding them saves that one. The bias is (P_q M) P_kᵀ, for one M a head or one a relation, whichever
-    are fewer. Its two products take entities and entities² / tokens, and each has two more in the backward pass.
+    Each product has two more in the backward pass. For each logit, q kᵀ and the values take dim each. The bias is
+    (P_q M) P_kᵀ, for one M a head or one a relation, whichever are fewer, and takes entities + entities² / tokens.
     """
-    bias = 3 * min(size.heads, size.relations) / size.heads * size.entities * (1 + size.entities / size.tokens)
-    return (6 * size.dim + bias) / (7 * size.dim)
+    bias = min(size.heads, size.relations) * size.entities * (1 + size.entities / size.tokens)
+    return 3 * size.batch * size.tokens**2 * (2 * size.heads * size.dim + bias)
+
+
+def _multiply_add(code, first, last, x):
+    """A kernel of nothing but multiply-adds, on enough registers that none waits for another."""
+    sums = [x.registers[row, :] for row in range(CHAINS)]
+    for row, total in enumerate(code.fold_all(last, sums, lambda _, sums: [one.times_plus(one, one) for one in sums])):
+        x.registers[row, :] = total
 
 
 def against_the_fastest(size, report):
@@ -127,10 +137,17 @@ def against_the_fastest(size, report):
 
 
 def over_unbiased(size):
-    """What the bias costs. It grows with the entities, which unbiased attention never sees."""
-    x = draw(size)
-    times = race({"ours": work(structural_attention, x), "unbiased": work(unbiased, x)}, 0.2, rounds=3)
-    return times.ratio("ours", "unbiased")
+    """Our time over that of unbiased attention, which never sees the entities; and the floor of that ratio.
+
+    The floor is the time of `arithmetic` at this core's peak rate, with nothing for memory, exponentials or calls. A
+    ratio of multiply-adds would be no floor, since unbiased attention runs far below that rate.
+    """
+    x, steps = draw(size), 10**6
+    peak = partial(launch, _multiply_add, steps, 1, registers=torch.zeros(CHAINS, LANES))
+    times = race({"ours": work(structural_attention, x), "unbiased": work(unbiased, x), "peak": peak}, 0.2, rounds=3)
+    return times.ratio("ours", "unbiased"), times.ratio("peak", "unbiased") * arithmetic(size) / (
+        steps * CHAINS * LANES
+    )
 
 
 def headline(sizes=SIZES, report=lambda line: None) -> Iterator[Row]:
@@ -150,15 +167,15 @@ def headline(sizes=SIZES, report=lambda line: None) -> Iterator[Row]:
     for size in MANY_ENTITIES:
         x = draw(size)
         peak, least = (peak_bytes(work(form, x)) for form in (structural_attention, unbiased))
-        name = f"Attention, {size.tokens:,} tokens, {size.entities} entities: time over unbiased"
-        name, most = f"{name}, for {arithmetic(size):.1f}× the arithmetic", 1.4 if size == LARGE else 2.5
-        yield Row(name, over_unbiased(size), at_most=most, peak=peak, baseline_peak=least)
-    ratios = {size: over_unbiased(size) for size in SIZES}
-    for size, ratio in ratios.items():
-        report(f"{','.join(map(str, size)):>38}{ratio:10.2f}× unbiased, for {arithmetic(size):.1f}× the arithmetic")
-    name, slowest = "Attention, 8 to 256 tokens: time over unbiased", max(ratios, key=ratios.get)
-    yield Row(f"{name}, median of {len(SIZES)} sizes", statistics.median(ratios.values()))
-    yield Row(f"{name}, worst, for {arithmetic(slowest):.1f}× the arithmetic", ratios[slowest], at_most=2.5)
+        ratio, floor = over_unbiased(size)
+        name = f"Attention, {size.tokens:,} tokens, {size.entities} entities: time over unbiased (floor {floor:.1f}×)"
+        yield Row(name, ratio, at_most=1.4 if size == LARGE else 2.5, peak=peak, baseline_peak=least)
+    found = [over_unbiased(size) for size in SIZES]
+    for size, (ratio, floor) in zip(SIZES, found, strict=True):
+        report(f"{','.join(map(str, size)):>38}{ratio:10.2f}× unbiased, with a floor of {floor:.1f}×")
+    name, (ratio, floor) = "Attention, 8 to 256 tokens: time over unbiased", max(found)
+    yield Row(f"{name}, median of {len(SIZES)} sizes", statistics.median(ratio for ratio, _ in found))
+    yield Row(f"{name}, worst (floor {floor:.1f}×)", ratio, at_most=2.5)
     yield Row(f"Attention: time over the fastest other form, worst of {len(sizes)} sizes", worst, at_most=1.1)
 
 

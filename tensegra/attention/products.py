@@ -5,7 +5,7 @@ as fast. With the same instructions the two are level, and they agree to roundin
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
@@ -32,12 +32,11 @@ def can_multiply(*tensors: Tensor) -> bool:
     return all(type(x) in plain and x.is_cpu and x.dtype is torch.float32 and has_memory(x) for x in tensors)
 
 
-def matmul(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right`, for tensors of two to four axes."""
-    if _gains(left.shape, right.shape) and can_multiply(left, right):
+def matmul(left: Tensor, right: Tensor, plain: Callable[[Tensor, Tensor], Tensor] = torch.matmul) -> Tensor:
+    """`left @ right`, for tensors of two to four axes. `plain` serves where the kernel does not."""
+    if _may_gain(left, right) and _gains(left.shape, right.shape) and can_multiply(left, right):
         return _product(left, right, None)
-    alike = left.ndim == right.ndim == 3 and left.shape[0] == right.shape[0]
-    return torch.bmm(left, right) if alike else left @ right  # On small matrices, the views of `@` cost a tenth.
+    return plain(left, right)
 
 
 class Linear(nn.Linear):
@@ -46,7 +45,7 @@ class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         weight, bias, (*rows, width) = self.weight, self.bias, input.shape
         given = (input, weight) if bias is None else (input, weight, bias)
-        if _gains((math.prod(rows), width), weight.shape[::-1]) and can_multiply(*given):
+        if _may_gain(input, weight) and _gains((math.prod(rows), width), weight.shape[::-1]) and can_multiply(*given):
             return _product(input.reshape(-1, width), weight.T, bias).view(*rows, -1)
         return linear(input, weight, bias)
 
@@ -56,10 +55,13 @@ def by_rows(x: Tensor) -> Tensor:
     return x if x.stride(-1) == 1 else x.contiguous()
 
 
+def _may_gain(left: Tensor, right: Tensor) -> bool:
+    """A test that costs small products next to nothing. A compiled graph must not depend on sizes here."""
+    return not torch.compiler.is_compiling() and left.numel() * right.numel() >= _LEAST_WORK
+
+
 def _gains(left: Sequence[int], right: Sequence[int]) -> bool:
-    """Whether the kernel is the faster for these shapes. A compiled graph must not depend on the answer."""
-    if torch.compiler.is_compiling():
-        return False
+    """Whether the kernel is the faster for these shapes."""
     (*_, rows, depth), columns = left, right[-1]
     work = max(math.prod(left) * columns, math.prod(right) * rows)
     if work < _LEAST_WORK or depth != right[-2] or sorted((rows, depth, columns))[1] > _WIDEST:

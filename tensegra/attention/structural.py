@@ -103,7 +103,7 @@ def structural_attention(
     mix_first = heads <= count
     reach = matmul(query_binding.unsqueeze(1), _mix(strength, relations) if mix_first else relations)
     if form is Form.EXPLICIT:
-        bias = matmul(reach.flatten(1, 2), key_binding.mT).view(*reach.shape[:3], keys)
+        bias = matmul(reach.flatten(1, 2), key_binding.mT, torch.bmm).view(*reach.shape[:3], keys)
         allowed = _earlier(q, k) if causal else allowed
         return _explicit(q, k, v, bias if mix_first else _mix(strength, bias), allowed, scale, factor)
     reach = reach if mix_first else _mix(strength, reach)

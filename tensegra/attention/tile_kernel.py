@@ -1,5 +1,6 @@
-"""The loops of `tiles.py`, as kernels of `tensegra.jit`. They are FlashAttention's, and an item is one head.
+"""The loops of `tiles.py`, as kernels of `tensegra.jit`. They are FlashAttention's, and an item is a part of a head.
 
+A head's parts take the queries between `bounds`, and have gradients of their own for keys and values.
 `softmax` holds each row's greatest logit and its total mass. `allowed` is padded to whole tiles with False. `held`, the
 logits by tile, is empty if they are not kept, and so is a gradient `d_…` that is not wanted.
 """
@@ -37,7 +38,7 @@ def forward(code: Code, first: Any, last: Any, x: Any) -> None:
                     with code.when(fade < 1):
                         _scale(code, head.out[at], fade)
                 multiply(code, head.out[rows], logits, head.v[keys], add=True)
-        for at in code.range(0, head.out.shape[0]):
+        for at in code.range(head.first, head.last):
             _scale(code, head.out[at], _normaliser(head.softmax[at]))
 
 
@@ -60,11 +61,11 @@ def backward(code: Code, first: Any, last: Any, x: Any) -> None:
                     weights[row].store(weight)
                     d_logits[row].store(weight * (d_logits[row].load(TILE_KEYS) - head.means[at].load()))
                 for out, left, right in (
-                    (head.d_v[keys], weights.T, head.upstream[rows]),
+                    (head.d_v[head.part, keys], weights.T, head.upstream[rows]),
                     (head.d_q[rows], d_logits, head.k[keys]),
                     (head.d_reach[rows], d_logits, head.key_binding[keys]),
-                    (head.d_k[keys], d_logits.T, head.q[rows]),
-                    (head.d_key_binding[keys], d_logits.T, head.reach[rows]),
+                    (head.d_k[head.part, keys], d_logits.T, head.q[rows]),
+                    (head.d_key_binding[head.part, keys], d_logits.T, head.reach[rows]),
                 ):
                     multiply(code, out, left, right, add=True)
 
@@ -79,11 +80,14 @@ def _panel(code: Code, x: Any, name: str) -> View:
 
 
 def _heads(code: Code, first: Any, last: Any, x: Any) -> Iterator[Any]:
-    """The arguments, without their batch and head axes."""
+    """The arguments without their batch and head axes, with the `part`, whose queries run from `first` to `last`."""
+    heads, parts = x.q.shape[1], x.bounds.shape[0] - 1
     for item in code.range(first, last):
-        batch = item // x.q.shape[1]
-        at = batch, item - batch * x.q.shape[1]
-        yield SimpleNamespace(**{name: one[at] if isinstance(one, View) else one for name, one in vars(x).items()})
+        at, part = (item // parts // heads, item // parts % heads), item % parts
+        own = {name: one[at] for name, one in vars(x).items() if name not in ("causal", "bounds")}
+        yield SimpleNamespace(
+            **own, causal=x.causal, part=part, first=x.bounds[part].load(), last=x.bounds[part + 1].load()
+        )
 
 
 def _key_tiles(code: Code, head: Any, panels: dict[str, View]) -> Iterator[slice]:
@@ -98,8 +102,8 @@ def _key_tiles(code: Code, head: Any, panels: dict[str, View]) -> Iterator[slice
 
 
 def _query_tiles(code: Code, head: Any, keys: slice) -> Iterator[slice]:
-    for start in code.range(keys.start if head.causal else 0, head.q.shape[0], _TILE_QUERIES):
-        yield slice(start, start + _TILE_QUERIES)
+    for start in code.range(head.first.at_least(keys.start if head.causal else 0), head.last, _TILE_QUERIES):
+        yield slice(start, (start + _TILE_QUERIES).at_most(head.last))
 
 
 def _rows(code: Code, tile: View, rows: slice) -> Iterator[tuple[Any, Any]]:

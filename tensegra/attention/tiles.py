@@ -61,7 +61,7 @@ class TiledAttention(torch.autograd.Function):
         softmax[..., 0] = torch.finfo(out.dtype).min
         held = new(*rows[:2], -(-keys // TILE_KEYS) * holds, rows[2], TILE_KEYS)
         ctx.save_for_backward(*(saved := (*inputs, allowed, out, softmax, held)))
-        _launch(tile_kernel.forward, saved, causal=ctx.causal)
+        _launch(tile_kernel.forward, saved, _parts(out), causal=ctx.causal)
         return out
 
     @staticmethod
@@ -72,21 +72,29 @@ class TiledAttention(torch.autograd.Function):
         inputs, (allowed, out, *_) = saved[: len(_INPUTS)], saved[len(_INPUTS) :]
         if torch.is_grad_enabled() or not has_memory(upstream):
             return *_plain_gradients(inputs, wanted, upstream, allowed, ctx.causal), None, None, None
-        found = {
-            f"d_{name}": x.new_zeros(*x.shape[:3], x.shape[3] * want)
-            for name, x, want in zip(_INPUTS, inputs, wanted, strict=True)
-        }
+        parts, found = _parts(out), {}
+        for name, x, want in zip(_INPUTS, inputs, wanted, strict=True):
+            by_part = () if name in ("q", "reach") else (parts,)
+            found[f"d_{name}"] = x.new_zeros(*x.shape[:2], *by_part, x.shape[2], x.shape[3] * want)
         means = torch.linalg.vecdot(upstream, out)  # Of each row's gradients, under its weights.
-        _launch(tile_kernel.backward, saved, causal=ctx.causal, upstream=by_rows(upstream), means=means, **found)
-        return *(x if want else None for x, want in zip(found.values(), wanted, strict=True)), None, None, None
+        _launch(tile_kernel.backward, saved, parts, causal=ctx.causal, upstream=by_rows(upstream), means=means, **found)
+        summed = (x if x.ndim == 4 else x.sum(2) if parts > 1 else x[:, :, 0] for x in found.values())
+        return *(x if want else None for x, want in zip(summed, wanted, strict=True)), None, None, None
 
 
-def _launch(kernel: Any, saved: tuple[Tensor, ...], **others: Any) -> None:
+def _parts(out: Tensor) -> int:
+    """Into how many each head's queries are cut, so that fewer heads than threads still keep them all busy."""
+    batch, heads, queries, _ = out.shape
+    return max(1, min(torch.get_num_threads() // (batch * heads), queries // TILE_KEYS))
+
+
+def _launch(kernel: Any, saved: tuple[Tensor, ...], parts: int, **others: Any) -> None:
     from tensegra.jit import launch_strided
 
     named = dict(zip((*_INPUTS, "allowed", "out", "softmax", "held"), saved, strict=True))
-    heads = saved[0].shape[0] * saved[0].shape[1]
-    launch_strided(kernel, heads, heads, **named, **others)
+    batch, heads, queries, _ = named["q"].shape
+    bounds = torch.tensor([part * queries // parts for part in range(parts + 1)], device="cpu")
+    launch_strided(kernel, batch * heads * parts, batch * heads * parts, bounds=bounds, **named, **others)
 
 
 def _plain_gradients(

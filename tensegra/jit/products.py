@@ -34,7 +34,7 @@ def batched(code: Code, first: Any, last: Any, x: Any) -> None:
     """A kernel: `product` for `out`, `left` and `right` with two batch axes. An item is a row of any of them."""
     _, inner, rows, _ = x.out.shape
     for matrix in code.range(first // rows, (last + rows - 1) // rows):
-        at = matrix // inner, matrix - matrix // inner * inner
+        at = matrix // inner, matrix % inner
         ends = ((item - matrix * rows).at_least(0).at_most(rows) for item in (first, last))
         call(code, product, *ends, out=x.out[at], left=x.left[at], right=x.right[at], start=x.start)
 
@@ -68,6 +68,7 @@ def _tile(code: Code, out: View, left: View, right: View, start: View, lanes: in
         return [start[row].load(lanes, clipped=clipped) for row in rows]
 
     def step(k: Any, sums: list[Any]) -> list[Any]:
+        left[(k & 7) + _TILE_ROWS, (k & -8) * 2].prefetch()  # In turn, each cache line of the next tile's rows.
         across = right[k].load(lanes, clipped=clipped)
         return [across.times_plus(row[k].load(), total) for row, total in zip(lefts, sums, strict=True)]
 

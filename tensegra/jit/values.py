@@ -77,6 +77,7 @@ class Value:
     __sub__ = partialmethod(_arithmetic, "fsub", "sub")
     __mul__ = partialmethod(_arithmetic, "fmul", "mul")
     __truediv__ = __floordiv__ = partialmethod(_arithmetic, "fdiv", "sdiv")
+    __mod__ = partialmethod(_arithmetic, "frem", "srem")
     __and__ = partialmethod(_arithmetic, "", "and_")
     __or__ = partialmethod(_arithmetic, "", "or_")
     __lt__ = partialmethod(_compare, "<")

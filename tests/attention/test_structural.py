@@ -112,10 +112,10 @@ def test_several_tiles_equal_the_reference_on_any_strides_and_threads(queries, k
     late = (torch.arange(keys) >= torch.arange(queries)[:, None]) & (torch.rand(3, queries, keys) < 0.5)
     for options in ({}, {"causal": True}, {"allowed": late}):
         assert_tiled_twins(tensors, **options)
-    alone = structural_attention(**tensors)
     request.addfinalizer(lambda: torch.set_num_threads(1))
     torch.set_num_threads(2)
-    assert_close(structural_attention(**tensors), alone)
+    one = {name: x[:1, :1] if name in "qkv" else x[:1] for name, x in tensors.items()}
+    assert_tiled_twins(in_float32(one), causal=True)  # The threads share its one head.
 
 
 @pytest.mark.usefixtures("tiled")
