@@ -1,4 +1,4 @@
-"""SALSA-CLRS's three families of connected graphs, and each algorithm's tree of parents as SciPy finds it."""
+"""SALSA-CLRS's three families of connected graphs, and each algorithm's tree of parents from a classical solver."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from scipy.spatial import Delaunay
 
 from tensegra.problems import Example
 
-Nodes = NDArray[np.int64]
+Weights = NDArray[np.float64]
 Edges = NDArray[np.int64]
 """[2, edge]: each undirected edge once."""
 
@@ -25,10 +25,9 @@ def erdos_renyi(nodes: int, rng: np.random.Generator) -> Edges:
         chosen = rng.choice(pairs, rng.binomial(pairs, density), replace=False)
         high = ((1 + np.sqrt(1 + 8 * chosen)) // 2).astype(np.int64)
         edges = np.stack([chosen - high * (high - 1) // 2, high])
-        if len(chosen) >= nodes - 1 and len(np.unique(edges)) == nodes:  # Far cheaper than the full test.
-            matrix = csr_matrix((np.ones(len(chosen)), edges), (nodes, nodes))
-            if csgraph.connected_components(matrix, directed=False, return_labels=False) == 1:
-                return edges
+        # That no node is alone is far cheaper to test.
+        if np.bincount(edges.ravel(), minlength=nodes).all() and min(_breadth_first(edges, nodes, 0)) >= 0:
+            return edges
 
 
 def watts_strogatz(nodes: int, rng: np.random.Generator) -> Edges:
@@ -46,22 +45,41 @@ def delaunay(nodes: int, rng: np.random.Generator) -> Edges:
     return edges.compress(edges[0] < edges[1], axis=1)
 
 
-def bfs(graph: csr_matrix, source: int) -> Nodes:
+def bfs(edges: Edges, weights: Weights, nodes: int, source: int) -> list[int]:
     """Of a node's neighbours that are one step nearer to the source, the lowest is its parent."""
-    depth, edges = csgraph.dijkstra(graph, indices=source, unweighted=True), graph.tocoo()
-    nearer, parents = depth[edges.col] < depth[edges.row], np.full(len(depth), len(depth))
-    np.minimum.at(parents, edges.row[nearer], edges.col[nearer])
+    return _breadth_first(edges, nodes, source)
+
+
+def dijkstra(edges: Edges, weights: Weights, nodes: int, source: int) -> list[int]:
+    """The tree of shortest paths."""
+    graph = csr_matrix((weights, edges), (nodes, nodes))
+    parents: list[int] = csgraph.dijkstra(graph, directed=False, indices=source, return_predecessors=True)[1].tolist()
     return parents
 
 
-def dijkstra(graph: csr_matrix, source: int) -> Nodes:
-    """The tree of shortest paths."""
-    return np.array(csgraph.dijkstra(graph, indices=source, return_predecessors=True)[1])
-
-
-def prim(graph: csr_matrix, source: int) -> Nodes:
+def prim(edges: Edges, weights: Weights, nodes: int, source: int) -> list[int]:
     """The minimum spanning tree, rooted at the source."""
-    return np.array(csgraph.breadth_first_order(csgraph.minimum_spanning_tree(graph), source, directed=False)[1])
+    tree = csgraph.minimum_spanning_tree(csr_matrix((weights, edges), (nodes, nodes)))
+    return _breadth_first(np.stack(tree.nonzero()), nodes, source)
+
+
+def _breadth_first(edges: Edges, nodes: int, source: int) -> list[int]:
+    """Each node's lowest parent; -1 if it is not reached. On graphs of training size, SciPy's set-up costs far more."""
+    neighbours: list[list[int]] = [[] for _ in range(nodes)]
+    for one, other in zip(*edges.tolist(), strict=True):
+        neighbours[one].append(other)
+        neighbours[other].append(one)
+    parents, frontier = [-1] * nodes, [source]
+    parents[source] = source
+    while frontier:
+        reached = []
+        for node in sorted(frontier):
+            for other in neighbours[node]:
+                if parents[other] < 0:
+                    parents[other] = node
+                    reached.append(other)
+        frontier = reached
+    return parents
 
 
 FAMILIES: dict[str, Callable[[int, np.random.Generator], Edges]] = {
@@ -69,15 +87,16 @@ FAMILIES: dict[str, Callable[[int, np.random.Generator], Edges]] = {
     "ws": watts_strogatz,
     "delaunay": delaunay,
 }
-ALGORITHMS: dict[str, Callable[[csr_matrix, int], Nodes]] = {"bfs": bfs, "dijkstra": dijkstra, "prim": prim}
+ALGORITHMS = {"bfs": bfs, "dijkstra": dijkstra, "prim": prim}
 
 
 def draw(algorithm: str, family: str, nodes: int, rng: np.random.Generator, origin: str) -> Example:
     """One graph with a random source. Its edges have weights, except for BFS, and every node's parent is scored."""
     edges = FAMILIES[family](nodes, rng)
     weights, source = np.sqrt(rng.random(edges.shape).prod(0) + 1e-3), int(rng.integers(nodes))
-    graph = csr_matrix((np.tile(weights, 2), np.hstack([edges, edges[::-1]])), (nodes, nodes)).sorted_indices()
-    parents = ALGORITHMS[algorithm](graph, source)
+    both = np.concatenate([edges, edges[::-1]], 1).astype(np.int32)
+    order = np.lexsort(both[::-1])
+    parents = ALGORITHMS[algorithm](edges, weights, nodes, source)
     parents[source] = source
     return Example(
         origin=origin,
@@ -85,13 +104,13 @@ def draw(algorithm: str, family: str, nodes: int, rng: np.random.Generator, orig
         symbols=["source" if node == source else "node" for node in range(nodes)],
         values=[0.0 if node == source else None for node in range(nodes)],
         features=np.zeros((nodes, 0), np.float32),
-        source=np.repeat(np.arange(nodes, dtype=np.int32), np.diff(graph.indptr)),
-        target=graph.indices.astype(np.int32),
-        relations=[""] * graph.nnz,
-        edge_values=[None] * graph.nnz if algorithm == "bfs" else graph.data.tolist(),
-        edge_features=np.zeros((graph.nnz, 0), np.float32),
+        source=both[0, order],
+        target=both[1, order],
+        relations=[""] * len(order),
+        edge_values=[None] * len(order) if algorithm == "bfs" else weights[order % len(weights)].tolist(),
+        edge_features=np.zeros((len(order), 0), np.float32),
         answers={},
-        parents=dict(enumerate(parents.tolist())),
+        parents=dict(enumerate(parents)),
         labels={},
         label=None,
         text="",
