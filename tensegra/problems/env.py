@@ -181,17 +181,17 @@ class ProblemEnv(PlaysProblem):
         nodes, done = store.present.shape[1], results.succeeded
         verdicts, touched = np.zeros(store.present.shape, dtype=np.int64), np.zeros(store.present.shape, dtype=bool)
         verdicts[calls.episode, calls.node], touched[calls.episode, calls.node] = results.verdict, done
-        if store.edges is before.edges:
-            stale = touched | store.edges.readers(touched)
-        else:
-            stale = np.broadcast_to(touched.any(1, keepdims=True), touched.shape)
-            touched = touched | (store.present & ~widened(before.present, nodes))
+        changed = touched
+        if store.edges is not before.edges:
+            moved = store.present != widened(before.present, nodes)
+            changed = touched | moved | (store.edges.count[..., -1] != widened(before.edges.count[..., -1], nodes))
+            touched = touched | (moved & store.present)
         commits, rejected = (np.bincount(calls.episode[which], minlength=len(move)) for which in (done, ~done))
         after = replace(
             state,
             store=store,
             features=widened(state.features, nodes),
-            offers=dry_runs.refreshed(standing, store, move, pointed, stale),
+            offers=dry_runs.refreshed(standing, store, move, pointed, changed | store.edges.readers(changed)),
             verdicts=verdicts,
             arrived=touched,
             clock=state.clock + 1,

@@ -97,11 +97,14 @@ class DryRuns:
             owner, rival = owner[kept], rival[kept]
 
         episode, node, move = episode[owner], node[owner], move[owner]
-        place, along = moves.place[move], (episode[:, None], node[:, None], moves.relation[move])
-        first = edges.first[along]
-        edge = np.where(place < edges.count[along], first + place, ABSENT)
-        edge = np.select([place == OWN, place == RIVAL, place == ALL], [ITSELF, rival[:, None], first], edge)
-        return Calls(episode, node, moves.function[move], edge, moves.on_edge[move], spread[owner]), owner
+        place, relation, on_edge = (column.take(move, 0) for column in (moves.place, moves.relation, moves.on_edge))
+        along = np.ravel_multi_index((episode[:, None], node[:, None], relation), edges.first.shape, mode="wrap")
+        first = edges.first.take(along)
+        edge = np.where(place < edges.count.take(along), first + place, ABSENT)
+        edge = np.where(
+            place == OWN, ITSELF, np.where(place == RIVAL, rival[:, None], np.where(place == ALL, first, edge))
+        )
+        return Calls(episode, node, moves.function[move], edge, on_edge, spread[owner]), owner
 
     def _best(self, store: GraphStore, calls: Calls, owner: Indices, move: Indices, results: Results) -> Indices:
         """The best call of each node: its first, if none has a result."""

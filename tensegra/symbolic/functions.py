@@ -9,6 +9,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property, partial
+from itertools import count
 from types import NoneType
 from typing import Any
 
@@ -146,7 +147,7 @@ class Function:
         elif not self.variadic and all(_IMMUTABLE.issuperset(map(type, column)) for column in values):
             results = self.guard.map(self.call, values)
         else:
-            results = self.guard.map(self._on_copies, values)
+            results = self._once_each(values)
         kinds = set(map(type, results))
         if not kinds <= self._settled or (float in kinds and any(result != result for result in results)):
             results = [self._checked(result) for result in results]
@@ -171,6 +172,14 @@ class Function:
             if not self.output.accepts(type(result)):
                 return Failure(f"it gave a {type(result).__name__}, not a {self.output}")
         return _NOTHING if isinstance(result, float | complex) and result != result else result
+
+    def _once_each(self, columns: list[list[Any]]) -> list[Any]:
+        """Rows that hold the very same objects share one call, as those of a search's copies of an example do."""
+        keys = list(zip(*(map(id, column) for column in columns), strict=True))
+        rows = dict(zip(keys, count()))
+        distinct = [[column[row] for row in rows.values()] for column in columns]
+        results = dict(zip(rows, self.guard.map(self._on_copies, distinct), strict=True))
+        return [results[key] for key in keys]
 
     def _on_copies(self, *operands: Any) -> Any:
         if not self.variadic:

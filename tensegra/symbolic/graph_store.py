@@ -54,9 +54,11 @@ def _code(value: Any) -> int:
     """`8 * sort + truth`, in plain integers: this runs for every value that is written."""
     if value is None:
         return 0
+    if type(value) is tuple or type(value) is list:  # The abstract classes below are slow to ask.
+        return 34 if value else 33
     if isinstance(value, bool):
         return 9 + value
-    if isinstance(value, int | float | Real):
+    if isinstance(value, (int, float, Real)):
         return 19 if value < 0 else 17 + (value != 0)
     if isinstance(value, Failure):
         return 36

@@ -26,7 +26,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from itertools import compress, takewhile
+from itertools import chain, compress, takewhile
 from operator import not_
 from typing import Any, ClassVar
 
@@ -136,6 +136,7 @@ class Guard:
             kinds <= {float, bool, Failure}
             or (kinds == {int} and max(map(int.bit_length, results)) <= most)
             or (kinds == {str} and max(map(len, results)) <= most)
+            or (kinds <= {list, tuple} and max(map(len, results)) < most and all(map(_is_small, chain(*results))))
         ):
             return results
         return [result if _is_small(result) or size_of(result, most) <= most else TOO_LARGE for result in results]

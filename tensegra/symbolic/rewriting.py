@@ -18,7 +18,7 @@ from tensegra.symbolic.store import Indices
 ITSELF, ABSENT = -1, -2
 """In `Calls.edge`: the operand is the node's own record, or it lies along an edge that the node does not have."""
 
-_ADMITTED = int(Verdict.ADMITTED)
+_ADMITTED, _MISSING, _MISFIT = map(int, (Verdict.ADMITTED, Verdict.MISSING_OPERAND, Verdict.TYPE_MISMATCH))
 
 
 @batched
@@ -36,7 +36,8 @@ class Calls:
     """A variadic function's last operand takes this many edges, from the one that is named."""
 
     def __getitem__(self, rows: NDArray[Any]) -> "Calls":
-        return Calls(*(column[rows] for column in vars(self).values()))
+        rows = rows.nonzero()[0] if rows.dtype == bool else rows
+        return Calls(*(column.take(rows, 0) for column in vars(self).values()))
 
 
 @batched
@@ -113,7 +114,7 @@ class GraphExecutor:
         victim = victim + calls.episode[rows] * nodes
         wins = np.zeros(len(rows), dtype=bool)
         wins[np.unique(victim, return_index=True)[1]] = True
-        losers = rows[~wins | np.isin(victim, calls.node + calls.episode * nodes)]
+        losers = rows[~wins | np.isin(victim, calls.node + calls.episode * nodes, kind="table")]
         (adding,) = (self._effect[calls.function] == Effect.ADD).nonzero()
         crowded = adding[_new_nodes(store, calls.episode[adding]) >= store.room[calls.episode[adding]]]
         refused = sound[np.concatenate([losers, crowded])]
@@ -175,7 +176,7 @@ def _operands(function: Function, store: GraphStore, calls: Calls) -> tuple[Indi
             runs = (tuple(listed[start:end]) for start, end in zip([0, *ends], ends, strict=False))
             values = np.fromiter(runs, object, len(ends))
         columns.append(values)
-    return np.select([missing, misfit], [Verdict.MISSING_OPERAND, Verdict.TYPE_MISMATCH], _ADMITTED), columns
+    return np.where(missing, _MISSING, np.where(misfit, _MISFIT, _ADMITTED)), columns
 
 
 def _read(function: Function, calls: Calls, position: int) -> tuple[Indices, Indices]:

@@ -165,6 +165,20 @@ def test_an_operation_cannot_change_what_it_is_given():
     assert (nested, flat) == ([[1]], [2])
 
 
+def test_rows_share_a_call_only_if_they_hold_the_same_objects():
+    seen = []
+
+    def first(items: list, others: list) -> str:
+        seen.append(items)
+        return repr(items[0]) + repr(others[0])
+
+    (function,) = functions_of([first])
+    one, true = [1], [True]
+    columns = [np.fromiter(column, object) for column in ([one, true, one, one], [one, one, true, one])]
+    assert function.apply(columns).tolist() == ["11", "True1", "1True", "11"]
+    assert len(seen) == 3
+
+
 def test_a_list_arrives_as_the_tuple_that_is_asked_for():
     def push(xs: tuple[int, ...], x: int) -> tuple[int, ...]:
         return xs + (x,)  # noqa: RUF005

@@ -61,6 +61,8 @@ def test_a_result_that_nests_is_counted_whole():
         nested = [nested, nested]
     assert size_of(nested, 1000) > 1000
     assert size_of([1, "abc", (2**64,)]) == 1 + 1 + 3 + 1 + 2
+    for results in ([(1, 2), (1, 2, 3)], [[1, 2], [2**65]], [[1, 2], [[1, 2]]]):
+        assert Guard(Limits(size=3)).bounded(results) == [results[0], TOO_LARGE]
 
 
 @needs_timer
