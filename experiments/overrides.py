@@ -16,8 +16,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
-from tensegra.cli.composition import key_of, quoted
 from tensegra.errors import InputError
+from tensegra.jobs.composition import key_of, quoted
 from tensegra.runs.paths import without_id
 
 _RESERVED = {

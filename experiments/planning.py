@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from tensegra.arguments import configure
 from tensegra.cli import compose
-from tensegra.cli.auditing import ALL, applicable, declared_figures, subject_of
-from tensegra.cli.composition import INHERITED, key_of
-from tensegra.cli.jobs import Common, Job, agent_types, inherit, prepare
-from tensegra.cli.training import algorithm_settings
 from tensegra.errors import InputError
 from tensegra.halting import from_config
+from tensegra.jobs.auditing import ALL, applicable, declared_figures, subject_of
+from tensegra.jobs.composition import INHERITED, key_of
+from tensegra.jobs.job import Common, Job, agent_types, inherit, prepare
+from tensegra.jobs.training import algorithm_settings
 from tensegra.metrics import Direction, Directions, declared_by, direction_of
 from tensegra.registry import Kind, build, check_options, unregistered
 from tensegra.rollout import Episodes, PrivilegedAgent, Split

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tensegra.analysis.episode_viewer import ReplayOptions
-from tensegra.cli.composition import key_of
 from tensegra.errors import InputError
+from tensegra.jobs.composition import key_of
 from tensegra.runs.identity import is_incidental
 
 from .overrides import rooted

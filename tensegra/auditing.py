@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from tensegra.analysis import Interval
 from tensegra.analysis.plots import Plot
 from tensegra.analysis.reports.audits import audit_plots
-from tensegra.cli.conformance import check_offers
-from tensegra.cli.jobs import MAX_EPISODES
 from tensegra.errors import InputError
 from tensegra.halting import Strategy, from_config
+from tensegra.jobs.conformance import check_offers
+from tensegra.jobs.job import MAX_EPISODES
 from tensegra.options import check_choice, whole_number
 from tensegra.registry import Kind, assemble, factory_of
 from tensegra.rollout import Agent, Env, Episodes, Predictor, PrivilegedAgent, Split, Task

@@ -20,13 +20,12 @@ from tensegra.analysis import Interval
 from tensegra.analysis.plots import Plot
 from tensegra.analysis.reports.runs import curves_section
 from tensegra.arguments import TARGET, options_in, parameters
-from tensegra.cli import compose
-from tensegra.cli.composition import quoted
-from tensegra.cli.jobs import prepare
-from tensegra.cli.training import run_training
 from tensegra.errors import InputError
 from tensegra.halting import from_config
 from tensegra.intervals import summarise
+from tensegra.jobs.composition import compose, quoted
+from tensegra.jobs.job import prepare
+from tensegra.jobs.training import run_training
 from tensegra.metrics import kinds_of
 from tensegra.options import describe
 from tensegra.problems import DerivationEnv, Problem, ProblemEnv

@@ -38,6 +38,8 @@ def violations(path, source):
             yield f"{path} imports {name}, but {package} must be usable alone"
         if package in BELOW_ANALYSIS and (top, second) == ("tensegra", "analysis"):
             yield f"{path} imports {name}, but analysis reads {package}, and never the reverse"
+        if package not in (None, "cli") and (top, second) == ("tensegra", "cli"):
+            yield f"{path} imports {name}, but the command line stands on the rest of the library"
 
 
 def test_imports_go_one_way():
@@ -56,6 +58,7 @@ def test_imports_go_one_way():
         ("envs/program/a.py", "from tensegra.envs.program import parse"),
         ("tensegra/halting/a.py", "from tensegra.rollout import Env"),
         ("tensegra/runs/a.py", "from tensegra.analysis import Interval"),
+        ("tensegra/fitting.py", "from tensegra.cli import compose"),
     ],
 )
 def test_a_wrong_import_is_caught(path, source):
@@ -90,7 +93,7 @@ def test_a_named_module_is_caught(source):
     assert outer_modules(source)
 
 
-@pytest.mark.parametrize("file", ["training/trainer.py", "training/algorithm.py", "cli/training.py"])
+@pytest.mark.parametrize("file", ["training/trainer.py", "training/algorithm.py", "jobs/training.py"])
 def test_the_trainer_imports_no_particular_agent_or_algorithm(file):
     registered = {entry.attr for kind in ("agents", "algorithms") for entry in entry_points(group=f"tensegra.{kind}")}
     assert {"PPO", "PlannerAgent"} <= registered

@@ -9,9 +9,9 @@ from string import ascii_uppercase
 
 import pytest
 
-from tensegra.cli.composition import Composer, resolve, session
-from tensegra.cli.sweeping import JOBS, first_job
+from tensegra.cli.sweeping import first_job
 from tensegra.experiments.protocol import find
+from tensegra.jobs.composition import JOBS, Composer, resolve, session
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

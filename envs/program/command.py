@@ -14,7 +14,7 @@ import torch
 from rich.console import Console
 
 from tensegra import InputError
-from tensegra.cli.console import progress
+from tensegra.jobs.console import progress
 from tensegra.rollout import Agent, Microstep
 from tensegra.runs import Checkpoint, accelerate
 

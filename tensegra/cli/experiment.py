@@ -14,12 +14,12 @@ from hydra.core.utils import env_override, run_job
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from tensegra.cli.composition import Composer, explained, literal, quoted, resolve, results_folder, session
-from tensegra.cli.sources import FolderSource, check_unshadowed
 from tensegra.cli.status import show_outcome
-from tensegra.cli.sweeping import JOBS, Sweep, first_job, is_search
+from tensegra.cli.sweeping import Sweep, first_job, is_search
 from tensegra.cli.worker import Callbacks, context_of, error_of, prepare_folder
 from tensegra.errors import InputError
+from tensegra.jobs.composition import JOBS, Composer, explained, literal, quoted, resolve, results_folder, session
+from tensegra.jobs.sources import FolderSource, check_unshadowed
 
 _SWEEP = ("-m", "--multirun")
 _QUESTIONS = ("-h", "--help", "--hydra-help", "--version", "-c", "--cfg", "-i", "--info", "-sc", "--shell-completion")

@@ -33,9 +33,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.text import Text
 
 from tensegra.cli import leases
-from tensegra.cli.composition import explained, key_of, literal
 from tensegra.cli.worker import GRACE_SECONDS, Callbacks, PlannedConfigs, TaskFunction, context_of, error_of, follow
 from tensegra.errors import InputError
+from tensegra.jobs.composition import explained, key_of, literal
 from tensegra.runs.manifest import Note, is_held
 
 Batch = Sequence[list[str]]

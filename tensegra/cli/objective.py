@@ -81,7 +81,7 @@ class Objective:
     def _declared(self, verb: str, settings: Mapping[str, Any]) -> Directions:
         if verb == "headroom" or RESERVED.keys() >= set(self.metrics):
             return RESERVED
-        from tensegra.cli.jobs import prepare  # It imports torch.
+        from tensegra.jobs.job import prepare  # It imports torch.
 
         return declared_by(prepare({**settings, "device": "cpu", "compile": False}, untrained=True).env)
 

@@ -30,7 +30,13 @@ from hydra.plugins.sweeper import Sweeper
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from tensegra.cli.composition import (
+from tensegra.cli.launchers import launcher_for
+from tensegra.cli.objective import Objective
+from tensegra.cli.repeats import check_unchanged, is_done
+from tensegra.cli.worker import Callbacks, PlannedConfigs, TaskFunction, context_of, prepare_folder
+from tensegra.errors import InputError
+from tensegra.jobs.composition import (
+    JOBS,
     Composer,
     explained,
     is_for_hydra,
@@ -41,11 +47,6 @@ from tensegra.cli.composition import (
     session,
     spelled_out,
 )
-from tensegra.cli.launchers import launcher_for
-from tensegra.cli.objective import Objective
-from tensegra.cli.repeats import check_unchanged, is_done
-from tensegra.cli.worker import Callbacks, PlannedConfigs, TaskFunction, context_of, prepare_folder
-from tensegra.errors import InputError
 from tensegra.options import check_choice
 from tensegra.runs.files import check_not_a_file
 from tensegra.runs.folder import RUN
@@ -53,22 +54,6 @@ from tensegra.runs.identity import config_hash
 from tensegra.runs.manifest import HIDDEN, Manifest, Planned
 
 MAX_JOBS = 10_000
-JOBS = {
-    "train": "tensegra.cli.training:train_job",
-    "eval": "tensegra.cli.evaluation:eval_job",
-    "audit": "tensegra.cli.auditing:audit_job",
-    "headroom": "tensegra.cli.headroom:headroom_job",
-}
-
-
-def compose(verb: str, overrides: Sequence[str]) -> dict[str, Any]:
-    """The settings that `tensegra VERB OVERRIDES` would run with."""
-    check_choice("verb", verb, JOBS)
-    with session() as loader:
-        config = Composer(verb, loader).config(overrides)
-        out = results_folder(config, "run")
-        config.out, config.hydra.runtime.output_dir = literal(out), literal(out.absolute())
-        return resolve(config)
 
 
 def run_jobs(

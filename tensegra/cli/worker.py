@@ -26,10 +26,10 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from tensegra.arguments import TARGET
-from tensegra.cli.composition import explained
 from tensegra.cli.leases import lease
 from tensegra.cli.main import spare_the_collector
 from tensegra.errors import InputError
+from tensegra.jobs.composition import explained
 from tensegra.registry import Kind, factory_of
 from tensegra.runs.files import check_not_a_file, write_atomically
 from tensegra.runs.folder import reserve

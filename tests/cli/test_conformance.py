@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from tensegra import InputError
-from tensegra.cli.conformance import check_observation
 from tensegra.envs.program import ProgramEnv
+from tensegra.jobs.conformance import check_observation
 
 
 def reversed_relations(shown):

@@ -8,9 +8,9 @@ from torch import nn
 
 from tensegra import InputError
 from tensegra.cli import compose
-from tensegra.cli.evaluation import eval_job
-from tensegra.cli.headroom import headroom_job
-from tensegra.cli.training import train_job
+from tensegra.jobs.evaluation import eval_job
+from tensegra.jobs.headroom import headroom_job
+from tensegra.jobs.training import train_job
 from tensegra.registry import Kind, register
 from tensegra.rollout import Contract, Examples, Spec
 from tensegra.runs import load_checkpoint

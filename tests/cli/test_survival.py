@@ -14,7 +14,7 @@ import pytest
 
 from tensegra import InputError
 from tensegra.cli import compose
-from tensegra.cli.training import train_job
+from tensegra.jobs.training import train_job
 from tensegra.runs.folder import RunFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -161,7 +161,7 @@ def test_a_run_resumed_on_another_device_records_it(settings, tmp_path, monkeypa
 
     with monkeypatch.context() as patch:
         patch.setattr(RunFolder, "log", after_logging(4, interrupt))
-        patch.setattr("tensegra.cli.jobs.describe_device", lambda device: "cuda:1 (a card)")
+        patch.setattr("tensegra.jobs.job.describe_device", lambda device: "cuda:1 (a card)")
         with pytest.raises(KeyboardInterrupt):
             train_job(settings, tmp_path)
     train_job(settings, tmp_path)

@@ -12,10 +12,11 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from omegaconf import OmegaConf
 
-from tensegra.cli import compose, composition, launchers, leases, run_jobs, sweeping
-from tensegra.cli.composition import Composer, for_hydra, resolve, session
+from tensegra.cli import compose, launchers, leases, run_jobs, sweeping
 from tensegra.cli.worker import Callbacks
 from tensegra.errors import InputError
+from tensegra.jobs import composition
+from tensegra.jobs.composition import Composer, for_hydra, resolve, session
 from tensegra.runs import load_runs
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from tensegra.cli import compose
-from tensegra.cli.training import train_job
+from tensegra.jobs.training import train_job
 from tensegra.runs.folder import RunFolder
 
 TRAIN = (

@@ -14,9 +14,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tensegra.cli import main, training
+from tensegra.cli import main
 from tensegra.experiments import analyse
 from tensegra.experiments.records import locked
+from tensegra.jobs import training
 from tensegra.runs import load_checkpoint
 
 PROTOCOL = """\

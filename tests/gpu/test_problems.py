@@ -17,9 +17,9 @@ from tensegra.agents import WorkspaceAgent, WorkspaceConfig
 from tensegra.audits.heads import HeadsAudit
 from tensegra.audits.returns import ReturnsAudit
 from tensegra.batches import CPU, move, pytree
-from tensegra.cli import evaluation
-from tensegra.cli.console import episode_progress
 from tensegra.halting import AnyPolicy, MaxTotalSteps
+from tensegra.jobs import evaluation
+from tensegra.jobs.console import episode_progress
 from tensegra.problems import ProblemEnv
 from tensegra.rollout import Action, Episodes, Recording, Site, at, rollout
 from tensegra.rollout.loop import POLL_EVERY

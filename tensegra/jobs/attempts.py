@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from hydra.core.hydra_config import HydraConfig
 
-from tensegra.cli.console import show_summary
+from tensegra.jobs.console import show_summary
 from tensegra.runs.folder import STATE, RunFolder, claim
 from tensegra.runs.logger import LoggerConfig, mirror
 from tensegra.runs.manifest import HIDDEN, Manifest

@@ -12,11 +12,11 @@ from torch import nn
 from tqdm import tqdm
 
 from tensegra.arguments import config_of, configure
-from tensegra.cli.conformance import check_offers
-from tensegra.cli.console import progress
-from tensegra.cli.evaluation import evaluate_into
-from tensegra.cli.jobs import Job, learns, named_checkpoint, prepare
 from tensegra.errors import InputError
+from tensegra.jobs.conformance import check_offers
+from tensegra.jobs.console import progress
+from tensegra.jobs.evaluation import evaluate_into
+from tensegra.jobs.job import Job, learns, named_checkpoint, prepare
 from tensegra.registry import Kind, build, named
 from tensegra.rollout import PrivilegedAgent, Split
 from tensegra.rollout.data import check_held_out, note_seen, seen_by

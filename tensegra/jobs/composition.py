@@ -25,16 +25,33 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
-from tensegra.cli.inheritance import Inheritance, check_importable
-from tensegra.cli.sources import FolderSource, PackageSource
 from tensegra.errors import InputError, install_command
+from tensegra.jobs.inheritance import Inheritance, check_importable
+from tensegra.jobs.sources import FolderSource, PackageSource
+from tensegra.options import check_choice
 
+JOBS = {
+    "train": "tensegra.jobs.training:train_job",
+    "eval": "tensegra.jobs.evaluation:eval_job",
+    "audit": "tensegra.jobs.auditing:audit_job",
+    "headroom": "tensegra.jobs.headroom:headroom_job",
+}
 INHERITED = {"env": "name", "halting": "_target_"}
 """The groups that a job takes from its checkpoint, and the key that shows that it chose its own."""
 _FOLDERS = ("out", "hydra.run.dir", "hydra.sweep.dir")
 _FILES = ("file", "folder", "edges", "series", "teacher", "train", "test")
 _TEXTS = (*_FOLDERS, "checkpoint", "init_from", "revision", *(f"env.{option}" for option in _FILES))
 _EXTRAS = ("joblib", "submitit_local", "submitit_slurm", "optuna")
+
+
+def compose(verb: str, overrides: Sequence[str]) -> dict[str, Any]:
+    """The settings that `tensegra VERB OVERRIDES` would run with."""
+    check_choice("verb", verb, JOBS)
+    with session() as loader:
+        config = Composer(verb, loader).config(overrides)
+        out = results_folder(config, "run")
+        config.out, config.hydra.runtime.output_dir = literal(out), literal(out.absolute())
+        return resolve(config)
 
 
 @contextmanager

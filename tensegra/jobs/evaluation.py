@@ -11,11 +11,11 @@ from torch import Tensor
 
 from tensegra.arguments import configure
 from tensegra.batches import CPU, concatenate, take
-from tensegra.cli.console import episode_progress
-from tensegra.cli.jobs import Job, prepare
 from tensegra.errors import InputError
 from tensegra.governor import Governed, GovernedConfig
 from tensegra.intervals import Interval, summarise
+from tensegra.jobs.console import episode_progress
+from tensegra.jobs.job import Job, prepare
 from tensegra.metrics import kinds_of
 from tensegra.procedure import Derivation, Procedure
 from tensegra.rollout import Agent, Env, Episodes, Microstep, Task, evaluate

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from tensegra.analysis.headroom import KINDS, baselines_for, measure_headroom
-from tensegra.cli.console import episode_progress
-from tensegra.cli.jobs import prepare
+from tensegra.jobs.console import episode_progress
+from tensegra.jobs.job import prepare
 from tensegra.rollout import Agent, Env, PrivilegedAgent
 from tensegra.runs.folder import RunFolder
 

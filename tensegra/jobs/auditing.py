@@ -8,10 +8,10 @@ from typing import Any, cast
 from torch import Tensor
 
 from tensegra.analysis import Figure, measure
-from tensegra.cli.conformance import check_offers
-from tensegra.cli.console import episode_progress
-from tensegra.cli.jobs import Job, prepare
 from tensegra.errors import InputError
+from tensegra.jobs.conformance import check_offers
+from tensegra.jobs.console import episode_progress
+from tensegra.jobs.job import Job, prepare
 from tensegra.metrics import declared_by
 from tensegra.registry import Kind, build, named, registered_names
 from tensegra.rollout import Agent, Env

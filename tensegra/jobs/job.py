@@ -12,11 +12,11 @@ from torch import nn
 
 from tensegra.analysis import Interval
 from tensegra.arguments import TARGET, check_group, configure
-from tensegra.cli.attempts import carry_out, describe_device
-from tensegra.cli.composition import INHERITED
-from tensegra.cli.conformance import check_first_microsteps, check_observation, check_offers
 from tensegra.errors import InputError
 from tensegra.halting import Strategy, from_config
+from tensegra.jobs.attempts import carry_out, describe_device
+from tensegra.jobs.composition import INHERITED
+from tensegra.jobs.conformance import check_first_microsteps, check_observation, check_offers
 from tensegra.metrics import declared_by, directions_of, kinds_of
 from tensegra.options import POSITIVE, check_ranges
 from tensegra.registry import Kind, build, factory_of, named, unregistered
