@@ -21,10 +21,10 @@ from harness import Row, children_seconds, clock_for, prepare, race, seconds_of,
 
 from tensegra.agents import GRUAgent, TransformerAgent, WorkspaceAgent
 from tensegra.agents.active_inference import active_inference
+from tensegra.devices import select_device
 from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.rollout import Episodes, Split
 from tensegra.runs import accelerate
-from tensegra.runs.devices import select_device
 from tensegra.training import Imitation
 
 AGENTS = {

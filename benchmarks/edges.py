@@ -30,11 +30,11 @@ from torch_geometric.nn import TransformerConv
 from tensegra.agents import WorkspaceAgent
 from tensegra.attention import EdgeAttention, IndexBinding, RuntimeGraph, layers, lift_edges, paths
 from tensegra.attention.edge_list import AGGREGATIONS
+from tensegra.devices import configure_cpu
 from tensegra.envs.algorithms import AlgorithmsConfig, AlgorithmsEnv
 from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.rollout import Episodes, Split, evaluate
 from tensegra.runs import load_checkpoint
-from tensegra.runs.devices import configure_cpu
 from tensegra.training import Imitation
 
 WIDTH, HEADS, FEATURES = 64, 4, 8

@@ -29,7 +29,7 @@ from tabulate import tabulate
 from torch import Tensor
 
 from tensegra import InputError
-from tensegra.runs.devices import select_device
+from tensegra.devices import select_device
 
 ROOT = Path(__file__).parents[1]
 JOB = "env=program agent=workspace trainer.steps=2 trainer.episodes=8 trainer.select_episodes=8 episodes=8"

@@ -22,13 +22,13 @@ import torch
 from harness import Row, array_bytes, console, peak_bytes, race, resident_bytes, seconds_of, show
 
 from tensegra.analysis import interval
+from tensegra.devices import configure_cpu
 from tensegra.envs.algorithms import AlgorithmsConfig, AlgorithmsEnv
 from tensegra.envs.algorithms.graphs import FAMILIES
 from tensegra.envs.program import ProgramConfig, ProgramEnv, execute, parse
 from tensegra.envs.program.config import SHAPES
 from tensegra.rollout import Action, Context, Episodes, Observation, evaluate
 from tensegra.runs import accelerate, load_checkpoint
-from tensegra.runs.devices import configure_cpu
 
 BATCHES = {160: 10, 1600: 1}
 MICROSTEPS = 14  # Enough for a tree of either size to reach its leaves, where nearly half of it commits at once.

@@ -22,6 +22,7 @@ from harness import Row, console, show
 
 from tensegra import taps
 from tensegra.agents.active_inference import active_inference
+from tensegra.devices import configure_cpu
 from tensegra.envs.pomdp import PomdpConfig, PomdpEnv
 from tensegra.envs.probe import Escalate, ProbeEnv
 from tensegra.envs.program import ProgramEnv
@@ -29,7 +30,6 @@ from tensegra.envs.workflow import WorkflowEnv
 from tensegra.rollout import Episodes, Site, Tap, rollout
 from tensegra.rollout.agent import untouched
 from tensegra.runs import load_checkpoint
-from tensegra.runs.devices import configure_cpu
 
 LIMIT = 0.03
 LAYER = torch.nn.ModuleDict({"tap": Tap()})

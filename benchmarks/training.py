@@ -14,10 +14,10 @@ from tempfile import TemporaryDirectory
 
 from harness import TENSEGRA, Row, children_seconds, peak_bytes, race, show
 
+from tensegra.devices import configure_cpu
 from tensegra.envs.program import ProgramEnv
 from tensegra.rollout import Episodes, Split
 from tensegra.runs import load_checkpoint
-from tensegra.runs.devices import configure_cpu
 from tensegra.training import Imitation, TrainerConfig
 from tensegra.training.optimiser import Optimiser
 

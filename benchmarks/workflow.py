@@ -11,10 +11,10 @@ from itertools import count
 
 from harness import Row, prepare, resident_bytes, show
 
+from tensegra.devices import configure_cpu
 from tensegra.envs.workflow import WorkflowConfig, WorkflowEnv
 from tensegra.rollout import Episodes, evaluate
 from tensegra.runs import load_checkpoint
-from tensegra.runs.devices import configure_cpu
 from tensegra.training import PPO, Imitation, Improvement, TrainerConfig
 from tensegra.training.optimiser import Optimiser
 

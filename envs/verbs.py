@@ -23,8 +23,8 @@ def run(arguments: Sequence[str]) -> int:
     )
     options = parser.parse_intermixed_args(arguments)
 
+    from tensegra.devices import configure_cpu, select_device
     from tensegra.runs import load_checkpoint
-    from tensegra.runs.devices import configure_cpu, select_device
 
     configure_cpu(threads=1)
     checkpoint, device = (

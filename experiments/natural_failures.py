@@ -14,10 +14,10 @@ from omegaconf import OmegaConf
 
 import tensegra
 from tensegra import InputError
+from tensegra.devices import configure_cpu
 from tensegra.registry import Kind, build
 from tensegra.rollout import Env, Episodes, Split
 from tensegra.runs import Subject, run_audit
-from tensegra.runs.devices import configure_cpu
 from tensegra.runs.files import write_atomically
 from tensegra.training import TrainerConfig, train
 

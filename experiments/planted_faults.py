@@ -11,12 +11,11 @@ from typing import Any
 import pandas as pd
 
 from tensegra import InputError
+from tensegra.devices import configure_cpu
 from tensegra.intervals import interval
 from tensegra.registry import Kind, build
 from tensegra.rollout import Episodes, ReturnsVariants
-from tensegra.runs import Findings, Subject, load_checkpoint
-from tensegra.runs.audit import run_audit
-from tensegra.runs.devices import configure_cpu
+from tensegra.runs import Findings, Subject, load_checkpoint, run_audit
 from tensegra.runs.files import write_atomically
 
 from .fault_injection import FAULTS, INJECTIONS, Injection

@@ -19,9 +19,9 @@ from tensegra.jobs.job import MAX_EPISODES
 from tensegra.options import check_choice, whole_number
 from tensegra.registry import Kind, assemble, factory_of
 from tensegra.rollout import Agent, Env, Episodes, Predictor, PrivilegedAgent, Split, Task
+from tensegra.rollout.audit import Audit, Findings, Subject, population_of, run_audit
 from tensegra.rollout.data import episodes_within
-from tensegra.runs import Audit, Findings, Subject, load_checkpoint, run_audit
-from tensegra.runs.audit import population_of
+from tensegra.runs import load_checkpoint
 
 _SHOWN_ROWS = 40
 

@@ -33,8 +33,9 @@ from tensegra.problems.config import Configured, ConfiguredProblem
 from tensegra.procedure import Derivation, Meanings
 from tensegra.registry import Kind, is_registered, named, settings_of, target_of
 from tensegra.rollout import Contract, Env, Episodes, Split, Task, evaluate
+from tensegra.rollout.acceleration import accelerate
 from tensegra.rollout.narration import derivation
-from tensegra.runs import accelerate, load_checkpoint
+from tensegra.runs import load_checkpoint
 from tensegra.runs.checkpoint import Restorable
 from tensegra.runs.fingerprint import fingerprint
 from tensegra.runs.procedure import read_procedure

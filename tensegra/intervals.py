@@ -22,6 +22,7 @@ side for which no episode counts is null.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -126,6 +127,33 @@ class Figure:
         """The same figure, once its conditions' names have been given this prefix."""
         less = self.less and replace(self.less, condition=prefix + self.less.condition)
         return replace(self, of=replace(self.of, condition=prefix + self.of.condition), less=less)
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """Declared figures, arranged in a grid. Rows and columns stand in the order in which `cells` first names them.
+
+    A cell that is left out, or whose figure has nothing to count, is drawn as such and never as zero. It is
+    data, so that a report can draw it without the audit's code.
+    """
+
+    title: str
+    rows: str
+    """What a row is, such as `site`."""
+    columns: str
+    """What a column is, such as `microstep`."""
+    cells: Mapping[tuple[str, str], str]
+    """By row and column, the name of one of the audit's figures."""
+
+    def stored(self) -> dict[str, Any]:
+        """As `summary.json` holds it. Each cell is `[row, column, figure]`."""
+        return vars(self) | {"cells": [[str(row), str(column), name] for (row, column), name in self.cells.items()]}
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> "HeatMap":
+        """The inverse of `stored`."""
+        cells = {(row, column): name for row, column, name in stored["cells"]}
+        return cls(stored["title"], stored["rows"], stored["columns"], cells)
 
 
 def measure(records: Records, figures: Mapping[str, Figure]) -> dict[str, Interval | None]:

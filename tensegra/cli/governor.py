@@ -19,8 +19,8 @@ def governor(arguments: Sequence[str]) -> int:
     if not options.print_config and find_spec("mcp") is None:
         raise InputError(f"the governor's server needs the MCP SDK: {install_command('governor')}")
 
+    from tensegra.devices import configure_cpu
     from tensegra.governor import Governor, GovernorConfig
-    from tensegra.runs.devices import configure_cpu
 
     config = GovernorConfig() if options.config is None else GovernorConfig.from_yaml(options.config)
     if options.print_config:

@@ -67,7 +67,7 @@ class Launcher:
         """Refuse once what every job would refuse: a GPU, where the jobs will run and there is none."""
         wanted = sorted(device for device in devices if device.startswith("cuda"))
         if isinstance(self, Serial | Joblib | SubmititLocal) and wanted and not leases.device_count():
-            from tensegra.runs.devices import select_device
+            from tensegra.devices import select_device
 
             select_device(wanted[0])
 

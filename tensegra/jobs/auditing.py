@@ -15,7 +15,7 @@ from tensegra.jobs.job import Job, prepare
 from tensegra.metrics import declared_by
 from tensegra.registry import Kind, build, named, registered_names
 from tensegra.rollout import Agent, Env
-from tensegra.runs.audit import Audit, Findings, Subject, population_of, run_audit
+from tensegra.rollout.audit import Audit, Findings, Subject, population_of, run_audit
 from tensegra.runs.folder import RunFolder
 
 ALL = "all"

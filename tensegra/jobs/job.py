@@ -12,6 +12,7 @@ from torch import nn
 
 from tensegra.analysis import Interval
 from tensegra.arguments import TARGET, check_group, configure
+from tensegra.devices import configure_cpu, select_device
 from tensegra.errors import InputError
 from tensegra.halting import Strategy, from_config
 from tensegra.jobs.attempts import carry_out, describe_device
@@ -21,13 +22,12 @@ from tensegra.metrics import declared_by, directions_of, kinds_of
 from tensegra.options import POSITIVE, check_ranges
 from tensegra.registry import Kind, build, factory_of, named, unregistered
 from tensegra.rollout import Agent, Contract, Env, Episodes, Predictor, PrivilegedAgent, Split, Task
+from tensegra.rollout.acceleration import accelerate
 from tensegra.rollout.data import ImportsModules, NamesAlgorithm, check_held_out, episodes_within
 from tensegra.rollout.declarations import NamesPredictor, priors_of
 from tensegra.rollout.repeats import example_ids
 from tensegra.runs import Checkpoint, load_checkpoint
-from tensegra.runs.acceleration import accelerate
 from tensegra.runs.checkpoint import input_hashes, shareable_contract, without_spare
-from tensegra.runs.devices import configure_cpu, select_device
 from tensegra.runs.folder import RunFolder
 from tensegra.runs.identity import identity
 from tensegra.runs.logger import LoggerConfig

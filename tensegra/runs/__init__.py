@@ -1,5 +1,6 @@
 """What is kept on disk: run folders with their raw records, and checkpoints.
 
+The names for auditing and accelerating a loaded agent are offered here too, though their code is in `tensegra.rollout`.
 Each name is imported when it is first used, so that reading a folder does not load torch.
 """
 
@@ -8,25 +9,25 @@ from typing import TYPE_CHECKING
 from tensegra.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from tensegra.runs.acceleration import accelerate
-    from tensegra.runs.audit import Audit, Findings, Subject, run_audit
+    from tensegra.intervals import HeatMap
+    from tensegra.rollout.acceleration import accelerate
+    from tensegra.rollout.audit import Audit, Findings, Subject, run_audit
     from tensegra.runs.checkpoint import Checkpoint, load_checkpoint
-    from tensegra.runs.heat_maps import HeatMap
     from tensegra.runs.hub import Pretrained
     from tensegra.runs.sweeps import load_runs
 else:
     __getattr__, __dir__ = on_first_use(
         __name__,
-        Audit="audit",
+        Audit="tensegra.rollout.audit",
         Checkpoint="checkpoint",
-        Findings="audit",
-        HeatMap="heat_maps",
+        Findings="tensegra.rollout.audit",
+        HeatMap="tensegra.intervals",
         Pretrained="hub",
-        Subject="audit",
-        accelerate="acceleration",
+        Subject="tensegra.rollout.audit",
+        accelerate="tensegra.rollout.acceleration",
         load_checkpoint="checkpoint",
         load_runs="sweeps",
-        run_audit="audit",
+        run_audit="tensegra.rollout.audit",
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, TypedDict, Unpack
 import torch
 
 from tensegra.arguments import config_of, options_of, parameters
+from tensegra.devices import select_device
 from tensegra.errors import InputError
 from tensegra.options import plain
 from tensegra.registry import Kind, factory_of, is_registered, named, settings_of, target_of
@@ -27,7 +28,6 @@ from tensegra.runs.checkpoint import (
 )
 from tensegra.runs.checkpoint_config import Results, Settings
 from tensegra.runs.checkpoint_files import write_files
-from tensegra.runs.devices import select_device
 from tensegra.runs.paths import shareable
 from tensegra.runs.seal import check_outside_runs
 from tensegra.runs.weights import weights_of

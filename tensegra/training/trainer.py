@@ -12,12 +12,12 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from tensegra.devices import HeapTrimmer
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.options import NOT_NEGATIVE, POSITIVE, check_ranges
 from tensegra.rollout import Agent, Env, Episodes, Predictor, Split, Task, evaluate
 from tensegra.rollout.data import Seen, episodes_within, note_seen
-from tensegra.runs.devices import HeapTrimmer
 from tensegra.training.algorithm import Algorithm, ChecksSetup, Setup, grounding_weights
 from tensegra.training.optimiser import Optimiser
 from tensegra.training.progress import Progress, Update, with_batch

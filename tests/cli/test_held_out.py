@@ -14,8 +14,7 @@ from tensegra.envs.probe import ProbeConfig, ProbeEnv
 from tensegra.experiments import analyse
 from tensegra.registry import Kind, register
 from tensegra.rollout import Episodes, Split
-from tensegra.runs import load_checkpoint
-from tensegra.runs.audit import Subject, run_audit
+from tensegra.runs import Subject, load_checkpoint, run_audit
 
 QUICK = ["trainer.steps=1", "trainer.episodes=2", "trainer.select_episodes=2", "device=cpu"]
 EXAMPLE = Path(__file__).parents[2] / "examples/dynamics"

@@ -14,7 +14,7 @@ from tensegra.envs.dynamics import DynamicsConfig, DynamicsTask, Forecaster
 from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.envs.traversal import TraversalConfig, TraversalTask, Walker
 from tensegra.rollout import Episodes, Site, evaluate
-from tensegra.runs.acceleration import accelerate
+from tensegra.rollout.acceleration import accelerate
 from tensegra.training import PPO, Imitation, Supervised
 from tensegra.training.optimiser import Optimiser
 
@@ -157,7 +157,7 @@ def test_a_setting_that_can_do_nothing_says_so():
 @pytest.mark.parametrize(("generation", "refused"), [(7, True), (8, False)])
 def test_a_card_that_only_emulates_bfloat16_is_refused(monkeypatch, generation, refused):
     """Torch's own check runs, on a card described to it."""
-    monkeypatch.setattr("tensegra.runs.acceleration.device_of", lambda agent: torch.device("cuda"))
+    monkeypatch.setattr("tensegra.rollout.acceleration.device_of", lambda agent: torch.device("cuda"))
     card = SimpleNamespace(major=generation, name="Card")
     for name, answer in {
         "is_available": True,

@@ -16,8 +16,8 @@ from tensegra.errors import InputError
 from tensegra.halting import MaxTotalSteps
 from tensegra.registry import Kind, build
 from tensegra.rollout import Episodes, Recording, Tap, at, evaluate, inner_sites, intervene, rollout, sites_of
+from tensegra.rollout.acceleration import accelerate
 from tensegra.runs import load_checkpoint
-from tensegra.runs.acceleration import accelerate
 
 PROGRAM, EPISODES, SHORT = ProgramEnv(), Episodes.range(4), MaxTotalSteps(3)
 AGENTS = [

@@ -12,9 +12,9 @@ from tensegra.attention import EdgeAttention
 from tensegra.attention.graph import live_edges
 from tensegra.errors import InputError
 from tensegra.rollout import Action, Caption, Captioned, Env, Intervention, Microstep, Moment, Observation, Oracle, Site
+from tensegra.rollout.audit import Subject
 from tensegra.rollout.captions import proposal_text
 from tensegra.rollout.review import judge
-from tensegra.runs.audit import Subject
 from tensegra.symbolic import Verdict
 from tensegra.taps import inner_sites
 from tensegra.workspace import Policy

@@ -21,9 +21,9 @@ from tensegra.errors import InputError
 from tensegra.halting import from_config
 from tensegra.registry import Kind, build
 from tensegra.rollout import Env, Episodes, Intervention, Microstep, Split
+from tensegra.rollout.acceleration import accelerate
+from tensegra.rollout.audit import Audit, Subject
 from tensegra.runs import Checkpoint, load_checkpoint
-from tensegra.runs.acceleration import accelerate
-from tensegra.runs.audit import Audit, Subject
 from tensegra.runs.files import file_hash
 from tensegra.runs.folder import CHECKPOINT
 from tensegra.runs.paths import best_known

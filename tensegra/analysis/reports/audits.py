@@ -8,8 +8,7 @@ from tensegra.analysis.plots import Plot
 from tensegra.analysis.reports.document import Block, Replays, Report, Section
 from tensegra.analysis.reports.runs import compute_by_condition, metrics_table, repeats, run_report, split_warning
 from tensegra.analysis.tables import Table
-from tensegra.intervals import Column, Figure, Interval
-from tensegra.runs.heat_maps import HeatMap
+from tensegra.intervals import Column, Figure, HeatMap, Interval
 from tensegra.runs.identity import flatten
 from tensegra.runs.stored import INTACT, StoredRun
 from tensegra.runs.sweeps import as_typed

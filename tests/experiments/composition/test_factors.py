@@ -7,7 +7,7 @@ from tensegra import InputError
 from tensegra.envs.probe import Escalate, ProbeConfig, ProbeEnv
 from tensegra.experiments.composition import ConsumerAgent, ConsumerConfig, FactorsAudit, OctetsAudit
 from tensegra.rollout import Episodes, Split
-from tensegra.runs.audit import Subject, run_audit
+from tensegra.runs import Subject, run_audit
 
 
 class OneHistory(ProbeEnv):

@@ -18,7 +18,7 @@ from tensegra.envs.probe.scripted import flat_action
 from tensegra.envs.probe.terms import draw_terms
 from tensegra.experiments.composition import OctetsAudit
 from tensegra.rollout import Context, Episodes, Split, rollout
-from tensegra.runs.audit import Subject, run_audit
+from tensegra.runs import Subject, run_audit
 
 ENV = ProbeEnv(ProbeConfig(queries=(2,), factors=("S+C+E",)))
 EPISODES = Episodes.range(24, split=Split.SELECTION)

@@ -11,10 +11,9 @@ from torch import Tensor
 
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
-from tensegra.intervals import Figure, Interval, measure
+from tensegra.intervals import Figure, HeatMap, Interval, measure
 from tensegra.rollout import Agent, Env, Episodes, Intervention, Microstep, PrivilegedAgent, Task, evaluate
 from tensegra.rollout.repeats import distinct_episodes, with_repeats_blank
-from tensegra.runs.heat_maps import HeatMap
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Where the networks run. Environments always run on the CPU."""
+"""Choosing where the networks run, and setting up the process for the CPU."""
 
 import ctypes
 import platform

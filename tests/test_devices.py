@@ -3,7 +3,7 @@ import platform
 import psutil
 import pytest
 
-from tensegra.runs.devices import HeapTrimmer
+from tensegra.devices import HeapTrimmer
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc keeps them")
