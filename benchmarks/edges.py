@@ -92,7 +92,7 @@ def variant(aggregation, features, *, verbose=False) -> Iterator[Row]:
     name = f"Edges over PyG ({aggregation}, {features} features, {threads} thread{'s' * (threads > 1)})"
     for shape in SHAPES:
         work = contenders(*shape, aggregation, features)
-        times = race(work, 0, rounds=3, clock=time.process_time if threads == 1 else time.perf_counter)
+        times = race(work, 0, rounds=5, clock=time.process_time if threads == 1 else time.perf_counter)
         for side, found in ratios.items():
             found.append(times.ratio("PyG", side))
         if verbose:

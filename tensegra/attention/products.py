@@ -1,11 +1,12 @@
-"""`matmul` and `Linear`, which are torch's but for large float32 products on x86, where they run a kernel of our own.
+"""`matmul` and `Linear`, which are torch's, but for large float32 products on AMD's processors with AVX-512.
 
-MKL, behind `torch.mm`, leaves AVX-512 unused on AMD's processors, where the kernel, `tensegra.jit.products`, is twice
-as fast. With the same instructions the two are level, and they agree to rounding.
+MKL, behind `torch.mm`, leaves those instructions unused there, and our kernel, `tensegra.jit.products`, is up to twice
+as fast. Given the same instructions MKL is level or faster, so elsewhere it serves. The two agree to rounding.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, cast
 
 import torch
@@ -17,7 +18,7 @@ from tensegra.transforms import has_memory, is_watched
 
 # Fewer multiply-adds than this do not repay the call from Python.
 _LEAST_WORK = 2**23
-# The kernel copies no operand into a better layout, which is a loss once two of a product's three sizes pass this.
+# The kernel copies no operand into a better layout, and so slows once two of a product's three sizes pass this.
 _WIDEST = 768
 # It shares out rows alone, and each thread needs a few tiles of them.
 _LEAST_ROWS = 24
@@ -25,7 +26,7 @@ _HAS_VECTORS = get_cpu_capability() in ("AVX2", "AVX512")
 
 
 def can_multiply(*tensors: Tensor) -> bool:
-    """Whether the kernel may read these: plain float32 on such a processor, with no compiler, autocast or transform."""
+    """Whether our kernels may read these: plain float32, with AVX2, and under no compiler, autocast or transform."""
     if not _HAS_VECTORS or torch.compiler.is_compiling() or is_watched() or torch.is_autocast_enabled("cpu"):
         return False
     plain = (Tensor, nn.Parameter)
@@ -66,13 +67,21 @@ def _gains(left: Sequence[int], right: Sequence[int]) -> bool:
     work = max(math.prod(left) * columns, math.prod(right) * rows)
     if work < _LEAST_WORK or depth != right[-2] or sorted((rows, depth, columns))[1] > _WIDEST:
         return False
-    return work >= _LEAST_ROWS * torch.get_num_threads() * depth * columns
+    return work >= _LEAST_ROWS * torch.get_num_threads() * depth * columns and _outruns_blas()
+
+
+@cache
+def _outruns_blas() -> bool:
+    from llvmlite.binding import get_host_cpu_features
+
+    wide = get_cpu_capability() == "AVX512" and torch.backends.mkl.is_available()
+    return bool(wide and get_host_cpu_features()["sse4a"])  # No processor of Intel's has this extension.
 
 
 def _product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
     """`left @ right + bias`, by the kernel."""
     if torch.is_grad_enabled():
-        return cast(Tensor, _Product.apply(left, right, bias))
+        return cast(Tensor, _Product.apply(left, right, bias))  # type: ignore[no-untyped-call]
     from tensegra import jit
     from tensegra.jit import products
 
@@ -97,7 +106,7 @@ class _Product(torch.autograd.Function):
         return _product(left, right, bias)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         """Autograd sums each gradient over the axes that were broadcast."""
         (left, right), wanted = ctx.saved_tensors, ctx.needs_input_grad
         return (

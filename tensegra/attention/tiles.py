@@ -43,7 +43,7 @@ def tiled_attention(
     inputs[3] = inputs[3][:, None].expand(*k.shape[:3], -1)
     allowed = q.new_ones(1, 1, 1, k.shape[2], dtype=torch.bool) if allowed is None else allowed
     holds = holds and torch.is_grad_enabled() and any(x.requires_grad for x in inputs)
-    out: Tensor = TiledAttention.apply(*inputs, allowed, causal, holds)
+    out: Tensor = TiledAttention.apply(*inputs, allowed, causal, holds)  # type: ignore[no-untyped-call]
     return out
 
 
@@ -57,7 +57,8 @@ class TiledAttention(torch.autograd.Function):
         *inputs, allowed, ctx.causal, holds = arguments
         (*rows, _), (*_, keys, value), new = inputs[0].shape, inputs[4].shape, inputs[0].new_empty
         allowed = pad(allowed, (0, -keys % TILE_KEYS)).contiguous().expand(*rows, -1)
-        out, softmax = new(*rows, value).zero_(), new(*rows, 2).zero_()
+        out: Tensor = new(*rows, value).zero_()
+        softmax = new(*rows, 2).zero_()
         softmax[..., 0] = torch.finfo(out.dtype).min
         held = new(*rows[:2], -(-keys // TILE_KEYS) * holds, rows[2], TILE_KEYS)
         ctx.save_for_backward(*(saved := (*inputs, allowed, out, softmax, held)))
@@ -65,7 +66,7 @@ class TiledAttention(torch.autograd.Function):
         return out
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         from tensegra.attention import tile_kernel
 
         saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[: len(_INPUTS)]

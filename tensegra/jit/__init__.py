@@ -13,7 +13,11 @@ lays over the processor's registers. It reorders no arithmetic, so one expressio
 
 All axes but an array's first are built into the code, which is compiled again for others. That takes about a tenth of a
 second, so nothing is kept on disk. llvmlite, which is Numba's back end, brings LLVM: no compiler need be installed.
-Numba itself takes seconds to compile such loops, and most of a second to load them in each process.
+Numba itself takes seconds to compile such loops, and most of a second to load them in each process. `launch_strided`
+builds no size into the code, and so suits tensors whose shapes change from call to call.
+
+`values` has what a kernel computes with, `control` its loops and branches, `compiler` the ways to run it, and
+`products` the matrix product. With `ATEN_CPU_CAPABILITY=avx2`, kernels keep to AVX2, as torch's do.
 """
 
 from tensegra.jit.compiler import bind, launch, launch_strided, threads

@@ -23,6 +23,7 @@ class _Compiled(NamedTuple):
     engine: Any  # It owns the machine code.
     function: Any
     messages: list[str]
+    callees: list[Any]  # The cache may not hold them, if two threads compiled one at once.
 
 
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
@@ -68,7 +69,8 @@ def call(code: Code, kernel: Callable[..., None], first: Value, last: Value, **v
     dtypes = {kind: dtype for dtype, kind in TYPES.items()}
     signature = tuple((name, dtypes[view.element], len(view.shape)) for name, view in views.items())
     slots = [slot for view in views.values() for slot in view.slots]
-    code.call(_compile(kernel, signature, False).function, first, last, slots)
+    code.callees.append(compiled := _compile(kernel, signature, False))
+    code.call(compiled.function, first, last, slots)
 
 
 def bind(kernel: Callable[..., None], arrays: Any, numbers: Any, **constants: Any) -> Callable[..., Any]:
@@ -104,7 +106,7 @@ def _run(compiled: _Compiled, count: int, parts: int, frame: Any) -> None:
         raise InputError(compiled.messages[failure - 1])
 
 
-def _trace(kernel: Callable[..., None], signature: tuple[Any, ...]) -> tuple[str, list[str]]:
+def _trace(kernel: Callable[..., None], signature: tuple[Any, ...]) -> tuple[str, Code]:
     """The kernel as LLVM's text. Its frame holds the number of a failure, and then the slots of each argument.
 
     An argument is `(name, dtype, value)`. With no dtype it is a constant. Otherwise the value is None for a number; the
@@ -125,20 +127,20 @@ def _trace(kernel: Callable[..., None], signature: tuple[Any, ...]) -> tuple[str
             value, slot = Value(builder, number), slot + 1
         elif dtype is not None and isinstance(value, int):
             pointer, *sizes = (frame[slot + place] for place in range(1 + 2 * value))
-            value, slot = View(pointer, sizes[:value], sizes[value:], TYPES[dtype]), slot + 1 + 2 * value
+            value, slot = View(pointer, sizes[:value], sizes[value:], TYPES[dtype]), slot + 1 + len(sizes)
         elif dtype is not None:
             value, slot = Array(frame[slot], frame[slot + 1], tuple(value), TYPES[dtype]), slot + 2
         setattr(x, name, value)
     kernel(code := Code(builder, frame), first, last, x)
     code.finish()
-    return str(module), code.messages
+    return str(module), code
 
 
 @cache
 def _compile(kernel: Callable[..., None], signature: tuple[Any, ...], optimise: bool = True) -> _Compiled:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    text, messages = _trace(kernel, signature)
+    text, code = _trace(kernel, signature)
     module = binding.parse_assembly(text)
     module.verify()
     host = {"cpu": binding.get_host_cpu_name(), "features": binding.get_host_cpu_features().flatten()}
@@ -150,4 +152,4 @@ def _compile(kernel: Callable[..., None], signature: tuple[Any, ...], optimise: 
         passes.getModulePassManager().run(module, passes)
     engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
-    return _Compiled(engine, _Task(engine.get_function_address("kernel")), messages)
+    return _Compiled(engine, _Task(engine.get_function_address("kernel")), code.messages, code.callees)

@@ -17,6 +17,7 @@ class Code:
     def __init__(self, builder: Any, failure: Array) -> None:
         self._builder, self._failure = builder, failure
         self.messages: list[str] = []
+        self.callees: list[Any] = []
         self._exit = builder.append_basic_block()
         """Frees the latest scratch array, and goes on to the exit that was there before it."""
         ir.IRBuilder(self._exit).ret_void()

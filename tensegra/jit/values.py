@@ -5,7 +5,6 @@ import struct
 import sys
 from collections.abc import Sequence
 from functools import partialmethod
-from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -132,7 +131,7 @@ class Value:
     def below(self, lanes: int) -> "Value":
         """A condition that holds in as many of these lanes as this integer says, from the first."""
         count = self._new(self.builder.trunc(self.at_least(0).at_most(lanes).value, _LANE))
-        return self._new(ir.VectorType(_LANE, lanes)(list(range(lanes)))) < count
+        return self._new(ir.VectorType(_LANE, lanes)(list(range(lanes))))._compare("<", count)
 
     def where(self, condition: "Value", otherwise: Any) -> "Value":
         """Itself where the condition holds, as `Tensor.where`."""
@@ -256,7 +255,8 @@ class View:
     def __getitem__(self, index: Any) -> "View":
         pointer, shape, strides = self.pointer, [], []
         places = index if isinstance(index, tuple) else (index,)
-        for size, stride, place in zip_longest(self.shape, self.strides, places, fillvalue=slice(None)):
+        places += (slice(None),) * (len(self.shape) - len(places))
+        for size, stride, place in zip(self.shape, self.strides, places, strict=True):
             if isinstance(place, slice):
                 size = size if place.stop is None else size.at_most(place.stop)
                 shape.append(size if place.start is None else size - place.start)

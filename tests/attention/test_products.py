@@ -13,9 +13,10 @@ pytestmark = pytest.mark.skipif(not products.can_multiply(), reason="this proces
 
 
 @pytest.fixture(autouse=True)
-def at_any_size(monkeypatch):
+def at_any_size_on_any_make(monkeypatch):
     monkeypatch.setattr(products, "_LEAST_WORK", 1)
     monkeypatch.setattr(products, "_LEAST_ROWS", 0)
+    monkeypatch.setattr(products, "_outruns_blas", lambda: True)
     yield
     torch.set_num_threads(1)
 
