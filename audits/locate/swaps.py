@@ -28,7 +28,8 @@ class Swapped:
     followed: bool
     """With the other, the reader proposes another operation or operands at the decision."""
     changed: bool
-    """That; or, for an omission, any candidate commits otherwise at any time."""
+    """That; or, for an omission, any candidate commits otherwise at any time. Either counts with the returns repeated
+    too, since one that has faded changes nothing without being ignored."""
     faded: bool
     """The decision is right if every return arrives again at each later microstep, unless this one is the other."""
     arrival: Float[Tensor, "place shown width"] | None
@@ -56,14 +57,15 @@ def swap(batch: Subject, oracle: Oracle, suspects: Mapping[int, Suspect], site: 
     other = _replay(batch, oracle, suspects, site, course, other=True)
     again = _replay(batch, oracle, suspects, None, course, again=True)
     # Any disturbance may mend a decision that was close, so the other return is repeated too, as a control.
-    mended = {row: one for row, one in suspects.items() if again[row].right}
-    control = _replay(batch, oracle, mended, None, course, other=True, again=True)
+    control = _replay(batch, oracle, suspects, None, course, other=True, again=True)
 
     def swapped(row: int, suspect: Suspect) -> Swapped:
         before, after = intact[row], other[row]
-        followed, faded = before.proposal != after.proposal, row in control and not control[row].right
+        followed, faded = before.proposal != after.proposal, again[row].right and not control[row].right
         # The other branch may be ready sooner or later. So the time of a commit that was made says nothing.
-        changed = followed or (not suspect.holds(suspect.review.wrong) and before.commits != after.commits)
+        undone = not suspect.holds(suspect.review.wrong)
+        pairs = (before, after), (again[row], control[row])
+        changed = any(one.proposal != two.proposal or (undone and one.commits != two.commits) for one, two in pairs)
         rows = [one.workspaces[after.swapped_at] for one in (before, after) if after.swapped_at in one.workspaces]
         return Swapped(followed, changed, faded, torch.stack(rows, 1) if rows else None)
 
