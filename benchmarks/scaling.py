@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from time import process_time
 
 import torch
 from harness import Row, array_bytes, console, peak_bytes, race, resident_bytes, seconds_of, show
@@ -138,45 +138,49 @@ def chains(agent, operations=3000) -> Iterator[Row]:
     yield Row(f"That chain of {operations:,} (the one of 300 takes {short:.2f} s)", long, "{:.1f} s")
 
 
-class Played(NamedTuple):
-    metrics: dict
-    commits: list[int]
-    """A hash of those of each microstep."""
-    rested: int
-    """The microsteps in which some rows rested."""
-    seconds: float
+class Paired:
+    """Acts as the agent does. A twin in which no row rests is shown the same, and keeps its own memory.
+
+    If the two always commit alike, the twin alone would have played the same episode. They take turns to go first.
+    """
+
+    def __init__(self, agent):
+        self.agents, self.sites, self.contract = (agent, deepcopy(agent)), agent.sites, agent.contract
+        accelerate(self.agents[1], resting=False)
+        self.seconds, self.microsteps, self.rested, self.differed = [0.0, 0.0], 0, 0, 0
+
+    def act(self, observation, memory, context):
+        decisions = {}
+        for one in (0, 1)[:: (-1) ** context.microstep]:
+            start = process_time()
+            decisions[one] = self.agents[one].act(observation, memory and memory[one], context)
+            self.seconds[one] += (process_time() - start) * bool(memory)  # The first is alike, and may compile.
+        ours, dense = decisions[0], decisions[1]
+        self.microsteps += 1
+        self.rested += ours.memory.last is not None and ours.memory.last.window is not None
+        self.differed += effects(ours) != effects(dense)
+        return replace(ours, memory=(ours.memory, dense.memory))
 
 
-def play(env, agent, episode) -> Played:
-    metrics, commits, rested = {}, [], []
-
-    def keep(step):
-        chosen, action, last = step.action.commit, step.action, step.decision.memory.last
-        made = torch.cat([chosen.nonzero(), action.operation[chosen, None], action.operands[chosen]], 1)
-        commits.append(hash(made.numpy().tobytes()))
-        rested.append(last is not None and last.window is not None)
-
-    seconds = seconds_of(lambda: metrics.update(evaluate(env, agent, episode, batch_size=1, watch=keep)))
-    return Played(metrics, commits, sum(rested), seconds)
+def effects(decision):
+    """What it commits, and whether it stops."""
+    action, chosen = decision.action, decision.action.commit
+    parts = chosen.nonzero(), action.operation[chosen], action.operands[chosen], decision.conclusions
+    return [part if part is None else part.tolist() for part in parts]
 
 
 def same(agent, envs, count, seed) -> Iterator[Row]:
-    """Episodes of each environment, beside those of a twin in which no row rests. The two take turns to go first."""
-    twin, agreed = deepcopy(agent), []
-    accelerate(twin, resting=False)
-    play(next(iter(envs.values())), twin, Episodes.range(1, seed=seed))  # Kernels are compiled on first use.
+    """Episodes of each environment, beside a twin in which no row rests. The speed is that of the agent alone."""
+    agreed = []
     for name, env in envs.items():
-        ours, dense = [], []
-        for start in range(count):
-            for one, kept in ((agent, ours), (twin, dense))[:: (-1) ** start]:
-                kept.append(play(env, one, Episodes.range(1, seed=seed, start=start)))
-        equal = [one.commits == other.commits for one, other in zip(ours, dense, strict=True)]
-        right = sum(int(one.metrics["success"]) for one in ours)
-        rested = sum(one.rested for one in ours) / sum(len(one.commits) for one in ours)
-        speed = sum(one.seconds for one in dense) / sum(one.seconds for one in ours)
-        figures = f"{right} right, at {speed:.2f}× the speed; rows rested in {rested:.0%} of the microsteps"
+        pairs, right = [Paired(agent) for _ in range(count)], 0
+        for start, pair in enumerate(pairs):
+            right += int(evaluate(env, pair, Episodes.range(1, seed=seed, start=start))["success"])
+        agreed += (equal := [not pair.differed for pair in pairs])
+        ours, dense = (sum(pair.seconds[one] for pair in pairs) for one in (0, 1))
+        rested = sum(pair.rested for pair in pairs) / sum(pair.microsteps for pair in pairs)
+        figures = f"{right} right, at {dense / ours:.2f}× the speed; rows rested in {rested:.0%} of the microsteps"
         console.print(f"{name}: {sum(equal)} of {count} the same, {figures}")
-        agreed += equal
     name = f"Episodes with the same commits as when no row rests, of {len(agreed)}"
     yield Row(name, sum(agreed) / len(agreed), "{:.1%}", at_least=1)
 
@@ -184,9 +188,9 @@ def same(agent, envs, count, seed) -> Iterator[Row]:
 def whole(agent, envs, seed) -> Iterator[Row]:
     """One episode of each environment. The time includes drawing the graph and scoring the result."""
     for name, env in envs.items():
-        metrics, commits, _, seconds = play(env, agent, Episodes.range(1, seed=seed))
-        figures = f"{float(metrics['accuracy']):.3%} right in {len(commits):,} microsteps"
-        yield Row(f"{name}: {figures}", seconds, "{:.1f} s", peak=resident_bytes())
+        start, metrics = process_time(), evaluate(env, agent, Episodes.range(1, seed=seed))
+        figures = f"{float(metrics['accuracy']):.3%} right in {int(metrics['microsteps']):,} microsteps"
+        yield Row(f"{name}: {figures}", process_time() - start, "{:.1f} s", peak=resident_bytes())
 
 
 if __name__ == "__main__":

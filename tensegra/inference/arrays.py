@@ -84,8 +84,6 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 def nesting(value: Any) -> int:
     """The number of axes of a nest of lists and arrays, read along its first entries."""
-    if type(value) is Tensor:
-        return value.ndim
     value = unboxed(value)
     if isinstance(value, list | tuple | range):
         return 1 + (nesting(value[0]) if value else 0)
@@ -96,6 +94,8 @@ def parts(value: Any, rank: int) -> tuple[Any, ...]:
     """One array for each factor or modality. A list with more than `rank` axes is a list of arrays."""
     if type(value) is Tensor:
         return (value,)
+    if type(value) in (list, tuple) and value and type(value[0]) is Tensor:  # As below, in a third of the time.
+        return tuple(value) if value[0].ndim >= rank else (value,)
     value = unboxed(value)
     return tuple(value) if isinstance(value, (list, tuple)) and nesting(value) > rank else (value,)
 
