@@ -13,6 +13,7 @@ import jaxtyping
 import numpy as np
 from jaxtyping import config, jaxtyped
 from torch import Tensor
+from torch.nn import Parameter
 
 _checkers, _current = {}, threading.local()
 
@@ -49,11 +50,11 @@ def checked_once(function=None, *, typechecker):
         __tracebackhide__ = True
         if config.jaxtyping_disable:
             return function(*arguments, **keywords)
-        given = _kinds((*arguments, *keywords, *keywords.values())), len(arguments)
+        given = _kinds((*arguments, *keywords.values())), *keywords
         if (results := checker.passed.get(given)) is None:
             result = checker.check(lambda: function(*arguments, **keywords), arguments, keywords)
-            checker.passed[given] = {_kind(result)}
-        elif (kind := _kind(result := function(*arguments, **keywords))) not in results:
+            checker.passed[given] = {_kinds([result])}
+        elif (kind := _kinds([result := function(*arguments, **keywords)])) not in results:
             checker.check(lambda: result, arguments, keywords)
             results.add(kind)
         return result
@@ -62,19 +63,20 @@ def checked_once(function=None, *, typechecker):
 
 
 def _kinds(values, depth=5):
-    """No annotation is nested so deep, and a container may hold itself."""
-    return tuple([_kind(value, depth - 1) for value in values]) if depth else ()
-
-
-def _kind(value, depth=4):
-    """All that an annotation can ask of a value."""
-    if (kind := type(value)) is Tensor:
-        return value.shape, value.dtype
-    return kind if (details := _details(kind)) is None else (kind, details(value, depth))
+    """All that an annotation can ask of these values. None is nested so deep, and a container may hold itself."""
+    kinds = []
+    for value in values if depth else ():
+        if (kind := type(value)) is Tensor:
+            kinds.append((value.shape, value.dtype))
+        else:
+            kinds.append(kind if (details := _details(kind)) is None else (kind, details(value, depth - 1)))
+    return tuple(kinds)
 
 
 @cache
 def _details(kind):
+    if kind is Parameter or kind is np.ndarray:
+        return lambda array, depth: (array.shape, array.dtype)
     if issubclass(kind, Tensor | np.ndarray):  # A traced tensor's sizes may be symbols, which have no hash.
         return lambda array, depth: (str(array.shape), array.dtype)
     if issubclass(kind, str | bool | Enum | type):  # For `Literal` and `type[...]`.
