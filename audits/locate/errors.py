@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from tensegra.batches import take
 from tensegra.rollout import Blame, Intervention, Microstep, Oracle, Review, Reviewer
-from tensegra.rollout.review import deviates, judge
+from tensegra.rollout.review import compare, judge
 from tensegra.runs import Subject
 
 from .playing import Outcome, chosen, outcomes, play
@@ -40,7 +40,8 @@ class Course:
     labelled: bool
     """The oracle had some move to offer."""
     first_deviation: int | None
-    committed: frozenset[int]
+    last_commits: list[int]
+    """By candidate, the last microstep at which it committed, or -1."""
     misbinds: bool
     """It misbound some decision that turned on no return, harmlessly or not."""
 
@@ -67,7 +68,7 @@ class _Tracer:
         self.oracle, self.most, self.blamed = oracle, most, blamed
         self.wrong: list[Bool[Tensor, "batch candidate"]] = []
         self.undone_since: Int64[Tensor, "batch candidate"] = torch.zeros(batch, 0, dtype=torch.long)
-        self.committed = torch.zeros(batch, 0, dtype=torch.bool)
+        self.last_commits = torch.zeros(batch, 0, dtype=torch.long)
         self.first_deviation = torch.full((batch,), -1)
         self.labelled, self.misbinds = torch.zeros(2, batch, dtype=torch.bool)
         self.errors: dict[int, list[Error]] = {}
@@ -85,8 +86,8 @@ class _Tracer:
         since = _widened(self.undone_since, width, -1)
         undone = review.omitted & ~review.wrong & present
         self.undone_since = since.masked_fill(since < 0, now).masked_fill(~undone, -1)
-        self.committed = _widened(self.committed, width, False) | action.commit
-        departs = ((deviates(labels, action) | review.wrong) & present).any(1)
+        self.last_commits = _widened(self.last_commits, width, -1).masked_fill(action.commit, now)
+        departs = ((compare(labels, action).wrong | review.wrong | review.omitted) & present).any(1)
         self.first_deviation[departs & (self.first_deviation < 0)] = now
         self.labelled |= (((labels.operation >= 0) | labels.ready) & present).any(1)
         self.misbinds |= (_misbinds_unprompted(review) & present).any(1)
@@ -111,9 +112,9 @@ class _Tracer:
             self.errors[row] = [_error(at, erred[at], order.tolist()) for at in microsteps]
 
     def course(self, row: int, outcome: Outcome) -> Course:
-        first, committed = int(self.first_deviation[row]), frozenset(self.committed[row].nonzero()[:, 0].tolist())
+        first, last_commits = int(self.first_deviation[row]), self.last_commits[row].tolist()
         labelled, misbinds = bool(self.labelled[row]), bool(self.misbinds[row])
-        return Course(outcome, self.errors[row], labelled, None if first < 0 else first, committed, misbinds)
+        return Course(outcome, self.errors[row], labelled, None if first < 0 else first, last_commits, misbinds)
 
 
 def _error(microstep: int, erred: Bool[Tensor, " candidate"], order: list[int]) -> Error:

@@ -30,7 +30,7 @@ class Effect:
     sooner: bool
     """It began at the microstep before the error."""
     committed: frozenset[int]
-    """The candidates that committed at any time in the replay."""
+    """The candidates that committed at any time after it began."""
 
     @property
     def reach(self) -> tuple[bool, bool, tuple[int, int]]:
@@ -60,7 +60,9 @@ def try_repairs(
         # With labels alone an error is any deviation, and whatever removed the first would move it.
         later = isinstance(oracle, Reviewer) and first is not None and first.when > trials[row][0].when
         later &= trials[row][1] not in SUPPLYING
-        effects[row] = Effect(rescued, None if rescued else first, rescued or later, sooner, courses[row].committed)
+        began = trials[row][0].microstep - sooner
+        committed = frozenset(one for one, last in enumerate(courses[row].last_commits) if last >= began)
+        effects[row] = Effect(rescued, None if rescued else first, rescued or later, sooner, committed)
     return effects
 
 

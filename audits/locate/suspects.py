@@ -13,7 +13,7 @@ from tensegra.rollout.review import Repair, judge, repaired
 from tensegra.runs import Subject
 
 from .errors import Error
-from .playing import chosen, play
+from .playing import PolicyReader, chosen, play
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,7 @@ def examine(
 ) -> dict[int, Suspects]:
     """Play again, and look at each row's error as it is made."""
     found: dict[int, Suspects] = {}
+    reader = PolicyReader(batch)
 
     def watch(step: Microstep) -> None:
         if not (rows := [row for row, error in errors.items() if error.microstep == step.moment.microstep]):
@@ -69,7 +70,7 @@ def examine(
         labels = oracle.labels(state)
         taught, review = labels.action(), judge(oracle, state, action)
         changes: dict[Repair | None, Tensor] = {None: torch.ones_like(action.commit)}
-        mended = {one: repaired(oracle, batch.env.spec, state, action, one, step.decision.policy) for one in Repair}
+        mended = {one: repaired(oracle, batch.env.spec, state, action, one, reader.policy) for one in Repair}
         changes |= {repair: changed(action, other, review) for repair, other in mended.items()}
         changes[Repair.BIND] = changed(mended[Repair.COMMIT], mended[Repair.BIND], review) & changes[Repair.BIND]
         changes[Repair.GROUND] = changes[None] & (labels.entity is not None)  # Only its replay can tell.
@@ -87,7 +88,7 @@ def examine(
             raise _AllSeenError
 
     with suppress(_AllSeenError):
-        play(batch, interventions, watch)
+        play(batch, {**(interventions or {}), **reader.interventions}, watch)
     return found
 
 

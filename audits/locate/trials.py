@@ -55,7 +55,7 @@ class Tried:
         alike = (effect for repair, effect in self.effects.items() if repair is not Repair.GROUND)
         firsts = sorted(effect.first_error for effect in alike if effect.first_error is not None)
         more = [
-            Error(now, (*erring, *new), place) for then, new, place in firsts if then == now and not {*new} & {*erring}
+            Error(now, (*new, *erring), place) for then, new, place in firsts if then == now and not {*new} & {*erring}
         ]
         return [*(first for first in firsts if first.microstep < now), *more][:1]
 
@@ -115,6 +115,7 @@ class Replays:
             and (first := one.effects[Repair.GROUND].first_error) is not None
             and first.when == one.error.when
             and _misses_operands(one.suspects)
+            and not one.suspects[None].holds(one.suspects[None].step.action.commit)
         }
         if errors:
             grounded = Grounder(self.batch, self.oracle, errors).interventions

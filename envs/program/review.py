@@ -47,7 +47,7 @@ def review(state: ProgramState, action: Action, labels: Labels) -> Review:
         misbound=misbound,
         unsettled=~labels.ready,
         stops=result,
-        needless=unready & demand.supplied & (demand.status != Status.EMPTY),
+        needless=unready & ((labels.operation < 0) | (demand.supplied & (demand.status != Status.EMPTY))),
     )
 
 

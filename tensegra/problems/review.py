@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import networkx as nx
 import numpy as np
 import torch
+from jaxtyping import Bool
+from torch import Tensor
 
 from tensegra.batches import take
 from tensegra.problems.env import ProblemEnv
@@ -101,23 +103,20 @@ class ProblemReviewer:
         A node that is made to commit cannot rest, so it makes the call that its own policy likes best.
         """
         if repair is Repair.COMMIT and isinstance(policy, Policy):
-            calls = policy.operation.detach().cpu()[..., WAIT + 1 :].argmax(-1) + WAIT + 1
-            resting = (action.operation <= WAIT) & self.labels(state).ready
-            action = replace(action, operation=calls.where(resting, action.operation))
+            logits = policy.operation.detach().clone()
+            logits[..., : WAIT + 1] = -torch.inf
+            call = replace(policy, operation=logits).choose()[0]
+            action = _with_moves(action, call, (action.operation <= WAIT) & self.labels(state).ready)
         if repair not in (Repair.OPERATION, Repair.OPERANDS, Repair.BIND):
             return relabelled(self.labels(state), self._env.spec, action, repair)
-        labels, function = self._reference(state)[0], torch.from_numpy(self._env.moves.function)
+        labels, function = self.labels(state), torch.from_numpy(self._env.moves.function)
         alike, missing = function[action.operation] == function[labels.operation], labels.ready & ~action.commit
         here = {Repair.OPERATION: ~alike, Repair.OPERANDS: alike, Repair.BIND: missing}[repair]
-        here &= labels.operation > WAIT
+        points = torch.from_numpy(self._env.moves.choice == Choice.CHOSEN)[labels.operation]
+        here &= (labels.operation > WAIT) & (labels.ready | ~points)  # A pointer has a label only where it is due.
         if repair is not Repair.BIND:
             here &= ~torch.from_numpy(self._as_good(state, action))
-        return replace(
-            action,
-            operation=labels.operation.where(here, action.operation),
-            operands=labels.operands.where(here[..., None], action.operands),
-            commit=action.commit | (here & (repair is Repair.BIND)),
-        )
+        return replace(_with_moves(action, labels, here), commit=action.commit | (here & (repair is Repair.BIND)))
 
     def _reference(self, state: ProblemState) -> tuple[Labels, _Effects]:
         if self._last is None or self._last[0] is not state:
@@ -167,6 +166,12 @@ class ProblemReviewer:
         wrong[0, [node for node, right in marks(state, 0).items() if not right]] = True
         # Where nodes are consumed, one that ends right may yet have passed on the wrong edges.
         return np.asarray((wrong | (off if self._edits else _reached(store.edges, wrong, off)))[0])
+
+
+def _with_moves(action: Action, other: Action | Labels, here: Bool[Tensor, "batch node"]) -> Action:
+    """The action with the other's moves and pointers at these nodes."""
+    operation = other.operation.cpu().where(here, action.operation)
+    return replace(action, operation=operation, operands=other.operands.cpu().where(here[..., None], action.operands))
 
 
 def _postorder(example: Example) -> Indices:

@@ -148,6 +148,18 @@ def test_commits_that_use_up_the_budget_are_needless():
     assert (found["fault"], found["repair"]) == ("needless_commit", "wait")
 
 
+def test_a_commit_at_a_token_that_is_never_due_is_needless():
+    def answers_with_a_literal(action, state, microstep):
+        there = (state.layout.node == 0) & (microstep == 0)
+        operands = action.operands.masked_fill(there[..., None], -1)
+        operands[..., 0][there] = there.long().argmax(1)[there.any(1)]
+        operation = action.operation.masked_fill(there, ProgramEnv.spec.operations.index("answer"))
+        return replace(action, operation=operation, operands=operands, commit=action.commit | there)
+
+    found = located("1 + 2", answers_with_a_literal)
+    assert (found["fault"], found["did"], found["rescued"]) == ("needless_commit", "answer(1)", True)
+
+
 def restless(action, state):
     filled = state.demand.supplied & (state.demand.status != Status.EMPTY)
     return replace(action, commit=action.commit | filled)

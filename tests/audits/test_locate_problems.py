@@ -10,6 +10,7 @@ import torch
 
 from tensegra import InputError
 from tensegra.agents import OracleAgent
+from tensegra.attention import DensePointer
 from tensegra.audits import LocateAudit
 from tensegra.problems import DerivationEnv, Problem, ProblemEnv
 from tensegra.rollout import Action, Contract, Decision, Episodes, Site
@@ -180,6 +181,70 @@ def test_a_resting_node_that_is_made_to_commit_makes_its_own_favourite_call(form
     found = locate(formulas, Resting(formulas, {})).details[0]
     assert found["repairs"]["commit"]["accepted"] == right
     assert found["fault"] == ("never_commits" if right else "wrong_operation")
+
+
+def test_to_name_a_move_and_wait_for_its_dry_run_is_no_deviation(parallel):
+    rules = {"#": ("subtract(left, right)", "once"), "@": ("add(left, right)", "once")}
+    found = locate(parallel, Habitual(parallel, rules | {"T": ("subtract(left, right)", "once")})).details[0]
+    assert found["first_deviation"] == found["microstep"] == 2
+
+
+def test_a_commit_before_the_error_does_not_show_that_the_gate_opens():
+    def teacher(graph):
+        if not graph.nodes["sum"]["computed"]:
+            return {"sum": (add, "a", "b"), "top": (add, "c", "c")}
+        done = graph.nodes["top"]["value"] == graph.nodes["top"]["answer"]
+        return {} if done else {"top": (subtract, "c", "sum")}
+
+    env = ProblemEnv(problem(formula, [add, subtract], teacher=teacher))
+    rules = {"@": ("add(left, right)", "once"), "#": ("add(left, left)", "once")}
+    found = locate(env, Habitual(env, rules)).details[0]
+    assert (found["fault"], found["microstep"], found["gate_shut"]) == ("wrong_operation", 2, True)
+
+
+@pytest.fixture(scope="module")
+def pointed():
+    """Node 0 must copy its second least neighbour, which only a pointer can name. That is node 2."""
+
+    def copy(a: int) -> int:
+        return a
+
+    def star(seed):
+        graph = nx.DiGraph(nx.star_graph(4 + seed % 2).edges)
+        graph.add_nodes_from((node, {"symbol": "k", "value": seed + node}) for node in graph[0])
+        graph.add_node(0, symbol="T", answer=seed + 2)
+        return graph
+
+    def teacher(graph):
+        return {} if graph.nodes[0]["computed"] else {0: (copy, 2)}
+
+    return ProblemEnv(problem(star, [copy], teacher=teacher, pointers=True))
+
+
+class Pointing(Habitual):
+    """Its first node points at node 2. It makes the move that it has for the microstep, and else it rests."""
+
+    sites = (Site.POLICY,)
+
+    def act(self, state, memory, context):
+        present, names = torch.from_numpy(state.store.present), self.env.spec.operations
+        logits, gate = torch.zeros(*present.shape, len(names)), -torch.ones(present.shape)
+        logits[..., 0], logits[:, 0, names.index("chosen copy(neighbour)")] = 2, 1
+        if context.microstep in self.rules:
+            logits[:, 0, names.index(self.rules[context.microstep])], gate[:, 0] = 3, 1
+        pointer = DensePointer(torch.eye(present.shape[1])[2].expand(*present.shape, 1, -1))
+        takes = torch.tensor(self.env.spec.arities)[:, None] > 0
+        policy = Policy(present, logits, takes, LocalGate(gate, present), pointer)
+        return Decision(context.site(Site.POLICY, policy).choose()[0])
+
+
+@pytest.mark.parametrize(
+    ("commits", "fault"),
+    [({}, "never_commits"), ({0: "chosen copy(neighbour)", 1: "least copy(neighbour)"}, "needless_commit")],
+)
+def test_a_repair_never_makes_a_call_that_points_nowhere(pointed, commits, fault):
+    findings = locate(pointed, Pointing(pointed, commits))
+    assert (faults(findings), findings.metrics["rescued"].mean) == ({fault}, 1)
 
 
 class Fickle(Habitual):
