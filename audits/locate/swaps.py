@@ -61,7 +61,8 @@ def swap(batch: Subject, oracle: Oracle, suspects: Mapping[int, Suspect], site: 
 
     def swapped(row: int, suspect: Suspect) -> Swapped:
         before, after = intact[row], other[row]
-        followed, faded = before.proposal != after.proposal, again[row].right and not control[row].right
+        followed = before.proposal != after.proposal
+        faded = again[row].right and not (before.right or control[row].right)
         # The other branch may be ready sooner or later. So the time of a commit that was made says nothing.
         undone = not suspect.holds(suspect.review.wrong)
         pairs = (before, after), (again[row], control[row])
