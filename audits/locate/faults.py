@@ -115,7 +115,7 @@ def _lost(needed: Needed, swapped: Swapped, fit: Callable[[], Fitted]) -> dict[s
     if swapped.arrival is None:
         return evidence
     rows = swapped.arrival.nan_to_num(0, 0, 0)
-    if (traceless := torch.allclose(*rows.unbind(1))) or needed.unprobed:
+    if (traceless := torch.allclose(rows[:, 0], rows[:, 1])) or needed.unprobed:
         return evidence | {"fits": traceless}
     if (probe := fit().probe) is None:
         return evidence
