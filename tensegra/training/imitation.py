@@ -1,23 +1,22 @@
 """DAgger: the learner acts, and the oracle labels every state that it reaches."""
 
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from jaxtyping import Bool
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from tensegra.batches import CPU, detach, move
+from tensegra.batches import move
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.options import POSITIVE, SHARE, check_ranges
 from tensegra.rollout import Action, Agent, Env, Episodes, Labels, Microstep, Moment, Oracle, Site, Split, rollout
 from tensegra.rollout.declarations import LabelsOnDevice
 from tensegra.training.algorithm import Setup, binds_nothing
+from tensegra.training.window import Window
 from tensegra.workspace import Policy
 from tensegra.workspace.gates import NEVER
 
@@ -73,7 +72,8 @@ class Imitation:
         descend: Callable[[Tensor], None],
     ) -> dict[str, float]:
         assert isinstance(env, Oracle)
-        imitating = _ImitationLoss(env, self, len(episodes), progress, descend)
+        window = Window(self.window, len(episodes), descend, _WEIGHTS)
+        imitating = _ImitationLoss(env, self, progress, window)
         rollout(
             env,
             agent,
@@ -81,15 +81,12 @@ class Imitation:
             halting=halting,
             interventions={Site.PROPOSAL: imitating.guide},
             watch=imitating.score,
-            carry=imitating.carry,
+            carry=window.carry,
             training=True,
             narrow=True,
             on_device=isinstance(env, LabelsOnDevice) and env.labels_on_device,
         )
-        imitating.learn()
-        return {
-            f"loss/{head}": float(total) / imitating.microsteps for head, total in move(imitating.totals, CPU).items()
-        }
+        return window.finish()
 
 
 def _labels_entities(env: Env) -> bool:
@@ -98,19 +95,10 @@ def _labels_entities(env: Env) -> bool:
 
 
 class _ImitationLoss:
-    """Labels each microstep of one rollout, and takes a gradient step after each window of them."""
+    """Labels each microstep of one rollout, and adds its losses to the window."""
 
-    def __init__(
-        self, oracle: Oracle, config: Imitation, episodes: int, progress: float, descend: Callable[[Tensor], None]
-    ) -> None:
-        self.oracle, self.config, self.progress, self.descend = oracle, config, progress, descend
-        # Counted in live episodes, so that the few long ones at the end of a batch do not get noisy steps of their own.
-        self.window = config.window * episodes
-        self.microsteps = self.learned = 0
-        self.uncounted, self.live = list[Tensor](), episodes
-        """The number of live episodes at each microstep since the last count, and at that count."""
-        self.losses: dict[str, list[Tensor]] = defaultdict(list)
-        self.totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(()))
+    def __init__(self, oracle: Oracle, config: Imitation, progress: float, window: Window) -> None:
+        self.oracle, self.config, self.progress, self.window = oracle, config, progress, window
 
     def guide(self, action: Action, moment: Moment) -> Action:
         self.labels = self.oracle.labels(moment.state)
@@ -137,34 +125,8 @@ class _ImitationLoss:
             )
         if not policy.present.is_cpu:
             labels, live = move((labels, live), policy.present.device)
-        for head, losses, counted in head_losses(policy, labels, live, self.config.temperature):
-            self.losses[head].append((losses * counted).sum())
-        self.uncounted.append(step.moment.live.sum())
-
-    def carry(self, memory: Any) -> Any:
-        # On a device a count is a wait, so none is taken until the window may be full.
-        if self.microsteps + self.live * len(self.uncounted) - self.learned >= self.window:
-            self._count()
-        if self.microsteps - self.learned < self.window:
-            return memory
-        self.learn()
-        return detach(memory)
-
-    def learn(self) -> None:
-        self._count()
-        sums = {head: torch.stack(losses).sum() for head, losses in self.losses.items()}
-        if self.microsteps > self.learned:  # On a device, the loop may run on after the last episode has ended.
-            weighted = [loss * _WEIGHTS.get(head, 1.0) for head, loss in sums.items()]
-            self.descend(torch.stack(weighted).sum() / self.window)
-        for head, loss in sums.items():
-            self.totals[head] = self.totals[head] + loss.detach()
-        self.losses.clear()
-        self.learned = self.microsteps
-
-    def _count(self) -> None:
-        if self.uncounted:
-            counts = torch.stack(self.uncounted).tolist()
-            self.microsteps, self.live, self.uncounted = self.microsteps + sum(counts), counts[-1], []
+        heads = head_losses(policy, labels, live, self.config.temperature)
+        self.window.add(((head, (losses * counted).sum()) for head, losses, counted in heads), step.moment.live)
 
 
 def head_losses(

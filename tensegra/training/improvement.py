@@ -4,13 +4,12 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from tensegra.batches import detach, move, take
+from tensegra.batches import move, take
 from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.options import POSITIVE, check_ranges
@@ -19,6 +18,7 @@ from tensegra.rollout.loop import device_of
 from tensegra.training.algorithm import Setup
 from tensegra.training.branch_critic import BranchCritic, BranchResults
 from tensegra.training.branches import Deviations, Shadow, Trunk, contrasts, grow
+from tensegra.training.window import Window
 from tensegra.workspace import Policy
 from tensegra.workspace.gates import NEVER
 
@@ -92,9 +92,11 @@ class Improvement:
         figures = self._critic.fit(evidence, self.memory, generator)
 
         worth = partial(self._worth, deepcopy(self._critic).to(device_of(agent)))
-        ranking = _RankingLoss(self._anchor, worth, self.window * len(episodes), descend)
-        rollout(env, agent, episodes, halting=halting, watch=ranking.score, carry=ranking.carry)
-        return figures | ranking.finish() | {"greedy/utility": float(trunk.metrics["utility"].mean())}
+        window = Window(self.window, len(episodes), descend)
+        ranking = _RankingLoss(self._anchor, worth, window)
+        rollout(env, agent, episodes, halting=halting, watch=ranking.score, carry=window.carry)
+        figures |= window.finish() | {"anchor/departures": float(ranking.departures) / window.microsteps}
+        return figures | {"greedy/utility": float(trunk.metrics["utility"].mean())}
 
     def state_dict(self) -> dict[str, Tensor]:
         """All that an interrupted run needs to go on exactly."""
@@ -159,11 +161,9 @@ class _RankingLoss:
     Until the network can tell a safe case from a risky one, the heavier stake keeps it to the safe choice in both.
     """
 
-    def __init__(self, anchor: Agent, worth: Worth, window: int, descend: Callable[[Tensor], None]) -> None:
-        self.shadow, self.worth, self.window, self.descend = Shadow(anchor), worth, window, descend
-        self.microsteps = self.learned = 0
-        self.losses: list[Tensor] = []
-        self.totals: list[Tensor] = []
+    def __init__(self, anchor: Agent, worth: Worth, window: Window) -> None:
+        self.shadow, self.worth, self.window = Shadow(anchor), worth, window
+        self.departures = torch.tensor(0)
 
     def score(self, step: Microstep) -> None:
         policy: Policy = step.decision.policy
@@ -174,22 +174,5 @@ class _RankingLoss:
         stakes = (most - worth).clamp(max=_HEAVIEST).where(allowed & rows[..., None], 0)
         lead = policy.operation - policy.operation.gather(-1, best)
         own = 0 if policy.self_supervised is None else (policy.self_supervised * live).sum()
-        self.losses.append((stakes * softplus(lead / _TEMPERATURE)).sum() + own)
-        departed = (policy.operation.argmax(-1) != anchored) & rows
-        self.totals.append(torch.stack([self.losses[-1].detach(), departed.sum()]))
-        self.microsteps += int(step.moment.live.sum())
-
-    def carry(self, memory: Any) -> Any:
-        # Counted in live episodes, so that the few long ones at the end of a batch get no noisy step of their own.
-        if self.microsteps - self.learned < self.window:
-            return memory
-        self.descend(torch.stack(self.losses).sum() / self.window)
-        self.losses, self.learned = [], self.microsteps
-        return detach(memory)
-
-    def finish(self) -> dict[str, float]:
-        """Learn from what is left, and give the figures for each microstep."""
-        if self.losses:
-            self.descend(torch.stack(self.losses).sum() / self.window)
-        loss, departures = (torch.stack(self.totals).sum(0) / self.microsteps).tolist()
-        return {"loss/target": loss, "anchor/departures": departures}
+        self.window.add([("target", (stakes * softplus(lead / _TEMPERATURE)).sum() + own)], step.moment.live)
+        self.departures = self.departures + ((policy.operation.argmax(-1) != anchored) & rows).sum()
