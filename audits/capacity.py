@@ -93,7 +93,7 @@ def _verdict(records: Mapping[str, Mapping[str, Tensor]], metrics: Mapping[str, 
 
 def _bound(spec: Spec, action: Action, labels: Labels) -> Action:
     """Where the oracle has no binding yet, the agent's own stands."""
-    arities = torch.tensor(spec.arities or (0,) * len(spec.operations))
+    arities = torch.tensor(spec.operand_counts)
     known = (labels.operation >= 0) & ((labels.operands >= 0).sum(-1) == arities[labels.operation.clamp(min=0)])
     operation, operands = labels.operation.where(known, action.operation), labels.operands
     return replace(action, operation=operation, operands=operands.where(known[..., None], action.operands))

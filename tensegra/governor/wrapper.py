@@ -118,7 +118,7 @@ class Governed(nn.Module):
     def _masked(self, observation: Observation, barred: Bool[Tensor, "batch candidate operation"]) -> Observation:
         """An operation with operands stays, as others may serve. So do a candidate's last operations."""
         allowed = torch.ones_like(barred) if observation.available is None else observation.available
-        bare = barred.new_tensor([not arity for arity in self.spec.arities or [0] * len(self.spec.operations)])
+        bare = barred.new_tensor([not arity for arity in self.spec.operand_counts])
         left = allowed & ~(barred & bare)
         return replace(observation, available=left.where(left.any(-1, keepdim=True), allowed))
 

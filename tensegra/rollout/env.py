@@ -43,6 +43,11 @@ class Spec:
         """The length of an action's operand axis."""
         return max(self.arities, default=0)
 
+    @property
+    def operand_counts(self) -> tuple[int, ...]:
+        """`arities`, with a zero for each operation where that is empty."""
+        return self.arities or (0,) * len(self.operations)
+
 
 @batched
 class Transition:

@@ -154,7 +154,7 @@ def relabelled(labels: Labels, spec: Spec, action: Action, repair: Repair) -> Ac
         stop = torch.zeros_like(action.stop) if labels.stop is None else labels.stop
         return replace(action, stop=action.stop & stop if repair is Repair.GO_ON else action.stop | stop)
 
-    arities = torch.tensor(spec.arities or [0] * len(spec.operations))
+    arities = torch.tensor(spec.operand_counts)
 
     def takes(operation: Tensor) -> Tensor:
         return torch.arange(action.operands.shape[-1]) < arities[operation.clamp(0, len(arities) - 1), None]

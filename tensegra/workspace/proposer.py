@@ -130,7 +130,7 @@ class Proposer(nn.Module):
 
 def operand_mask(spec: Spec) -> Bool[Tensor, "operation operand"]:
     """The operand positions that each operation takes."""
-    return torch.arange(spec.arity) < torch.tensor(spec.arities or (0,) * len(spec.operations))[:, None]
+    return torch.arange(spec.arity) < torch.tensor(spec.operand_counts)[:, None]
 
 
 def _binary_head(width: int, prior: float) -> nn.Linear:
