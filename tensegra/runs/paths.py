@@ -67,30 +67,32 @@ def best_known(settings: Any) -> Any:
     return _mapped(settings, lambda text, _: _name(recalled(text)))
 
 
-def _places(text: str, near: Path | None) -> Iterator[Path]:
-    """Where what an alias stands for may be: where it was, in the working folder, or close to `near`."""
-    name = _name(text)
-    if (known := recalled(text)) != text:
-        yield Path(known)
-    tops = [Path.cwd(), *([near, *near.resolve().parents[:_NEAREST]] if near else ())]
-    yield from (top / name for top in tops)
-    for top in tops:
+def places(text: str, near: Path | None) -> Iterator[Path]:
+    """What exists of the places where a stored path or alias may be now. The caller checks what it finds there.
+
+    The first is where it was. Then ever shorter ends of its path are tried under the working folder, `near` and each
+    folder above that. Last come the folders directly in the working folder, `near` and the three above it.
+    """
+    path = Path(os.path.expanduser(best_known(text)))
+    ends = [Path(*path.parts[start:]) for start in range(1, len(path.parts))] if path.is_absolute() else [path]
+    tops = [Path.cwd(), *([near, *near.resolve().parents] if near else ())]
+    yield from filter(os.path.exists, dict.fromkeys([tops[0] / path, *(top / end for end in ends for top in tops)]))
+    for top in tops[: 2 + _NEAREST]:
         with suppress(OSError):
-            yield from (folder / name for folder in sorted(top.iterdir()))
+            yield from filter(os.path.exists, (folder / end for folder in sorted(top.iterdir()) for end in ends))
 
 
 def locate(settings: Any, near: Path | None = None, hashes: Mapping[str, str] | None = None, prefix: str = "") -> Any:
     """`settings` with a path for each alias. A file that has moved must still have the hash listed for its setting.
 
-    The list is tried first. Then a file of that name and hash is looked for in the working folder, the checkpoint's,
-    the three above that, and the folders directly in these. What has no hash must be in the working folder.
+    What has no hash must be where it was, or in the working folder.
     """
 
     def find(text: str, setting: str) -> str:
         if not _ALIAS.fullmatch(text):
             return text
         digest = (hashes or {}).get(setting)
-        for place in filter(os.path.exists, _places(text, near)):
+        for place in places(text, near):
             if _alias(str(place)) == text or (os.path.isfile(place) and file_hash(place) == digest):
                 return str(place)
             if place == Path.cwd() / _name(text) and digest is None:

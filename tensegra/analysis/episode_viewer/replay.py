@@ -1,12 +1,13 @@
 """Playing a run's episodes again from its folder. Nothing is downloaded.
 
 An episode is shown only if every metric equals its record to 1 part in 10,000. The checkpoint and the input files must
-have their recorded hashes, and are looked for where the run named them and under each folder above the run.
+have their recorded hashes, and are looked for where the run named them and near the run.
 """
 
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ from tensegra.rollout.audit import Audit, Subject
 from tensegra.runs import Checkpoint, load_checkpoint
 from tensegra.runs.files import file_hash
 from tensegra.runs.folder import CHECKPOINT
-from tensegra.runs.paths import best_known
+from tensegra.runs.paths import best_known, places
 from tensegra.runs.stored import StoredRun
 
 _SHOWN = ("success", "utility", "microsteps")
@@ -129,7 +130,7 @@ class Replay:
         for setting, digest in self.run.identity["inputs"].items():
             option = setting.removeprefix("env.")
             if option != setting and isinstance(name := self.config["env"].get(option), str):
-                found = (path for path in self._places(name) if path.is_file() and file_hash(path) == digest)
+                found = (path for path in places(name, self.run.path) if path.is_file() and file_hash(path) == digest)
                 if (path := next(found, None)) is None:
                     raise InputError(f"its input {setting}={name} is missing, or has changed")
                 yield option, str(path)
@@ -137,8 +138,7 @@ class Replay:
     def _checkpoint(self, source: str) -> Checkpoint:
         """A folder, a built-in one, or one in the Hub's local cache. It must be the very one that was played."""
         reason = "is missing"
-        places: list[str | Path] = [*(path for path in self._places(source) if path.is_dir()), source]
-        for place in places:
+        for place in chain[str | Path](filter(Path.is_dir, places(source, self.run.path)), [source]):
             try:
                 checkpoint = load_checkpoint(place, local_files_only=True, trust_code=True)
             except InputError:
@@ -147,9 +147,3 @@ class Replay:
                 return load_checkpoint(place, local_files_only=True, trust_code=self.trusted)
             reason = "is not the one that the run played"
         raise InputError(f"the checkpoint {source} {reason}; give the right one with --checkpoint")
-
-    def _places(self, name: str) -> list[Path]:
-        """As recorded, and then under each folder above the run: it was often launched there, or has moved with it."""
-        path = Path(name).expanduser()
-        tails = [Path(*path.parts[start:]) for start in range(1, len(path.parts))] if path.is_absolute() else [path]
-        return list(dict.fromkeys([path, *(top / tail for tail in tails for top in self.run.path.resolve().parents)]))

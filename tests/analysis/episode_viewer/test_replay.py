@@ -114,7 +114,7 @@ def test_an_omission_is_an_error_only_if_it_lasts():
         ("pomdp", lambda run: run["config"].update(seed=5), "does not match the raw records"),
         ("returns", lambda run: run["inputs"].update(checkpoint="0"), "is not the one that the run played"),
         ("returns", lambda run: run["config"].update(checkpoint="gone"), "gone is missing"),
-        ("workflow", lambda run: None, "env.file=w.json is missing, or has changed"),
+        ("workflow", lambda run: run["inputs"].update({"env.file": "0"}), "env.file=w.json is missing, or has changed"),
         ("pomdp", lambda run: run["config"]["env"].update(name="os:system"), "unknown environment"),
         ("pomdp", lambda run: run["config"].update(env={"name": "gymnasium", "id": "this:Zen-v0"}), "this"),
     ],
@@ -126,6 +126,14 @@ def test_what_cannot_be_replayed_as_it_was_is_not_shown(runs, tmp_path, capsys, 
     (copy / "run.json").write_text(json.dumps(identity))
     assert why in " ".join(report_runs(copy, ReplayOptions(1)).replays.notes)
     assert "Zen of Python" not in capsys.readouterr().out
+
+
+def test_a_run_that_has_moved_finds_its_input_in_a_folder_beside_it(runs, tmp_path):
+    copy = shutil.copytree(runs / "workflow", tmp_path / "a/b/c/d/workflow")
+    assert not report_runs(copy, ReplayOptions(1)).replays.recordings
+    (data := copy.with_name("data")).mkdir()
+    shutil.copy(runs / "w.json", data)
+    assert report_runs(copy, ReplayOptions(1)).replays.recordings
 
 
 @pytest.mark.parametrize("limit", ["CANDIDATES", "EDGES", "MICROSTEPS"])
