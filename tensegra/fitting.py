@@ -149,7 +149,7 @@ class FitResult:
 
 
 def fit(
-    env: object = "program",
+    env: object = None,
     agent: object = "workspace",
     *,
     algorithm: object = None,
@@ -164,7 +164,7 @@ def fit(
 
     Args:
         env: A `Problem`. Or a name such as `"probe"`, a class, an environment that is already built, or a dict of
-            options with a `name`.
+            options with a `name`. By default, that of the command.
         agent: The same, but not one that is already built: its initial weights come from the seed.
         algorithm: The same. By default, that of the environment's recipe, or the one that suits the problem.
         out: A run folder, in which an interrupted call resumes. By default, a temporary one.

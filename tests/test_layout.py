@@ -9,6 +9,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
+import yaml
 
 ROOT = Path(__file__).parents[1]
 OUTER = ("configs", "envs", "experiments", "audits")
@@ -91,6 +92,24 @@ def test_the_library_names_no_module_of_a_study_an_audit_or_an_environment():
 )
 def test_a_named_module_is_caught(source):
     assert outer_modules(source)
+
+
+def outer_settings():
+    """The name and the options of each outer environment, as a string of the library's might spell them."""
+    outer = {entry.name for entry in entry_points(group="tensegra.envs") if entry.module.startswith("tensegra.envs.")}
+    options = {file.stem: set(yaml.safe_load(file.read_bytes())) for file in (ROOT / "configs/env").glob("*.yaml")}
+    ours = {"file", *options["problem"]}  # Any environment's `env.file` is an input.
+    theirs = {option for name in outer for option in options[name]} - ours
+    return outer - ours - {"gymnasium"} | {f"env.{option}" for option in theirs}  # That is a library's name too.
+
+
+def test_no_string_of_the_library_is_an_outer_environment_or_one_of_its_settings():
+    names = outer_settings()
+    assert {"program", "env.series"} <= names
+    files = [file for file in (ROOT / "tensegra").rglob("*.py") if file.parent.name != "inspection"]  # It reads shell.
+    trees = {file: ast.parse(file.read_bytes()) for file in files}
+    strings = ((file, n.value) for file, tree in trees.items() for n in ast.walk(tree) if isinstance(n, ast.Constant))
+    assert [(file, text) for file, text in strings if text in names] == []
 
 
 @pytest.mark.parametrize("file", ["training/trainer.py", "training/algorithm.py", "jobs/training.py"])

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -27,7 +28,7 @@ from yaml import YAMLError
 
 from tensegra.errors import InputError, install_command
 from tensegra.jobs.inheritance import Inheritance, check_importable
-from tensegra.jobs.sources import FolderSource, PackageSource
+from tensegra.jobs.sources import FolderSource, PackageSource, verbatim
 from tensegra.options import check_choice
 
 JOBS = {
@@ -39,8 +40,6 @@ JOBS = {
 INHERITED = {"env": "name", "halting": "_target_"}
 """The groups that a job takes from its checkpoint, and the key that shows that it chose its own."""
 _FOLDERS = ("out", "hydra.run.dir", "hydra.sweep.dir")
-_FILES = ("file", "folder", "edges", "series", "teacher", "train", "test")
-_TEXTS = (*_FOLDERS, "checkpoint", "init_from", "revision", *(f"env.{option}" for option in _FILES))
 _EXTRAS = ("joblib", "submitit_local", "submitit_slurm", "optuna")
 
 
@@ -285,13 +284,13 @@ def is_for_hydra(override: str) -> bool:
 
 
 def spelled_out(argument: str, sweeping: bool = False) -> str:
-    """Spell out `launcher`, and quote a path or a revision, which Hydra would read as a value: `out=1.10` as 1.1.
+    """Spell out `launcher`, and quote a folder or a `verbatim` setting, which Hydra would read as a value.
 
     In a sweep, commas separate the inputs.
     """
     argument = re.sub(r"^(\+*)launcher\.", r"\1hydra.launcher.", re.sub(r"^launcher=", "hydra/launcher=", argument))
     key, _, text = argument.partition("=")
-    is_text = key in _TEXTS or (key == "env.operations" and text.endswith(".py"))
+    is_text = key in _FOLDERS or any(fnmatchcase(argument, pattern) for pattern in verbatim())
     if not is_text or text.startswith(("'", '"')) or (key not in _FOLDERS and text == "null"):
         return argument
     return f"{key}={','.join(map(quoted, text.split(',') if sweeping and key not in _FOLDERS else [text]))}"

@@ -1,5 +1,7 @@
-"""Where Hydra reads a user's own configs. Its own readers miss a `# @package` line that follows a byte-order mark,
-`---` or a comment, and then silently put the file's settings where nothing reads them.
+"""Reading the configs of a user or a plug-in.
+
+Hydra's own readers miss a `# @package` line that follows a byte-order mark, `---` or a comment, and then silently put
+the file's settings where nothing reads them.
 """
 
 import io
@@ -7,6 +9,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import entry_points
 from importlib.resources import files
 from importlib.resources.abc import Traversable
@@ -17,6 +20,7 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import DictConfig, OmegaConf
 from yaml import YAMLError
 
+from tensegra.documents import parse_yaml
 from tensegra.errors import InputError
 
 _PACKAGE = re.compile(r"\s*(?:(?:#|---).*\n\s*)*?#\s*@package[ \t]+(\S+)")
@@ -70,10 +74,28 @@ class PackageSource(FolderSource):
 
 def check_unshadowed(folder: Path) -> None:
     """Refuse a file that Hydra would pass over for an installed one of its name, unless the two are the same."""
+    for package, installed in _installed():
+        for file in _shadowed(installed, folder):
+            raise InputError(f"{file} would not be read, since {package} has a config of that name; rename it")
+
+
+@cache
+def verbatim() -> tuple[str, ...]:
+    """The overrides whose value is taken as typed, as shell patterns from each installed `verbatim.yaml`."""
+    patterns: list[str] = []
+    for _, installed in _installed():
+        if (file := installed / "verbatim.yaml").is_file():
+            listed = parse_yaml(file.read_bytes(), str(file), 2**16)
+            if not isinstance(listed, list) or not all(isinstance(pattern, str) for pattern in listed):
+                raise InputError(f"{file} must be a list of patterns, such as env.data=*")
+            patterns += listed
+    return tuple(patterns)
+
+
+def _installed() -> Iterator[tuple[str, Traversable]]:
     for package in ("tensegra.configs", *(entry.module for entry in entry_points(group="tensegra.configs"))):
         with suppress(ImportError):  # Hydra names a package that is missing.
-            for file in _shadowed(files(package), folder):
-                raise InputError(f"{file} would not be read, since {package} has a config of that name; rename it")
+            yield package, files(package)
 
 
 def _shadowed(installed: Traversable, folder: Path) -> Iterator[Path]:

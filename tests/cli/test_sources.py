@@ -1,11 +1,14 @@
 """A user's own Hydra configs."""
 
 from importlib.resources import files
+from inspect import unwrap
 
 import pytest
 import yaml
 
-from tensegra.cli import main
+from tensegra.cli import compose, main
+from tensegra.errors import InputError
+from tensegra.jobs import composition, sources
 
 CONFIG = "# @package _global_\nepisodes: 3\n"
 
@@ -49,3 +52,18 @@ def test_a_file_with_a_built_in_name_is_refused_unless_it_is_a_copy(name, tmp_pa
     file.write_text(CONFIG)
     assert main(line) == 1
     assert f"{file} would not be read" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("path", ["1.10", "é (1), b.csv"])
+def test_a_path_is_taken_as_it_is_typed(path):
+    assert compose("train", ["env=dynamics", f"env.series={path}"])["env"]["series"] == path
+
+
+def test_a_plugin_lists_its_own_paths(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "_installed", lambda: [("plugin", tmp_path)])
+    monkeypatch.setattr(composition, "verbatim", unwrap(sources.verbatim))
+    (tmp_path / "verbatim.yaml").write_text("- env.data=*")
+    assert [composition.spelled_out(text) for text in ("env.data=1.10", "seed=1")] == ["env.data='1.10'", "seed=1"]
+    (tmp_path / "verbatim.yaml").write_text("env.data=*")
+    with pytest.raises(InputError, match="must be a list of patterns"):
+        composition.spelled_out("seed=1")

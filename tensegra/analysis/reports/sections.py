@@ -88,7 +88,7 @@ def settings_table(config: Mapping[str, Any]) -> Block:
     groups: dict[str, list[str]] = {}
     for key, value in flatten(config).items():
         group, _, rest = key.partition(".")
-        unused = group == "trainer_for" or (is_registered(Kind.ALGORITHM, group) and group != config.get("algorithm"))
+        unused = is_registered(Kind.ALGORITHM, group) and group != config.get("algorithm")
         if not (is_incidental(key) or unused or value is None):
             groups.setdefault(group if rest else "run", []).append(f"{rest or key}={as_typed(value)}")
     return Table("settings", ["Group", "Settings"], [[group, ", ".join(parts)] for group, parts in groups.items()])

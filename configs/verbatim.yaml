@@ -1,0 +1,12 @@
+# Overrides whose value is a path, or other text to take as it is typed. Hydra would read 1.10 as 1.1, and refuse (a).csv.
+- checkpoint=*
+- init_from=*
+- revision=*
+- env.edges=*
+- env.file=*
+- env.folder=*
+- env.operations=*.py
+- env.series=*
+- env.teacher=*
+- env.test=*
+- env.train=*
