@@ -3,6 +3,7 @@ import logging
 import os
 import shutil
 
+import jaxtyping
 import pytest
 import torch
 from hypothesis import settings
@@ -36,6 +37,14 @@ def no_waiting_for_the_disk():
 def seeded():
     # For each absent accelerator, `manual_seed` formats a stack trace.
     (torch if torch.accelerator.is_available() else torch.default_generator).manual_seed(0)
+
+
+@pytest.fixture
+def unchecked():
+    """Turn off the annotation checks, which only tests make. They would answer before ours, and be compiled."""
+    jaxtyping.config.update("jaxtyping_disable", True)
+    yield
+    jaxtyping.config.update("jaxtyping_disable", False)
 
 
 @pytest.fixture

@@ -1,18 +1,9 @@
-import jaxtyping
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tensegra.attention import IndexBinding, RuntimeGraph
-
-
-@pytest.fixture
-def unchecked():
-    """Turn off the annotation checks, so that a bad argument meets what it would meet outside pytest."""
-    jaxtyping.config.update("jaxtyping_disable", True)
-    yield
-    jaxtyping.config.update("jaxtyping_disable", False)
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@ from contextlib import nullcontext
 from copy import deepcopy
 from types import SimpleNamespace
 
-import jaxtyping
 import pytest
 import torch
 from torch import nn
@@ -108,7 +107,7 @@ def test_a_copy_has_its_own_weights_and_the_setting_can_be_undone(make):
 
 
 @pytest.fixture
-def graphs(device):
+def graphs(device, unchecked):
     """Every graph that gets compiled. On the CPU they run as they were traced, since generating code is slow."""
     seen = []
 
@@ -116,12 +115,10 @@ def graphs(device):
         seen.append(graph)
         return graph.forward if device.type == "cpu" else torch._dynamo.lookup_backend("inductor")(graph, inputs)
 
-    jaxtyping.config.update("jaxtyping_disable", True)  # Its checks, which only tests make, would be traced too.
     torch.compiler.reset()
     with torch.compiler.set_stance(force_backend=backend):
         yield seen
     torch.compiler.reset()
-    jaxtyping.config.update("jaxtyping_disable", False)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,3 @@
-import jaxtyping
 import pytest
 import torch
 
@@ -27,12 +26,3 @@ def moment():
         return view, counter
 
     return build
-
-
-@pytest.fixture
-def as_installed():
-    """Turn off the test run's annotation checks, which would answer before the package's own."""
-    before = jaxtyping.config.jaxtyping_disable
-    jaxtyping.config.update("jaxtyping_disable", True)
-    yield
-    jaxtyping.config.update("jaxtyping_disable", before)

@@ -3,7 +3,6 @@
 import inspect
 from concurrent.futures import ThreadPoolExecutor
 
-import jaxtyping
 import pytest
 import torch
 from torch.nn.functional import pad
@@ -85,7 +84,7 @@ def test_a_beams_score_is_its_log_probability(kind, bound, biased, batch):
 
 
 @pytest.fixture
-def tracer(monkeypatch):
+def tracer(monkeypatch, unchecked):
     """A backend for `torch.compile` that generates no code, and lists its graphs."""
 
     def backend(graph, inputs, **options):
@@ -93,13 +92,11 @@ def tracer(monkeypatch):
         return graph.forward
 
     backend.graphs = []
-    jaxtyping.config.update("jaxtyping_disable", True)  # Its checks, which only tests make, would be traced too.
     for name, method in vars(Axes).items():
         if inspect.isfunction(method):
             monkeypatch.setattr(Axes, name, inspect.unwrap(method))
     yield backend
     torch.compiler.reset()
-    jaxtyping.config.update("jaxtyping_disable", False)
 
 
 def test_one_compiled_graph_serves_every_step_with_a_static_cache(biased, batch, tracer):
