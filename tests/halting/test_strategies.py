@@ -153,4 +153,4 @@ def test_constructors_name_the_mistake(build, arguments, message):
 def test_the_package_is_usable_alone():
     code = "import sys, tensegra.halting; print(*{m.split('.')[1] for m in sys.modules if m.startswith('tensegra.')})"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert set(loaded.split()) == {"arguments", "errors", "halting", "lazy", "options", "registry"}
+    assert set(loaded.split()) == {"arguments", "errors", "halting", "lazy", "options", "registry", "user_code"}
