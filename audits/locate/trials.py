@@ -114,13 +114,14 @@ class Replays:
             if Repair.GROUND in one.effects
             and (first := one.effects[Repair.GROUND].first_error) is not None
             and first.when == one.error.when
-            and _misses_operands(one.suspects)
+            and _first_needs(one.suspects, Repair.OPERANDS)
             and not one.suspects[None].holds(one.suspects[None].step.action.commit)
         }
         if errors:
             grounded = Grounder(self.batch, self.oracle, errors).interventions
             for row, suspects in examine(self.batch, self.oracle, errors, grounded).items():
-                tried[row].judge(Repair.GROUND, accepted=not _misses_operands(suspects))
+                # The test of the outcome is of the whole proposal, so a wrong operation would pass it for the operands.
+                tried[row].judge(Repair.GROUND, accepted=not _first_needs(suspects, Repair.OPERANDS, Repair.OPERATION))
 
     def _confirm(self, tried: Mapping[int, Tried]) -> None:
         """A mended proposal that is never committed has shown nothing yet. The outcome must turn on it."""
@@ -144,6 +145,6 @@ def _refused(tried: Mapping[int, Tried]) -> dict[int, Tried]:
     return {row: one for row, one in tried.items() if one.repair is None}
 
 
-def _misses_operands(suspects: Suspects) -> bool:
-    """Whether the first of the erring candidates has the wrong operands."""
-    return Repair.OPERANDS in suspects and suspects[Repair.OPERANDS].candidate == suspects[None].candidate
+def _first_needs(suspects: Suspects, *repairs: Repair) -> bool:
+    """Whether any of these repairs would change the first of the erring candidates."""
+    return any(suspects[repair].candidate == suspects[None].candidate for repair in repairs if repair in suspects)

@@ -216,8 +216,7 @@ def test_a_supplied_step_counts_only_if_it_rescues():
     assert (found["fault"], found["repairs"]["bind"]["first_error"]) == ("unexplained", found["microstep"] + 1)
 
 
-@pytest.mark.parametrize("gate_shut", [False, True])
-def test_an_operand_that_is_bound_to_nothing_is_ungrounded(gate_shut):
+def with_literals_unbound(gate_shut, operation=None):
     env = ProgramEnv(ProgramConfig(distractors=0))
     env._draw = lambda episodes: [parse("(1 + 2) * 5")] * len(episodes)
     agent = load_checkpoint("builtin:program").agent(env)
@@ -231,11 +230,22 @@ def test_an_operand_that_is_bound_to_nothing_is_ungrounded(gate_shut):
     def cautious(observation, memory, context, act=agent.act):
         decision = act(observation, memory, context)
         commit = decision.action.commit & (decision.action.operands[..., 0] >= 0) & (not gate_shut)
-        return replace(decision, action=replace(decision.action, commit=commit))
+        named = decision.action.operation
+        named = named if operation is None else torch.full_like(named, env.spec.operations.index(operation))
+        return replace(decision, action=replace(decision.action, operation=named, commit=commit))
 
     agent.grounding.register_forward_hook(unbind)
     agent.act = cautious
-    found = locate(env, agent).details[0]
+    return locate(env, agent).details[0]
+
+
+def test_grounding_that_leaves_the_operation_wrong_behind_a_shut_gate_explains_nothing():
+    assert with_literals_unbound(True, "mul")["fault"] == "unexplained"
+
+
+@pytest.mark.parametrize("gate_shut", [False, True])
+def test_an_operand_that_is_bound_to_nothing_is_ungrounded(gate_shut):
+    found = with_literals_unbound(gate_shut)
     assert (found["fault"], found["oracle"], found["rescued"]) == ("ungrounded", "add(1, 2)", False)
     assert [name for name, effect in found["repairs"].items() if effect["accepted"]] == ["ground"]
     assert found["gate_shut"] == gate_shut
