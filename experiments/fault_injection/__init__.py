@@ -4,9 +4,9 @@ An injection's group says what influence it has had on the locate audit. A model
 
     development    2 of each of five faults. They were in view while the audit was written.
     revision       3 of each. They came later, and rules were added for those that it misnamed.
-    held_out       3 of each, written with knowledge of its rules. One has since influenced them:
-                   `misdelivered_returns` led to the test of a return that an early commit did not wait for. It stays in
-                   the group. The others' misses were read, and changed no rule.
+    held_out       3 of each, written with knowledge of its rules. Their misses on seeds 31 and 47 have since shaped
+                   the tests of a return, and the order of a program's errors. So only other seeds' episodes are held
+                   out, and the injections are not.
     later_faults   5, of four other faults. They have had no influence.
 """
 
