@@ -138,7 +138,8 @@ class Replay:
     def _checkpoint(self, source: str) -> Checkpoint:
         """A folder, a built-in one, or one in the Hub's local cache. It must be the very one that was played."""
         reason = "is missing"
-        for place in chain[str | Path](filter(Path.is_dir, places(source, self.run.path)), [source]):
+        folders = (path for path in places(source, self.run.path) if path.is_dir())
+        for place in chain[str | Path](folders, [source]):
             try:
                 checkpoint = load_checkpoint(place, local_files_only=True, trust_code=True)
             except InputError:
