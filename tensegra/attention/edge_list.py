@@ -16,7 +16,7 @@ from torch.nn.functional import one_hot, pad
 
 from tensegra.attention.graph import RuntimeGraph
 from tensegra.attention.grounding import IndexBinding
-from tensegra.attention.paths import list_paths
+from tensegra.attention.paths import list_paths, select_rows
 from tensegra.attention.shapes import Axes, check_positive, check_range
 from tensegra.attention.structural import length_factor
 from tensegra.errors import InputError
@@ -139,7 +139,7 @@ def lift_edges(
     product = first * weight * second
     if features is not None:
         own = (relation[:, None] == torch.arange(relations, device=relation.device)) * product[:, None]
-        features = features.flatten(0, 1).index_select(0, paths.edge)
+        features = select_rows(features.flatten(0, 1), paths.edge)
         return TokenEdges(paths.query, paths.key, own, batch, tokens, features, first * second if soft else None)
     code, pair = paths.key.add(paths.query, alpha=batch * tokens).unique_consecutive(return_inverse=True)
     summed = product.new_zeros(len(code) * relations).index_add(0, pair * relations + relation, product)

@@ -18,6 +18,7 @@ from tensegra.transforms import is_watched
 
 # The most paths in one call. This many take about 3 GB.
 MAX_PATHS = 20_000_000
+_MANY_ROWS, _SHORT_ROW = 4096, 32
 
 
 class Paths(NamedTuple):
@@ -51,7 +52,7 @@ def list_paths(graph: RuntimeGraph, query: IndexBinding, key: IndexBinding) -> P
         "query_bound": bound[0],
         "key_bound": bound[1],
     }
-    if torch.compiler.is_compiling() or not all(map(has_kernel, tensors.values())):
+    if torch.compiler.is_compiling() or not (has_kernel(graph.present) and all(x.is_cpu for x in tensors.values())):
         return plain_paths(graph, query, key)
     from tensegra.jit import launch
 
@@ -69,6 +70,18 @@ def list_paths(graph: RuntimeGraph, query: IndexBinding, key: IndexBinding) -> P
     scratch = {name: new.new_zeros(batch * tokens + 2) for name in ("by_key", "by_query")}
     launch(_list, total, 1, **x, **scratch, **paths._asdict(), unsorted=new.new_empty(total, 3))
     return paths
+
+
+def select_rows(rows: Tensor, index: Int64[Tensor, " path"]) -> Tensor:
+    """`rows.index_select(0, index)` for a matrix. On the CPU torch takes several times as long over short rows."""
+    few = torch.compiler.is_compiling() or len(index) < _MANY_ROWS or not 0 < rows.shape[1] <= _SHORT_ROW
+    if few or rows.requires_grad or rows.dtype is not torch.float32 or not has_kernel(rows):
+        return rows.index_select(0, index)
+    from tensegra.jit import launch
+
+    out = rows.new_empty(len(index), rows.shape[1])
+    launch(_select, len(index), len(index) // _MANY_ROWS, rows=rows.contiguous(), index=index.contiguous(), out=out)
+    return out
 
 
 def plain_paths(graph: RuntimeGraph, query: IndexBinding, key: IndexBinding) -> Paths:
@@ -103,6 +116,12 @@ def _check_total(edges: int, paths: int) -> None:
             f"the bindings turn {edges:,} edges into {paths:,} paths between tokens, over the limit of "
             f"{MAX_PATHS:,}; bind fewer tokens to an entity, or use structural_attention"
         )
+
+
+def _select(code: Any, first: Any, last: Any, x: Any) -> None:
+    for at in code.range(first, last):
+        code.require(((row := x.index[at]) >= 0) & (row < x.rows.length), "a row is out of range")
+        x.out[at, :] = x.rows[row, :]
 
 
 def _count(code: Any, first: Any, last: Any, x: Any) -> None:

@@ -22,6 +22,8 @@ _LEAST_WORK = 2**23
 _WIDEST = 768
 # It shares out rows alone, and each thread needs a few tiles of them.
 _LEAST_ROWS = 24
+# With this many times more rows than the weights have, one pass for all gradients beats a product for each.
+_TALL = 16
 _HAS_VECTORS = get_cpu_capability() in ("AVX2", "AVX512")
 
 
@@ -97,6 +99,19 @@ def _product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
     return result
 
 
+def _gradients(left: Tensor, right: Tensor, upstream: Tensor, has_bias: bool) -> tuple[Tensor, Tensor, Tensor | None]:
+    """A layer's three, while each block of `upstream` is in the cache. Threads share its rows, which are many."""
+    from tensegra import jit
+    from tensegra.jit import products
+
+    (rows, depth), columns, parts = left.shape, right.shape[1], jit.threads()
+    d_left, d_right = left.new_empty(rows, depth), left.new_zeros(parts, depth + has_bias, columns)
+    x = {"left": left, "transposed": by_rows(right.T), "upstream": by_rows(upstream), "ones": left.new_ones(rows, 1)}
+    jit.launch_strided(products.gradients, parts, parts, d_left=d_left, d_right=d_right, **x)
+    d_right = d_right.sum(0)
+    return d_left, d_right[:depth], d_right[depth] if has_bias else None
+
+
 class _Product(torch.autograd.Function):
     """Its gradients are products too, so it has derivatives of every order."""
 
@@ -109,6 +124,9 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         """Autograd sums each gradient over the axes that were broadcast."""
         (left, right), wanted = ctx.saved_tensors, ctx.needs_input_grad
+        tall = wanted[0] and wanted[1] and upstream.ndim == 2 and len(left) >= _TALL * max(right.shape)
+        if tall and not torch.is_grad_enabled() and can_multiply(upstream):
+            return _gradients(left, right, upstream, wanted[2])
         return (
             matmul(upstream, right.mT) if wanted[0] else None,
             matmul(left.mT, upstream) if wanted[1] else None,

@@ -39,6 +39,21 @@ def batched(code: Code, first: Any, last: Any, x: Any) -> None:
         call(code, product, *ends, out=x.out[at], left=x.left[at], right=x.right[at], start=x.start)
 
 
+def gradients(code: Code, first: Any, last: Any, x: Any) -> None:
+    """A kernel: those of `left @ right + bias`, in one pass over `upstream`. An item is a part of its rows.
+
+    It takes `right` transposed. Each part adds to its own `d_right`, whose last row is the bias's gradient.
+    """
+    rows, parts, depth = x.left.shape[0], x.d_right.shape[0], x.left.shape[1]
+    for part in code.range(first, last):
+        end = (part + 1) * rows // parts
+        for top in code.range(part * rows // parts, end, _ROWS):
+            block = slice(top, (top + _ROWS).at_most(end))
+            multiply(code, x.d_left[block], x.upstream[block], x.transposed)
+            multiply(code, x.d_right[part, :depth], x.left[block].T, x.upstream[block], add=True)
+            multiply(code, x.d_right[part, depth:], x.ones[block].T, x.upstream[block], add=True)
+
+
 def product(code: Code, first: Any, last: Any, x: Any) -> None:
     """A kernel: these rows of `out = start + left @ right`. A `start` with no rows is 0."""
     columns = x.out.shape[1]

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from tensegra import InputError
 from tensegra.attention import EdgeAttention, TokenEdges, edge_operator, layers
-from tensegra.attention.paths import list_paths, plain_paths
+from tensegra.attention.paths import list_paths, plain_paths, select_rows
 from tensegra.workspace.flops import counted
 
 ROWS, HEADS, DIM, RELATIONS, FEATURES = 30, 3, 5, 2, 2
@@ -210,6 +210,14 @@ def test_a_plan_refuses_queries_that_are_unsorted_or_out_of_range():
 def test_paths_are_those_of_the_plain_form_in_its_order(sizes, sparse_case):
     case = sparse_case(**sizes)[:3]
     assert_close(list_paths(*case), plain_paths(*case))
+
+
+def test_many_short_rows_are_selected_as_torch_selects_them():
+    rows, index = torch.randn(3, 50).T, torch.randint(50, (10_000,))
+    assert_close(select_rows(rows, index), rows[index], atol=0, rtol=0)
+    with pytest.raises(InputError, match="out of range"):
+        select_rows(rows, index + 1)
+    assert select_rows(rows.requires_grad_(), index).requires_grad
 
 
 def test_an_edge_to_no_entity_is_refused(sparse_case):

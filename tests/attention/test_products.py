@@ -77,6 +77,13 @@ def test_a_layer_has_torchs_first_and_second_derivatives(layers):
     assert_close(*map(derivatives, layers), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_layer_has_torchs_gradients_over_many_rows(layers, threads):
+    torch.set_num_threads(threads)
+    x = whole(5, 400).T
+    assert_close(*(with_gradients(layer(x), [x, *layer.parameters()]) for layer in layers))
+
+
 def test_a_layer_gives_way_to_torch_where_the_kernel_cannot_serve(layers):
     x = torch.randn(7, 5, requires_grad=True)
 
