@@ -92,10 +92,7 @@ def decisive(batch: Subject, oracle: Oracle, errors: Mapping[int, Error]) -> set
 
 
 class _Mender:
-    """An intervention on the proposal. Where the oracle would first wait or check, a repair lasts until it decides.
-
-    A gate that is repaired waits for the agent's own proposal to be right, and so may never open.
-    """
+    """An intervention on the proposal. Where the oracle would first wait or check, a repair lasts until it decides."""
 
     def __init__(
         self, batch: Subject, oracle: Oracle, trials: Mapping[int, tuple[Error, Repair]], sooner: bool
@@ -115,13 +112,9 @@ class _Mender:
         for repair in {self.trials[row][1] for row in rows}:
             mended = repaired(self.oracle, self.spec, moment.state, action, repair, self.reader.policy)
             here = torch.zeros_like(action.commit)
-            lasts = here.clone() if review.unsettled is None else review.unsettled
-            if repair is Repair.COMMIT:
-                held = mended.commit & ~action.commit & judge(self.oracle, moment.state, mended).wrong
-                mended, lasts = replace(mended, commit=mended.commit & ~held), lasts | held
             for row in (row for row in rows if self.trials[row][1] is repair):
                 here[row, own := self.begun[row]] = True
-                self.begun[row] = own[lasts[row, own]]
+                self.begun[row] = own[:0] if review.unsettled is None else own[review.unsettled[row, own]]
             result = _merged(result, mended, here, review.stops)
         return result
 

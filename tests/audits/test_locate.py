@@ -133,13 +133,12 @@ def test_one_mistake_at_two_places_is_one_fault_and_of_two_mistakes_at_once_the_
     assert not found["repairs"]["operands"]["accepted"]
 
 
-@pytest.mark.parametrize(("wrong_until", "fault"), [(5, "never_commits"), (99, "never_binds")])
-def test_a_repaired_gate_waits_for_the_agents_own_proposal_to_be_right(wrong_until, fault):
+def test_a_repaired_gate_does_not_pick_the_right_one_of_changing_proposals():
     def edit(action, state, microstep):
-        return edited(action, state, [withheld, flipped] if microstep < wrong_until else [withheld], Symbol.SUB)
+        return edited(action, state, [withheld, flipped] if microstep % 2 else [withheld], Symbol.SUB)
 
     found = located("(1 + 2) - 7", edit)
-    assert (found["fault"], found["microstep"], found["proposed"]) == (fault, 3, "sub(7, n1)")
+    assert (found["fault"], found["microstep"], found["proposed"]) == ("never_binds", 3, "sub(7, n1)")
 
 
 def test_commits_that_use_up_the_budget_are_needless():
