@@ -64,9 +64,11 @@ def tables(rows: pd.DataFrame) -> str:
     """For each agent and for all, its failures by fault; then how often a repair was accepted."""
     counts = pd.crosstab([rows["steps"], rows["seed"]], rows["fault"], margins=True, margins_name="all")
     unexplained = counts.get("unexplained", 0) / counts["all"]
+    strictly = (rows["fault"] == "unexplained") | rows[["same_microstep", "gate_shut"]].any(axis=1)
     shares = {
         "unexplained": ((rows["fault"] == "unexplained").sum(), len(rows)),
         **{label: (rows[name].sum(), len(rows)) for name, label in _EVIDENCE.items()},
+        "unexplained, or either of those two": (strictly.sum(), len(rows)),
         "repairs refused": (rows["refused"].sum(), rows["tried"].sum()),
         "another repair accepted too": (rows["other_repair"].sum(), rows["other_repair"].count()),
     }
