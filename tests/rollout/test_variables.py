@@ -33,8 +33,9 @@ def test_each_variable_varies_and_reads_back_what_is_assigned(name):
         seen = torch.cat([reading[~reading.isnan()] for reading in by_state])
         assert len(seen.unique()) > 1, label
         for state, reading in zip(states, by_state, strict=True) if variable.assign else ():
-            flipped = variable.values(variable.assign(state, 1 - reading), len(EPISODES), label)
-            torch.testing.assert_close(flipped, 1 - reading, equal_nan=True)
+            other = max(len(variable.classes) - 1, 1) - reading
+            flipped = variable.values(variable.assign(state, other), len(EPISODES), label)
+            torch.testing.assert_close(flipped, other, equal_nan=True)
             torch.testing.assert_close(variable.values(state, len(EPISODES), label), reading, equal_nan=True)
 
 
