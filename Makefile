@@ -13,11 +13,10 @@ setup: .venv/installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench,dev,docs,governor,hf,sweep]'
 	touch $@
 
-# xdist would start last the files with the fewest tests, which are the slowest. Without bytecode, each of the many
-# processes that tests start would compile the package again. Idle threads of BLAS would spin on the other worker's core.
+# Without bytecode, each of the many processes that tests start would compile the package again. Idle threads of BLAS
+# would spin on the other worker's core.
 test: setup
-	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 \
-		$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(TESTS)
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 # The tests again, on the oldest version of each dependency that pyproject.toml allows. Those have wheels for Python
 # 3.11. The checks of named axes are left out, since an old jaxtyping installs them too late.
