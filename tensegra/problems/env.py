@@ -185,6 +185,8 @@ class ProblemEnv(PlaysProblem):
         if store.edges is not before.edges:
             moved = store.present != widened(before.present, nodes)
             changed = touched | moved | (store.edges.count[..., -1] != widened(before.edges.count[..., -1], nodes))
+            # A move that rewires may name any node, and succeeds only while that one is there.
+            changed |= self.moves.rewires[widened(move, nodes)] & moved.any(1, keepdims=True)
             touched = touched | (moved & store.present)
         commits, rejected = (np.bincount(calls.episode[which], minlength=len(move)) for which in (done, ~done))
         after = replace(

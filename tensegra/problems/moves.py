@@ -149,6 +149,7 @@ class Moves:
         table = np.array([[(o.relation, o.place, o.on_edge) for o in operands] for operands in padded])
         self.relation, self.place, self.on_edge = table[..., 0], table[..., 1], table[..., 2] > 0
         self.function = np.array([move.function for move in self.all])
+        self.rewires = np.isin(self.function, [at for at, one in enumerate(functions) if one.effect is Effect.REWIRE])
         self.choice = np.array([move.choice for move in self.all])
         self.ranges_over = np.where(self.place <= RIVAL, self.relation, 0).max(1)
         """The relation of its rivals, or of its variadic operand."""

@@ -1,15 +1,18 @@
 """The dry runs that an environment keeps, against ones from scratch and against a slow, obvious version."""
 
 from itertools import product
+from typing import Annotated
 
+import networkx as nx
 import numpy as np
 import pytest
 import torch
 
-from tensegra.problems import ProblemEnv
+from tensegra.problems import Problem, ProblemEnv
 from tensegra.problems.moves import ALL, OWN, RIVAL, Choice, Timing
 from tensegra.problems.offers import Offers
 from tensegra.rollout import Action, Episodes, Split
+from tensegra.symbolic import Consumed, Rewires
 
 
 def wander(env, seed, microsteps=12):
@@ -131,3 +134,23 @@ def test_a_commit_writes_what_was_offered_and_takes_the_first_of_equal_rivals(ta
                 assert after.store.parent[row, node] == rival
                 ordered += 1
     assert ordered > 10
+
+
+def test_an_offer_to_rewire_lapses_when_a_far_node_that_it_names_is_consumed():
+    def absorb(own: int, other: Consumed[int]) -> int:
+        return own + other
+
+    def point(own: int) -> Annotated[int, Rewires("next")]:
+        return own
+
+    graphs = [nx.DiGraph([(0, 1, {"relation": "next"})]) for _ in range(3)]
+    for first, graph in enumerate(graphs):
+        graph.add_nodes_from(range(3), symbol="a", value=1)
+        graph.nodes[0].update(value=first, answer=first + 1)
+    env = ProblemEnv(Problem([absorb, point], train=graphs[:1], selection=graphs[1:2], test=graphs[2:]))
+    state, names = env.reset(Episodes.range(1)), [name.partition("(")[0] for name in env.spec.operations]
+    moves = torch.tensor([[names.index("absorb"), 0, names.index("point")]])
+    for commits in (False, True):
+        commit = torch.tensor([[commits, False, False]])
+        state = env.step(state, Action(moves, torch.zeros(1, 3, 0, dtype=torch.long), commit)).state
+        assert state.offers.shows[0, 2].any() == state.store.present[0, 1] == (not commits)
