@@ -32,7 +32,8 @@ def can_multiply(*tensors: Tensor) -> bool:
     if not _HAS_VECTORS or torch.compiler.is_compiling() or is_watched() or torch.is_autocast_enabled("cpu"):
         return False
     plain = (Tensor, nn.Parameter)
-    return all(type(x) in plain and x.is_cpu and x.dtype is torch.float32 and has_memory(x) for x in tensors)
+    floats = all(type(x) in plain and x.is_cpu and x.dtype is torch.float32 for x in tensors)
+    return floats and all(has_memory(x) and not x.is_neg() for x in tensors)
 
 
 def matmul(left: Tensor, right: Tensor, plain: Callable[[Tensor, Tensor], Tensor] = torch.matmul) -> Tensor:
@@ -46,10 +47,11 @@ class Linear(nn.Linear):
     """`torch.nn.Linear`, with the same parameters, by the kernel where that gains."""
 
     def forward(self, input: Tensor) -> Tensor:
-        weight, bias, (*rows, width) = self.weight, self.bias, input.shape
-        given = (input, weight) if bias is None else (input, weight, bias)
-        if _may_gain(input, weight) and _gains((math.prod(rows), width), weight.shape[::-1]) and can_multiply(*given):
-            return _product(input.reshape(-1, width), weight.T, bias).view(*rows, -1)
+        weight, bias = self.weight, self.bias
+        if type(input) is Tensor and _may_gain(input, weight) and not input.is_nested:
+            (*rows, width), given = input.shape, (input, weight) if bias is None else (input, weight, bias)
+            if _gains((math.prod(rows), width), weight.shape[::-1]) and can_multiply(*given):
+                return _product(input.reshape(-1, width), weight.T, bias).view(*rows, -1)
         return linear(input, weight, bias)
 
 
@@ -118,17 +120,22 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(left if ctx.needs_input_grad[1] else None, right if ctx.needs_input_grad[0] else None)
+        ctx.transposed = right.stride(-1) != 1
         return _product(left, right, bias)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         """Autograd sums each gradient over the axes that were broadcast."""
         (left, right), wanted = ctx.saved_tensors, ctx.needs_input_grad
+        d_left: Tensor | None
+        d_right: Tensor | None
         tall = wanted[0] and wanted[1] and upstream.ndim == 2 and len(left) >= _TALL * max(right.shape)
         if tall and not torch.is_grad_enabled() and can_multiply(upstream):
-            return _gradients(left, right, upstream, wanted[2])
-        return (
-            matmul(upstream, right.mT) if wanted[0] else None,
-            matmul(left.mT, upstream) if wanted[1] else None,
-            upstream if wanted[2] else None,
-        )
+            d_left, d_right, d_bias = _gradients(left, right, upstream, wanted[2])
+        else:
+            d_left = matmul(upstream, right.mT) if wanted[0] else None
+            d_right = matmul(left.mT, upstream) if wanted[1] else None
+            d_bias = upstream if wanted[2] else None
+        if d_right is not None and d_right.ndim == 2 and ctx.transposed:
+            d_right = d_right.T.contiguous().T  # A weight's gradient is contiguous, as torch's is.
+        return d_left, d_right, d_bias

@@ -77,7 +77,7 @@ class TiledAttention(torch.autograd.Function):
         for name, x, want in zip(_INPUTS, inputs, wanted, strict=True):
             by_part = () if name in ("q", "reach") else (parts,)
             found[f"d_{name}"] = x.new_zeros(*x.shape[:2], *by_part, x.shape[2], x.shape[3] * want)
-        means = torch.linalg.vecdot(upstream, out)  # Of each row's gradients, under its weights.
+        means = (upstream * out).sum(-1)  # Of each row's gradients, under its weights. Autocast would round `vecdot`.
         _launch(tile_kernel.backward, saved, parts, causal=ctx.causal, upstream=by_rows(upstream), means=means, **found)
         summed = (x if x.ndim == 4 else x.sum(2) if parts > 1 else x[:, :, 0] for x in found.values())
         return *(x if want else None for x, want in zip(summed, wanted, strict=True)), None, None, None

@@ -98,6 +98,18 @@ def test_a_layer_gives_way_to_torch_where_the_kernel_cannot_serve(layers):
     assert_close(*map(results, layers))
 
 
+@pytest.mark.parametrize("rows", [7, 400])
+def test_a_weights_gradient_is_contiguous_as_torchs_is(layers, rows):
+    x = whole(rows, 5)
+    assert all(torch.autograd.grad(layer(x).sum(), [x, layer.weight])[1].is_contiguous() for layer in layers)
+
+
+def test_a_layer_takes_a_negated_view_a_nested_tensor_and_a_symbolic_trace(layers, unchecked):
+    x = torch.randn(7, 5, dtype=torch.complex64).conj().imag
+    nested = torch.nested.nested_tensor([torch.randn(2, 5), torch.randn(3, 5)], layout=torch.jagged)
+    assert_close(*((layer(x), layer(nested).values(), torch.fx.symbolic_trace(layer)(x)) for layer in layers))
+
+
 def test_shapes_that_disagree_are_refused():
     for left, right in (((7, 5), (6, 4)), ((2, 7, 5), (3, 5, 4))):
         with pytest.raises(RuntimeError):

@@ -131,6 +131,15 @@ def test_tiles_take_huge_logits_and_keep_a_nan_to_the_rows_that_read_it():
 
 
 @pytest.mark.usefixtures("tiled")
+def test_tiles_give_the_same_gradient_if_it_is_taken_under_autocast():
+    tensors = in_float32(inputs())
+    out = structural_attention(**tensors).square().sum()
+    expected = torch.autograd.grad(out, tensors["k"], retain_graph=True)
+    with torch.autocast("cpu"):
+        assert_close(torch.autograd.grad(out, tensors["k"]), expected)
+
+
+@pytest.mark.usefixtures("tiled")
 def test_tiles_keep_memory_linear_in_tokens():
     def kept(tokens):
         saved = structural_attention(**in_float32(inputs(tokens, tokens))).grad_fn.saved_tensors
