@@ -1,15 +1,12 @@
 """Finding a verb, and reporting a user's mistake."""
 
-import atexit
 import gc
 import sys
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points, version
-from types import ModuleType
 
 from tensegra.errors import InputError
-from tensegra.user_code import is_installed
 
 _SUMMARIES = {
     "run": "execute program files with a trained agent: run FILE... [--checkpoint C] [--json] [--trace]",
@@ -49,19 +46,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
 
 
-@cache
 def spare_the_collector() -> None:
-    """Left to itself, the garbage collector walks torch's modules for a tenth of a job, and for a second at exit."""
+    """At Python's own threshold, the garbage collector spends a tenth of a job in walking torch's modules.
+
+    Its second at exit stays: that collection is what writes out a file that a user's module has left open.
+    """
     gc.set_threshold(50_000)
-    atexit.register(_skip_the_last_collection)
-
-
-def _skip_the_last_collection() -> None:
-    """Unless code that is not installed has run: that collection is what writes out a file that it has left open."""
-    modules = {name: module for name, module in sys.modules.copy().items() if isinstance(module, ModuleType)}
-    files = (vars(module).get("__file__") for name, module in modules.items() if name.partition(".")[0] != "tensegra")
-    if all(not file or file.startswith((sys.prefix, sys.base_prefix)) or is_installed(file) for file in files):
-        gc.freeze()
 
 
 @cache

@@ -23,7 +23,6 @@ import pandas as pd
 import pytest
 import torch
 
-from tensegra.cli.main import spare_the_collector
 from tensegra.envs.workflow.tools import Outcome, Pipeline, Step
 
 PRELUDE = """
@@ -424,7 +423,6 @@ def test_python_is_left_as_it_was_even_by_a_failure(cache):
 
 
 if __name__ == "__main__":
-    spare_the_collector()
     for name, source in PURE.items():
         (folder := Path(sys.argv[1], name)).mkdir()
         run(source, folder / "cache.db")
