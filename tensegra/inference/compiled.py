@@ -13,8 +13,9 @@ Each is compiled for a structure of model on first use, in a few tenths of a sec
 - Nothing is tracing or transforming the call: `torch.compile`, `torch.func`, forward-mode derivatives, a dispatch mode.
 
 Anything else, mistakes included, is left to the plain path, which also gives second derivatives. The two differ by
-rounding, so of two actions that are equally good, either may score lower. The forward pass uses torch's threads, and
-the backward pass only one.
+rounding, so of two actions that are equally good, either may score lower. Likewise, where factors share a modality and
+two explanations tie, mean-field iteration may settle on either. The forward pass uses torch's threads, and the backward
+pass only one.
 """
 
 from collections.abc import Callable
