@@ -24,7 +24,7 @@ from harness import Row, console, mebibytes, peak_bytes, prepare, race, show
 from torch.nn.functional import scaled_dot_product_attention
 
 from tensegra.attention import structural, structural_attention
-from tensegra.jit import launch
+from tensegra.jit.compiler import launch
 from tensegra.jit.products import LANES
 
 

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from tensegra.jit import launch
+from tensegra.jit.compiler import launch
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

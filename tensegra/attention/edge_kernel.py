@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from tensegra.jit import Code
+from tensegra.jit.control import Code
 
 # Senders lie anywhere in memory. Asking for their rows this many pairs early halves the time on a large graph.
 _AHEAD = 6

@@ -155,14 +155,14 @@ def _results(*arguments: Any) -> tuple[Tensor, Tensor]:
 
 
 def _forward(*arguments: Any) -> tuple[Tensor, Tensor]:
-    from tensegra import jit
     from tensegra.attention import edge_kernel
+    from tensegra.jit import compiler
 
     given = _Arguments(*arguments)
     x, (out, gates) = given.for_kernel(), _results(*arguments)
     x |= {"out": out, "gates": gates, "lowest": torch.finfo(out.dtype).min}
     x |= {name: out.new_empty(out.shape[:2]) for name in ("peak", "total")}
-    jit.launch(edge_kernel.forward, out.shape[0], given.blocks, **x)
+    compiler.launch(edge_kernel.forward, out.shape[0], given.blocks, **x)
     return out, gates
 
 
@@ -176,8 +176,8 @@ def _backward(
     upstream: Tensor, out: Tensor, gates: Tensor, wanted: Sequence[bool], *arguments: Any
 ) -> tuple[Tensor, ...]:
     """The gradients of the floats, empty unless `wanted`. A list of only those could not be batched."""
-    from tensegra import jit
     from tensegra.attention import edge_kernel
+    from tensegra.jit import compiler
 
     given = _Arguments(*arguments)
     x, shape, blocks = given.for_kernel(), given.shape, given.blocks
@@ -192,10 +192,10 @@ def _backward(
     x |= {"upstream": upstream.contiguous(), "out": out.contiguous(), "gates": gates.contiguous()}
     x["means"] = out.new_empty(out.shape[:2]) if given.aggregation == "softmax" else None
     x["shares"] = out.new_empty(out.shape) if given.aggregation == "max" else None
-    x["products"] = out.new_empty(gates.shape) if blocks > 1 and jit.threads() > 1 else None
-    jit.launch(edge_kernel.backward, blocks, 1 if x["products"] is None else blocks, **x)
+    x["products"] = out.new_empty(gates.shape) if blocks > 1 and compiler.threads() > 1 else None
+    compiler.launch(edge_kernel.backward, blocks, 1 if x["products"] is None else blocks, **x)
     if x["products"] is not None:
-        jit.launch(edge_kernel.backward_senders, given.qkv.shape[0], blocks, **x)
+        compiler.launch(edge_kernel.backward_senders, given.qkv.shape[0], blocks, **x)
 
     def gradient(name: str) -> Tensor:
         found: Tensor = x[f"d_{name}"]

@@ -54,7 +54,7 @@ def list_paths(graph: RuntimeGraph, query: IndexBinding, key: IndexBinding) -> P
     }
     if torch.compiler.is_compiling() or not (has_kernel(graph.present) and all(x.is_cpu for x in tensors.values())):
         return plain_paths(graph, query, key)
-    from tensegra.jit import launch
+    from tensegra.jit.compiler import launch
 
     x: dict[str, Any] = {name: tensor.contiguous().view(-1) for name, tensor in tensors.items()}
     new = x["source"]
@@ -77,7 +77,7 @@ def select_rows(rows: Tensor, index: Int64[Tensor, " path"]) -> Tensor:
     few = torch.compiler.is_compiling() or len(index) < _MANY_ROWS or not 0 < rows.shape[1] <= _SHORT_ROW
     if few or rows.requires_grad or rows.dtype is not torch.float32 or not has_kernel(rows):
         return rows.index_select(0, index)
-    from tensegra.jit import launch
+    from tensegra.jit.compiler import launch
 
     out = rows.new_empty(len(index), rows.shape[1])
     launch(_select, len(index), len(index) // _MANY_ROWS, rows=rows.contiguous(), index=index.contiguous(), out=out)

@@ -86,8 +86,7 @@ def _product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
     """`left @ right + bias`, by the kernel."""
     if torch.is_grad_enabled():
         return cast(Tensor, _Product.apply(left, right, bias))  # type: ignore[no-untyped-call]
-    from tensegra import jit
-    from tensegra.jit import products
+    from tensegra.jit import compiler, products
 
     rows, columns, right, kernel = left.shape[-2], right.shape[-1], by_rows(right), products.product
     start = left.new_empty(0, columns) if bias is None else by_rows(bias.expand(columns)).expand(rows, columns)
@@ -97,19 +96,20 @@ def _product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
         batch = torch.broadcast_tensors(left[..., :1, :1], right[..., :1, :1])[0].shape[:-2]
         result, kernel = left.new_empty(*batch, rows, columns), products.batched
         out, left, right = (x.expand(*(1, *batch)[-2:], -1, -1) for x in (result, left, right))
-    jit.launch_strided(kernel, out.numel() // columns, jit.threads(), out=out, left=left, right=right, start=start)
+    compiler.launch_strided(
+        kernel, out.numel() // columns, compiler.threads(), out=out, left=left, right=right, start=start
+    )
     return result
 
 
 def _gradients(left: Tensor, right: Tensor, upstream: Tensor, has_bias: bool) -> tuple[Tensor, Tensor, Tensor | None]:
     """A layer's three, while each block of `upstream` is in the cache. Threads share its rows, which are many."""
-    from tensegra import jit
-    from tensegra.jit import products
+    from tensegra.jit import compiler, products
 
-    (rows, depth), columns, parts = left.shape, right.shape[1], jit.threads()
+    (rows, depth), columns, parts = left.shape, right.shape[1], compiler.threads()
     d_left, d_right = left.new_empty(rows, depth), left.new_zeros(parts, depth + has_bias, columns)
     x = {"left": left, "transposed": by_rows(right.T), "upstream": by_rows(upstream), "ones": left.new_ones(rows, 1)}
-    jit.launch_strided(products.gradients, parts, parts, d_left=d_left, d_right=d_right, **x)
+    compiler.launch_strided(products.gradients, parts, parts, d_left=d_left, d_right=d_right, **x)
     d_right = d_right.sum(0)
     return d_left, d_right[:depth], d_right[depth] if has_bias else None
 

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from tensegra.attention.forms import TILE_KEYS
-from tensegra.jit import Code
+from tensegra.jit.control import Code
 from tensegra.jit.products import LANES, multiply
 from tensegra.jit.values import CACHE_LINE, View
 

@@ -90,7 +90,7 @@ def _parts(out: Tensor) -> int:
 
 
 def _launch(kernel: Any, saved: tuple[Tensor, ...], parts: int, **others: Any) -> None:
-    from tensegra.jit import launch_strided
+    from tensegra.jit.compiler import launch_strided
 
     named = dict(zip((*_INPUTS, "allowed", "out", "softmax", "held"), saved, strict=True))
     batch, heads, queries, _ = named["q"].shape

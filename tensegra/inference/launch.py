@@ -108,14 +108,14 @@ class Launch:
         return self._bind(f"{self._name}_gradients", {"posterior": self.dtype} | slopes if self._keeps else slopes)
 
     def _bind(self, name: str, results: dict[str, torch.dtype]) -> Callable[..., Any]:
-        from tensegra import jit
         from tensegra.inference import kernels
+        from tensegra.jit import compiler
 
         indices = dict.fromkeys(("action", "observation") if self.indices else (), torch.long)
         arrays = dict.fromkeys(self._floats, self.dtype) | indices | results
         whole = dict.fromkeys((*self._sizes, "validate"), torch.long)
         real = dict.fromkeys(("discount", "beta", "mixing"), self.dtype)
-        return jit.bind(getattr(kernels, name), arrays, whole | real, **self._constants)
+        return compiler.bind(getattr(kernels, name), arrays, whole | real, **self._constants)
 
 
 @lru_cache(256)

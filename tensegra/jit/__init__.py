@@ -19,8 +19,3 @@ builds no size into the code, and so suits tensors whose shapes change from call
 `values` has what a kernel computes with, `control` its loops and branches, `compiler` the ways to run it, and
 `products` the matrix product. With `ATEN_CPU_CAPABILITY=avx2`, kernels keep to AVX2, as torch's do.
 """
-
-from tensegra.jit.compiler import bind, launch, launch_strided, threads
-from tensegra.jit.control import Code
-
-__all__ = ["Code", "bind", "launch", "launch_strided", "threads"]

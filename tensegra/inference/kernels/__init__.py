@@ -14,7 +14,7 @@ from tensegra.inference.kernels.model import Model
 from tensegra.inference.kernels.transitions import Chosen
 from tensegra.inference.kernels.tree import Tree
 from tensegra.inference.kernels.vectors import own
-from tensegra.jit import Code
+from tensegra.jit.control import Code
 
 
 def step(code: Code, first: Any, last: Any, x: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tensegra.inference.arrays import TOLERANCE
 from tensegra.inference.kernels.vectors import cells, clear
-from tensegra.jit import Code
+from tensegra.jit.control import Code
 
 
 class Model:

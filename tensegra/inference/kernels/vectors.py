@@ -6,7 +6,7 @@ from operator import mul
 from typing import Any
 
 from tensegra.inference.arrays import FLOOR
-from tensegra.jit import Code
+from tensegra.jit.control import Code
 
 LANES = 64
 """The widest vector that is made by choice."""
