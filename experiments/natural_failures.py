@@ -25,7 +25,7 @@ RECORDS = "failures.csv"
 _EVIDENCE = {
     "rescued": "rescued",
     "same_microstep": "an error is left at that microstep",
-    "gate_shut": "the gate stays shut",
+    "proposal_only": "the gate stays shut",
 }
 
 
@@ -64,7 +64,7 @@ def tables(rows: pd.DataFrame) -> str:
     """For each agent and for all, its failures by fault; then how often a repair was accepted."""
     counts = pd.crosstab([rows["steps"], rows["seed"]], rows["fault"], margins=True, margins_name="all")
     unexplained = counts.get("unexplained", 0) / counts["all"]
-    strictly = (rows["fault"] == "unexplained") | rows[["same_microstep", "gate_shut"]].any(axis=1)
+    strictly = (rows["fault"] == "unexplained") | rows[["same_microstep", "proposal_only"]].any(axis=1)
     shares = {
         "unexplained": ((rows["fault"] == "unexplained").sum(), len(rows)),
         **{label: (rows[name].sum(), len(rows)) for name, label in _EVIDENCE.items()},

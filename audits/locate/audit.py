@@ -41,7 +41,7 @@ class LocateAudit:
     - `repairs`: for each that was tried, `accepted`, `rescued`, and the microstep of the replay's `first_error`.
     - `repair`, `rescued`: the one that names the fault, and whether the episode then succeeded. `sooner` says that it
       began a microstep before the error, and `same_microstep` that the replay's first error is at that microstep too.
-      `gate_shut` says that it mended a proposal which the agent still never committed.
+      `proposal_only` says that it mended a proposal which the agent still never committed.
     - `tests`: for each that applies, `fits`, or None if it could not be run, and its evidence: a record's `flaws`;
       whether a return `faded`, and the probe's `margins`; `swap_changed`, whether another return `explains` the action,
       and `misbinds_elsewhere`.
@@ -147,7 +147,7 @@ _SHARE, _UNTESTED = "The share of failed episodes", "; always 0 where the enviro
 _EVIDENCE = {
     "rescued": "The share of first errors whose one repair led to success",
     "same_microstep": "Of explained failures, the share in which an error is left at the microstep that was repaired",
-    "gate_shut": "Of explained failures, the share whose repair mended a proposal that was still never committed",
+    "proposal_only": "Of explained failures, the share whose repair mended a proposal that was still never committed",
 }
 _FIGURES = {
     "success": Figure(Column(INTACT, "success"), meaning="Mean success"),

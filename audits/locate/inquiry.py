@@ -69,7 +69,7 @@ class Inquiry:
             if repair is None:
                 found[row] = Evidence({"why": _why_no_repair(one), **facts}, None, course.misbinds)
                 continue
-            facts |= {"repair": repair.value, "gate_shut": one.gate_shut}
+            facts |= {"repair": repair.value, "proposal_only": one.proposal_only}
             facts |= {"sooner": one.effects[repair].sooner, "same_microstep": not one.moved}
             tests = run_tests(suspect, mended(suspect, repair, flat=flat), swapped.get(row), self.fitted)
             found[row] = Evidence(facts, tests, course.misbinds)

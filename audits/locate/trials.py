@@ -40,7 +40,7 @@ class Tried:
         return any(first is None or first.microstep > self.error.microstep for first in firsts)
 
     @property
-    def gate_shut(self) -> bool:
+    def proposal_only(self) -> bool:
         """Whether the best repair only mended a proposal, which the agent then never committed."""
         if (repair := self.repair) is None or repair not in _OF_A_PROPOSAL or self.effects[repair].rescued:
             return False
@@ -102,7 +102,7 @@ class Replays:
             self._replay(unmoved, _OF_A_CALL, sooner=True)
         self._replay(_refused(tried), [Repair.GROUND])
         self._trace_to_grounding(_refused(tried))
-        self._confirm({row: one for row, one in tried.items() if one.gate_shut})
+        self._confirm({row: one for row, one in tried.items() if one.proposal_only})
         self._replay(_refused(tried), SUPPLYING)
         return tried
 

@@ -215,7 +215,7 @@ def test_a_supplied_step_counts_only_if_it_rescues():
     assert (found["fault"], found["repairs"]["bind"]["first_error"]) == ("unexplained", found["microstep"] + 1)
 
 
-def with_literals_unbound(gate_shut, operation=None):
+def with_literals_unbound(shut, operation=None):
     env = ProgramEnv(ProgramConfig(distractors=0))
     env._draw = lambda episodes: [parse("(1 + 2) * 5")] * len(episodes)
     agent = load_checkpoint("builtin:program").agent(env)
@@ -228,7 +228,7 @@ def with_literals_unbound(gate_shut, operation=None):
 
     def cautious(observation, memory, context, act=agent.act):
         decision = act(observation, memory, context)
-        commit = decision.action.commit & (decision.action.operands[..., 0] >= 0) & (not gate_shut)
+        commit = decision.action.commit & (decision.action.operands[..., 0] >= 0) & (not shut)
         named = decision.action.operation
         named = named if operation is None else torch.full_like(named, env.spec.operations.index(operation))
         return replace(decision, action=replace(decision.action, operation=named, commit=commit))
@@ -242,12 +242,12 @@ def test_grounding_that_leaves_the_operation_wrong_behind_a_shut_gate_explains_n
     assert with_literals_unbound(True, "mul")["fault"] == "unexplained"
 
 
-@pytest.mark.parametrize("gate_shut", [False, True])
-def test_an_operand_that_is_bound_to_nothing_is_ungrounded(gate_shut):
-    found = with_literals_unbound(gate_shut)
+@pytest.mark.parametrize("shut", [False, True])
+def test_an_operand_that_is_bound_to_nothing_is_ungrounded(shut):
+    found = with_literals_unbound(shut)
     assert (found["fault"], found["oracle"], found["rescued"]) == ("ungrounded", "add(1, 2)", False)
     assert [name for name, effect in found["repairs"].items() if effect["accepted"]] == ["ground"]
-    assert found["gate_shut"] == gate_shut
+    assert found["proposal_only"] == shut
 
 
 def test_a_time_out_is_not_put_down_to_the_agent():

@@ -162,7 +162,7 @@ def test_a_move_behind_a_shut_gate_is_to_blame_only_if_the_outcome_turns_on_it(s
     env = ProblemEnv(problem(draw, [add, subtract, scaled], teacher=teacher))
     findings = locate(env, Habitual(env, {"@": ("subtract(left, right)", None)}))
     assert (faults(findings), findings.metrics["rescued"].mean) == ({fault}, 0)
-    assert all(one.get("gate_shut", True) for one in findings.details.values())
+    assert all(one.get("proposal_only", True) for one in findings.details.values())
 
 
 @pytest.mark.parametrize(("liked", "right"), [("add(left, right)", True), ("subtract(left, right)", False)])
@@ -199,7 +199,7 @@ def test_a_commit_before_the_error_does_not_show_that_the_gate_opens():
     env = ProblemEnv(problem(formula, [add, subtract], teacher=teacher))
     rules = {"@": ("add(left, right)", "once"), "#": ("add(left, left)", "once")}
     found = locate(env, Habitual(env, rules)).details[0]
-    assert (found["fault"], found["microstep"], found["gate_shut"]) == ("wrong_operation", 2, True)
+    assert (found["fault"], found["microstep"], found["proposal_only"]) == ("wrong_operation", 2, True)
 
 
 @pytest.fixture(scope="module")
