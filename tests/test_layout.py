@@ -11,6 +11,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tensegra.metrics import RESERVED, kinds_of
+from tensegra.registry import Kind, build
+from tensegra.rollout import Episodes, NamesFeatures
+
 ROOT = Path(__file__).parents[1]
 OUTER = ("configs", "envs", "experiments", "audits")
 ALONE = ("attention", "symbolic", "inference", "halting")
@@ -81,9 +85,11 @@ def outer_modules(source):
     return re.findall(rf"\b(?:tensegra\.(?:{'|'.join(OUTER[1:])})\.|(?:{'|'.join(OUTER[1:])})/)\w+", source)
 
 
-def test_the_library_names_no_module_of_a_study_an_audit_or_an_environment():
-    files = [file for file in (ROOT / "tensegra").rglob("*") if file.suffix in (".py", ".jinja", ".yaml")]
-    assert {file: found for file in files if (found := outer_modules(file.read_text(encoding="utf-8")))} == {}
+@pytest.mark.parametrize("folder", ["tensegra", *OUTER[1:]])
+def test_no_folder_names_a_module_of_an_outer_folder_but_its_own(folder):
+    files = [file for file in (ROOT / folder).rglob("*") if file.suffix in (".py", ".jinja", ".yaml")]
+    named = ((file, name) for file in files for name in outer_modules(file.read_text(encoding="utf-8")))
+    assert [(file, name) for file, name in named if not name.removeprefix("tensegra.").startswith(folder)] == []
 
 
 @pytest.mark.parametrize(
@@ -103,10 +109,21 @@ def outer_settings():
     return outer - ours - {"gymnasium"} | {f"env.{option}" for option in theirs}  # That is a library's name too.
 
 
-def test_no_string_of_the_library_is_an_outer_environment_or_one_of_its_settings():
-    names = outer_settings()
-    assert {"program", "env.series"} <= names
+def outer_columns():
+    """The headline metrics of some outer environments, and those of their other names that are no plain word."""
+    for name in ("program", "workflow", "probe", "pomdp"):
+        env = build(Kind.ENVIRONMENT, {"name": name})
+        features = env.feature_names if isinstance(env, NamesFeatures) else ()
+        names = (*env.metrics(env.reset(Episodes.range(1))), *env.spec.operations, *features)
+        yield from (name for name in names if "_" in name)
+        yield from set(kinds_of(env).headlines) - set(RESERVED)
+
+
+def test_no_string_of_the_library_is_an_outer_environment_or_its_setting_metric_or_feature():
+    names = {*outer_settings(), *outer_columns()}
+    assert {"program", "env.series", "recall", "invalid_reuse", "binding_risk"} <= names
     files = [file for file in (ROOT / "tensegra").rglob("*.py") if file.parent.name != "inspection"]  # It reads shell.
+    files.remove(ROOT / "tensegra/runs/released.py")  # It says what the names in release 0.1's files meant.
     trees = {file: ast.parse(file.read_bytes()) for file in files}
     strings = ((file, n.value) for file, tree in trees.items() for n in ast.walk(tree) if isinstance(n, ast.Constant))
     assert [(file, text) for file, text in strings if text in names] == []

@@ -35,7 +35,8 @@ class Feature(IntEnum):
     IS_SMALL = 6
 
 
-WIDTH = len(Feature) + _BITS
+NAMES = (*(feature.name.lower() for feature in Feature), *(f"bit{bit}" for bit in range(_BITS)))
+WIDTH = len(NAMES)
 
 
 def small_class(value: Value | None) -> int:

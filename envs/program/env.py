@@ -72,8 +72,10 @@ class ProgramEnv:
     count the proposals admitted, refused, and both. With a `delay`, `recall` says that the read-out was right.
     """
 
+    return_names = encoding.NAMES
+    feature_names = (*(kind.name.lower() for kind in (*Symbol, *Status)), "waits", *return_names)
     spec = Spec(
-        features=len(Symbol) + len(Status) + 1 + encoding.WIDTH,
+        features=len(feature_names),
         operations=tuple(operation.name for operation in OPERATIONS),
         arities=tuple(len(operation.inputs) for operation in OPERATIONS),
         relations=RELATIONS,

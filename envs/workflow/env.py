@@ -31,9 +31,9 @@ from tensegra.rollout.review import Blame, Review
 from tensegra.symbolic import Relations
 
 from .config import WorkflowConfig
-from .features import SPEC, FeatureView, observe
+from .features import FEATURES, SPEC, FeatureView, observe
 from .graphs import Workflow, generate, generate_extreme
-from .local import LOCAL_SPEC, aggregated, observe_locally
+from .local import LOCAL_FEATURES, LOCAL_SPEC, aggregated, observe_locally
 from .public import Move, PublicState
 from .review import blame, captions, review
 from .scripted import Clairvoyant, CostAware, Recompute, ReuseByKey, ValidateAll
@@ -97,6 +97,7 @@ class WorkflowEnv:
             raise InputError(f"edges={config.edges} needs features=local")
         features = "local" if self._local else "aggregated"
         self.spec, self.fitted = LOCAL_SPEC if self._local else SPEC, {"features": features}
+        self.feature_names, self.return_names = LOCAL_FEATURES if self._local else FEATURES, ()
         self.teacher = config.teacher or ("frugal" if self._local else "validate_all")
         self.ragged = self._local  # Putting work off makes some episodes twice as long as most.
         self.priors = (f"imitation's teacher is the rule {self.teacher}", _SHOWN[features], _MASK)

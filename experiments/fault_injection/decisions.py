@@ -1,17 +1,13 @@
 """Faults in one part of the decisions of `builtin:program`: its gate, pointers, operation or stop."""
 
 from dataclasses import replace
-from pkgutil import resolve_name
 
 import torch
 
 from tensegra.agents import WorkspaceAgent
 from tensegra.rollout import Action, Agent, Context, Observation
 
-from .editing import Edited, Symbol, has_symbol, operands_of, with_first
-from .injection import injects
-
-_OPERATIONS = [operation.name for operation in resolve_name("tensegra.envs.program.language:OPERATIONS")]
+from .injection import PROGRAM, Edited, has, injects, operands_of, with_first
 
 
 @injects("premature_readiness", "development")
@@ -28,7 +24,7 @@ def impatient_conditionals(agent: WorkspaceAgent) -> Agent:
     """Code: at the third microstep every conditional commits, whatever has returned."""
 
     def edit(action: Action, observation: Observation, context: Context) -> Action:
-        lazy = has_symbol(observation, Symbol.IF, Symbol.AND, Symbol.OR) & (action.operands[..., 0] >= 0)
+        lazy = has(observation, "if", "and", "or") & (action.operands[..., 0] >= 0)
         return replace(action, commit=action.commit | (lazy & (context.microstep == 2)))
 
     return Edited(agent, action=edit)
@@ -47,7 +43,7 @@ def twitchy_gate(agent: WorkspaceAgent) -> Agent:
     """Code: at each microstep, three in ten of the candidates with operands and no record commit regardless."""
 
     def edit(action: Action, observation: Observation, context: Context) -> Action:
-        empty = (observation.features[..., len(Symbol)] > 0) & (action.operands[..., 0] >= 0)
+        empty = has(observation, "empty") & (action.operands[..., 0] >= 0)
         return replace(action, commit=action.commit | (empty & (context.uniform("twitch", empty.shape[1:]) < 0.3)))
 
     return Edited(agent, action=edit)
@@ -71,7 +67,7 @@ def early_answer(agent: WorkspaceAgent) -> Agent:
     """Code: the result commits at every microstep."""
 
     def edit(action: Action, observation: Observation, context: Context) -> Action:
-        return replace(action, commit=action.commit | has_symbol(observation, Symbol.RESULT))
+        return replace(action, commit=action.commit | has(observation, "result"))
 
     return Edited(agent, action=edit)
 
@@ -101,9 +97,7 @@ def inverted_branches(agent: WorkspaceAgent) -> Agent:
 
     def edit(action: Action, observation: Observation, context: Context) -> Action:
         _, then, otherwise = operands_of(observation).unbind(-1)
-        return with_first(
-            action, otherwise.where(action.operands[..., 0] == then, then), has_symbol(observation, Symbol.IF)
-        )
+        return with_first(action, otherwise.where(action.operands[..., 0] == then, then), has(observation, "if"))
 
     return Edited(agent, action=edit)
 
@@ -123,7 +117,7 @@ def stray_pointer(agent: WorkspaceAgent) -> Agent:
     """Code: one first operand in four is a literal drawn at random."""
 
     def edit(action: Action, observation: Observation, context: Context) -> Action:
-        literal = has_symbol(observation, Symbol.LITERAL) & observation.present
+        literal = has(observation, "literal") & observation.present
         stray = (context.uniform("literal", literal.shape[1:]) * literal).argmax(1, keepdim=True)
         return with_first(action, stray.expand_as(literal), context.uniform("stray", literal.shape[1:]) < 0.25)
 
@@ -174,8 +168,8 @@ def off_by_one(agent: WorkspaceAgent) -> Agent:
 @injects("wrong_operation", "later_faults")
 def min_for_max(agent: WorkspaceAgent) -> Agent:
     """Weights: the operation head's rows for `min` and `max` are exchanged, and so are those for `add` and `sub`."""
-    order = list(range(len(_OPERATIONS)))
-    for one, other in (map(_OPERATIONS.index, pair) for pair in (("min", "max"), ("add", "sub"))):
+    order = list(range(len(PROGRAM.spec.operations)))
+    for one, other in (map(PROGRAM.spec.operations.index, pair) for pair in (("min", "max"), ("add", "sub"))):
         order[one], order[other] = other, one
     for weight in agent.proposer.operation.parameters():
         weight.data = weight.data[order]
@@ -194,7 +188,7 @@ def forgotten_candidates(agent: WorkspaceAgent) -> Agent:
     """Code: no multiplication or subtraction ever commits."""
 
     def edit(action: Action, observation: Observation, context: Context) -> Action:
-        return replace(action, commit=action.commit & ~has_symbol(observation, Symbol.MUL, Symbol.SUB))
+        return replace(action, commit=action.commit & ~has(observation, "mul", "sub"))
 
     return Edited(agent, action=edit)
 
@@ -212,7 +206,7 @@ def restless_gate(agent: WorkspaceAgent) -> Agent:
     """Code: an operation that holds a value commits again at every microstep."""
 
     def edit(action: Action, observation: Observation, context: Context) -> Action:
-        filled = (observation.features[..., len(Symbol)] == 0) & ~has_symbol(observation, Symbol.LITERAL, Symbol.RESULT)
+        filled = ~has(observation, "empty", "literal", "result")
         return replace(action, commit=action.commit | (filled & observation.present))
 
     return Edited(agent, action=edit)

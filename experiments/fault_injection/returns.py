@@ -2,17 +2,15 @@
 
 from copy import deepcopy
 from dataclasses import replace
-from pkgutil import resolve_name
 
 import torch
 
 from tensegra.agents import WorkspaceAgent
 from tensegra.rollout import Action, Agent, Context, Observation, Returns
 
-from .editing import Edited, Shadowed, Symbol, has_symbol, operands_of, with_first
-from .injection import injects
+from .injection import PROGRAM, Edited, Shadowed, has, injects, operands_of, with_first
 
-_TRUTH = resolve_name("tensegra.envs.program.encoding:Feature").TRUTH
+_TRUTH = PROGRAM.return_names.index("truth")
 
 
 @injects("lost_return", "development")
@@ -101,8 +99,8 @@ def always_then(agent: WorkspaceAgent) -> Agent:
 
     def edit(action: Action, observation: Observation, context: Context) -> Action:
         operands = operands_of(observation)
-        literal = has_symbol(observation, Symbol.LITERAL).gather(1, operands[..., 0].clamp(min=0))
-        return with_first(action, operands[..., 1], has_symbol(observation, Symbol.IF) & ~literal)
+        literal = has(observation, "literal").gather(1, operands[..., 0].clamp(min=0))
+        return with_first(action, operands[..., 1], has(observation, "if") & ~literal)
 
     return Edited(agent, action=edit)
 
@@ -125,8 +123,8 @@ def always_short_circuits(agent: WorkspaceAgent) -> Agent:
 
     def edit(action: Action, observation: Observation, context: Context) -> Action:
         first = operands_of(observation)[..., 0]
-        literal = has_symbol(observation, Symbol.LITERAL).gather(1, first.clamp(min=0))
-        return with_first(action, first, has_symbol(observation, Symbol.AND, Symbol.OR) & ~literal)
+        literal = has(observation, "literal").gather(1, first.clamp(min=0))
+        return with_first(action, first, has(observation, "and", "or") & ~literal)
 
     return Edited(agent, action=edit)
 
@@ -136,7 +134,7 @@ def always_else(agent: WorkspaceAgent) -> Agent:
     """Code: every `if` copies its second branch, on a literal condition too."""
 
     def edit(action: Action, observation: Observation, context: Context) -> Action:
-        return with_first(action, operands_of(observation)[..., 2], has_symbol(observation, Symbol.IF))
+        return with_first(action, operands_of(observation)[..., 2], has(observation, "if"))
 
     return Edited(agent, action=edit)
 
@@ -146,7 +144,7 @@ def lowest_branch(agent: WorkspaceAgent) -> Agent:
     """Code: an `if` copies whichever of its branches comes first among the tokens."""
 
     def edit(action: Action, observation: Observation, context: Context) -> Action:
-        return with_first(action, operands_of(observation)[..., 1:].amin(-1), has_symbol(observation, Symbol.IF))
+        return with_first(action, operands_of(observation)[..., 1:].amin(-1), has(observation, "if"))
 
     return Edited(agent, action=edit)
 
@@ -158,9 +156,7 @@ def tossed_branch(agent: WorkspaceAgent) -> Agent:
     def edit(action: Action, observation: Observation, context: Context) -> Action:
         _, then, otherwise = operands_of(observation).unbind(-1)
         assert observation.keys is not None
-        return with_first(
-            action, then.where(observation.keys[..., 0] > 0, otherwise), has_symbol(observation, Symbol.IF)
-        )
+        return with_first(action, then.where(observation.keys[..., 0] > 0, otherwise), has(observation, "if"))
 
     return Edited(agent, action=edit)
 
@@ -170,6 +166,6 @@ def never_short_circuits(agent: WorkspaceAgent) -> Agent:
     """Code: `and` and `or` always copy their second operand."""
 
     def edit(action: Action, observation: Observation, context: Context) -> Action:
-        return with_first(action, operands_of(observation)[..., 1], has_symbol(observation, Symbol.AND, Symbol.OR))
+        return with_first(action, operands_of(observation)[..., 1], has(observation, "and", "or"))
 
     return Edited(agent, action=edit)

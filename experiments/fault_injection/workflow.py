@@ -1,28 +1,25 @@
 """Faults that make `builtin:workflow` rely on stale records."""
 
 from dataclasses import replace
-from pkgutil import resolve_name
 
 from tensegra.agents import WorkspaceAgent
 from tensegra.rollout import Action, Agent, Context, Observation
 
-from .editing import Edited
-from .injection import injects
+from .injection import WORKFLOW, Edited, injects
 
-_Move = resolve_name("tensegra.envs.workflow.public:Move")
-_FEATURES = resolve_name("tensegra.envs.workflow.features:FEATURES")
+_REUSE, _REVISE = map(WORKFLOW.spec.operations.index, ("reuse", "revise"))
 
 
 def _blind(agent: WorkspaceAgent, *features: str) -> Agent:
-    agent.perception.features.weight.data[:, [_FEATURES.index(name) for name in features]] = 0
+    agent.perception.features.weight.data[:, [WORKFLOW.feature_names.index(name) for name in features]] = 0
     return agent
 
 
-def _reusing(agent: WorkspaceAgent, instead_of: int) -> Agent:
+def _reusing(agent: WorkspaceAgent, instead_of: str) -> Agent:
     def edit(action: Action, observation: Observation, context: Context) -> Action:
         assert observation.available is not None
-        can = (action.operation == instead_of) & observation.available[..., _Move.REUSE]
-        return replace(action, operation=action.operation.masked_fill(can, _Move.REUSE))
+        can = (action.operation == WORKFLOW.spec.operations.index(instead_of)) & observation.available[..., _REUSE]
+        return replace(action, operation=action.operation.masked_fill(can, _REUSE))
 
     return Edited(agent, action=edit)
 
@@ -36,7 +33,7 @@ def blind_to_relations(agent: WorkspaceAgent) -> Agent:
 @injects("stale_dependency", "development")
 def never_validates(agent: WorkspaceAgent) -> Agent:
     """Code: it reuses where it would have validated."""
-    return _reusing(agent, _Move.VALIDATE)
+    return _reusing(agent, "validate")
 
 
 @injects("stale_dependency", "revision")
@@ -48,13 +45,13 @@ def blind_to_versions(agent: WorkspaceAgent) -> Agent:
 @injects("stale_dependency", "revision")
 def never_recomputes(agent: WorkspaceAgent) -> Agent:
     """Code: it reuses any record that it has found and would have passed over."""
-    return _reusing(agent, _Move.COMPUTE)
+    return _reusing(agent, "compute")
 
 
 @injects("stale_dependency", "revision")
 def keen_to_reuse(agent: WorkspaceAgent) -> Agent:
     """Weights: the bias of the move `reuse` is raised."""
-    agent.proposer.operation.bias.data[_Move.REUSE] += 50
+    agent.proposer.operation.bias.data[_REUSE] += 50
     return agent
 
 
@@ -67,7 +64,7 @@ def blind_to_entities(agent: WorkspaceAgent) -> Agent:
 @injects("stale_dependency", "held_out")
 def never_revises(agent: WorkspaceAgent) -> Agent:
     """Weights: the bias of the move `revise` is lowered."""
-    agent.proposer.operation.bias.data[_Move.REVISE] -= 50
+    agent.proposer.operation.bias.data[_REVISE] -= 50
     return agent
 
 

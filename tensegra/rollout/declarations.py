@@ -64,6 +64,19 @@ class HasSizes(Protocol):
 
 
 @runtime_checkable
+class NamesFeatures(Protocol):
+    """An environment that names the columns of what it shows, so that other code can read or edit one."""
+
+    @property
+    def feature_names(self) -> Sequence[str]:
+        """Those of `Observation.features`."""
+
+    @property
+    def return_names(self) -> Sequence[str]:
+        """Those of `Returns.content`."""
+
+
+@runtime_checkable
 class NamesPredictor(Protocol):
     """A task that says which `agent=` to suggest to a user who has chosen one that cannot predict."""
 

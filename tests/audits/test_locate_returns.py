@@ -8,8 +8,7 @@ import torch
 from tensegra.audits import LocateAudit
 from tensegra.envs.program import ProgramConfig, ProgramEnv, parse
 from tensegra.envs.program.encoding import Feature
-from tensegra.envs.program.language import Symbol
-from tensegra.experiments.fault_injection.editing import Edited, has_symbol, operands_of, with_first
+from tensegra.experiments.fault_injection.injection import Edited, has, operands_of, with_first
 from tensegra.rollout import Episodes
 from tensegra.runs import Subject, load_checkpoint, run_audit
 
@@ -21,7 +20,7 @@ def test_a_return_has_faded_if_showing_it_again_helps_and_showing_the_other_does
 
     def commits_only_as_the_condition_arrives(action, observation, context):
         condition, _, otherwise = operands_of(observation).unbind(-1)
-        conditional = has_symbol(observation, Symbol.IF)
+        conditional = has(observation, "if")
         due = observation.returns.arrived.gather(1, condition.clamp(min=0))
         due &= observation.returns.arrived.gather(1, otherwise.clamp(min=0))
         action = replace(action, commit=due.where(conditional, action.commit))
