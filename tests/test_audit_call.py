@@ -1,6 +1,5 @@
 """`tensegra.audit`, and the heat maps that an audit declares."""
 
-import json
 from dataclasses import dataclass, replace
 
 import pytest
@@ -73,7 +72,6 @@ def test_a_report_draws_the_maps_without_the_audit(tmp_path, monkeypatch):
     monkeypatch.undo()
     assert "mapped" not in registered_names(Kind.AUDIT)
     assert main(["verify", str(tmp_path)]) == 0
-    assert json.loads((tmp_path / "summary.json").read_text())["format"] == 1
     (section,) = (one for one in report_runs(tmp_path, ReplayOptions(0)).results if one.title.endswith("mapped"))
     assert [row[1:4] for row in section.blocks[1].table().rows] == [
         ["<cell>", "0", -0.5],

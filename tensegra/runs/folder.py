@@ -23,7 +23,6 @@ from tensegra.errors import InputError
 from tensegra.runs.files import PARTIAL, check_not_a_file, file_hash, read_json, write_atomically, write_json, writing
 from tensegra.runs.identity import difference
 from tensegra.runs.receipts import RECEIPTS, mark_killed, read_attempts
-from tensegra.runs.released import stored_kinds, would_misread
 from tensegra.runs.seal import CHECKPOINT as CHECKPOINT
 from tensegra.runs.seal import damage
 
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
     from tensegra.rollout import Episodes
 
 FORMAT, SUMMARY_FORMAT = 1, 2
-"""A summary has the later version only if its metrics' kinds would be misread without it."""
+"""A summary of format 1 may lack `kinds`, which `tensegra.runs.released` then supplies."""
 RUN, SUMMARY, EPISODES, CURVE, LOCK = "run.json", "summary.json", "episodes.csv", "curve.jsonl", ".lock"
 STATE, WANDB, DETAILS, PROCEDURE = "state.safetensors", "wandb", "details.json", "procedure.json"
 _RESERVED = ".reserved"
@@ -126,8 +125,7 @@ class RunFolder:
                 os.fsync(curve.fileno())
         figures = {name: _NULL if figure is None else asdict(figure) for name, figure in metrics.items()}
         hashes = {name: file_hash(self.path / name) for name in (EPISODES, DETAILS) if (self.path / name).exists()}
-        version = SUMMARY_FORMAT if would_misread(stored_kinds(details), metrics) else FORMAT
-        write_json(self.path / SUMMARY, version, {"metrics": figures, **details, "sha256": hashes})
+        write_json(self.path / SUMMARY, SUMMARY_FORMAT, {"metrics": figures, **details, "sha256": hashes})
         (self.path / STATE).unlink(missing_ok=True)
 
 

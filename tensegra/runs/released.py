@@ -1,6 +1,6 @@
 """What the run folders and study records of release 0.1 leave unsaid: it told a metric's kind from its name."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tensegra.errors import InputError
@@ -20,11 +20,3 @@ def stored_kinds(record: Mapping[str, Any]) -> MetricKinds:
         return MetricKinds(**record["kinds"]) if "kinds" in record else _BY_NAME
     except TypeError:
         raise InputError(f"the stored kinds of the metrics are damaged: {record['kinds']!r:.100}") from None
-
-
-def would_misread(kinds: MetricKinds, metrics: Iterable[str]) -> bool:
-    """Whether release 0.1 would compute any of these metrics' figures otherwise than `kinds` says."""
-    return any(
-        (kinds.is_rate(name), kinds.pooled.get(name)) != (_BY_NAME.is_rate(name), _BY_NAME.pooled.get(name))
-        for name in metrics
-    )
