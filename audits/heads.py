@@ -13,12 +13,12 @@ from jaxtyping import Int64
 from torch import Tensor
 
 from tensegra import InputError
-from tensegra.analysis import Figure, measure
+from tensegra.analysis import Figure, HeatMap, measure
 from tensegra.batches import move, take
 from tensegra.options import check_choice
 from tensegra.rollout import Env, Episodes, Intervention, Moment, Tap
 from tensegra.rollout.evaluation import batch_size_of
-from tensegra.runs import Findings, HeatMap, Subject
+from tensegra.runs import Findings, Subject
 
 from .effects import INTACT, MIN_PAIRS, SOURCE, baseline, blanked, compare, endpoints, joined, moved, too_few
 from .rows import (

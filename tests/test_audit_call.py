@@ -8,7 +8,7 @@ import torch
 import tensegra
 from tensegra import InputError
 from tensegra.agents.active_inference import active_inference
-from tensegra.analysis import Column, Figure
+from tensegra.analysis import Column, Figure, HeatMap
 from tensegra.analysis.episode_viewer import ReplayOptions
 from tensegra.analysis.reports.folders import report_runs
 from tensegra.cli import main
@@ -16,7 +16,7 @@ from tensegra.envs.chains import ChainsTask
 from tensegra.envs.pomdp import PomdpConfig, PomdpEnv
 from tensegra.registry import Kind, registered_names
 from tensegra.rollout import Contract
-from tensegra.runs import Findings, HeatMap
+from tensegra.runs import Findings
 from tensegra.runs.stored import StoredRun
 
 ENV = PomdpEnv(PomdpConfig(max_steps=3))

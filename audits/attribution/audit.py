@@ -12,10 +12,10 @@ from scipy.stats import spearmanr
 from torch import Tensor, nn
 
 from tensegra import InputError
-from tensegra.analysis import Column, Figure, Interval, measure
+from tensegra.analysis import Column, Figure, HeatMap, Interval, measure
 from tensegra.options import check_ranges
 from tensegra.rollout import Env, Episodes, Site, Task, inner_sites
-from tensegra.runs import Findings, HeatMap, Subject
+from tensegra.runs import Findings, Subject
 
 from ..effects import INTACT, MIN_PAIRS, SOURCE, blanked, compare, endpoints, joined, too_few
 from ..rows import channels, is_pairwise, outer_sites, taps_of

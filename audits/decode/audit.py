@@ -15,11 +15,11 @@ from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
 from tensegra import InputError
-from tensegra.analysis import Column, Figure, Interval, measure
+from tensegra.analysis import Column, Figure, HeatMap, Interval, measure
 from tensegra.batches import take
 from tensegra.options import check_ranges
 from tensegra.rollout import Env, Moment, Task, Variable, variables_of
-from tensegra.runs import Findings, HeatMap, Subject
+from tensegra.runs import Findings, Subject
 
 from ..effects import INTACT, MIN_PAIRS, EpisodeSums
 from ..vectors import Vectors, aligned, choose_sites, reading_of

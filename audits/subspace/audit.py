@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from tensegra import InputError
-from tensegra.analysis import Column, Figure, Interval, measure
+from tensegra.analysis import Column, Figure, HeatMap, Interval, measure
 from tensegra.batches import take
 from tensegra.options import check_ranges
 from tensegra.rollout import Env, Oracle, Task, variables_of
-from tensegra.runs import Findings, HeatMap, Subject
+from tensegra.runs import Findings, Subject
 
 from ..effects import INTACT
 from ..twins import require_policy

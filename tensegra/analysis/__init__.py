@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tensegra.analysis.contrasts import Estimate, Sample, estimate
-from tensegra.intervals import Column, Figure, Interval, interval, measure, summarise
+from tensegra.intervals import Column, Figure, HeatMap, Interval, interval, measure, summarise
 from tensegra.lazy import on_first_use
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ __all__ = [
     "Estimate",
     "Figure",
     "Headroom",
+    "HeatMap",
     "Interval",
     "OffersBaselines",
     "Sample",

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from tensegra.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from tensegra.intervals import HeatMap
     from tensegra.rollout.acceleration import accelerate
     from tensegra.rollout.audit import Audit, Findings, Subject, run_audit
     from tensegra.runs.checkpoint import Checkpoint, load_checkpoint
@@ -21,7 +20,6 @@ else:
         Audit="tensegra.rollout.audit",
         Checkpoint="checkpoint",
         Findings="tensegra.rollout.audit",
-        HeatMap="tensegra.intervals",
         Pretrained="hub",
         Subject="tensegra.rollout.audit",
         accelerate="tensegra.rollout.acceleration",
@@ -35,7 +33,6 @@ __all__ = [
     "Audit",
     "Checkpoint",
     "Findings",
-    "HeatMap",
     "Pretrained",
     "Subject",
     "accelerate",
