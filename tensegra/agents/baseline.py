@@ -16,12 +16,11 @@ from tensegra.rollout import Context, Contract, Decision, Observation, Site, Spe
 from tensegra.runs.hub import Pretrained
 from tensegra.workspace import Proposer
 from tensegra.workspace.attention import ContentAttention, remember
-from tensegra.workspace.critic import Critic
 from tensegra.workspace.encoder import ReturnEncoder
 from tensegra.workspace.flops import row_flops
 from tensegra.workspace.grounding import Shown, check_bindable, resized
 from tensegra.workspace.perception import Perception, public_inputs
-from tensegra.workspace.proposer import OperandHead
+from tensegra.workspace.proposer import Critic, OperandHead
 
 _LONGEST_WAVE = 1000.0
 # The gains of aimed queries and keys: enough for a matching key to take most of the probability.

@@ -20,14 +20,13 @@ from tensegra.workspace.assembly import Assembly, PartSource, is_stock, label_of
 from tensegra.workspace.attention import ContentAttention, HistoryAttention, NoAttention
 from tensegra.workspace.calls import Calls
 from tensegra.workspace.config import WorkspaceConfig
-from tensegra.workspace.critic import Critic
 from tensegra.workspace.encoder import LearnedTransitions
 from tensegra.workspace.frontier import may_rest, on_frontier
 from tensegra.workspace.grounding import token_edges
 from tensegra.workspace.memory import Memory
 from tensegra.workspace.parts import PROTOCOLS, Binding, Prepares, Reads, Rows, Scope
 from tensegra.workspace.perception import public_inputs
-from tensegra.workspace.proposer import Proposer
+from tensegra.workspace.proposer import Critic, Proposer
 
 
 class WorkspaceAgent(nn.Module, Pretrained):

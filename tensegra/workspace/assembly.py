@@ -166,7 +166,7 @@ class Assembly:
 
 def is_stock(part: object) -> bool:
     """Whether a part's class is one of Tensegra's own."""
-    return type(part).__module__.startswith(("tensegra.workspace.", "tensegra.pretrained."))
+    return type(part).__module__.startswith(("tensegra.workspace.", "tensegra.agents.", "tensegra.pretrained."))
 
 
 def label_of(role: str, part: object) -> str:

@@ -1,4 +1,4 @@
-"""The heads that turn each workspace row into a typed proposal."""
+"""The output heads: those that turn each workspace row into a typed proposal, and the value head."""
 
 import torch
 from einops import einsum
@@ -137,3 +137,23 @@ def _binary_head(width: int, prior: float) -> nn.Linear:
     head = nn.Linear(width, 1)
     nn.init.constant_(head.bias, prior)
     return head
+
+
+class Critic(nn.Module):
+    """The value head, which only policy gradients use: the mean of an estimate from each row.
+
+    It starts at 0, so the first advantages are the returns themselves.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.hidden = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.ReLU())
+        self.value = nn.Linear(width, 1)
+        nn.init.zeros_(self.value.weight)
+        nn.init.zeros_(self.value.bias)
+
+    def forward(
+        self, rows: Float[Tensor, "batch row width"], present: Bool[Tensor, "batch row"]
+    ) -> Float[Tensor, " batch"]:
+        values: Tensor = self.value(self.hidden(rows))[..., 0]
+        return (values * present).sum(1) / present.sum(1).clamp(min=1)
