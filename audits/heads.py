@@ -28,13 +28,13 @@ from .rows import (
     channels,
     is_pairwise,
     is_pattern,
+    padded,
     real_rows,
     rows_of,
     spread,
     taps_of,
 )
 from .sources import Contrast, contrast
-from .twins import padded
 
 TOGETHER = "together"
 MAX_UNCHOSEN = 200

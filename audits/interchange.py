@@ -24,12 +24,11 @@ from tensegra.rollout import (
     Twins,
     at,
 )
-from tensegra.rollout.evaluation import batch_size_of
 from tensegra.runs import Findings, Subject
 
 from .effects import INTACT, MIN_PAIRS, SOURCE, joined, moved, too_few
-from .rows import outer_sites
-from .twins import Decisions, Source, Trace, differing, oracle_of, oracle_trace, padded
+from .rows import outer_sites, padded
+from .twins import Decisions, Source, Trace, differing, oracle_of, oracle_trace
 
 SELF, HISTORY = "self", "_history"
 # Patching either of these hands over the twin's action itself.
@@ -66,8 +65,8 @@ class InterchangeAudit:
         assert isinstance(subject.env, InterchangeVariants)
         twins, sites = subject.env.twins(), self._sites(subject)
         # One batch at a time, so that the recordings stay small.
-        batches = subject.episodes.batches(subject.batch_size or batch_size_of(twins.env))
-        records = joined([_interchange(replace(subject, episodes=batch), twins, sites) for batch in batches])
+        batches = replace(subject, env=twins.env, must_apply=False).batches()
+        records = joined([_interchange(batch, twins, sites) for batch in batches])
         agrees = "The share of decisions at which the agent acts as the oracle does in the twin"
         figures = {
             f"agreement/{name}": Figure(Column(name, "agreement"), meaning=f"{agrees}, under {name}", better="higher")
@@ -84,8 +83,7 @@ class InterchangeAudit:
         return self.sites or tuple(between) or (str(Site.OBSERVATION),)
 
 
-def _interchange(subject: Subject, twins: Twins, sites: tuple[str, ...]) -> dict[str, dict[str, Tensor]]:
-    base = replace(subject, env=twins.env, batch_size=len(subject.episodes), must_apply=False)
+def _interchange(base: Subject, twins: Twins, sites: tuple[str, ...]) -> dict[str, dict[str, Tensor]]:
     source = replace(base, env=Source(twins))
     ours, theirs = oracle_trace(base, twins), oracle_trace(source, twins)
     decisions = Decisions(ours, theirs, twins.start)

@@ -13,8 +13,6 @@ from tensegra.rollout import Moment, Tap, Task, inner_sites, sites_of, values
 from tensegra.rollout.sites import unknown_site
 from tensegra.runs import Subject
 
-from .twins import padded
-
 PATTERN = "pattern"
 _OF_A_LAYER = ("head_output", "relation_bias")
 
@@ -103,6 +101,17 @@ def real_rows(rows: Rows, moment: Moment) -> Bool[Tensor, "batch row"]:
 def spread(mask: Tensor, like: Tensor) -> Tensor:
     """Something over the leading axes of a tensor, shaped to broadcast over the rest."""
     return mask.view(*mask.shape, *[1] * (like.ndim - mask.ndim))
+
+
+def padded(values: Tensor, *sizes: int, fill: float = 0) -> Tensor:
+    """Cut or filled to these sizes on the axes after the batch's. A graph may gain rows during an episode."""
+    shape = (len(values), *sizes, *values.shape[1 + len(sizes) :])
+    if values.shape == shape:
+        return values
+    shared = tuple(slice(min(pair)) for pair in zip(values.shape, shape, strict=True))
+    result = values.new_full(shape, fill)
+    result[shared] = values[shared]
+    return result
 
 
 class Activations:

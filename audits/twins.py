@@ -13,6 +13,8 @@ from tensegra.rollout import Action, Microstep, Moment, Site, Twins
 from tensegra.runs import Subject
 from tensegra.workspace import Policy
 
+from .rows import padded
+
 
 class Source:
     """The twins, as an environment."""
@@ -43,16 +45,6 @@ def differing(one: Action, other: Action) -> Bool[Tensor, "batch candidate"]:
     """The candidates that the environment would see do different things."""
     proposals = (one.operation != other.operation) | (one.operands != other.operands).any(-1)
     return (one.commit != other.commit) | (one.commit & proposals)
-
-
-def padded(values: Tensor, *sizes: int) -> Tensor:
-    """Cut, or filled with zeros, to these sizes on the axes after the batch's."""
-    shape = (len(values), *sizes, *values.shape[1 + len(sizes) :])
-    if values.shape == shape:
-        return values
-    shared, result = tuple(slice(min(pair)) for pair in zip(values.shape, shape, strict=True)), values.new_zeros(shape)
-    result[shared] = values[shared]
-    return result
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from tensegra.rollout import Env, Episodes, Site, Task, inner_sites
 from tensegra.runs import Findings, Subject
 
 from ..effects import INTACT, MIN_PAIRS, SOURCE, blanked, compare, endpoints, joined, too_few
-from ..rows import channels, is_pairwise, outer_sites, taps_of
+from ..rows import channels, is_pairwise, outer_sites, padded, taps_of
 from ..sources import TWIN, Contrast, contrast, source_names
-from ..twins import padded, require_policy
+from ..twins import require_policy
 from .pairs import pairs_of
 from .patches import Patches
 

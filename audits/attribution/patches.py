@@ -24,8 +24,7 @@ from torch.nn.functional import one_hot
 
 from tensegra.rollout import Intervention, Moment
 
-from ..rows import Activations, Rows, channels, real_rows, rows_of, spread
-from ..twins import padded
+from ..rows import Activations, Rows, channels, padded, real_rows, rows_of, spread
 from .pairs import Pairs
 
 # Under this, a gap is rounding error. Over that, an action is masked out in one of the runs, and no patch can move it.

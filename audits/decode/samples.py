@@ -14,7 +14,6 @@ from torch.nn.functional import pad
 
 from tensegra.batches import batched, concatenate
 from tensegra.rollout import Action, Microstep, Moment, Site, Task, Variable
-from tensegra.rollout.evaluation import batch_size_of
 from tensegra.runs import Subject
 
 from ..vectors import Vectors, aligned, listening, reading_of
@@ -56,8 +55,8 @@ def collect(
         fresh = untrained_weights(agent, subject.env, subject.episodes.seeds("decode/untrained")[0])
     parts: dict[tuple[str, Vectors, range], list[Samples]] = defaultdict(list)
     first = 0
-    for episodes in subject.episodes.batches(subject.batch_size or batch_size_of(subject.env)):
-        batch = _Batch(replace(subject, episodes=episodes, must_apply=False), variables, sites)
+    for part in replace(subject, must_apply=False).batches():
+        batch = _Batch(part, variables, sites)
         vectors, untrained = batch.play(), {}
         if fresh and isinstance(agent, nn.Module):
             with swapped(agent, fresh):
@@ -67,7 +66,7 @@ def collect(
             episode, row, value = batch.picks[name, step]
             kind = batch.input_types(name, step, episode, row)
             parts[name, site, span_of(step)].append(Samples(first + episode, value, kind, vector, untrained.get(key)))
-        first += len(episodes)
+        first += len(part.episodes)
     found: dict[tuple[str, Vectors], dict[range, Samples]] = {(n, s): {} for n, own in sites.items() for s in own}
     for name, site, span in sorted(parts, key=lambda key: key[2].start):
         found[name, site][span] = concatenate(parts.pop((name, site, span)))

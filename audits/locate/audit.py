@@ -19,7 +19,7 @@ from ..effects import INTACT
 from .errors import Course, trace
 from .faults import CONTRACTS, Fault
 from .inquiry import Evidence, Inquiry
-from .playing import Outcome, batches, outcomes, play
+from .playing import Outcome, outcomes, play
 from .probe import Fitted, fit_probe
 from .reference import has_reference, reference
 from .trials import LAST_RESORTS
@@ -76,7 +76,7 @@ class LocateAudit:
         return env
 
     def run(self, subject: Subject) -> Findings:
-        index, played = subject.episodes.index.tolist(), [play(batch) for batch in batches(subject)]
+        index, played = subject.episodes.index.tolist(), [play(batch) for batch in subject.batches()]
         intact = {name: torch.cat([metrics[name] for metrics in played]) for name in played[0]}
         failed = {episode: one for episode, one in zip(index, outcomes(intact), strict=True) if one.success < 1}
         found, notes = self._locate(subject, failed) if failed else ({}, {})
@@ -94,7 +94,7 @@ class LocateAudit:
         @cache
         def fitted() -> Fitted:
             others = replace(episodes, index=episodes.index.max() + 1 + torch.arange(self.probe_episodes))
-            played = batches(replace(subject, episodes=others))
+            played = replace(subject, episodes=others).batches()
             fit = Fitted(None, 0, {}) if site is None else fit_probe(played, oracle, site)
             notes["probe"] = {"site": site, "decisions": fit.decisions, "accuracy": fit.accuracy}
             return fit
@@ -113,14 +113,14 @@ class LocateAudit:
     ) -> Iterator[tuple[Subject, list[Course]]]:
         """The failed episodes by themselves. If that changes how any goes, the whole batches in which they failed."""
         traced = []
-        for batch in batches(alone):
+        for batch in alone.batches():
             traced.append((batch, courses := trace(batch, oracle, self.max_repairs)))
             if [course.outcome for course in courses] != [failed[one] for one in batch.episodes.index.tolist()]:
                 break
         else:
             yield from traced
             return
-        for batch in batches(subject):
+        for batch in subject.batches():
             if not failed.keys().isdisjoint(batch.episodes.index.tolist()):
                 yield batch, trace(batch, oracle, self.max_repairs)
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import torch
 from jaxtyping import Bool, Int64
 from torch import Tensor
-from torch.nn.functional import pad
 
 from tensegra.batches import take
 from tensegra.rollout import Blame, Intervention, Microstep, Oracle, Review, Reviewer
 from tensegra.rollout.review import compare, judge
 from tensegra.runs import Subject
 
+from ..rows import padded
 from .playing import Outcome, chosen, outcomes, play
 
 
@@ -83,10 +83,10 @@ class _Tracer:
         self.wrong.append(review.wrong & present)
         for row in (row for row, error in self.blamed.items() if error.microstep == now):
             self.mistaken[row] = self.wrong[-1][row] & (True if review.early is None else ~review.early[row])
-        since = _widened(self.undone_since, width, -1)
+        since = padded(self.undone_since, width, fill=-1)
         undone = review.omitted & ~review.wrong & present
         self.undone_since = since.masked_fill(since < 0, now).masked_fill(~undone, -1)
-        self.last_commits = _widened(self.last_commits, width, -1).masked_fill(action.commit, now)
+        self.last_commits = padded(self.last_commits, width, fill=-1).masked_fill(action.commit, now)
         departs = ((compare(labels, action).wrong | review.wrong | review.omitted) & present).any(1)
         self.first_deviation[departs & (self.first_deviation < 0)] = now
         self.labelled |= (((labels.operation >= 0) | labels.ready) & present).any(1)
@@ -98,7 +98,7 @@ class _Tracer:
     def _close(self, rows: Int64[Tensor, " ended"], blame: Blame | None) -> None:
         undone = self.undone_since[rows]
         width, clock = undone.shape[1], torch.arange(len(self.wrong))[:, None, None]
-        wrong = torch.stack([_widened(mask[rows], width, False) for mask in self.wrong])
+        wrong = torch.stack([padded(mask[rows], width) for mask in self.wrong])
         omitted = undone == clock
         if blame is not None:
             since = blame.since[:, :width]
@@ -120,10 +120,6 @@ class _Tracer:
 def _error(microstep: int, erred: Bool[Tensor, " candidate"], order: list[int]) -> Error:
     candidates = sorted(erred.nonzero()[:, 0].tolist(), key=order.__getitem__)
     return Error(microstep, tuple(candidates), order[candidates[0]])
-
-
-def _widened(columns: Tensor, width: int, blank: int) -> Tensor:
-    return columns if columns.shape[1] == width else pad(columns, (0, width - columns.shape[1]), value=blank)
 
 
 def _misbinds_unprompted(review: Review) -> Tensor:

@@ -1,6 +1,6 @@
 """Playing one batch again and again, so that it goes the same way until something is changed."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,6 @@ from torch import Tensor
 from tensegra import InputError
 from tensegra.halting import Conclusion
 from tensegra.rollout import Action, Intervention, Microstep, Moment, Site
-from tensegra.rollout.evaluation import batch_size_of
 from tensegra.runs import Subject
 
 
@@ -21,12 +20,6 @@ class Outcome(NamedTuple):
     success: float
     microsteps: float
     utility: float
-
-
-def batches(subject: Subject) -> Iterator[Subject]:
-    """The subject on each batch of its episodes."""
-    size = subject.batch_size or batch_size_of(subject.env)
-    return (replace(subject, episodes=batch, batch_size=size) for batch in subject.episodes.batches(size))
 
 
 def play(

@@ -20,7 +20,7 @@ from tensegra.training.answers.rules import Ruled, RuledState, Rules
 from tensegra.training.answers.search import WORK, search
 from tensegra.training.answers.trials import Trials
 
-from .playing import batches, play
+from .playing import play
 
 _EXAMPLES = 1024
 
@@ -63,7 +63,7 @@ def _agreement(subject: Subject) -> NDArray[np.int64]:
         sign = np.where(step.action.commit.numpy()[at], 1, -1)
         np.add.at(counts, (env.moves.menu_symbols(state.store)[at], move[at]), sign[:, None] * state.offers.shows[at])
 
-    for batch in batches(subject):
+    for batch in subject.batches():
         play(batch, watch=watch)
     return counts
 
@@ -88,5 +88,5 @@ def _reviewer(
         if step.ended.any():
             reviewer.remember(take(inner(step.transition.state), step.ended.nonzero()[:, 0]))
 
-    played = [evaluate(oracle, OracleAgent(oracle), batch.episodes, watch=watch) for batch in batches(subject)]
+    played = [evaluate(oracle, OracleAgent(oracle), batch.episodes, watch=watch) for batch in subject.batches()]
     return reviewer, int(torch.cat([metrics["success"] for metrics in played]).sum())

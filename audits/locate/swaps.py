@@ -16,7 +16,7 @@ from tensegra.rollout import Action, Microstep, Moment, Observation, Oracle, Ret
 from tensegra.rollout.review import judge
 from tensegra.runs import Subject
 
-from ..twins import padded
+from ..rows import padded
 from .playing import SiteReader, chosen, play
 from .suspects import Suspect
 

@@ -17,7 +17,6 @@ from typing import Any
 import torch
 from jaxtyping import Bool, Float, Float64, Int64
 from torch import Tensor
-from torch.nn.functional import pad
 
 from tensegra import InputError
 from tensegra.batches import move, pytree
@@ -38,6 +37,7 @@ from tensegra.rollout import (
 from tensegra.rollout.evaluation import batch_size_of
 from tensegra.runs import Subject
 
+from ..rows import padded
 from ..vectors import Vectors, aligned, listening, reading_of
 
 Behaviour = object
@@ -128,7 +128,7 @@ class Pairing:
         def draw(moment: Moment) -> None:
             nonlocal before
             now = self.reading(moment).view(len(moment.live), -1)
-            new = ~now.isnan() & (now != _widened(before, now.shape[1]) if moment.microstep else True)
+            new = ~now.isnan() & (now != padded(before, now.shape[1], fill=torch.nan) if moment.microstep else True)
             draws, rows = (moment.episodes.uniform("subspace/place", moment.microstep, now.shape[1:]) * new).max(1)
             for at in draws.nonzero()[:, 0].tolist():
                 episode, row = int(moment.episodes.index[at]), int(rows[at])
@@ -138,11 +138,6 @@ class Pairing:
 
         self.visit(episodes, draw)
         return [best[episode][1] for episode in episodes.index.tolist() if episode in best]
-
-
-def _widened(reading: Float64[Tensor, "batch row"], rows: int) -> Tensor:
-    """A graph may gain rows during an episode."""
-    return pad(reading, (0, rows - reading.shape[1]), value=torch.nan)
 
 
 def differ(one: Any, other: Any) -> bool:
@@ -194,7 +189,7 @@ class Batch(ABC):
     def spread(self, actual: Any, edited: Any) -> Bool[Tensor, " batch"]:
         """Where the variable differs between two states in another row than the place's."""
         ours = self._read(edited)
-        differs = ~ours.isclose(_widened(self._read(actual), ours.shape[1]), equal_nan=True)
+        differs = ~ours.isclose(padded(self._read(actual), ours.shape[1], fill=torch.nan), equal_nan=True)
         return (differs & (torch.arange(ours.shape[1]) != self.row[:, None])).any(1)
 
     def _read(self, state: Any) -> Float64[Tensor, "batch row"]:

@@ -3,9 +3,9 @@
 An audit is a config dataclass under the entry point `tensegra.audits`. `audit=all` builds it with its defaults.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 from torch import Tensor
 
@@ -13,6 +13,7 @@ from tensegra.errors import InputError
 from tensegra.halting import Strategy
 from tensegra.intervals import Figure, HeatMap, Interval, measure
 from tensegra.rollout import Agent, Env, Episodes, Intervention, Microstep, PrivilegedAgent, Task, evaluate
+from tensegra.rollout.evaluation import batch_size_of
 from tensegra.rollout.repeats import distinct_episodes, with_repeats_blank
 
 
@@ -57,6 +58,11 @@ class Subject:
             "on_device": on_device or (watch is None and not interventions),
         }
         return evaluate(self.env, self.agent, self.episodes, interventions=interventions, watch=both, **options)
+
+    def batches(self) -> Iterator[Self]:
+        """The subject on each batch of its episodes, for an audit that keeps much of each or replays it."""
+        size = self.batch_size or batch_size_of(self.env)
+        return (replace(self, episodes=batch, batch_size=size) for batch in self.episodes.batches(size))
 
     def require_observer(self) -> None:
         """Refuse an agent that is handed the hidden state."""
