@@ -34,7 +34,7 @@ from .rows import (
     spread,
     taps_of,
 )
-from .sources import Contrast, contrast
+from .sources import PairedRuns, paired_runs
 
 TOGETHER = "together"
 MAX_UNCHOSEN = 200
@@ -97,7 +97,7 @@ class HeadsAudit:
             raise InputError(f"{patterns[0]} has no mean, since its keys differ by episode; choose another method")
         if self.method == "resample":
             _donor_pool(subject)
-        return self._contrast(subject).base.env if self.method in ("patch", "restore") else subject.env
+        return self._paired_runs(subject).base.env if self.method in ("patch", "restore") else subject.env
 
     def run(self, subject: Subject) -> Findings:
         taps = taps_of(subject.agent)
@@ -114,7 +114,7 @@ class HeadsAudit:
 
         conditions = {one.name: [one] for one in chosen} | ({TOGETHER: chosen} if self.together else {})
         if self.method in ("patch", "restore"):
-            paired = self._contrast(subject)
+            paired = self._paired_runs(subject)
             records = joined([self._patched(batch, conditions) for batch in paired.batches(_PATCHED_AT_ONCE)])
             usable = records[INTACT].pop(_USABLE)
             records |= {name: blanked(records[name], usable) for name in conditions}
@@ -148,9 +148,9 @@ class HeadsAudit:
             raise InputError("no head and no relation was chosen")
         return sorted(chosen, key=lambda one: one.kind)
 
-    def _contrast(self, subject: Subject) -> Contrast:
+    def _paired_runs(self, subject: Subject) -> PairedRuns:
         # A twin has a right answer of its own, so there is nothing in it to restore.
-        return contrast(subject, self.source, twins=self.method == "patch")
+        return paired_runs(subject, self.source, twins=self.method == "patch")
 
     def _ablations(
         self, subject: Subject, taps: Mapping[str, Tap], means: Mapping[str, "_Mean"]
@@ -161,7 +161,7 @@ class HeadsAudit:
         replace(subject, episodes=pool, batch_size=len(pool), must_apply=False).play(kept)
         return {site: _Donors(kept[site], pool, is_pairwise(site, tap)).replacing for site, tap in taps.items()}
 
-    def _patched(self, batch: Contrast, conditions: Conditions) -> Records:
+    def _patched(self, batch: PairedRuns, conditions: Conditions) -> Records:
         """The records of one batch. A pair is usable if its two runs differ anywhere at the chosen sites."""
         runs = {INTACT: batch.base, SOURCE: batch.source}
         giver, taker = (SOURCE, INTACT) if self.method == "patch" else (INTACT, SOURCE)

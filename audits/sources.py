@@ -38,7 +38,7 @@ TWIN = "twin"
 
 
 @dataclass(frozen=True)
-class Contrast:
+class PairedRuns:
     """The same episodes, as they are and in a source. `start` is that of `Twins`."""
 
     name: str
@@ -46,7 +46,7 @@ class Contrast:
     source: Subject
     start: int = 0
 
-    def batches(self, most: int | None = None) -> list["Contrast"]:
+    def batches(self, most: int | None = None) -> list["PairedRuns"]:
         """Each is one batch, so that its two runs line up row by row, and what is recorded of them stays small."""
         size = self.base.batch_size or min(usual := batch_size_of(self.base.env), most or usual)
 
@@ -57,7 +57,7 @@ class Contrast:
         return [replace(self, base=part(self.base, batch), source=part(self.source, batch)) for batch in batches]
 
 
-def contrast(subject: Subject, name: str | None, *, twins: bool = True) -> Contrast:
+def paired_runs(subject: Subject, name: str | None, *, twins: bool = True) -> PairedRuns:
     """With the source of this name, or else the first that the environment offers. Unless `twins`, a corruption."""
     env, offered = subject.env, _sources(subject)
     if not twins:
@@ -66,7 +66,7 @@ def contrast(subject: Subject, name: str | None, *, twins: bool = True) -> Contr
         kind = "source" if twins else "corruption"
         raise InputError(f"{type(env).__name__} has no {kind} {name!r}; choose from {', '.join(offered)}")
     base, source, start = offered[name]()
-    return Contrast(name, replace(subject, env=base), replace(subject, env=source), start)
+    return PairedRuns(name, replace(subject, env=base), replace(subject, env=source), start)
 
 
 def source_names(subject: Subject) -> list[str]:

@@ -20,7 +20,7 @@ from scipy.stats import spearmanr
 from tensegra.audits.attribution.audit import AttributionAudit, sampled
 from tensegra.audits.attribution.pairs import pairs_of
 from tensegra.audits.attribution.patches import Patches
-from tensegra.audits.sources import contrast
+from tensegra.audits.sources import paired_runs
 from tensegra.rollout import Episodes
 from tensegra.runs import Subject, load_checkpoint
 
@@ -57,7 +57,7 @@ def rows(name, episodes, draws) -> Iterator[Row]:
     path, _, source = name.partition("=")
     checkpoint = load_checkpoint(path)
     env = checkpoint.env()
-    paired = contrast(Subject(env, checkpoint.agent(env), Episodes.range(episodes)), source or None)
+    paired = paired_runs(Subject(env, checkpoint.agent(env), Episodes.range(episodes)), source or None)
     columns, seconds = defaultdict(list), defaultdict(float)
     for batch in paired.batches(128):
         measured(batch, draws, columns, seconds)

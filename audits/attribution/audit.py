@@ -19,7 +19,7 @@ from tensegra.runs import Findings, Subject
 
 from ..effects import INTACT, MIN_PAIRS, SOURCE, blanked, compare, endpoints, joined, too_few
 from ..rows import channels, is_pairwise, outer_sites, padded, taps_of
-from ..sources import TWIN, Contrast, contrast, source_names
+from ..sources import TWIN, PairedRuns, paired_runs, source_names
 from ..twins import require_policy
 from .pairs import pairs_of
 from .patches import Patches
@@ -69,14 +69,14 @@ class AttributionAudit:
 
     def population(self, subject: Subject) -> Env:
         subject.require_observer()
-        base = contrast(subject, self.source).base
+        base = paired_runs(subject, self.source).base
         self.sites_for(base)
         if not isinstance(base.env, Task):
             require_policy(base)
         return base.env
 
     def run(self, subject: Subject) -> Findings:
-        paired, taps = self._contrast(subject), taps_of(subject.agent)
+        paired, taps = self._paired_runs(subject), taps_of(subject.agent)
         sites = self.sites_for(paired.base)
         parts = {site: [one.name for one in channels(site, taps.get(site))] or [site] for site in sites}
         checked, batches, details, reached = subject.episodes.index[:_CHECKED_EPISODES], [], Details(), set[str]()
@@ -114,17 +114,18 @@ class AttributionAudit:
         details = details if usable.sum() >= MIN_PAIRS else {}
         return Findings(records, figures, verdict, details, notes, [heat_map], replayable=False)
 
-    def _contrast(self, subject: Subject) -> Contrast:
+    def _paired_runs(self, subject: Subject) -> PairedRuns:
         """Many procedures ignore the values that they compute, so a corruption is first tried on a few episodes."""
         names = source_names(subject)
         if self.source is not None or names[0] == TWIN or len(names) == 1:
-            return contrast(subject, self.source)
+            return paired_runs(subject, self.source)
         pilot = replace(subject, episodes=next(subject.episodes.batches(_PILOT_EPISODES)), progress=None)
 
         def decides(name: str) -> bool:
-            return sum(int((pairs_of(one).decision >= 0).sum()) for one in contrast(pilot, name).batches()) >= MIN_PAIRS
+            batches = paired_runs(pilot, name).batches()
+            return sum(int((pairs_of(batch).decision >= 0).sum()) for batch in batches) >= MIN_PAIRS
 
-        return contrast(subject, next(filter(decides, names), names[0]))
+        return paired_runs(subject, next(filter(decides, names), names[0]))
 
     @property
     def _lags(self) -> list[str]:
@@ -164,7 +165,7 @@ class AttributionAudit:
 
     def _confirmed(self, patches: Patches) -> tuple[Records, dict[str, tuple[Tensor, dict[str, Tensor]]]]:
         """Make each episode's top patches one at a time: up to the decision, and then in a free run to the end."""
-        base, records, confirmed = patches.pairs.contrast.base, dict(patches.pairs.outcomes), {}
+        base, records, confirmed = patches.pairs.paired.base, dict(patches.pairs.outcomes), {}
         order = patches.estimates.masked_fill(~patches.differs, -math.inf).argsort(dim=1, descending=True, stable=True)
         for rank, chosen in enumerate(_columns(order, patches.differs.sum(1), self.top), 1):
             outcome = base.play(patches.applying(chosen))
@@ -177,7 +178,7 @@ class AttributionAudit:
     def _checked(self, patches: Patches, checked: Bool[Tensor, " batch"]) -> dict[str, Tensor]:
         """Spearman's correlation within each episode, over a sample, without the patches that are 0 both ways."""
         correlations = torch.full_like(patches.gap, torch.nan)
-        if drawn := sampled(patches.differs & checked[:, None], patches.pairs.contrast.base.episodes, self.sample):
+        if drawn := sampled(patches.differs & checked[:, None], patches.pairs.paired.base.episodes, self.sample):
             estimates, exact = (torch.stack(list(map(way, drawn)), 1) for way in (patches.estimate, patches.exact))
             for row, (ours, theirs) in enumerate(zip(estimates, exact, strict=True)):
                 kept = ours.isfinite() & theirs.isfinite() & ((ours != 0) | (theirs != 0))
@@ -257,7 +258,7 @@ def _details(patches: Patches, confirmed: Mapping[str, tuple[Tensor, Mapping[str
             where = {"site": part, "microstep": one.microstep, "call": one.call, "row": place}
             estimate = _rounded(shares[row, patch]) if one.site in patches.reached else None
             found.append(where | {"estimate": estimate} | more)
-        episode = int(patches.pairs.contrast.base.episodes.index[row])
+        episode = int(patches.pairs.paired.base.episodes.index[row])
         details[episode] = {
             "decision": int(patches.pairs.decision[row]),
             _GAP: _rounded(patches.gap[row]),
@@ -271,7 +272,7 @@ def _rounded(number: Float[Tensor, ""]) -> float | None:
 
 
 def _verdict(
-    paired: Contrast,
+    paired: PairedRuns,
     records: Records,
     metrics: Mapping[str, Interval | None],
     cells: Mapping[tuple[str, str], str],

@@ -33,14 +33,14 @@ from tensegra.workspace import Policy
 
 from ..effects import INTACT, SOURCE
 from ..rows import spread
-from ..sources import Contrast, OtherInputs
+from ..sources import OtherInputs, PairedRuns
 from ..twins import Decisions, Step, Trace
 
 
 class Pairs(Protocol):
     """One batch."""
 
-    contrast: Contrast
+    paired: PairedRuns
     outcomes: dict[str, dict[str, Tensor]]
     """The metrics of the two free runs."""
     decision: Int64[Tensor, " batch"]
@@ -53,8 +53,8 @@ class Pairs(Protocol):
         """Where a pass of a site lies on the time axis of the heat map."""
 
 
-def pairs_of(contrast: Contrast) -> Pairs:
-    return TaskPairs(contrast) if isinstance(contrast.base.env, Task) else LoopPairs(contrast)
+def pairs_of(paired: PairedRuns) -> Pairs:
+    return TaskPairs(paired) if isinstance(paired.base.env, Task) else LoopPairs(paired)
 
 
 class LoopPairs:
@@ -64,16 +64,16 @@ class LoopPairs:
     the decision it is shown what it saw in its unpatched run, so a patch acts through the network alone.
     """
 
-    def __init__(self, contrast: Contrast) -> None:
-        self.contrast = contrast
-        self._runs = ours, theirs = _Replay(contrast.base), _Replay(contrast.source)
+    def __init__(self, paired: PairedRuns) -> None:
+        self.paired = paired
+        self._runs = ours, theirs = _Replay(paired.base), _Replay(paired.source)
         self.outcomes = {INTACT: ours.outcome, SOURCE: theirs.outcome}
-        decisions = Decisions(ours.trace, theirs.trace, contrast.start)
+        decisions = Decisions(ours.trace, theirs.trace, paired.start)
 
         # Two runs that commit alike may still stop at different times, or read out different things at the end.
         ends = [run.outcome["microsteps"].long() - 1 for run in self._runs]
         last, together, rows = torch.minimum(*ends), torch.eq(*ends), decisions.candidates.shape[1]
-        alike = (decisions.microstep < 0) & ~decisions.barred & (last >= contrast.start)
+        alike = (decisions.microstep < 0) & ~decisions.barred & (last >= paired.start)
         stops, self._reads_out = torch.zeros_like(alike), torch.zeros_like(alike)
         for microstep in last[alike].unique().tolist():
             one, other = (run.trace[microstep].padded(rows) for run in self._runs)
@@ -82,7 +82,7 @@ class LoopPairs:
         self.decision = last.where(stops | self._reads_out, decisions.microstep)
 
     def margin(self, interventions: Mapping[str, Intervention], *, in_source: bool = False) -> Float[Tensor, " batch"]:
-        subject, margin = self.contrast.base, torch.full(self.decision.shape, torch.nan, dtype=torch.double)
+        subject, margin = self.paired.base, torch.full(self.decision.shape, torch.nan, dtype=torch.double)
 
         def watch(step: Microstep) -> None:
             nonlocal margin
@@ -162,11 +162,11 @@ class TaskPairs:
     Under a cross-entropy that is a difference of logits, and under a squared error it is linear in the prediction.
     """
 
-    def __init__(self, contrast: Contrast) -> None:
-        self.contrast, base = contrast, contrast.base
-        self.outcomes = {INTACT: base.play(), SOURCE: contrast.source.play()}
+    def __init__(self, paired: PairedRuns) -> None:
+        self.paired, base = paired, paired.base
+        self.outcomes = {INTACT: base.play(), SOURCE: paired.source.play()}
         self.decision = torch.zeros(len(base.episodes), dtype=torch.long)
-        swapped = cast(OtherInputs, contrast.source.env)
+        swapped = cast(OtherInputs, paired.source.env)
         self._task, self._predictor = swapped.task, cast(Predictor, base.agent)
         examples = swapped.task.examples(base.episodes), swapped.others(base.episodes)
         self._examples = move(examples, device_of(base.agent))
@@ -175,7 +175,7 @@ class TaskPairs:
 
     def margin(self, interventions: Mapping[str, Intervention], *, in_source: bool = False) -> Float[Tensor, " batch"]:
         examples = self._examples[in_source]
-        with intervene(self._predictor, interventions, self.contrast.base.episodes, state=examples, must_apply=False):
+        with intervene(self._predictor, interventions, self.paired.base.episodes, state=examples, must_apply=False):
             prediction = self._predictor.predict(examples.inputs)
         # A task gives the losses of a batch as a whole, so each example is made a batch of its own.
         margins = [

@@ -20,7 +20,7 @@ from .errors import Course, trace
 from .faults import CONTRACTS, Fault
 from .inquiry import Evidence, Inquiry
 from .playing import Outcome, outcomes, play
-from .probe import Fitted, fit_probe
+from .probe import ProbeFit, fit_probe
 from .reference import has_reference, reference
 from .trials import LAST_RESORTS
 
@@ -92,10 +92,10 @@ class LocateAudit:
         oracle, notes = reference(alone, self.search_effort)
 
         @cache
-        def fitted() -> Fitted:
+        def fitted() -> ProbeFit:
             others = replace(episodes, index=episodes.index.max() + 1 + torch.arange(self.probe_episodes))
             played = replace(subject, episodes=others).batches()
-            fit = Fitted(None, 0, {}) if site is None else fit_probe(played, oracle, site)
+            fit = ProbeFit(None, 0, {}) if site is None else fit_probe(played, oracle, site)
             notes["probe"] = {"site": site, "decisions": fit.decisions, "accuracy": fit.accuracy}
             return fit
 

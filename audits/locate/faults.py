@@ -8,7 +8,7 @@ import torch
 
 from tensegra.rollout.review import Repair
 
-from .probe import PLACES, Fitted
+from .probe import PLACES, ProbeFit
 from .suspects import Needed, Suspect
 from .swaps import Swapped
 
@@ -64,7 +64,7 @@ def mended(suspect: Suspect, repair: Repair, *, flat: bool) -> Fault:
     return _REPAIRED[repair]
 
 
-def run_tests(suspect: Suspect, fault: Fault, swapped: Swapped | None, fitted: Callable[[], Fitted]) -> Tests:
+def run_tests(suspect: Suspect, fault: Fault, swapped: Swapped | None, fitted: Callable[[], ProbeFit]) -> Tests:
     """Those that have a meaning for this decision, in order. The last is the `fault` whose repair was accepted."""
     tests: Tests = {}
     review = suspect.review
@@ -93,7 +93,7 @@ def first_fit(tests: Tests) -> Fault:
     return next(fault for fault, evidence in tests.items() if evidence["fits"])
 
 
-def _of_information(needed: Needed, swapped: Swapped, fitted: Callable[[], Fitted], *, explains: bool) -> Tests:
+def _of_information(needed: Needed, swapped: Swapped, fitted: Callable[[], ProbeFit], *, explains: bool) -> Tests:
     """Whether what the decision needed was lost on the way to the workspace, or was there and ignored."""
     tests = {} if needed.in_view else {Fault.LOST_RETURN: _lost(needed, swapped, fitted)}
     lost = tests[Fault.LOST_RETURN]["fits"] if tests else False
@@ -102,7 +102,7 @@ def _of_information(needed: Needed, swapped: Swapped, fitted: Callable[[], Fitte
     return tests | {Fault.IGNORED_INFORMATION: {"fits": ignored, "swap_changed": swapped.changed, "explains": explains}}
 
 
-def _lost(needed: Needed, swapped: Swapped, fit: Callable[[], Fitted]) -> dict[str, Any]:
+def _lost(needed: Needed, swapped: Swapped, fit: Callable[[], ProbeFit]) -> dict[str, Any]:
     """A return is lost if it has faded, or never got into the workspace.
 
     It got in if the reader's proposal follows the swap. Failing that, the swap must show in the workspace as the return

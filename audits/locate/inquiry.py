@@ -14,11 +14,11 @@ from tensegra.runs import Subject
 
 from .errors import Course
 from .faults import CONTRACTS, Fault, Tests, controlled, first_fit, mended, run_tests
-from .probe import Fitted
+from .probe import ProbeFit
 from .repairs import Effect
 from .suspects import Suspect
 from .swaps import swap
-from .trials import Replays, Tried
+from .trials import RepairSearch, Tried
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,13 @@ class Inquiry:
     batch: Subject
     oracle: Oracle
     site: str | None
-    fitted: Callable[[], Fitted]
+    fitted: Callable[[], ProbeFit]
     most: int
     """How many errors of one episode to try."""
 
     def explain(self, rows: Iterable[int], courses: Sequence[Course]) -> dict[int, Evidence]:
         pending = {row: courses[row].errors for row in rows}
-        tried = Replays(self.batch, self.oracle).in_turn(pending, self.most)
+        tried = RepairSearch(self.batch, self.oracle).in_turn(pending, self.most)
         chosen = {row: (one.error, repair) for row, one in tried.items() if (repair := one.repair) is not None}
         swapped = swap(self.batch, self.oracle, {row: tried[row].suspects[chosen[row][1]] for row in chosen}, self.site)
 

@@ -22,7 +22,7 @@ _FOLDS = 5
 
 
 @dataclass(frozen=True)
-class Probe:
+class ReturnProbe:
     """Ridge regression from each place to the return's features."""
 
     centre: Float[Tensor, "place 1 width"]
@@ -30,7 +30,7 @@ class Probe:
     mean: Float[Tensor, " content"]
 
     @classmethod
-    def fit(cls, rows: Float[Tensor, "place sample width"], content: Float[Tensor, "sample content"]) -> "Probe":
+    def fit(cls, rows: Float[Tensor, "place sample width"], content: Float[Tensor, "sample content"]) -> "ReturnProbe":
         centre, mean = rows.mean(1, keepdim=True), content.mean(0)
         rows = rows - centre
         # One penalty for all channels, so that a faint trace in a quiet one is not blown up.
@@ -50,30 +50,30 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Fitted:
+class ProbeFit:
     """`probe` is None if there were too few decisions to fit it on."""
 
-    probe: Probe | None
+    probe: ReturnProbe | None
     decisions: int
     accuracy: dict[str, float]
     """By place, cross-validated over episodes."""
 
 
-def fit_probe(batches: Iterable[Subject], oracle: Oracle, site: str) -> Fitted:
+def fit_probe(batches: Iterable[Subject], oracle: Oracle, site: str) -> ProbeFit:
     """On the decisions that needed a return, each at the microstep at which that arrived."""
     samples = [sample for batch in batches for sample in _samples(batch, oracle, site)]
     if len(samples) < FEWEST:
-        return Fitted(None, len(samples), {})
+        return ProbeFit(None, len(samples), {})
     if len({sample[1].shape for sample in samples}) > 1:  # A site with no row a candidate, and no fixed size.
-        return Fitted(None, 0, {})
+        return ProbeFit(None, 0, {})
     episode, rows, content, other = (torch.stack(column) for column in zip(*samples, strict=True))
     rows, fold = rows.transpose(0, 1).nan_to_num(0, 0, 0), episode.unique(return_inverse=True)[1] % _FOLDS
     right = [
-        Probe.fit(rows[:, ~out], content[~out]).margin(rows[:, out], content[out], other[out]) > 0
+        ReturnProbe.fit(rows[:, ~out], content[~out]).margin(rows[:, out], content[out], other[out]) > 0
         for out in (fold == one for one in range(_FOLDS))
     ]
     accuracy = dict(zip(PLACES, torch.cat(right, 1).double().mean(1).tolist(), strict=True))
-    return Fitted(Probe.fit(rows, content), len(samples), accuracy)
+    return ProbeFit(ReturnProbe.fit(rows, content), len(samples), accuracy)
 
 
 def _samples(batch: Subject, oracle: Oracle, site: str) -> list[tuple[Tensor, Tensor, Tensor, Tensor]]:

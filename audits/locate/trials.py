@@ -64,8 +64,8 @@ class Tried:
 
 
 @dataclass(frozen=True)
-class Replays:
-    """Replays of a batch that goes the same way each time that it is played."""
+class RepairSearch:
+    """Tries repairs in a batch that goes the same way each time that it is played."""
 
     batch: Subject
     oracle: Oracle

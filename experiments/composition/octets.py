@@ -34,8 +34,8 @@ class OctetsAudit:
 
     An episode is one octet. The agent is led through each history, and judged by the action that it takes next.
     One that remembers its own proposals is not told that they were overruled, except by the observations. A history
-    that the settings make impossible is not judged. Probe's six histories are `HISTORIES` in `envs/probe/octets.py`,
-    and its number of queries is drawn from the entries of `env.queries` above 1.
+    that the settings make impossible is not judged. Probe has six histories, and draws its number of queries from
+    the entries of `env.queries` above 1.
 
     A unit is one member after one history. In probe an action is optimal within 0.5 of V*, and an optimum is unique if
     no other action is optimal. `true_change` and `false_change` compare only units whose optima are both unique.

@@ -15,7 +15,7 @@ from tensegra.rollout.values import describe
 from tensegra.taps import muted
 from tensegra.user_code import explain
 from tensegra.workspace.assembly import is_stock, label_of
-from tensegra.workspace.flops import counted, formula_of
+from tensegra.workspace.flops import formula_of, traced_flops
 from tensegra.workspace.parts import Binding
 from tensegra.workspace.policy import Policy
 
@@ -71,7 +71,7 @@ class Calls:
         modes = {module: module.training for module in part.modules()}
         try:
             with muted(), torch.random.fork_rng(devices=[]), torch.enable_grad():
-                result, flops = counted(lambda: getattr(type(part), method)(part.eval(), *arguments))
+                result, flops = traced_flops(lambda: getattr(type(part), method)(part.eval(), *arguments))
         except Exception as error:
             shape = f"[batch, row, width] = {list(self.shape)}"
             raise InputError(f"{label_of(role, part)} failed in {method}, with {shape}: {explain(error)}") from error

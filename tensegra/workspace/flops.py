@@ -50,7 +50,7 @@ def formula_of(part: nn.Module, method: str) -> Formula | None:
     return _FORMULAS.get(vars(type(part)).get(method))
 
 
-def counted(call: Callable[[], Any]) -> tuple[Any, int]:
+def traced_flops(call: Callable[[], Any]) -> tuple[Any, int]:
     """The result of a call, and the flops of its matrix products and convolutions."""
     from torch.utils.flop_counter import FlopCounterMode
 
