@@ -56,7 +56,7 @@ class ProbeEnv:
 
     The metrics are `success`, the share of queries answered rightly; `cost`, the charges; `gap_regret`, the sum of V* −
     Q* over the decisions; and `optimal_actions`, the share of decisions within 0.5 of V*. The oracle is exact up to
-    rounding, but does not plan for `max_steps`. Its tables take about 100 kB an episode.
+    rounding, but does not plan for `max_steps`. Its tables take about 15 kB an episode.
     """
 
     spec = Spec(features=len(FEATURES), operations=tuple(move.name.lower() for move in Move))

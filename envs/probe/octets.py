@@ -65,8 +65,7 @@ def follow(terms: Terms, episodes: Episodes, histories: list[History]) -> list[P
         path = [replace(state, hidden=replace(state.hidden, answers=answers, event=torch.full_like(types, -1)))]
         for move in history.moves:
             path.append(play(path[-1], torch.full_like(state.node, move), ~state.over())[0])
-        no_tables = ValueFunction(*(table[:, :0].clone() for table in vars(state.plan).values()))
-        paths.append(tuple(replace(one, plan=no_tables) for one in path))
+        paths.append(tuple(replace(one, plan=one.plan.emptied()) for one in path))
     return paths
 
 

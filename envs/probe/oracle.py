@@ -9,12 +9,13 @@ is the plain sum of two successors, and no belief is ever normalised. Its arrays
 an edge copies a contiguous run.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int64
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import one_hot
 
@@ -28,30 +29,52 @@ from .terms import Terms
 PIECE = 2**19
 
 
+@dataclass(frozen=True, eq=False)
+class _Arrivals:
+    """The weighted value of arriving at each node, for one query after another. `take` shares it between branches.
+
+    Most queries can reach only the nodes before the event. As a padded array it would be six times the size, and
+    both making and reading that wait on memory, whose speed depends on what else the machine is doing.
+    """
+
+    values: NDArray[np.float32]
+
+
 @batched
 class ValueFunction:
     """An episode's value function, kept only for the cases that the episode will meet."""
 
     forecast: Float[Tensor, "batch query type"]
-    arriving: Float[Tensor, "batch query node"]
+    log_chances: Float[Tensor, "batch fact type"]
     ahead: Float[Tensor, "batch query 2 type"]
+    start: Int64[Tensor, "batch query"]
+    """Where the query's values are in `arrivals`."""
+    arrivals: _Arrivals
 
     def action_values(
         self, terms: Terms, query: Int64[Tensor, " batch"], node: Int64[Tensor, " batch"]
     ) -> Float[Tensor, "batch move"]:
         """Q* to the end of the episode. A move that is not available forfeits the query, like abstaining."""
-        graph, rows = histories(), torch.arange(len(node))
-        joint = self.forecast[rows, query] * likelihood(terms, graph.facts[node, None, :EVIDENCE])[:, 0]
+        graph, case = histories(), torch.arange(len(node)) * self.start.shape[1] + query
+        evidence = graph.facts.index_select(0, node)[:, None, :EVIDENCE]
+        joint = self.forecast.flatten(0, 1).index_select(0, case) * _likelihood(self.log_chances, evidence)[:, 0]
         mass = joint.sum(1, keepdim=True)
         belief = joint / mass
 
-        arrivals = self.arriving[rows[:, None, None], query[:, None, None], graph.successor[node]]
-        computing = arrivals.sum(2) / mass - terms.prices
+        places = graph.successor.index_select(0, node) + self.start.take(case)[:, None, None]
+        yes, no = torch.from_numpy(self.arrivals.values.take(places.numpy())).unbind(2)
+        computing = (yes + no) / mass - terms.prices
         computing[:, Move.PROBE] -= terms.surcharge * (1 - belief[:, QueryType.HEURISTIC])
-        right = (graph.right[node, COMPUTATIONS : Move.ABSTAIN] * belief[:, None]).sum(2)
-        abstaining = (self.ahead[rows, query, graph.built[node]] * belief).sum(1, keepdim=True)
+        right = (graph.right.index_select(0, node)[:, COMPUTATIONS : Move.ABSTAIN] * belief[:, None]).sum(2)
+        ahead = self.ahead.flatten(0, 2).index_select(0, 2 * case + graph.built[node])
+        abstaining = (ahead * belief).sum(1, keepdim=True)
         committing = abstaining + REWARD * right - terms.penalty[:, None] * (1 - right)
-        return torch.cat([computing, committing, abstaining], 1).where(graph.available[node], abstaining)
+        values = torch.cat([computing, committing, abstaining], 1)
+        return values.where(graph.available.index_select(0, node), abstaining)
+
+    def emptied(self) -> "ValueFunction":
+        """Without its largest table, for a state that is kept and will not be played on."""
+        return replace(self, arrivals=_Arrivals(np.empty(0, dtype=np.float32)))
 
 
 def public_values(terms: Terms, types: Int64[Tensor, "batch query"]) -> ValueFunction:
@@ -82,17 +105,20 @@ def _plan(
     """An episode that is not `branching` has only case 0. Otherwise the case is its count of heuristic queries."""
     graph, batch, longest = histories(), len(met), int(terms.queries.max())
     met = met * branching[:, None]
+    widths = torch.where(terms.change > 0, len(graph.facts), graph.calm)
+    table, filled = np.empty(int((widths * terms.queries).sum()), dtype=np.float32), 0
     plan = ValueFunction(
         forecast=forecasts[torch.arange(batch)[:, None], torch.arange(longest), met[:, :longest]],
-        # NumPy's zeros take no memory until they are written, and most of these never are.
-        arriving=torch.from_numpy(np.zeros((batch, longest, len(graph.facts)), dtype=np.float32)),
+        log_chances=_log_chances(terms),
         ahead=torch.zeros(batch, longest, 2, len(QueryType)),
+        start=torch.zeros(batch, longest, dtype=torch.long),
+        arrivals=_Arrivals(table),
     )
     raises_count = torch.arange(len(QueryType)) == QueryType.HEURISTIC
     values = torch.zeros(batch, longest + 1, 2)  # [episode, case, built], at the start of the next query
     for events in (False, True):
         group = ((terms.change > 0) == events).nonzero()[:, 0]
-        likelihoods = evidence_likelihood(take(terms, group), events)
+        likelihoods = _likelihood(plan.log_chances[group], _schedule(events).evidence[None])
         for query in reversed(range(longest)):
             cases = (torch.arange(query + 1) == 0) | branching[group, None]
             member, case = (cases & (terms.queries[group, None] > query)).nonzero().unbind(1)
@@ -103,9 +129,11 @@ def _plan(
                 at, count = episode[rows], case[rows]
                 joint = likelihoods[member[rows]] * forecasts[at, query, count, None]
                 arriving, values[at, count] = solve_query(take(terms, at), joint, ahead[rows], events)
-                kept = count == met[at, query]
-                plan.arriving[at[kept], query, : arriving.shape[1]] = arriving[kept]
-                plan.ahead[at[kept], query] = ahead[rows][kept]
+                (kept,) = (count == met[at, query]).nonzero().T
+                block = arriving.numpy()[kept.numpy()]
+                table[filled : filled + block.size] = block.ravel()
+                plan.start[at[kept], query] = filled + block.shape[1] * torch.arange(len(kept))
+                plan.ahead[at[kept], query], filled = ahead[rows][kept], filled + block.size
     return plan
 
 
@@ -149,15 +177,18 @@ def _schedule(events: bool) -> _Schedule:
 
 def likelihood(terms: Terms, evidence: Bool[Tensor, "#batch case fact"]) -> Float[Tensor, "batch case type"]:
     """The chance that a query of each type gives these answers."""
+    return _likelihood(_log_chances(terms), evidence)
+
+
+def _log_chances(terms: Terms) -> Float[Tensor, "batch fact type"]:
     yes = terms.chance_of_yes()
-    chances = torch.stack([yes, 1 - yes], 2).flatten(1, 2).double()
-    # A logarithm of -1000 comes back as exactly 0, where minus infinity would give NaN.
-    return (evidence.double() @ chances.log().clamp(min=-1000)).exp().float()
+    # Minus infinity would give NaN.
+    return torch.stack([yes, 1 - yes], 2).flatten(1, 2).double().log().clamp(min=-1000)
 
 
-def evidence_likelihood(terms: Terms, events: bool) -> Float[Tensor, "batch evidence type"]:
-    """`likelihood` for every set of evidence that `solve_query` visits."""
-    return likelihood(terms, _schedule(events).evidence[None])
+def _likelihood(log_chances: Tensor, evidence: Tensor) -> Tensor:
+    # -200 comes back as exactly 0 in single precision, and spares `exp` its slow path for underflow.
+    return (evidence.double() @ log_chances).clamp_(min=-200).exp_().float()
 
 
 def solve_query(
