@@ -37,6 +37,8 @@ class Feature(IntEnum):
 
 NAMES = (*(feature.name.lower() for feature in Feature), *(f"bit{bit}" for bit in range(_BITS)))
 WIDTH = len(NAMES)
+FALSE = 1
+"""Its code. That of true is the next."""
 
 
 def small_class(value: Value | None) -> int:
@@ -62,29 +64,30 @@ def encode(value: Value) -> tuple[float, ...]:
     return tuple(known.get(position, 0.0) for position in range(WIDTH))
 
 
-def encode_all(values: Iterable[Value]) -> NDArray[np.float32]:
-    """`encode` for many values, as `[value, feature]`, by looking each up in a table."""
-    return _TABLE.take([_row(value) for value in values], 0)
+def codes(values: Iterable[Value]) -> NDArray[np.int16]:
+    """The row of `TABLE` that has each value's features."""
+    return np.fromiter(map(_code, values), np.int16)
 
 
-def _row(value: Value) -> int:
-    """Of `_TABLE`: the truth values, a failure, the small integers, and then each rough size with either sign."""
-    if isinstance(value, Failure):
-        return 2
+def _code(value: Value) -> int:
     if isinstance(value, bool):
-        return int(value)
+        return FALSE + value
+    if isinstance(value, Failure):
+        return 3
     above, below = value.as_integer_ratio()
     if below == 1 and -SMALL <= above <= SMALL:
-        return 3 + SMALL + above
+        return 4 + SMALL + above
     bits = above.bit_length() - below.bit_length()
     if abs(bits) > _SATURATED:
         bits = _SATURATED if bits > 0 else -_SATURATED
-    return 4 + 2 * (SMALL + _SATURATED + bits) + (above > 0)
+    return 5 + 2 * (SMALL + _SATURATED + bits) + (above > 0)
 
 
 _SIZES = [Fraction(7, 5) * Fraction(2) ** bits for bits in range(-_SATURATED, _SATURATED + 1)]
 _EXAMPLES: list[Value] = [False, True, Failure(""), *map(Fraction, range(-SMALL, SMALL + 1))]
-_TABLE = np.array([encode(x) for x in (*_EXAMPLES, *(sign * size for size in _SIZES for sign in (-1, 1)))], np.float32)
+_EXAMPLES += [sign * size for size in _SIZES for sign in (-1, 1)]
+TABLE = np.array([(0,) * WIDTH, *map(encode, _EXAMPLES)], np.float32)
+"""Every encoding: of no value, the truth values, a failure, the small integers, and each rough size and sign."""
 
 
 def decode_small(content: Float[Tensor, "*batch content"]) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
+from operator import getitem
 from random import Random
 from typing import ClassVar
 
@@ -43,14 +43,18 @@ from .state import Counts, Ending, Limits, ProgramState, ProgramStats, Reference
 from .variables import VARIABLES
 
 _ANSWER = OPERATIONS.index(ANSWER)
-# The features of a token with no content, by its symbol, its status and whether it waits.
-_KINDS = np.array(
-    [
-        np.concatenate([symbol, status, [waits], np.zeros(encoding.WIDTH)])
-        for symbol, status, waits in product(np.eye(len(Symbol)), np.eye(len(Status)), (0, 1))
-    ],
-    dtype=np.float32,
-)
+
+
+def _token_features() -> NDArray[np.float32]:
+    """By the symbol, or past those by the code of a literal's value; then by the status, and by whether it waits."""
+    shown = np.arange(len(Symbol) + len(encoding.TABLE))
+    symbol, code = np.where(shown < len(Symbol), shown, Symbol.LITERAL), (shown - len(Symbol)).clip(min=0)
+    shown, status, waits = np.indices((len(shown), len(Status), 2)).reshape(3, -1)
+    parts = np.eye(len(Symbol))[symbol[shown]], np.eye(len(Status))[status], waits, encoding.TABLE[code[shown]]
+    return np.column_stack(parts).astype(np.float32)
+
+
+_FEATURES = _token_features()
 
 
 class ProgramEnv:
@@ -129,7 +133,7 @@ class ProgramEnv:
             limits=self._limits(programs),
             reference=None if self.programs else Reference.of(programs, layout),
             store=self.executor.new_store(*shape),
-            content=torch.zeros(*shape, encoding.WIDTH),
+            code=np.zeros(shape, dtype=np.int16),
             provisional=layout.arrival > 0,
             withheld=layout.delay > 0,
             verdicts=torch.zeros(shape, dtype=torch.long),
@@ -142,18 +146,15 @@ class ProgramEnv:
         return self._reveal(state, tokens.present & (tokens.symbol == Symbol.LITERAL))
 
     def observe(self, state: ProgramState) -> Observation:
-        tokens, store, status = state.tokens, state.store, state.status.numpy()
-        symbol, content = tokens.symbol.numpy(), state.content.numpy().reshape(-1, encoding.WIDTH)
-        operation, returns_at = (store.column(of).numpy() for of in (store.records.operation, store.records.returns_at))
-        computed = (status != int(Status.EMPTY)) & (operation >= 0)
+        tokens, store, symbol = state.tokens, state.store, state.tokens.symbol.numpy()
+        computed, status = store.operation >= 0, np.add(store.latest >= 0, store.available(), dtype=np.int16)
         waits = state.provisional.numpy() | (symbol == int(Symbol.RESULT)) & state.withheld.numpy()[:, None]
-        features = _KINDS.take(2 * (symbol * len(Status) + status) + waits, 0)
-        written = np.flatnonzero((symbol == int(Symbol.LITERAL)) & tokens.present.numpy() & ~computed)
-        features.reshape(len(content), -1)[written, -encoding.WIDTH :] = content.take(written, 0)
-        arrived, returned = computed & (returns_at == store.clock.numpy()[:, None]), np.zeros(content.shape, np.float32)
-        back = np.flatnonzero(arrived)
-        returned[back] = content.take(back, 0)
-        returns = Returns(torch.from_numpy(arrived), torch.from_numpy(returned.reshape(state.content.shape)))
+        written = (state.code + len(Symbol)) * ((symbol == int(Symbol.LITERAL)) & ~computed)
+        features = _FEATURES.take(2 * ((symbol.astype(np.int16) + written) * len(Status) + status) + waits, 0)
+        arrived = computed & (store.returns_at == store.clock.numpy()[:, None])
+        returned, back = np.zeros((*symbol.shape, encoding.WIDTH), np.float32), np.flatnonzero(arrived)
+        returned.reshape(-1, encoding.WIDTH)[back] = encoding.TABLE.take(state.code.take(back), 0)
+        returns = Returns(torch.from_numpy(arrived), torch.from_numpy(returned))
         return Observation(
             torch.from_numpy(features), tokens.present, tokens.keys, tokens.graph, state.verdicts, returns
         )
@@ -169,7 +170,7 @@ class ProgramEnv:
         commits, rejected = (np.bincount(row[kind], minlength=batch) for kind in (admitted & ~answers, ~admitted))
         row, token, answers = row[admitted], token[admitted], answers[admitted]
         after = replace(state, store=store, verdicts=verdicts, needs=state.demand.needs)
-        values = store.values[row, store.latest.numpy()[row, token]].tolist()
+        values = store.held(row, token)
         after = _pointed(_encoded(after, row, token, values), row[answers], token[answers])
         differs = [] if state.reference is None else state.reference.differs(row, token, values)
         if self.config.frames > 1:
@@ -178,8 +179,7 @@ class ProgramEnv:
         if self.config.delay is not None:
             after = self._score_recall(state, after, action)
 
-        pending = state.status.numpy() == int(Status.PENDING)
-        busy = (state.provisional.numpy() | pending).any(1) | (commits > 0) | (after.answer.numpy() >= 0)
+        busy = ((state.store.latest >= 0) & ~state.arrived).any(1) | (commits > 0) | (after.answer.numpy() >= 0)
         stats = after.stats.after(commits, rejected, np.bincount(row[differs], minlength=batch), busy)
         ending = _ending(after, stats, action.stop)
         after = replace(after, stats=stats, ending=torch.from_numpy(ending))
@@ -273,7 +273,7 @@ class ProgramEnv:
         layout, root = before.layout, before.layout.root[:, None]
 
         def overdue(state: ProgramState) -> Tensor:
-            returns_at = state.store.column(state.store.records.returns_at).gather(1, root)[:, 0]
+            returns_at = torch.from_numpy(state.store.returns_at * (state.store.latest >= 0)).gather(1, root)[:, 0]
             return torch.where(returns_at > 0, state.store.clock - returns_at - layout.delay, -1)
 
         recalled = before.stats.recalled
@@ -292,9 +292,9 @@ def _encoded(state: ProgramState, row: Counts, token: Counts, values: Sequence[V
     """With the features of the values that these tokens have just been given."""
     if not values:
         return state
-    content = state.content.numpy().copy()
-    content[row, token] = encoding.encode_all(values)
-    return replace(state, content=torch.from_numpy(content))
+    code = state.code.copy()
+    code[row, token] = encoding.codes(values)
+    return replace(state, code=code)
 
 
 def _pointed(state: ProgramState, row: Counts, token: Counts) -> ProgramState:
@@ -302,9 +302,10 @@ def _pointed(state: ProgramState, row: Counts, token: Counts) -> ProgramState:
     if not len(row):
         return state
     answer, right = state.answer.numpy().copy(), state.answer_is_right.numpy().copy()
-    np.maximum.at(answer, row, state.store.latest.numpy()[row, token])
+    np.maximum.at(answer, row, state.store.latest[row, token])
     if state.reference is not None:
-        right[row] = list(map(same, state.store.values[row, answer[row]], state.reference.answer[row]))
+        pointed = map(getitem, state.store.values[row], answer[row].tolist())
+        right[row] = list(map(same, pointed, state.reference.answer[row]))
     return replace(state, answer=torch.from_numpy(answer), answer_is_right=torch.from_numpy(right))
 
 

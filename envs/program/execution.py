@@ -47,7 +47,7 @@ def execute(
     ending = Ending(int(state.ending))
     if ending is not Ending.ANSWERED:
         return Execution(None, f"{_ERRORS[ending]}, after {counts[2]:,} microsteps and {counts[0]:,} commits", *counts)
-    value = state.store.values[0, int(state.answer)]
+    value = state.store.values[0][int(state.answer)]
     if isinstance(value, Failure):
         line = program.nodes[int(state.layout.node[0, value.origin])].line
         return Execution(None, f"line {line}: {value.cause}", *counts)

@@ -4,6 +4,7 @@ A program grows from its result down. Each operand is built before its consumer 
 branch will run, and an arithmetic operation can be one that keeps the numbers small.
 """
 
+from collections.abc import Sequence
 from fractions import Fraction
 from random import Random
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from .language import (
     Program,
     Recursion,
     Symbol,
+    T,
     Value,
     evaluate,
     executed,
@@ -79,7 +81,7 @@ class _Pool(NamedTuple):
 
 class _Builder:
     def __init__(self, shape: Shape, random: Random, dead: int) -> None:
-        self.shape, self.random, self.dead = shape, random, dead
+        self.shape, self.dead, self.uniform, self.bits = shape, dead, random.random, random.getrandbits
         self.nodes: list[Node] = []
         self.values: list[Value] = []
         self.numbers, self.booleans = _Pool([], [], []), _Pool([], [], [])
@@ -92,26 +94,26 @@ class _Builder:
             left = trampoline(self.expression(NUMBER, live - 1, True))
             value = self.values[left]
             assert isinstance(value, Fraction)
-            root = self.add(Symbol.SUB, left, self.literal(value - self.random.randint(-SMALL, SMALL)))
+            root = self.add(Symbol.SUB, left, self.literal(value - self.between(-SMALL, SMALL)))
         else:
-            self.zero_division = 2 / (live + 1) if self.chance(0.2) else 0.0
+            self.zero_division = 2 / (live + 1) if self.uniform() < 0.2 else 0.0
             root = trampoline(
-                self.expression(BOOLEAN if self.chance(0.15 + self.shape.lazy / 2) else NUMBER, live, True)
+                self.expression(BOOLEAN if self.uniform() < 0.15 + self.shape.lazy / 2 else NUMBER, live, True)
             )
         while self.dead:
             self.unused_statement()
         self.add(Symbol.RESULT, root)
-        return Program(tuple(self.nodes))
+        return Program(tuple(self.nodes), self.values)
 
     def unused_statement(self) -> None:
-        if self.chance(0.4):
+        if self.uniform() < 0.4:
             # Operands of any type: without these, the head that judges types would never meet a misfit.
             self.dead -= 1
-            symbol = self.random.choice((*_ARITHMETIC, *_SIGNS, *_COMPARISONS, Symbol.NOT))
+            symbol = self.pick((*_ARITHMETIC, *_SIGNS, *_COMPARISONS, Symbol.NOT))
             operands = [self.leaf(self.any_type(), False) for _ in OPERATION_OF[symbol].inputs]
             self.append(Node(symbol, tuple(operands)), False)
         else:
-            trampoline(self.dead_expression(self.any_type(), self.random.randint(1, self.dead)))
+            trampoline(self.dead_expression(self.any_type(), self.between(1, self.dead)))
 
     def dead_expression(self, kind: Type, size: int) -> Recursion[int]:
         size = min(size, self.dead)
@@ -122,21 +124,21 @@ class _Builder:
         """A node of this type that needs `size` new operations."""
         if size == 0:
             return self.leaf(kind, live)
-        if self.chance(self.shape.lazy):
-            index: int = yield self.lazy(kind, size - 1, live)
-        elif self.chance(0.15):
+        if self.uniform() < self.shape.lazy:
+            index: int = yield from self.lazy(kind, size - 1, live)
+        elif self.uniform() < 0.15:
             operand = yield self.expression(kind, size - 1, live)
-            index = self.add(self.random.choice(_SIGNS) if kind is NUMBER else Symbol.NOT, operand)
+            index = self.add(self.pick(_SIGNS) if kind is NUMBER else Symbol.NOT, operand)
         else:
-            operand_kind = BOOLEAN if kind is BOOLEAN and self.chance(0.2) else NUMBER
+            operand_kind = BOOLEAN if kind is BOOLEAN and self.uniform() < 0.2 else NUMBER
             first = self.share(size - 1)
             rest = size - 1 - first
             left = (yield self.expression(operand_kind, first, live)) if first else self.leaf(operand_kind, live)
             right = (yield self.expression(operand_kind, rest, live)) if rest else self.leaf(operand_kind, live)
             if kind is BOOLEAN:
                 symbols = _COMPARISONS if operand_kind is NUMBER else (Symbol.EQ, Symbol.NE)
-                index = self.add(self.random.choice(symbols), left, right)
-            elif first == size - 1 and self.chance(self.zero_division):
+                index = self.add(self.pick(symbols), left, right)
+            elif first == size - 1 and self.uniform() < self.zero_division:
                 index = self.divide_by_zero(left)
             else:
                 index = self.arithmetic(left, right)
@@ -146,18 +148,18 @@ class _Builder:
 
     def lazy(self, kind: Type, size: int, live: bool) -> Recursion[int]:
         first = self.share(size)
-        if first == 0 and size and self.chance(0.9):
+        if first == 0 and size and self.uniform() < 0.9:
             first = 1
-        if self.zero_division and size >= 2 and self.chance(0.7):
+        if self.zero_division and size >= 2 and self.uniform() < 0.7:
             first = max(first, 2)
             condition = yield self.failing_condition(first, live)
         else:
             condition = yield self.expression(BOOLEAN, first, live)
         value = self.values[condition]
-        truth = value if isinstance(value, bool) else self.chance(0.5)
-        skipped = self.random.randint(0, self.branch_size) if live else 0
-        if kind is BOOLEAN and self.chance(0.7):
-            if first == size and self.chance(0.7):
+        truth = value if isinstance(value, bool) else self.uniform() < 0.5
+        skipped = self.between(0, self.branch_size) if live else 0
+        if kind is BOOLEAN and self.uniform() < 0.7:
+            if first == size and self.uniform() < 0.7:
                 second = yield self.dead_expression(kind, skipped)
                 return self.add(Symbol.OR if truth else Symbol.AND, condition, second)
             second = yield self.expression(kind, size - first, live)
@@ -169,15 +171,15 @@ class _Builder:
     def failing_condition(self, size: int, live: bool) -> Recursion[int]:
         """Left to chance, these are too rare to learn from, and an agent takes a failure for false."""
         failure = self.divide_by_zero((yield self.expression(NUMBER, size - 2, live)))
-        return self.add(self.random.choice(_COMPARISONS), failure, self.leaf(NUMBER, live))
+        return self.add(self.pick(_COMPARISONS), failure, self.leaf(NUMBER, live))
 
     def divide_by_zero(self, dividend: int) -> int:
-        return self.add(self.random.choice(_DIVISIONS), dividend, self.literal(Fraction(0)))
+        return self.add(self.pick(_DIVISIONS), dividend, self.literal(Fraction(0)))
 
     def arithmetic(self, left: int, right: int) -> int:
         operands = (self.values[left], self.values[right])
         while True:
-            symbol = self.random.choice(_ARITHMETIC)
+            symbol = self.pick(_ARITHMETIC)
             value = OPERATION_OF[symbol].apply(operands, -1)
             small = isinstance(value, Fraction) and max(abs(value.numerator), value.denominator) <= _LARGEST
             if small or value in operands:
@@ -186,17 +188,17 @@ class _Builder:
     def leaf(self, kind: Type, live: bool) -> int:
         # Executed code reads only what is executed anyway, so that the count stays exact.
         computed, dead, literals = self.numbers if kind is NUMBER else self.booleans
-        if computed and self.chance(self.shape.hub if live else self.shape.dead_hub):
+        if computed and self.uniform() < (self.shape.hub if live else self.shape.dead_hub):
             return computed[0]
-        earlier = computed if live or self.chance(0.5) else dead
-        if earlier and self.chance(self.shape.reuse):
-            return self.random.choice(earlier)
-        if literals and self.chance(self.shape.reuse):
-            return self.random.choice(literals)
+        earlier = computed if live or self.uniform() < 0.5 else dead
+        if earlier and self.uniform() < self.shape.reuse:
+            return self.pick(earlier)
+        if literals and self.uniform() < self.shape.reuse:
+            return self.pick(literals)
         if kind is BOOLEAN:
-            return self.literal(self.chance(0.5))
-        spread = self.random.choice((3, 20, 20, 10**3, 10**6, _LARGEST))
-        return self.literal(Fraction(self.random.randint(-spread, spread), self.random.choice((1, 1, 1, 2, 10, 100))))
+            return self.literal(self.uniform() < 0.5)
+        spread = self.pick((3, 20, 20, 10**3, 10**6, _LARGEST))
+        return self.literal(Fraction(self.between(-spread, spread), self.pick((1, 1, 1, 2, 10, 100))))
 
     def literal(self, value: Fraction | bool) -> int:
         (self.booleans if isinstance(value, bool) else self.numbers).literals.append(len(self.nodes))
@@ -216,17 +218,24 @@ class _Builder:
     def share(self, size: int) -> int:
         match self.shape.branching:
             case Branching.ONE_SIDE:
-                return self.random.choice((0, size))
+                return self.pick((0, size))
             case Branching.EVEN:
-                return (size + self.chance(0.5)) // 2
+                return (size + (self.uniform() < 0.5)) // 2
             case Branching.RANDOM:
-                return self.random.randint(0, size)
+                return self.between(0, size)
 
     def any_type(self) -> Type:
-        return BOOLEAN if self.chance(0.4) else NUMBER
+        return BOOLEAN if self.uniform() < 0.4 else NUMBER
 
-    def chance(self, probability: float) -> bool:
-        return self.random.random() < probability
+    def between(self, low: int, high: int) -> int:
+        return self.pick(range(low, high + 1))
+
+    def pick(self, options: Sequence[T]) -> T:
+        """Draws as `Random.choice` and `randint` do in Python 3.11 to 3.13, in under half of their time."""
+        count = len(options)
+        while (index := self.bits(count.bit_length())) >= count:
+            pass
+        return options[index]
 
 
 def twin(program: Program, random: Random) -> Program:

@@ -1,7 +1,7 @@
 """A program as a graph of nodes, and the reference interpreter that scores agents."""
 
-from collections.abc import Generator
-from dataclasses import dataclass
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import IntEnum, auto
 from fractions import Fraction
@@ -75,6 +75,8 @@ class Program:
     """A program's nodes, in topological order. The last is the `RESULT`, which reads the root."""
 
     nodes: tuple[Node, ...]
+    known: Sequence[Value] = field(default=(), repr=False, compare=False)
+    """The value of each node that the result may demand, where whoever built the program had to work them out."""
 
     @property
     def operations(self) -> int:
@@ -117,6 +119,7 @@ def evaluate(program: Program, flip: int | None = None) -> dict[int, Value]:
     The lazy node `flip` takes its other branch.
     """
     nodes, values = program.nodes, dict[int, Value]()
+    known = program.known if flip is None else ()
     demanded = [len(nodes) - 1]
     while demanded:
         index = demanded[-1]
@@ -130,9 +133,10 @@ def evaluate(program: Program, flip: int | None = None) -> dict[int, Value]:
                 demanded.append(read)
                 break
         else:
-            values[demanded.pop()] = (
-                OPERATION_OF[symbol].apply([values[read] for read in reads], index) if value is None else value
-            )
+            if value is not None or known:
+                values[demanded.pop()] = known[index] if value is None else value
+            else:
+                values[demanded.pop()] = OPERATION_OF[symbol].apply([values[read] for read in reads], index)
     return values
 
 

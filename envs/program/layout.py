@@ -166,4 +166,6 @@ class _Draws:
 
 
 def _unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), dtype=np.float32)
+    """In place."""
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int64
+from jaxtyping import Bool, Int64
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tensegra.rollout import Labels
-from tensegra.symbolic import Executor, Proposals, Status, Verdict
+from tensegra.symbolic import Executor, Proposals, Status, Store, Verdict
 
-from .encoding import Feature, decode_small
-from .language import BRANCHES, MAX_OPERANDS, OPERATION_OF, OPERATIONS, Symbol
+from .encoding import TABLE, Feature, decode_small
+from .language import BRANCHES, OPERATION_OF, OPERATIONS, Symbol
 from .layout import Layout
 
 if TYPE_CHECKING:
@@ -27,9 +28,12 @@ HINTS = ("demanded", "needs_first", "needs_second", "needs_third")
 
 _OPERATION = np.array([OPERATIONS.index(OPERATION_OF[s]) if s in OPERATION_OF else -1 for s in Symbol])
 _LAZY = np.array([symbol in BRANCHES for symbol in Symbol])
-# By symbol, then by the first operand: false, a failure (which is copied), true.
+# By symbol, then by the first operand: false, a failure (which is copied) or not there yet, true.
 _BRANCH = np.array([(false, 0, true) for false, true in (BRANCHES.get(symbol, (0, 0)) for symbol in Symbol)])
-_IS_FIRST = np.arange(MAX_OPERANDS)[:, None, None] == 0
+_BITS = np.array([1, 2, 4], dtype=np.uint8)[:, None, None]
+_READS = np.where(_LAZY[:, None], 1 | 1 << _BRANCH, 7).astype(np.uint8)
+"""Likewise, a bit for each operand that is read."""
+_TRUTH = TABLE[:, Feature.TRUTH].astype(np.int8)
 
 
 class Demand:
@@ -39,28 +43,32 @@ class Demand:
         self,
         symbols: Int64[Tensor, "batch token"],
         layout: Layout,
-        status: Int64[Tensor, "batch token"],
-        provisional: Bool[Tensor, "batch token"],
-        content: Float[Tensor, "batch token content"],
+        store: Store,
+        arrived: NDArray[np.bool_],
+        code: NDArray[np.int16],
         needed: Bool[Tensor, "batch token operand"],
     ) -> None:
         symbol, (exists, targets) = symbols.numpy(), layout.wiring
-        self._arrived, lazy = (status.numpy() == int(Status.AVAILABLE)) & ~provisional.numpy(), _LAZY.take(symbol)
-        choosing, branch = np.flatnonzero(lazy), np.zeros(symbol.shape, dtype=np.int64)
-        condition = targets[0].take(choosing)
-        truth = content.numpy().reshape(symbol.size, -1)[condition, Feature.TRUTH].astype(np.int64)
-        branch.put(choosing, taken := _BRANCH[symbol.take(choosing), truth + 1] * self._arrived.take(condition))
-        read = ~lazy | _IS_FIRST
-        read.put(taken * symbol.size + choosing, True)
-        self._read, self._targets = read & exists, targets
+        self._symbol, self._store, self._arrived, self._targets = symbol, store, arrived, targets
+        self._case = 3 * symbol + (_TRUTH.take((code * arrived).take(targets[0])) + 1)
+        self._read = exists & (_READS.take(self._case) & _BITS > 0)
         demanded = symbol == int(Symbol.RESULT)
         demanded.put(targets.take(np.flatnonzero(needed.numpy().transpose(2, 0, 1))), True)
-
-        self.status = status
-        self.lazy = torch.from_numpy(lazy)
-        self.branch: Int64[Tensor, "batch token"] = torch.from_numpy(branch)
         self.demanded = torch.from_numpy(demanded)
         self.needs: Bool[Tensor, "batch token operand"] = torch.from_numpy((self._read & demanded).transpose(1, 2, 0))
+
+    @cached_property
+    def status(self) -> Int64[Tensor, "batch token"]:
+        return self._store.status()
+
+    @cached_property
+    def lazy(self) -> Bool[Tensor, "batch token"]:
+        return torch.from_numpy(_LAZY.take(self._symbol))
+
+    @cached_property
+    def branch(self) -> Int64[Tensor, "batch token"]:
+        """The operand that a lazy token copies. It is 0 until the condition has arrived."""
+        return torch.from_numpy(_BRANCH.take(self._case))
 
     @cached_property
     def decided(self) -> Bool[Tensor, "batch token"]:

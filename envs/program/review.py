@@ -155,38 +155,32 @@ def _wrong_commits(state: ProgramState, row: int) -> dict[int, int]:
     """
     if state.reference is None:
         return {}
-    store, size, answer = state.store, int(state.store.size[row]), int(state.answer[row])
-    slot, reads, made, operation = (
-        column[row, :size].tolist()
-        for column in (store.records.slot, store.records.reads, store.records.committed_at, store.records.operation)
-    )
+    records, answer = state.store.records(row), int(state.answer[row])
     right, first = state.reference.values[row], state.layout.operands[row, :, 0].tolist()
     wrong: dict[int, list[int]] = {}
-    for record, token in enumerate(slot):
-        if operation[record] >= 0 and right[token] is not None and not same(store.values[row, record], right[token]):
-            wrong.setdefault(token, []).append(record)
+    for record, entry in enumerate(records):
+        if entry.operation >= 0 and right[entry.slot] is not None and not same(entry.value, right[entry.slot]):
+            wrong.setdefault(entry.slot, []).append(record)
 
     reached: set[int] = set()
-    pending = [answer] if answer >= 0 else [record for record in store.latest[row].tolist() if record >= 0]
+    pending = [answer] if answer >= 0 else [record for record in state.store.latest[row].tolist() if record >= 0]
     while pending:
-        record = pending.pop()
-        if record not in reached and record in wrong.get(slot[record], ()):
+        entry = records[record := pending.pop()]
+        if record not in reached and record in wrong.get(entry.slot, ()):
             reached.add(record)
-            pending += [read for read in reads[record] if read >= 0]
+            pending += [read for read in entry.reads if read >= 0]
             # A conditional's record does not say that it read its condition.
-            pending += [earlier for earlier in wrong.get(first[slot[record]], ()) if earlier < record]
+            pending += [earlier for earlier in wrong.get(first[entry.slot], ()) if earlier < record]
     # An answer that is wrong only by its place, on a token that the result does not need, is to blame as well.
-    if answer >= 0 and not reached and not same(store.values[row, answer], state.reference.answer[row]):
+    if answer >= 0 and not reached and not same(records[answer].value, state.reference.answer[row]):
         reached.add(answer)
-    return {slot[record]: made[record] for record in sorted(reached, reverse=True)}
+    return {records[record].slot: records[record].committed_at for record in sorted(reached, reverse=True)}
 
 
 def wrong_values(state: ProgramState) -> Bool[Tensor, " batch"]:
     """Whether some needed node's latest computed value is wrong. A literal that is still provisional is no error."""
     store, wrong = state.store, torch.zeros(len(state.answer), dtype=torch.bool)
     if state.reference is not None:
-        computed = (store.latest >= 0) & (store.column(store.records.operation) >= 0) & (state.stats.wrong > 0)[:, None]
-        row, token = computed.numpy().nonzero()
-        held = store.values[row, store.latest.numpy()[row, token]]
-        wrong[row[state.reference.differs(row, token, held)]] = True
+        row, token = ((store.operation >= 0) & (state.stats.wrong.numpy() > 0)[:, None]).nonzero()
+        wrong[row[state.reference.differs(row, token, store.held(row, token))]] = True
     return wrong

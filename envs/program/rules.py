@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 from tensegra.problems.moves import OWN, TIMINGS, Moves
 from tensegra.rollout import Labels
 from tensegra.rollout.rules import Situation
-from tensegra.symbolic import Status
 from tensegra.symbolic.annotations import functions_of
 from tensegra.symbolic.graph_store import Sort, Truth
 
-from .encoding import Feature
+from .encoding import TABLE, Feature
 from .language import ANSWER, BRANCHES, MAX_OPERANDS, OPERATION_OF, OPERATIONS, Symbol
 from .layout import RELATIONS
 from .state import ProgramState
@@ -52,6 +51,20 @@ def _syntax() -> _Syntax:
     )
 
 
+def _kinds() -> NDArray[np.int8]:
+    """The `Sort` and the `Truth` that each encoding shows."""
+    sign, truth = TABLE[:, Feature.SIGN], TABLE[:, Feature.TRUTH]
+    is_number, is_boolean = TABLE[:, Feature.IS_NUMBER] > 0, TABLE[:, Feature.IS_BOOLEAN] > 0
+    sort = np.select([is_number, is_boolean], [Sort.NUMBER, Sort.BOOLEAN], Sort.OTHER)
+    truth = np.select(
+        [sort == Sort.OTHER, sign < 0, sign + truth > 0], [Truth.FAILURE, Truth.NEGATIVE, Truth.TRUE], Truth.FALSE
+    )
+    return np.asarray(np.stack([sort, truth], 1) * TABLE.any(1, keepdims=True), dtype=np.int8)
+
+
+_KINDS = _kinds()
+
+
 class ProgramRules:
     """The moves of the program environment. Each commits once, as soon as its operands have arrived."""
 
@@ -72,15 +85,8 @@ class ProgramRules:
 
     def situation(self, state: ProgramState) -> Situation:
         """The tokens that match an entity's key, the graph's edges between them, and the values that have arrived."""
-        content, symbol = state.content.numpy(), state.tokens.symbol.numpy()
-        is_number, is_boolean = content[..., Feature.IS_NUMBER] > 0, content[..., Feature.IS_BOOLEAN] > 0
-        sign, truth = content[..., Feature.SIGN], content[..., Feature.TRUTH]
-        sort = np.select([is_number, is_boolean], [Sort.NUMBER, Sort.BOOLEAN], Sort.OTHER)
-        truth = np.select(
-            [sort == Sort.OTHER, sign < 0, sign + truth > 0], [Truth.FAILURE, Truth.NEGATIVE, Truth.TRUE], Truth.FALSE
-        )
-        kind = (np.stack([sort, truth], 2) * _arrived(state)[..., None]).astype(np.int8)
-        symbol = np.where(state.layout.node.numpy() < 0, -1, symbol)
+        kind = _KINDS.take(state.code * state.arrived, 0)
+        symbol = np.where(state.layout.node.numpy() < 0, -1, state.tokens.symbol.numpy())
         return Situation(symbol, kind, state.layout.operands.numpy(), np.zeros((*symbol.shape, 0), dtype=bool))
 
     def follow(self, state: ProgramState, move: NDArray[np.int64], due: NDArray[np.bool_]) -> Labels:
@@ -90,17 +96,12 @@ class ProgramRules:
         own = np.broadcast_to(np.arange(tokens)[:, None], (batch, tokens, 1))
         around = np.concatenate([state.layout.operands.numpy(), own, 0 * own - 1], 2)
         operands = np.take_along_axis(around, columns, 2)
-        there = _arrived(state)[np.arange(batch)[:, None, None], operands] & (operands >= 0)
-        computed = (store.latest.numpy() >= 0) & (store.column(store.records.operation).numpy() >= 0)
+        there = state.arrived[np.arange(batch)[:, None, None], operands] & (operands >= 0)
         answers = operation == OPERATIONS.index(ANSWER)
-        ready = due & (operation >= 0) & (there | (columns > MAX_OPERANDS)).all(2) & ~computed
+        ready = due & (operation >= 0) & (there | (columns > MAX_OPERANDS)).all(2) & (store.operation < 0)
         ready &= ~(answers & state.withheld.numpy()[:, None])
         stop = (ready & answers).any(1) | (state.answer.numpy() >= 0)
         return Labels(*map(torch.from_numpy, (operation, operands, ready, np.where(ready, 1, -1), stop)))
-
-
-def _arrived(state: ProgramState) -> NDArray[np.bool_]:
-    return np.asarray((state.status.numpy() == int(Status.AVAILABLE)) & ~state.provisional.numpy())
 
 
 rules = cache(ProgramRules)

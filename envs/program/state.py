@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 from tensegra.batches import batched
 from tensegra.symbolic import Store
 
+from .encoding import TABLE
 from .language import Program, Value, evaluate, executed, same
 from .layout import Layout, Tokens
 from .oracle import Demand
@@ -53,17 +55,15 @@ class Reference:
     @classmethod
     def of(cls, programs: Sequence[Program], layout: Layout) -> "Reference":
         """Evaluate each program, and put the values in token order."""
-        values, answer, fewest = np.empty(layout.node.shape, dtype=object), np.empty(len(programs), dtype=object), []
-        for row, (program, nodes) in enumerate(zip(programs, layout.node.tolist(), strict=True)):
-            demanded = evaluate(program)
-            values[row] = np.fromiter(map(demanded.get, nodes), dtype=object, count=len(nodes))
-            answer[row] = demanded[len(program.nodes) - 1]
-            fewest.append(executed(program, demanded))
-        return cls(values, answer, torch.tensor(fewest))
+        demanded = [evaluate(program) for program in programs]
+        by_token = chain.from_iterable(map(map, (values.get for values in demanded), layout.node.tolist()))
+        values = np.fromiter(by_token, object, layout.node.numel()).reshape(layout.node.shape)
+        answer = values[np.arange(len(programs)), layout.root.numpy()]
+        return cls(values, answer, torch.tensor(list(map(executed, programs, demanded))))
 
     def differs(self, row: Counts, token: Counts, values: Iterable[Value]) -> list[bool]:
         """For each of these tokens, whether the result needs it and its value is wrong."""
-        pairs = zip(values, self.values[row, token], strict=True)
+        pairs = zip(values, self.values[row, token].tolist(), strict=True)
         return [right is not None and not same(given, right) for given, right in pairs]
 
 
@@ -96,8 +96,8 @@ class ProgramState:
     reference: Reference | None
     store: Store
     """One slot a token."""
-    content: Float[Tensor, "batch token content"]
-    """The features of each slot's latest value, pending or not."""
+    code: NDArray[np.int16]
+    """`[batch, token]`: the row of `encoding.TABLE` for each slot's latest value, pending or not."""
     provisional: Bool[Tensor, "batch token"]
     withheld: Bool[Tensor, " batch"]
     """The delay has not yet passed, so it is too early to answer."""
@@ -116,10 +116,16 @@ class ProgramState:
         return torch.from_numpy(self.answer_is_right.numpy() & (self.ending.numpy() == int(Ending.ANSWERED)))
 
     @cached_property
-    def status(self) -> Int64[Tensor, "batch token"]:
-        return self.store.status()
+    def content(self) -> Float[Tensor, "batch token content"]:
+        """The features that `code` stands for."""
+        return torch.from_numpy(TABLE.take(self.code, 0))
+
+    @cached_property
+    def arrived(self) -> NDArray[np.bool_]:
+        """`[batch, token]`: the value has returned, and is not provisional."""
+        return self.store.available() & ~self.provisional.numpy()
 
     @cached_property
     def demand(self) -> Demand:
         """The oracle's demand in this state, from which both its labels and the next state follow."""
-        return Demand(self.tokens.symbol, self.layout, self.status, self.provisional, self.content, self.needs)
+        return Demand(self.tokens.symbol, self.layout, self.store, self.arrived, self.code, self.needs)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor
@@ -9,7 +10,7 @@ from torch import Tensor
 from tensegra.rollout import FALSE_TRUE, Variable
 from tensegra.symbolic import Status
 
-from .encoding import Feature
+from .encoding import FALSE, Feature
 from .language import Symbol
 from .state import ProgramState
 
@@ -37,10 +38,9 @@ def _truth(state: ProgramState) -> ByToken:
 
 
 def _assign_truth(state: ProgramState, values: ByToken) -> ProgramState:
-    """The oracle branches on `content`, and the return shows it. The store keeps the exact value, for operations."""
-    content = state.content.clone()
-    content[..., Feature.TRUTH] = content[..., Feature.TRUTH].where(values.isnan(), 2 * values.float() - 1)
-    return replace(state, content=content)
+    """The oracle branches on `code`, and the return shows it. The store keeps the exact value, for operations."""
+    code = np.where(values.isnan().numpy(), state.code, FALSE + (values > 0).numpy())
+    return replace(state, code=code.astype(state.code.dtype))
 
 
 def _condition(state: ProgramState) -> ByToken:

@@ -58,42 +58,43 @@ class Signatures:
     def __init__(self, operations: Sequence[Operation], types: Sequence[Type]) -> None:
         self.arity = max(1, *(len(operation.inputs) for operation in operations))
         self.failure = types.index(FAILURE)
-        self.takes = np.zeros((len(operations), self.arity), dtype=bool)
+        self.takes = np.zeros((self.arity, len(operations)), dtype=bool)
         self.generic = self.takes.copy()
         self.expected = np.full(self.takes.shape, -1)
-        for row, operation in enumerate(operations):
+        for index, operation in enumerate(operations):
             for position, kind in enumerate(operation.inputs):
-                self.takes[row, position] = True
-                self.generic[row, position] = kind == GENERIC
-                self.expected[row, position] = -1 if kind == GENERIC else types.index(kind)
+                self.takes[position, index] = True
+                self.generic[position, index] = kind == GENERIC
+                self.expected[position, index] = -1 if kind == GENERIC else types.index(kind)
 
     def judge(
         self, store: Store, proposals: Proposals, episode: Indices, slot: Indices
-    ) -> tuple[Indices, Indices, Indices]:
-        """For each chosen proposal: its verdict, the records that it reads, and the checks that were run."""
-        operation, operands = proposals.operation.numpy()[episode, slot], proposals.operands.numpy()[episode, slot]
-        records, latest, returns_at = store.records, store.latest.numpy(), store.records.returns_at.numpy()
-        unknown = (operation < 0) | (operation >= len(self.takes))
-        operation, given, row = operation * ~unknown, operands >= 0, episode[:, None]
-        inside = given & (operands < latest.shape[1])
-        reads = np.where(inside, latest[row, operands * inside], -1)
-        at, clock = (row, np.maximum(reads, 0)), store.clock.numpy()[row]
+    ) -> tuple[Indices, Indices, Indices, Indices]:
+        """For each chosen proposal: its verdict, the records that it reads, the checks run, and its generic type."""
+        slots = store.latest.shape[1]
+        operation, clock = proposals.operation.numpy()[episode, slot], store.clock.numpy()[episode]
+        unknown = (operation < 0) | (operation >= self.takes.shape[1])
+        # What follows is `[operand, proposal]`: NumPy is slow along a short last axis.
+        operands = np.ascontiguousarray(proposals.operands.numpy()[episode, slot].T)
+        operation, given = operation * ~unknown, operands >= 0
+        inside = given & (operands < slots)
+        at = episode * slots + operands * inside
+        reads, kind = np.where(inside, store.latest.take(at), -1), store.type.take(at)
 
-        kind = records.type.numpy()[at]
-        typed, generic = given & (kind != self.failure), self.generic[operation]
-        shared = np.where(typed & generic, kind, -1).max(1, keepdims=True)
-        stated = -1 if proposals.versions is None else proposals.versions.numpy()[episode, slot]
-        versioned, held = given & (stated >= 0), latest[row, slot[:, None]]
+        typed, generic = given & (kind != self.failure), self.generic.take(operation, 1)
+        shared = np.where(typed & generic, kind, -1).max(0)
+        stated = -1 if proposals.versions is None else proposals.versions.numpy()[episode, slot].T
+        versioned, own = given & (stated >= 0), episode * slots + slot
         faults = {
-            Verdict.UNKNOWN_OPERATION: unknown[:, None],
-            Verdict.WRONG_ARITY: given != self.takes[operation],
+            Verdict.UNKNOWN_OPERATION: unknown[None],
+            Verdict.WRONG_ARITY: given != self.takes.take(operation, 1),
             Verdict.MISSING_OPERAND: given & (reads < 0),
-            Verdict.PENDING_OPERAND: given & (returns_at[at] > clock),
-            Verdict.STALE_VERSION: versioned & (records.version.numpy()[at] != stated),
-            Verdict.TYPE_MISMATCH: typed & (kind != np.where(generic, shared, self.expected[operation])),
-            Verdict.SLOT_PENDING: (held >= 0) & (returns_at[row, held] > clock),
+            Verdict.PENDING_OPERAND: given & (store.returns_at.take(at) > clock),
+            Verdict.STALE_VERSION: versioned & (store.version.take(at) != stated),
+            Verdict.TYPE_MISMATCH: typed & (kind != np.where(generic, shared, self.expected.take(operation, 1))),
+            Verdict.SLOT_PENDING: ((store.latest.take(own) >= 0) & (store.returns_at.take(own) > clock))[None],
         }
         verdict = np.full(len(slot), int(Verdict.ADMITTED))
         for fault, found in reversed(faults.items()):  # The first fault is written last.
-            verdict[found.nonzero()[0]] = int(fault)
-        return verdict, reads, np.where(versioned.any(1), _ALWAYS | int(Check.VERSIONS), _ALWAYS)
+            verdict[found.nonzero()[1]] = int(fault)
+        return verdict, reads.T, np.where(versioned.any(0), _ALWAYS | int(Check.VERSIONS), _ALWAYS), shared

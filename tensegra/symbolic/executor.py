@@ -63,12 +63,12 @@ class Executor:
                 raise InputError(f"{count} {what} are named {name!r}")
         self._signatures = Signatures(self.operations, self.types)
         self._latency = np.array([operation.latency for operation in operations])
-        self._outputs = [None if each.output == GENERIC else self.types.index(each.output) for each in operations]
+        self._outputs = np.array([-1 if o.output == GENERIC else self.types.index(o.output) for o in operations])
         self.arity = self._signatures.arity
 
     def new_store(self, batch: int, slots: int) -> Store:
         """An empty store for `batch` independent episodes."""
-        return empty_store(batch, slots, self.arity)
+        return empty_store(batch, slots)
 
     def define(self, store: Store, values: Mapping[tuple[int, int], Any], kind: Type | None = None) -> Store:
         """A store in which each `(episode, slot)` of `values` holds its value, available at once.
@@ -87,16 +87,15 @@ class Executor:
             return store
         classes = list(map(type, values))
         kinds = {python: self._infer(value, kind) for python, value in dict(zip(classes, values, strict=True)).items()}
-        now = store.clock.numpy()[episode]
-        new = {"slot": slot, "type": [kinds[python] for python in classes], "operation": -1, "reads": -1}
-        new |= {"checks": int(Check.TYPES), "committed_at": now, "returns_at": now}
-        return append(store, episode, new, values)
+        types, none = np.array([kinds[python] for python in classes]), np.full((len(values), self.arity), -1)
+        checks = np.full_like(types, Check.TYPES)
+        return append(store, episode, slot, values, kind=types, operation=none[:, 0], reads=none, checks=checks)
 
     def check(self, store: Store, proposals: Proposals) -> Int64[Tensor, "batch candidate"]:
         """The `Verdict` on each proposal under the commit mask. Nothing is executed."""
         episode, slot = self._chosen(store, proposals)
         verdicts = np.zeros(store.latest.shape, dtype=np.int64)
-        verdicts[episode, slot], _, _ = self._signatures.judge(store, proposals, episode, slot)
+        verdicts[episode, slot], *_ = self._signatures.judge(store, proposals, episode, slot)
         return torch.from_numpy(verdicts)
 
     def dry_run(self, store: Store, proposals: Proposals) -> dict[tuple[int, int], Preview]:
@@ -105,7 +104,7 @@ class Executor:
         previews = {}
         for episode, slot in proposals.commit.nonzero().tolist():
             verdict = Verdict(int(verdicts[episode, slot]))
-            value = after.values[episode, int(after.latest[episode, slot])] if verdict is Verdict.ADMITTED else None
+            value = after.values[episode][after.latest[episode, slot]] if verdict is Verdict.ADMITTED else None
             previews[episode, slot] = Preview(verdict, value)
         return previews
 
@@ -120,40 +119,38 @@ class Executor:
         episode, slot = self._chosen(store, proposals)
         verdicts = np.zeros(store.latest.shape, dtype=np.int64)
         if len(episode):
-            verdict, reads, checks = self._signatures.judge(store, proposals, episode, slot)
+            verdict, reads, checks, generic = self._signatures.judge(store, proposals, episode, slot)
             verdicts[episode, slot] = verdict
             admitted = verdict == int(Verdict.ADMITTED)
-            episode, slot, reads, checks = episode[admitted], slot[admitted], reads[admitted], checks[admitted]
+            episode, slot, reads, checks, generic = (x[admitted] for x in (episode, slot, reads, checks, generic))
         if len(episode):
-            operation, now = proposals.operation.numpy()[episode, slot], store.clock.numpy()[episode]
-            values, kinds = self._execute(store, episode, slot, operation, reads)
+            operation = proposals.operation.numpy()[episode, slot]
+            values, kind = self._execute(store, episode, slot, operation, reads), self._outputs[operation]
+            kind = np.where(kind < 0, generic, kind)
+            kind[[at for at, value in enumerate(values) if isinstance(value, Failure)]] = self._signatures.failure
             wait = self._latency[operation] if latency is None else np.maximum(latency.numpy()[episode, slot], 1)
-            new = {"slot": slot, "type": kinds, "operation": operation, "reads": reads, "checks": checks}
-            store = append(store, episode, new | {"committed_at": now, "returns_at": now + wait}, values)
+            new = {"kind": kind, "operation": operation, "reads": reads, "checks": checks, "latency": wait}
+            store = append(store, episode, slot, values, **new)
         return replace(store, clock=store.clock + 1), torch.from_numpy(verdicts)
 
     def log(self, store: Store, episode: int = 0) -> list[Event]:
         """The event log of one episode, oldest first."""
-        size, clock = int(store.size[episode]), int(store.clock[episode])
-        column = {name: values[episode, :size].tolist() for name, values in vars(store.records).items()}
-        events = []
-        for record in range(size):
-            operation, returned = column["operation"][record], column["returns_at"][record] <= clock
-            events.append(
-                Event(
-                    record=record,
-                    slot=column["slot"][record],
-                    version=column["version"][record],
-                    operation=self.operations[operation].name if operation >= 0 else None,
-                    reads=tuple(read for read in column["reads"][record] if read >= 0),
-                    checks=Check(column["checks"][record]),
-                    committed_at=column["committed_at"][record],
-                    returns_at=column["returns_at"][record],
-                    type=self.types[column["type"][record]] if returned else None,
-                    value=store.values[episode, record] if returned else None,
-                )
+        clock = int(store.clock[episode])
+        return [
+            Event(
+                record=record,
+                slot=entry.slot,
+                version=entry.version,
+                operation=self.operations[entry.operation].name if entry.operation >= 0 else None,
+                reads=tuple(read for read in entry.reads if read >= 0),
+                checks=Check(entry.checks),
+                committed_at=entry.committed_at,
+                returns_at=entry.returns_at,
+                type=self.types[entry.type] if entry.returns_at <= clock else None,
+                value=entry.value if entry.returns_at <= clock else None,
             )
-        return events
+            for record, entry in enumerate(store.records(episode))
+        ]
 
     def _chosen(self, store: Store, proposals: Proposals) -> tuple[Indices, Indices]:
         expected = (*store.latest.shape, self.arity)
@@ -161,20 +158,12 @@ class Executor:
             raise InputError(f"operands: expected shape {expected}, got {tuple(proposals.operands.shape)}")
         return np.divmod(np.flatnonzero(proposals.commit.numpy()), expected[1])
 
-    def _execute(
-        self, store: Store, episode: Indices, slot: Indices, operation: Indices, reads: Indices
-    ) -> tuple[list[Any], list[int]]:
-        """Each result, and its type."""
-        at = episode[:, None], reads
-        columns = (slot, operation, store.values[at], store.records.type.numpy()[at])
-        values, kinds = [], []
-        for target, index, operands, types in zip(*(column.tolist() for column in columns), strict=True):
-            chosen, kind = self.operations[index], self._outputs[index]
-            values.append(value := chosen.apply(operands[: len(chosen.inputs)], target))
-            if isinstance(value, Failure):
-                kind = self._signatures.failure
-            kinds.append(types[chosen.inputs.index(GENERIC)] if kind is None else kind)
-        return values, kinds
+    def _execute(self, store: Store, episode: Indices, slot: Indices, operation: Indices, reads: Indices) -> list[Any]:
+        results, columns = [], (store.values[episode], slot, operation, reads)
+        for values, target, index, records in zip(*(column.tolist() for column in columns), strict=True):
+            operands = [values[record] for record in records if record >= 0]
+            results.append(self.operations[index].apply(operands, target))
+        return results
 
     def _infer(self, value: Any, kind: Type | None) -> int:
         fits = [i for i, known in enumerate(self.types) if isinstance(value, known.python) and kind in (None, known)]

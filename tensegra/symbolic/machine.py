@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.nn.functional import pad
 
 from tensegra.symbolic.admissibility import Proposals, Verdict
 from tensegra.symbolic.arithmetic import ARITHMETIC
@@ -61,7 +60,7 @@ class Machine:
     def _slot(self, name: str) -> int:
         slot = self._slots.setdefault(name, len(self._slots))
         if slot == self._store.latest.shape[1]:
-            self._store = replace(self._store, latest=pad(self._store.latest, (0, slot), value=-1))
+            self._store = self._store.widened(slot)
         return slot
 
     def _propose(self, name: str, operation: str, operands: Sequence[str], versions: Mapping[str, int]) -> Proposals:

@@ -1,14 +1,14 @@
 """The append-only store: records with stable identities, and slots that name the latest record of each.
 
-A store is made of tensors, and worked on through their NumPy views: at these sizes, torch takes five times as long to
-index.
+A commit copies a few small tables of slots, and the records of only those episodes that gain some. The tables are NumPy
+arrays: at these sizes, torch takes five times as long to index.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from enum import IntEnum
-from functools import cached_property
-from typing import Any
+from operator import getitem
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,8 @@ from torch import Tensor
 from tensegra.batches import batched
 
 Indices = NDArray[np.int64]
+_TABLES = ("latest", "version", "type", "operation", "returns_at")
+_NEVER = np.iinfo(np.int64).max
 
 
 class Status(IntEnum):
@@ -29,92 +31,105 @@ class Status(IntEnum):
     AVAILABLE = 2
 
 
-@batched
-class Records:
-    """Columns of bookkeeping, each `[batch, record]`."""
+class Entry(NamedTuple):
+    """A record as the store has it, pending or not. `Executor.log` shows it as an `Event`."""
 
-    slot: Tensor
-    version: Tensor
+    value: Any
+    slot: int
+    version: int
     """Counts the records of the slot, from 1."""
-    type: Tensor
-    operation: Tensor
+    type: int
+    operation: int
     """-1 for a value that was defined rather than computed."""
-    reads: Tensor
-    """The identity of each operand's record, along a last axis; -1 past the operation's arity."""
-    checks: Tensor
-    committed_at: Tensor
-    returns_at: Tensor
+    checks: int
+    committed_at: int
+    returns_at: int
+    reads: list[int]
+    """The identity of each operand's record; -1 past the operation's arity."""
 
 
 @batched
 class Store:
     """An immutable snapshot. A record's identity is its index, and no later snapshot changes that record."""
 
-    records: Records
     values: NDArray[np.object_]
-    size: Int64[Tensor, " batch"]
-    latest: Int64[Tensor, "batch slot"]
-    """The record that each slot names; -1 while it is empty."""
+    """For each episode, a tuple of its records' values."""
+    history: NDArray[np.object_]
+    """For each episode, the rest of its records as bytes, which the garbage collector need not visit. See `records`."""
+    latest: NDArray[np.int32]
+    """`[batch, slot]`: the record that each slot names; -1 while it is empty. The next four are that record's."""
+    version: NDArray[np.int32]
+    type: NDArray[np.int32]
+    operation: NDArray[np.int32]
+    returns_at: Indices
     clock: Int64[Tensor, " batch"]
 
-    def column(self, column: Tensor) -> Int64[Tensor, "batch slot"]:
-        """One column of `records`, for the latest record of each slot; 0 where the slot is empty."""
-        return torch.from_numpy(column.numpy().take(self._places) * (self.latest.numpy() >= 0))
+    def available(self) -> NDArray[np.bool_]:
+        """`[batch, slot]`: it holds a value that has returned."""
+        return self.returns_at <= self.clock.numpy()[:, None]
 
     def status(self) -> Int64[Tensor, "batch slot"]:
         """The `Status` of each slot."""
-        returned = self.records.returns_at.numpy().take(self._places) <= self.clock.numpy()[:, None]
-        return torch.from_numpy((self.latest.numpy() >= 0) * (returned + int(Status.PENDING)))
-
-    @cached_property
-    def _places(self) -> Indices:
-        """Of each slot's latest record, in a flattened column. That of an empty slot is of no use."""
-        places: Indices = self.latest.numpy() + np.arange(0, self.values.size, self.values.shape[1])[:, None]
-        return places
+        return torch.from_numpy(np.add(self.latest >= 0, self.available(), dtype=np.int64))
 
     def value(self, episode: int, slot: int) -> Any:
         """The slot's value; None while it is empty or pending."""
-        record = int(self.latest[episode, slot])
-        if record < 0 or self.records.returns_at[episode, record] > self.clock[episode]:
+        if self.returns_at[episode, slot] > self.clock.numpy()[episode]:
             return None
-        return self.values[episode, record]
+        return self.values[episode][self.latest[episode, slot]]
+
+    def held(self, episode: Indices, slot: Indices) -> list[Any]:
+        """The latest value of each of these slots, even if it is pending. None of them may be empty."""
+        return list(map(getitem, self.values[episode].tolist(), self.latest[episode, slot].tolist()))
+
+    def records(self, episode: int) -> list[Entry]:
+        """One episode's records, oldest first."""
+        values = self.values[episode]
+        rows = np.frombuffer(self.history[episode], np.int64).reshape(len(values), -1).tolist() if values else []
+        return [Entry._make((value, *row[:7], row[7:])) for value, row in zip(values, rows, strict=True)]
+
+    def widened(self, slots: int) -> "Store":
+        """With so many more empty slots."""
+        more = empty_store(len(self.values), slots)
+        return replace(self, **{name: np.hstack([getattr(self, name), getattr(more, name)]) for name in _TABLES})
 
 
-def empty_store(batch: int, slots: int, arity: int) -> Store:
-    """A store with room for one record a slot. It grows as needed."""
-    capacity = max(slots, 1)
-    columns = {field.name: torch.zeros(batch, capacity, dtype=torch.long) for field in fields(Records)}
-    columns["reads"] = torch.zeros(batch, capacity, arity, dtype=torch.long)
-    counter = torch.zeros(batch, dtype=torch.long)
-    values = np.empty((batch, capacity), dtype=object)
-    return Store(Records(**columns), values, counter, torch.full((batch, slots), -1), counter)
+def empty_store(batch: int, slots: int) -> Store:
+    """A store whose slots are all empty."""
+    values, zeros = np.fromiter([()] * batch, object), np.zeros((batch, slots), dtype=np.int32)
+    never, clock = np.full(zeros.shape, _NEVER), torch.zeros(batch, dtype=torch.long)
+    return Store(values, np.full(batch, b"", object), zeros - 1, zeros, zeros, zeros - 1, never, clock)
 
 
-def append(store: Store, episode: Indices, new: Mapping[str, Any], values: Sequence[Any]) -> Store:
-    """A new snapshot with these records added. `episode` is sorted, and names no slot twice.
+def append(
+    store: Store,
+    episode: Indices,
+    slot: Indices,
+    values: Sequence[Any],
+    *,
+    kind: Indices,
+    operation: Indices,
+    reads: Indices,
+    checks: Indices,
+    latency: Indices | int = 0,
+) -> Store:
+    """A new snapshot with these records added. `episode` is sorted, and names no slot twice."""
+    now, place = store.clock.numpy()[episode], episode * store.latest.shape[1] + slot
+    version, returns_at = store.version.take(place) + 1, now + latency
+    added = np.empty((len(slot), 7 + reads.shape[1]), dtype=np.int64)
+    added.T[:7], added[:, 7:] = (slot, version, kind, operation, checks, now, returns_at), reads
+    new, packed, size = tuple(values), added.tobytes(), added[0].nbytes
 
-    `new` has every column of `Records` but the version, as an array or as one number for all.
-    """
-    size, latest = store.size.numpy(), store.latest.numpy().copy()
-    count = np.bincount(episode, minlength=len(size))
-    at = episode, np.arange(len(episode)) + (size - count.cumsum() + count)[episode]
-    size = size + count
-    while size.max() > store.values.shape[1]:
-        store = _doubled(store)
-    last = latest[episode, new["slot"]]
-    version = store.records.version.numpy()[episode, last] * (last >= 0) + 1
-    columns = {}
-    for name, added in {**new, "version": version}.items():
-        column = getattr(store.records, name).numpy().copy()
-        column[at] = added
-        columns[name] = torch.from_numpy(column)
-    objects = store.values.copy()
-    objects[at] = np.fromiter(values, dtype=object, count=len(values))
-    latest[episode, new["slot"]] = at[1]
-    return Store(Records(**columns), objects, torch.from_numpy(size), torch.from_numpy(latest), store.clock)
-
-
-def _doubled(store: Store) -> Store:
-    columns = {name: torch.cat([column, torch.zeros_like(column)], 1) for name, column in vars(store.records).items()}
-    values = np.concatenate([store.values, np.empty_like(store.values)], axis=1)
-    return replace(store, records=Records(**columns), values=values)
+    kept, history, identity, start = store.values.copy(), store.history.copy(), list[int](), 0
+    counts = np.bincount(episode)
+    (rows,) = counts.nonzero()
+    for row, end in zip(rows.tolist(), counts[rows].cumsum().tolist(), strict=True):
+        earlier = kept[row]
+        identity += range(len(earlier), len(earlier) + end - start)
+        kept[row] = earlier + new[start:end]
+        history[row] += packed[start * size : end * size]
+        start = end
+    tables = {name: getattr(store, name).copy() for name in _TABLES}
+    for table, written in zip(tables.values(), (identity, version, kind, operation, returns_at), strict=True):
+        table.put(place, written)
+    return Store(kept, history, clock=store.clock, **tables)

@@ -53,7 +53,7 @@ def test_the_oracle_under_an_assigned_condition_gives_the_interpreters_other_bra
         readers = [node for node in program.nodes if node.operands[:1] == program.nodes[flipped or 0].operands[:1]]
         if flipped is not None and len(readers) == 1:
             expected, unflipped = (evaluate(program, flip)[len(program.nodes) - 1] for flip in (flipped, None))
-            assert same(state.store.values[0, int(state.answer)], expected)
+            assert same(state.store.values[0][int(state.answer)], expected)
             checked += not same(expected, unflipped)
     assert checked >= 3
 

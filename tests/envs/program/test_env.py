@@ -109,7 +109,9 @@ def test_tokens_are_shuffled_with_fresh_keys_and_distractors():
 def test_the_table_of_encodings_is_the_formula():
     sizes = [Fraction(odd, 7) * Fraction(2) ** bits for bits in range(-100, 100) for odd in (1, 5, 7)]
     values = [False, True, Failure("any"), *map(Fraction, range(-20, 21)), *sizes, *(-size for size in sizes)]
-    assert torch.from_numpy(encoding.encode_all(values)).equal(torch.tensor([encoding.encode(x) for x in values]))
+    assert torch.from_numpy(encoding.TABLE[encoding.codes(values)]).equal(
+        torch.tensor([encoding.encode(x) for x in values])
+    )
 
 
 def test_falsified_returns_keep_their_type():

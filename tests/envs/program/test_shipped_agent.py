@@ -116,8 +116,8 @@ def test_scrambling_the_hidden_state_changes_no_action(agent):
             hidden = {"layout": noise(state.layout), "stats": noise(state.stats), "needs": ~state.needs}
             # Values that are still pending, or were returned earlier, are hidden too.
             shown = super().observe(state).returns.arrived | (state.tokens.symbol == 0)
-            content = torch.where(shown[..., None], state.content, torch.randn_like(state.content))
-            return super().observe(replace(state, reference=None, content=content, **hidden))
+            code = torch.where(shown, torch.from_numpy(state.code), torch.randint(99, shown.shape)).short().numpy()
+            return super().observe(replace(state, reference=None, code=code, **hidden))
 
     def actions(env):
         steps = []
