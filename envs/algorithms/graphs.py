@@ -109,10 +109,5 @@ def draw(algorithm: str, family: str, nodes: int, rng: np.random.Generator, orig
         relations=[""] * len(order),
         edge_values=[None] * len(order) if algorithm == "bfs" else weights[order % len(weights)].tolist(),
         edge_features=np.zeros((len(order), 0), np.float32),
-        answers={},
         parents=dict(enumerate(parents)),
-        labels={},
-        label=None,
-        text="",
-        spans={},
     )

@@ -88,9 +88,4 @@ def example(origin: str, tokens: Tokens, label: int) -> Example:
         edge_values=[None] * (nodes - 1),
         edge_features=np.zeros((nodes - 1, 0), np.float32),
         answers={0: (label,)},
-        parents={},
-        labels={},
-        label=None,
-        text="",
-        spans={},
     )

@@ -1,7 +1,7 @@
 """One example of a problem: a graph, the records that it starts with, and its hidden targets."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any, overload
 
@@ -37,13 +37,13 @@ class Example:
     edge_values: Sequence[Any]
     """By edge; None where there is none."""
     edge_features: NDArray[np.float32]
-    answers: Mapping[int, Any]
-    parents: Mapping[int, int]
-    labels: Mapping[int, Any]
-    label: Any
+    answers: Mapping[int, Any] = field(default_factory=dict)
+    parents: Mapping[int, int] = field(default_factory=dict)
+    labels: Mapping[int, Any] = field(default_factory=dict)
+    label: Any = None
     """Of the graph, or None."""
-    text: str
-    spans: Mapping[int, tuple[int, int]]
+    text: str = ""
+    spans: Mapping[int, tuple[int, int]] = field(default_factory=dict)
     """The characters of `text` that a node stands for, as a slice."""
     derived: bool = False
     """The answer is the graph's. It is held by the node `QUESTION`, which comes before those that were given."""
