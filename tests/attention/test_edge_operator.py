@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from tensegra import InputError
 from tensegra.attention import EdgeAttention, TokenEdges, edge_operator, layers
 from tensegra.attention.paths import list_paths, plain_paths, select_rows
-from tensegra.workspace.flops import counted
+from tensegra.workspace.flops import traced_flops
 
 ROWS, HEADS, DIM, RELATIONS, FEATURES = 30, 3, 5, 2, 2
 ATTEND = torch.ops.tensegra.edge_attention.default
@@ -151,7 +151,7 @@ def test_the_flop_counter_sees_the_products_of_the_plain_form(plain):
     layer, x, edges, _ = example()
 
     def flops():
-        return counted(lambda: layer(x, layer.plan(edges)))[1]
+        return traced_flops(lambda: layer(x, layer.plan(edges)))[1]
 
     assert flops() == plain(flops)
 

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from tensegra.attention import products
 from tensegra.attention.products import Linear, matmul
-from tensegra.workspace.flops import counted
+from tensegra.workspace.flops import traced_flops
 
 pytestmark = pytest.mark.skipif(not products.can_multiply(), reason="this processor has no AVX2")
 
@@ -92,7 +92,7 @@ def test_a_layer_gives_way_to_torch_where_the_kernel_cannot_serve(layers):
             half = layer(x)
         batched = torch.autograd.grad(layer(x), x, torch.eye(7 * 19).view(-1, 7, 19), is_grads_batched=True)
         zeros = torch.autograd.grad(layer(x).sgn().sum(), x)
-        mapped, flops = torch.func.vmap(layer)(x[None]), counted(lambda: layer(x))[1]
+        mapped, flops = torch.func.vmap(layer)(x[None]), traced_flops(lambda: layer(x))[1]
         return half, batched, zeros, mapped, flops, layer(x[:0]), layer.double()(x.double())
 
     assert_close(*map(results, layers))
