@@ -1,6 +1,6 @@
 """When a fast path that works on a tensor's own memory must give way to plain torch.
 
-torch has no public way to ask these questions, so its private names are kept here.
+torch has no public way to ask which transforms are active, so its private names are kept here.
 """
 
 import os
@@ -26,7 +26,10 @@ def is_watched() -> bool:
 
 def has_memory(gradient: Tensor) -> bool:
     """One that is batched, as for a vectorised Jacobian, has none. Nor have the zeros that `sgn` passes back."""
-    return torch._C._has_storage(gradient) and gradient.data_ptr() != 0
+    try:
+        return gradient.data_ptr() != 0
+    except RuntimeError:
+        return False
 
 
 def is_forked() -> bool:

@@ -76,10 +76,8 @@ def _gains(left: Sequence[int], right: Sequence[int]) -> bool:
 
 @cache
 def _outruns_blas() -> bool:
-    from llvmlite.binding import get_host_cpu_features
-
     wide = get_cpu_capability() == "AVX512" and torch.backends.mkl.is_available()
-    return bool(wide and get_host_cpu_features()["sse4a"])  # No processor of Intel's has this extension.
+    return bool(wide and torch.cpu.get_capabilities()["sse4a"])  # No processor of Intel's has this extension.
 
 
 def _product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
