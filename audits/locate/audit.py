@@ -31,6 +31,18 @@ _WORKSPACES = (Site.WORKSPACE, "belief")
 class LocateAudit:
     """Finds each failed episode's first error, and names a fault if repairing one part of that decision helps.
 
+    In a problem a node's error comes after those of the nodes that it reads; in a program, before those that it
+    demands. A repair in a problem lasts to the end. It may begin a microstep before the error, since a move is named
+    before it is committed.
+
+    Naming a move and grounding a token come before the gate, which may stay shut when they are mended. Such a repair
+    counts only if the oracle, playing on from the error, succeeds, and fails when it has to commit the agent's
+    proposal. Where grounding alone mends a whole proposal, it was the first error, and `microstep` is the proposal's.
+
+    A return has *faded* if the decision comes right when every return arrives again at each microstep, and not when the
+    other value does. It *got in* if the proposal follows a swap, or if a linear probe's reading moves at least half of
+    the way to the other value.
+
     Its details have these fields for each failed episode. Those from `microstep` on are absent if nothing is to blame.
 
     - `fault`, `contract`, and `why` if it is unexplained.

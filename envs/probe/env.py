@@ -50,6 +50,14 @@ class ProbeEnv:
     hand, and `commit_infeasible` if the query is infeasible, proved or not. An operation that is not available counts
     as `abstain`. After the event of factor E, what went stale may run again, and gives the same answer.
 
+    | Operation | Heuristic query | Easy | Hard | Infeasible |
+    |---|---|---|---|---|
+    | `probe` | Solves | Fails | Fails | Fails |
+    | `small` | Solves | Solves | Solves only once reduced | Times out |
+    | `large`, or `use` of the index | Solves | Solves | Solves | Proves it infeasible |
+    | `inspect`, which is sometimes wrong | Looks easy | Looks easy | Looks hard | Looks hard |
+    | `propagate` | Reduces it | Reduces it | Reduces it | May expose it |
+
     The one token holds the prices, the other public parameters, the counts of revealed types and this query's history.
     It holds no posterior, value or reward. `FEATURES` names its columns, and `Public.read` decodes them. Configs that
     differ only in `factors` give the same prices and prior, episode by episode.

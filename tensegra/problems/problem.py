@@ -41,9 +41,11 @@ class Problem:
 
     A PyG `Data` may have `x`, `edge_attr`, `y`, `node_type`, `edge_type` and `edge_weight`; the node-link keys under
     their own names; and `edge_value`, `edge_features` and `graph_label`. NaN marks a missing item, and −1 a missing
-    parent.
+    parent. `node_type` is read as the symbol, and `edge_type` as the relation. `train_mask`, `val_mask` and `test_mask`
+    choose the scored nodes.
 
-    A file may have 4 GiB, and a line 256 MiB. A problem may have 10,000 classes, 65,536 features and 20,000 moves.
+    A file may have 4 GiB and a million examples, a line 256 MiB, and an example a million nodes and ten million edges.
+    A problem may have 10,000 symbols, 256 relations, 10,000 classes, 65,536 features and 20,000 moves.
 
     Args:
         operations: Annotated functions: a list, a dict by name, or a module. Labels need none.

@@ -41,6 +41,7 @@ class ActiveInferenceConfig:
     beta: float | None = None
     """The weight of information gain."""
     discount: float | None = None
+    """On each later step of a plan."""
     depth: int | None = None
     """Actions of look-ahead: closed-loop with a public model, and open-loop with a learned one."""
     precision: float = 4.0
