@@ -33,9 +33,10 @@ from numpy.typing import NDArray
 from tensegra.errors import InputError
 from tensegra.runs import folder as runs
 from tensegra.runs.files import json_hash, read_json, write_atomically, write_json
+from tensegra.runs.folder import INTACT
 from tensegra.runs.identity import hashed_settings
 from tensegra.runs.receipts import read_attempts
-from tensegra.runs.stored import INTACT, StoredRun
+from tensegra.runs.stored import StoredRun
 
 from .overrides import portable
 from .protocol import Protocol, validate

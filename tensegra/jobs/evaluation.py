@@ -22,7 +22,7 @@ from tensegra.rollout import Agent, Env, Episodes, Microstep, Task, evaluate
 from tensegra.rollout.captions import as_text
 from tensegra.rollout.narration import MoveCounter, derivation, narrator_of
 from tensegra.rollout.repeats import distinct_episodes, with_repeats_blank
-from tensegra.runs.folder import RunFolder
+from tensegra.runs.folder import INTACT, RunFolder
 from tensegra.runs.paths import redact, without_id
 from tensegra.runs.procedure import write_procedure
 
@@ -63,7 +63,7 @@ def evaluate_into(folder: RunFolder, job: Job) -> dict[str, Interval]:
         else:  # The counter reads the state on the host, so only the other episodes can stay on the device.
             counted, others = (take(played, rows) for rows in torch.arange(len(played)).tensor_split([_COUNTED]))
             metrics = concatenate([play(counted, watch=watch), play(others, watch=advance, on_device=True)])
-    folder.record(job.episodes, {"intact": with_repeats_blank(metrics, played, job.episodes)})
+    folder.record(job.episodes, {INTACT: with_repeats_blank(metrics, played, job.episodes)})
     if counter is not None:
         derivations = _derivations(job, played, metrics["success"] == 1)
         write_procedure(folder.path, Procedure(counter.meanings().cut(_KEPT_ROWS), tuple(derivations)))

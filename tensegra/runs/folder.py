@@ -36,6 +36,8 @@ FORMAT, SUMMARY_FORMAT = 1, 2
 """A summary of format 1 may lack `kinds`, which `tensegra.runs.released` then supplies."""
 RUN, SUMMARY, EPISODES, CURVE, LOCK = "run.json", "summary.json", "episodes.csv", "curve.jsonl", ".lock"
 STATE, WANDB, DETAILS, PROCEDURE = "state.safetensors", "wandb", "details.json", "procedure.json"
+INTACT = "intact"
+"""The condition that was played with no intervention."""
 _RESERVED = ".reserved"
 _NULL = {"mean": None, "low": None, "high": None, "n": 0}
 # Whoever lists a sweep holds each lock for a moment, to see whether its run is alive.

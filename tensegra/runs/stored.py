@@ -16,7 +16,6 @@ from tensegra.runs.files import read_json
 from tensegra.runs.folder import CURVE, DETAILS, EPISODES, FORMAT, RUN, SUMMARY, SUMMARY_FORMAT
 from tensegra.runs.released import stored_kinds
 
-INTACT = "intact"
 _KEYS = {"condition": "str", "seed": "int64", "split": "str", "episode": "int64"}
 
 

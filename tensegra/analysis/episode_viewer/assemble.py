@@ -8,9 +8,10 @@ from tensegra.analysis.episode_viewer import ReplayOptions
 from tensegra.analysis.episode_viewer.select import SelectedEpisode, select_episodes
 from tensegra.analysis.reports.document import Replays
 from tensegra.errors import InputError
+from tensegra.runs.folder import INTACT
 from tensegra.runs.identity import source_files
 from tensegra.runs.paths import best_known, redact
-from tensegra.runs.stored import INTACT, StoredRun
+from tensegra.runs.stored import StoredRun
 
 MAX_BYTES = 20_000_000
 _RUNS_TRIED, _REFUSALS, _MOST_REASONS = 3, 8, 4

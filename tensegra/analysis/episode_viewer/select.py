@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from tensegra.analysis.reports.audits import audit_prefixes
-from tensegra.runs.stored import INTACT, StoredRun
+from tensegra.runs.folder import INTACT
+from tensegra.runs.stored import StoredRun
 
 T = TypeVar("T")
 

@@ -9,8 +9,9 @@ from tensegra.analysis.reports.document import Block, Replays, Report, Section
 from tensegra.analysis.reports.runs import compute_by_condition, metrics_table, repeats, run_report, split_warning
 from tensegra.analysis.tables import Table
 from tensegra.intervals import Column, Figure, HeatMap, Interval
+from tensegra.runs.folder import INTACT
 from tensegra.runs.identity import flatten
-from tensegra.runs.stored import INTACT, StoredRun
+from tensegra.runs.stored import StoredRun
 from tensegra.runs.sweeps import as_typed
 
 

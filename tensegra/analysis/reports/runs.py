@@ -16,9 +16,9 @@ from tensegra.analysis.reports.sections import (
 from tensegra.analysis.tables import Cell, Table, number
 from tensegra.errors import InputError, counted
 from tensegra.intervals import Interval
-from tensegra.runs.folder import EPISODES
+from tensegra.runs.folder import EPISODES, INTACT
 from tensegra.runs.procedure import read_procedure
-from tensegra.runs.stored import INTACT, StoredRun
+from tensegra.runs.stored import StoredRun
 from tensegra.runs.sweeps import JobStatus
 
 KINDS = {"train": "Training run", "eval": "Evaluation", "headroom": "Headroom", "audit": "Audit"}
