@@ -24,6 +24,17 @@ def is_watched() -> bool:
     return is_transformed() or (not torch.compiler.is_compiling() and torch._C._len_torch_dispatch_stack() > 0)
 
 
+def is_eager() -> bool:
+    """Whether it is neither watched nor being compiled. It asks each question directly, for the sake of small calls."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+    )
+
+
 def has_memory(gradient: Tensor) -> bool:
     """One that is batched, as for a vectorised Jacobian, has none. Nor have the zeros that `sgn` passes back."""
     try:

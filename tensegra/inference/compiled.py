@@ -19,7 +19,7 @@ pass only one.
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -30,7 +30,7 @@ from tensegra.inference.arrays import PLAIN_TENSORS
 from tensegra.inference.launch import MAX_ACTIONS, Launch, Results, sequence_launch, step_launch
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import Objective
-from tensegra.transforms import has_memory, is_watched
+from tensegra.transforms import has_memory, is_eager
 
 PlainStep = Callable[[GenerativeModel, Any, tuple[Any, ...], int, Objective, Any], Results]
 PlainSequence = Callable[[GenerativeModel, Any, Any, Any, Any], Results]
@@ -51,18 +51,24 @@ def compiled_step(
     and an observation, also the posterior and the best action.
     """
     discount, beta, cost = objective.gamma, objective.epistemic_weight, objective.charge
-    if torch.compiler.is_compiling() or is_watched() or type(belief) not in PLAIN_TENSORS or objective.novelty:
+    if not is_eager() or type(belief) not in PLAIN_TENSORS or objective.novelty:
         return None
     if not (type(discount) is type(beta) is type(mixing) is float and 0 <= mixing <= 1):
         return None
-    charge = None if cost is None else cost.shape
-    if (launch := step_launch(model.dtype, model.layout, belief.shape, horizon, bool(happened), charge)) is None:
+    key: tuple[Any, ...] = model.dtype, model.layout, belief.shape, horizon, None if cost is None else cost.shape
+    if happened:
+        if not type(happened[0]) is type(happened[1]) is Tensor:
+            happened = tuple(_index(x) if type(x) is int and 0 <= x < MAX_ACTIONS else x for x in happened)
+            if not type(happened[0]) is type(happened[1]) is Tensor:
+                return None
+        key += happened[0].shape, happened[1].shape
+    if (launch := step_launch(*key)) is None:
         return None
-    floats = [belief, *model.A, *model.B, *model.C]
+    floats = (belief, *model.A, *model.B, *model.C)
     if model.R is not None:
-        floats.append(model.R)
+        floats += (model.R,)
     if cost is not None:
-        floats.append(cost.to(model.dtype))
+        floats += (cost.to(model.dtype),)
     numbers = bool(model.validate), discount, beta, mixing
     return _run(launch, floats, happened, numbers, (_step_again, plain, model, horizon, objective, mixing))
 
@@ -71,7 +77,7 @@ def compiled_sequence(
     plain: PlainSequence, model: GenerativeModel, observations: Any, actions: Any, mixing: Any, start: Any
 ) -> Results | None:
     """The posteriors and the free energies that `plain` gives for the other arguments, or None as above."""
-    if torch.compiler.is_compiling() or is_watched() or not (type(mixing) is float and 0 <= mixing <= 1):
+    if not is_eager() or not (type(mixing) is float and 0 <= mixing <= 1):
         return None
     if not type(observations) is type(actions) is Tensor:
         return None
@@ -80,7 +86,7 @@ def compiled_sequence(
     start = model.initial_belief(len(actions)) if start is None else start
     if type(start) not in PLAIN_TENSORS or start.shape != (len(actions), sum(model.states)):
         return None
-    floats, numbers = [start, *model.A, *model.B], (bool(model.validate), 1.0, 1.0, mixing)
+    floats, numbers = (start, *model.A, *model.B), (bool(model.validate), 1.0, 1.0, mixing)
     return _run(launch, floats, (actions, observations), numbers, (_sequence_again, plain, model, mixing))
 
 
@@ -93,15 +99,14 @@ class Stepper:
     def __init__(self, model: GenerativeModel, horizon: int, objective: Objective, mixing: float) -> None:
         self.arguments = model, horizon, objective, mixing
         belief = model.A[0].new_empty(sum(model.states))
-        launch = step_launch(model.dtype, model.layout, belief.shape, horizon, True, None)
+        launch = step_launch(model.dtype, model.layout, belief.shape, horizon, None, (), ())
         if launch is None or len(model.A) > 1 or not belief.is_cpu or objective.charge is not None or objective.novelty:
             raise InputError(f"the compiled planner does not serve {model} with this objective")
         given = [x.detach().contiguous() for x in (*model.A, *model.B, *model.C, model.R) if x is not None]
         indices = torch.zeros(2, dtype=torch.long, device="cpu")
         numbers = bool(model.validate), float(objective.gamma), float(objective.epistemic_weight), float(mixing)
-        self._arrays = belief, *given, *indices
-        self._results, self._call = launch.prepare(self._arrays, numbers)
-        scores, posterior, _ = self._results
+        scores, posterior, _ = results = launch.empty_results(belief)
+        self._call = partial(launch.forward, (belief, *given, *indices, *results), numbers)
         self._views = [buffer.numpy() for buffer in (belief, indices, posterior, scores)]
 
     def __call__(self, belief: list[float], action: int, observation: int) -> tuple[list[float], list[float]]:
@@ -117,38 +122,35 @@ class Stepper:
 
 
 def _run(
-    launch: Launch, given: list[Any], indices: tuple[Any, ...], numbers: tuple[Any, ...], again: tuple[Any, ...]
+    launch: Launch, floats: Results, indices: Results, numbers: tuple[Any, ...], again: tuple[Any, ...]
 ) -> Results | None:
-    """Call the kernel, if it can read these arrays. On the smallest models, these checks are a third of a step.
+    """Call the kernel, if it can read these arrays. On the smallest models, these checks are a quarter of a step.
 
-    Args:
-        given: The floats, in a list that it may change.
-        again: A function and its first arguments. With the arrays as its last, it gives the plain path's results.
+    `again` is a function and its first arguments. With the arrays as its last, it gives the plain path's results.
     """
-    dtype, learning = launch.dtype, False
-    for array in given:
+    dtype, learning, given = launch.dtype, False, floats + indices
+    for array in floats:
         if type(array) not in PLAIN_TENSORS or array.dtype is not dtype or not array.is_cpu:
             return None
         learning = learning or array.requires_grad
-    for place, index in enumerate(indices):
-        shape = launch.indices[place]
-        if type(index) is Tensor and index.dtype is torch.long and index.is_cpu and index.shape == shape:
-            given.append(index)
-        elif type(index) is int and 0 <= index < MAX_ACTIONS and shape == launch.batch:
-            given.append(_index(index))
-        else:
+    for index in indices:
+        if index.dtype is not torch.long or not index.is_cpu:
             return None
     if not all(map(Tensor.is_contiguous, given)):
-        given = [array.contiguous() for array in given]
+        given = tuple(map(Tensor.contiguous, given))
+    results = launch.empty_results(given[0])
     try:
-        if not (learning and torch.is_grad_enabled()):
-            return launch.forward(given, numbers)
-        if any(map(Tensor.is_inference, given)):  # These cannot be saved.
-            return None
-        results: Results = _Kernel.apply((launch, numbers, again), *given)  # type: ignore[no-untyped-call]
-        return results
+        launch.forward(given + results, numbers)
     except InputError:  # The plain path says which value is at fault.
         return None
+    if not (learning and torch.is_grad_enabled()):
+        return results
+    if any(map(Tensor.is_inference, given)):  # These cannot be saved.
+        return None
+    # A copy, so that the caller may change the posteriors in place.
+    saved = (*given, results[0].clone()) if launch.keeps else given
+    tracked: Results = _track((launch, numbers, again), (saved, results[:2]), *given[: len(floats)])
+    return tracked + results[2:]
 
 
 @cache
@@ -183,29 +185,32 @@ def _rebuilt(model: GenerativeModel, given: list[Tensor], names: str) -> tuple[G
 
 
 class _Kernel(torch.autograd.Function):
+    """One node from the floats to results that the kernel has already given."""
+
     @staticmethod
-    def forward(ctx: Any, settings: tuple[Any, ...], *given: Any) -> Results:
-        launch, numbers, _ = ctx.settings = settings
-        ctx.save_for_backward(*given)
+    def forward(ctx: Any, settings: tuple[Any, ...], tensors: tuple[Results, Results], *floats: Tensor) -> Results:
+        ctx.settings = settings
+        ctx.save_for_backward(*tensors[0])
         ctx.set_materialize_grads(False)
-        results: Results = launch.forward(given, numbers)
-        ctx.kept = launch.kept(results)
-        return results
+        return tensors[1]
 
     @staticmethod
     def backward(ctx: Any, *upstream: Any) -> tuple[Tensor | None, ...]:
-        launch, numbers, (again, *arguments) = ctx.settings
-        given, wanted, graph = ctx.saved_tensors, ctx.needs_input_grad[1:], torch.is_grad_enabled()
-        used = [place for place, slope in enumerate(upstream) if slope is not None]
-        if not (graph or torch.compiler.is_compiling() or is_watched()) and all(has_memory(upstream[i]) for i in used):
-            return None, *launch.gradients(given, ctx.kept, numbers, upstream, wanted)
+        launch, numbers, again = ctx.settings
+        saved, wanted, graph = ctx.saved_tensors, ctx.needs_input_grad[2:], torch.is_grad_enabled()
+        if not graph and is_eager() and all(slope is None or has_memory(slope) for slope in upstream):
+            return None, None, *launch.gradients(saved, numbers, upstream, wanted)
 
         with torch.enable_grad():
             # Views, or an argument would also get the gradient of those that were computed from it.
-            views = [array.view_as(array) for array in given]
-            results = again(*arguments, views)
-        used = [place for place in used if results[place].requires_grad]
+            views = [array.view_as(array) for array in saved[: len(saved) - launch.keeps]]
+            results = again[0](*again[1:], views)
+        used = [place for place, slope in enumerate(upstream) if slope is not None and results[place].requires_grad]
         outputs, slopes = [results[place] for place in used], [upstream[place] for place in used]
-        leaves = [view for view, want in zip(views, wanted, strict=True) if want]
+        leaves = [view for view, want in zip(views, wanted, strict=False) if want]
         gradients = iter(torch.autograd.grad(outputs, leaves, slopes, create_graph=graph, allow_unused=True))
-        return None, *(next(gradients) if want else None for want in wanted)
+        return None, None, *(next(gradients) if want else None for want in wanted)
+
+
+# `Function.apply` adds only what `torch.func` needs, which is ruled out here, and takes a third of the time.
+_track = super(torch.autograd.Function, _Kernel).apply  # type: ignore[misc]

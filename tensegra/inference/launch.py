@@ -19,7 +19,6 @@ MAX_STATES, MAX_OBSERVATIONS, MAX_ACTIONS = 256, 128, 256
 MAX_PARTS, MAX_JOINT_STATES = 8, 4096
 # A thread is worth waking for about this many predicted outcomes.
 _PART = 2**16
-
 _ABSENT = torch.empty(0, device=CPU)
 
 Results = tuple[Tensor, ...]
@@ -29,12 +28,13 @@ class Launch:
     """A kernel and its gradient for one shape of model and of batch. Each is compiled when first called for.
 
     A kernel's arrays are the floats, with the belief first; then any action and observation; and then the results.
+    Its numbers are whether to validate, the discount, beta and the mixing. A value out of range raises an `InputError`.
 
     Args:
         name: The kernel's, in `kernels`.
-        floats: The names of the floats after the belief, A and B.
+        floats: By name, the shapes of the floats after the belief, A and B.
         indices: The shapes of the action and the observation, or nothing.
-        results: By name, the shape of each result. One named `best` holds integers.
+        results: By name, the shape of each result. One named `best` holds integers, and comes last.
         work: The number of outcomes that a call predicts.
         sizes: Whole numbers that are passed to the kernel.
         constants: What is built into it, beside the model's structure.
@@ -45,86 +45,77 @@ class Launch:
         name: str,
         dtype: torch.dtype,
         layout: Layout,
-        batch: Shape,
+        belief: Shape,
         *,
-        floats: Sequence[str],
+        floats: dict[str, Shape],
         indices: tuple[Shape, ...],
         results: dict[str, Shape],
         work: int,
         sizes: dict[str, int],
         **constants: Any,
     ) -> None:
-        self.dtype, self.batch, self.indices = dtype, batch, indices
-        self._name, self._constants, self._count = name, _structure(layout) | constants, math.prod(batch)
-        self._floats = ["belief", *_each("A", layout.observations), *_each("B", layout.states), *floats]
-        self._results = {name: shape for name, shape in results.items() if name != "best"}
-        self._best = torch.empty(results["best"], dtype=torch.long, device="cpu") if "best" in results else None
-        self._keeps = name == "sequence"
-        self._sizes = sizes | {"each": math.prod(batch[1:])}
-        self._numbers, self._parts = tuple(self._sizes.values()), min(self._count, work // _PART)
+        self.dtype, self.keeps = dtype, name == "sequence"
+        self._name, self._constants = name, _structure(layout) | constants
+        self._count, self._work, self._sizes = math.prod(belief[:-1]), work, sizes | {"each": math.prod(belief[1:-1])}
+        floats = {"belief": belief} | _each("A", layout) | _each("B", layout) | floats
+        given = floats | dict(zip(("action", "observation"), indices, strict=False))
+        real = {key: shape for key, shape in results.items() if key != "best"}
+        kept = {"posterior": real["posterior"]} if self.keeps else {}
+        self._arrays = given | results, given | kept | {f"d_{key}": shape for key, shape in (real | floats).items()}
+        self._shapes = tuple(real.values())
+        self._best = torch.empty(results["best"], dtype=torch.long, device=CPU) if "best" in results else None
 
-    def forward(self, given: Sequence[Tensor], numbers: tuple[Any, ...]) -> Results:
-        """The results. `numbers` are whether to validate, the discount, beta and the mixing."""
-        results, call = self.prepare(given, numbers)
-        call()
-        return results
-
-    def prepare(self, given: Sequence[Tensor], numbers: tuple[Any, ...]) -> tuple[Results, Callable[[], None]]:
-        """Empty results, and a call that fills them for as long as they and the given arrays are kept."""
-        results = tuple(starmap(given[0].new_empty, self._results.values()))
-        if self._best is not None:
-            results += (torch.empty_like(self._best),)
-        return results, self._forward(self._count, self._parts, (*given, *results), self._numbers + numbers)
-
-    def kept(self, results: Results) -> Results:
-        """What the gradient would otherwise have to work out again, one after another: a sequence's posteriors."""
-        return (results[0].clone(),) if self._keeps else ()
+    def empty_results(self, belief: Tensor) -> Results:
+        if self._best is None:
+            return (*starmap(belief.new_empty, self._shapes),)
+        return belief.new_empty(*self._shapes[0]), torch.empty_like(belief), torch.empty_like(self._best)
 
     def gradients(
-        self,
-        given: Sequence[Tensor],
-        kept: Results,
-        numbers: tuple[Any, ...],
-        upstream: Sequence[Any],
-        wanted: Sequence[bool],
+        self, saved: tuple[Tensor, ...], numbers: tuple[Any, ...], upstream: Sequence[Any], wanted: Sequence[bool]
     ) -> list[Tensor | None]:
-        """Of each array that is `wanted`, from those of the results, of which any may be None."""
-        found = [torch.empty_like(array) if want else None for array, want in zip(given, wanted, strict=True)]
-        slopes = [slope if slope is None else slope.contiguous() for slope in upstream[: len(self._results)]]
-        if slopes[0] is None and "scores" in self._results:
-            slopes[0] = given[0].new_zeros(self._results["scores"])
-        arrays = [_ABSENT if x is None else x for x in (*given, *kept, *slopes, *found[: len(self._floats)])]
-        self._backward(self._count, 1, arrays, self._numbers + numbers)()
+        """Of each float that is `wanted`, from those of the results, of which any may be None.
+
+        `saved` are the given arrays; and then, if it `keeps` them, a sequence's posteriors, which would otherwise have
+        to be worked out again one after another.
+        """
+        slopes = [slope if slope is None else slope.contiguous() for slope in upstream]
+        if slopes[0] is None and not self.keeps:
+            slopes[0] = saved[0].new_zeros(self._shapes[0])
+        found = [torch.empty_like(saved[place]) if want else None for place, want in enumerate(wanted)]
+        self._backward([_ABSENT if array is None else array for array in (*saved, *slopes, *found)], numbers)
         return found
 
     @cached_property
-    def _forward(self) -> Callable[..., Any]:
-        best = {} if self._best is None else {"best": torch.long}
-        return self._bind(self._name, dict.fromkeys(self._results, self.dtype) | best)
+    def forward(self) -> Callable[[Any, Any], None]:
+        """Of the arrays, whose results it fills, and the numbers."""
+        return self._bind(self._name, self._arrays[0], min(self._count, self._work // _PART))
 
     @cached_property
-    def _backward(self) -> Callable[..., Any]:
-        slopes = {f"d_{name}": self.dtype for name in (*self._results, *self._floats)}
-        return self._bind(f"{self._name}_gradients", {"posterior": self.dtype} | slopes if self._keeps else slopes)
+    def _backward(self) -> Callable[[Any, Any], None]:
+        return self._bind(f"{self._name}_gradients", self._arrays[1], 1)
 
-    def _bind(self, name: str, results: dict[str, torch.dtype]) -> Callable[..., Any]:
+    def _bind(self, name: str, shapes: dict[str, Shape], parts: int) -> Callable[[Any, Any], None]:
         from tensegra.inference import kernels
-        from tensegra.jit import compiler
+        from tensegra.jit.compiler import bind
 
-        indices = dict.fromkeys(("action", "observation") if self.indices else (), torch.long)
-        arrays = dict.fromkeys(self._floats, self.dtype) | indices | results
-        whole = dict.fromkeys((*self._sizes, "validate"), torch.long)
-        real = dict.fromkeys(("discount", "beta", "mixing"), self.dtype)
-        return compiler.bind(getattr(kernels, name), arrays, whole | real, **self._constants)
+        whole = dict.fromkeys(("action", "observation", "best"), torch.long)
+        arrays = {key: (whole.get(key, self.dtype), math.prod(shape)) for key, shape in shapes.items()}
+        numbers = {"validate": torch.long} | dict.fromkeys(("discount", "beta", "mixing"), self.dtype)
+        return bind(getattr(kernels, name), self._count, parts, arrays, numbers, self._sizes, **self._constants)
 
 
 @lru_cache(256)
 def step_launch(
-    dtype: torch.dtype, layout: Layout, belief: Shape, horizon: int, filters: bool, cost: Shape | None
+    dtype: torch.dtype, layout: Layout, belief: Shape, horizon: int, cost: Shape | None, *indices: Shape
 ) -> Launch | None:
-    """For a belief and a cost of these shapes. None if the kernel does not serve them, or the plain path refuses."""
-    batch, actions, rewarded = belief[:-1], layout.actions, "R" in layout.given
-    if not _serves(layout, batch) or layout.timed or "available" in layout.given:
+    """For a belief, a cost, and any action and observation of these shapes. One index may serve the whole batch.
+
+    None if the kernel does not serve them, or the plain path refuses.
+    """
+    batch, actions, rewarded, filters = belief[:-1], layout.actions, "R" in layout.shapes, bool(indices)
+    if not _serves(layout, batch) or layout.timed or "available" in layout.shapes:
+        return None
+    if filters and not (indices[0] in ((), batch) and indices[1] in (_observed(layout, ()), _observed(layout, batch))):
         return None
     if belief[-1:] != (sum(layout.states),) or cost not in (None, (actions,), (*batch[:1], actions)):
         return None
@@ -146,9 +137,9 @@ def step_launch(
         "step",
         dtype,
         layout,
-        batch,
-        floats=[*_each("C", layout.observations), *["R"] * rewarded, *["cost"] * (cost is not None)],
-        indices=(batch, _observed(layout, batch)) if filters else (),
+        belief,
+        floats=_each("C", layout) | _each("R", layout) | ({} if cost is None else {"cost": cost}),
+        indices=indices,
         results=scores | {"posterior": belief, "best": batch} if filters else scores,
         work=plans * outcomes,
         sizes={"nodes": nodes},
@@ -175,8 +166,8 @@ def sequence_launch(dtype: torch.dtype, layout: Layout, observations: Shape, act
         "sequence",
         dtype,
         layout,
-        (batch,),
-        floats=(),
+        (batch, states),
+        floats={},
         indices=(actions, observations),
         results={"posterior": (batch, times, states), "free_energy": (batch, times)},
         work=batch * times * states * layout.actions,
@@ -208,5 +199,5 @@ def _observed(layout: Layout, batch: Shape) -> Shape:
     return batch if len(layout.observations) == 1 else (*batch, len(layout.observations))
 
 
-def _each(name: str, sizes: Shape) -> list[str]:
-    return [f"{name}{index}" for index in range(len(sizes))]
+def _each(name: str, layout: Layout) -> dict[str, Shape]:
+    return {f"{name}{index}": shape for index, shape in enumerate(layout.shapes.get(name, ()))}

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from typing import Any, TypeAlias
 
 from tensegra.errors import InputError
@@ -11,6 +12,7 @@ from tensegra.inference.arrays import nesting, parts
 from tensegra.options import whole_number
 
 MAX_ACTIONS = 2**16
+NAMES = ("A", "B", "C", "D", "R", "available")
 Shape: TypeAlias = tuple[int, ...]
 Dependencies: TypeAlias = tuple[tuple[int, ...], ...]
 
@@ -28,8 +30,8 @@ class Layout:
     preference_steps: int
     actions: int
     rows: int | None
-    given: frozenset[str]
-    """The names of the arrays that were given."""
+    shapes: dict[str, tuple[Shape, ...]]
+    """By name, those of the arrays that were given, and of C."""
     with_rows: frozenset[str]
     """The names of the arrays that have a row axis."""
     action_dependent: bool
@@ -42,7 +44,7 @@ class Layout:
     def widest(self) -> int:
         """The numbers that the plain planner holds for each policy: a joint belief, and a modality's outcomes."""
         groups = [*self.A_dependencies, *self.B_dependencies]
-        if not self.given.isdisjoint(("R", "available")):
+        if "R" in self.shapes or "available" in self.shapes:
             groups.append(tuple(range(len(self.states))))
         states = max(sum(self.states), *(math.prod(self.states[factor] for factor in group) for group in groups))
         return states + max(self.observations)
@@ -50,7 +52,8 @@ class Layout:
 
 @lru_cache(256)
 def layout_of(
-    given: tuple[tuple[str, Shape], ...],
+    given: tuple[Shape, ...],
+    counts: tuple[int, ...],
     A_on: Dependencies | None,
     B_on: Dependencies | None,
     follows: Dependencies | None,
@@ -58,8 +61,9 @@ def layout_of(
     time_axis: int | None,
     action_dependent: bool,
 ) -> Layout:
-    """From each array's name and shape. It is cached, for a model that is built anew at every step."""
-    shapes = {name: tuple(shape for its, shape in given if its == name) for name, _ in given}
+    """From the arrays' shapes, and how many are of each of `NAMES`. It is cached, for a model built at every step."""
+    rest = iter(given)
+    shapes = {name: tuple(islice(rest, count)) for name, count in zip(NAMES, counts, strict=True) if count}
     factors = tuple(range(len(shapes["B"])))
     A_on = _or_default("A", A_on, (factors,) * len(shapes["A"]), len(factors))
     B_on = _or_default("B", B_on, tuple((factor,) for factor in factors), len(factors))
@@ -111,7 +115,7 @@ def layout_of(
         steps,
         actions,
         rows,
-        frozenset(shapes),
+        shapes | {"C": shapes.get("C", tuple(expected["C"]))},
         with_rows,
         action_dependent,
         timed,

@@ -1,7 +1,8 @@
 """The generative model: its arrays, and the values that make them valid."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from tensegra.inference.layout import (
     transition_parts,
 )
 from tensegra.options import whole_number
+
+_PRECISIONS = (torch.float32, torch.float64)
 
 
 class GenerativeModel:
@@ -78,27 +81,23 @@ class GenerativeModel:
         self.action_dependent, self.validate = bool(action_dependent), validate
         self.C_time_axis = None if C_time_axis is None else whole_number("C_time_axis", C_time_axis, -2, 1) % 2
         follows = read_controls(controls, B_action_dependencies)
-        arrays = {"A": parts(A, 2 + action_dependent), "B": transition_parts(B, follows)}
-        if C is not None:
-            arrays["C"] = parts(C, 1 if C_time_axis is None or len(arrays["A"]) > 1 else 2)
-        if D is not None:
-            arrays["D"] = parts(D, 1)
-        if R is not None:
-            arrays["R"] = (R,)
-        if validate or (shapes := _shapes_if_ready(arrays)) is None:
-            placement = _placement(arrays)
-            arrays = {name: _adopt(name, group, *placement, validate) for name, group in arrays.items()}
-            shapes = [(name, array.shape) for name, group in arrays.items() for array in group]
-        self._given: dict[str, tuple[Tensor, ...]] = arrays
-        self.A, self.B, self.R = self._given["A"], self._given["B"], None if R is None else self._given["R"][0]
-        self.dtype, self.available = self.A[0].dtype, None
+        a, b = parts(A, 2 + action_dependent), transition_parts(B, follows)
+        c = () if C is None else parts(C, 1 if C_time_axis is None or len(a) > 1 else 2)
+        d, r = () if D is None else parts(D, 1), () if R is None else (R,)
+        if validate or (shapes := _shapes_if_ready(a + b + c + d + r)) is None:
+            a, b, c, d, r = _adopt({"A": a, "B": b, "C": c, "D": d, "R": r}, validate)
+            shapes = [array.shape for array in a + b + c + d + r]
+        self.A: tuple[Tensor, ...] = a
+        self.B: tuple[Tensor, ...] = b
+        self.R: Tensor | None = r[0] if r else None
+        self.dtype, self.available, self._D = self.A[0].dtype, None, d
         if available is not None:
             self.available = as_tensor("available", available).to(self.device, torch.bool, copy=validate)
-            self._given["available"] = (self.available,)
-            shapes.append(("available", self.available.shape))
+            shapes.append(self.available.shape)
 
         self.layout = layout_of(
             tuple(shapes),
+            (len(a), len(b), len(c), len(d), len(r), available is not None),
             None if A_dependencies is None else read_dependencies("A_dependencies", A_dependencies),
             None if B_dependencies is None else read_dependencies("B_dependencies", B_dependencies),
             follows,
@@ -106,7 +105,7 @@ class GenerativeModel:
             self.C_time_axis,
             self.action_dependent,
         )
-        self.C = self._given.get("C") or tuple([self.A[0].new_zeros(size) for size in self.observations])
+        self.C: tuple[Tensor, ...] = c or tuple(map(a[0].new_zeros, self.observations))
         self._derived: dict[Any, Any] = {}
         if validate:
             self._check_values()
@@ -159,16 +158,16 @@ class GenerativeModel:
     @cached_property
     def D(self) -> tuple[Tensor, ...]:
         """The initial belief of each factor. No plan reads it, so the default is made only when it is asked for."""
-        if "D" in self._given:
-            return self._given["D"]
+        if self._D:
+            return self._D
         with torch.inference_mode(False):
             return tuple(self.A[0].new_full((size,), 1 / size) for size in self.states)
 
     @property
     def constant(self) -> bool:
         """No array requires a gradient at present."""
-        D = vars(self).get("D") or self._given.get("D", ())  # The default is not made for this.
-        for array in self.A + self.B + self.C + D + self._given.get("R", ()):
+        D = vars(self).get("D") or self._D  # The default is not made for this.
+        for array in self.A + self.B + self.C + D + (() if self.R is None else (self.R,)):
             if array.requires_grad:
                 # An optimiser may now change the arrays, so what was derived from them is of no use, even later.
                 self._derived.clear()
@@ -240,7 +239,7 @@ class GenerativeModel:
     def take(self, rows: Int[Tensor, " row"]) -> "GenerativeModel":
         """The models of the given rows. Arrays that the batch shares stay shared."""
         changes: dict[str, Any] = {}
-        for name, arrays in self._given.items():
+        for name, arrays in self._given().items():
             taken = [a[rows] if a.ndim > rank else a for a, rank in zip(arrays, self.layout.ranks[name], strict=True)]
             changes[name] = taken[0] if name in ("R", "available") else taken
         return self.replace(**changes)
@@ -249,8 +248,13 @@ class GenerativeModel:
         """The axis along which each of A, B and D sums to 1, counted from the end."""
         return {name: [-rank for rank in self.layout.ranks[name]] for name in "ABD"}
 
+    def _given(self) -> dict[str, tuple[Tensor, ...]]:
+        """The arrays by name, with no D unless one was given."""
+        groups = {name: getattr(self, name) for name in self.layout.shapes}
+        return {name: group if isinstance(group, tuple) else (group,) for name, group in groups.items()}
+
     def _check_values(self) -> None:
-        for group, arrays in self._given.items():
+        for group, arrays in self._given().items():
             for index, (array, rank) in enumerate(zip(arrays, self.layout.ranks[group], strict=True)):
                 if group in ("A", "B", "D"):
                     check_distribution(label(group, index, len(arrays)), array, -rank)
@@ -258,34 +262,35 @@ class GenerativeModel:
                     check_finite(label(group, index, len(arrays)), array)
 
 
-def _shapes_if_ready(given: dict[str, tuple[Any, ...]]) -> list[tuple[str, torch.Size]] | None:
-    """Each array's name and shape, if all are CPU tensors that need no conversion, which costs more than a step."""
-    first, shapes = given["A"][0], []
-    if not isinstance(first, Tensor) or (dtype := first.dtype) not in (torch.float32, torch.float64):
+def _shapes_if_ready(arrays: tuple[Any, ...]) -> list[torch.Size] | None:
+    """Each array's shape, if all are CPU tensors that need no conversion, which costs more than a step."""
+    if type(arrays[0]) not in PLAIN_TENSORS or (dtype := arrays[0].dtype) not in _PRECISIONS:
         return None
-    for name, group in given.items():
-        for array in group:
-            if type(array) not in PLAIN_TENSORS or array.dtype is not dtype or not array.is_cpu:
-                return None
-            shapes.append((name, array.shape))
+    shapes = []
+    for array in arrays:
+        if type(array) not in PLAIN_TENSORS or array.dtype is not dtype or not array.is_cpu:
+            return None
+        shapes.append(array.shape)
     return shapes
 
 
-def _adopt(name: str, group: Sequence[Any], dtype: torch.dtype, device: torch.device, own: bool) -> tuple[Tensor, ...]:
-    tensors = [as_tensor(label(name, index, len(group)), part) for index, part in enumerate(group)]
-    # A learned tensor is kept by reference, so that the model follows an optimiser's updates.
-    return tuple(tensor.to(device, dtype, copy=own and not tensor.requires_grad) for tensor in tensors)
+def _adopt(given: dict[str, tuple[Any, ...]], own: bool) -> Iterator[tuple[Tensor, ...]]:
+    """Each group as tensors, all of one precision and on one device."""
+    dtype, device = _placement(chain(*given.values()))
+    for name, group in given.items():
+        tensors = [as_tensor(label(name, index, len(group)), part) for index, part in enumerate(group)]
+        # A learned tensor is kept by reference, so that the model follows an optimiser's updates.
+        yield tuple(tensor.to(device, dtype, copy=own and not tensor.requires_grad) for tensor in tensors)
 
 
-def _placement(given: dict[str, tuple[Any, ...]]) -> tuple[torch.dtype, torch.device]:
+def _placement(arrays: Iterable[Any]) -> tuple[torch.dtype, torch.device]:
     """The widest precision among the arrays, at least float32, and the device of any tensor off the CPU."""
     typed, double, device = False, False, CPU
-    for group in given.values():
-        for part in group:
-            if isinstance(part, Tensor):
-                typed, double = typed or part.dtype.is_floating_point, double or part.dtype is torch.float64
-                device = part.device if device is CPU and not part.is_cpu else device
-            elif isinstance(part, np.ndarray) and part.dtype.type is np.float64:
-                double = True
+    for part in arrays:
+        if isinstance(part, Tensor):
+            typed, double = typed or part.dtype.is_floating_point, double or part.dtype is torch.float64
+            device = part.device if device is CPU and not part.is_cpu else device
+        elif isinstance(part, np.ndarray) and part.dtype.type is np.float64:
+            double = True
     double = double or (not typed and torch.get_default_dtype() is torch.float64)
     return torch.float64 if double else torch.float32, device

@@ -1,10 +1,12 @@
 """Trace a kernel, compile it once for each signature, and run it on torch's threads."""
 
 import ctypes
+import math
 import struct
 import sys
 from collections.abc import Callable
-from functools import cache, partial
+from ctypes import c_int64
+from functools import cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -26,9 +28,10 @@ class _Compiled(NamedTuple):
     callees: list[Any]  # The cache may not hold them, if two threads compiled one at once.
 
 
-_Task = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+# A kernel takes two `c_int64` and a frame. To declare that would double the time of a call.
+_Task, _FIRST = ctypes.CFUNCTYPE(None), c_int64(0)
 # `at::parallel_for`, by torch's stable C interface. A second pool would compete with torch's idle threads, which spin.
-_PARALLEL_FOR = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3, _Task, ctypes.c_void_p)(
+_PARALLEL_FOR = ctypes.CFUNCTYPE(ctypes.c_int32, *[c_int64] * 3, _Task, ctypes.c_void_p)(
     ("torch_parallel_for", ctypes.CDLL("torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__))
 )
 
@@ -51,7 +54,7 @@ def launch(kernel: Callable[..., None], count: int, parts: int, **arguments: Any
             signature.append((name, value.dtype, shape[1:]))
         else:
             signature.append((name, None, value))
-    _run(_compile(kernel, tuple(signature)), count, parts, (ctypes.c_int64 * len(slots))(*slots))
+    _run(_compile(kernel, tuple(signature)), c_int64(count), parts, (c_int64 * len(slots))(*slots))
 
 
 def launch_strided(kernel: Callable[..., None], count: int, parts: int, **arguments: Any) -> None:
@@ -61,7 +64,7 @@ def launch_strided(kernel: Callable[..., None], count: int, parts: int, **argume
         if isinstance(value, Tensor):
             slots += value.data_ptr(), *value.shape, *value.stride()
         signature.append((name, value.dtype, value.ndim) if isinstance(value, Tensor) else (name, None, value))
-    _run(_compile(kernel, tuple(signature), False), count, parts, (ctypes.c_int64 * len(slots))(*slots))
+    _run(_compile(kernel, tuple(signature), False), c_int64(count), parts, (c_int64 * len(slots))(*slots))
 
 
 def call(code: Code, kernel: Callable[..., None], first: Value, last: Value, **views: View) -> None:
@@ -73,37 +76,49 @@ def call(code: Code, kernel: Callable[..., None], first: Value, last: Value, **v
     code.call(compiled.function, first, last, slots)
 
 
-def bind(kernel: Callable[..., None], arrays: Any, numbers: Any, **constants: Any) -> Callable[..., Any]:
-    """`launch`, with less overhead. `arrays` and `numbers` give each one's dtype by name.
+def bind(
+    kernel: Callable[..., None], count: int, parts: int, arrays: Any, numbers: Any, sizes: Any, **constants: Any
+) -> Callable[[Any, Any], None]:
+    """`launch`, with less overhead, for arrays of fixed lengths. The result takes the arrays and the numbers.
 
-    The result takes `count`, `parts`, the arrays and the numbers, and gives a call that may be repeated for as long as
-    the caller keeps those arrays alive. To the kernel an array is flat.
-    The kernel goes straight to the code generator, since LLVM's optimiser would undo `Value._widened`.
+    To the kernel an array is flat, and any may be given as an empty tensor. The kernel goes straight to the code
+    generator, since LLVM's optimiser would undo `Value._widened`.
+
+    Args:
+        arrays: By name, the dtype and the length of each.
+        numbers: By name, the dtype of each.
+        sizes: Whole numbers that stay the same. Unlike constants, new ones compile nothing.
     """
-    signature: list[Any] = [(name, dtype, ()) for name, dtype in arrays.items()]
-    signature += [(name, dtype, None) for name, dtype in numbers.items()]
-    compiled = _compile(kernel, (*signature, *((name, None, value) for name, value in constants.items())), False)
+    fixed = {f"{name} length": length for name, (_, length) in arrays.items()} | sizes
+    varying = dict.fromkeys(arrays, torch.long) | numbers
+    slots = [(name, dtype, None) for name, dtype in (varying | dict.fromkeys(fixed, torch.long)).items()]
+    constants |= {"kernel": kernel, "arrays": tuple((name, dtype) for name, (dtype, _) in arrays.items())}
+    compiled = _compile(_with_arrays, (*slots, *((name, None, value) for name, value in constants.items())), False)
+    blank = (c_int64 * (1 + len(slots)))(*[0] * (1 + len(varying)), *fixed.values())
     # On the 64-bit systems that torch runs on, "n" is "q", and is packed in half the time.
-    layout = struct.Struct("8x" + "nn" * len(arrays) + "".join("dn"[kind is torch.long] for kind in numbers.values()))
-    new_frame, fill = ctypes.c_int64 * (layout.size // 8), layout.pack_into
-    addresses, lengths = slice(0, 2 * len(arrays), 2), slice(1, 2 * len(arrays), 2)
+    fill = struct.Struct("".join("dn"[dtype is torch.long] for dtype in varying.values())).pack_into
+    copy, address, last = type(blank).from_buffer_copy, Tensor.data_ptr, c_int64(count)
 
-    def prepare(count: int, parts: int, tensors: Any, values: Any) -> Callable[[], None]:
-        slots, frame = [*tensors, *tensors, *values], new_frame()
-        slots[addresses], slots[lengths] = map(Tensor.data_ptr, tensors), map(Tensor.numel, tensors)
-        fill(frame, 0, *slots)
-        return partial(_run, compiled, count, parts, frame)
+    def run(tensors: Any, values: Any) -> None:
+        fill(frame := copy(blank), 8, *map(address, tensors), *values)
+        _run(compiled, last, parts, frame)
 
-    return prepare
+    return run
 
 
-def _run(compiled: _Compiled, count: int, parts: int, frame: Any) -> None:
+def _with_arrays(code: Code, first: Value, last: Value, x: Any) -> None:
+    for name, dtype in x.arrays:
+        address, length = getattr(x, name), getattr(x, f"{name} length")
+        setattr(x, name, Array(address, length.where(~address.equals(0), 0), (), TYPES[dtype]))
+    x.kernel(code, first, last, x)
+
+
+def _run(compiled: _Compiled, count: c_int64, parts: int, frame: Any) -> None:
     if parts < 2 or threads() < 2:
-        compiled.function(0, count, frame)
-    elif _PARALLEL_FOR(0, count, -(-count // parts), compiled.function, frame):
+        compiled.function(_FIRST, count, frame)
+    elif _PARALLEL_FOR(0, count, -(-count.value // parts), compiled.function, frame):
         raise RuntimeError("torch could not start its threads")
     if failure := frame[0]:
-        frame[0] = 0
         raise InputError(compiled.messages[failure - 1])
 
 
@@ -130,7 +145,7 @@ def _trace(kernel: Callable[..., None], signature: tuple[Any, ...]) -> tuple[str
             pointer, *sizes = (frame[slot + place] for place in range(1 + 2 * value))
             value, slot = View(pointer, sizes[:value], sizes[value:], TYPES[dtype]), slot + 1 + len(sizes)
         elif dtype is not None:
-            value, slot = Array(frame[slot], frame[slot + 1], tuple(value), TYPES[dtype]), slot + 2
+            value, slot = Array(frame[slot], frame[slot + 1] * math.prod(value), tuple(value), TYPES[dtype]), slot + 2
         setattr(x, name, value)
     kernel(code := Code(builder, frame), first, last, x)
     code.finish()

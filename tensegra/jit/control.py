@@ -8,7 +8,10 @@ from typing import Any
 
 from llvmlite import ir
 
-from tensegra.jit.values import BYTES, CACHE_LINE, INT, Array, Value
+from tensegra.jit.values import BYTES, CACHE_LINE, INT, POINTER, Array, Value
+
+# Scratch space for this many numbers needs no allocation.
+_ON_STACK = 64
 
 
 class Code:
@@ -24,6 +27,9 @@ class Code:
 
     def range(self, first: Any, last: Any, step: int = 1) -> Iterator[Any]:
         """A loop, upwards. Its body is traced once, and must not `break`."""
+        if isinstance(first, int) and isinstance(last, int) and first < last <= first + step:
+            yield Value(self._builder, INT(first))
+            return
         for index, _ in self._loop(first, last, step, []):
             yield index
 
@@ -33,6 +39,8 @@ class Code:
 
     def fold_all(self, count: Any, starts: list[Value], step: Callable[[Any, list[Any]], list[Value]]) -> list[Any]:
         """`fold`, for several values at once."""
+        if isinstance(count, int) and count == 1:
+            return step(Value(self._builder, INT(0)), starts)
 
         def narrowed(values: list[Value]) -> list[Value]:
             return [value[: start.lanes] if start.lanes else value for value, start in zip(values, starts, strict=True)]
@@ -73,29 +81,35 @@ class Code:
 
     def scratch(self, element: Any, length: Any, *shape: int) -> Array:
         """An uninitialised array of this thread's own. Ask for it outside every loop and branch."""
-        _, length = (Value(self._builder, size) for size in Value(self._builder, INT(0))._with(length))
-        size = length * (math.prod(shape) * BYTES[element]) + CACHE_LINE
-        block = self._call(ctypes.pythonapi.PyMem_RawMalloc, INT, size)
+        builder, size = self._builder, length * math.prod(shape)
+        if isinstance(size, int) and size <= _ON_STACK:
+            return self._local(element, size, shape)
+        size = Value(builder, INT(size)) if isinstance(size, int) else size
+        block = self._call(ctypes.pythonapi.PyMem_RawMalloc, INT, size * BYTES[element] + CACHE_LINE)
         self.require(~block.equals(0), "there is too little memory")
-        earlier, self._exit = self._exit, self._builder.append_basic_block()
-        with self._builder.goto_block(self._exit):
+        earlier, self._exit = self._exit, builder.append_basic_block()
+        with builder.goto_block(self._exit):
             self._call(ctypes.pythonapi.PyMem_RawFree, ir.VoidType(), block)
-            self._builder.branch(earlier)
-        return Array((block + (CACHE_LINE - 1)) & -CACHE_LINE, length, shape, element)
+            builder.branch(earlier)
+        return Array((block + (CACHE_LINE - 1)) & -CACHE_LINE, size, shape, element)
 
     def finish(self) -> None:
         self._builder.branch(self._exit)
 
     def call(self, function: Any, first: Value, last: Value, slots: list[Value]) -> None:
         """Run a compiled kernel, which must require nothing, on a frame of these slots."""
-        builder = self._builder
-        with builder.goto_entry_block():
-            builder.position_at_start(builder.block)
-            address = Value(builder, builder.ptrtoint(builder.alloca(ir.ArrayType(INT, len(slots) + 1)), INT))
-        frame = Array(address, address, (), INT)
+        frame = self._local(INT, len(slots) + 1, ())
         for place, value in enumerate(slots, 1):
             frame[place] = value
-        self._call(function, ir.VoidType(), first, last, address)
+        self._call(function, ir.VoidType(), first, last, frame.pointer)
+
+    def _local(self, element: Any, size: int, shape: tuple[int, ...]) -> Array:
+        builder, block = self._builder, self._builder.block
+        builder.position_at_start(builder.function.entry_basic_block)
+        start = builder.alloca(ir.ArrayType(element, size))
+        start.type, start.align = POINTER, CACHE_LINE
+        builder.position_at_end(block)
+        return Array(Value(builder, start), Value(builder, INT(size)), shape, element)
 
     def _call(self, function: Any, result: Any, *arguments: Value) -> Value:
         """A C function of integers. One of Python's own must need no GIL."""

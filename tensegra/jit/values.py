@@ -4,7 +4,7 @@ import math
 import struct
 import sys
 from collections.abc import Sequence
-from functools import partialmethod
+from functools import cache, partialmethod
 from typing import Any
 
 import torch
@@ -13,11 +13,22 @@ from llvmlite import ir
 INT, _LANE = ir.IntType(64), ir.IntType(32)
 TYPES = {torch.float32: ir.FloatType(), torch.float64: ir.DoubleType(), torch.long: INT, torch.bool: ir.IntType(8)}
 BYTES = {kind: dtype.itemsize for dtype, kind in TYPES.items()}
-CACHE_LINE, _BYTE_POINTER = 64, ir.IntType(8).as_pointer()
+CACHE_LINE, POINTER = 64, ir.PointerType()
 
 
 def _mangled(kind: Any) -> str:
     return f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
+
+
+@cache
+def _mask(*places: int) -> Any:
+    """It is cached with its text, which takes longer to write than the rest of an instruction."""
+    return ir.VectorType(_LANE, len(places))(list(places))
+
+
+@cache
+def _splat(constant: Any, lanes: int) -> Any:
+    return ir.VectorType(constant.type, lanes)([constant] * lanes)
 
 
 def _intrinsic(builder: Any, name: str, result: Any, *values: Any) -> Any:
@@ -50,7 +61,7 @@ class Value:
         return Value(self.builder, value)
 
     def _lanes(self, places: list[int]) -> "Value":
-        return self._new(self.builder.shuffle_vector(self.value, self.value, ir.VectorType(_LANE, len(places))(places)))
+        return self._new(self.builder.shuffle_vector(self.value, self.value, _mask(*places)))
 
     def _widened(self) -> "Value":
         """With unset lanes up to a power of two. LLVM carries a vector of any other width round a loop lane by lane."""
@@ -58,7 +69,7 @@ class Value:
             return self
         places = [min(lane, self.lanes) for lane in range(1 << (self.lanes - 1).bit_length())]
         unset = self.value.type(ir.Undefined)
-        return self._new(self.builder.shuffle_vector(self.value, unset, ir.VectorType(_LANE, len(places))(places)))
+        return self._new(self.builder.shuffle_vector(self.value, unset, _mask(*places)))
 
     def _arithmetic(self, on_floats: str, on_integers: str, other: Any) -> "Value":
         name = on_integers if isinstance(self.element, ir.IntType) else on_floats
@@ -99,6 +110,8 @@ class Value:
 
     def repeated(self, lanes: int) -> "Value":
         """A vector with this number in every lane."""
+        if isinstance(self.value, ir.Constant):
+            return self._new(_splat(self.value, lanes))
         alone = self.builder.insert_element(ir.VectorType(self.element, 1)(None), self.value, _LANE(0))
         return self._new(alone)._lanes([0] * lanes)
 
@@ -118,7 +131,7 @@ class Value:
     def joined(self, other: "Value") -> "Value":
         """Its lanes, and then those of a vector that is no longer."""
         padded = other._lanes([min(lane, other.lanes - 1) for lane in range(self.lanes)])
-        places = ir.VectorType(_LANE, self.lanes + other.lanes)(list(range(self.lanes + other.lanes)))
+        places = _mask(*range(self.lanes + other.lanes))
         return self._new(self.builder.shuffle_vector(self.value, padded.value, places))
 
     def at_least(self, least: Any) -> "Value":
@@ -131,7 +144,7 @@ class Value:
     def below(self, lanes: int) -> "Value":
         """A condition that holds in as many of these lanes as this integer says, from the first."""
         count = self._new(self.builder.trunc(self.at_least(0).at_most(lanes).value, _LANE))
-        return self._new(ir.VectorType(_LANE, lanes)(list(range(lanes))))._compare("<", count)
+        return self._new(_mask(*range(lanes)))._compare("<", count)
 
     def where(self, condition: "Value", otherwise: Any) -> "Value":
         """Itself where the condition holds, as `Tensor.where`."""
@@ -143,7 +156,7 @@ class Value:
         if self.lanes == 1:
             return self._new(self.builder.extract_element(self.value, _LANE(0)))
         half = 1 << (self.lanes - 1).bit_length() - 1
-        upper = ir.VectorType(_LANE, half)([min(lane, self.lanes) for lane in range(half, 2 * half)])
+        upper = _mask(*(min(lane, self.lanes) for lane in range(half, 2 * half)))
         padded = self.builder.shuffle_vector(self.value, self.value.type(None), upper)
         return (self._lanes(list(range(half))) + self._new(padded)).sum()
 
@@ -192,40 +205,57 @@ class Value:
 class Array:
     """A contiguous tensor in a traced kernel. The last index may be a slice with fixed ends. No index is checked."""
 
-    def __init__(self, pointer: Value, length: Value, shape: tuple[int, ...], element: Any) -> None:
-        self.pointer, self.length, self.shape, self.element = pointer, length, shape, element
+    def __init__(self, start: Value, size: Value, shape: tuple[int, ...], element: Any) -> None:
+        """`start` is an address or a pointer, and `size` counts all the numbers."""
+        self.builder, self.size, self.shape, self.element = start.builder, size, shape, element
+        self._start = (
+            Value(self.builder, self.builder.inttoptr(start.value, POINTER)) if start.element == INT else start
+        )
+
+    @property
+    def pointer(self) -> Value:
+        """Its address, as an integer."""
+        return Value(self.builder, self.builder.ptrtoint(self._start.value, INT))
+
+    @property
+    def length(self) -> Any:
+        return self.size // math.prod(self.shape) if self.shape else self.size
 
     def view(self, *shape: int) -> "Array":
         """The same numbers, with these axes after the first."""
-        return Array(self.pointer, self.length * math.prod(self.shape) // math.prod(shape), shape, self.element)
+        return Array(self._start, self.size, shape, self.element)
 
     def _address(self, index: Any) -> tuple[Any, Any]:
-        """With the type of what lies there."""
-        first, *rest = index if isinstance(index, tuple) else (index,)
-        builder, kind = self.pointer.builder, self.element
-        offset = first if isinstance(first, Value) else Value(builder, INT(first))
-        for place, size in zip(rest, self.shape, strict=True):
+        """With the type of what lies there. The fixed indices are added up here, which halves the code to compile."""
+        places = index if isinstance(index, tuple) else (index,)
+        kind, fixed, stride, terms = self.element, 0, 1, []
+        for place, size in zip(reversed(places), (*reversed(self.shape), 0), strict=True):
             if isinstance(place, slice):
                 place, end, _ = place.indices(size)
                 kind = ir.VectorType(kind, end - place)
-            offset = offset * size + place
-        start = builder.inttoptr(self.pointer.value, self.element.as_pointer())
-        return builder.bitcast(builder.gep(start, [offset.value]), kind.as_pointer()), kind
+            if isinstance(place, Value):
+                terms.append(place if stride == 1 else place * stride)
+            else:
+                fixed += place * stride
+            stride *= size
+        address = self._start.value
+        for offset in [term.value for term in reversed(terms)] + [INT(fixed)] * bool(fixed):
+            address = self.builder.gep(address, [offset], source_etype=self.element)
+        return address, kind
 
     def __getitem__(self, index: Any) -> Any:
-        builder = self.pointer.builder
-        return Value(builder, builder.load(self._address(index)[0], align=1))
+        address, kind = self._address(index)
+        return Value(self.builder, self.builder.load(address, align=1, typ=kind))
 
     def __setitem__(self, index: Any, value: Any) -> None:
         address, kind = self._address(index)
-        builder = self.pointer.builder
-        builder.store(Value(builder, kind(None))._with(value)[1], address, align=1)
+        self.builder.store(Value(self.builder, kind(None))._with(value)[1], address, align=1)
 
     def prefetch(self, *index: Any) -> None:
         """Start to bring the slice `self[index]` into the cache. This is harmless whatever the index is."""
-        (address, vector), builder = self._address(index), self.pointer.builder
+        (address, vector), builder = self._address(index), self.builder
         for offset in range(0, vector.count * BYTES[self.element], CACHE_LINE):
-            _prefetch(builder, builder.gep(builder.bitcast(address, _BYTE_POINTER), [INT(offset)]))
+            _prefetch(builder, builder.gep(address, [INT(offset)], source_etype=ir.IntType(8)))
 
 
 class View:
@@ -284,7 +314,7 @@ class View:
 
     def prefetch(self) -> None:
         """Start to bring its first number into the cache. This is harmless wherever that lies."""
-        _prefetch(self.pointer.builder, self.pointer.builder.inttoptr(self.pointer.value, _BYTE_POINTER))
+        _prefetch(self.pointer.builder, self.pointer.builder.inttoptr(self.pointer.value, POINTER))
 
     def store(self, value: Value, *, clipped: bool = False) -> None:
         builder, (address, kind) = self.pointer.builder, self._address(value.lanes)

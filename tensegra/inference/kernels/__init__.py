@@ -22,14 +22,18 @@ def step(code: Code, first: Any, last: Any, x: Any) -> None:
     model = Model(code, x)
     tree = Tree(model)
     bayes = Filter(model, tree.transitions) if x.filters else None
+    roots = x.posterior.view(model.width) if x.filters else model.given
     for row, items in model.rows(first, last):
         tree.tabulate(row)
-        for item in items:
+        # In a loop of their own, the updates overlap in the processor.
+        for item in items():
             model.check_belief(item)
-            tree.beliefs[0, :] = root = _root(model, bayes, item)
+            if x.filters:
+                roots[item, :] = _root(model, bayes, item)
+        for item in items():
+            tree.beliefs[0, :] = roots[item, :]
             tree.score(item)
             if x.filters:
-                x.posterior.view(model.width)[item, :] = root
                 tree.choose(item)
 
 
@@ -39,7 +43,7 @@ def step_gradients(code: Code, first: Any, last: Any, x: Any) -> None:
     bayes = Filter(model, tree.transitions) if x.filters else None
     for row, items in model.rows(first, last):
         tree.tabulate(row)
-        for item in items:
+        for item in items():
             tree.beliefs[0, :] = _root(model, bayes, item)
             slope = tree.through_scores(item)
             if bayes is not None:
@@ -61,10 +65,10 @@ def sequence(code: Code, first: Any, last: Any, x: Any) -> None:
             transition.tabulate(row)
         # With time outermost, no update waits for the one before it, and the processor overlaps them.
         for time in code.range(0, x.times):
-            for item in items:
+            for item in items():
                 with code.when(time.equals(0)):
                     model.check_belief(item)
-                x.posterior.view(model.width)[item * x.times + time, :] = _update(bayes, item, time)
+                x.posterior.view(model.width)[item * x.times + time, :] = bayes.update(*_before(bayes, item, time))
                 x.free_energy[item * x.times + time] = bayes.free_energy()
 
 
@@ -75,10 +79,11 @@ def sequence_gradients(code: Code, first: Any, last: Any, x: Any) -> None:
     for row, items in model.rows(first, last):
         for transition in transitions:
             transition.tabulate(row)
-        for item in items:
+        for item in items():
             bayes.d_belief[0, :] = 0
             for back in code.range(0, x.times):
-                _update(bayes, item, time := x.times - 1 - back)
+                time = x.times - 1 - back
+                bayes.recall(*_before(bayes, item, time), x.posterior.view(model.width)[item * x.times + time, :])
                 with code.when(x.d_posterior.length > 0):
                     bayes.d_belief[0, :] += x.d_posterior.view(model.width)[item * x.times + time, :]
                 with code.when(x.d_free_energy.length > 0):
@@ -97,11 +102,11 @@ def _root(model: Model, bayes: Filter | None, item: Any) -> Any:
     return bayes.update(item, own(bayes.actions, item), own(bayes.observations, item))
 
 
-def _update(bayes: Filter, item: Any, time: Any) -> Any:
-    """With one action fewer than `times`, the first observation follows none."""
+def _before(bayes: Filter, item: Any, time: Any) -> tuple[Any, Any, Any]:
+    """Fill `last`, and give the arguments of an update. With one action fewer than `times`, the first has none."""
     code, x, model = bayes.code, bayes.x, bayes.model
     bayes.last[0, :] = model.given[item, :]
     with code.when(time > 0):
         bayes.last[0, :] = x.posterior.view(model.width)[item * x.times + time - 1, :]
     action = time - (x.times - x.moves)
-    return bayes.update(item, (item * x.moves + action).where(action >= 0, -1), item * x.times + time)
+    return item, (item * x.moves + action).where(action >= 0, -1), item * x.times + time

@@ -43,22 +43,37 @@ class Filter:
 
     def update(self, item: Any, action: Any, observation: Any) -> Any:
         """The posterior, after the action and the observation at these places. At a place of -1 is no action."""
-        code, x, model = self.code, self.x, self.model
-        self.row, self.acts = item // x.each, action >= 0
-        self.action = self._predict(action)
-        self.settled[0, :] = safe_log(self.prior[0, :])
-        for modality, evidence in enumerate(self.evidence):
-            evidence.read(self.row, self.observations[observation, modality], self.action)
-            if evidence not in self.coupled:
-                self.settled[0, evidence.inner] += evidence.logs[0, :]
-        for iteration in code.range(0, self.rounds):
+        self._read(item, action, observation)
+        self._settle()
+        for iteration in self.code.range(0, self.rounds):
             self.logits[0, :] = self.settled[0, :]
             for evidence in self.coupled:
                 for outer, places, chances in evidence.rows(self.iterates, iteration):
                     _send(evidence.logs[outer, :], self.logits, places, chances)
-            for factor in model.factors:
+            for factor in self.model.factors:
                 self.iterates[iteration + 1, factor] = softmax(self.logits[0, factor])
         return self.iterates[self.rounds, :]
+
+    def recall(self, item: Any, action: Any, observation: Any, posterior: Any) -> None:
+        """`update`, for the sake of the gradient. Only mean-field iteration needs more than the posterior."""
+        if self.coupled:
+            self.update(item, action, observation)
+        else:
+            self._read(item, action, observation)
+            self.iterates[1, :] = posterior
+
+    def _read(self, item: Any, action: Any, observation: Any) -> None:
+        self.row, self.acts = item // self.x.each, action >= 0
+        self.action = self._predict(action)
+        for modality, evidence in enumerate(self.evidence):
+            evidence.read(self.row, self.observations[observation, modality], self.action)
+
+    def _settle(self) -> None:
+        self.settled[0, :] = safe_log(self.prior[0, :])
+        for evidence in self.evidence:
+            evidence.take_logs()
+            if evidence not in self.coupled:
+                self.settled[0, evidence.inner] += evidence.logs[0, :]
 
     def _predict(self, place: Any) -> Any:
         """Fill `prior`, and give the action, which means nothing if none is taken."""
@@ -81,7 +96,9 @@ class Filter:
         return self.logits[0, :].sum()
 
     def through_free_energy(self, slope: Any) -> None:
-        """Call it before `through_update`."""
+        """Call it between `recall` and `through_update`."""
+        if not self.coupled:
+            self._settle()
         belief = self.iterates[self.rounds, :]
         surprise = safe_log(belief) - self.settled[0, :]
         self.d_belief[0, :] += (surprise + 1).where(belief >= FLOOR, surprise) * slope
@@ -145,7 +162,9 @@ class _Evidence:
         self.row, self.seen, self.action = own(self.A, row), seen, action if self.x.action_dependent else 0
         for ours, theirs in self._entries() if self.gathers else ():
             self.chances[ours] = self.A[theirs]
-        for block in code.range(0, self.blocks):
+
+    def take_logs(self) -> None:
+        for block in self.code.range(0, self.blocks):
             self.logs.view(self.lanes)[block, :] = safe_log(self._chances(block))
             if self.model.learning:
                 self.d_logs.view(self.lanes)[block, :] = 0

@@ -1,8 +1,8 @@
 """A kernel's view of the model: its arrays in their shapes, the beliefs that it is given, and loops over both."""
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
 from itertools import accumulate
 from operator import or_
 from typing import Any
@@ -49,12 +49,12 @@ class Model:
         for state, parts in cells(self.code, [self.x.states[factor] for factor in factors]):
             yield state, [part + self.starts[factor] for part, factor in zip(parts, factors, strict=True)]
 
-    def rows(self, first: Any, last: Any) -> Iterator[tuple[Any, Iterator[Any]]]:
-        """A loop over the runs of items that have the same A and B: the row, and a loop over its items."""
+    def rows(self, first: Any, last: Any) -> Iterator[tuple[Any, Callable[[], Iterator[Any]]]]:
+        """A loop over the runs of items that have the same A and B: the row, and a way to loop over its items."""
         each = self.x.each.where(reduce(or_, (array.length > 1 for array, _ in self.A + self.B)), self.given.length)
         for row in self.code.range(first // each, (last - 1) // each + 1):
             start, end = row * each, (row + 1) * each
-            yield row, self.code.range(start.at_least(first), end.where(end < last, last))
+            yield row, partial(self.code.range, start.at_least(first), end.at_most(last))
 
     def check_belief(self, item: Any) -> None:
         with self.code.when(self.x.validate > 0):

@@ -19,17 +19,18 @@ class Tree:
         self.model, self.code, self.x = model, model.code, model.x
         x, self.factors = model.x, range(len(model.factors))
         self.inner = (x.nodes - 1) // x.actions
-        self.policies, self.leaves = (x.nodes - self.inner) * x.actions, (self.inner + 1) * x.actions
+        self.last = x.nodes - self.inner
+        """The number of nodes on the last level. Each has a row of the scores."""
         self.beliefs, self.d_beliefs = model.scratch_and_slope(x.nodes, model.width)
         self.weights = model.scratch(x.nodes)
         # G up to each node, or its gradient, from entry `actions − 1` on: the children of node k are then row k + 1.
-        self.totals, self.lowest = model.scratch(x.nodes + 1, x.actions), model.scratch(1)
+        self.totals = model.scratch(x.nodes + 1, x.actions)
         self.by_node = self.totals.view()
         self.weights[0], self.by_node[x.actions - 1] = 1, 0
         self.transitions = [Transition(model, factor) for factor in self.factors]
         self.modalities = [Outcomes(model, modality, self.transitions) for modality in range(len(x.observations))]
         if x.rewarded:
-            self.R, self.d_R = model.argument("R", model.joint(self.factors), x.actions)
+            self.R, self.d_R = model.argument("R0", model.joint(self.factors), x.actions)
         if x.charged:
             self.cost, self.d_cost = model.argument("cost", x.actions)
 
@@ -56,16 +57,19 @@ class Tree:
                 by_group = totals.view(modality.groups, modality.group)
                 for group, step in modality.scores(self.beliefs, node):
                     by_group[node + 1, group, :] = step.times_plus(weight, by_group[node + 1, group, :])
-        for policy in code.range(0, self.policies):
-            x.scores[item * self.policies + policy] = self.by_node[self.leaves + policy]
+        for node in code.range(0, self.last):
+            x.scores.view(x.actions)[item * self.last + node, :] = totals[self.inner + 1 + node, :]
 
     def choose(self, item: Any) -> None:
         """Fill the item's `best` with the first action of its best policy."""
-        x, lowest = self.x, self.lowest
-        x.best[item], lowest[0] = 0, self.by_node[self.leaves]
-        for policy in self.code.range(1, self.policies):
-            with self.code.when(self.by_node[self.leaves + policy] < lowest[0]):
-                x.best[item], lowest[0] = policy * x.actions // self.policies, self.by_node[self.leaves + policy]
+        x, leaves = self.x, (self.inner + 1) * self.x.actions
+
+        def lower(policy: Any, best: list[Any]) -> list[Any]:
+            score = self.by_node[leaves + policy]
+            return [score.where(score < best[0], best[0]), policy.where(score < best[0], best[1])]
+
+        _, policy = self.code.fold_all(self.last * x.actions, [self.by_node[leaves], item * 0], lower)
+        x.best[item] = policy // self.last
 
     def through_scores(self, item: Any) -> Any:
         """From the item's scores to the tables, children first. Gives the gradient of the root's belief."""
@@ -73,8 +77,8 @@ class Tree:
         for node in code.range(0, self.inner):
             self._advance(row, node)
             self._branch(node)
-        for policy in code.range(0, self.policies):
-            self.by_node[self.leaves + policy] = x.d_scores[item * self.policies + policy]
+        for node in code.range(0, self.last):
+            self.totals[self.inner + 1 + node, :] = x.d_scores.view(x.actions)[item * self.last + node, :]
         for back in code.range(0, x.nodes):
             node = x.nodes - 1 - back
             self.by_node[node + (x.actions - 1)] = self.totals[node + 1, :].sum()
