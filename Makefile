@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 FLOORS ?= .venv/floors
 RELEASE ?= 1373bc2
+# By default xdist leaves the files with the fewest tests until last. Ours are the longest, so one core would idle.
+PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 DEMO := outputs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 .PHONY: setup test floors released lint docs tutorial-model tutorials demo bench gpu
@@ -16,12 +18,12 @@ setup: .venv/installed
 # Without bytecode, each of the many processes that tests start would compile the package again. Idle threads of BLAS
 # would spin on the other worker's core.
 test: setup
-	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest $(PARALLEL) $(TESTS)
 
 # The tests again, on the oldest version of each dependency that pyproject.toml allows. Those have wheels for Python
 # 3.11. The checks of named axes are left out, since an old jaxtyping installs them too late.
 floors: $(FLOORS)/installed
-	$(FLOORS)/bin/pytest --numprocesses 2 --dist loadfile --override-ini addopts=--import-mode=importlib $(TESTS)
+	$(FLOORS)/bin/pytest $(PARALLEL) --override-ini addopts=--import-mode=importlib $(TESTS)
 
 $(FLOORS)/installed: pyproject.toml
 	test -x $(FLOORS)/bin/python || $(PYTHON) -m venv $(FLOORS)

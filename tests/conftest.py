@@ -2,6 +2,7 @@ import gc
 import logging
 import os
 import shutil
+import tempfile
 
 import jaxtyping
 import pytest
@@ -10,6 +11,8 @@ from hypothesis import settings
 
 from tensegra import registry
 from tensegra.cli.main import spare_the_collector
+
+MEMORY = "/dev/shm"
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("quick")
@@ -22,14 +25,6 @@ logging.getLogger().addHandler(logging.NullHandler())  # Or a library may add it
 def own_state_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-        yield
-
-
-@pytest.fixture(autouse=True, scope="session")
-def no_waiting_for_the_disk():
-    """No test can lose power. `fstat` refuses a closed file as `fsync` does, and a test's processes still sync."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(os, "fsync", os.fstat)
         yield
 
 
@@ -66,6 +61,20 @@ def tab():
 
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"]).new_page()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    """Temporary folders go in memory if it has room, since each overwritten file waits milliseconds for a disk.
+
+    They are then removed at the end. To keep them, give `--basetemp`.
+    """
+    if config.option.basetemp or not os.access(MEMORY, os.W_OK):
+        return
+    if shutil.disk_usage(MEMORY).free > 8 * 2**30 and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC:
+        folder = tempfile.TemporaryDirectory(prefix="pytest-", dir=MEMORY)
+        config.option.basetemp = folder.name
+        config.add_cleanup(folder.cleanup)
 
 
 def pytest_runtest_setup(item):

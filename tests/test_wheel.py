@@ -12,6 +12,26 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = ("tensegra", "configs", "envs", "experiments", "audits")
+SCRIPT = """
+import sys
+import tensegra.configs, tensegra.envs
+from tensegra.cli import main
+assert all(module.__file__.startswith(sys.argv[1]) for module in (tensegra, tensegra.configs, tensegra.envs))
+for line in (
+    "train env=cue agent=leaky episodes=8 out=trained",
+    "eval checkpoint=trained/checkpoint env.wait=7 seed=1 episodes=200 out=reloaded",
+    "audit audit=all checkpoint=trained/checkpoint episodes=40 +audit.amnesia.microstep=2 out=audited",
+    "eval env=euclid agent=oracle episodes=8 out=graph-oracle",
+    "train env=euclid trainer.steps=1 trainer.episodes=2 trainer.select_episodes=2 episodes=2 out=graph",
+    "audit audit=structure checkpoint=graph env.nodes=4 episodes=2 out=graph-audited",
+    "eval env=cue agent=random episodes=200 out=random",
+    "train env=cue agent=gru algorithm=ppo trainer.steps=1 episodes=2 out=ours-in-theirs",
+    "train env=probe agent=leaky trainer.steps=1 trainer.episodes=2 trainer.select_episodes=2 episodes=2 out=reverse",
+    "train trainer.steps=1 trainer.episodes=2 trainer.select_episodes=2 episodes=2 out=run",
+    "run p.py --json",
+):
+    assert main(line.split()) == 0, line
+"""
 
 
 def install(source, site):
@@ -20,13 +40,6 @@ def install(source, site):
     with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as wheel:
         wheel.extractall(site)
     return site
-
-
-def run(script, folder, site):
-    environment = os.environ | {"PYTHONPATH": str(site)}
-    done = subprocess.run([sys.executable, "-c", script], cwd=folder, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -51,44 +64,34 @@ def test_the_wheel_holds_every_file_under_one_name(installed):
     assert missing == []
 
 
-def test_the_wheel_trains_and_runs_from_another_folder(installed, tmp_path):
-    (tmp_path / "p.py").write_text("7 / 2 if 1 < 2 else 0")
-    script = f"""
-import tensegra.configs, tensegra.envs
-from tensegra.cli import main
-assert all(module.__file__.startswith({str(installed)!r}) for module in (tensegra, tensegra.configs, tensegra.envs))
-assert main("train trainer.steps=1 trainer.episodes=2 trainer.select_episodes=2 episodes=2 out=run".split()) == 0
-assert main(["run", "p.py", "--json"]) == 0
-"""
-    assert json.loads(run(script, tmp_path, installed).splitlines()[-1])["value"] == "7/2"
-    assert (tmp_path / "run/checkpoint/model.safetensors").exists()
+@pytest.fixture(scope="module")
+def used(installed, tmp_path_factory):
+    """A folder in which one process has run `SCRIPT` on both wheels, and what it printed."""
+    folder, source, plugin = (tmp_path_factory.mktemp(name) for name in ("work", "source", "site"))
+    install(shutil.copytree(ROOT / "examples/plugin", source / "plugin"), plugin)
+    (folder / "p.py").write_text("7 / 2 if 1 < 2 else 0")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [installed, plugin]))}
+    command = [sys.executable, "-c", SCRIPT, installed]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return folder, done.stdout
 
 
-def test_the_example_plugin_trains_reloads_and_evaluates(tmp_path):
-    site = install(shutil.copytree(ROOT / "examples/plugin", tmp_path / "source"), tmp_path / "site")
-    script = """
-from tensegra.cli import main
-for line in (
-    "train env=cue agent=leaky episodes=8 out=trained",
-    "eval checkpoint=trained/checkpoint env.wait=7 seed=1 episodes=200 out=reloaded",
-    "audit audit=all checkpoint=trained/checkpoint episodes=40 +audit.amnesia.microstep=2 out=audited",
-    "eval env=euclid agent=oracle episodes=8 out=graph-oracle",
-    "train env=euclid trainer.steps=1 trainer.episodes=2 trainer.select_episodes=2 episodes=2 out=graph",
-    "audit audit=structure checkpoint=graph env.nodes=4 episodes=2 out=graph-audited",
-    "eval env=cue agent=random episodes=200 out=random",
-    "train env=cue agent=gru algorithm=ppo trainer.steps=1 episodes=2 out=ours-in-theirs",
-    "train env=probe agent=leaky trainer.steps=1 trainer.episodes=2 trainer.select_episodes=2 episodes=2 out=reverse",
-):
-    assert main(line.split()) == 0, line
-"""
-    run(script, tmp_path, site)
-    reloaded, random = (json.loads((tmp_path / name / "summary.json").read_text()) for name in ("reloaded", "random"))
+def test_the_wheel_trains_and_runs_from_another_folder(used):
+    folder, printed = used
+    assert json.loads(printed.splitlines()[-1])["value"] == "7/2"
+    assert (folder / "run/checkpoint/model.safetensors").exists()
+
+
+def test_the_example_plugin_trains_reloads_and_evaluates(used):
+    folder, _ = used
+    reloaded, random = (json.loads((folder / name / "summary.json").read_text()) for name in ("reloaded", "random"))
     assert reloaded["metrics"]["success"]["mean"] == 1
     assert reloaded["metrics"]["microsteps"]["mean"] == 8
     assert random["metrics"]["success"]["mean"] < 0.4
-    assert json.loads((tmp_path / "graph-oracle/summary.json").read_text())["metrics"]["success"]["mean"] == 1
-    assert "effect/without_second" in json.loads((tmp_path / "graph-audited/summary.json").read_text())["metrics"]
-    audited = json.loads((tmp_path / "audited/summary.json").read_text())
+    assert json.loads((folder / "graph-oracle/summary.json").read_text())["metrics"]["success"]["mean"] == 1
+    assert "effect/without_second" in json.loads((folder / "graph-audited/summary.json").read_text())["metrics"]
+    audited = json.loads((folder / "audited/summary.json").read_text())
     assert set(audited["audits"]) >= {"amnesia", "capacity", "interchange", "trajectory"}
     assert "microstep 2" in audited["audits"]["amnesia"]["verdict"]
     assert audited["metrics"]["amnesia/effect/wiped"]["mean"] < -0.5
