@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import partial
 from itertools import accumulate
 from typing import Any, TypeVar, cast, dataclass_transform
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils import _pytree
 
@@ -23,6 +22,7 @@ pytree = _pytree
 CPU = torch.device("cpu")
 # Vectorised and compiled kernels want each tensor to start at a multiple of this many bytes.
 _ALIGNMENT = 16
+_FIELDS: dict[type, tuple[str, ...]] = {}
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
@@ -30,6 +30,7 @@ def batched(cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass that `take` and `move` can see into."""
     record = dataclass(frozen=True, eq=False)(cls)
     pytree.register_dataclass(record)
+    _FIELDS[record] = tuple(one.name for one in fields(record) if one.init)  # type: ignore[arg-type]
     return record
 
 
@@ -37,15 +38,20 @@ def take(batch: T, episodes: Tensor) -> T:
     """Copy the rows with the indices `episodes` out of every array of `batch`. Repeating one branches that episode."""
     on_host = episodes.cpu()
     # An index on the host would be uploaded again for every tensor, with a wait each time.
-    indices: dict[torch.device, Any] = {CPU: on_host.numpy()}
+    indices = {CPU: on_host}
 
-    def rows(leaf: Tensor | NDArray[Any]) -> Any:
-        device = leaf.device if isinstance(leaf, Tensor) else CPU
-        if device not in indices:
-            indices[device] = move(on_host, device)
-        return leaf[indices[device]]
+    def rows(part: Any) -> Any:
+        if isinstance(part, np.ndarray):
+            return part[on_host.numpy()]
+        if isinstance(part, Tensor):
+            if part.device not in indices:
+                indices[part.device] = move(on_host, part.device)
+            return part[indices[part.device]]
+        if type(part) in _FIELDS:  # Torch's own walk takes longer than all the copying, in a small batch.
+            return type(part)(**{name: rows(getattr(part, name)) for name in _FIELDS[type(part)]})
+        return part if pytree.tree_is_leaf(part) else pytree.tree_map(rows, part)
 
-    return cast(T, pytree.tree_map_only((Tensor, np.ndarray), rows, batch))
+    return cast(T, rows(batch))
 
 
 def concatenate(batches: Sequence[T]) -> T:

@@ -73,7 +73,7 @@ def _ruled(subject: Subject, rules: Rules) -> tuple[ProblemReviewer, int]:
 
     def labels(state: ProblemState) -> Labels:
         """Every node counts as demanded. One that the answer does not need is never blamed."""
-        return ruled.labels(RuledState(state, rules[[0] * len(state.clock)], np.ones_like(state.store.present)))
+        return ruled.labels(RuledState(state, np.zeros_like(state.clock), np.ones_like(state.store.present)))
 
     return _reviewer(subject, ruled, labels, lambda state: state.inner)
 

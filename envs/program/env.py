@@ -1,7 +1,9 @@
 """The program environment: it owns the store and the executor, and shows the agent tokens, verdicts and returns."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
+from functools import cache
 from operator import getitem
 from random import Random
 from typing import ClassVar
@@ -22,6 +24,7 @@ from tensegra.rollout import (
     Observation,
     Returns,
     Spec,
+    Split,
     Transition,
     Twins,
     Variable,
@@ -104,6 +107,7 @@ class ProgramEnv:
     def __init__(self, config: ProgramConfig | None = None, *, programs: Sequence[Program] = ()) -> None:
         self.config, self.programs = config or ProgramConfig(), programs
         self.executor = Executor(OPERATIONS)
+        self._for_trials, self._generated = False, _generated
         # A few thousand rows at a time stay in the CPU's cache.
         self.batch_size = max(1, 1024 // (self.config.executed or self.config.operations[1]))
 
@@ -122,10 +126,12 @@ class ProgramEnv:
         if self.programs:
             return [self.programs[index % len(self.programs)] for index in episodes.index.tolist()]
         seeds = zip(episodes.index.tolist(), episodes.seeds("program"), strict=True)
-        return [generate(self.config.at(episodes.split, index), Random(seed)) for index, seed in seeds]
+        return [self._generated(self.config, episodes.split, index, seed) for index, seed in seeds]
 
     def _begin(self, programs: Sequence[Program], episodes: Episodes) -> ProgramState:
-        tokens, layout = lay_out(programs, episodes, self.config)
+        # Times are drawn after the keys, so they are the same only if those are drawn too.
+        timed = self.config.frames > 1 or self.config.latency != (1, 1) or self.config.delay is not None
+        tokens, layout = lay_out(programs, episodes, self.config, 0 if self._for_trials and not timed else KEY_WIDTH)
         shape, zeros = tokens.symbol.shape, torch.zeros(len(programs), dtype=torch.long)
         state = ProgramState(
             tokens=tokens,
@@ -169,7 +175,8 @@ class ProgramEnv:
         admitted = verdicts.numpy()[row, token] == int(Verdict.ADMITTED)
         commits, rejected = (np.bincount(row[kind], minlength=batch) for kind in (admitted & ~answers, ~admitted))
         row, token, answers = row[admitted], token[admitted], answers[admitted]
-        after = replace(state, store=store, verdicts=verdicts, needs=state.demand.needs)
+        needs = state.needs if self._for_trials else state.demand.needs
+        after = replace(state, store=store, verdicts=verdicts, needs=needs)
         values = store.held(row, token)
         after = _pointed(_encoded(after, row, token, values), row[answers], token[answers])
         differs = [] if state.reference is None else state.reference.differs(row, token, values)
@@ -214,6 +221,17 @@ class ProgramEnv:
 
     def follow(self, state: ProgramState, move: Counts, timing: Counts, due: NDArray[np.bool_]) -> Labels:
         return rules().follow(state, move, due)
+
+    def for_trials(self) -> "ProgramEnv":
+        """It keeps the programs that it has drawn, and has no keys and no wave of demand."""
+        env = copy(self)
+        env._for_trials, env._generated = True, cache(_generated)
+        return env
+
+    def patience(self, state: ProgramState) -> Counts:
+        idle, limits = state.stats.idle.numpy(), state.limits
+        left = np.minimum(limits.idle.numpy() + 1 - idle, limits.microsteps.numpy() - state.store.clock.numpy())
+        return np.where((idle > 0) & (state.ending.numpy() == 0) & (self.config.delay is None), left, 0)
 
     def review(self, state: ProgramState, action: Action) -> Review:
         return review(state, action, self.labels(state))
@@ -281,6 +299,10 @@ class ProgramEnv:
             expected = torch.tensor([encoding.small_class(value) for value in before.reference.answer])
             recalled = torch.where(overdue(before) == 0, action.report.gather(1, root)[:, 0] == expected, recalled)
         return replace(after, withheld=overdue(after) < 0, stats=replace(after.stats, recalled=recalled))
+
+
+def _generated(config: ProgramConfig, split: Split, index: int, seed: int) -> Program:
+    return generate(config.at(split, index), Random(seed))
 
 
 def _places(mask: NDArray[np.bool_]) -> tuple[Counts, Counts]:

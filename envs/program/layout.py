@@ -58,7 +58,9 @@ class Layout:
         return operands >= 0, np.maximum(operands, 0) + tokens * np.arange(batch)[:, None]
 
 
-def lay_out(programs: Sequence[Program], episodes: Episodes, config: ProgramConfig) -> tuple[Tokens, Layout]:
+def lay_out(
+    programs: Sequence[Program], episodes: Episodes, config: ProgramConfig, key_width: int = KEY_WIDTH
+) -> tuple[Tokens, Layout]:
     """Shuffle each program's tokens and entities independently, give them fresh keys, and add distractors.
 
     The arrays here have all the episodes end to end, each with its nodes in order and then its distractors.
@@ -71,7 +73,7 @@ def lay_out(programs: Sequence[Program], episodes: Episodes, config: ProgramConf
     operand = entities.start[consumer] + np.fromiter(chain.from_iterable(reads), np.int64)
     edges = _Rows(np.bincount(entities.row[consumer]))
 
-    draw = _Draws(episodes)
+    draw = _Draws(episodes, key_width)
     distractors = _Rows((config.distractors * entities.lengths + draw.uniform(one_each)).astype(np.int64))
     tokens = _Rows(entities.lengths + distractors.lengths)
     decoy = draw.between(0, len(Symbol) - 1, distractors)
@@ -140,14 +142,15 @@ class _Rows:
 class _Draws:
     """Random numbers for each item of some rows. Each row draws from its own episode's generator."""
 
-    def __init__(self, episodes: Episodes) -> None:
+    def __init__(self, episodes: Episodes, key_width: int) -> None:
+        self.key_width = key_width
         self.generators = [np.random.default_rng(seed) for seed in episodes.seeds("layout")]
 
     def uniform(self, rows: _Rows) -> NDArray[np.float64]:
         return self._filled(np.empty(len(rows.row)), rows, lambda random, part: random.random(out=part))
 
     def normal(self, rows: _Rows) -> NDArray[np.float32]:
-        keys = np.empty((len(rows.row), KEY_WIDTH), dtype=np.float32)
+        keys = np.empty((len(rows.row), self.key_width), dtype=np.float32)
         return self._filled(keys, rows, lambda random, part: random.standard_normal(dtype=np.float32, out=part))
 
     def permutation(self, rows: _Rows) -> Indices:

@@ -22,6 +22,7 @@ from .language import ANSWER, BRANCHES, MAX_OPERANDS, OPERATION_OF, OPERATIONS, 
 from .layout import RELATIONS
 from .state import ProgramState
 
+_ANSWER = OPERATIONS.index(ANSWER)
 _PRIORS = (
     "a rule commits once, when its operands have arrived, and moves that read each neighbour are tried most",
     "only the result's rule may answer, and the episode then stops",
@@ -73,7 +74,7 @@ class ProgramRules:
         names = [operation.name for operation in OPERATIONS]
         self._operation = np.array([*(names.index(function.name) for function in moves.functions), -1])[moves.function]
         # As a problem's answer is on a node, a program's is read at its result.
-        menu, answers = moves.menu(lazy=True), self._operation == OPERATIONS.index(ANSWER)
+        menu, answers = moves.menu(lazy=True), self._operation == _ANSWER
         prior = menu.move_prior * ~(answers & (np.arange(len(Symbol)) != Symbol.RESULT)[:, None])
         prior, once = prior / prior.sum(1, keepdims=True), np.ones((len(moves.all), 1))
         self.menu = replace(
@@ -81,7 +82,8 @@ class ProgramRules:
         )
         taken = np.arange(moves.place.shape[1]) < np.array([len(move.operands) for move in moves.all])[:, None]
         # Each operand is a position, or next the node itself, or last nothing.
-        self._operands = np.where(taken, np.where(moves.place == OWN, MAX_OPERANDS, moves.relation), MAX_OPERANDS + 1)
+        columns = np.where(taken, np.where(moves.place == OWN, MAX_OPERANDS, moves.relation), MAX_OPERANDS + 1)
+        self._operands = np.ascontiguousarray(columns.T)
 
     def situation(self, state: ProgramState) -> Situation:
         """The tokens that match an entity's key, the graph's edges between them, and the values that have arrived."""
@@ -91,16 +93,17 @@ class ProgramRules:
 
     def follow(self, state: ProgramState, move: NDArray[np.int64], due: NDArray[np.bool_]) -> Labels:
         """The episode stops once any node has pointed at an answer."""
-        move, store, (batch, tokens) = move.clip(min=0), state.store, move.shape
-        operation, columns = self._operation[move], self._operands[move]
-        own = np.broadcast_to(np.arange(tokens)[:, None], (batch, tokens, 1))
-        around = np.concatenate([state.layout.operands.numpy(), own, 0 * own - 1], 2)
-        operands = np.take_along_axis(around, columns, 2)
-        there = state.arrived[np.arange(batch)[:, None, None], operands] & (operands >= 0)
-        answers = operation == OPERATIONS.index(ANSWER)
-        ready = due & (operation >= 0) & (there | (columns > MAX_OPERANDS)).all(2) & (store.operation < 0)
+        move, written, (batch, tokens) = np.maximum(move, 0), state.layout.operands.numpy(), move.shape
+        operation, columns = self._operation.take(move), self._operands.take(move, 1)  # Operands come first here.
+        row, own = tokens * np.arange(batch)[:, None], np.arange(tokens)
+        around = np.empty((MAX_OPERANDS + 2, batch, tokens), dtype=np.int64)
+        around[:MAX_OPERANDS], around[-2], around[-1] = written.transpose(2, 0, 1), own, -1
+        operands = around.take(columns * move.size + (row + own))
+        there = (state.arrived.take(row + operands) & (operands >= 0) | (columns > MAX_OPERANDS)).all(0)
+        answers = operation == _ANSWER
+        ready = due & (operation >= 0) & there & (state.store.operation < 0)
         ready &= ~(answers & state.withheld.numpy()[:, None])
-        stop = (ready & answers).any(1) | (state.answer.numpy() >= 0)
+        stop, operands = (ready & answers).any(1) | (state.answer.numpy() >= 0), np.stack(list(operands), 2)
         return Labels(*map(torch.from_numpy, (operation, operands, ready, np.where(ready, 1, -1), stop)))
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tensegra.batches import batched
 from tensegra.rollout.declarations import OnDevice
-from tensegra.rollout.env import Labels
+from tensegra.rollout.env import Env, Labels
 
 REST = 0
 """The move that does nothing."""
@@ -76,6 +76,20 @@ class FollowsRules(Protocol):
         """What an agent does that has chosen this rule for each node, and commits only those that are `due`.
 
         A move of -1 is for a node that waits for the neighbour on which its rule turns.
+        """
+
+
+@runtime_checkable
+class QuickTrials(Protocol):
+    """An environment that `FollowsRules`, and can spare a search the work that decides none of its trials."""
+
+    def for_trials(self) -> Env:
+        """The same episodes and rewards, for rules alone. It is never observed, and its own oracle is never asked."""
+
+    def patience(self, state: Any) -> NDArray[np.int64]:
+        """For each episode, how many more times its last microstep can be repeated before it is cut off as a failure.
+
+        0 unless that microstep changed nothing but the clock, and repeating it would do the same for the same reward.
         """
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from tensegra.batches import move
 from tensegra.rollout import Action, Observation, Transition
 from tensegra.rollout.declarations import OnDevice, StaysOnDevice
-from tensegra.rollout.rules import REST, FollowsRulesOnDevice, Menu, Situation
+from tensegra.rollout.rules import REST, FollowsRulesOnDevice
 from tensegra.training.answers.rules import ABSENT, Ruled, RuledState, decide
 
 
@@ -25,23 +25,22 @@ class RuledAnywhere(Ruled):
         world = cast(StaysOnDevice, self.env).on_device(state.inner, device) if stays else None
         if not isinstance(world, FollowsRulesOnDevice):
             return None
-        return _RuledOnDevice(world, state, self.follower.situation(state.inner), self.follower.menu, device)
+        return _RuledOnDevice(world, self, state, device)
 
 
 class _RuledOnDevice:
-    """Plays on from `start`, whose `situation` this is. Each state that it gives holds its labels.
+    """Plays on from `start`. Each state that it gives holds its labels.
 
     The graph stays as it is, so a node's rule turns on one fact: the sort or the truth of one slot. The host decides
     once what each node would do for every value of that fact, and the device looks it up.
     """
 
-    def __init__(
-        self, world: FollowsRulesOnDevice, start: RuledState, situation: Situation, menu: Menu, device: torch.device
-    ) -> None:
-        self._world, self._start, self._lazy = world, start, menu.lazy
-        rules, symbol, neighbours = start.rules, situation.symbol.clip(min=0), situation.neighbours
+    def __init__(self, world: FollowsRulesOnDevice, host: Ruled, start: RuledState, device: torch.device) -> None:
+        menu, situation = host.follower.menu, host.follower.situation(start.inner)
+        self._world, self._table, self._lazy = world, start.table, menu.lazy
+        rules, symbol, neighbours = host.rules[start.table], situation.symbol.clip(min=0), situation.neighbours
         supposed = [replace(situation, kind=np.full_like(situation.kind, fact)) for fact in range(ABSENT)]
-        moves, timings, (tested, *_) = zip(*(decide(rules, one) for one in supposed), strict=True)
+        moves, timings, (tested, *_) = zip(*(decide(host.rules, start.table, one) for one in supposed), strict=True)
         is_tested = tested[..., None] == np.arange(neighbours.shape[2])
         tables = {
             "move": np.stack(moves, 2),
@@ -67,7 +66,7 @@ class _RuledOnDevice:
 
     def finish(self, state: RuledState) -> tuple[RuledState, Float[Tensor, " batch"]]:
         inner, reward = self._world.finish(state.inner)
-        return RuledState(inner, self._start.rules), reward
+        return RuledState(inner, self._table), reward
 
     def _labelled(self, inner: Any, asked: Tensor) -> RuledState:
         """`asked` are the nodes that a demanded node needed at the last microstep."""
@@ -83,6 +82,6 @@ class _RuledOnDevice:
                 1, neighbours.clamp_min(0).flatten(1), needs.flatten(1).long()
             )
             asked, hints = askers > 0, torch.cat([due[..., None], needs], 2)
-        state = RuledState(inner, self._start.rules)
+        state = RuledState(inner, self._table)
         state.decisions.update(labels=replace(self._world.follow(inner, chosen, timing, due), hints=hints), asked=asked)
         return state

@@ -7,7 +7,7 @@ neighbour's value, or of the node's own, or for one of the menu's marks.
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -83,40 +83,42 @@ def possible_tests(menu: Menu, *, conditions: bool = False) -> Mask:
     return np.concatenate([np.zeros_like(others), others, others, neighbours, others.repeat(len(menu.marks), 1)], 1)
 
 
-def decide(rules: Rules, situation: Situation) -> tuple[Indices, Indices, Indices]:
-    """Each node's move, its timing, and the position that it tests.
+def decide(rules: Rules, table: Indices, situation: Situation) -> tuple[Indices, Indices, Indices]:
+    """Each node's move, its timing, and the position that it tests, when each episode follows its `table`.
 
     The move is -1 while the tested neighbour is empty, unless that one has no rule by which it could be filled.
     """
-    table, symbol = np.arange(len(rules))[:, None], situation.symbol.clip(min=0)
-    outcome, tested = np.zeros_like(symbol), np.full_like(symbol, -1)
-    waits = np.zeros(symbol.shape, dtype=bool)
-    if rules.test.any():
-        test = rules.test[table, symbol]
-        row, node = at = test.nonzero()
-        (position, aspect), positions = np.divmod(test[at] - 3, 2), situation.neighbours.shape[2]
-        other, mark = (position >= 0) & (position < positions), test[at] - 3 - 2 * positions
-        whose = node.copy()
+    (_, nodes, positions), rule = situation.neighbours.shape, _rule(rules, table, situation)
+    cell, tested, test = rule * OUTCOMES, np.full_like(rule, -1), rules.test.take(rule)
+    if len(at := np.flatnonzero(test > 0)):  # Of the nodes that have a test, in the flattened batch.
+        (row, node), test = np.divmod(at, nodes), test.take(at) - 3
+        position, mark = test >> 1, test - 2 * positions
+        other, marked, whose = (position >= 0) & (mark < 0), mark >= 0, node.copy()
         whose[other] = situation.neighbours[row[other], node[other], position[other]]
-        found = np.where(whose < 0, ABSENT, situation.kind[row, whose, 1 - aspect])
-        found[mark >= 0] = Truth.FALSE + situation.marks[row[mark >= 0], node[mark >= 0], mark[mark >= 0]]
-        awaited = other & (found == Truth.EMPTY) & (rules.move != REST).any(2)[row, symbol[row, whose]]
-        outcome[at], tested[at], waits[at] = found, np.where(other, position, -1), awaited
-    cell = (table * rules.test.shape[1] + symbol) * OUTCOMES + outcome
-    move = np.where(situation.symbol < 0, REST, np.where(waits, -1, rules.move.take(cell)))
-    return move, rules.timing.take(cell), tested
+        found = np.where(whose < 0, ABSENT, situation.kind[row, whose, 1 - test % 2])
+        found[marked] = int(Truth.FALSE) + situation.marks[row[marked], node[marked], mark[marked]]
+        cell.put(at, cell.take(at) + found)
+        tested.put(at[other], position[other])
+        empty = other & (found == int(Truth.EMPTY))
+        at = at[empty][(rules.move.reshape(-1, OUTCOMES)[rule[row[empty], whose[empty]]] != REST).any(1)]
+    move = rules.move.take(cell)
+    move.put(at, -1)
+    return np.where(situation.symbol < 0, REST, move), rules.timing.take(cell), tested
+
+
+def _rule(rules: Rules, table: Indices, situation: Situation) -> Indices:
+    """Each node's place in the flattened `[table, symbol]`."""
+    return np.asarray(np.maximum(situation.symbol, 0) + (table * rules.test.shape[1])[:, None])
 
 
 @batched
 class RuledState:
-    """An environment's own state, with the table that each episode follows."""
+    """An environment's own state, with the index of the table that each episode follows."""
 
     inner: Any
-    rules: Rules
+    table: Indices
     asked: Mask | None = None
     """The nodes that a demanded node needed at the last microstep. Demand moves an edge at a time, as in an agent."""
-    allowance: NDArray[np.float64] | float = np.inf
-    """How many more commits the episode may propose."""
 
     @cached_property
     def decisions(self) -> dict[str, Any]:
@@ -130,20 +132,19 @@ class Ruled:
     ragged = True
 
     def __init__(self, env: Env, rules: Rules) -> None:
-        assert isinstance(env, FollowsRules)
-        self.env, self.follower, self.rules, self.spec = env, env, rules, env.spec
+        self.env, self.follower, self.rules, self.spec = env, cast(FollowsRules, env), rules, env.spec
+        self.tracks_demand = self.follower.menu.lazy
 
     def reset(self, episodes: Episodes) -> RuledState:
-        return RuledState(self.env.reset(episodes), self.rules[[0] * len(episodes)])
+        return RuledState(self.env.reset(episodes), np.zeros(len(episodes), dtype=np.int64))
 
     def observe(self, state: RuledState) -> Observation:
         return self.env.observe(state.inner)
 
     def step(self, state: RuledState, action: Action) -> Transition:
         transition = self.env.step(state.inner, action)
-        left = np.asarray(state.allowance - action.commit.numpy().sum(1))
-        after = RuledState(transition.state, state.rules, self._decided(state)["asked"], left)
-        return replace(transition, state=after, truncated=transition.truncated | torch.from_numpy(left < 0))
+        after = replace(state, inner=transition.state, asked=self._decided(state)["asked"])
+        return replace(transition, state=after)
 
     def metrics(self, state: RuledState) -> Mapping[str, Tensor]:
         return self.env.metrics(state.inner)
@@ -156,18 +157,20 @@ class Ruled:
         if state.decisions:
             return state.decisions
         menu, situation = self.follower.menu, self.follower.situation(state.inner)
-        move, timing, tested = decide(state.rules, situation)
+        move, timing, tested = decide(self.rules, state.table, situation)
         due, asked, hints = situation.symbol >= 0, None, None
-        if menu.lazy:
-            demanded = np.take_along_axis(state.rules.eager, situation.symbol.clip(min=0), 1)
+        if self.tracks_demand:
+            demanded = self.rules.eager.take(_rule(self.rules, state.table, situation))
             if state.asked is not None:
                 demanded[:, : state.asked.shape[1]] |= state.asked
-            due = due & demanded
-            reads = menu.reads[move.clip(min=REST)] | (tested[..., None] == np.arange(len(menu.positions)))
-            needs = reads & due[..., None] & (situation.neighbours >= 0)
-            asked = np.zeros_like(due)
-            asked[needs.nonzero()[0], situation.neighbours[needs]] = True
-            hints = torch.from_numpy(np.concatenate([due[..., None], needs], 2))
+            due &= demanded
+            row, node = np.divmod(at := np.flatnonzero(due), due.shape[1])
+            neighbours, positions = situation.neighbours[row, node], len(menu.positions)
+            reads = menu.reads.take(np.maximum(move.take(at), REST), 0) | (tested.take(at)[:, None] == range(positions))
+            reader, position = np.divmod(np.flatnonzero(reads & (neighbours >= 0)), max(positions, 1))
+            asked, shown = np.zeros_like(due), np.zeros((*due.shape, 1 + positions), dtype=bool)
+            asked[row[reader], neighbours[reader, position]] = shown[row[reader], node[reader], 1 + position] = True
+            shown[..., 0], hints = due, torch.from_numpy(shown)
         labels = self.follower.follow(state.inner, move, timing, due)
         state.decisions.update(labels=replace(labels, hints=hints), asked=asked)
         return state.decisions

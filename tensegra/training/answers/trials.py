@@ -1,17 +1,20 @@
 """Playing many tables of rules on training examples, through the one loop."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import field, replace
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from tensegra.agents import OracleAgent
 from tensegra.batches import batched, take
-from tensegra.rollout import Env, Episodes, Observation, Split, rollout
+from tensegra.rollout import Action, Env, Episodes, Observation, Split, Transition, rollout
 from tensegra.rollout.data import HasOrigins
 from tensegra.rollout.repeats import example_ids
-from tensegra.rollout.rules import FollowsRules
+from tensegra.rollout.rules import FollowsRules, QuickTrials
 from tensegra.symbolic.graph_store import Truth
 from tensegra.symbolic.store import Indices
 from tensegra.training.answers.rules import Ruled, RuledState, Rules
@@ -49,12 +52,14 @@ class Trials:
     def __init__(self, env: Env, seed: int, count: int, split: Split = Split.TRAIN) -> None:
         assert isinstance(env, FollowsRules)
         self.env, self.menu, self.work = env, env.menu, 0
+        self._played = env.for_trials() if isinstance(env, QuickTrials) else env
+        self._patience = env.patience if isinstance(env, QuickTrials) else None
         episodes = Episodes.range(count, seed=seed, split=split)
         if (ids := example_ids(env, episodes)) is not None:
             episodes = take(episodes, torch.from_numpy(np.sort(np.unique(ids.numpy(), return_index=True)[1])))
         symbols, counts, filled = len(self.menu.symbols), list[Indices](), np.zeros(len(self.menu.symbols), dtype=bool)
         for batch in episodes.batches(64):
-            situation = env.situation(env.reset(batch))
+            situation = env.situation(self._played.reset(batch))
             at = (situation.symbol >= 0).nonzero()
             counts.append(np.bincount(at[0] * symbols + situation.symbol[at], minlength=len(batch) * symbols))
             filled[situation.symbol[at][situation.kind[at][:, 1] != Truth.EMPTY]] = True
@@ -87,7 +92,7 @@ class Trials:
         figures, (new,) = self._figures[:, places], (self._known[places] != keys).nonzero()
         for batch in self._batches(example[new]):
             rows = new[batch]
-            figures[:, rows] = self._play(rules[table[rows]], example[rows], hasty)
+            figures[:, rows] = self._play(rules, table[rows], example[rows], hasty)
         written, first = np.unique(places[new], return_index=True)
         self._known[written], self._figures[:, written] = keys[new[first]], figures[:, new[first]]
         for batch in self._batches(example):
@@ -114,15 +119,16 @@ class Trials:
             yield rows
             start = rows.stop
 
-    def _play(self, rules: Rules, examples: Indices, hasty: bool) -> NDArray[np.float64]:
+    def _play(self, rules: Rules, table: Indices, examples: Indices, hasty: bool) -> NDArray[np.float64]:
         distinct, copies = map(torch.from_numpy, np.unique(examples, return_inverse=True))
         episodes = take(self._episodes, distinct)
-        allowance = 4.0 * self.sizes[examples] + 8 if hasty else np.inf
-        env = _Trial(self.env, RuledState(take(self.env.reset(episodes), copies), rules, allowance=allowance))
+        allowance = 4.0 * self.sizes[examples] + (8 if hasty else np.inf)
+        start = _TrialState(take(self._played.reset(episodes), copies), table, allowance=allowance, skipped=0 * table)
+        env = _Trial(self._played, rules, start, self._patience)
         metrics = rollout(env, _Follower(env), take(episodes, copies), narrow=True).metrics
         success = metrics["success"]
         score = (success + metrics.get("accuracy", success).nan_to_num()) / 2
-        return torch.stack([score, metrics["utility"], metrics["microsteps"]]).numpy()
+        return torch.stack([score, metrics["utility"], metrics["microsteps"] + metrics["skipped"]]).numpy()
 
 
 def spread(examples: Indices, most: int) -> Indices:
@@ -130,12 +136,26 @@ def spread(examples: Indices, most: int) -> Indices:
     return examples[np.unique(np.linspace(0, len(examples) - 1, min(most, len(examples))).astype(np.int64))]
 
 
-class _Trial(Ruled):
-    """Plays from a given state, in which each episode has a table of its own. A table needs no observation."""
+@batched
+class _TrialState(RuledState):
+    allowance: NDArray[np.float64] = field(kw_only=True)
+    """How many more commits the episode may propose."""
+    skipped: Indices = field(kw_only=True)
+    """The microsteps that were not played, if the episode has just ended."""
 
-    def __init__(self, env: Env, start: RuledState) -> None:
-        super().__init__(env, start.rules)
-        self.start = start
+
+class _Trial(Ruled):
+    """Plays from a given state, in which each episode has a table of its own. A table needs no observation.
+
+    A table has no memory but its demand, so once a microstep has changed nothing, it will repeat that one to the end.
+    If the environment gives its `patience`, those microsteps are counted and charged for, and not played. They are
+    over half of all in a search among programs.
+    """
+
+    def __init__(self, env: Env, rules: Rules, start: _TrialState, patience: Callable[[Any], Indices] | None) -> None:
+        super().__init__(env, rules)
+        self.start, self.patience = start, patience
+        self.tracks_demand &= not rules.eager.all()
 
     def reset(self, episodes: Episodes) -> RuledState:
         return self.start
@@ -143,7 +163,25 @@ class _Trial(Ruled):
     def observe(self, state: RuledState) -> Observation:
         return _UNSEEN
 
+    def step(self, state: Any, action: Action) -> Transition:
+        transition, proposed = super().step(state, action), np.count_nonzero(action.commit.numpy(), 1)
+        after, left, skipped = transition.state, state.allowance - proposed, state.skipped
+        if self.patience is not None:
+            affordable = np.floor(np.divide(left, proposed, out=np.full_like(left, np.inf), where=proposed > 0)) + 1
+            skipped = np.minimum(self.patience(after.inner), affordable.clip(min=0)).astype(np.int64)
+            if self.tracks_demand:
+                skipped *= state.asked is not None and (state.asked == after.asked).all(1)
+        return Transition(
+            replace(after, allowance=left, skipped=skipped),
+            torch.from_numpy(transition.reward.numpy() * (1 + skipped)),
+            transition.terminated,
+            torch.from_numpy(transition.truncated.numpy() | (left < 0) | (skipped > 0)),
+        )
+
+    def metrics(self, state: Any) -> Mapping[str, Tensor]:
+        return {**super().metrics(state), "skipped": torch.from_numpy(state.skipped)}
+
 
 class _Follower(OracleAgent):
-    def narrowed(self, memory: None, rows: torch.Tensor) -> None:
+    def narrowed(self, memory: None, rows: Tensor) -> None:
         return memory

@@ -46,7 +46,7 @@ def test_a_table_decides_as_a_loop_over_its_nodes_does():
         random.random((*shape, MARKS)) < 0.5,
     )
     expected = [[slowly(rules, situation, row, node) for node in range(7)] for row in range(60)]
-    assert decide(rules, situation)[0].tolist() == expected
+    assert decide(rules, np.arange(60), situation)[0].tolist() == expected
     assert -1 in np.array(expected)
 
 

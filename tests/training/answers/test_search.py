@@ -9,7 +9,7 @@ import pytest
 from tensegra import Problem
 from tensegra.agents import OracleAgent
 from tensegra.envs.algorithms import AlgorithmsConfig, AlgorithmsEnv
-from tensegra.envs.program import ProgramEnv
+from tensegra.envs.program import ProgramConfig, ProgramEnv
 from tensegra.problems import ProblemEnv
 from tensegra.rollout import Episodes, Split, evaluate
 from tensegra.symbolic import Adds
@@ -152,13 +152,38 @@ def test_a_remembered_trial_gives_what_playing_it_does_and_is_not_played_again(m
     tables = drawn(Rules.resting(env.menu), env.menu, blame, 12, np.random.default_rng(0))
     tables = drawn(tables, env.menu, blame, 24, np.random.default_rng(1))
     played, play = [], trials._play
-    monkeypatch.setattr(trials, "_play", lambda rules, *rest: played.append(len(rules)) or play(rules, *rest))
+    monkeypatch.setattr(trials, "_play", lambda *given: played.append(len(given[1])) or play(*given))
     for hasty in (True, False):
         trials.play(tables[np.arange(12)], examples, hasty=hasty)
         played.clear()
         remembered, fresh = (each.play(tables, examples, hasty=hasty) for each in (trials, Trials(env, 0, 40)))
         np.testing.assert_array_equal(list(vars(remembered).values()), list(vars(fresh).values()))
         assert 0 < sum(played) < (len(tables) - 12) * len(examples)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"microstep_price": 0.01}, {"max_steps": 9}, {"latency": (1, 3), "frames": 4}, {"delay": (0, 3)}],
+    ids=str,
+)
+def test_quick_trials_give_what_playing_every_microstep_does(settings, monkeypatch):
+    env, random = ProgramEnv(ProgramConfig(operations=(1, 6), curriculum=0, **settings)), np.random.default_rng(0)
+    tables = drawn(Rules.resting(env.menu), env.menu, np.full(len(env.menu.symbols), 0.6), 16, random)
+    tables.eager[::2] = random.random(tables.eager[::2].shape) < 0.3
+    steps, step = [], ProgramEnv.step
+    monkeypatch.setattr(ProgramEnv, "step", lambda *given: steps.append(1) or step(*given))
+
+    def scores():
+        steps.clear()
+        trials = Trials(env, 0, 8)
+        played = [trials.play(tables, np.arange(8), hasty=hasty) for hasty in (True, False)]
+        return [list(vars(each).values()) for each in played], trials.work, len(steps)
+
+    *quick, few = scores()
+    monkeypatch.setattr("tensegra.training.answers.trials.QuickTrials", type(None))
+    *plain, many = scores()
+    np.testing.assert_equal(quick, plain)
+    assert few < many or "delay" in settings or "max_steps" in settings
 
 
 def test_a_trial_is_not_remembered_across_a_rule_that_a_node_meets_only_when_the_graph_grows():
