@@ -25,7 +25,7 @@ from tensegra.inference.batch import joint
 from tensegra.inference.leaves import LeafValues, fully_observed_values, net_payoff
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.objective import Objective, Scorer
-from tensegra.inference.sparse import Matrix, SparseMatrix, apply_chosen, compress
+from tensegra.inference.sparse import Matrix, SparseMatrix, chosen_product, compress
 from tensegra.options import real_number, whole_number
 
 ROUNDS = 4
@@ -223,7 +223,7 @@ class _Solver:
             action = torch.where(torch.rand(WALKERS, generator=self.generator) < randomness, chance, action)
             state = self.moves.indices[action, state, self._draw(self.moves.values[action, state])]
             seen = self.shows.indices[action, self._draw(self.shows.values[action, :, state]), state]
-            belief = normalize(apply_chosen(self.forward, belief, action) * self.likelihood[action, seen], 1, eps=0)
+            belief = normalize(chosen_product(self.forward, action)(belief) * self.likelihood[action, seen], 1, eps=0)
             found.append(belief)
         return torch.cat(found)
 
@@ -253,7 +253,7 @@ class _Solver:
         self.payoff, actions = net_payoff(self.scorer, step), torch.arange(len(self.blind))
         action, slot, best = self._choose(branches)
         distinct = torch.column_stack([action, best[slot]]).unique(dim=0)
-        self.blind = self.payoff + self.discount * apply_chosen(self.backward, self.blind, actions)
+        self.blind = self.payoff + self.discount * chosen_product(self.backward, actions)(self.blind)
         self.plans = torch.cat([self._prefix(distinct[:, 0], distinct[:, 1:])(self.plans), self.blind])
         self.first = torch.cat([distinct[:, 0], actions])
 
@@ -284,12 +284,16 @@ class _Solver:
         self, action: Int[Tensor, " plan"], successor: Int[Tensor, "plan observation"]
     ) -> Callable[[Tensor], Tensor]:
         """From the returns of some plans, those of taking each action and going on with the successors among them."""
-        chance, payoff = self.shows.values[action], self.payoff[action]
+        chance, payoff, move_back = (
+            self.shows.values[action],
+            self.payoff[action],
+            chosen_product(self.backward, action),
+        )
         followed = successor.gather(1, self.shows.indices[action].flatten(1)).view(-1, chance.shape[-1])
 
         def returns(plans: Tensor) -> Tensor:
             onward = plans.gather(0, followed).view(chance.shape).mul_(chance).sum(1)
-            return payoff.add(apply_chosen(self.backward, onward, action), alpha=self.discount)
+            return payoff.add(move_back(onward), alpha=self.discount)
 
         return returns
 
@@ -302,10 +306,11 @@ class _Solver:
         through_heirs = self._prefix(action, heir)
         for _ in range(self.sweeps):
             worth = (plans * beliefs).sum(-1)
-            better = (worth > value).nonzero()[:, 0]
-            if not len(better):
+            (better,) = (worth > value).nonzero(as_tuple=True)
+            if not better.numel():
                 break
-            best[better], first[better], value[better] = plans[better], action[better], worth[better]
+            for kept, new in ((best, plans), (first, action), (value, worth)):
+                kept.index_copy_(0, better, new.index_select(0, better))
             plans = through_heirs(pool)
         useful = (beliefs @ best.T).argmax(-1).unique()
         self.plans = torch.cat([best[useful], self.blind])

@@ -1,6 +1,6 @@
 """Products with a matrix that is mostly zeros, as the transitions and the beliefs of most large models are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -40,12 +40,14 @@ def compress(matrix: Float[Tensor, "height width"], negligible: float = 0.0) -> 
     return SparseMatrix(matrix, nonzero) if np.count_nonzero(nonzero) <= MAX_DENSITY * nonzero.size else matrix
 
 
-def apply_chosen(
-    matrices: Sequence[Matrix], rows: Float[Tensor, "row size"], choice: Int[Tensor, " row"]
-) -> Float[Tensor, "row size"]:
-    """Multiply each row by the square matrix that it has chosen."""
-    result = rows.new_empty(rows.shape)
-    for index in choice.unique().tolist():
-        chosen = (choice == index).nonzero()[:, 0]
-        result.index_copy_(0, chosen, (matrices[index] @ rows.index_select(0, chosen).T).T.contiguous())
-    return result
+def chosen_product(matrices: Sequence[Matrix], choice: Int[Tensor, " row"]) -> Callable[[Tensor], Tensor]:
+    """A function that multiplies each of `[row, size]` rows by the square matrix that it has chosen."""
+    groups = [(matrices[index], (choice == index).nonzero()[:, 0]) for index in choice.unique().tolist()]
+
+    def multiply(rows: Tensor) -> Tensor:
+        result = rows.new_empty(rows.shape)
+        for matrix, chosen in groups:
+            result.index_copy_(0, chosen, (matrix @ rows.index_select(0, chosen).T).T.contiguous())
+        return result
+
+    return multiply

@@ -11,7 +11,7 @@ from torch import Tensor
 from tensegra.inference.arrays import FLOOR, check_size, numpy_view, safe_log
 from tensegra.inference.batch import for_action, joint
 from tensegra.inference.model import GenerativeModel
-from tensegra.inference.sparse import MIN_ENTRIES, Matrix, SparseMatrix, apply_chosen, compress
+from tensegra.inference.sparse import MIN_ENTRIES, Matrix, SparseMatrix, chosen_product, compress
 
 
 class Tables:
@@ -149,7 +149,7 @@ class Tables:
     def advance_by(self, belief: Sequence[Tensor], action: Int[Tensor, "... 1 node"]) -> list[Tensor]:
         """Each factor's belief after each node's own action, `[..., state, node]`."""
         if matrices := self._sparse_for(belief[0]):
-            return [apply_chosen(matrices, belief[0].T, action[0]).T]
+            return [chosen_product(matrices, action[0])(belief[0].T).T]
         return [for_action(options, action) for options in self.advance(belief)]
 
     def _sparse_for(self, nodes: Tensor) -> list[Matrix] | None:

@@ -2,13 +2,12 @@
 
 import asyncio
 import random
-import sys
 from itertools import product
-from pathlib import Path
 
-from mcp import Client, StdioServerParameters
+from mcp import Client
 
 from tensegra.governor import Governor
+from tensegra.governor.server import GovernorServer
 
 
 def read(path, seen="unknown", success=True):
@@ -80,8 +79,7 @@ def test_no_session_is_interrupted_and_loops_still_are(tmp_path):
         return result.structured_content
 
     async def converse():
-        command, arguments = Path(sys.executable).with_name("tensegra"), ["governor", "--state", str(tmp_path / "s")]
-        async with Client(StdioServerParameters(command=str(command), args=arguments)) as client:
+        async with Client(GovernorServer(Governor(state_file=tmp_path / "s"))) as client:
 
             def play(steps, *style):
                 return replay(lambda name, **given: call(client, name, given), steps, *style)

@@ -1,5 +1,6 @@
 import itertools
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -146,6 +147,18 @@ def plain(request, monkeypatch):
 @pytest.fixture(params=STRUCTURES)
 def structure(request):
     return STRUCTURES[request.param]
+
+
+@pytest.fixture
+def jit():
+    """`jax.jit`, for what runs once: it compiles in a tenth of the time."""
+    quickly = {
+        "xla_backend_optimization_level": 0,
+        "xla_llvm_disable_expensive_passes": True,
+        "xla_cpu_use_fusion_emitters": False,
+        "xla_cpu_parallel_codegen_split_count": 1,
+    }
+    return partial(pytest.importorskip("jax").jit, compiler_options=quickly)
 
 
 @pytest.fixture

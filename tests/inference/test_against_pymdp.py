@@ -29,7 +29,7 @@ def to_numpy(arrays):
         (THREE_FACTORS, 5, 2, True, True),
     ],
 )
-def test_posteriors_and_policy_scores_agree(shape, rows, horizon, soft, novelty, make_model, make_belief):
+def test_posteriors_and_policy_scores_agree(shape, rows, horizon, soft, novelty, make_model, make_belief, jit):
     model = make_model(**shape, rows=rows, reward=False).to(dtype=torch.float32)
     belief, action, counts = make_belief(model, 5), torch.randint(model.actions, (5,)), Dirichlet.around(model, 7.0)
     seen = [torch.randn(5, n).softmax(-1) if soft else torch.randint(n, (5,)) for n in model.observations]
@@ -54,10 +54,7 @@ def test_posteriors_and_policy_scores_agree(shape, rows, horizon, soft, novelty,
         )
         return posterior, chances, scores, control.sample_policy(policies, chances)
 
-    # Each case runs once, so compiling quickly matters more than compiling well.
-    quickly = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
-    batched = jax.jit(jax.vmap(step, (0 if rows else None, 0, 0, 0)), compiler_options=quickly)
-    posterior, chances, scores, chosen = batched(
+    posterior, chances, scores, chosen = jit(jax.vmap(step, (0 if rows else None, 0, 0, 0)))(
         [to_numpy(group) for group in (model.A, model.B, model.C, counts.a, counts.b)],
         to_numpy(belief.split(model.states, -1)),
         np.stack(np.unravel_index(action.numpy(), model.control_sizes), -1),

@@ -119,14 +119,18 @@ def test_one_factor_under_two_controls_plans_as_under_one_that_combines_them(mak
     assert agents[0].run_n_steps(5) == agents[1].run_n_steps(5)
 
 
-def test_policy_scores_are_those_of_pymdps_agent(make_belief):
-    jnp, pymdp = pytest.importorskip("jax.numpy"), pytest.importorskip("pymdp.agent")
+def test_policy_scores_are_those_of_pymdps_agent(make_belief, jit):
+    pymdp = pytest.importorskip("pymdp.agent")
     model = controlled(C=torch.randn(2, 4), num_controls=SIZES, C_time_axis=0).to(dtype=torch.float32)
     belief = make_belief(model, 1)
-    A, B, C = ([jnp.asarray(array.numpy()) for array in arrays] for arrays in (model.A, model.B, model.C))
-    agent = pymdp.Agent(A, B, C, B_action_dependencies=FOLLOWS, num_controls=SIZES, policy_len=2, sampling_mode="full")
-    _, scores = agent.infer_policies([jnp.asarray(q[:, None].numpy()) for q in belief.split(model.states, 1)])
-    np.testing.assert_allclose(expected_free_energy(model, belief, 2), -np.asarray(scores), atol=1e-4)
+
+    def scores(A, B, C, belief):
+        settings = {"B_action_dependencies": FOLLOWS, "num_controls": SIZES, "policy_len": 2, "sampling_mode": "full"}
+        return pymdp.Agent(A, B, C, **settings).infer_policies(belief)[1]
+
+    given = model.A, model.B, model.C, belief[:, None].split(model.states, -1)
+    theirs = jit(scores)(*([array.numpy() for array in arrays] for arrays in given))
+    np.testing.assert_allclose(expected_free_energy(model, belief, 2), -np.asarray(theirs), atol=1e-4)
 
 
 @pytest.mark.parametrize("transposed", [False, True])
