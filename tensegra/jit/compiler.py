@@ -163,9 +163,14 @@ def _compile(kernel: Callable[..., None], signature: tuple[Any, ...], optimise: 
     if get_cpu_capability() == "AVX2":  # As `ATEN_CPU_CAPABILITY` may ask. The other extensions go with this one.
         host["features"] += ",-avx512f"
     machine = binding.Target.from_triple(module.triple).create_target_machine(**host, opt=2, jit=True)
+    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=2))
     if optimise:
-        passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=2))
         passes.getModulePassManager().run(module, passes)
+    elif code.unroll > 1:
+        to_registers = binding.create_new_module_pass_manager()
+        to_registers.add_sccp_pass()
+        to_registers.add_sroa_pass()
+        to_registers.run(module, passes)
     engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
     return _Compiled(engine, _Task(engine.get_function_address("kernel")), code.messages, code.callees)

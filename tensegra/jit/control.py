@@ -4,6 +4,7 @@ import ctypes
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -21,17 +22,18 @@ class Code:
         self._builder, self._failure = builder, failure
         self.messages: list[str] = []
         self.callees: list[Any] = []
+        self.unroll = 1
+        """Loops of up to this many turns are written out. Above 1, small scratch arrays then become registers."""
         self._exit = builder.append_basic_block()
         """Frees the latest scratch array, and goes on to the exit that was there before it."""
         ir.IRBuilder(self._exit).ret_void()
 
     def range(self, first: Any, last: Any, step: int = 1) -> Iterator[Any]:
-        """A loop, upwards. Its body is traced once, and must not `break`."""
-        if isinstance(first, int) and isinstance(last, int) and first < last <= first + step:
-            yield Value(self._builder, INT(first))
-            return
-        for index, _ in self._loop(first, last, step, []):
-            yield index
+        """A loop, upwards. Its body is traced once, unless it is unrolled, and must not `break`."""
+        if isinstance(first, int) and isinstance(last, int) and last - first <= self.unroll * step:
+            yield from (Value(self._builder, INT(index)) for index in range(first, last, step))
+        else:
+            yield from (index for index, _ in self._loop(first, last, step, []))
 
     def fold(self, count: Any, start: Value, step: Callable[[Any, Any], Value]) -> Any:
         """The last of the values `value = step(index, value)`, from `start`, for each index below `count`."""
@@ -39,8 +41,8 @@ class Code:
 
     def fold_all(self, count: Any, starts: list[Value], step: Callable[[Any, list[Any]], list[Value]]) -> list[Any]:
         """`fold`, for several values at once."""
-        if isinstance(count, int) and count == 1:
-            return step(Value(self._builder, INT(0)), starts)
+        if isinstance(count, int) and count <= self.unroll:
+            return reduce(lambda values, index: step(index, values), self.range(0, count), starts)
 
         def narrowed(values: list[Value]) -> list[Value]:
             return [value[: start.lanes] if start.lanes else value for value, start in zip(values, starts, strict=True)]

@@ -19,6 +19,7 @@ class Model:
         self.code, self.x, self.learning = code, x, learning
         *self.starts, self.width = accumulate(x.states, initial=0)
         self.factors = [slice(start, start + size) for start, size in zip(self.starts, x.states, strict=True)]
+        code.unroll = 2 if self.width <= 4 else 1  # With so few states, the time would go to loops and scratch space.
         self.given = x.belief.view(self.width)
         # Each array comes with its gradient.
         last = x.actions if x.action_dependent else 1
