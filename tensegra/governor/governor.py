@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
+from functools import cache
 from math import log
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,7 @@ FilePath = str | os.PathLike[str]
 
 SUCCESS_PROGRESS = 0.1
 _EPISODE = TypeAdapter(Episode)
+_default_config = cache(GovernorConfig)
 _REGIME_NAMES, _POLICY_NAMES = tuple(map(str, REGIMES)), tuple(map(str, POLICIES))
 
 
@@ -84,7 +86,7 @@ class Governor:
         state_file: FilePath | None = None,
         rule_files: Iterable[FilePath] = (),
     ) -> None:
-        self.config = config or GovernorConfig()
+        self.config = config or _default_config()
         self._inspector = Inspector(rule_files)
         self._model, self._episode = RegimeModel(self.config), Episode()
         self._forget_belief()

@@ -18,7 +18,7 @@ two explanations tie, mean-field iteration may settle on either. The forward pas
 pass only one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -160,28 +160,22 @@ def _index(index: int) -> Tensor:
 
 
 def _step_again(
-    plain: PlainStep, model: GenerativeModel, horizon: int, objective: Objective, mixing: float, given: list[Tensor]
+    plain: PlainStep, model: GenerativeModel, horizon: int, objective: Objective, mixing: float, given: Iterator[Tensor]
 ) -> Results:
-    model, rest = _rebuilt(model, given[1:], "ABCR")
-    cost = None if objective.charge is None else rest.pop(0)
-    return plain(model, given[0], tuple(rest), horizon, Objective(objective.discount, objective.beta, cost), mixing)
+    belief, model = next(given), _rebuilt(model, given, "ABC" if model.R is None else "ABCR")
+    cost = None if objective.charge is None else next(given)
+    return plain(model, belief, tuple(given), horizon, Objective(objective.discount, objective.beta, cost), mixing)
 
 
-def _sequence_again(plain: PlainSequence, model: GenerativeModel, mixing: float, given: list[Tensor]) -> Results:
-    model, (actions, observations) = _rebuilt(model, given[1:], "AB")
-    return plain(model, observations, actions, mixing, given[0])
+def _sequence_again(plain: PlainSequence, model: GenerativeModel, mixing: float, given: Iterator[Tensor]) -> Results:
+    start, model, actions = next(given), _rebuilt(model, given, "AB"), next(given)
+    return plain(model, next(given), actions, mixing, start)
 
 
-def _rebuilt(model: GenerativeModel, given: list[Tensor], names: str) -> tuple[GenerativeModel, list[Tensor]]:
-    """The model with the first of these in place of the arrays that are named, and those that are left over."""
-    changes: dict[str, Any] = {}
-    for name in names:
-        if name != "R":
-            count = len(getattr(model, name))
-            changes[name], given = given[:count], given[count:]
-        elif model.R is not None:
-            changes[name], given = given[0], given[1:]
-    return model.replace(**changes, validate=False), given
+def _rebuilt(model: GenerativeModel, given: Iterator[Tensor], names: str) -> GenerativeModel:
+    """The model with the next of these in place of the arrays that are named."""
+    changes = {name: next(given) if name == "R" else [next(given) for _ in getattr(model, name)] for name in names}
+    return model.replace(**changes, validate=False)
 
 
 class _Kernel(torch.autograd.Function):
@@ -203,8 +197,8 @@ class _Kernel(torch.autograd.Function):
 
         with torch.enable_grad():
             # Views, or an argument would also get the gradient of those that were computed from it.
-            views = [array.view_as(array) for array in saved[: len(saved) - launch.keeps]]
-            results = again[0](*again[1:], views)
+            views = [array.view_as(array) for array in saved]
+            results = again[0](*again[1:], iter(views))
         used = [place for place, slope in enumerate(upstream) if slope is not None and results[place].requires_grad]
         outputs, slopes = [results[place] for place in used], [upstream[place] for place in used]
         leaves = [view for view, want in zip(views, wanted, strict=False) if want]

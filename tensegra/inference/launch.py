@@ -124,11 +124,8 @@ def step_launch(
     plans = math.prod(batch) * actions**horizon
     if plans * layout.widest > MAX_ENTRIES:
         return None
-    nodes, states, outcomes = (
-        sum(actions**level for level in range(horizon)),
-        sum(layout.states),
-        sum(layout.observations),
-    )
+    nodes = sum(actions**level for level in range(horizon))
+    states, outcomes = sum(layout.states), sum(layout.observations)
     # Folding costs as much as emitting from each state, and saves each node the prediction of its next states.
     sharing = math.prod(batch if layout.with_rows.isdisjoint("AB") else batch[1:])
     foldable = layout.B_action_dependencies == (tuple(range(len(layout.control_sizes))),)
@@ -157,10 +154,8 @@ def sequence_launch(dtype: torch.dtype, layout: Layout, observations: Shape, act
         return None
     (batch, moves), times, states = actions, observations[1], sum(layout.states)
     # A likelihood that depends on the action needs one before the first observation too.
-    if (
-        observations != _observed(layout, (batch, times))
-        or not max(1, times - (not layout.action_dependent)) <= moves <= times
-    ):
+    fewest = max(1, times - (not layout.action_dependent))
+    if observations != _observed(layout, (batch, times)) or not fewest <= moves <= times:
         return None
     return Launch(
         "sequence",

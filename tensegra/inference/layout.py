@@ -103,24 +103,10 @@ def layout_of(
             expected["C"][index], steps = (size, length) if time_axis else (length, size), max(steps, length)
     ranks = {name: [len(shape) for shape in group] for name, group in expected.items()}
     rows = _rows(shapes, expected)
-    timed = time_axis is not None
     with_rows = frozenset(name for name, group in shapes.items() if list(group) != expected[name])
-    return Layout(
-        states,
-        observations,
-        A_on,
-        B_on,
-        follows,
-        sizes,
-        steps,
-        actions,
-        rows,
-        shapes | {"C": shapes.get("C", tuple(expected["C"]))},
-        with_rows,
-        action_dependent,
-        timed,
-        ranks,
-    )
+    shapes.setdefault("C", tuple(expected["C"]))
+    structure = states, observations, A_on, B_on, follows, sizes, steps, actions
+    return Layout(*structure, rows, shapes, with_rows, action_dependent, time_axis is not None, ranks)
 
 
 def _control_sizes(shapes: Sequence[Shape], follows: Dependencies, given: Shape | None) -> Shape:

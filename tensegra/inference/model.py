@@ -28,6 +28,10 @@ from tensegra.options import whole_number
 _PRECISIONS = (torch.float32, torch.float64)
 
 
+def _of_layout(name: str) -> Any:
+    return property(lambda model: getattr(model.layout, name))
+
+
 class GenerativeModel:
     """A discrete POMDP in pymdp's layout. Treat it as immutable, and use `replace` for a changed copy.
 
@@ -59,6 +63,21 @@ class GenerativeModel:
             them. Without it only shapes are checked, tensors are not copied, and neither filtering nor open-loop
             planning makes the host wait for a GPU.
     """
+
+    states: Shape = _of_layout("states")
+    """The size of each factor."""
+    observations: Shape = _of_layout("observations")
+    """The size of each modality."""
+    actions: int = _of_layout("actions")
+    """The number of joint settings of the controls."""
+    control_sizes: Shape = _of_layout("control_sizes")
+    rows: int | None = _of_layout("rows")
+    """The length of the row axis, if any array has one."""
+    preference_steps: int = _of_layout("preference_steps")
+    """The length of C's time axis, or 1."""
+    A_dependencies: Dependencies = _of_layout("A_dependencies")
+    B_dependencies: Dependencies = _of_layout("B_dependencies")
+    B_action_dependencies: Dependencies = _of_layout("B_action_dependencies")
 
     def __init__(
         self,
@@ -113,47 +132,6 @@ class GenerativeModel:
     @cached_property
     def device(self) -> torch.device:
         return self.A[0].device
-
-    @property
-    def states(self) -> Shape:
-        """The size of each factor."""
-        return self.layout.states
-
-    @property
-    def observations(self) -> Shape:
-        """The size of each modality."""
-        return self.layout.observations
-
-    @property
-    def actions(self) -> int:
-        """The number of joint settings of the controls."""
-        return self.layout.actions
-
-    @property
-    def control_sizes(self) -> Shape:
-        return self.layout.control_sizes
-
-    @property
-    def rows(self) -> int | None:
-        """The length of the row axis, if any array has one."""
-        return self.layout.rows
-
-    @property
-    def preference_steps(self) -> int:
-        """The length of C's time axis, or 1."""
-        return self.layout.preference_steps
-
-    @property
-    def A_dependencies(self) -> Dependencies:
-        return self.layout.A_dependencies
-
-    @property
-    def B_dependencies(self) -> Dependencies:
-        return self.layout.B_dependencies
-
-    @property
-    def B_action_dependencies(self) -> Dependencies:
-        return self.layout.B_action_dependencies
 
     @cached_property
     def D(self) -> tuple[Tensor, ...]:

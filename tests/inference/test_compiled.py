@@ -160,10 +160,23 @@ def test_a_sequences_mistakes_are_left_to_be_named_and_a_nan_is_kept():
     assert filter_sequence(model.replace(A=model.A[0] * math.nan, validate=False), seen, actions).belief.isnan().all()
 
 
-def test_one_belief_with_no_batch_axis_and_plain_ints():
-    step, leaves = arguments(batch=())
-    step[2] = 1, 3
+@pytest.mark.parametrize("batch", [(), (2, 3)])
+@pytest.mark.parametrize("index", [int, torch.tensor])
+def test_one_action_and_observation_for_the_whole_batch_or_a_belief_with_no_batch_axis(batch, index):
+    step, leaves = arguments(batch=batch)
+    step[2] = index(1), index(3)
     assert_agree(step, leaves)
+
+
+def test_a_posterior_may_be_changed_in_place_but_not_what_its_gradient_needs():
+    (model, *_), (_, A, *_) = arguments()
+    actions, seen = indices(model, 2, 3)
+    given = model, seen, actions[:, 1:], 0.1, None
+    both = compiled_sequence(_plain_sequence, *given)[0].mul_(2), _plain_sequence(*given)[0] * 2
+    assert_close(*(torch.autograd.grad(each.square().sum(), A, retain_graph=True) for each in both))
+    seen.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        both[0].sum().backward()
 
 
 @pytest.mark.parametrize("mixing", [0.0, 0.1])
@@ -257,9 +270,8 @@ def test_a_stepper_and_its_copy_decide_as_the_plain_path_does_even_after_a_mista
         Stepper(model, 2, Objective(cost=[0, 1]), 0.1)
 
 
-def test_a_model_made_in_inference_mode_still_gives_the_gradient_of_a_belief(make_model, make_belief):
-    model = make_model([3], [4], [2])
+def test_a_model_made_in_inference_mode_still_gives_the_gradient_of_a_belief(make_model):
+    model, (_, belief, _, *plan, _) = make_model([3], [4], [2]), arguments()[0]
     with torch.inference_mode():
         frozen = model.replace()
-    belief = make_belief(model, 4).requires_grad_()
-    assert_close(*(torch.autograd.grad(expected_free_energy(m, belief, 2).sum(), belief) for m in (frozen, model)))
+    assert_close(*(torch.autograd.grad(expected_free_energy(m, belief, *plan).sum(), belief) for m in (frozen, model)))

@@ -51,11 +51,10 @@ def test_each_step_of_a_plan_has_its_own_preferences(structure, axis, batch, mak
     model = make_model(**structure)
     belief, C = make_belief(model, batch), torch.randn(2, model.observations[0]).double()
     timed = model.replace(C=[C.movedim(0, axis), *model.C[1:]], C_time_axis=axis)
-    expected = []
+    expected, by_time = [], [textbook(model.replace(C=[C[min(time, 1)], *model.C[1:]])) for time in range(3)]
     for policy in itertools.product(range(model.actions), repeat=3):
         q, total = list(belief[0].split(model.states)), 0
-        for time, action in enumerate(policy):
-            now = textbook(model.replace(C=[C[min(time, 1)], *model.C[1:]]))
+        for time, (now, action) in enumerate(zip(by_time, policy, strict=True)):
             total, q = total + 0.9**time * now.open_loop(q, [action], beta=0.7), now.predict(q, action)
         expected.append(total)
     torch.testing.assert_close(expected_free_energy(timed, belief, 3, OBJECTIVE)[0], torch.stack(expected))

@@ -28,8 +28,8 @@ def step(code: Code, first: Any, last: Any, x: Any) -> None:
         # In a loop of their own, the updates overlap in the processor.
         for item in items():
             model.check_belief(item)
-            if x.filters:
-                roots[item, :] = _root(model, bayes, item)
+            if bayes is not None:
+                roots[item, :] = _posterior(bayes, item)
         for item in items():
             tree.beliefs[0, :] = roots[item, :]
             tree.score(item)
@@ -44,7 +44,7 @@ def step_gradients(code: Code, first: Any, last: Any, x: Any) -> None:
     for row, items in model.rows(first, last):
         tree.tabulate(row)
         for item in items():
-            tree.beliefs[0, :] = _root(model, bayes, item)
+            tree.beliefs[0, :] = model.given[item, :] if bayes is None else _posterior(bayes, item)
             slope = tree.through_scores(item)
             if bayes is not None:
                 bayes.d_belief[0, :] = slope
@@ -94,11 +94,8 @@ def sequence_gradients(code: Code, first: Any, last: Any, x: Any) -> None:
             transition.through_tables(row)
 
 
-def _root(model: Model, bayes: Filter | None, item: Any) -> Any:
-    """The belief to plan from."""
-    if bayes is None:
-        return model.given[item, :]
-    bayes.last[0, :] = model.given[item, :]
+def _posterior(bayes: Filter, item: Any) -> Any:
+    bayes.last[0, :] = bayes.model.given[item, :]
     return bayes.update(item, own(bayes.actions, item), own(bayes.observations, item))
 
 

@@ -10,10 +10,15 @@ In an index, `...` stands for a loop's own.
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from torch.backends.cpu import get_cpu_capability
+
 from tensegra.inference.arrays import FLOOR
 from tensegra.inference.kernels.model import Model
 from tensegra.inference.kernels.transitions import Transition
 from tensegra.inference.kernels.vectors import ALL, LANES, cells, clear, divisor, own, product, sum_rows, without
+from tensegra.jit.values import BYTES
+
+_WIDE = 17 * 16  # The lanes of about half of AVX-512's registers.
 
 
 class Outcomes:
@@ -23,7 +28,10 @@ class Outcomes:
         self.model, self.code, self.x = model, model.code, model.x
         x = model.x
         self.size, self.parents = x.observations[modality], [transitions[f] for f in x.A_on[modality]]
-        self.states, self.group = model.joint(x.A_on[modality]), divisor(x.actions, LANES // self.size)
+        # The group's size changes no bit of a score. It would of a gradient, which is to be the same on any processor.
+        wide = get_cpu_capability() == "AVX512" and BYTES[model.given.element] == 4 and not model.learning
+        self.group = divisor(x.actions, _WIDE // (self.size + 1) if wide else LANES // self.size)
+        self.states = model.joint(x.A_on[modality])
         self.groups, self.width = x.actions // self.group, (self.size + 1) * self.group
         (self.A, self.d_A), (self.C, self.d_C) = model.A[modality], model.argument(f"C{modality}", self.size)
 
