@@ -64,9 +64,7 @@ def compiled_step(
         key += happened[0].shape, happened[1].shape
     if (launch := step_launch(*key)) is None:
         return None
-    floats = (belief, *model.A, *model.B, *model.C)
-    if model.R is not None:
-        floats += (model.R,)
+    floats = (belief, *model.A, *model.B, *model.C) + (() if model.R is None else (model.R,))
     if cost is not None:
         floats += (cost.to(model.dtype),)
     numbers = bool(model.validate), discount, beta, mixing

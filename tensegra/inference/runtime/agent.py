@@ -143,7 +143,7 @@ class AgentRuntime:
 
     def step(self, obs: Array | None = None) -> AgentStep:
         """Take in `obs`, or with none a sample from the hidden process, and choose the next action."""
-        matrices, model, last = self._matrices, self._matrices.model, self._state
+        matrices, model, last = self._matrices, self._matrices.unchecked, self._state
         prior = model.D[0] if last.action is None else matrices.prior(last.belief, last.action)
         if obs is None:
             hidden, seen = last.sample(self._world, prior, self.config.seed)

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from tensegra.errors import InputError
 from tensegra.inference.arrays import Array, distribution, matrix, nesting, safe_log
-from tensegra.inference.filtering import predict, variational_free_energy
+from tensegra.inference.filtering import variational_free_energy
 from tensegra.inference.model import GenerativeModel
 from tensegra.inference.open_loop import expected_free_energy
+from tensegra.inference.tables import Tables
 from tensegra.options import real_number, whole_number
 
 RANKS = {"A": 2, "B": 3, "C": 1, "D": 1}
@@ -44,8 +45,8 @@ class Matrices:
 
     def __init__(self, model: GenerativeModel, hooks: Mapping[str, Callable[..., Any]]) -> None:
         self.model, self.hooks = model, dict(hooks)
-        # With no preferences, expected free energy is minus the information gain.
-        self._indifferent = model.replace(C=None)
+        # It filters the runtime's own beliefs. With no preferences, expected free energy is minus the information gain.
+        self.unchecked = model.replace(C=None, validate=False)
 
     @classmethod
     def read(cls, source: Any) -> "Matrices":
@@ -85,10 +86,12 @@ class Matrices:
 
     def prior(self, belief: Tensor, action: int) -> Float[Tensor, " state"]:
         if "transition" not in self.hooks:
-            return predict(self.model, belief, action)
+            return self.priors(belief)[action]
         return distribution("the result of transition", self.hooks["transition"](belief.tolist(), action), len(belief))
 
     def priors(self, belief: Tensor) -> Float[Tensor, "action state"]:
+        if "transition" not in self.hooks:
+            return Tables.of(self.unchecked).advance([belief.unsqueeze(-1)])[0].squeeze(-1).T.contiguous()
         return torch.stack([self.prior(belief, action) for action in range(self.model.actions)])
 
     def outcome(self, belief: Tensor) -> Float[Tensor, " observation"]:
@@ -109,7 +112,7 @@ class Matrices:
         else:
             worth = priors.new_tensor([self.preference(self.outcome(prior), step) for prior in priors])
         if selection != "preference":
-            worth = worth - expected_free_energy(self._indifferent, belief[None], 1)[0]
+            worth = worth - expected_free_energy(self.unchecked, belief[None], 1)[0]
         # Rounding must not decide between equally good actions: the first of them wins.
         return int((worth >= worth.max() - 1e-12 * (1 + worth.abs().max())).nonzero()[0])
 
