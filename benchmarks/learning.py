@@ -4,18 +4,22 @@ Run `python benchmarks/learning.py [NAME...] [--seed S] [--against COMMAND]`.
 
 It times the study's own training command, with its start-up and its search. The agent then plays a sample of the
 study's largest test, untimed, so that a quick training that learns less does not pass. `COMMAND` is the `tensegra` of
-another installation, such as an earlier commit's, which is timed beside this one.
+another installation, such as an earlier commit's. The two then train at the same time on one core, so that a drift in
+the machine's speed reaches both, and this one trains again and again until the other is done.
 """
 
 import json
+import os
 import subprocess
 import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 
-from harness import TENSEGRA, Row, children_seconds, seconds_of, show
+from harness import TENSEGRA, Row, one_core, show
 
 _GRAPHS = "env.nodes=1600 episodes=6"
 # The settings of each training, and of its test.
@@ -31,19 +35,27 @@ PROBLEMS = {
 def run(command: Path, settings: str, out: Path) -> float:
     """Its CPU seconds."""
     line = [command, *settings.split(), f"out={out}"]
-    return seconds_of(lambda: subprocess.run(line, check=True, capture_output=True), children_seconds)
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        errors = process.stderr.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{command} {settings} failed:\n{errors}")
+    return usage.ru_utime + usage.ru_stime
 
 
 def rows(name: str, seed: int, against: Path | None) -> Iterator[Row]:
     training, test = PROBLEMS[name]
     training = f"train {training} algorithm=answers seed={seed} threads=1 split=selection episodes=8"
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
         trained, tested = Path(folder, "trained"), Path(folder, "tested")
-        ours = run(TENSEGRA, training, trained)
-        yield Row(f"Learning {name}, processor time", ours, "{:.0f} s")
-        if against:
-            theirs = run(against, training, Path(folder, "theirs"))
-            yield Row(f"Learning {name}, speed against the other installation", theirs / ours, at_least=2)
+        theirs = against and pool.submit(run, against, training, Path(folder, "theirs"))
+        ours = [run(TENSEGRA, training, trained)]
+        while theirs and not theirs.done():
+            ours.append(run(TENSEGRA, training, Path(folder, f"again{len(ours)}")))
+        yield Row(f"Learning {name}, processor time", fmean(ours), "{:.0f} s")
+        if theirs:
+            ratio = theirs.result() / fmean(ours)
+            yield Row(f"Learning {name}, speed against the other installation", ratio, at_least=2)
         run(TENSEGRA, f"eval checkpoint={trained} {test}", tested)
         success = json.loads((tested / "summary.json").read_text())["metrics"]["success"]["mean"]
         yield Row(f"Learning {name}, right with {test}", success, "{:.0%}", at_least=0.99)
@@ -57,4 +69,5 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if unknown := set(options.names) - set(PROBLEMS):
         parser.error(f"there is no problem {', '.join(sorted(unknown))}; choose from {', '.join(PROBLEMS)}")
+    one_core()
     sys.exit(show([row for name in options.names or PROBLEMS for row in rows(name, options.seed, options.against)]))
