@@ -11,6 +11,7 @@ metrics at an episode's end; the rewards must agree. The vector's time is linear
   that have not ended count, though the batch takes the others too, until its longest is over.
 """
 
+import gc
 import statistics
 import sys
 import time
@@ -28,7 +29,7 @@ from tensegra.agents import OracleAgent, RandomAgent
 from tensegra.envs.gym import GymnasiumAdapter
 from tensegra.rollout import Episodes, Oracle, Split, rollout
 
-BATCH, COPIES, ROUNDS, TARGET = 256, 16, 3, 30
+BATCH, COPIES, ROUNDS, TARGET = 256, 16, 5, 30
 EPISODES = Episodes.range(BATCH, split=Split.HELD_OUT)
 # The room that the adapter pads to: no more than these episodes need.
 CAPACITIES = {"program": 64, "probe": None, "workflow": 40, "pomdp": None}
@@ -115,7 +116,9 @@ class Contest:
 def headline(report=lambda line: None) -> Iterator[Row]:
     for name in CAPACITIES:
         contest = Contest(name)
+        gc.freeze()  # A full collection of what was imported would land on one side or the other.
         rounds = [(contest.single(), contest.batched()) for _ in range(ROUNDS)]
+        gc.unfreeze()
         for way in ("steps_alone", "whole_episodes"):
             pairs = [(getattr(single, way), getattr(batched, way)) for single, batched in rounds]
             label, ratio = f"{name}, {way.replace('_', ' ')}", statistics.median(one / many for one, many in pairs)

@@ -4,10 +4,13 @@ A program grows from its result down. Each operand is built before its consumer 
 branch will run, and an arithmetic operation can be one that keeps the numbers small.
 """
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import partial
 from random import Random
-from typing import NamedTuple
+from threading import Lock
+from typing import Any, NamedTuple
 
 from tensegra import InputError
 from tensegra.symbolic import BOOLEAN, NUMBER, Failure, Type
@@ -17,16 +20,13 @@ from .encoding import SMALL
 from .language import (
     BRANCHES,
     OPERATION_OF,
-    Node,
     Program,
-    Recursion,
     Symbol,
     T,
     Value,
     evaluate,
     executed,
     same,
-    trampoline,
 )
 
 _DIVISIONS = (Symbol.DIV, Symbol.FLOORDIV, Symbol.MOD)
@@ -35,6 +35,9 @@ _SIGNS = (Symbol.NEG, Symbol.POS, Symbol.ABS)
 _COMPARISONS = (Symbol.LT, Symbol.LE, Symbol.GT, Symbol.GE, Symbol.EQ, Symbol.NE)
 _LARGEST = 10**9
 _ATTEMPTS, _TWIN_ATTEMPTS = 2_000, 64
+_SHALLOW = 32
+_RECURSION_LIMIT = Lock()
+_LITERAL = Symbol.LITERAL  # An enumeration's attributes are slow to read.
 
 
 def generate(config: ProgramConfig, random: Random) -> Program:
@@ -50,13 +53,24 @@ def generate(config: ProgramConfig, random: Random) -> Program:
             live, dead = config.executed, round(config.executed * ratio)
         if config.delay is not None and not live:
             continue
-        program = _Builder(shape, random, dead).program(live, small_result=config.delay is not None)
+        build = partial(_Builder(shape, random, dead).program, live, small_result=config.delay is not None)
+        program = build() if live + dead <= _SHALLOW else _with_room(4 * (live + dead), build)
         # A condition that fails skips both of its branches.
-        if config.executed is not None and executed(program, evaluate(program)) != live:
+        if config.executed is not None and executed(program, program.known or {}) != live:
             continue
         if not config.conditional or turns_on_condition(program):
             return program
     raise InputError(f"no program of shape {config.shape!r} and this size turns on a computed condition")
+
+
+def _with_room(calls: int, build: Callable[[], Program]) -> Program:
+    """Programs can be deeper than Python's limit on recursion. Calls from Python to Python use none of the C stack."""
+    with _RECURSION_LIMIT:
+        sys.setrecursionlimit((limit := sys.getrecursionlimit()) + calls)
+        try:
+            return build()
+        finally:
+            sys.setrecursionlimit(limit)
 
 
 def turns_on_condition(program: Program) -> bool:
@@ -82,7 +96,8 @@ class _Pool(NamedTuple):
 class _Builder:
     def __init__(self, shape: Shape, random: Random, dead: int) -> None:
         self.shape, self.dead, self.uniform, self.bits = shape, dead, random.random, random.getrandbits
-        self.nodes: list[Node] = []
+        self.symbols: list[Symbol] = []
+        self.operands: list[tuple[int, ...]] = []
         self.values: list[Value] = []
         self.numbers, self.booleans = _Pool([], [], []), _Pool([], [], [])
         self.zero_division = 0.0
@@ -91,19 +106,36 @@ class _Builder:
     def program(self, live: int, *, small_result: bool) -> Program:
         self.branch_size = 2 + self.dead // 8
         if small_result:
-            left = trampoline(self.expression(NUMBER, live - 1, True))
+            left = self.expression(NUMBER, live - 1, True)
             value = self.values[left]
             assert isinstance(value, Fraction)
             root = self.add(Symbol.SUB, left, self.literal(value - self.between(-SMALL, SMALL)))
         else:
             self.zero_division = 2 / (live + 1) if self.uniform() < 0.2 else 0.0
-            root = trampoline(
-                self.expression(BOOLEAN if self.uniform() < 0.15 + self.shape.lazy / 2 else NUMBER, live, True)
-            )
+            root = self.expression(BOOLEAN if self.uniform() < 0.15 + self.shape.lazy / 2 else NUMBER, live, True)
         while self.dead:
             self.unused_statement()
         self.add(Symbol.RESULT, root)
-        return Program(tuple(self.nodes), self.values)
+        symbols, operands, lines = tuple(self.symbols), tuple(self.operands), (0,) * len(self.symbols)
+        literals: list[Any] = [None if reads else value for reads, value in zip(operands, self.values, strict=True)]
+        return Program(symbols, operands, tuple(literals), lines, self.demanded())
+
+    def demanded(self) -> dict[int, Value]:
+        """What `evaluate` gives, from the values at hand."""
+        values = self.values
+        found = {len(values) - 1: values[-1]}
+        for index in reversed(range(len(values))):
+            if index in found and (reads := self.operands[index]):
+                if (symbol := self.symbols[index]) in BRANCHES:
+                    reads = reads[0], reads[self.taken(symbol, reads[0])]
+                for read in reads:
+                    found[read] = values[read]
+        return found
+
+    def taken(self, symbol: Symbol, condition: int) -> int:
+        """The operand that a lazy node copies."""
+        value = self.values[condition]
+        return 0 if isinstance(value, Failure) else BRANCHES[symbol][bool(value)]
 
     def unused_statement(self) -> None:
         if self.uniform() < 0.4:
@@ -111,30 +143,30 @@ class _Builder:
             self.dead -= 1
             symbol = self.pick((*_ARITHMETIC, *_SIGNS, *_COMPARISONS, Symbol.NOT))
             operands = [self.leaf(self.any_type(), False) for _ in OPERATION_OF[symbol].inputs]
-            self.append(Node(symbol, tuple(operands)), False)
+            self.append(symbol, tuple(operands), False)
         else:
-            trampoline(self.dead_expression(self.any_type(), self.between(1, self.dead)))
+            self.dead_expression(self.any_type(), self.between(1, self.dead))
 
-    def dead_expression(self, kind: Type, size: int) -> Recursion[int]:
+    def dead_expression(self, kind: Type, size: int) -> int:
         size = min(size, self.dead)
         self.dead -= size
         return self.expression(kind, size, False)
 
-    def expression(self, kind: Type, size: int, live: bool) -> Recursion[int]:
+    def expression(self, kind: Type, size: int, live: bool) -> int:
         """A node of this type that needs `size` new operations."""
-        if size == 0:
+        if not size:
             return self.leaf(kind, live)
         if self.uniform() < self.shape.lazy:
-            index: int = yield from self.lazy(kind, size - 1, live)
+            index = self.lazy(kind, size - 1, live)
         elif self.uniform() < 0.15:
-            operand = yield self.expression(kind, size - 1, live)
+            operand = self.expression(kind, size - 1, live)
             index = self.add(self.pick(_SIGNS) if kind is NUMBER else Symbol.NOT, operand)
         else:
             operand_kind = BOOLEAN if kind is BOOLEAN and self.uniform() < 0.2 else NUMBER
             first = self.share(size - 1)
             rest = size - 1 - first
-            left = (yield self.expression(operand_kind, first, live)) if first else self.leaf(operand_kind, live)
-            right = (yield self.expression(operand_kind, rest, live)) if rest else self.leaf(operand_kind, live)
+            left = self.expression(operand_kind, first, live)
+            right = self.expression(operand_kind, rest, live)
             if kind is BOOLEAN:
                 symbols = _COMPARISONS if operand_kind is NUMBER else (Symbol.EQ, Symbol.NE)
                 index = self.add(self.pick(symbols), left, right)
@@ -146,31 +178,31 @@ class _Builder:
         (pool.live if live else pool.dead).append(index)
         return index
 
-    def lazy(self, kind: Type, size: int, live: bool) -> Recursion[int]:
+    def lazy(self, kind: Type, size: int, live: bool) -> int:
         first = self.share(size)
         if first == 0 and size and self.uniform() < 0.9:
             first = 1
         if self.zero_division and size >= 2 and self.uniform() < 0.7:
             first = max(first, 2)
-            condition = yield self.failing_condition(first, live)
+            condition = self.failing_condition(first, live)
         else:
-            condition = yield self.expression(BOOLEAN, first, live)
+            condition = self.expression(BOOLEAN, first, live)
         value = self.values[condition]
         truth = value if isinstance(value, bool) else self.uniform() < 0.5
         skipped = self.between(0, self.branch_size) if live else 0
         if kind is BOOLEAN and self.uniform() < 0.7:
             if first == size and self.uniform() < 0.7:
-                second = yield self.dead_expression(kind, skipped)
+                second = self.dead_expression(kind, skipped)
                 return self.add(Symbol.OR if truth else Symbol.AND, condition, second)
-            second = yield self.expression(kind, size - first, live)
+            second = self.expression(kind, size - first, live)
             return self.add(Symbol.AND if truth else Symbol.OR, condition, second)
-        taken = yield self.expression(kind, size - first, live)
-        other = yield self.dead_expression(kind, skipped)
+        taken = self.expression(kind, size - first, live)
+        other = self.dead_expression(kind, skipped)
         return self.add(Symbol.IF, condition, *((taken, other) if truth else (other, taken)))
 
-    def failing_condition(self, size: int, live: bool) -> Recursion[int]:
+    def failing_condition(self, size: int, live: bool) -> int:
         """Left to chance, these are too rare to learn from, and an agent takes a failure for false."""
-        failure = self.divide_by_zero((yield self.expression(NUMBER, size - 2, live)))
+        failure = self.divide_by_zero(self.expression(NUMBER, size - 2, live))
         return self.add(self.pick(_COMPARISONS), failure, self.leaf(NUMBER, live))
 
     def divide_by_zero(self, dividend: int) -> int:
@@ -183,7 +215,7 @@ class _Builder:
             value = OPERATION_OF[symbol].apply(operands, -1)
             small = isinstance(value, Fraction) and max(abs(value.numerator), value.denominator) <= _LARGEST
             if small or value in operands:
-                return self.append(Node(symbol, (left, right)), value)
+                return self.append(symbol, (left, right), value)
 
     def leaf(self, kind: Type, live: bool) -> int:
         # Executed code reads only what is executed anyway, so that the count stays exact.
@@ -201,37 +233,42 @@ class _Builder:
         return self.literal(Fraction(self.between(-spread, spread), self.pick((1, 1, 1, 2, 10, 100))))
 
     def literal(self, value: Fraction | bool) -> int:
-        (self.booleans if isinstance(value, bool) else self.numbers).literals.append(len(self.nodes))
-        return self.append(Node(Symbol.LITERAL, (), value), value)
+        (self.booleans if isinstance(value, bool) else self.numbers).literals.append(len(self.values))
+        return self.append(_LITERAL, (), value)
 
     def add(self, symbol: Symbol, *operands: int) -> int:
+        if symbol in BRANCHES:
+            return self.append(symbol, operands, self.values[operands[self.taken(symbol, operands[0])]])
         values = [self.values[operand] for operand in operands]
-        if symbol in BRANCHES and not isinstance(values[0], Failure):
-            values = [values[BRANCHES[symbol][bool(values[0])]]]
-        return self.append(Node(symbol, operands), OPERATION_OF[symbol].apply(values, len(self.values)))
+        return self.append(symbol, operands, OPERATION_OF[symbol].apply(values, len(self.values)))
 
-    def append(self, node: Node, value: Value) -> int:
-        self.nodes.append(node)
+    def append(self, symbol: Symbol, operands: tuple[int, ...], value: Value) -> int:
+        self.symbols.append(symbol)
+        self.operands.append(operands)
         self.values.append(value)
-        return len(self.nodes) - 1
+        return len(self.values) - 1
 
     def share(self, size: int) -> int:
         match self.shape.branching:
+            case Branching.RANDOM:
+                return self.between(0, size)
             case Branching.ONE_SIDE:
                 return self.pick((0, size))
             case Branching.EVEN:
                 return (size + (self.uniform() < 0.5)) // 2
-            case Branching.RANDOM:
-                return self.between(0, size)
 
     def any_type(self) -> Type:
         return BOOLEAN if self.uniform() < 0.4 else NUMBER
 
     def between(self, low: int, high: int) -> int:
-        return self.pick(range(low, high + 1))
+        """Draws as `Random.randint` does in Python 3.11 to 3.13, in a third of its time."""
+        count = high - low + 1
+        while (index := self.bits(count.bit_length())) >= count:
+            pass
+        return low + index
 
     def pick(self, options: Sequence[T]) -> T:
-        """Draws as `Random.choice` and `randint` do in Python 3.11 to 3.13, in under half of their time."""
+        """Likewise `Random.choice`."""
         count = len(options)
         while (index := self.bits(count.bit_length())) >= count:
             pass
@@ -257,7 +294,7 @@ def twin(program: Program, random: Random) -> Program:
             if isinstance(old, bool)
             else random.choice((1, -1)) * random.choice(numbers) + random.randint(-1, 1)
         )
-        changed = Program((*nodes[:index], nodes[index]._replace(value=new), *nodes[index + 1 :]))
+        changed = Program.of((*nodes[:index], nodes[index]._replace(value=new), *nodes[index + 1 :]))
         after = evaluate(changed)
         flipped = any(test in after and bool(after[test]) != bool(before[test]) for test in computed)
         if flipped and not any(isinstance(value, Failure) for value in after.values()):

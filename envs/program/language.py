@@ -1,10 +1,11 @@
 """A program as a graph of nodes, and the reference interpreter that scores agents."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import IntEnum, auto
 from fractions import Fraction
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from tensegra.symbolic import ARITHMETIC, GENERIC, Failure, Operation
@@ -72,24 +73,38 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    """A program's nodes, in topological order. The last is the `RESULT`, which reads the root."""
+    """A program's nodes, in topological order, as a column for each field of `Node`.
 
-    nodes: tuple[Node, ...]
-    known: Sequence[Value] = field(default=(), repr=False, compare=False)
-    """The value of each node that the result may demand, where whoever built the program had to work them out."""
+    The last is the `RESULT`, which reads the root.
+    """
+
+    symbols: tuple[Symbol, ...]
+    operands: tuple[tuple[int, ...], ...]
+    literals: tuple[Fraction | bool | None, ...]
+    lines: tuple[int, ...]
+    known: Mapping[int, Value] | None = field(default=None, repr=False, compare=False)
+    """What `evaluate` would give, where whoever built the program had to work that out."""
+
+    @classmethod
+    def of(cls, nodes: Iterable[Node]) -> "Program":
+        return cls(*zip(*nodes, strict=True))  # type: ignore[arg-type]
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(map(Node, self.symbols, self.operands, self.literals, self.lines))
 
     @property
     def operations(self) -> int:
         """How many operations are written, needed or not."""
-        return len([node for node in self.nodes if node.operands]) - 1
+        return len(self.operands) - self.operands.count(()) - 1
 
     @property
     def depth(self) -> int:
         """The number of edges on the longest path from the result to a literal."""
         depths: list[int] = []
-        for node in self.nodes:
+        for operands in self.operands:
             depth = 0
-            for operand in node.operands:
+            for operand in operands:
                 if depths[operand] >= depth:
                     depth = depths[operand] + 1
             depths.append(depth)
@@ -119,7 +134,6 @@ def evaluate(program: Program, flip: int | None = None) -> dict[int, Value]:
     The lazy node `flip` takes its other branch.
     """
     nodes, values = program.nodes, dict[int, Value]()
-    known = program.known if flip is None else ()
     demanded = [len(nodes) - 1]
     while demanded:
         index = demanded[-1]
@@ -133,16 +147,15 @@ def evaluate(program: Program, flip: int | None = None) -> dict[int, Value]:
                 demanded.append(read)
                 break
         else:
-            if value is not None or known:
-                values[demanded.pop()] = known[index] if value is None else value
-            else:
-                values[demanded.pop()] = OPERATION_OF[symbol].apply([values[read] for read in reads], index)
+            values[demanded.pop()] = (
+                OPERATION_OF[symbol].apply([values[read] for read in reads], index) if value is None else value
+            )
     return values
 
 
-def executed(program: Program, values: dict[int, Value]) -> int:
+def executed(program: Program, values: Mapping[int, Value]) -> int:
     """The fewest commits that give the result, from what `evaluate` gave. Pointing at the answer is not one."""
-    return len([index for index in values if program.nodes[index].operands]) - 1
+    return len([index for index in values if program.operands[index]]) - 1
 
 
 def same(left: Value | None, right: Value | None) -> bool:

@@ -66,9 +66,8 @@ def lay_out(
     The arrays here have all the episodes end to end, each with its nodes in order and then its distractors.
     Stored runs replay only while the draws keep their order, those that a config has no use for included.
     """
-    nodes = [node for program in programs for node in program.nodes]
-    reads = [node.operands for node in nodes]
-    entities, one_each = _Rows([len(program.nodes) for program in programs]), _Rows([1] * len(programs))
+    reads = list(chain.from_iterable(program.operands for program in programs))
+    entities, one_each = _Rows([len(program.symbols) for program in programs]), _Rows([1] * len(programs))
     consumer, position = np.nonzero(np.arange(MAX_OPERANDS) < np.fromiter(map(len, reads), np.int64)[:, None])
     operand = entities.start[consumer] + np.fromiter(chain.from_iterable(reads), np.int64)
     edges = _Rows(np.bincount(entities.row[consumer]))
@@ -78,22 +77,22 @@ def lay_out(
     tokens = _Rows(entities.lengths + distractors.lengths)
     decoy = draw.between(0, len(Symbol) - 1, distractors)
     shuffled, entity = draw.permutation(tokens), draw.permutation(entities)
-    keys, noise, lateness = _unit(draw.normal(tokens)), draw.normal(tokens), draw.uniform(tokens)
-    edge = edges.start + draw.permutation(edges)
+    keys, noisy = _unit(draw.normal(tokens)), draw.normal(tokens)
+    noisy = keys + _unit(noisy) * np.float32(config.key_noise) if config.key_noise else keys
+    lateness, edge = draw.uniform(tokens), edges.start + draw.permutation(edges)
     arrival, latency = draw.between(1, max(config.frames - 1, 1), tokens), draw.between(*config.latency, tokens)
     delay = draw.between(*(config.delay or (0, 0)), one_each)
 
     token, real = np.empty_like(shuffled), tokens.place < entities.lengths[tokens.row]
     token[tokens.start + shuffled] = tokens.place
     symbol, literals, own = np.empty_like(token), np.empty(len(token), dtype=object), token[real]
-    symbol[real] = np.fromiter([node.symbol for node in nodes], np.int64)
-    literals[real] = np.fromiter([node.value for node in nodes], object)
+    symbol[real] = np.frombuffer(b"".join(bytes(program.symbols) for program in programs), np.uint8)
+    literals[real] = np.fromiter(chain.from_iterable(program.literals for program in programs), object)
     # Distractors look like nodes and are in no graph. A second result would make the program ambiguous.
     symbol[~real] = np.where(decoy == Symbol.RESULT, Symbol.LITERAL, decoy)
     literals[~real & (symbol == Symbol.LITERAL)] = Fraction(1)
     operands, bound = np.full((*tokens.present.shape, MAX_OPERANDS), -1), np.full_like(token, entities.lengths.max())
     operands[edges.row, own[consumer], position], bound[real] = own[operand], entity
-    noisy = keys + _unit(noise) * np.float32(config.key_noise) if config.key_noise else keys
     arrival *= (symbol == Symbol.LITERAL) & (lateness < 0.5) & (config.frames > 1)
 
     graph = RuntimeGraph(
@@ -131,9 +130,10 @@ class _Rows:
 
     def table(self, items: NDArray[Any], padding: int | None, at: Indices | None = None) -> NDArray[Any]:
         """`[row, place, ...]`, with each item at its own place, or else at the one given."""
-        table = np.full((*self.present.shape, *items.shape[1:]), padding, dtype=items.dtype)
-        table[self.row, self.place if at is None else at] = items
-        return table
+        shape = self.present.size, *items.shape[1:]
+        table = np.zeros(shape, items.dtype) if padding == 0 else np.full(shape, padding, items.dtype)
+        table[self.row * self.present.shape[1] + (self.place if at is None else at)] = items
+        return table.reshape(*self.present.shape, *items.shape[1:])
 
     def padded(self, items: NDArray[Any], padding: int = 0, at: Indices | None = None) -> Tensor:
         return torch.from_numpy(self.table(items, padding, at))

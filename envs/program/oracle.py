@@ -52,8 +52,8 @@ class Demand:
         self._symbol, self._store, self._arrived, self._targets = symbol, store, arrived, targets
         self._case = 3 * symbol + (_TRUTH.take((code * arrived).take(targets[0])) + 1)
         self._read = exists & (_READS.take(self._case) & _BITS > 0)
-        demanded = symbol == int(Symbol.RESULT)
-        demanded.put(targets.take(np.flatnonzero(needed.numpy().transpose(2, 0, 1))), True)
+        demanded = np.equal(symbol, int(Symbol.RESULT), order="C")
+        demanded.reshape(-1)[targets.take(np.flatnonzero(needed.numpy().transpose(2, 0, 1)))] = True
         self.demanded = torch.from_numpy(demanded)
         self.needs: Bool[Tensor, "batch token operand"] = torch.from_numpy((self._read & demanded).transpose(1, 2, 0))
 

@@ -55,7 +55,7 @@ class Reference:
     @classmethod
     def of(cls, programs: Sequence[Program], layout: Layout) -> "Reference":
         """Evaluate each program, and put the values in token order."""
-        demanded = [evaluate(program) for program in programs]
+        demanded = [program.known or evaluate(program) for program in programs]
         by_token = chain.from_iterable(map(map, (values.get for values in demanded), layout.node.tolist()))
         values = np.fromiter(by_token, object, layout.node.numel()).reshape(layout.node.shape)
         answer = values[np.arange(len(programs)), layout.root.numpy()]

@@ -145,7 +145,7 @@ class _Compiler:
             self.statement(last)
             raise self.error(last, "the program ends in an assignment; end it with the expression to give")
         result = trampoline(self.expression(self.printed(last.value)))
-        return Program((*self.nodes, Node(Symbol.RESULT, (result,), line=last.lineno)))
+        return Program.of((*self.nodes, Node(Symbol.RESULT, (result,), line=last.lineno)))
 
     def printed(self, last: ast.expr) -> ast.expr:
         """A last `print(x)` stands for `x`."""

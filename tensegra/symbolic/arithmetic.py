@@ -15,29 +15,34 @@ MAX_DIGITS = 50_000
 _TOO_LARGE = 10**MAX_DIGITS
 
 
-def _binary(name: str, function: Callable[[Fraction, Fraction], Fraction | int], *, divides: bool = False) -> Operation:
+def _binary(name: str, function: Callable[[int, int, int, int], tuple[int, int]]) -> Operation:
+    """`function(a, b, c, d)` gives the numerator and denominator for a/b and c/d, in half of `Fraction`'s own time."""
+
     def bounded(left: Fraction, right: Fraction) -> Fraction:
-        if divides and not right:
-            raise ZeroDivisionError("division by zero")
-        result = function(left, right)
-        result = result if isinstance(result, Fraction) else Fraction(result)
-        above, below = result.as_integer_ratio()
-        if abs(above) >= _TOO_LARGE or below >= _TOO_LARGE:
+        above, below = function(*left.as_integer_ratio(), *right.as_integer_ratio())
+        result = Fraction(above, below)
+        if abs(above) + abs(below) >= _TOO_LARGE and max(map(abs, result.as_integer_ratio())) >= _TOO_LARGE:
             raise OverflowError(f"a number grew past the limit of {MAX_DIGITS:,} digits")
         return result
 
     return Operation(name, (NUMBER, NUMBER), NUMBER, bounded)
 
 
+def _divisor(number: int) -> int:
+    if not number:
+        raise ZeroDivisionError("division by zero")
+    return number
+
+
 ARITHMETIC = (
-    _binary("add", operator.add),
-    _binary("sub", operator.sub),
-    _binary("mul", operator.mul),
-    _binary("div", operator.truediv, divides=True),
-    _binary("floordiv", operator.floordiv, divides=True),
-    _binary("mod", operator.mod, divides=True),
-    _binary("min", min),
-    _binary("max", max),
+    _binary("add", lambda a, b, c, d: (a * d + c * b, b * d)),
+    _binary("sub", lambda a, b, c, d: (a * d - c * b, b * d)),
+    _binary("mul", lambda a, b, c, d: (a * c, b * d)),
+    _binary("div", lambda a, b, c, d: (a * d, _divisor(c) * b)),
+    _binary("floordiv", lambda a, b, c, d: (a * d // (_divisor(c) * b), 1)),
+    _binary("mod", lambda a, b, c, d: (a * d % (_divisor(c) * b), b * d)),
+    _binary("min", lambda a, b, c, d: (a, b) if a * d <= c * b else (c, d)),
+    _binary("max", lambda a, b, c, d: (a, b) if a * d >= c * b else (c, d)),
     Operation("neg", (NUMBER,), NUMBER, operator.neg),
     Operation("pos", (NUMBER,), NUMBER, operator.pos),
     Operation("abs", (NUMBER,), NUMBER, abs),

@@ -118,18 +118,19 @@ def append(
     version, returns_at = store.version.take(place) + 1, now + latency
     added = np.empty((len(slot), 7 + reads.shape[1]), dtype=np.int64)
     added.T[:7], added[:, 7:] = (slot, version, kind, operation, checks, now, returns_at), reads
-    new, packed, size = tuple(values), added.tobytes(), added[0].nbytes
 
-    kept, history, identity, start = store.values.copy(), store.history.copy(), list[int](), 0
     counts = np.bincount(episode)
     (rows,) = counts.nonzero()
-    for row, end in zip(rows.tolist(), counts[rows].cumsum().tolist(), strict=True):
-        earlier = kept[row]
-        identity += range(len(earlier), len(earlier) + end - start)
-        kept[row] = earlier + new[start:end]
-        history[row] += packed[start * size : end * size]
-        start = end
+    counts, ends, kept, history = counts[rows], counts.cumsum()[rows], store.values.copy(), store.history.copy()
+    identity = np.arange(len(slot)) + np.repeat(np.fromiter(map(len, kept[rows]), np.int64) + counts - ends, counts)
+    kept[rows] += _cut(tuple(values), ends)
+    history[rows] += _cut(added.tobytes(), ends * added[0].nbytes)
     tables = {name: getattr(store, name).copy() for name in _TABLES}
     for table, written in zip(tables.values(), (identity, version, kind, operation, returns_at), strict=True):
         table.put(place, written)
     return Store(kept, history, clock=store.clock, **tables)
+
+
+def _cut(items: Sequence[Any], ends: Indices) -> NDArray[np.object_]:
+    bounds = [0, *ends.tolist()]
+    return np.fromiter(map(items.__getitem__, map(slice, bounds, bounds[1:])), object, len(ends))

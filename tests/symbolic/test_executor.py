@@ -1,5 +1,6 @@
 import operator
 from fractions import Fraction
+from itertools import product
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from tensegra import InputError
 from tensegra.batches import take
-from tensegra.symbolic import ARITHMETIC, Executor, Proposals, Verdict
+from tensegra.symbolic import ARITHMETIC, Executor, Failure, Proposals, Verdict
 
 EXECUTOR = Executor(ARITHMETIC)
 INDEX = {operation.name: index for index, operation in enumerate(ARITHMETIC)}
@@ -54,6 +55,18 @@ def test_batched_commits_agree_with_a_dictionary_and_only_append(microsteps):
                 values[episode, slot] = PYTHON[name](*operands)
         assert EXECUTOR.log(store, 1)[: len(history)] == history
     assert all(store.value(e, s) == values.get((e, s)) for e in range(BATCH) for s in range(SLOTS))
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "div", "floordiv", "mod", "min", "max"])
+def test_arithmetic_is_that_of_fractions(name):
+    python = PYTHON.get(name) or {"div": operator.truediv, "max": max}.get(name) or getattr(operator, name)
+    numbers = [Fraction(above, below) for above in (-9, -2, 0, 1, 6) for below in (1, 4, 6)]
+    for left, right in product(numbers, numbers):
+        result = ARITHMETIC[INDEX[name]].apply([left, right], 0)
+        if not right and name in ("div", "floordiv", "mod"):
+            assert result == Failure("division by zero", 0)
+        else:
+            assert (type(result), result) == (Fraction, python(left, right))
 
 
 def test_a_branch_is_a_copy():

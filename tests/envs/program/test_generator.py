@@ -1,3 +1,5 @@
+import hashlib
+import sys
 from collections import Counter
 from random import Random
 
@@ -7,7 +9,7 @@ from tensegra import InputError
 from tensegra.envs.program import ProgramConfig, parse
 from tensegra.envs.program.config import SHAPES
 from tensegra.envs.program.generator import generate, turns_on_condition
-from tensegra.envs.program.language import BRANCHES, Symbol, evaluate, executed
+from tensegra.envs.program.language import BRANCHES, Symbol, evaluate, executed, same
 from tensegra.rollout import Split
 from tensegra.symbolic import Failure
 
@@ -28,6 +30,26 @@ def test_training_programs_are_small_and_cover_the_language():
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_executed_count_is_exact(shape):
     assert {executed(program, evaluate(program)) for program in programs(10, executed=160, shape=shape)} == {160}
+
+
+@pytest.mark.parametrize("settings", [{}, {"delay": (0, 1)}, {"executed": 40}], ids=str)
+def test_the_values_that_the_generator_knows_are_the_interpreters(settings):
+    for program in programs(30 if "executed" in settings else 200, **settings):
+        values = evaluate(program)
+        assert program.known.keys() == values.keys()
+        assert all(same(program.known[index], value) for index, value in values.items())
+
+
+def test_a_program_may_be_deeper_than_pythons_stack():
+    limit = sys.getrecursionlimit()
+    for shape in ("chain", "conditionals"):
+        assert programs(1, executed=2 * limit, shape=shape)[0].depth > limit
+    assert sys.getrecursionlimit() == limit
+
+
+def test_a_seed_gives_the_programs_that_stored_runs_played():
+    nodes = [[(int(node.symbol), node.operands, node.value) for node in program.nodes] for program in programs(200)]
+    assert hashlib.sha256(repr(nodes).encode()).hexdigest()[:16] == "9f42e27f0f3fd7f3"
 
 
 def test_shapes_are_what_they_say():
