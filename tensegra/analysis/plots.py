@@ -160,7 +160,9 @@ def _in_small_font(figure: Figure) -> Figure:
     texts = figure.findobj(Text)
     if all(_COMMON.issuperset(text.get_text()) for text in texts):
         for text in texts:
-            text.get_fontproperties().set_file(_common_glyphs(font_manager.findfont(text.get_fontproperties())))
+            font = text.get_fontproperties()  # It becomes a key in findfont's cache, so only a copy may change.
+            text.set_fontproperties(font)
+            text.get_fontproperties().set_file(_common_glyphs(font_manager.findfont(font)))
     return figure
 
 
