@@ -18,7 +18,17 @@ from tensegra.cli.status import show_outcome
 from tensegra.cli.sweeping import Sweep, first_job, is_search
 from tensegra.cli.worker import Callbacks, context_of, error_of, prepare_folder
 from tensegra.errors import InputError
-from tensegra.jobs.composition import JOBS, Composer, explained, literal, quoted, resolve, results_folder, session
+from tensegra.jobs.composition import (
+    JOBS,
+    Composer,
+    explained,
+    literal,
+    quoted,
+    resolve,
+    results_folder,
+    session,
+    spelled_out,
+)
 from tensegra.jobs.sources import FolderSource, check_unshadowed
 
 _SWEEP = ("-m", "--multirun")
@@ -35,9 +45,10 @@ def launch(verb: str, arguments: Sequence[str]) -> int:
             return 0
         if unknown := [flag for flag in flags if flag not in (*_SWEEP, "-r", "--run")]:
             raise InputError(f"{verb} takes KEY=VALUE, -m and --config-dir, but not {unknown[0]}")
-        config = composer.config(first_job(overrides, loader))
+        config = composer.config(first := first_job(overrides, loader))
         if not set(flags) & set(_SWEEP) and config.hydra.mode != RunMode.MULTIRUN:
-            _run(verb, composer.config(overrides), composer)
+            is_whole = first == list(map(spelled_out, overrides))
+            _run(verb, config if is_whole else composer.config(overrides), composer)
             return 0
         sweep = Sweep(composer, config, results_folder(config, "sweep"))
         sweep.run(overrides)

@@ -18,7 +18,7 @@ from hydra.core.config_loader import ConfigLoader
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
@@ -76,7 +76,6 @@ class Composer:
 
     def __init__(self, verb: str, loader: ConfigLoader) -> None:
         self.verb, self.loader = verb, loader
-        self._parse = cache(OverridesParser.create(loader).parse_override)
         self._merged = lru_cache(maxsize=256)(_merge)
         self._inheritance = cache(Inheritance)
         self._clock: DictConfig | None = None
@@ -126,7 +125,7 @@ class Composer:
         groups, values = [], []
         for text in line:
             try:
-                override = self._parse(text)
+                override = _parse(text)
             except HydraException:
                 return None
             added = override.is_add() and "." not in override.key_or_group  # Perhaps a group of the user's.
@@ -150,6 +149,11 @@ class Composer:
         except OmegaConfBaseException:
             return None
         return config
+
+
+@lru_cache(maxsize=4096)
+def _parse(override: str) -> Override:
+    return OverridesParser.create().parse_override(override)
 
 
 def _compose(verb: str, line: Sequence[str]) -> DictConfig:

@@ -135,11 +135,19 @@ class Inheritance:
 
     def _read(self, group: str, choice: str) -> dict[str, Any] | None:
         """One config by itself, unresolved; None if there is no such file."""
+        if _is_built_in(group, choice):  # No search path can shadow it.
+            return _built_in(f"+{group}={choice}")
         try:
-            config = hydra.compose(None, [self.search_path, f"+{group}={choice}"])
+            return _alone(self.search_path, f"+{group}={choice}")
         except MissingConfigException:
             return None
-        return cast(dict[str, Any], OmegaConf.to_container(config))
+
+
+def _alone(*overrides: str) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(hydra.compose(None, list(overrides))))
+
+
+_built_in = cache(_alone)
 
 
 def check_importable(settings: Mapping[str, Any]) -> None:
