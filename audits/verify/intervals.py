@@ -121,7 +121,9 @@ def _student(mean: float, deviations: Vector) -> tuple[float, float]:
 
 
 def _wilson(events: float, n: int) -> tuple[float, float]:
-    low, high = stats.binomtest(min(max(round(events), 0), n), n).proportion_ci(method="wilson")
+    # The interval does not depend on the hypothesis, and testing one that fits exactly takes no search.
+    count = min(max(round(events), 0), n)
+    low, high = stats.binomtest(count, n, count / n).proportion_ci(method="wilson")
     return float(low), float(high)
 
 
