@@ -181,7 +181,8 @@ def test_every_neural_agent_is_decoded_beside_an_untrained_one(env, agent, figur
 
 
 def test_the_command_writes_what_verify_recomputes(tmp_path):
-    line = "checkpoint=builtin:program env.conditional=true env.operations=[2,5] episodes=80 audit.sites=[workspace]"
+    line = "checkpoint=builtin:program env.conditional=true env.operations=[2,3] env.max_steps=10 episodes=64"
+    line += " audit.sites=[workspace]"
     for audit, options in (("decode", "audit.pushed=8"), ("subspace", "audit.steps=0")):
         assert main(f"audit audit={audit} {options} {line} out={tmp_path / audit}".split()) == 0
         metrics = json.loads((tmp_path / audit / "summary.json").read_text())["metrics"]

@@ -17,7 +17,7 @@ from tensegra.envs.workflow import Recompute, ReuseByKey, ValidateAll, WorkflowC
 from tensegra.rollout import Action, Contract, Decision, Episodes, Observation, PrivilegedAgent, Spec, Transition
 from tensegra.runs import Subject, load_checkpoint, run_audit
 
-PROGRAMS = ProgramEnv(ProgramConfig(operations=(3, 4)))
+PROGRAMS = ProgramEnv(ProgramConfig(operations=(3, 4), max_steps=14))
 WORKFLOWS = WorkflowEnv(WorkflowConfig(steps=(3, 5), depth=(2, 2), foreign=0.4, late=0))
 
 

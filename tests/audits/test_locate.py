@@ -23,7 +23,7 @@ from tensegra.rollout import Action, Contract, Decision, Episodes, Labels, Obser
 from tensegra.runs import Subject, load_checkpoint, run_audit
 from tensegra.symbolic import Status
 
-CONDITIONALS = ProgramEnv(ProgramConfig(operations=(2, 3), conditional=True, distractors=0))
+CONDITIONALS = ProgramEnv(ProgramConfig(operations=(2, 3), conditional=True, distractors=0, max_steps=12))
 
 
 def locate(env, agent, episodes=1, halting=None, **options):
@@ -191,7 +191,7 @@ def test_a_literal_condition_is_ignored_unless_the_agent_misbinds_elsewhere_too(
 
 @pytest.mark.parametrize(("gain", "fault"), [(0, "lost_return"), (1, "never_commits")])
 def test_a_stall_is_a_lost_return_only_if_the_operand_left_no_trace(gain, fault):
-    env = ProgramEnv(ProgramConfig(distractors=0))
+    env = ProgramEnv(ProgramConfig(distractors=0, max_steps=10))
     env._draw = lambda episodes: [parse("(1 + 2) * 3")] * len(episodes)
     agent = load_checkpoint("builtin:program").agent(env)
     agent.encoder.encode.weight.data *= gain
@@ -203,7 +203,7 @@ def test_a_stall_is_a_lost_return_only_if_the_operand_left_no_trace(gain, fault)
         return replace(decision, action=replace(decision.action, commit=commit))
 
     agent.act = never_multiplies
-    found = locate(env, agent).details[0]
+    found = locate(env, agent, probe_episodes=64).details[0]
     assert (found["fault"], found["oracle"], found["needed"]) == (fault, "mul(n1, 3)", "n1 = 3")
 
 
@@ -216,7 +216,7 @@ def test_a_supplied_step_counts_only_if_it_rescues():
 
 
 def with_literals_unbound(shut, operation=None):
-    env = ProgramEnv(ProgramConfig(distractors=0))
+    env = ProgramEnv(ProgramConfig(distractors=0, max_steps=10))
     env._draw = lambda episodes: [parse("(1 + 2) * 5")] * len(episodes)
     agent = load_checkpoint("builtin:program").agent(env)
 

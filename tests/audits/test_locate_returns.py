@@ -15,7 +15,7 @@ from tensegra.runs import Subject, load_checkpoint, run_audit
 
 @pytest.mark.parametrize("reads_it", [True, False])
 def test_a_return_has_faded_if_showing_it_again_helps_and_showing_the_other_does_not(reads_it):
-    env = ProgramEnv(ProgramConfig(distractors=0))
+    env = ProgramEnv(ProgramConfig(distractors=0, max_steps=12))
     env._draw = lambda episodes: [parse("(1 + 2) if 2 < 1 else (3 + 4)")] * len(episodes)
 
     def commits_only_as_the_condition_arrives(action, observation, context):
@@ -33,7 +33,7 @@ def test_a_return_has_faded_if_showing_it_again_helps_and_showing_the_other_does
 
 
 def test_a_trace_that_is_too_faint_for_the_probe_is_lost():
-    env = ProgramEnv(ProgramConfig(operations=(2, 3), conditional=True, distractors=0))
+    env = ProgramEnv(ProgramConfig(operations=(2, 3), conditional=True, distractors=0, max_steps=12))
     agent = load_checkpoint("builtin:program").agent(env)
     with torch.no_grad():
         agent.encoder.encode.weight[:, Feature.TRUTH] *= 0.001

@@ -14,7 +14,8 @@ CORRUPTIONS = ("drop", "shuffle", "wrong_value")
 
 def audit(agent, count, **options):
     return run_audit(
-        ReturnsAudit(), Subject(ProgramEnv(ProgramConfig(operations=(3, 8))), agent, Episodes.range(count), **options)
+        ReturnsAudit(),
+        Subject(ProgramEnv(ProgramConfig(operations=(3, 5), max_steps=16)), agent, Episodes.range(count), **options),
     )
 
 

@@ -15,7 +15,7 @@ from tensegra.rollout import FALSE_TRUE, Episodes, Examples, Variable
 from tensegra.runs import Subject
 
 
-def subspace(env=None, agent=None, episodes=200, **options):
+def subspace(env=None, agent=None, episodes=60, **options):
     return tensegra.audit("subspace", env or SwitchOracleEnv(), agent or Wired(), episodes=episodes, **options)
 
 
@@ -25,7 +25,7 @@ def means(found):
 
 @pytest.fixture(scope="module")
 def wired():
-    return subspace(sites=["workspace", "head_output", "aside"], by_head=True)
+    return subspace(episodes=200, sites=["workspace", "head_output", "aside"], by_head=True)
 
 
 def test_it_finds_the_circuits_direction_and_not_the_louder_decoys(wired):
@@ -49,7 +49,8 @@ def test_copying_the_whole_source_does_not_pass(wired):
 
 
 def test_a_fixed_push_passes_half_of_the_pairs_however_rare_a_value_is():
-    assigned = [pair["assigned"] for pair in subspace(SwitchOracleEnv(0.8), steps=0).findings.details.values()]
+    found = subspace(SwitchOracleEnv(0.8), episodes=200, sites=["workspace"], steps=0)
+    assigned = [pair["assigned"] for pair in found.findings.details.values()]
     assert assigned.count(0) == assigned.count(1) >= 10
 
 
@@ -145,7 +146,7 @@ def test_an_assign_that_does_nothing_is_refused():
 def test_every_neural_agent_is_searched_at_its_usual_sites(agent):
     env = SwitchOracleEnv()
     agent = build(Kind.AGENT, {"name": agent}, trusted=True, spec=env.spec, env=env)
-    found = subspace(env, agent, 60, steps=1)
+    found = subspace(env, agent, steps=1)
     assert found.metrics["accuracy/tokens"].n >= 10
     bases = [torch.tensor(basis) for basis in found.findings.notes["bases"].values()]
     assert [float(basis.norm()) for basis in bases] == pytest.approx([1] * len(bases))

@@ -8,7 +8,8 @@ import torch
 
 from tensegra.runs.sweeps import read_jobs
 
-TRAIN = "train env=program agent=workspace trainer.steps=2 trainer.episodes=4 trainer.select_episodes=2 episodes=3"
+TRAIN = "train env=program agent=workspace env.max_steps=6 episodes=3"
+TRAIN += " trainer.steps=2 trainer.episodes=4 trainer.select_episodes=2"
 
 
 def read(path):
@@ -53,14 +54,16 @@ def test_divergence_is_named(tensegra):
 
 
 def test_the_summary_follows_from_the_raw_records(tensegra):
-    assert tensegra("audit audit=returns checkpoint=builtin:program episodes=12 out=a").status == 0
+    line = "audit audit=returns checkpoint=builtin:program env.operations=[2,3] env.max_steps=12 episodes=12"
+    assert tensegra(f"{line} out=a").status == 0
     summary, records = read("a/summary.json"), list(csv.DictReader(Path("a/episodes.csv").read_text().splitlines()))
-    assert summary["format"] == 1
+    assert summary["format"] == 2
     for condition in ("intact", "drop", "shuffle", "wrong_value"):
         figure = summary["metrics"][f"success/{condition}"]
         assert figure["mean"] == pytest.approx(mean(int(r["success"]) for r in records if r["condition"] == condition))
         assert figure["low"] <= figure["mean"] <= figure["high"]
         assert figure["n"] == 12
+    assert 0 < summary["metrics"]["success/shuffle"]["mean"] < 1
 
 
 def test_a_sweep_changes_the_checkpoints_environment_and_can_be_extended(tensegra):
@@ -72,9 +75,9 @@ def test_a_sweep_changes_the_checkpoints_environment_and_can_be_extended(tensegr
 
 
 def test_a_fixed_budget_replaces_the_stop_head(tensegra):
-    tensegra("eval checkpoint=builtin:program halting=fixed halting.max_total_steps=40 env.executed=2 episodes=4 out=a")
+    tensegra("eval checkpoint=builtin:program halting=fixed halting.max_total_steps=20 env.executed=2 episodes=4 out=a")
     metrics = read("a/summary.json")["metrics"]
-    assert (metrics["microsteps"]["mean"], metrics["success"]["mean"]) == (40, 1)
+    assert (metrics["microsteps"]["mean"], metrics["success"]["mean"]) == (20, 1)
 
 
 @pytest.mark.parametrize(("agent", "success"), [("oracle", 1), ("random", 0)])

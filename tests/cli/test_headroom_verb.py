@@ -41,7 +41,7 @@ def test_stop_where_one_rule_is_optimal(tmp_path):
 
 def test_a_checkpoint_brings_its_environment_and_gets_a_residual_regret(tmp_path):
     small = ["env=probe", "env.queries=[1]", "env.factors=[none]", "trainer.steps=1", "trainer.select_episodes=4"]
-    assert main(["train", *small, "episodes=4", f"out={tmp_path / 'run'}"]) == 0
+    assert main(["train", *small, "trainer.episodes=4", "episodes=4", f"out={tmp_path / 'run'}"]) == 0
     summary = headroom(tmp_path / "headroom", f"checkpoint={tmp_path / 'run' / 'checkpoint'}", "episodes=50")
     assert (summary["reference"], summary["success_reward"]) == ("oracle", 100)
     assert summary["metrics"]["residual_regret"]["low"] > 0

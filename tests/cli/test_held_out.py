@@ -43,7 +43,8 @@ def folder(tmp_path, monkeypatch):
 
 def test_an_audit_refuses_training_examples(own_registry, capsys):
     register(Kind.ENVIRONMENT, Rows, name="rows")
-    assert main(["train", "env=probe", "env.name=rows", "agent=gru", *QUICK, "episodes=2", "out=run"]) == 0
+    train = ["train", "env=probe", "env.name=rows", "env.queries=[1]", "agent=gru", *QUICK]
+    assert main([*train, "episodes=2", "out=run"]) == 0
     audit = ["audit", "audit=trajectory", "checkpoint=run", "episodes=2"]
     assert main([*audit, "out=fair"]) == 0
     assert main([*audit, "+env.trained=5", "out=unfair"]) == 1

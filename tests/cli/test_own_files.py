@@ -1,10 +1,11 @@
 """A run on a user's own files: what it was trained on, what it gives away, and what it may write."""
 
+import ctypes
 import getpass
 import json
+import multiprocessing
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -207,12 +208,6 @@ arms: {only: {}}
 splits: {later: {episodes: 2}}
 endpoints: {utility: {split: later, metric: utility}}
 """
-READ_ONLY = """
-import json, os, sys
-from tensegra.cli import main
-assert not os.access(sys.argv[1], os.W_OK)
-sys.exit(any([main(line) for line in json.loads(sys.argv[2])]))
-"""
 
 
 def test_a_study_that_was_passed_on_names_no_machine_and_still_replays(data, tmp_path, monkeypatch):
@@ -235,6 +230,14 @@ def test_a_study_that_was_passed_on_names_no_machine_and_still_replays(data, tmp
     assert main(["verify", str(out)]) == 0
 
 
+def run_read_only(lines):
+    if not os.getuid():  # Root writes anywhere, unless it gives up its capabilities. The number is that of the format.
+        ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)())
+    assert not os.access("out", os.W_OK)
+    assert not any(map(main, lines))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
 def test_reading_never_writes(data):
     (data / "study.yaml").write_text(PROTOCOL)
     lines = [
@@ -256,15 +259,13 @@ def test_reading_never_writes(data):
     assert not any(map(main, lines))
     assert snapshot() == before
 
-    # Root writes anywhere, unless it gives that power up.
-    as_user = ["setpriv", "--bounding-set=-dac_override"] if os.name == "posix" and not os.getuid() else []
-    if os.name != "posix" or (as_user and not shutil.which("setpriv")):
+    if os.name != "posix" or (sys.platform != "linux" and not os.getuid()):
         pytest.skip("cannot make a folder read-only here")
     for lock in Path("out").rglob("*lock"):  # An archive may have none.
         lock.unlink()
     for path in (*snapshot(), Path("out")):
         path.chmod(0o555)
     lines.append(["eval", "checkpoint=out/run", "episodes=2", "out=elsewhere"])
-    script = [*as_user, sys.executable, "-c", READ_ONLY, "out", json.dumps(lines)]
-    done = subprocess.run(script, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
+    (process := multiprocessing.get_context("fork").Process(target=run_read_only, args=[lines])).start()
+    process.join()
+    assert process.exitcode == 0

@@ -18,7 +18,7 @@ ONE_OF_EACH += ("min_for_max", "shut_gate", "stuck_stop")
 
 @pytest.mark.parametrize("planting", [one for one in INJECTIONS if one.name in ONE_OF_EACH], ids=lambda one: one.fault)
 def test_locate_names_the_fault_that_was_planted(planting, monkeypatch):
-    short = ProgramEnv(ProgramConfig(operations=(3, 4), conditional=True))
+    short = ProgramEnv(ProgramConfig(operations=(3, 4), conditional=True, max_steps=16))
     monkeypatch.setattr(ProgramEnv, "where_returns_matter", lambda env: short)
     rows = planted_faults.failures([planting], Episodes.range(8), probe_episodes=32)
     assert set(rows["named"]) == {planting.fault}
@@ -27,7 +27,7 @@ def test_locate_names_the_fault_that_was_planted(planting, monkeypatch):
 def test_a_commit_that_is_early_because_returns_go_astray_is_a_lost_return():
     (planting,) = (one for one in INJECTIONS if one.name == "misdelivered_returns")
     episodes = replace(Episodes.range(3, seed=31), index=torch.tensor([3, 23, 30]))
-    found = planted_faults.locate(planting, episodes).details.values()
+    found = planted_faults.locate(planting, episodes, probe_episodes=64).details.values()
     assert [(one["fault"], one["repair"]) for one in found] == [
         ("lost_return", how) for how in ("go_on", "wait", "wait")
     ]
@@ -66,7 +66,7 @@ class ReadsMirrored:
 
 
 def test_locate_finds_the_same_under_another_layout_of_the_features():
-    config = ProgramConfig(operations=(2, 4))
+    config = ProgramConfig(operations=(2, 4), max_steps=14)
     agent = inverted_branches.plant(load_checkpoint("builtin:program").agent(ProgramEnv(config)))
     usual, mirrored = (
         run_audit(LocateAudit(probe_episodes=1), Subject(env, player, Episodes.range(48))).details

@@ -185,7 +185,8 @@ def test_an_arm_trains_on_from_the_checkpoint_of_another_in_its_own_seed(tmp_pat
 format: 1
 question: Does it go on?
 seeds: [0, 1]
-settings: [env=probe, agent=gru, agent.width=8, trainer.steps=1, trainer.episodes=2, trainer.select_episodes=2]
+settings: [env=probe, "env.queries=[1]", env.max_steps=3, agent=gru, agent.width=8, trainer.steps=1, trainer.episodes=2,
+           trainer.select_episodes=2]
 arms:
   later: {init_from: first, settings: [algorithm=ppo]}
   first: {}

@@ -43,7 +43,9 @@ def test_a_sweeps_groups_are_paired_by_seed(sweep):
 def test_arms_that_differ_by_a_part_are_named_by_it(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(Path(__file__).parents[3] / "examples/parts")
     line = "train -m env=program env.operations=[1,2] agent.width=12 agent.cell._target_=idea.Cell,null episodes=2"
-    assert main([*line.split(), "trainer.steps=0", "trainer.select_episodes=2", f"out={tmp_path}"]) == 0
+    assert (
+        main([*line.split(), "env.max_steps=2", "trainer.steps=0", "trainer.select_episodes=2", f"out={tmp_path}"]) == 0
+    )
     names = ["agent.cell=idea.Cell", "agent.cell=stock"]
     assert all(name in printed for printed in [capsys.readouterr().out] for name in names)
     assert [row[0] for row in block(report_runs(tmp_path, ReplayOptions(0)), "metrics").rows] == names
@@ -85,7 +87,7 @@ def test_an_unfinished_sweep_neither_averages_nor_ranks_what_is_not_whole(sweep,
 
 def test_a_training_run_has_its_curves_finished_or_not(tmp_path):
     line = "train env=probe agent=gru trainer.steps=2 trainer.episodes=2 trainer.select_episodes=2 episodes=2"
-    assert main([*line.split(), "trainer.select_every=1", f"out={tmp_path}"]) == 0
+    assert main([*line.split(), "trainer.select_every=1", "env.queries=[1]", f"out={tmp_path}"]) == 0
     curve = [json.loads(point) for point in (tmp_path / "curve.jsonl").read_text().splitlines()]
     report = report_runs(tmp_path, ReplayOptions(1))
     drawn = {x: y for panel, _, x, y, *_ in block(report, "selection").table().rows if panel == "utility"}

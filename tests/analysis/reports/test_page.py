@@ -152,9 +152,9 @@ LOOK = """() => {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_of_page_is_readable_wide_and_on_a_phone_in_both_themes(visit, kind):
+def test_every_kind_of_page_is_readable_in_each_size_and_theme_and_holds_its_files(visit, files, kind):
     page = visit(kind)
-    for size, theme in ((WIDE, "light"), (WIDE, "dark"), (PHONE, "light"), (PHONE, "dark")):
+    for size, theme in ((WIDE, "light"), (WIDE, "dark"), (PHONE, "dark"), (PHONE, "light")):
         page.set_viewport_size(size)
         page.emulate_media(color_scheme=theme)
         look = page.evaluate(LOOK)
@@ -164,10 +164,6 @@ def test_every_kind_of_page_is_readable_wide_and_on_a_phone_in_both_themes(visit
         assert look["plots"] == page.locator(".plot").count() > 0
         assert (look["overflowing"], look["covering"]) == (0, 0)
 
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_of_page_holds_its_files_and_has_no_dead_link(visit, files, kind):
-    page = visit(kind)
     links = page.evaluate("[...document.querySelectorAll('a[download]')].map(a => [a.download, a.href])")
     held = {f"report/{name}": urlopen(address).read() for name, address in links if address.startswith("data:")}
     assert held == {name: content for name, content in files(kind).items() if name != "report.html"}
