@@ -25,14 +25,8 @@ def is_watched() -> bool:
 
 
 def is_eager() -> bool:
-    """Whether it is neither watched nor being compiled. It asks each question directly, for the sake of small calls."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch._C._is_tracing()
-        or forward_ad._current_level >= 0
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-    )
+    """Whether it is neither being compiled nor watched."""
+    return not (torch.compiler.is_compiling() or is_transformed() or torch._C._len_torch_dispatch_stack())
 
 
 def has_memory(gradient: Tensor) -> bool:

@@ -8,7 +8,7 @@ Each is compiled for a structure of model on first use, in a few tenths of a sec
   256 states in all, 128 observations in each, and 256 actions. No array is over more than 4,096 joint states. For a
   plan, it has no `available` or `C_time_axis`.
 - The belief is one tensor, in the model's precision. An action is an `int64` tensor of the batch's shape, and so is an
-  observation, with a last axis if there are several modalities. In a step, a single index may also be an int.
+  observation, with a last axis if there are several modalities. In a step, one of either, or an int, may serve all.
 - The objective has no `novelty`, and its discount and beta are Python numbers, as `mixing` is.
 - Nothing is tracing or transforming the call: `torch.compile`, `torch.func`, forward-mode derivatives, a dispatch mode.
 
@@ -20,7 +20,7 @@ pass only one.
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -205,4 +205,4 @@ class _Kernel(torch.autograd.Function):
 
 
 # `Function.apply` adds only what `torch.func` needs, which is ruled out here, and takes a third of the time.
-_track = super(torch.autograd.Function, _Kernel).apply  # type: ignore[misc]
+_track = cast(Any, super(torch.autograd.Function, _Kernel)).apply
