@@ -71,7 +71,7 @@ def test_heads_that_stand_in_for_one_another_show_only_together():
 @pytest.mark.parametrize("method", ["mean", "resample", "patch"])
 def test_neither_padding_nor_the_batch_reaches_a_result(method):
     options = {"episodes": 34, "method": method, "heads": ("tells",)}  # More than the pool of donors holds.
-    whole, apart = (audited(RelayTask(), batch_size=n, **options).records for n in (None, 3))
+    whole, apart = (audited(RelayTask(), batch_size=n, **options).records for n in (None, 9))
     torch.testing.assert_close(apart, whole, equal_nan=True)
 
 

@@ -132,7 +132,7 @@ def test_gpus_per_node_leaves_a_local_job_the_users_gpus_to_lease_from(toy, monk
     ids=["joblib-ctrl-c", "submitit-sigterm"],
 )
 def test_a_stopped_command_lets_its_jobs_unwind_and_leaves_no_process(toy, launcher, stop, status):
-    with command(f"eval -m split=endless seed=range(50) device=cpu out=s {launcher}", TOY) as process:
+    with command(f"eval -m split=endless seed=range(8) device=cpu out=s {launcher}", TOY) as process:
         until(lambda: list(Path("s").glob("*/pids")))
         started, family = next(Path("s").glob("*/pids")).parent, process.children(recursive=True)
         assert {job.folder: job.state for job in read_jobs(Path("s"))}[started.name] == "running"

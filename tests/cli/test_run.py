@@ -25,7 +25,7 @@ def test_one_bad_file_does_not_stop_the_others(tensegra):
 
 
 def test_an_untrained_agent_fails(tensegra):
-    tensegra("train trainer.steps=0 episodes=1 out=untrained")
+    tensegra("train trainer.steps=0 trainer.select_episodes=1 episodes=1 out=untrained")
     Path("literal.py").write_text("42")
     outcome = tensegra("run discount.py literal.py --checkpoint untrained/checkpoint")
     assert (outcome.status, outcome.out) == (1, "")

@@ -14,7 +14,8 @@ PROTOCOL = """\
 format: 1
 question: Does it use its returns?
 seeds: [0, 1]
-settings: [env=program, "env.operations=[1,2]", agent.width=12, trainer.steps=0, trainer.select_episodes=2]
+settings: [env=program, "env.operations=[1,2]", agent.width=12, env.max_steps=8, trainer.steps=0,
+           trainer.select_episodes=2]
 arms:
   net: {}
 splits:

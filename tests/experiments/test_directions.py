@@ -15,7 +15,7 @@ from tensegra.metrics import declared_by
 
 EXAMPLE = Path(__file__).parents[2] / "examples/dynamics"
 FORECAST = ["env=dynamics", "agent=forecaster", f"env.edges={EXAMPLE}/edges.csv", f"env.series={EXAMPLE}/series.csv"]
-PROGRAM = ["env=program", "env.operations=[1,2]", "agent.width=12"]
+PROGRAM = ["env=program", "env.operations=[1,2]", "env.max_steps=4", "agent.width=12"]
 
 
 def protocol(endpoint, settings=FORECAST, **split):

@@ -75,7 +75,8 @@ def _settings(verb, *overrides):
 
 def _sites(*overrides):
     with TemporaryDirectory() as out:
-        assert main(["train", *overrides, "trainer.steps=0", "episodes=1", "env.max_steps=1", f"out={out}"]) == 0
+        least = ("trainer.steps=0", "trainer.select_episodes=1", "episodes=1", "env.max_steps=1")
+        assert main(["train", *overrides, *least, f"out={out}"]) == 0
         checkpoint = load_checkpoint(out)
         return sites_of(env := checkpoint.env(), checkpoint.agent(env))
 
