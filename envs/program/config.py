@@ -90,6 +90,11 @@ class ProgramConfig:
         if self.executed is None:
             check_ranges(self, operations=(1, MAX_OPERATIONS))
 
+    @property
+    def timed(self) -> bool:
+        """Whether anything may be kept waiting: a return, a literal or the answer."""
+        return self.latency[1] > 1 or self.frames > 1 or self.delay is not None
+
     def at(self, split: Split, episode: int) -> "ProgramConfig":
         """The settings of one episode, under the curriculum."""
         if split is not Split.TRAIN or not self.curriculum:

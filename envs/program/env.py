@@ -130,8 +130,8 @@ class ProgramEnv:
 
     def _begin(self, programs: Sequence[Program], episodes: Episodes) -> ProgramState:
         # Times are drawn after the keys, so they are the same only if those are drawn too.
-        timed = self.config.frames > 1 or self.config.latency != (1, 1) or self.config.delay is not None
-        tokens, layout = lay_out(programs, episodes, self.config, 0 if self._for_trials and not timed else KEY_WIDTH)
+        key_width = 0 if self._for_trials and not self.config.timed else KEY_WIDTH
+        tokens, layout = lay_out(programs, episodes, self.config, key_width)
         shape, zeros = tokens.symbol.shape, torch.zeros(len(programs), dtype=torch.long)
         state = ProgramState(
             tokens=tokens,
@@ -152,12 +152,13 @@ class ProgramEnv:
         return self._reveal(state, tokens.present & (tokens.symbol == Symbol.LITERAL))
 
     def observe(self, state: ProgramState) -> Observation:
-        tokens, store, symbol = state.tokens, state.store, state.tokens.symbol.numpy()
+        tokens, store, symbol = state.tokens, state.store, state.tokens.symbol.numpy().astype(np.int16)
         computed, status = store.operation >= 0, np.add(store.latest >= 0, store.available(), dtype=np.int16)
-        waits = state.provisional.numpy() | (symbol == int(Symbol.RESULT)) & state.withheld.numpy()[:, None]
         written = (state.code + len(Symbol)) * ((symbol == int(Symbol.LITERAL)) & ~computed)
-        features = _FEATURES.take(2 * ((symbol.astype(np.int16) + written) * len(Status) + status) + waits, 0)
-        arrived = computed & (store.returns_at == store.clock.numpy()[:, None])
+        kind = 2 * ((symbol + written) * len(Status) + status)
+        if self.config.timed:
+            kind += state.provisional.numpy() | (symbol == int(Symbol.RESULT)) & state.withheld.numpy()[:, None]
+        features, arrived = _FEATURES.take(kind, 0), computed & (store.returns_at == store.clock.numpy()[:, None])
         returned, back = np.zeros((*symbol.shape, encoding.WIDTH), np.float32), np.flatnonzero(arrived)
         returned.reshape(-1, encoding.WIDTH)[back] = encoding.TABLE.take(state.code.take(back), 0)
         returns = Returns(torch.from_numpy(arrived), torch.from_numpy(returned))
@@ -168,10 +169,11 @@ class ProgramEnv:
     def step(self, state: ProgramState, action: Action) -> Transition:
         commit, batch = action.commit.numpy() & state.tokens.present.numpy(), len(state.ending)
         row, token = _places(commit)
-        answers, latency = action.operation.numpy()[row, token] == _ANSWER, state.layout.latency.numpy().copy()
-        latency[row[answers], token[answers]] = 1
+        answers, latency = action.operation.numpy()[row, token] == _ANSWER, None
+        if self.config.timed:
+            latency = state.layout.latency.where(action.operation != _ANSWER, 1)
         proposals = Proposals(action.operation, action.operands, torch.from_numpy(commit), action.versions)
-        store, verdicts = self.executor.commit(state.store, proposals, torch.from_numpy(latency))
+        store, verdicts = self.executor.commit(state.store, proposals, latency)
         admitted = verdicts.numpy()[row, token] == int(Verdict.ADMITTED)
         commits, rejected = (np.bincount(row[kind], minlength=batch) for kind in (admitted & ~answers, ~admitted))
         row, token, answers = row[admitted], token[admitted], answers[admitted]
@@ -186,7 +188,9 @@ class ProgramEnv:
         if self.config.delay is not None:
             after = self._score_recall(state, after, action)
 
-        busy = ((state.store.latest >= 0) & ~state.arrived).any(1) | (commits > 0) | (after.answer.numpy() >= 0)
+        busy = (commits > 0) | (after.answer.numpy() >= 0)
+        if self.config.timed:
+            busy |= ((state.store.latest >= 0) & ~state.arrived).any(1)
         stats = after.stats.after(commits, rejected, np.bincount(row[differs], minlength=batch), busy)
         ending = _ending(after, stats, action.stop)
         after = replace(after, stats=stats, ending=torch.from_numpy(ending))

@@ -7,7 +7,8 @@ branch will run, and an arithmetic operation can be one that keeps the numbers s
 import sys
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
+from math import inf
 from random import Random
 from threading import Lock
 from typing import Any, NamedTuple
@@ -36,6 +37,8 @@ _COMPARISONS = (Symbol.LT, Symbol.LE, Symbol.GT, Symbol.GE, Symbol.EQ, Symbol.NE
 _LARGEST = 10**9
 _ATTEMPTS, _TWIN_ATTEMPTS = 2_000, 64
 _SHALLOW = 32
+_FEW, _small = 20, cache(Fraction)
+"""Half of all literals are among a few hundred, which are made once."""
 _RECURSION_LIMIT = Lock()
 _LITERAL = Symbol.LITERAL  # An enumeration's attributes are slow to read.
 
@@ -213,8 +216,8 @@ class _Builder:
         while True:
             symbol = self.pick(_ARITHMETIC)
             value = OPERATION_OF[symbol].apply(operands, -1)
-            small = isinstance(value, Fraction) and max(abs(value.numerator), value.denominator) <= _LARGEST
-            if small or value in operands:
+            above, below = value.as_integer_ratio() if isinstance(value, Fraction) else (0, inf)
+            if (abs(above) <= _LARGEST and below <= _LARGEST) or value in operands:
                 return self.append(symbol, (left, right), value)
 
     def leaf(self, kind: Type, live: bool) -> int:
@@ -230,7 +233,8 @@ class _Builder:
         if kind is BOOLEAN:
             return self.literal(self.uniform() < 0.5)
         spread = self.pick((3, 20, 20, 10**3, 10**6, _LARGEST))
-        return self.literal(Fraction(self.between(-spread, spread), self.pick((1, 1, 1, 2, 10, 100))))
+        above, below = self.between(-spread, spread), self.pick((1, 1, 1, 2, 10, 100))
+        return self.literal(Fraction(above, below) if spread > _FEW else _small(above, below))
 
     def literal(self, value: Fraction | bool) -> int:
         (self.booleans if isinstance(value, bool) else self.numbers).literals.append(len(self.values))

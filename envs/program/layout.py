@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,10 +18,13 @@ from tensegra.rollout import Episodes
 from tensegra.symbolic.store import Indices
 
 from .config import ProgramConfig
-from .language import MAX_OPERANDS, Program, Symbol
+from .language import BRANCHES, MAX_OPERANDS, Program, Symbol
+from .seeding import generators
 
 KEY_WIDTH = 64
+_PIECE = 512
 RELATIONS = ("first", "second", "third")
+LAZY = np.array([symbol in BRANCHES for symbol in Symbol])
 
 
 @batched
@@ -49,13 +52,30 @@ class Layout:
     """The microstep at which a literal gets its true value."""
     delay: Int64[Tensor, " batch"]
     literals: NDArray[np.object_]
+    symbol: Indices
+    """As in `Tokens`."""
 
     @cached_property
-    def wiring(self) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
-        """Whether each operand exists, and its token in a flattened batch: `[operand, batch, token]`, for speed."""
+    def wiring(self) -> "Wiring":
         operands = np.ascontiguousarray(self.operands.numpy().transpose(2, 0, 1))
         _, batch, tokens = operands.shape
-        return operands >= 0, np.maximum(operands, 0) + tokens * np.arange(batch)[:, None]
+        targets, lazy = np.maximum(operands, 0) + tokens * np.arange(batch)[:, None], LAZY.take(self.symbol)
+        always, choosing = operands >= 0, np.flatnonzero(lazy & (operands[0] >= 0))
+        always[1:] &= ~lazy
+        return Wiring(targets, always, choosing, targets[0].take(choosing))
+
+
+class Wiring(NamedTuple):
+    """A layout's edges, arranged for speed. Tokens are numbered through the flattened batch."""
+
+    targets: Indices
+    """`[operand, batch, token]`, like the next."""
+    always: NDArray[np.bool_]
+    """The operand exists, and is read whatever a condition says."""
+    choosing: Indices
+    """The lazy nodes."""
+    conditions: Indices
+    """Theirs."""
 
 
 def lay_out(
@@ -77,8 +97,7 @@ def lay_out(
     tokens = _Rows(entities.lengths + distractors.lengths)
     decoy = draw.between(0, len(Symbol) - 1, distractors)
     shuffled, entity = draw.permutation(tokens), draw.permutation(entities)
-    keys, noisy = _unit(draw.normal(tokens)), draw.normal(tokens)
-    noisy = keys + _unit(noisy) * np.float32(config.key_noise) if config.key_noise else keys
+    keys, noise = _unit(draw.normal(tokens)), draw.normal(tokens, used=config.key_noise > 0)
     lateness, edge = draw.uniform(tokens), edges.start + draw.permutation(edges)
     arrival, latency = draw.between(1, max(config.frames - 1, 1), tokens), draw.between(*config.latency, tokens)
     delay = draw.between(*(config.delay or (0, 0)), one_each)
@@ -95,8 +114,13 @@ def lay_out(
     operands[edges.row, own[consumer], position], bound[real] = own[operand], entity
     arrival *= (symbol == Symbol.LITERAL) & (lateness < 0.5) & (config.frames > 1)
 
+    # The keys of distractors go to a spare last row, since picking out the others would take a copy.
+    entity_keys = np.zeros((entities.present.size + 1, key_width), dtype=np.float32)
+    entity_keys[np.where(real, tokens.row * entities.lengths.max() + bound, -1)] = keys
+    if config.key_noise:
+        keys += _unit(noise) * np.float32(config.key_noise)
     graph = RuntimeGraph(
-        keys=entities.padded(keys[real], at=entity),
+        keys=torch.from_numpy(entity_keys[:-1].reshape(*entities.present.shape, key_width)),
         present=torch.from_numpy(entities.present),
         identities=entities.padded(entities.place, -1),
         source=edges.padded(entity[consumer[edge]]),
@@ -114,9 +138,10 @@ def lay_out(
         arrival=tokens.padded(arrival, at=token),
         delay=torch.from_numpy(delay),
         literals=tokens.table(literals, None, at=token),
+        symbol=tokens.table(symbol, 0, at=token),
     )
-    shown = tokens.padded(_unit(noisy), at=token)
-    return Tokens(tokens.padded(symbol, at=token), torch.from_numpy(tokens.present), shown, graph), layout
+    shown = tokens.padded(_unit(keys), at=token)
+    return Tokens(torch.from_numpy(layout.symbol), torch.from_numpy(tokens.present), shown, graph), layout
 
 
 class _Rows:
@@ -144,14 +169,18 @@ class _Draws:
 
     def __init__(self, episodes: Episodes, key_width: int) -> None:
         self.key_width = key_width
-        self.generators = [np.random.default_rng(seed) for seed in episodes.seeds("layout")]
+        self.generators = generators(episodes.seeds("layout"))
 
     def uniform(self, rows: _Rows) -> NDArray[np.float64]:
         return self._filled(np.empty(len(rows.row)), rows, lambda random, part: random.random(out=part))
 
-    def normal(self, rows: _Rows) -> NDArray[np.float32]:
-        keys = np.empty((len(rows.row), self.key_width), dtype=np.float32)
-        return self._filled(keys, rows, lambda random, part: random.standard_normal(dtype=np.float32, out=part))
+    def normal(self, rows: _Rows, used: bool = True) -> NDArray[np.float32]:
+        """If they are not `used`, each row's are written over the last's."""
+        keys = np.empty((len(rows.row) if used else rows.lengths.max(), self.key_width), dtype=np.float32)
+        starts = (rows.lengths.cumsum() - rows.lengths) * used
+        for random, start, size in zip(self.generators, starts.tolist(), rows.lengths.tolist(), strict=True):
+            random.standard_normal(dtype=np.float32, out=keys[start : start + size])
+        return keys
 
     def permutation(self, rows: _Rows) -> Indices:
         return self._filled(rows.place.copy(), rows, np.random.Generator.shuffle)
@@ -169,6 +198,8 @@ class _Draws:
 
 
 def _unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-    """In place."""
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    """In place, and in pieces that stay in the cache."""
+    for start in range(0, len(vectors), _PIECE):
+        piece = vectors[start : start + _PIECE]
+        piece /= np.linalg.norm(piece, axis=1, keepdims=True)
     return vectors

@@ -19,7 +19,7 @@ from tensegra.symbolic import Executor, Proposals, Status, Store, Verdict
 
 from .encoding import TABLE, Feature, decode_small
 from .language import BRANCHES, OPERATION_OF, OPERATIONS, Symbol
-from .layout import Layout
+from .layout import LAZY, Layout
 
 if TYPE_CHECKING:
     from .state import ProgramState
@@ -27,13 +27,9 @@ if TYPE_CHECKING:
 HINTS = ("demanded", "needs_first", "needs_second", "needs_third")
 
 _OPERATION = np.array([OPERATIONS.index(OPERATION_OF[s]) if s in OPERATION_OF else -1 for s in Symbol])
-_LAZY = np.array([symbol in BRANCHES for symbol in Symbol])
 # By symbol, then by the first operand: false, a failure (which is copied) or not there yet, true.
 _BRANCH = np.array([(false, 0, true) for false, true in (BRANCHES.get(symbol, (0, 0)) for symbol in Symbol)])
-_BITS = np.array([1, 2, 4], dtype=np.uint8)[:, None, None]
-_READS = np.where(_LAZY[:, None], 1 | 1 << _BRANCH, 7).astype(np.uint8)
-"""Likewise, a bit for each operand that is read."""
-_TRUTH = TABLE[:, Feature.TRUTH].astype(np.int8)
+_TRUTH = TABLE[:, Feature.TRUTH].astype(np.int64)
 
 
 class Demand:
@@ -41,17 +37,17 @@ class Demand:
 
     def __init__(
         self,
-        symbols: Int64[Tensor, "batch token"],
         layout: Layout,
         store: Store,
         arrived: NDArray[np.bool_],
         code: NDArray[np.int16],
         needed: Bool[Tensor, "batch token operand"],
     ) -> None:
-        symbol, (exists, targets) = symbols.numpy(), layout.wiring
-        self._symbol, self._store, self._arrived, self._targets = symbol, store, arrived, targets
-        self._case = 3 * symbol + (_TRUTH.take((code * arrived).take(targets[0])) + 1)
-        self._read = exists & (_READS.take(self._case) & _BITS > 0)
+        symbol, (targets, always, choosing, conditions) = layout.symbol, layout.wiring
+        self._layout, self._store, self._arrived, self._targets = layout, store, arrived, targets
+        truth = _TRUTH.take(code.take(conditions) * arrived.take(conditions))
+        self._taken, self._read = _BRANCH[symbol.take(choosing), truth + 1], always.copy()
+        self._read.put(self._taken * symbol.size + choosing, True)
         demanded = np.equal(symbol, int(Symbol.RESULT), order="C")
         demanded.reshape(-1)[targets.take(np.flatnonzero(needed.numpy().transpose(2, 0, 1)))] = True
         self.demanded = torch.from_numpy(demanded)
@@ -63,12 +59,14 @@ class Demand:
 
     @cached_property
     def lazy(self) -> Bool[Tensor, "batch token"]:
-        return torch.from_numpy(_LAZY.take(self._symbol))
+        return torch.from_numpy(LAZY.take(self._layout.symbol))
 
     @cached_property
     def branch(self) -> Int64[Tensor, "batch token"]:
         """The operand that a lazy token copies. It is 0 until the condition has arrived."""
-        return torch.from_numpy(_BRANCH.take(self._case))
+        branch = np.zeros_like(self._layout.symbol)
+        branch.put(self._layout.wiring.choosing, self._taken)
+        return torch.from_numpy(branch)
 
     @cached_property
     def decided(self) -> Bool[Tensor, "batch token"]:

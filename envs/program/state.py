@@ -128,4 +128,4 @@ class ProgramState:
     @cached_property
     def demand(self) -> Demand:
         """The oracle's demand in this state, from which both its labels and the next state follow."""
-        return Demand(self.tokens.symbol, self.layout, self.store, self.arrived, self.code, self.needs)
+        return Demand(self.layout, self.store, self.arrived, self.code, self.needs)

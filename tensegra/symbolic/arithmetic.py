@@ -19,13 +19,24 @@ def _binary(name: str, function: Callable[[int, int, int, int], tuple[int, int]]
     """`function(a, b, c, d)` gives the numerator and denominator for a/b and c/d, in half of `Fraction`'s own time."""
 
     def bounded(left: Fraction, right: Fraction) -> Fraction:
-        above, below = function(*left.as_integer_ratio(), *right.as_integer_ratio())
+        (a, b), (c, d) = left.as_integer_ratio(), right.as_integer_ratio()
+        above, below = function(a, b, c, d)
         result = Fraction(above, below)
         if abs(above) + abs(below) >= _TOO_LARGE and max(map(abs, result.as_integer_ratio())) >= _TOO_LARGE:
             raise OverflowError(f"a number grew past the limit of {MAX_DIGITS:,} digits")
         return result
 
     return Operation(name, (NUMBER, NUMBER), NUMBER, bounded)
+
+
+def _comparison(name: str) -> Operation:
+    compare = getattr(operator, name)
+
+    def compared(left: Fraction, right: Fraction) -> bool:
+        (a, b), (c, d) = left.as_integer_ratio(), right.as_integer_ratio()
+        return compare(a * d, c * b)  # type: ignore[no-any-return]
+
+    return Operation(name, (NUMBER, NUMBER), BOOLEAN, compared)
 
 
 def _divisor(number: int) -> int:
@@ -46,10 +57,7 @@ ARITHMETIC = (
     Operation("neg", (NUMBER,), NUMBER, operator.neg),
     Operation("pos", (NUMBER,), NUMBER, operator.pos),
     Operation("abs", (NUMBER,), NUMBER, abs),
-    Operation("lt", (NUMBER, NUMBER), BOOLEAN, operator.lt),
-    Operation("le", (NUMBER, NUMBER), BOOLEAN, operator.le),
-    Operation("gt", (NUMBER, NUMBER), BOOLEAN, operator.gt),
-    Operation("ge", (NUMBER, NUMBER), BOOLEAN, operator.ge),
+    *map(_comparison, ("lt", "le", "gt", "ge")),
     Operation("eq", (GENERIC, GENERIC), BOOLEAN, operator.eq),
     Operation("ne", (GENERIC, GENERIC), BOOLEAN, operator.ne),
     Operation("not", (BOOLEAN,), BOOLEAN, operator.not_),

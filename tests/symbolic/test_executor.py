@@ -57,7 +57,7 @@ def test_batched_commits_agree_with_a_dictionary_and_only_append(microsteps):
     assert all(store.value(e, s) == values.get((e, s)) for e in range(BATCH) for s in range(SLOTS))
 
 
-@pytest.mark.parametrize("name", ["add", "sub", "mul", "div", "floordiv", "mod", "min", "max"])
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "div", "floordiv", "mod", "min", "max", "lt", "le", "gt", "ge"])
 def test_arithmetic_is_that_of_fractions(name):
     python = PYTHON.get(name) or {"div": operator.truediv, "max": max}.get(name) or getattr(operator, name)
     numbers = [Fraction(above, below) for above in (-9, -2, 0, 1, 6) for below in (1, 4, 6)]
@@ -66,7 +66,7 @@ def test_arithmetic_is_that_of_fractions(name):
         if not right and name in ("div", "floordiv", "mod"):
             assert result == Failure("division by zero", 0)
         else:
-            assert (type(result), result) == (Fraction, python(left, right))
+            assert (type(result), result) == (ARITHMETIC[INDEX[name]].output.python, python(left, right))
 
 
 def test_a_branch_is_a_copy():

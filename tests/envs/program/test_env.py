@@ -1,12 +1,14 @@
 from dataclasses import replace
 from fractions import Fraction
 
+import numpy as np
 import pytest
 import torch
 
 from tensegra.agents import OracleAgent
 from tensegra.envs.program import ProgramConfig, ProgramEnv, encoding, execute, parse
 from tensegra.envs.program.language import Symbol
+from tensegra.envs.program.seeding import generators
 from tensegra.rollout import Episodes, Site, evaluate, rollout
 from tensegra.symbolic import Failure, Status
 
@@ -104,6 +106,12 @@ def test_tokens_are_shuffled_with_fresh_keys_and_distractors():
     assert not torch.equal(state.layout.entity, state.layout.node)
     keys = state.tokens.graph.keys
     assert (keys[0] @ keys[1].T).abs().max() < 0.6
+
+
+def test_generators_that_are_seeded_together_are_numpys_own():
+    seeds = [0, 1, 2**32 - 1, 2**32, 2**64 - 1, *Episodes.range(20).seeds("any")]
+    for seed, generator in zip(seeds, generators(seeds), strict=True):
+        assert generator.bit_generator.state == np.random.default_rng(seed).bit_generator.state
 
 
 def test_the_table_of_encodings_is_the_formula():
