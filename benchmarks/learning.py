@@ -5,7 +5,7 @@ Run `python benchmarks/learning.py [NAME...] [--seed S] [--against COMMAND]`.
 It times the study's own training command, with its start-up and its search. The agent then plays a sample of the
 study's largest test, untimed, so that a quick training that learns less does not pass. `COMMAND` is the `tensegra` of
 another installation, such as an earlier commit's. The two then train at the same time on one core, so that a drift in
-the machine's speed reaches both, and this one trains again and again until the other is done.
+the machine's speed reaches both. This one gets three tenths of the core, so at a ratio of 2.4 they end together.
 """
 
 import json
@@ -16,11 +16,11 @@ from argparse import ArgumentParser
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from harness import TENSEGRA, Row, one_core, show
 
+_NICENESS = 4
 _GRAPHS = "env.nodes=1600 episodes=6"
 # The settings of each training, and of its test.
 PROBLEMS = {
@@ -32,9 +32,9 @@ PROBLEMS = {
 }
 
 
-def run(command: Path, settings: str, out: Path) -> float:
+def run(command: Path, settings: str, out: Path, niceness: int = 0) -> float:
     """Its CPU seconds."""
-    line = [command, *settings.split(), f"out={out}"]
+    line = ["nice", "-n", str(niceness), command, *settings.split(), f"out={out}"]
     with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         errors = process.stderr.read()
         _, status, usage = os.wait4(process.pid, 0)
@@ -49,12 +49,10 @@ def rows(name: str, seed: int, against: Path | None) -> Iterator[Row]:
     with TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
         trained, tested = Path(folder, "trained"), Path(folder, "tested")
         theirs = against and pool.submit(run, against, training, Path(folder, "theirs"))
-        ours = [run(TENSEGRA, training, trained)]
-        while theirs and not theirs.done():
-            ours.append(run(TENSEGRA, training, Path(folder, f"again{len(ours)}")))
-        yield Row(f"Learning {name}, processor time", fmean(ours), "{:.0f} s")
+        ours = run(TENSEGRA, training, trained, _NICENESS if against else 0)
+        yield Row(f"Learning {name}, processor time", ours, "{:.0f} s")
         if theirs:
-            ratio = theirs.result() / fmean(ours)
+            ratio = theirs.result() / ours
             yield Row(f"Learning {name}, speed against the other installation", ratio, at_least=2)
         run(TENSEGRA, f"eval checkpoint={trained} {test}", tested)
         success = json.loads((tested / "summary.json").read_text())["metrics"]["success"]["mean"]
