@@ -42,6 +42,7 @@ class Observer:
         )
         self.width = len(moves.symbols) + RETURN_WIDTH + len(Timing) + len(moves.positions) + 2 * vocabulary.features
         self._shown: tuple[Edges, RuntimeGraph, torch.Tensor | None] | None = None
+        self._neighbours: tuple[Edges, Indices] | None = None
 
     def __call__(self, state: ProblemState) -> Observation:
         store = state.store
@@ -69,9 +70,13 @@ class Observer:
 
     def neighbours(self, edges: Edges) -> Indices:
         """`[batch, node, position]`; -1 where a node has no such neighbour."""
-        has = edges.count[..., self._relation] > self._place
-        edge = (edges.first[..., self._relation] + self._place) * has
-        return np.where(has, edges.target[np.arange(len(edge))[:, None, None], edge], -1)
+        known = self._neighbours
+        if known is None or known[0] is not edges:
+            has = edges.count[..., self._relation] > self._place
+            edge = (edges.first[..., self._relation] + self._place) * has
+            row = np.arange(len(edge))[:, None, None] * edges.target.shape[1]
+            self._neighbours = known = edges, np.where(has, edges.target.take(row + edge), -1)
+        return known[1]
 
     def _graph(self, state: ProblemState) -> tuple[RuntimeGraph, torch.Tensor | None]:
         """The same objects for as long as the edges are, so that an agent need not index them again."""

@@ -8,7 +8,7 @@ from tensegra.training.answers.edits import CONDITIONS, branched, each_move, laz
 from tensegra.training.answers.rules import Rules, description_length, possible_tests
 from tensegra.training.answers.trials import Scores, Trials, spread
 
-_SAMPLE, _JUDGES, _CHECKS, _SIDES, _MOVES = 32, 256, 4, 5, 256
+_SAMPLE, _HEAT, _JUDGES, _CHECKS, _SIDES, _MOVES = 32, 5, 256, 4, 5, 256
 
 
 def polished(trials: Trials, rules: Rules, random: np.random.Generator) -> Rules:
@@ -59,6 +59,11 @@ def _other_branches(trials: Trials, rules: Rules, symbol: int, examples: Indices
 def _better(trials: Trials, rules: Rules, tables: Rules, examples: Indices) -> Rules | None:
     """The best of the tables on a sample of the examples, if it beats `rules` on them all."""
     sample = spread(examples, _SAMPLE)
+    if len(tables) > _SAMPLE:
+        # Most are wrong on the first few examples, and by more than they could make up on the others.
+        (own,), first = trials.play(rules, sample).score, np.arange(len(sample)) % _HEAT == _HEAT // 2
+        best = trials.play(tables, sample[first]).score.sum(1) + (~first).sum()
+        tables = tables[best > own.sum() - 1e-3]
     for _ in range(_CHECKS):
         own, *others = _merits(trials, rules + tables, trials.play(rules + tables, sample))
         if not (hopeful := sorted((i for i, merit in enumerate(others) if merit > own), key=others.__getitem__)):

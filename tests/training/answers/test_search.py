@@ -1,4 +1,5 @@
 import runpy
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -28,14 +29,27 @@ def searched(env, seed=0, budget=2e7):
     return search(Trials(env, seed, 256), np.random.default_rng(seed), budget)
 
 
+def fresh_trials(name):
+    return Trials(ProblemEnv(CASES[name].problem(train=200, test=4)), 0, 256)
+
+
+shared_trials = cache(fresh_trials)  # Each holds 32 MB, so only a case that is searched twice is kept.
+
+
+def searched_again(name):
+    """Trials are remembered, so a second search of a case plays only those that the first did not."""
+    trials = (shared_trials if name == "branches" else fresh_trials)(name)
+    trials.work = 0
+    return trials.env, search(trials, np.random.default_rng(0), 2e7)
+
+
 def played(env, rules, count=4):
     return evaluate(ruled := Ruled(env, rules), OracleAgent(ruled), Episodes.range(count))
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_rules_that_are_found_hold_at_ten_times_the_size(name):
-    env = ProblemEnv(CASES[name].problem(train=200, test=4))
-    found = searched(env)
+    env, found = searched_again(name)
     assert found.right.all()
     assert played(env, found.rules)["success"].all()
 
@@ -122,9 +136,9 @@ def test_a_price_on_commits_leaves_unneeded_nodes_alone():
     problem = Problem(
         case.operations, *(list(map(rooted, case.examples(*a))) for a in [(200, case.sizes, 0), (4, [40], 1)])
     )
-    free, priced = (
-        played(env, searched(env).rules) for env in (ProblemEnv(problem), ProblemEnv(problem, commit_price=0.001))
-    )
+    rules = searched(env := ProblemEnv(problem, commit_price=0.001)).rules
+    free, priced = played(ProblemEnv(problem), rules), played(env, rules)
+    assert free["success"].all()
     assert priced["success"].all()
     assert priced["commits"].sum() < 0.7 * free["commits"].sum()
 
@@ -203,9 +217,8 @@ def test_a_trial_is_not_remembered_across_a_rule_that_a_node_meets_only_when_the
 
 
 def test_polishing_on_a_few_examples_keeps_a_rule_that_only_the_others_need(monkeypatch):
-    env = ProblemEnv(CASES["branches"].problem(train=200, test=4))
     monkeypatch.setattr(polish, "_JUDGES", 1)
-    assert searched(env).right.all()
+    assert searched_again("branches")[1].right.all()
 
 
 def test_blame_falls_on_the_symbol_that_wrong_examples_share():
