@@ -28,6 +28,14 @@ def own_state_folder(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="module")
+def imports_frozen():
+    """As after collection, for the libraries that a file's tests import on first use."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     # For each absent accelerator, `manual_seed` formats a stack trace.
