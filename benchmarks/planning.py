@@ -169,8 +169,7 @@ class Nothing(torch.autograd.Function):
 
 def floor() -> Contender:
     learned, weights = [torch.ones(1, requires_grad=True) for _ in "ABC"], torch.ones(1)
-    apply = super(torch.autograd.Function, Nothing).apply  # As the engine calls its own.
-    return lambda: torch.autograd.grad(apply(*learned), learned, weights)
+    return lambda: torch.autograd.grad(Nothing.apply(*learned), learned, weights)
 
 
 def theirs(size: Size, case: Case) -> dict[str, Contender]:

@@ -20,7 +20,7 @@ pass only one.
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -141,13 +141,18 @@ def _run(
         launch.forward(given + results, numbers)
     except InputError:  # The plain path says which value is at fault.
         return None
+    except RuntimeError:
+        if all(map(has_memory, given)):
+            raise
+        return None  # A tensor that has outlived a transform of `torch.func` is still wrapped.
     if not (learning and torch.is_grad_enabled()):
         return results
     if any(map(Tensor.is_inference, given)):  # These cannot be saved.
         return None
     # A copy, so that the caller may change the posteriors in place.
     saved = (*given, results[0].clone()) if launch.keeps else given
-    tracked: Results = _track((launch, numbers, again), (saved, results[:2]), *given[: len(floats)])
+    arguments = (launch, numbers, again), (saved, results[:2]), *given[: len(floats)]
+    tracked: Results = _Kernel.apply(*arguments)  # type: ignore[no-untyped-call]
     return tracked + results[2:]
 
 
@@ -202,7 +207,3 @@ class _Kernel(torch.autograd.Function):
         leaves = [view for view, want in zip(views, wanted, strict=False) if want]
         gradients = iter(torch.autograd.grad(outputs, leaves, slopes, create_graph=graph, allow_unused=True))
         return None, None, *(next(gradients) if want else None for want in wanted)
-
-
-# `Function.apply` adds only what `torch.func` needs, which is ruled out here, and takes a third of the time.
-_track = cast(Any, super(torch.autograd.Function, _Kernel)).apply

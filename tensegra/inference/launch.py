@@ -78,6 +78,7 @@ class Launch:
         `saved` are the given arrays; and then, if it `keeps` them, a sequence's posteriors, which would otherwise have
         to be worked out again one after another.
         """
+        saved = tuple(map(Tensor.contiguous, saved))  # A hook on saved tensors may give them back with other strides.
         slopes = [slope if slope is None else slope.contiguous() for slope in upstream]
         if slopes[0] is None and not self.keeps:
             slopes[0] = saved[0].new_zeros(self._shapes[0])

@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 import torch
+from torch import Tensor
 from torch.testing import assert_close
 
 from tensegra.errors import InputError
@@ -177,6 +178,20 @@ def test_a_posterior_may_be_changed_in_place_but_not_what_its_gradient_needs():
     seen.zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace"):
         both[0].sum().backward()
+
+
+def test_a_belief_that_was_kept_from_inside_a_transform_still_serves():
+    (model, belief, happened, *plan), (_, A, *_) = arguments()
+    kept = []
+    torch.func.grad(lambda given: kept.append(given * 1) or given.sum())(belief.detach())
+    both = [decide(model, each, *happened, *plan).expected_free_energy for each in (kept[0], belief)]
+    assert_close(*both)
+    assert_close(*(torch.autograd.grad(scores.sum(), A) for scores in both))
+
+
+def test_saved_tensors_may_come_back_with_other_strides():
+    with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda x: x.mT.contiguous().mT if x.ndim > 1 else x):
+        assert_agree(*arguments())
 
 
 @pytest.mark.parametrize("mixing", [0.0, 0.1])
