@@ -55,4 +55,5 @@ def test_the_plugin_runs_the_commands_of_its_page(release, tmp_path):
     assert commands
     brief = {"train": ["trainer.steps=2", "trainer.select_episodes=4", "episodes=4"], "audit": ["episodes=4"]}
     calls = (f"assert main({[*words, *brief.get(words[0], ())]}) == 0" for words in commands)
-    wheel["run"]("\n".join(["from tensegra.cli import main", *calls]), tmp_path, site)
+    script = "\n".join(["from tensegra.cli import main", *calls])
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
