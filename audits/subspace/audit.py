@@ -55,6 +55,7 @@ class SubspaceAudit:
     sites: tuple[str, ...] | None = None
     """`SITE` or `SITE:HEAD`, each searched by itself. By default, as in the decode audit."""
     by_head: bool = False
+    """Search each head of a site by itself."""
     rank: int | None = None
     """By default, one less than the number of classes, or 1 for a number."""
     steps: int = 24

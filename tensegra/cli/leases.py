@@ -2,6 +2,8 @@
 
 Name a GPU the same way in the `CUDA_VISIBLE_DEVICES` of all sweeps, by index or by UUID. Under Slurm, each allocation
 leases only among its own devices. `device=cuda:N`, and a run without `-m`, take no lease.
+
+The locks are in `/tmp/tensegra-leases`, unless `TENSEGRA_LEASES` names another folder.
 """
 
 import gc
