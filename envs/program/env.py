@@ -107,7 +107,7 @@ class ProgramEnv:
     def __init__(self, config: ProgramConfig | None = None, *, programs: Sequence[Program] = ()) -> None:
         self.config, self.programs = config or ProgramConfig(), programs
         self.executor = Executor(OPERATIONS)
-        self._for_trials, self._generated = False, _generated
+        self._for_trials = False
         # A few thousand rows at a time stay in the CPU's cache.
         self.batch_size = max(1, 1024 // (self.config.executed or self.config.operations[1]))
 
@@ -126,7 +126,10 @@ class ProgramEnv:
         if self.programs:
             return [self.programs[index % len(self.programs)] for index in episodes.index.tolist()]
         seeds = zip(episodes.index.tolist(), episodes.seeds("program"), strict=True)
-        return [self._generated(self.config, episodes.split, index, seed) for index, seed in seeds]
+        return [self._generate(episodes.split, index, seed) for index, seed in seeds]
+
+    def _generate(self, split: Split, index: int, seed: int) -> Program:
+        return generate(self.config.at(split, index), Random(seed))
 
     def _begin(self, programs: Sequence[Program], episodes: Episodes) -> ProgramState:
         # Times are drawn after the keys, so they are the same only if those are drawn too.
@@ -229,7 +232,7 @@ class ProgramEnv:
     def for_trials(self) -> "ProgramEnv":
         """It keeps the programs that it has drawn, and has no keys and no wave of demand."""
         env = copy(self)
-        env._for_trials, env._generated = True, cache(_generated)
+        env._for_trials, env._generate = True, cache(self._generate)  # type: ignore[method-assign]
         return env
 
     def patience(self, state: ProgramState) -> Counts:
@@ -303,10 +306,6 @@ class ProgramEnv:
             expected = torch.tensor([encoding.small_class(value) for value in before.reference.answer])
             recalled = torch.where(overdue(before) == 0, action.report.gather(1, root)[:, 0] == expected, recalled)
         return replace(after, withheld=overdue(after) < 0, stats=replace(after.stats, recalled=recalled))
-
-
-def _generated(config: ProgramConfig, split: Split, index: int, seed: int) -> Program:
-    return generate(config.at(split, index), Random(seed))
 
 
 def _places(mask: NDArray[np.bool_]) -> tuple[Counts, Counts]:

@@ -77,6 +77,7 @@ class Executor:
         """
         places = sorted(values)
         episode, slot = np.array(places, dtype=np.int64).reshape(-1, 2).T
+        slot = np.arange(store.latest.shape[1])[slot]  # Indexing refuses a slot that is not there.
         return self.define_at(store, episode, slot, [values[place] for place in places], kind)
 
     def define_at(

@@ -75,6 +75,12 @@ def test_a_branch_is_a_copy():
     assert (store.value(0, 2), store.value(1, 2)) == (9, -1)
 
 
+def test_a_slot_past_the_last_is_not_the_next_episodes():
+    with pytest.raises(IndexError):
+        EXECUTOR.define(start()[0], {(0, SLOTS): Fraction(1)})
+    assert EXECUTOR.define(start()[0], {(1, -1): Fraction(7)}).value(1, SLOTS - 1) == 7
+
+
 def test_a_wrong_shape_is_named():
     proposals = propose({})
     with pytest.raises(InputError, match=r"expected shape \(2, 4, 2\), got \(2, 4, 1\)"):
