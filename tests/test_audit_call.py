@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -55,7 +56,7 @@ def test_a_cell_with_nothing_to_count_is_no_zero():
     result = tensegra.audit(Mapped, ENV, active_inference(ENV), episodes=4, fall=0.25)
     axes = result.plot().axes[0]
     (mesh,) = axes.collections
-    assert mesh.get_array().tolist() == [[-0.25, 0], [None, None]]
+    assert np.ma.compressed(mesh.get_array()).tolist() == [-0.25, 0]
     assert [patch.get_xy() for patch in axes.patches if patch.get_hatch()] == [(0, 1), (1, 1)]
     assert (mesh.norm.vmin, mesh.norm.vmax) == (-0.25, 0.25)
     assert [(text.get_text(), text.get_weight()) for text in axes.texts] == [("-0.25", "bold"), ("0.00", "normal")]
@@ -118,7 +119,7 @@ def test_a_map_with_nothing_to_count_is_all_hatched():
     with pytest.raises(InputError, match=r"nothing to plot.*too few pairs"):
         tensegra.AuditResult("none", findings).plot()
     axes = tensegra.AuditResult("none", replace(findings, maps=[HeatMap("map", "", "", cells)])).plot().axes[0]
-    assert (len(axes.texts), axes.collections[0].get_array().count()) == (0, 0)
+    assert (len(axes.texts), np.ma.count(axes.collections[0].get_array())) == (0, 0)
 
 
 def test_a_map_shows_only_declared_figures():

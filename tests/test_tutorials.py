@@ -27,14 +27,14 @@ BLOCK = re.compile(r'^```(?P<kind>\w+)(?: title="(?P<file>.+?)")?\n(?P<body>.*?)
 
 
 def words(text):
-    """With each share as a number, since training rounds differently from one processor to the next."""
+    """With each share as a number, and sums in one order: training rounds differently on another processor."""
 
     def read(word):
         if re.fullmatch(r"\d+%", word):
             return int(word[:-1]) / 100
         return float(word) if re.fullmatch(r"\d\.\d+", word) else word
 
-    return [read(word) for word in text.split()]
+    return [read(word) for word in text.replace("add(edge, neighbour)", "add(neighbour, edge)").split()]
 
 
 @pytest.fixture

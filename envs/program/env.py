@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cache
-from operator import getitem
 from random import Random
 from typing import ClassVar
 
@@ -329,8 +328,8 @@ def _pointed(state: ProgramState, row: Counts, token: Counts) -> ProgramState:
     answer, right = state.answer.numpy().copy(), state.answer_is_right.numpy().copy()
     np.maximum.at(answer, row, state.store.latest[row, token])
     if state.reference is not None:
-        pointed = map(getitem, state.store.values[row], answer[row].tolist())
-        right[row] = list(map(same, pointed, state.reference.answer[row]))
+        pointed = zip(state.store.values[row], answer[row].tolist(), state.reference.answer[row], strict=True)
+        right[row] = [same(values[record], result) for values, record, result in pointed]
     return replace(state, answer=torch.from_numpy(answer), answer_is_right=torch.from_numpy(right))
 
 

@@ -123,7 +123,7 @@ class ProgramState:
     @cached_property
     def arrived(self) -> NDArray[np.bool_]:
         """`[batch, token]`: the value has returned, and is not provisional."""
-        return self.store.available() & ~self.provisional.numpy()
+        return np.asarray(self.store.available() & ~self.provisional.numpy())
 
     @cached_property
     def demand(self) -> Demand:

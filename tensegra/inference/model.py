@@ -102,7 +102,8 @@ class GenerativeModel:
         follows = read_controls(controls, B_action_dependencies)
         a, b = parts(A, 2 + action_dependent), transition_parts(B, follows)
         c = () if C is None else parts(C, 1 if C_time_axis is None or len(a) > 1 else 2)
-        d, r = () if D is None else parts(D, 1), () if R is None else (R,)
+        d = () if D is None else parts(D, 1)
+        r: tuple[Any, ...] = () if R is None else (R,)
         if validate or (shapes := _shapes_if_ready(a + b + c + d + r)) is None:
             a, b, c, d, r = _adopt({"A": a, "B": b, "C": c, "D": d, "R": r}, validate)
             shapes = [array.shape for array in a + b + c + d + r]

@@ -91,7 +91,8 @@ class Store:
     def widened(self, slots: int) -> "Store":
         """With so many more empty slots."""
         more = empty_store(len(self.values), slots)
-        return replace(self, **{name: np.hstack([getattr(self, name), getattr(more, name)]) for name in _TABLES})
+        tables: dict[str, Any] = {name: np.hstack([getattr(self, name), getattr(more, name)]) for name in _TABLES}
+        return replace(self, **tables)
 
 
 def empty_store(batch: int, slots: int) -> Store:

@@ -142,8 +142,8 @@ def test_tiles_give_the_same_gradient_if_it_is_taken_under_autocast():
 @pytest.mark.usefixtures("tiled")
 def test_tiles_keep_memory_linear_in_tokens():
     def kept(tokens):
-        saved = structural_attention(**in_float32(inputs(tokens, tokens))).grad_fn.saved_tensors
-        return sum(x.untyped_storage().nbytes() for x in saved)
+        out = structural_attention(**in_float32(inputs(tokens, tokens)))
+        return sum(x.untyped_storage().nbytes() for x in out.grad_fn.saved_tensors)
 
     assert kept(512) <= 4 * kept(128)
 
