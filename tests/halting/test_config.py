@@ -134,7 +134,6 @@ def test_a_config_that_contains_itself_is_refused():
         from_config(config)
 
 
-@pytest.mark.usefixtures("unchecked")
 def test_a_config_that_doubles_at_every_level_is_refused():
     with pytest.raises(InputError, match="more than 10,000 strategies"):
         from_config(nest(40, width=2))
@@ -172,7 +171,6 @@ def test_a_definition_may_replace_itself_but_no_other():
     assert from_config(DONE) == MontyIsDone()
 
 
-@pytest.mark.usefixtures("unchecked")
 def test_what_could_never_be_a_strategy_is_refused():
     with pytest.raises(InputError, match="register takes a strategy class"):
         register(MontyIsDone())

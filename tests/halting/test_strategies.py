@@ -125,7 +125,6 @@ def test_a_strategy_is_a_hashable_value_that_pickles(strategy):
 NO, ZERO, MODULES = torch.zeros(2, dtype=torch.bool), torch.zeros(2).long(), torch.zeros(2, 1).long()
 
 
-@pytest.mark.usefixtures("unchecked")
 @pytest.mark.parametrize(
     ("build", "arguments", "message"),
     [
