@@ -63,14 +63,14 @@ def scores(env, episodes=1, **outputs):
 
 @pytest.mark.parametrize("agent", [WorkspaceAgent, MessagePassingAgent])
 @pytest.mark.parametrize(
-    ("mark", "metric", "least"),
-    [(near_red, "accuracy", 0.95), (heaviest, "utility", 0.7), (lightest_neighbour, "accuracy", 0.85)],
+    ("mark", "steps", "metric", "least"),
+    [(near_red, 50, "accuracy", 0.95), (heaviest, 50, "utility", 0.7), (lightest_neighbour, 25, "accuracy", 0.85)],
 )
-def test_classes_numbers_and_parents_are_learned(agent, mark, metric, least):
+def test_classes_numbers_and_parents_are_learned(agent, mark, steps, metric, least):
     torch.manual_seed(0)
     env = make(mark, () if mark is not lightest_neighbour else [add], 600, executor=False, max_steps=2)
     agent = agent(env.spec)
-    train(env, agent, Supervised(batches=2 if mark is heaviest else 1), TrainerConfig(steps=50, select_episodes=8))
+    train(env, agent, Supervised(batches=2 if mark is heaviest else 1), TrainerConfig(steps, select_episodes=8))
     assert evaluate(env, agent, Episodes.range(20))[metric].mean() > least
 
 

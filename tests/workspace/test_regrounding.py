@@ -106,7 +106,7 @@ def test_it_learns_what_a_number_names_with_no_labels_for_that():
     torch.manual_seed(0)
     env = PointersEnv(PointersConfig(hops=(2, 2)))
     agent = WorkspaceAgent(env.spec, grounding=Regrounding)
-    train(env, agent, Imitation(), TrainerConfig(100, 16, matrix_learning_rate=0.01, select_episodes=8))
+    train(env, agent, Imitation(), TrainerConfig(70, 16, matrix_learning_rate=0.01, select_episodes=8))
     intact, misled = (
         evaluate(env, agent, Episodes.range(32), interventions=changes)["accuracy"].mean()
         for changes in ({}, {"event": lambda returns, _: env.falsify(returns)})
