@@ -26,7 +26,7 @@ def is_watched() -> bool:
 
 def is_eager() -> bool:
     """Whether it is neither being compiled nor watched."""
-    return not (torch.compiler.is_compiling() or is_transformed() or torch._C._len_torch_dispatch_stack())
+    return not (torch.compiler.is_compiling() or is_watched())
 
 
 def has_memory(gradient: Tensor) -> bool:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.backends.cpu import get_cpu_capability
 from torch.nn.functional import linear
 
-from tensegra.transforms import has_memory, is_watched
+from tensegra.transforms import has_memory, is_eager
 
 # Fewer multiply-adds than this do not repay the call from Python.
 _LEAST_WORK = 2**23
@@ -29,7 +29,7 @@ _HAS_VECTORS = get_cpu_capability() in ("AVX2", "AVX512")
 
 def can_multiply(*tensors: Tensor) -> bool:
     """Whether our kernels may read these: plain float32, with AVX2, and under no compiler, autocast or transform."""
-    if not _HAS_VECTORS or torch.compiler.is_compiling() or is_watched() or torch.is_autocast_enabled("cpu"):
+    if not _HAS_VECTORS or not is_eager() or torch.is_autocast_enabled("cpu"):
         return False
     plain = (Tensor, nn.Parameter)
     floats = all(type(x) in plain and x.is_cpu and x.dtype is torch.float32 for x in tensors)
