@@ -4,13 +4,12 @@ A program grows from its result down. Each operand is built before its consumer 
 branch will run, and an arithmetic operation can be one that keeps the numbers small.
 """
 
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext
 from fractions import Fraction
-from functools import cache, partial
+from functools import cache
 from math import inf
 from random import Random
-from threading import Lock
 from typing import Any, NamedTuple
 
 from tensegra import InputError
@@ -25,6 +24,7 @@ from .language import (
     Symbol,
     T,
     Value,
+    deeper,
     evaluate,
     executed,
     same,
@@ -39,7 +39,6 @@ _ATTEMPTS, _TWIN_ATTEMPTS = 2_000, 64
 _SHALLOW = 32
 _FEW, _small = 20, cache(Fraction)
 """Half of all literals are among a few hundred, which are made once."""
-_RECURSION_LIMIT = Lock()
 _LITERAL = Symbol.LITERAL  # An enumeration's attributes are slow to read.
 
 
@@ -56,24 +55,14 @@ def generate(config: ProgramConfig, random: Random) -> Program:
             live, dead = config.executed, round(config.executed * ratio)
         if config.delay is not None and not live:
             continue
-        build = partial(_Builder(shape, random, dead).program, live, small_result=config.delay is not None)
-        program = build() if live + dead <= _SHALLOW else _with_room(4 * (live + dead), build)
+        with nullcontext() if live + dead <= _SHALLOW else deeper(4 * (live + dead)):
+            program = _Builder(shape, random, dead).program(live, small_result=config.delay is not None)
         # A condition that fails skips both of its branches.
         if config.executed is not None and executed(program, program.known or {}) != live:
             continue
         if not config.conditional or turns_on_condition(program):
             return program
     raise InputError(f"no program of shape {config.shape!r} and this size turns on a computed condition")
-
-
-def _with_room(calls: int, build: Callable[[], Program]) -> Program:
-    """Programs can be deeper than Python's limit on recursion. Calls from Python to Python use none of the C stack."""
-    with _RECURSION_LIMIT:
-        sys.setrecursionlimit((limit := sys.getrecursionlimit()) + calls)
-        try:
-            return build()
-        finally:
-            sys.setrecursionlimit(limit)
 
 
 def turns_on_condition(program: Program) -> bool:

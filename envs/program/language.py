@@ -1,11 +1,14 @@
 """A program as a graph of nodes, and the reference interpreter that scores agents."""
 
-from collections.abc import Generator, Iterable, Mapping
+import sys
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import IntEnum, auto
 from fractions import Fraction
 from functools import cached_property
+from threading import Lock
 from typing import Any, NamedTuple, TypeVar
 
 from tensegra.symbolic import ARITHMETIC, GENERIC, Failure, Operation
@@ -112,6 +115,18 @@ class Program:
 
 
 Recursion = Generator[Any, Any, T]
+_RECURSION_LIMIT = Lock()
+
+
+@contextmanager
+def deeper(calls: int) -> Iterator[None]:
+    """Raise Python's limit on recursion by so many calls. Those from Python to Python use none of the C stack."""
+    with _RECURSION_LIMIT:
+        sys.setrecursionlimit((limit := sys.getrecursionlimit()) + calls)
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
 
 
 def trampoline(call: Recursion[T]) -> T:

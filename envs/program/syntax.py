@@ -12,7 +12,7 @@ from fractions import Fraction
 from tensegra import InputError
 from tensegra.symbolic import BOOLEAN, GENERIC, MAX_DIGITS, NUMBER, Type
 
-from .language import MAX_OPERATIONS, OPERATION_OF, Node, Program, Recursion, Symbol, trampoline
+from .language import MAX_OPERATIONS, OPERATION_OF, Node, Program, Recursion, Symbol, deeper, trampoline
 
 MAX_CHARACTERS = 2_000_000
 MAX_LITERALS = 3 * MAX_OPERATIONS
@@ -105,15 +105,13 @@ def _error_at(source: str, index: int, cause: str) -> InputError:
 @contextmanager
 def _roomy_parser() -> Iterator[None]:
     """By default Python refuses 4,300 digits, and a sum of some 3,000 terms."""
-    digits, depth = sys.get_int_max_str_digits(), sys.getrecursionlimit()
+    digits = sys.get_int_max_str_digits()
     sys.set_int_max_str_digits(MAX_DIGITS)
-    sys.setrecursionlimit(depth + MAX_OPERATIONS // 2)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with deeper(MAX_OPERATIONS // 2), warnings.catch_warnings(action="ignore"):
             yield
     finally:
         sys.set_int_max_str_digits(digits)
-        sys.setrecursionlimit(depth)
 
 
 def _does_nothing(statement: ast.stmt) -> bool:
