@@ -2,8 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FLOORS ?= .venv/floors
 RELEASE ?= 1373bc2
-# By default xdist leaves the files with the fewest tests until last. Ours are the longest, so one core would idle.
-PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
+PARALLEL := --numprocesses 2 --dist loadfile
 DEMO := outputs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 .PHONY: setup test floors released lint docs tutorial-model tutorials demo bench gpu
