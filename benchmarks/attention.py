@@ -158,7 +158,7 @@ def headline(sizes=SIZES, report=lambda line: None) -> Iterator[Row]:
     x = draw(LARGE)
     contenders = {name: work(form, x) for name, form in BIASED.items()}
     peaks = {name: peak_bytes(run) for name, run in contenders.items()}
-    times, label = race(contenders, 0, rounds=2), "Attention, 2,048 tokens, 32 entities:"
+    times, label = race(contenders, 0, rounds=5), "Attention, 2,048 tokens, 32 entities:"
     for name, other, least in (("textbook", "the textbook form", None), ("mask", "the bias as a mask", 2)):
         ratio = times.ratio(name, "ours")
         yield Row(

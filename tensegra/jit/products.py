@@ -83,7 +83,9 @@ def _tile(code: Code, out: View, left: View, right: View, start: View, lanes: in
         return [start[row].load(lanes, clipped=clipped) for row in rows]
 
     def step(k: Any, sums: list[Any]) -> list[Any]:
-        left[(k & 7) + _TILE_ROWS, (k & -8) * 2].prefetch()  # In turn, each cache line of the next tile's rows.
+        # In turn, each cache line of the next tile's rows. A step of AVX2 is too short to hide the indexing.
+        if LANES > 8:
+            left[(k & 7) + _TILE_ROWS, (k & -8) * 2].prefetch()
         across = right[k].load(lanes, clipped=clipped)
         return [across.times_plus(row[k].load(), total) for row, total in zip(lefts, sums, strict=True)]
 

@@ -202,15 +202,18 @@ class Value:
         return self._new(builder.sitofp(n.value, floats)).times_plus(math.log(2), series * ratio)
 
 
+def _pointer(start: Value) -> Value:
+    """LLVM folds offsets into a load only if they are added to a pointer, and not to an address."""
+    return start._new(start.builder.inttoptr(start.value, POINTER)) if start.element == INT else start
+
+
 class Array:
     """A contiguous tensor in a traced kernel. The last index may be a slice with fixed ends. No index is checked."""
 
     def __init__(self, start: Value, size: Value, shape: tuple[int, ...], element: Any) -> None:
         """`start` is an address or a pointer, and `size` counts all the numbers."""
         self.builder, self.size, self.shape, self.element = start.builder, size, shape, element
-        self._start = (
-            Value(self.builder, self.builder.inttoptr(start.value, POINTER)) if start.element == INT else start
-        )
+        self._start = _pointer(start)
 
     @property
     def pointer(self) -> Value:
@@ -265,25 +268,27 @@ class View:
     `store` reach the numbers with which a view begins. No index is checked, and none may be negative.
     """
 
-    def __init__(self, pointer: Value, shape: Sequence[Value], strides: Sequence[Value], element: Any) -> None:
-        self.pointer, self.shape, self.strides, self.element = pointer, tuple(shape), tuple(strides), element
+    def __init__(self, start: Value, shape: Sequence[Value], strides: Sequence[Value], element: Any) -> None:
+        """`start` is an address or a pointer."""
+        self.builder, self._start = start.builder, _pointer(start)
+        self.shape, self.strides, self.element = tuple(shape), tuple(strides), element
 
     @classmethod
     def of(cls, matrix: Array) -> "View":
         """The same numbers as an array with two axes."""
-        columns, one = (Value(matrix.pointer.builder, INT(size)) for size in (*matrix.shape, 1))
-        return cls(matrix.pointer, (matrix.length, columns), (columns, one), matrix.element)
+        columns, one = (Value(matrix.builder, INT(size)) for size in (*matrix.shape, 1))
+        return cls(matrix._start, (matrix.length, columns), (columns, one), matrix.element)
 
     @property
     def slots(self) -> tuple[Value, ...]:
-        return self.pointer, *self.shape, *self.strides
+        return Value(self.builder, self.builder.ptrtoint(self._start.value, INT)), *self.shape, *self.strides
 
     @property
     def T(self) -> "View":
-        return View(self.pointer, self.shape[::-1], self.strides[::-1], self.element)
+        return View(self._start, self.shape[::-1], self.strides[::-1], self.element)
 
     def __getitem__(self, index: Any) -> "View":
-        pointer, shape, strides = self.pointer, [], []
+        start, shape, strides = self._start.value, [], []
         places = index if isinstance(index, tuple) else (index,)
         places += (slice(None),) * (len(self.shape) - len(places))
         for size, stride, place in zip(self.shape, self.strides, places, strict=True):
@@ -292,34 +297,31 @@ class View:
                 shape.append(size if place.start is None else size - place.start)
                 strides.append(stride)
                 place = place.start
-            pointer = pointer if place is None else pointer + stride * BYTES[self.element] * place
-        return View(pointer, shape, strides, self.element)
+            if place is not None:
+                start = self.builder.gep(start, [(stride * place).value], source_etype=self.element)
+        return View(Value(self.builder, start), shape, strides, self.element)
 
     def where(self, condition: Value, otherwise: "View") -> "View":
         """Itself if the condition holds."""
-        pointer, *sizes = (a.where(condition, b) for a, b in zip(self.slots, otherwise.slots, strict=True))
-        return View(pointer, sizes[: len(self.shape)], sizes[len(self.shape) :], self.element)
-
-    def _address(self, lanes: int) -> tuple[Any, Any]:
-        kind = ir.VectorType(self.element, lanes) if lanes else self.element
-        return self.pointer.builder.inttoptr(self.pointer.value, kind.as_pointer()), kind
+        own, other = ((view._start, *view.shape, *view.strides) for view in (self, otherwise))
+        start, *sizes = (a.where(condition, b) for a, b in zip(own, other, strict=True))
+        return View(start, sizes[: len(self.shape)], sizes[len(self.shape) :], self.element)
 
     def load(self, lanes: int = 0, *, clipped: bool = False) -> Value:
         """A number, or a vector of adjacent ones. If `clipped`, lanes past the last axis's end are 0 and not read."""
-        builder, (address, kind) = self.pointer.builder, self._address(lanes)
+        builder, kind = self.builder, ir.VectorType(self.element, lanes) if lanes else self.element
         if not clipped:
-            return Value(builder, builder.load(address, align=1))
-        operands = address, _LANE(1), self.shape[-1].below(lanes).value, kind(None)
+            return Value(builder, builder.load(self._start.value, align=1, typ=kind))
+        operands = self._start.value, _LANE(1), self.shape[-1].below(lanes).value, kind(None)
         return Value(builder, _intrinsic(builder, f"masked.load.{_mangled(kind)}.p0", kind, *operands))
 
     def prefetch(self) -> None:
         """Start to bring its first number into the cache. This is harmless wherever that lies."""
-        _prefetch(self.pointer.builder, self.pointer.builder.inttoptr(self.pointer.value, POINTER))
+        _prefetch(self.builder, self._start.value)
 
     def store(self, value: Value, *, clipped: bool = False) -> None:
-        builder, (address, kind) = self.pointer.builder, self._address(value.lanes)
         if clipped:
-            operands = value.value, address, _LANE(1), self.shape[-1].below(value.lanes).value
-            _intrinsic(builder, f"masked.store.{_mangled(kind)}.p0", ir.VoidType(), *operands)
+            operands = value.value, self._start.value, _LANE(1), self.shape[-1].below(value.lanes).value
+            _intrinsic(self.builder, f"masked.store.{_mangled(value.value.type)}.p0", ir.VoidType(), *operands)
         else:
-            builder.store(value.value, address, align=1)
+            self.builder.store(value.value, self._start.value, align=1)
