@@ -14,7 +14,7 @@ from tensegra.runs import Subject, load_checkpoint, run_audit
 QUESTION = "Ada had 1,200 figs, sold twelve and then found 3/4. How many figs does Ada have?"
 
 
-def train(files, model, out, *settings, steps=50):
+def train(files, model, out, *settings, steps=80):
     given = [f"env.train={files}/train.jsonl", f"env.test={files}/test.jsonl", "env.augment=0", "agent.width=40"]
     place = "agent" if "agent=equation_writer" in settings else "agent.perception"
     given += [f"{place}.model={model}", f"{place}.layer=2", f"trainer.steps={steps}", "trainer.episodes=8"]
