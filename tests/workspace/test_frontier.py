@@ -203,7 +203,9 @@ def test_one_window_serves_until_a_change_leaves_it(monkeypatch):
     shown = [replace(one, returns=quiet) for one in shown]
     ours = play(agent, shown, 0.0)
     assert_same(ours, play(agent, shown, None))
-    assert 1 < len({decision.memory.last.window for decision in ours[2:]}) < len(ours) - 6
+    used = [decision.memory.last.window for decision in ours[2:]]
+    assert None not in used
+    assert 1 < len(set(used)) < len(used)  # At a tolerance of 0, rounding too can move a row, and end a window.
 
 
 def test_while_every_row_changes_a_window_is_seldom_looked_for_and_is_found_once_they_settle(windows, monkeypatch):

@@ -48,13 +48,14 @@ def test_run_prints_the_derivation(run, capsys):
 
 
 def test_one_bad_question_does_not_stop_the_others(run, capsys):
-    questions = ["How many figs?", "Ada has 5 figs. How many?", "Ada has 5 figs and 6. " + "figs " * 70, QUESTION]
+    questions = ["How many figs?", "Ada has 5 figs. How many?", "Ada has 5 figs and 6. " + "figs " * 70]
+    questions.append("Ada had 72 figs, sold 25 and then found 9. How many figs does Ada have?")
     assert main(["run", "--json", "--checkpoint", str(run), *questions]) == 1
     *bad, good = map(json.loads, capsys.readouterr().out.splitlines())
     for found, cause in zip(bad, ("no number", "one number", "at most 64 tokens"), strict=True):
         assert cause in found["error"]
         assert found["answer"] is None
-    assert (good["answer"], good["error"]) == ("1188.75", None)
+    assert (good["answer"], good["error"]) == ("56", None)
 
 
 def test_an_agent_that_does_not_finish_is_an_error(run):
