@@ -69,7 +69,8 @@ def test_a_predictor_has_sites(task, kind):
     predictor = kind(task.spec)
     intact, recordings = evaluate(task, predictor, EPISODES), {name: Recording() for name in taps_of(predictor)}
     assert len(recordings) == 3
-    assert_close(evaluate(task, predictor, EPISODES, interventions=recordings), intact, equal_nan=True)
+    recorded = evaluate(task, predictor, EPISODES, interventions=recordings)
+    assert_close(recorded, intact, rtol=1.3e-6, atol=1e-5, equal_nan=True)  # The metrics come from float32.
     seen = Recording(), Recording()
     heads = next(name for name in recordings if name.endswith("head_output"))
     evaluate(task, predictor, EPISODES, interventions={"answer": seen[0]}, batch_size=3)
